@@ -19,22 +19,24 @@ pub(crate) struct Compactor(Mutex<Option<Running>>);
 
 struct Running {
     thread: JoinHandle<()>,
-    /// The size of the log at which writers wait for the thread, lest they outrun it for ever.
-    limit: u64,
+    /// How much more this process may write before it waits for the thread. The log's size would not do as the
+    /// measure, since it falls before the old files are deleted.
+    allowance: u64,
 }
 
 impl Compactor {
     pub(crate) fn run_if_due(&self, writing: &Arc<Writing>, growth: &Growth) {
         let folder = &*writing.folder;
         let (size, due_size) = (growth.after.size(), due_size(folder, &growth.after));
-        if size < due_size || growth.after.end.offset == growth.before.end.offset {
-            return;
-        }
         let mut running = self.0.lock();
-        if let Some(done) = running.take_if(|running| running.thread.is_finished() || size >= running.limit) {
+        let is_over = |running: &mut Running| {
+            running.allowance = running.allowance.saturating_sub(size.saturating_sub(growth.before.size()));
+            running.allowance == 0 || running.thread.is_finished()
+        };
+        if let Some(done) = running.take_if(is_over) {
             let _ = done.thread.join();
         }
-        if running.is_some() {
+        if running.is_some() || size < due_size || growth.after.end.offset == growth.before.end.offset {
             return;
         }
         let Ok(Some(kept)) = try_to_start(folder) else { return };
@@ -46,7 +48,7 @@ impl Compactor {
         }
         let writing = writing.clone();
         let thread = thread::Builder::new().name("keyfold-compact".into()).spawn(move || run(&writing, kept));
-        *running = thread.ok().map(|thread| Running { thread, limit: size.saturating_add(due_size / 2) });
+        *running = thread.ok().map(|thread| Running { thread, allowance: due_size / 2 });
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use keyfold_disk::{Options, Tuning};
 use keyfold_log::conformance::Tail;
-use keyfold_log::{Batch, Headers, MAX_HEADERS_LEN, MAX_KEY_LEN, MAX_VALUE_LEN, Write};
+use keyfold_log::{Batch, Headers, MAX_HEADERS_LEN, MAX_KEY_LEN, MAX_VALUE_LEN, Operation, Write};
 
 use crate::support::*;
 
@@ -36,8 +36,8 @@ fn assert_flat(dir: &Path, mut append: impl FnMut(&Batch)) {
     });
     let peak = usage.max().unwrap();
     println!("at most {peak} bytes");
-    // About 130 segments are written. The peak depends on how far the writer gets while a compaction runs.
-    assert!(peak < 64 * SEGMENT_BYTES);
+    // About 130 segments are written.
+    assert!(peak < 16 * SEGMENT_BYTES);
     let rows = rows(&read(dir).unwrap());
     assert!(rows.len() == 1000 && rows.values().all(|round| **round >= 1990_u32.to_be_bytes()[..]));
 }
@@ -51,16 +51,27 @@ fn overwriting_the_same_keys_leaves_the_disk_flat() {
 
 #[test]
 fn a_writer_does_not_outrun_a_slow_compaction() {
-    let dir = scratch();
-    let files = intercepted(|operation| {
-        if matches!(operation, keyfold_log::Operation::Rename { .. }) {
-            std::thread::sleep(std::time::Duration::from_millis(15));
-        }
-        operation.perform()
-    })
-    .files;
-    let writer = log_with(dir.path(), Options { files, ..in_background() }).writer().unwrap();
-    assert_flat(dir.path(), |batch| _ = writer.append(batch).unwrap());
+    let steps: [fn(&Operation<'_>) -> bool; 2] = [
+        |operation| matches!(operation, Operation::Rename { .. }),
+        |operation| matches!(operation, Operation::Remove(path) if path.extension() == Some("log".as_ref())),
+    ];
+    for is_slow in steps {
+        let (dir, is_writing) = (scratch(), AtomicBool::new(false));
+        let files = intercepted(move |operation| {
+            if std::thread::current().name() != Some("keyfold-compact") {
+                is_writing.store(true, SeqCst);
+            } else if is_slow(&operation) {
+                // As slow as can be: it goes on only when the writer has stopped for it.
+                while is_writing.swap(false, SeqCst) {
+                    std::thread::sleep(std::time::Duration::from_millis(10));
+                }
+            }
+            operation.perform()
+        })
+        .files;
+        let writer = log_with(dir.path(), Options { files, ..in_background() }).writer().unwrap();
+        assert_flat(dir.path(), |batch| _ = writer.append(batch).unwrap());
+    }
 }
 
 #[test]
