@@ -59,7 +59,11 @@ impl LocalTable {
 
     /// Lets go of the fold if its log is gone, which also ends its subscriptions.
     pub(crate) fn notice_drop(&self) {
-        if self.opened().is_none_or(|table| table.catch_up().is_err()) {
+        // One that learns of a drop stops. No other may be let go: a server's connections would read on from it,
+        // while their writes went to its successor.
+        let _ = self.opened().map(|table| table.catch_up());
+        let _opening = self.opening.lock();
+        if self.opened().is_none() {
             self.open.store(None);
         }
     }

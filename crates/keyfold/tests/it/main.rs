@@ -1,7 +1,8 @@
-//! The examples, run as their readers would run them.
+//! The examples, run as their readers would run them, and what needs several crates at once.
 
 mod counter;
 mod departures;
+mod drops;
 #[cfg(feature = "net")]
 mod flags;
 mod scheduler;

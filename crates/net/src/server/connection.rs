@@ -88,22 +88,22 @@ impl Connection<'_> {
         let mut last_progress = (Instant::now(), 0);
         let end = loop {
             tokio::select! {
-                           biased;
-                           () = &mut stopped, if !is_stopping => {
-                               is_stopping = true;
-                               self.session.drain();
-                           }
-                           now = heartbeat.tick() => {
-            self.session.streams.end_stale(&mut self.session.outbox);
-                               if self.session.outbox.is_empty() || self.sent != last_progress.1 {
-                                   last_progress = (now, self.sent);
-                                   frame::put(self.session.outbox.tail(), Answer::Alive as u8, 0, |_| {});
-                               } else if now - last_progress.0 >= stall {
-                                   break End::Lost;
-                               }
-                           }
-                           end = poll_fn(|cx| self.poll(cx)) => break end,
-                       }
+                biased;
+                () = &mut stopped, if !is_stopping => {
+                    is_stopping = true;
+                    self.session.drain();
+                }
+                now = heartbeat.tick() => {
+                    self.session.streams.end_stale(&mut self.session.outbox);
+                    if self.session.outbox.is_empty() || self.sent != last_progress.1 {
+                        last_progress = (now, self.sent);
+                        frame::put(self.session.outbox.tail(), Answer::Alive as u8, 0, |_| {});
+                    } else if now - last_progress.0 >= stall {
+                        break End::Lost;
+                    }
+                }
+                end = poll_fn(|cx| self.poll(cx)) => break end,
+            }
         };
         let outbox = &mut self.session.outbox;
         match end {
