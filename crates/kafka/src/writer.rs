@@ -17,6 +17,8 @@ use crate::topic::Topic;
 const HEADER_FRAMING: usize = 10;
 /// librdkafka's limit on the records that travel together, which is under a default topic's.
 const BATCH_BYTES: usize = 1_000_000;
+/// So many records of one partition are sent in a row.
+const STRETCH: usize = 256;
 
 /// Makes a producer whose records are given up after `limit`.
 pub(crate) fn producer(cluster: &Cluster, limit: Duration, required: &[(&str, String)]) -> Result<Producer> {
@@ -67,20 +69,40 @@ pub(crate) fn deliver(topic: &Topic, producer: &Producer, batch: &Batch) -> Tall
     // librdkafka has one limit for all topics, and never splits what a broker finds too large.
     let window = Some(retention.max_message_bytes).filter(|&limit| limit < BATCH_BYTES);
     let mut in_flight = 0;
-    let sent = batch.iter().try_for_each(|write| -> Result<(), Failure> {
+    let sent = by_partition(batch, count, |write, partition| {
         if let Some(window) = window {
-            in_flight += len(&write) + FRAMING;
+            in_flight += len(write) + FRAMING;
             if in_flight > window {
                 shipment.wait().failure.map_or(Ok(()), Err)?;
-                in_flight = len(&write) + FRAMING;
+                in_flight = len(write) + FRAMING;
             }
         }
-        let partition = write.partition.unwrap_or_else(|| partition_of(write.key, count));
-        shipment.send(&write, partition, now)
+        shipment.send(write, partition, now)
     });
     let mut tally = shipment.wait();
     tally.failure = tally.failure.or(sent.err());
     tally
+}
+
+/// Gives `send` the writes in stretches of one partition, each partition's in their order.
+///
+/// librdkafka allocates each record, and walks each partition's list several times. Sent like this, a list lies
+/// together in memory, and an import into eight partitions takes about half the CPU time.
+fn by_partition(
+    batch: &Batch,
+    count: u32,
+    mut send: impl FnMut(&Write<'_>, u32) -> Result<(), Failure>,
+) -> Result<(), Failure> {
+    let mut stretches = vec![Vec::new(); count as usize];
+    for write in batch.iter() {
+        let partition = write.partition.unwrap_or_else(|| partition_of(write.key, count));
+        let waiting = &mut stretches[partition as usize];
+        waiting.push(write);
+        if waiting.len() == STRETCH {
+            waiting.drain(..).try_for_each(|write| send(&write, partition))?;
+        }
+    }
+    (0..).zip(stretches).try_for_each(|(partition, rest)| rest.iter().try_for_each(|write| send(write, partition)))
 }
 
 /// A writer that no role fences. Its producer is made at the first append.
@@ -125,4 +147,19 @@ impl Writer for PlainWriter {
             "on Kafka, a conditional write needs a fenced writer: write as the leader of a role".into(),
         ))
     }
+}
+
+#[test]
+fn each_partition_gets_its_own_writes_in_their_order() {
+    let mut batch = Batch::new();
+    (0..5000_u32).for_each(|number| _ = batch.put((number % 700).to_le_bytes(), number.to_le_bytes()));
+    let mut sent = Vec::new();
+    let note = |write: &Write<'_>, partition| (partition, write.value.map(<[u8]>::to_vec));
+    let outcome = by_partition(&batch, 7, |write, partition| {
+        sent.push(note(write, partition));
+        Ok(())
+    });
+    let mut expected = Vec::from_iter(batch.iter().map(|write| note(&write, partition_of(write.key, 7))));
+    [&mut sent, &mut expected].into_iter().for_each(|writes| writes.sort_by_key(|&(partition, _)| partition));
+    assert!(outcome.is_ok() && sent == expected);
 }

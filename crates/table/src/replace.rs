@@ -69,7 +69,15 @@ impl LiveTable {
             Err(error) if error.kind() == ErrorKind::Unsupported && !has_begun => {
                 self.catch_up()?;
                 spool_difference(&mut spool)?;
-                spool.for_each(|part| self.write(part, &[]).map(drop))?;
+                let mut written = 0;
+                let outcome = spool.for_each(|part| self.write(part, &[]).map(|_| written += part.len()));
+                outcome.map_err(|error| match written {
+                    0 => error,
+                    _ => Error::new(
+                        error.kind(),
+                        format!("{error}. {written} rows were written or removed before that: replace again"),
+                    ),
+                })?;
             }
             Err(error) => return Err(error),
             Ok(_) if before.position().offsets.len() > 1 => {

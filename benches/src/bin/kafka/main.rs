@@ -26,7 +26,9 @@ fn main() -> Result<ExitCode> {
     let (address, _broker) = match std::env::var(ADDRESS_VARIABLE) {
         Ok(address) => (address, None),
         Err(_) => {
-            let broker = Broker::start(&Setup { full_speed: true, ..Setup::default() })?;
+            // Otherwise each run competes with the writing back of topics that earlier runs have dropped.
+            let properties = "log.segment.delete.delay.ms=0\n".into();
+            let broker = Broker::start(&Setup { full_speed: true, properties, ..Setup::default() })?;
             (broker.address(), Some(broker))
         }
     };
