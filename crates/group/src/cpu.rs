@@ -1,7 +1,9 @@
-//! Hints to the processor and the kernel. None changes a result.
+//! Hints to the processor. None changes a result.
 //!
-//! Unsafe because system calls take raw pointers, and wide instructions must be checked for.
+//! Unsafe because wide instructions must be checked for.
 #![allow(unsafe_code)]
+
+pub(crate) use keyfold_index::{prefer_huge_pages, relocate};
 
 /// Starts loading `item`.
 #[inline(always)]
@@ -47,27 +49,4 @@ pub(crate) fn vectorized<T>(kernel: impl FnOnce() -> T) -> T {
         }
     }
     kernel()
-}
-
-/// Moves `list` to where `capacity` items fit, on huge pages if it is large enough.
-pub(crate) fn relocate<T: Copy>(list: &mut Vec<T>, capacity: usize) {
-    let mut larger = Vec::with_capacity(capacity);
-    prefer_huge_pages(&mut larger);
-    larger.extend_from_slice(list);
-    *list = larger;
-}
-
-/// Asks for huge pages behind `list`, if it is large enough to hold some.
-pub(crate) fn prefer_huge_pages<T>(list: &mut Vec<T>) {
-    const HUGE_PAGE: usize = 2 << 20;
-    let (start, len) = (list.as_mut_ptr().cast::<u8>(), list.capacity() * size_of::<T>());
-    let skip = start.addr().wrapping_neg() % HUGE_PAGE;
-    let whole = len.saturating_sub(skip) / HUGE_PAGE * HUGE_PAGE;
-    #[cfg(target_os = "linux")]
-    if whole > 0 {
-        use rustix::mm::{Advice, madvise};
-        // SAFETY: the range lies within the list, and this advice leaves its contents alone.
-        let _ = unsafe { madvise(start.add(skip).cast(), whole, Advice::LinuxHugepage) };
-    }
-    let _ = whole;
 }

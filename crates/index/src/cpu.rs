@@ -1,4 +1,4 @@
-//! Prefetching, and a search of heads that uses AVX-512 where the processor has it.
+//! Hints about memory, and a search of heads that uses AVX-512 where the processor has it.
 //!
 //! Unsafe because these instructions take raw pointers, and not every processor has them. With them
 //! a batched get among a million keys is over twice as fast as single ones.
@@ -25,6 +25,29 @@ pub fn prefetch(start: *const u8, len: usize) {
         }
         let _ = address;
     }
+}
+
+/// Moves `list` to where `capacity` items fit, on huge pages if it is large enough.
+pub fn relocate<T: Copy>(list: &mut Vec<T>, capacity: usize) {
+    let mut larger = Vec::with_capacity(capacity);
+    prefer_huge_pages(&mut larger);
+    larger.extend_from_slice(list);
+    *list = larger;
+}
+
+/// Asks for huge pages behind `list`, if it is large enough to hold some.
+pub fn prefer_huge_pages<T>(list: &mut Vec<T>) {
+    const HUGE_PAGE: usize = 2 << 20;
+    let (start, len) = (list.as_mut_ptr().cast::<u8>(), list.capacity() * size_of::<T>());
+    let skip = start.addr().wrapping_neg() % HUGE_PAGE;
+    let whole = len.saturating_sub(skip) / HUGE_PAGE * HUGE_PAGE;
+    #[cfg(target_os = "linux")]
+    if whole > 0 {
+        use rustix::mm::{Advice, madvise};
+        // SAFETY: the range lies within the list, and this advice leaves its contents alone.
+        let _ = unsafe { madvise(start.add(skip).cast(), whole, Advice::LinuxHugepage) };
+    }
+    let _ = whole;
 }
 
 /// The most heads that [`equal_range`] takes.

@@ -39,7 +39,7 @@ mod sorter;
 mod spills;
 mod stripes;
 
-pub use cpu::prefetch;
+pub use cpu::{prefer_huge_pages, prefetch, relocate};
 pub use cursor::Cursor;
 pub use error::{Error, Result};
 pub use layers::Layers;

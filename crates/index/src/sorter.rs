@@ -11,7 +11,9 @@ use crate::key::Buffer;
 use crate::{Cursor, MAX_VALUE_LEN, Result, Spills, cpu, key};
 
 /// How many pairs ahead of the one being read to start loading.
-const READ_AHEAD: usize = 8;
+const READ_AHEAD: usize = 16;
+/// The rest of a longer pair is left for the processor to foresee.
+const MOST_PREFETCHED: usize = 256;
 
 /// Sorts pairs by key within a memory budget. Pairs with equal keys stay in the order they came.
 ///
@@ -96,6 +98,10 @@ impl Pairs {
         check_len("value", value_len, MAX_VALUE_LEN)?;
         let (start, key_len, value_len) = (self.bytes.len(), key.len() as u32, value_len as u32);
         self.places.push(Place { head: 0, start, key_len, value_len });
+        let end = start + (key_len + value_len) as usize;
+        if end > self.bytes.capacity() {
+            cpu::relocate(&mut self.bytes, end.max(2 * start));
+        }
         self.bytes.extend_from_slice(key);
         parts.iter().for_each(|part| self.bytes.extend_from_slice(part));
         Ok(())
@@ -127,6 +133,8 @@ impl Pairs {
         while let Some((range, known)) = pending.pop() {
             let places = &mut self.places[range.clone()];
             let rest = |place: &Place, depth: usize| &place.key(bytes)[depth..];
+            let prefetch = |place: &Place| cpu::prefetch(rest(place, known).as_ptr(), cpu::CACHE_LINE);
+            places.iter().take(READ_AHEAD).for_each(prefetch);
             if places.len() <= 16 {
                 places.sort_unstable_by(|a, b| {
                     key::compare(rest(a, known), rest(b, known)).then(a.arrival().cmp(&b.arrival()))
@@ -134,14 +142,16 @@ impl Pairs {
                 continue;
             }
             let first = rest(&places[0], known);
-            let shared = |len: usize, place| {
+            let shared = |len: usize, (at, place)| {
+                places.get(at + READ_AHEAD).inspect(|later| prefetch(later));
                 Some(key::shared_len(&first[..len], rest(place, known))).filter(|&len| len > 0)
             };
-            let depth = known + places.iter().try_fold(first.len(), shared).unwrap_or(0);
-            for place in places.iter_mut() {
+            let depth = known + places.iter().enumerate().try_fold(first.len(), shared).unwrap_or(0);
+            for at in 0..places.len() {
+                places.get(at + READ_AHEAD).inspect(|later| prefetch(later));
                 // The last byte is the length, which parts a key from itself padded with zeros.
-                let rest = rest(place, depth);
-                place.head = key::word(rest, 0) & !0xff | rest.len().min(8) as u64;
+                let rest = rest(&places[at], depth);
+                places[at].head = key::word(rest, 0) & !0xff | rest.len().min(8) as u64;
             }
             places.sort_unstable_by_key(|place| place.head);
             let mut start = range.start;
@@ -161,7 +171,8 @@ impl Pairs {
     #[inline]
     fn prefetch(&self, at: usize) {
         if let Some(place) = self.places.get(at) {
-            cpu::prefetch(self.bytes[place.start..].as_ptr(), 128);
+            let (start, len) = (self.bytes[place.start..].as_ptr(), place.key_len + place.value_len);
+            cpu::prefetch(start, start.addr() % cpu::CACHE_LINE + (len as usize).min(MOST_PREFETCHED));
         }
     }
 }
