@@ -16,7 +16,9 @@ pub(crate) fn prefetch<T>(item: Option<&T>) {
 /// Starts loading `items`.
 #[inline(always)]
 pub(crate) fn prefetch_all<T>(items: &[T]) {
-    keyfold_index::prefetch(items.as_ptr().cast(), size_of_val(items));
+    let start = items.as_ptr().cast::<u8>();
+    // Items that start in mid-line reach into one more.
+    keyfold_index::prefetch(start, start.addr() % 64 + size_of_val(items));
 }
 
 /// Starts loading both ends of `items`, which are all of it if it is short.

@@ -105,6 +105,12 @@ impl Dictionary {
         self.slots.find(probe.hash, |id| self.is_entry_of(&self.entries[id as usize], probe, || text)).ok()
     }
 
+    /// The number of `text`, which is added if it has none.
+    #[inline]
+    pub(crate) fn intern(&mut self, probe: &Probe, text: &[u8]) -> u32 {
+        self.find(probe, text).unwrap_or_else(|| self.insert(probe, text))
+    }
+
     /// Adds `text`, which must be new.
     #[inline(never)]
     pub(crate) fn insert(&mut self, probe: &Probe, text: &[u8]) -> u32 {

@@ -6,10 +6,11 @@
 use crate::cpu::vectorized;
 use crate::table::BATCH_ROWS;
 
-const MAX_BITS: u32 = 20;
-/// A smaller batch would not repay the passes over it.
+const MAX_BITS: u32 = 22;
+/// It does not start on a smaller batch, which would not repay the passes over it.
 const MIN_ROWS: usize = 16;
 
+#[derive(Debug, Default)]
 pub(crate) struct DirectIndex {
     /// `None` once the keys have differed in more bits than this.
     max_bits: Option<u32>,
@@ -18,11 +19,16 @@ pub(crate) struct DirectIndex {
     fields: Vec<BitField>,
     /// For each place, 0 if it is unknown, or else its group plus one.
     groups: Vec<u32>,
+    /// Each place below this is its own group, as a dictionary's numbers are, and needs no look-up.
+    own_places: u32,
     /// The place of each row of the batch.
     places: Vec<u32>,
+    /// The highest of those.
+    last_place: u32,
 }
 
 /// Neighbouring bits of one word of the key, and where they go in a place.
+#[derive(Debug)]
 struct BitField {
     word: usize,
     from: u32,
@@ -34,12 +40,17 @@ impl DirectIndex {
     /// An index that never takes more than `max_bytes`.
     pub(crate) fn new(max_bytes: usize) -> Self {
         let max_bits = (max_bytes / size_of::<u32>()).checked_ilog2().map(|bits| bits.min(MAX_BITS));
-        Self { max_bits, words: Vec::new(), fields: Vec::new(), groups: Vec::new(), places: Vec::new() }
+        Self { max_bits, ..Self::default() }
+    }
+
+    pub(crate) fn has_given_up(&self) -> bool {
+        self.max_bits.is_none()
     }
 
     /// Finds the places of a batch's keys, if they have any.
     pub(crate) fn locate(&mut self, keys: &[[u64; BATCH_ROWS]], rows: usize) -> bool {
-        let Some(max_bits) = self.max_bits.filter(|_| rows >= MIN_ROWS) else { return false };
+        let is_worthwhile = rows >= MIN_ROWS || !self.groups.is_empty();
+        let Some(max_bits) = self.max_bits.filter(|_| is_worthwhile) else { return false };
         if self.groups.is_empty() {
             (self.words, self.groups) = (keys.iter().map(|column| (column[0], 0)).collect(), vec![0]);
         }
@@ -57,7 +68,7 @@ impl DirectIndex {
         self.places.clear();
         self.places.resize(rows, 0);
         let (words, fields, places) = (&self.words[..], &self.fields[..], &mut self.places[..]);
-        vectorized(
+        self.last_place = vectorized(
             #[inline(always)]
             move || {
                 for &BitField { word, from, len, to } in fields {
@@ -65,6 +76,7 @@ impl DirectIndex {
                     let gather = |word: u64| (((word ^ first) >> from) as u32 & ((1 << len) - 1)) << to;
                     places.iter_mut().zip(&keys[word]).for_each(|(place, &word)| *place |= gather(word));
                 }
+                places.iter().fold(0, |last, &place| last.max(place))
             },
         );
         true
@@ -89,18 +101,33 @@ impl DirectIndex {
             bits ^= ((1 << len) - 1) << from;
             to += len;
         }
-        self.groups.resize(1 << to, 0);
+        // Fresh zeros take no memory until they are written.
+        let mut wider = vec![0; 1 << to];
+        let known = self.groups.iter().zip(&mut wider).filter(|(group, _)| **group != 0);
+        known.for_each(|(group, wider)| *wider = *group);
+        self.groups = wider;
         true
     }
 
-    /// How many rows of the batch have a group that is unknown.
-    pub(crate) fn unknown(&self) -> usize {
-        self.places.iter().filter(|&&place| self.groups[place as usize] == 0).count()
+    /// Fills `groups` for the batch that was located. `find` gives that of a row whose key is new here.
+    #[inline]
+    pub(crate) fn fill(&mut self, groups: &mut [u32], mut find: impl FnMut(usize) -> u32) {
+        if self.last_place < self.own_places {
+            return groups.copy_from_slice(&self.places);
+        }
+        let mut row = self.known(groups, 0);
+        while let Some(group) = groups.get_mut(row) {
+            *group = find(row);
+            let place = self.places[row];
+            self.groups[place as usize] = *group + 1;
+            self.own_places += u32::from(place == self.own_places && place == *group);
+            row = self.known(groups, row + 1);
+        }
     }
 
     /// Fills `groups` from the row `first` up to the first whose group is unknown, and returns that row.
     #[inline(never)]
-    pub(crate) fn known(&self, groups: &mut [u32], first: usize) -> usize {
+    fn known(&self, groups: &mut [u32], first: usize) -> usize {
         let known = &self.groups[..];
         for (row, (&place, group)) in self.places[first..].iter().zip(&mut groups[first..]).enumerate() {
             match known[place as usize].checked_sub(1) {
@@ -109,10 +136,6 @@ impl DirectIndex {
             }
         }
         groups.len()
-    }
-
-    pub(crate) fn learn(&mut self, row: usize, group: u32) {
-        self.groups[self.places[row] as usize] = group + 1;
     }
 
     pub(crate) fn heap_bytes(&self) -> usize {

@@ -191,8 +191,9 @@ impl Grouper<RowSerde> {
             let groups = &mut groups[..batch.len()];
             // Loading the next batch overlaps with the work on this one.
             let next = batch.end..rows.end.min(batch.end + BATCH_ROWS);
-            for (column, words) in keys.iter().zip(&mut self.keys) {
-                self.serde.pack_column(&column.slice(batch.clone()), &mut words[..batch.len()]);
+            for (index, (column, words)) in keys.iter().zip(&mut self.keys).enumerate() {
+                let (words, spare_bytes) = (&mut words[..batch.len()], self.budget / 16);
+                self.serde.pack_column(index, &column.slice(batch.clone()), spare_bytes, words);
                 column.slice(next.clone()).prefetch();
             }
             self.table.find_all(&self.keys, groups);

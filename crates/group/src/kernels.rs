@@ -189,7 +189,7 @@ impl<'a> Target<'a> {
     }
 
     #[inline(never)]
-    fn offer(&mut self, group: u32, unit: Unit, value: i64, highest: bool) {
+    pub(crate) fn offer(&mut self, group: u32, unit: Unit, value: i64, highest: bool) {
         let held: &mut [u64; EXTREME_WORDS] = words_at(self.words, group, self.stride);
         let offered = [unit.stamp(), value as u64];
         if held[0] == 0 || beats(&read_extreme(&offered), &read_extreme(held), highest) {

@@ -42,6 +42,7 @@ mod matching;
 mod order;
 mod packed;
 mod row_serde;
+mod short_texts;
 mod slots;
 mod spill;
 mod state;

@@ -18,8 +18,10 @@ use keyfold_wire::{Number, Value};
 use crate::column::{Data, span_of, text_value};
 use crate::cpu::{prefetch_all, vectorized};
 use crate::dictionary::{BYTES_PER_ENTRY, Dictionary, Probe, padded};
+use crate::direct::DirectIndex;
 use crate::hash::WordHasher;
-use crate::{Column, KeySerde, NoRoom};
+use crate::table::BATCH_ROWS;
+use crate::{Column, KeySerde, NoRoom, short_texts};
 
 const TAG_SHIFT: u32 = 56;
 const MAX_INLINE_TEXT: u8 = 7;
@@ -56,6 +58,8 @@ pub struct RowSerde {
     dictionary: Dictionary,
     hasher: WordHasher,
     probes: Vec<Probe>,
+    /// For each column, the dictionary's numbers for codes such as `device-0000042`, which differ in few bits.
+    codes: Vec<DirectIndex>,
 }
 
 const fn tagged(tag: u8, payload: u64) -> u64 {
@@ -75,8 +79,7 @@ fn words_of(buffer: &[u8], columns: usize) -> impl Iterator<Item = u64> {
 /// The word for the first `len` of `bytes`, which are at most seven.
 #[inline(always)]
 fn short_text(bytes: &[u8], len: usize) -> u64 {
-    const MASKS: [u64; 8] = [0, 0xff, 0xffff, 0xff_ffff, !0 >> 32, !0 >> 24, !0 >> 16, !0 >> 8];
-    tagged(len as u8, u64::from_le_bytes(padded(bytes, len)) & MASKS[len])
+    short_texts::cut(u64::from_le_bytes(padded(bytes, len)), len)
 }
 
 #[inline]
@@ -94,7 +97,7 @@ impl RowSerde {
     /// empty dictionary takes any one key.
     pub fn new(columns: usize, dictionary_budget: usize) -> Self {
         let (dictionary, hasher) = Default::default();
-        Self { columns, budget: dictionary_budget, dictionary, hasher, probes: Vec::new() }
+        Self { columns, budget: dictionary_budget, dictionary, hasher, probes: Vec::new(), codes: Vec::new() }
     }
 
     #[inline]
@@ -122,13 +125,25 @@ impl RowSerde {
         Ok(tagged(tag, id.into()))
     }
 
-    /// Packs one column of a batch, a word for each row. The dictionary takes all that it is given, so
-    /// the caller must look at its size between batches.
-    pub(crate) fn pack_column(&mut self, column: &Column<'_>, out: &mut [u64]) {
+    /// Packs column `index` of a batch, a word for each row. The dictionary takes all that it is given, so
+    /// the caller must look at its size between batches. Short cuts to it take at most `spare_bytes` in all.
+    pub(crate) fn pack_column(
+        &mut self,
+        index: usize,
+        column: &Column<'_>,
+        spare_bytes: usize,
+        out: &mut [u64],
+    ) {
+        self.codes.resize_with(self.columns, || DirectIndex::new(spare_bytes / self.columns));
         let packed = match column.data {
             Data::Decimals { units, scale: 0 } => pack_integers(units, out),
             Data::Texts { bytes, spans } => {
-                self.pack_texts(bytes, spans, column.nulls, out);
+                prefetch_following(bytes, spans);
+                match short_texts::lengths(spans).into_inner() {
+                    (_, ..8) => short_texts::load_last(bytes, spans, 0, out),
+                    (8.., ..16) if column.nulls.is_none() && self.pack_codes(index, bytes, spans, out) => {}
+                    _ => self.pack_texts(bytes, spans, column.nulls, out),
+                }
                 true
             }
             _ => false,
@@ -146,18 +161,29 @@ impl RowSerde {
         }
     }
 
+    /// Packs texts of 8 to 15 bytes, unless the column's have differed in too many bits.
+    #[inline(never)]
+    fn pack_codes(&mut self, index: usize, bytes: &[u8], spans: &[[u32; 2]], out: &mut [u64]) -> bool {
+        let (dictionary, codes) = (&mut self.dictionary, &mut self.codes[index]);
+        if codes.has_given_up() {
+            return false;
+        }
+        let (mut words, mut ids) = ([[0; BATCH_ROWS]; 2], [0; BATCH_ROWS]);
+        short_texts::load(bytes, spans, 0, &mut words[0]);
+        short_texts::load_last(bytes, spans, 8, &mut words[1]);
+        if !codes.locate(&words, spans.len()) {
+            return false;
+        }
+        codes.fill(&mut ids[..spans.len()], |row| {
+            let [start, end] = spans[row].map(|at| at as usize);
+            dictionary.intern(&dictionary.probe(&bytes[start..], end - start), &bytes[start..end])
+        });
+        out.iter_mut().zip(ids).for_each(|(out, id)| *out = tagged(LONG_TEXT, id.into()));
+        true
+    }
+
     #[inline(never)]
     fn pack_texts(&mut self, bytes: &[u8], spans: &[[u32; 2]], nulls: Option<&[bool]>, out: &mut [u64]) {
-        let short = pack_short_texts(bytes, spans, out);
-        // Text that lies end to end is likely to go on with the next batch.
-        if let (Some(&[start, _]), Some(&[_, end])) = (spans.first(), spans.last())
-            && let Some(next) =
-                bytes.get(end as usize..).and_then(|rest| rest.get(..end.checked_sub(start)? as usize))
-            && next.len() <= 16 * spans.len()
-        {
-            prefetch_all(next);
-        }
-        let (spans, out) = (&spans[short..], &mut out[short..]);
         let Self { dictionary, probes, .. } = self;
         probes.resize(spans.len(), Probe::default());
         // Text that needs no dictionary has a stale probe, which is never looked up.
@@ -183,11 +209,10 @@ impl RowSerde {
                 short_text(&bytes[start as usize..], (end - start) as usize)
             } else if let Some(id) = dictionary.confirm(probe, text) {
                 tagged(LONG_TEXT, id.into())
-            } else if nulls.is_some_and(|nulls| nulls[short + row]) {
+            } else if nulls.is_some_and(|nulls| nulls[row]) {
                 NULL
             } else {
-                let id = dictionary.find(probe, text()).unwrap_or_else(|| dictionary.insert(probe, text()));
-                tagged(LONG_TEXT, id.into())
+                tagged(LONG_TEXT, dictionary.intern(probe, text()).into())
             };
         }
     }
@@ -227,17 +252,15 @@ impl RowSerde {
     }
 }
 
-/// Packs texts up to the first that is long or near the end of `bytes`, and says how many that is.
-#[inline(never)]
-fn pack_short_texts(bytes: &[u8], spans: &[[u32; 2]], out: &mut [u64]) -> usize {
-    for (row, (&[start, end], out)) in spans.iter().zip(out).enumerate() {
-        let (len, start) = (end.wrapping_sub(start) as usize, start as usize);
-        match bytes.get(start..start + 8) {
-            Some(word) if len <= MAX_INLINE_TEXT.into() => *out = short_text(word, len),
-            _ => return row,
-        }
+/// Text that lies end to end is likely to go on with the next batch.
+fn prefetch_following(bytes: &[u8], spans: &[[u32; 2]]) {
+    if let (Some(&[start, _]), Some(&[_, end])) = (spans.first(), spans.last())
+        && let Some(next) =
+            bytes.get(end as usize..).and_then(|rest| rest.get(..end.checked_sub(start)? as usize))
+        && next.len() <= 16 * spans.len()
+    {
+        prefetch_all(next);
     }
-    spans.len()
 }
 
 #[inline(always)]
@@ -293,7 +316,7 @@ impl KeySerde for RowSerde {
     }
 
     fn reset(&mut self) {
-        self.dictionary = Dictionary::default();
+        (self.dictionary, self.codes) = Default::default();
     }
 
     fn columns(&self) -> usize {
@@ -319,7 +342,7 @@ impl KeySerde for RowSerde {
     }
 
     fn heap_bytes(&self) -> usize {
-        self.dictionary.heap_bytes()
+        self.dictionary.heap_bytes() + self.codes.iter().map(DirectIndex::heap_bytes).sum::<usize>()
     }
 
     fn comparator(&self) -> impl Fn(&[u8], &[u8]) -> Ordering {

@@ -18,6 +18,8 @@ pub(crate) const BATCH_ROWS: usize = 256;
 const FINISHING_BYTES: usize = 16;
 /// With so many groups and hardly a repeated key, look-ups are put off until the end.
 const APPEND_FROM: usize = 1 << 17;
+/// So many groups are likely to stay in the nearer caches.
+const NEAR_GROUPS: usize = 1 << 12;
 const MAX_BLOCK_BYTES: usize = 64 << 20;
 
 /// A hash table of groups with keys of whole words.
@@ -34,7 +36,8 @@ pub(crate) struct Table {
     budget: usize,
     slots: Slots,
     hasher: WordHasher,
-    direct: DirectIndex,
+    /// `None` once it has met a batch that it cannot index. Until then `slots` is empty.
+    direct: Option<DirectIndex>,
     /// How many rows the open block has taken.
     rows: usize,
     mode: Mode,
@@ -93,6 +96,13 @@ impl<const WIDTH: usize> Keys<'_, WIDTH> {
         self.words(row).enumerate().all(|(index, key)| key == words[start + index])
     }
 
+    /// Makes a group for the key of `row`.
+    #[inline(always)]
+    fn add_to(self, block: &mut Block, row: usize) -> u32 {
+        block.extend(1).iter_mut().zip(self.words(row)).for_each(|(word, key)| *word = key);
+        block.len() as u32 - 1
+    }
+
     #[inline(never)]
     fn hash_all(self, hasher: WordHasher, hashes: &mut [u32]) {
         for (row, hash) in hashes.iter_mut().enumerate().take(BATCH_ROWS) {
@@ -133,7 +143,7 @@ impl Table {
             budget,
             slots,
             hasher,
-            direct: DirectIndex::new(budget / 16),
+            direct: Some(DirectIndex::new(budget / 16)),
             rows: 0,
             mode: if may_append { Mode::Watching } else { Mode::LookingUp },
         }
@@ -144,11 +154,18 @@ impl Table {
     pub(crate) fn find_all(&mut self, keys: &[[u64; BATCH_ROWS]], groups: &mut [u32]) {
         self.make_room(groups.len());
         self.rows += groups.len();
-        match self.mode {
-            Mode::Appending(_) => self.append_all(Keys(keys), groups),
-            _ if self.direct.locate(keys, groups.len()) => self.index_all(keys, groups),
-            _ => self.hash_all(keys, groups),
+        if let Mode::Appending(_) = self.mode {
+            return self.append_all(Keys(keys), groups);
         }
+        if let Some(direct) = &mut self.direct {
+            if direct.locate(keys, groups.len()) {
+                // It has seen every key, so one that it lacks is new.
+                return direct.fill(groups, |row| Keys::<0>(keys).add_to(&mut self.open, row));
+            }
+            self.direct = None;
+            self.rebuild_slots();
+        }
+        self.hash_all(keys, groups);
     }
 
     fn make_room(&mut self, rows: usize) {
@@ -174,7 +191,7 @@ impl Table {
     fn start_block(&mut self, mode: Mode, capacity: usize) {
         self.tally.empty_into(&mut self.open);
         (self.mode, self.rows) = (mode, 0);
-        (self.slots, self.direct) = (Slots::default(), DirectIndex::new(self.budget / 16));
+        (self.slots, self.direct) = (Slots::default(), Some(DirectIndex::new(self.budget / 16)));
         self.full_bytes += self.open.heap_bytes() + self.open.len() * FINISHING_BYTES;
         let next = Block::new(Arc::clone(&self.open.layout), capacity);
         self.full.push(mem::replace(&mut self.open, next));
@@ -190,19 +207,6 @@ impl Table {
         for (row, (words, group)) in new.zip(groups).enumerate() {
             words.iter_mut().zip(keys.words(row)).for_each(|(word, key)| *word = key);
             *group = first + row as u32;
-        }
-    }
-
-    fn index_all(&mut self, keys: &[[u64; BATCH_ROWS]], groups: &mut [u32]) {
-        let mut row = self.direct.known(groups, 0);
-        if row < groups.len() && self.direct.unknown() > groups.len() / 8 {
-            self.hash_all(keys, groups);
-            return groups.iter().enumerate().for_each(|(row, &group)| self.direct.learn(row, group));
-        }
-        while let Some(group) = groups.get_mut(row) {
-            *group = self.find(Keys::<0>(keys), row);
-            self.direct.learn(row, *group);
-            row = self.direct.known(groups, row + 1);
         }
     }
 
@@ -232,28 +236,26 @@ impl Table {
         }
     }
 
-    fn find<const WIDTH: usize>(&mut self, keys: Keys<'_, WIDTH>, row: usize) -> u32 {
-        let hash = self.hasher.hash_each(keys.words(row)) as u32;
-        let found = self.slots.find(hash, |group| keys.is_at(row, self.open.words_of(group as usize), 0));
-        found.unwrap_or_else(|_| self.insert(keys, row, hash))
+    fn insert<const WIDTH: usize>(&mut self, keys: Keys<'_, WIDTH>, row: usize, hash: u32) -> u32 {
+        if self.open.len() == self.slots.capacity() {
+            self.rebuild_slots();
+        }
+        let group = keys.add_to(&mut self.open, row);
+        if let Err(vacancy) = self.slots.find(hash, |_| false) {
+            self.slots.fill(vacancy, group);
+        }
+        group
     }
 
-    fn insert<const WIDTH: usize>(&mut self, keys: Keys<'_, WIDTH>, row: usize, hash: u32) -> u32 {
+    fn rebuild_slots(&mut self) {
         let Self { open, slots, hasher, .. } = self;
-        let group = open.len();
-        if group == slots.capacity() {
-            slots.rebuild((0..group).map(|group| hasher.hash(&open.words_of(group)[..keys.0.len()]) as u32));
-        }
-        open.extend(1).iter_mut().zip(keys.words(row)).for_each(|(word, key)| *word = key);
-        if let Err(vacancy) = slots.find(hash, |_| false) {
-            slots.fill(vacancy, group as u32);
-        }
-        group as u32
+        let key_of = |group| &open.words_of(group)[..open.layout.key_words];
+        slots.rebuild((0..open.len()).map(|group| hasher.hash(key_of(group)) as u32));
     }
 
     /// What it holds, and what finishing its groups will add.
     pub(crate) fn heap_bytes(&self) -> usize {
-        let indexes = self.slots.heap_bytes() + self.direct.heap_bytes();
+        let indexes = self.slots.heap_bytes() + self.direct.as_ref().map_or(0, DirectIndex::heap_bytes);
         self.full_bytes
             + self.open.heap_bytes()
             + self.open.len() * FINISHING_BYTES
@@ -263,7 +265,7 @@ impl Table {
 
     /// Starts loading `groups`, if they are likely to be far away.
     pub(crate) fn prefetch(&self, groups: &[u32]) {
-        if self.slots.is_large() {
+        if self.open.len() > NEAR_GROUPS && !matches!(self.mode, Mode::Appending(_)) {
             let (words, stride) = (&self.open.words[..], self.open.layout.stride);
             groups.iter().for_each(|&group| prefetch_ends(&words[group as usize * stride..][..stride]));
         }

@@ -102,7 +102,9 @@ fn by_partition(
             waiting.drain(..).try_for_each(|write| send(&write, partition))?;
         }
     }
-    (0..).zip(stretches).try_for_each(|(partition, rest)| rest.iter().try_for_each(|write| send(write, partition)))
+    (0..)
+        .zip(stretches)
+        .try_for_each(|(partition, rest)| rest.iter().try_for_each(|write| send(write, partition)))
 }
 
 /// A writer that no role fences. Its producer is made at the first append.
