@@ -169,7 +169,7 @@ impl<S: KeySerde> Grouper<S> {
 impl Grouper<RowSerde> {
     /// Adds a batch of so many `rows`. Aggregators read `inputs`.
     ///
-    /// The budget is checked every 256 rows, and not by the serde.
+    /// The budget is checked every 128 rows, and not by the serde.
     pub fn add_columns(&mut self, rows: usize, keys: &[Column<'_>], inputs: &[Column<'_>]) -> Result<()> {
         check_columns(rows, keys, inputs)?;
         self.add_range(0..rows, keys, inputs)

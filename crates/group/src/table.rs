@@ -12,8 +12,8 @@ use crate::hash::WordHasher;
 use crate::slots::Slots;
 use crate::tally::Tally;
 
-/// The most keys that are looked up at once.
-pub(crate) const BATCH_ROWS: usize = 256;
+/// The most keys that are looked up at once. What so many rows touch, and the next batch, fit the nearest cache.
+pub(crate) const BATCH_ROWS: usize = 128;
 /// What sorting the groups, or matching them with other threads', will need for each.
 const FINISHING_BYTES: usize = 16;
 /// With so many groups and hardly a repeated key, look-ups are put off until the end.
@@ -52,7 +52,7 @@ enum Mode {
     LookingUp,
 }
 
-/// The hashes of one key in 256, and of about one row in 256. The first shows keys that all recur, and the
+/// The hashes of one key in 256, and of about one row in 128. The first shows keys that all recur, and the
 /// second a few that recur very often.
 #[derive(Default)]
 struct Sample {

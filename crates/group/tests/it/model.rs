@@ -23,13 +23,16 @@ enum Kind {
     Floats,
     WildFloats,
     Texts,
+    /// Texts of 8 to 15 bytes that differ in few bits.
+    Codes,
+    ShortTexts,
     Booleans,
     Mixed,
 }
 
-const KINDS: [Kind; 8] = {
+const KINDS: [Kind; 10] = {
     use Kind::*;
-    [SmallIntegers, AnyIntegers, Decimals, Floats, WildFloats, Texts, Booleans, Mixed]
+    [SmallIntegers, AnyIntegers, Decimals, Floats, WildFloats, Texts, Codes, ShortTexts, Booleans, Mixed]
 };
 
 /// A column of one batch, in each form that it might be lent in.
@@ -79,8 +82,13 @@ impl Made {
                 (*self.floats.push_mut(special.unwrap_or(f64::from_bits(random.u64(..))))).into()
             }
             Kind::Booleans => Value::from(*self.booleans.push_mut(random.bool())).into(),
-            Kind::Texts => {
-                let (text, start) = (text(random), self.bytes.len() as u32);
+            Kind::Texts | Kind::Codes | Kind::ShortTexts => {
+                let text = match kind {
+                    Kind::Codes => format!("code-{:03}{}", random.u16(..300), "\0".repeat(random.usize(..8))),
+                    Kind::ShortTexts => text(random).chars().take(3).collect(),
+                    _ => text(random),
+                };
+                let start = self.bytes.len() as u32;
                 self.bytes.extend(text.bytes());
                 self.spans.push([start, self.bytes.len() as u32]);
                 Value::from(text).into()
@@ -108,7 +116,7 @@ impl Made {
             }
             Kind::Floats | Kind::WildFloats => Column::floats(&self.floats),
             Kind::Booleans => Column::booleans(&self.booleans),
-            Kind::Texts => Column::texts(&self.bytes, &self.spans),
+            Kind::Texts | Kind::Codes | Kind::ShortTexts => Column::texts(&self.bytes, &self.spans),
             Kind::Mixed => Column::values(&self.values),
         };
         column.with_nulls(self.nulls.as_deref())

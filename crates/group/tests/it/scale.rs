@@ -1,6 +1,6 @@
 //! The paths that only many rows reach.
 
-use keyfold_group::Function::{Avg, Count, Distinct, Max, Sum};
+use keyfold_group::Function::{Avg, Count, Distinct, Max, Min, Sum};
 use keyfold_group::{Aggregator, Column, Grouping, RowSerde, Sort, SortColumn};
 
 use crate::lines;
@@ -61,6 +61,22 @@ fn sums_with_nulls_and_changing_scales_stay_exact_when_keys_recur() {
         "2 3000 2000 1100 0.375".into(),
     ];
     assert_eq!(lines(grouper.finish().unwrap()), expected);
+}
+
+#[test]
+fn sums_that_share_a_word_stay_exact_at_each_size_of_addend() {
+    const ROWS: usize = 20_000;
+    let sums = (0..3).map(|column| Aggregator::Of(Sum, column));
+    let grouping = Grouping::new(sums.chain([Aggregator::Rows, Aggregator::Of(Min, 0)]));
+    for bits in [10, 11, 12, 45, 46, 47] {
+        let (low, high) = (-1 << bits, (1 << bits) - 1);
+        for addends in [[low, high, low], [high, low, high], [low; 3], [high; 3]] {
+            let columns = addends.map(|addend| vec![addend; ROWS]);
+            let groups = grouping.run(ROWS, &[], &columns.each_ref().map(|column| Column::integers(column)));
+            let [a, b, c] = addends.map(|addend| i128::from(addend) * ROWS as i128);
+            assert_eq!(lines(groups.unwrap()), [format!("{a} {b} {c} {ROWS} {}", addends[0])]);
+        }
+    }
 }
 
 #[test]
