@@ -155,6 +155,8 @@ pub(crate) struct Folder {
     pub(crate) wakers: Wakers,
     /// The end offset that the wakers were last woken for.
     announced: AtomicU64,
+    /// The end of this handle's last commit, which its writer announces.
+    pub(crate) own_end: AtomicU64,
 }
 
 impl Folder {
@@ -186,9 +188,10 @@ impl Folder {
             )));
         }
         identity.name = name.into();
-        let (head_id, wakers, announced) =
-            ((metadata.dev(), metadata.ino()), Wakers::default(), u64::MAX.into());
-        let folder = Self { dir: dir.into(), identity, options, head_path, head, head_id, wakers, announced };
+        let (head_id, wakers) = ((metadata.dev(), metadata.ino()), Wakers::default());
+        let [announced, own_end] = [u64::MAX; 2].map(AtomicU64::new);
+        let folder =
+            Self { dir: dir.into(), identity, options, head_path, head, head_id, wakers, announced, own_end };
         folder.mark()?;
         Ok(folder)
     }
@@ -276,8 +279,10 @@ impl Folder {
 
     /// Wakes this handle's followers if the log has grown or is gone.
     pub(crate) fn announce_changes(&self) {
-        self.announce(
-            self.check_present().and_then(|()| self.mark()).map_or(u64::MAX - 1, |mark| mark.end.offset),
-        );
+        let end =
+            self.check_present().and_then(|()| self.mark()).map_or(u64::MAX - 1, |mark| mark.end.offset);
+        if end != self.own_end.load(Ordering::Acquire) {
+            self.announce(end);
+        }
     }
 }

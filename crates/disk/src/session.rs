@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::path::Path;
+use std::sync::atomic::Ordering;
 
 use keyfold_log::{AppendError, Batch, Error, Result, WritableFile, Write};
 use keyfold_wire::Reader;
@@ -340,6 +341,7 @@ impl<'a> Session<'a> {
         (self.mark.end, self.dirty) = (self.end, false);
         self.appender.left_at = Some((self.end.offset, self.end.epoch));
         self.appender.commits += 1;
+        self.folder.own_end.store(self.end.offset, Ordering::Release);
         self.publish().map_err(AppendError::Unknown)
     }
 

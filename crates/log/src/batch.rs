@@ -68,6 +68,11 @@ impl Batch {
         Self::default()
     }
 
+    /// An empty batch with room for so many `bytes` of [`as_bytes`](Self::as_bytes).
+    pub fn with_capacity(bytes: usize) -> Self {
+        Self { bytes: Vec::with_capacity(bytes), ..Self::default() }
+    }
+
     /// Adds a write that sets `key`.
     pub fn put(&mut self, key: impl AsRef<[u8]>, value: impl AsRef<[u8]>) -> &mut Self {
         self.push(Write { key: key.as_ref(), value: Some(value.as_ref()), ..Write::default() })
@@ -91,6 +96,7 @@ impl Batch {
     }
 
     /// Adds all of `other`'s writes.
+    #[inline]
     pub fn append(&mut self, other: &Batch) {
         self.bytes.extend_from_slice(&other.bytes);
         self.len += other.len;
@@ -101,6 +107,7 @@ impl Batch {
     }
 
     /// Refuses a batch in which a key or value is past its limit. Every log calls this before it appends.
+    #[inline]
     pub fn check_limits(&self) -> Result<()> {
         check_len("a key", self.longest_key, MAX_KEY_LEN)?;
         check_len("a record's list of headers", self.longest_headers, MAX_HEADERS_LEN)?;
@@ -118,6 +125,7 @@ impl Batch {
     }
 
     /// The writes, in order.
+    #[inline]
     pub fn iter(&self) -> impl Iterator<Item = Write<'_>> {
         let mut reader = Reader::new(&self.bytes);
         std::iter::from_fn(move || Write::decode(&mut reader).ok())
@@ -134,6 +142,7 @@ impl Batch {
     }
 
     /// Empties it and keeps its buffer.
+    #[inline]
     pub fn clear(&mut self) {
         self.bytes.clear();
         *self = Self { bytes: std::mem::take(&mut self.bytes), ..Self::default() };
@@ -145,6 +154,7 @@ impl Batch {
     }
 
     /// Adds the writes in `bytes`, which came from [`as_bytes`](Self::as_bytes).
+    #[inline]
     pub fn extend_from_bytes(&mut self, bytes: &[u8]) -> Result<(), DecodeError> {
         let mut reader = Reader::new(bytes);
         self.bytes.reserve(bytes.len());

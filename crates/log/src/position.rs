@@ -37,6 +37,7 @@ impl Position {
     }
 
     /// Appends its bytes.
+    #[inline]
     pub fn encode(&self, out: &mut Vec<u8>) {
         out.extend_from_slice(&self.log_id.to_le_bytes());
         varint::put(out, self.proof);
@@ -45,10 +46,14 @@ impl Position {
     }
 
     /// Reads what [`encode`](Self::encode) wrote.
+    #[inline]
     pub fn decode(reader: &mut Reader<'_>) -> Result<Self, DecodeError> {
         let log_id = u128::from_le_bytes(reader.array()?);
         let proof = reader.varint()?;
-        let offsets = (0..reader.count()?).map(|_| reader.varint()).collect::<Result<_, _>>()?;
-        Ok(Self { log_id, offsets, proof })
+        let mut position = Self { log_id, proof, ..Self::default() };
+        for _ in 0..reader.count()? {
+            position.offsets.push(reader.varint()?);
+        }
+        Ok(position)
     }
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::task::Wake;
+use std::thread::{self, ThreadId};
 use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
@@ -9,23 +10,52 @@ use parking_lot::{Condvar, Mutex};
 /// Counts its rings, so that one between a poll and the wait after it is not lost.
 #[derive(Default)]
 pub(crate) struct Bell {
-    rings: Mutex<u64>,
-    rung: Condvar,
+    state: Mutex<State>,
+    callers: Condvar,
+    folder: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    rings: u64,
+    /// The writers that fold their own writes, and so need not wake the fold's thread.
+    hushed: Vec<ThreadId>,
 }
 
 impl Bell {
     pub(crate) fn rings(&self) -> u64 {
-        *self.rings.lock()
+        self.state.lock().rings
     }
 
     pub(crate) fn ring(&self) {
-        *self.rings.lock() += 1;
-        self.rung.notify_all();
+        let mut state = self.state.lock();
+        state.rings += 1;
+        let is_hushed = !state.hushed.is_empty() && state.hushed.contains(&thread::current().id());
+        drop(state);
+        self.callers.notify_all();
+        if !is_hushed {
+            self.folder.notify_all();
+        }
     }
 
     /// Waits until it has rung more than `heard` times.
     pub(crate) fn wait(&self, heard: u64, timeout: Duration) {
-        self.rung.wait_while_for(&mut self.rings.lock(), |rings| *rings == heard, timeout);
+        self.callers.wait_while_for(&mut self.state.lock(), |state| state.rings == heard, timeout);
+    }
+
+    /// The same for the fold's own thread, which sleeps through the rings of hushed writers.
+    pub(crate) fn wait_as_folder(&self, heard: u64, timeout: Duration) {
+        self.folder.wait_while_for(&mut self.state.lock(), |state| state.rings == heard, timeout);
+    }
+
+    pub(crate) fn hush(&self, writer: ThreadId) {
+        self.state.lock().hushed.push(writer);
+    }
+
+    /// Undoes one [`hush`](Self::hush).
+    pub(crate) fn unhush(&self, writer: ThreadId) {
+        let hushed = &mut self.state.lock().hushed;
+        hushed.iter().position(|&other| other == writer).map(|at| hushed.swap_remove(at));
     }
 }
 

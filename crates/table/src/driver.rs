@@ -36,7 +36,7 @@ pub(crate) struct Driver {
     pub(crate) shown: Arc<Shown>,
     /// Whoever needs progress takes this and folds, so a writer waits for no other thread.
     pub(crate) fold: Mutex<Fold>,
-    bell: Arc<Bell>,
+    pub(crate) bell: Arc<Bell>,
     health: Mutex<Health>,
     is_closing: AtomicBool,
 }
@@ -156,7 +156,7 @@ impl Driver {
             let must_wait = step == Step::Idle && fold.watch_log().unwrap_or(true);
             drop(fold);
             if must_wait {
-                self.bell.wait(heard, POLL_INTERVAL.saturating_sub(ticked.elapsed()));
+                self.bell.wait_as_folder(heard, POLL_INTERVAL.saturating_sub(ticked.elapsed()));
             }
         }
     }

@@ -16,6 +16,9 @@ use crate::touched::{MAX_BATCH_BYTES, Touched};
 use crate::watch::{Cause, Change, Changes, ChangesBuilder, Hub};
 use crate::{Error, ErrorKind, Result, Snapshot, TableOptions};
 
+/// So many offsets may be folded before the batch that precedes them is shown.
+const MOST_SHOWN_TOGETHER: u64 = 1 << 13;
+
 /// What readers see: the last whole batch, or why the table has stopped.
 pub(crate) type Shown = ArcSwap<Result<Snapshot>>;
 
@@ -129,12 +132,24 @@ impl Fold {
                 self.hub.reset(&snapshot);
             }
             _ if self.is_rebuilding || self.is_inside_batch => {}
+            Step::Commit if self.is_last_batch_unneeded() => {
+                self.rows.touched.clear();
+                return Ok(Step::More);
+            }
             Step::Commit => self.commit()?,
             // The old layers are freed only when no snapshot holds them.
             _ if relayered || step == Step::CaughtUp => drop(self.show()),
             _ => {}
         }
         Ok(step)
+    }
+
+    /// Whether nobody hears of the last batch, and a few more are ready to follow it. After each snapshot, the map
+    /// copies every page that it writes to.
+    fn is_last_batch_unneeded(&self) -> bool {
+        self.rows.source.abilities.atomic_batches
+            && !self.hub.is_listening()
+            && (1..=MOST_SHOWN_TOGETHER).contains(&self.follower.lag())
     }
 
     fn start_again(&mut self) {

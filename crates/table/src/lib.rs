@@ -28,6 +28,7 @@ mod error;
 mod eviction;
 mod expiry;
 mod fold;
+mod fold_duty;
 mod live;
 mod load;
 mod mapper;

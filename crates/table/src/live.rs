@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 
 use crate::driver::{Driver, Status};
 use crate::expiry::Sweeper;
+use crate::fold_duty::FoldDuty;
 use crate::source::Source;
 use crate::{
     Condition, Error, ErrorKind, Result, Revision, Row, Snapshot, Subscription, TableOptions, WatchOptions,
@@ -18,6 +19,9 @@ use crate::{
 
 /// How long a writer waits to read its own write, should the log go out of reach just after taking it.
 const READ_BACK_TIMEOUT: Duration = Duration::from_secs(120);
+
+/// So few bytes are folded sooner than another thread is woken for them.
+const FOLDED_AT_ONCE: usize = 1 << 10;
 
 /// A log folded into an ordered table. Clones share the fold, which lasts as long as any clone or subscription.
 #[derive(Clone)]
@@ -133,7 +137,7 @@ impl LiveTable {
     pub fn write(&self, batch: &Batch, conditions: &[Condition]) -> Result<Position> {
         self.evicting(&[batch], || {
             if conditions.is_empty() {
-                return self.read_back(self.writer()?.append(batch)?.end);
+                return self.read_back(|| Ok(self.writer()?.append(batch)?.end));
             }
             self.transact(|transaction| {
                 self.read(|snapshot| conditions.iter().try_for_each(|condition| condition.check(snapshot)))?;
@@ -150,19 +154,20 @@ impl LiveTable {
         }
         let (before, end) = (self.snapshot()?, self.writer()?.append(batch)?.end);
         if eviction::has_strays(batch, &before, self.log().settings().partitions.unwrap_or(1))? {
-            self.read_back(end.clone())?;
+            self.read_back(|| Ok(end.clone()))?;
             self.evict(batch, &before)?;
         }
         Ok(end)
     }
 
     /// Appends each of `batches` as a batch of its own, with one sync where the log can. Snapshots may
-    /// lack them until [`wait_for`](Self::wait_for), so that a server can fold them during its next sync.
+    /// lack them until [`wait_for`](Self::wait_for), so that a server can answer while they are folded.
     pub fn write_each(&self, batches: &[&Batch]) -> Result<Position> {
-        if !self.source().abilities.partitions {
+        let bytes: usize = batches.iter().map(|batch| batch.as_bytes().len()).sum();
+        if !self.source().abilities.partitions && bytes > FOLDED_AT_ONCE {
             return Ok(self.writer()?.append_each(batches)?.end);
         }
-        self.evicting(batches, || self.read_back(self.writer()?.append_each(batches)?.end))
+        self.evicting(batches, || self.read_back(|| Ok(self.writer()?.append_each(batches)?.end)))
     }
 
     /// Runs `write`, and then clears the keys of `batches` out of other partitions.
@@ -178,7 +183,7 @@ impl LiveTable {
         let mut transaction = self.writer()?.begin()?;
         self.catch_up()?;
         fill(&mut *transaction)?;
-        self.read_back(transaction.commit()?.end)
+        self.read_back(|| Ok(transaction.commit()?.end))
     }
 
     fn writer(&self) -> Result<&dyn Writer> {
@@ -194,8 +199,10 @@ impl LiveTable {
         Ok(&**self.writer.get_or_init(|| made))
     }
 
-    fn read_back(&self, end: Position) -> Result<Position> {
-        match self.wait_for(&end, READ_BACK_TIMEOUT) {
+    fn read_back(&self, write: impl FnOnce() -> Result<Position>) -> Result<Position> {
+        let duty = FoldDuty::new(&self.shared.driver);
+        let end = write()?;
+        match duty.fold(&end, READ_BACK_TIMEOUT) {
             Ok(()) => Ok(end),
             Err(cause) => {
                 let message = format!("the write was stored, but cannot be read back: {cause}");
@@ -208,7 +215,7 @@ impl LiveTable {
         if before.position().offsets.len() > 1 {
             let evictions = self.read(|after| eviction::evictions(written, before, after))?;
             if !evictions.is_empty() {
-                self.read_back(self.writer()?.append(&evictions)?.end)?;
+                self.read_back(|| Ok(self.writer()?.append(&evictions)?.end))?;
             }
         }
         Ok(())

@@ -154,7 +154,12 @@ impl<T: Encode> Encode for Vec<T> {
 impl<T: Decode> Decode for Vec<T> {
     #[inline]
     fn take(reader: &mut Reader<'_>) -> Result<Self> {
-        (0..reader.count()?).map(|_| T::take(reader)).collect()
+        // Most lists are empty, and collecting one costs several times this loop.
+        let mut items = Vec::new();
+        for _ in 0..reader.count()? {
+            items.push(T::take(reader)?);
+        }
+        Ok(items)
     }
 }
 

@@ -20,8 +20,7 @@ use crate::protocol::Answer;
 
 /// Gathering stops at about this many bytes.
 const MOST_GATHERED: usize = 4 << 20;
-/// So few bytes are folded before they are answered, which is sooner done than waking another thread.
-const FOLDED_AT_ONCE: usize = 1 << 10;
+const USUAL_ANSWER: usize = 40;
 const LONGEST_FOLD: Duration = Duration::from_secs(10);
 
 /// Writes that came from one connection, in order.
@@ -61,7 +60,11 @@ impl Submission {
         Ok(batch.check_limits()?)
     }
 
+    #[inline]
     fn answer(&mut self, write: usize, outcome: &Result<Position>) {
+        if self.answers.is_empty() {
+            self.answers.reserve(self.writes.len() * USUAL_ANSWER);
+        }
         Answer::put_end(&mut self.answers, self.writes[write].id, outcome.as_ref());
     }
 }
@@ -130,14 +133,17 @@ struct Round<'a> {
     /// Hashes of the keys in the last batch.
     keys: foldhash::HashSet<u64>,
     gathered_bytes: usize,
+    expected_bytes: usize,
 }
 
 impl<'a> Round<'a> {
     fn new(committer: &'a Committer, submissions: Vec<Submission>) -> Self {
         let writes: usize = submissions.iter().map(|submission| submission.writes.len()).sum();
         let keys = foldhash::HashSet::with_capacity(writes.min(4096));
+        let bytes: usize = submissions.iter().map(|submission| submission.bytes.len()).sum();
         Self {
             committer,
+            expected_bytes: bytes.min(MOST_GATHERED),
             submissions,
             members: Vec::with_capacity(writes),
             batches: Vec::new(),
@@ -176,17 +182,24 @@ impl<'a> Round<'a> {
     }
 
     fn gather(&mut self, batch: &Batch) {
-        let hasher = self.keys.hasher().clone();
-        let hashes = || batch.iter().map(|write| hasher.hash_one(write.key));
-        match self.batches.last_mut() {
-            Some(last) if !hashes().any(|hash| self.keys.contains(&hash)) => last.append(batch),
-            _ => {
-                self.keys.clear();
-                self.batches.push(batch.clone());
-            }
+        if self.batches.is_empty() || !self.note_keys(batch) {
+            self.keys.clear();
+            self.note_keys(batch);
+            // Usually the first takes all.
+            self.batches.push(Batch::with_capacity(std::mem::take(&mut self.expected_bytes)));
         }
-        self.keys.extend(hashes());
+        self.batches.last_mut().into_iter().for_each(|last| last.append(batch));
         self.gathered_bytes += batch.as_bytes().len();
+    }
+
+    /// Says whether all of them are new.
+    #[inline]
+    fn note_keys(&mut self, batch: &Batch) -> bool {
+        let mut are_new = true;
+        for write in batch.iter() {
+            are_new &= self.keys.insert(self.keys.hasher().hash_one(write.key));
+        }
+        are_new
     }
 
     fn commit_gathered(&mut self, live: Option<&LiveTable>) {
@@ -195,11 +208,10 @@ impl<'a> Round<'a> {
         if let Ok(end) = &outcome {
             let earlier = self.committer.answered.swap(Some(end.clone().into()));
             // Writers never get more than one sync ahead of the fold. Its failures are for readers to report.
-            let due = if self.gathered_bytes <= FOLDED_AT_ONCE { Some(end) } else { earlier.as_deref() };
             if let Some(due) =
-                due.filter(|due| live.snapshot().is_ok_and(|rows| !rows.position().covers(due)))
+                earlier.filter(|due| live.snapshot().is_ok_and(|rows| !rows.position().covers(due)))
             {
-                let _ = live.wait_for(due, LONGEST_FOLD);
+                let _ = live.wait_for(&due, LONGEST_FOLD);
             }
         }
         // Nothing was written then. One value past a Kafka topic's limit must not fail the others, and a write
