@@ -198,6 +198,17 @@ impl Folder {
 
     /// Fails if the folder at this path is no longer the one that was opened.
     pub(crate) fn check_present(&self) -> Result<()> {
+        // Asking for a file's times makes Linux stamp the next writes finely, and a sync then writes the inode
+        // too: 140 against 90 µs on ext4.
+        #[cfg(target_os = "linux")]
+        {
+            use rustix::fs::{AtFlags, CWD, StatxFlags, makedev, statx};
+            if let Ok(head) = statx(CWD, &self.head_path, AtFlags::empty(), StatxFlags::INO)
+                && (makedev(head.stx_dev_major, head.stx_dev_minor), head.stx_ino) == self.head_id
+            {
+                return Ok(());
+            }
+        }
         match fs::metadata(&self.head_path) {
             Ok(metadata) if (metadata.dev(), metadata.ino()) == self.head_id => Ok(()),
             Err(cause) if cause.kind() != io::ErrorKind::NotFound => Err(Error::io(&self.head_path, cause)),
