@@ -55,5 +55,18 @@ fn keys(criterion: &mut Criterion) {
     }
 }
 
-criterion_group!(codecs, predicates, keys);
+/// The limit for the others.
+fn copying(criterion: &mut Criterion) {
+    let mut out = Vec::new();
+    criterion.bench_function("copy a path", |bencher| {
+        bencher.iter(|| {
+            out.clear();
+            black_box(&mut out).extend_from_slice(black_box(PATH.as_bytes()));
+        })
+    });
+    criterion
+        .bench_function("copy a path to the heap", |bencher| bencher.iter(|| black_box(PATH).to_owned()));
+}
+
+criterion_group!(codecs, predicates, keys, copying);
 criterion_main!(codecs);

@@ -34,7 +34,7 @@ pub(crate) fn run(shell: &Shell, args: &Args) -> anyhow::Result<()> {
         .run()?;
 
     let release = shell.current_dir().join("target/release");
-    let mut failed = Vec::new();
+    let (mut failed, mut rows) = (Vec::new(), Vec::new());
     for suite in suites {
         println!("\n## {suite}\n");
         let mut command = Command::new(release.join(suite));
@@ -49,7 +49,9 @@ pub(crate) fn run(shell: &Shell, args: &Args) -> anyhow::Result<()> {
         } else if args.record {
             crate::results::record(shell, suite, &table)?;
         }
+        rows.extend(table);
     }
+    crate::results::print_gaps(&rows);
     ensure!(failed.is_empty(), "these suites failed or missed a target: {}", failed.join(", "));
     Ok(())
 }

@@ -69,10 +69,37 @@ pub(crate) fn draw_chart(shell: &Shell) -> anyhow::Result<()> {
 
 /// The ratio, and whether it meets its target.
 fn result_of(page: &str, work: &str) -> Option<(f64, bool)> {
-    page.lines().find_map(|line| match line.split('|').map(str::trim).collect::<Vec<_>>()[..] {
-        [_, found, .., ratio, target, _] if found == work && !target.is_empty() => {
-            Some((ratio.strip_suffix('×')?.parse().ok()?, target.ends_with("met")))
-        }
-        _ => None,
-    })
+    let mut results = page.lines().filter_map(Comparison::parse).filter(|result| result.work == work);
+    results.find_map(|result| Some((result.ratio, result.is_met?)))
+}
+
+/// Lists the rows that miss a target, or have none and are behind, the widest gap first.
+pub(crate) fn print_gaps(rows: &[String]) {
+    let results = rows.iter().filter_map(|row| Comparison::parse(row));
+    let mut gaps = Vec::from_iter(results.filter(|result| !result.is_met.unwrap_or(result.ratio >= 1.0)));
+    gaps.sort_by(|left, right| left.ratio.total_cmp(&right.ratio));
+    println!("\n## gaps\n");
+    for Comparison { work, peer, ratio, is_met } in gaps {
+        println!("{ratio:.2}× {work}; beside {peer}{}", if is_met.is_some() { "; missed" } else { "" });
+    }
+}
+
+/// A row of a suite's table that has a ratio.
+struct Comparison<'a> {
+    work: &'a str,
+    peer: &'a str,
+    ratio: f64,
+    /// `None` if it has no target.
+    is_met: Option<bool>,
+}
+
+impl<'a> Comparison<'a> {
+    fn parse(row: &'a str) -> Option<Self> {
+        let [_, work, _, _, peer, _, ratio, target, _] = Vec::from_iter(row.split('|').map(str::trim))[..]
+        else {
+            return None;
+        };
+        let is_met = (!target.is_empty()).then(|| target.ends_with("met"));
+        Some(Self { work, peer, ratio: ratio.strip_suffix('×')?.parse().ok()?, is_met })
+    }
 }

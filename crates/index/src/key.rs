@@ -83,8 +83,10 @@ pub(crate) fn starts_with(key: &[u8], prefix: &[u8]) -> bool {
 pub(crate) fn copy<T: Byte>(to: &mut [T], from: &[u8]) {
     #[inline(always)]
     fn ends<const N: usize, T: Byte>(to: &mut [T], from: &[u8]) {
-        T::copy(&mut to[..N], &from[..N]);
-        T::copy(&mut to[from.len() - N..][..N], &from[from.len() - N..][..N]);
+        // Both are read first, or the compiler joins the copies of all sizes into one call of `memcpy`.
+        let (front, back) = (array::<N>(from, 0), array::<N>(from, from.len() - N));
+        T::copy(&mut to[..N], &front);
+        T::copy(&mut to[from.len() - N..][..N], &back);
     }
     let (len, to) = (from.len(), &mut to[..from.len()]);
     if len >= 16 {
@@ -98,17 +100,22 @@ pub(crate) fn copy<T: Byte>(to: &mut [T], from: &[u8]) {
     } else if len >= 4 {
         ends::<4, T>(to, from);
     } else if len > 0 {
-        ends::<1, T>(to, from);
-        T::copy(&mut to[len / 2..][..1], &from[len / 2..][..1]);
+        (to[0], to[len / 2], to[len - 1]) = (T::of(from[0]), T::of(from[len / 2]), T::of(from[len - 1]));
     }
 }
 
 /// A byte that [`copy`] can write.
 pub(crate) trait Byte: Sized {
+    fn of(byte: u8) -> Self;
     fn copy(to: &mut [Self], from: &[u8]);
 }
 
 impl Byte for u8 {
+    #[inline(always)]
+    fn of(byte: u8) -> Self {
+        byte
+    }
+
     #[inline(always)]
     fn copy(to: &mut [Self], from: &[u8]) {
         to.copy_from_slice(from);
@@ -116,6 +123,11 @@ impl Byte for u8 {
 }
 
 impl Byte for std::mem::MaybeUninit<u8> {
+    #[inline(always)]
+    fn of(byte: u8) -> Self {
+        Self::new(byte)
+    }
+
     #[inline(always)]
     fn copy(to: &mut [Self], from: &[u8]) {
         to.write_copy_of_slice(from);

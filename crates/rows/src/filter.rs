@@ -1,9 +1,12 @@
 //! Which rows a scan, a subscription or a group is about.
 
+use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::ops::Bound;
 use std::str::FromStr;
 
 use keyfold_wire::{DecodeError, Predicate, Reader, Value, varint};
+use memchr::memmem::Finder;
 use smallvec::{SmallVec, smallvec};
 
 use crate::{Comparison, Fields, FilterError, Raw};
@@ -28,6 +31,30 @@ pub struct Filter {
     comparisons: Vec<Comparison>,
     /// The field of each comparison.
     fields: Fields,
+    searches: Searches,
+}
+
+/// A search for each substring among the predicates. Preparing one costs more than running it on a row.
+#[derive(Clone, Default)]
+struct Searches(Box<[Finder<'static>]>);
+
+// They follow from the predicates, and so tell no two filters apart.
+impl PartialEq for Searches {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl Eq for Searches {}
+
+impl Hash for Searches {
+    fn hash<H: Hasher>(&self, _: &mut H) {}
+}
+
+impl fmt::Debug for Searches {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.len().fmt(formatter)
+    }
 }
 
 impl Filter {
@@ -42,7 +69,14 @@ impl Filter {
         predicates.dedup();
         comparisons.sort();
         comparisons.dedup();
-        Self { fields: Fields::new(comparisons.iter().map(Comparison::field)), predicates, comparisons }
+        let substrings = predicates.iter().filter(|test| is_substring(test)).filter_map(Predicate::operand);
+        let searches = Searches(substrings.map(|text| Finder::new(text).into_owned()).collect());
+        Self {
+            fields: Fields::new(comparisons.iter().map(Comparison::field)),
+            predicates,
+            comparisons,
+            searches,
+        }
     }
 
     /// Also demands `other`: a [`Predicate`], a [`Comparison`] or another filter.
@@ -98,8 +132,13 @@ impl Filter {
     /// Whether the row passes every test.
     #[inline]
     pub fn matches(&self, key: &[u8], value: &[u8]) -> bool {
-        self.predicates.iter().all(|predicate| predicate.matches(key, Some(value)))
-            && (self.comparisons.is_empty() || self.fields_match(value))
+        self.passes_predicates(key, value) && (self.comparisons.is_empty() || self.fields_match(value))
+    }
+
+    #[inline]
+    pub(crate) fn passes_predicates(&self, key: &[u8], value: &[u8]) -> bool {
+        self.predicates.iter().all(|test| is_substring(test) || test.matches(key, Some(value)))
+            && self.searches.0.iter().all(|search| search.find(value).is_some())
     }
 
     /// Whether any of its tests is of the key.
@@ -161,6 +200,11 @@ impl Filter {
 #[inline]
 fn tests_key(predicate: &Predicate) -> bool {
     matches!(predicate, Predicate::KeyEquals(_) | Predicate::KeyStartsWith(_))
+}
+
+#[inline]
+fn is_substring(predicate: &Predicate) -> bool {
+    matches!(predicate, Predicate::ValueContains(_))
 }
 
 fn selectivity(predicate: &Predicate) -> (u8, usize) {

@@ -73,8 +73,27 @@ impl<'a> Reader<'a> {
     }
 
     /// What [`varint::put`] wrote.
-    #[inline]
+    #[inline(always)]
     pub fn varint(&mut self) -> Result<u64, DecodeError> {
+        if let [byte @ ..0x80, rest @ ..] = self.rest {
+            self.rest = rest;
+            return Ok((*byte).into());
+        }
+        let word = self.rest.first_chunk().map_or(u64::MAX, |word| u64::from_le_bytes(*word));
+        let ends = !word & 0x8080_8080_8080_8080;
+        if ends == 0 {
+            return self.varint_by_bytes();
+        }
+        self.rest = &self.rest[ends.trailing_zeros() as usize / 8 + 1..];
+        // Closes the gaps between the groups of 7 bits, then of 14, then of 28.
+        let bits = word & (ends ^ (ends - 1));
+        let bits = (bits & 0x007f_007f_007f_007f) | (bits & 0x7f00_7f00_7f00_7f00) >> 1;
+        let bits = (bits & 0x0000_3fff_0000_3fff) | (bits & 0x3fff_0000_3fff_0000) >> 2;
+        Ok((bits & 0x0fff_ffff) | (bits & 0x0fff_ffff_0000_0000) >> 4)
+    }
+
+    /// For one that is longer than eight bytes, or near the end.
+    fn varint_by_bytes(&mut self) -> Result<u64, DecodeError> {
         let mut value = 0;
         for index in 0..varint::MAX_LEN {
             let byte = self.byte()?;
@@ -124,5 +143,20 @@ impl<'a> Reader<'a> {
     #[inline]
     pub fn text(&mut self) -> Result<&'a str, DecodeError> {
         str::from_utf8(self.bytes()?).map_err(|_| DecodeError::NotUtf8)
+    }
+}
+
+#[test]
+fn a_varint_of_any_length_comes_back_whatever_follows_it() {
+    let near_powers = (0..64).flat_map(|bit| [(1 << bit) - 1, 1 << bit, 0xa5c3_96e1_d2b4_78f0 >> bit]);
+    for value in near_powers.chain([u64::MAX]) {
+        for after in [&[][..], &[0], &[0xff; 9], &[0; 9]] {
+            let mut bytes = Vec::new();
+            varint::put(&mut bytes, value);
+            assert_eq!(Reader::new(&bytes[..bytes.len() - 1]).varint(), Err(DecodeError::Truncated));
+            bytes.extend_from_slice(after);
+            let mut reader = Reader::new(&bytes);
+            assert_eq!((reader.varint(), reader.rest()), (Ok(value), after));
+        }
     }
 }

@@ -22,13 +22,13 @@ enum Values {
 /// Some columns, each uniform and independent of the others.
 pub struct Data {
     rows: usize,
-    columns: Vec<(&'static str, Values)>,
+    columns: Vec<(String, Values)>,
 }
 
 impl Data {
-    pub fn new(rows: usize, names: &[&'static str]) -> Self {
+    pub fn new(rows: usize, names: &[&str]) -> Self {
         let mut random = Rng::with_seed(108);
-        let mut column = |name| {
+        let mut column = |name: &str| {
             let mut numbers = |most: i64| Vec::from_iter((0..rows).map(|_| random.i64(1..=most)));
             let mut texts = |most: i64, spell: fn(i64) -> String| {
                 let spelled: Vec<String> = (0..=most).map(spell).collect();
@@ -54,12 +54,13 @@ impl Data {
                 "id6" => Values::Integers(numbers(100_000)),
                 "v1" => Values::Integers(numbers(5)),
                 "v2" => Values::Integers(numbers(15)),
+                _ if name.starts_with('w') => Values::Integers(numbers(10_000)),
                 _ => {
                     Values::Floats(numbers(100_000_000).into_iter().map(|units| units as f64 / 1e6).collect())
                 }
             }
         };
-        Self { rows, columns: names.iter().map(|&name| (name, column(name))).collect() }
+        Self { rows, columns: names.iter().map(|&name| (name.into(), column(name))).collect() }
     }
 
     /// Runs `query`, in no order and within `memory`.
@@ -79,15 +80,18 @@ impl Data {
         Ok(Grouping::new(aggregators).unordered().memory(memory).run(self.rows, &keys, &columns)?)
     }
 
-    /// The rows as CSV, or as JSON Lines that also have a row number `n`. The file is kept in `folder`.
+    /// The rows as `csv`, as `quoted.csv` with every cell in quotes, or as `jsonl` with a row number `n` too.
+    /// The file is kept in `folder`.
     pub fn file(&self, folder: &Path, extension: &str) -> Result<PathBuf> {
-        let names = Vec::from_iter(self.columns.iter().map(|(name, _)| *name));
-        let path = folder.join(format!("{}-{}.{extension}", self.rows, names.join("-")));
+        let names = Vec::from_iter(self.columns.iter().map(|(name, _)| name.as_str()));
+        let path =
+            folder.join(format!("{}-rows-of-{}-from-{}.{extension}", self.rows, names.len(), names[0]));
         if path.exists() {
             return Ok(path);
         }
         let (draft, is_json) = (path.with_extension("draft"), extension == "jsonl");
         let (mut out, quote) = (BufWriter::new(File::create(&draft)?), if is_json { "\"" } else { "" });
+        let around = if extension == "quoted.csv" { &b"\""[..] } else { b"" };
         if !is_json {
             writeln!(out, "{}", names.join(","))?;
         }
@@ -99,6 +103,7 @@ impl Data {
                     (false, 0) => {}
                     (false, _) => out.write_all(b",")?,
                 }
+                out.write_all(around)?;
                 match values {
                     Values::Texts(bytes, spans) => {
                         let text = str::from_utf8(&bytes[spans[row][0] as usize..spans[row][1] as usize])?;
@@ -107,6 +112,7 @@ impl Data {
                     Values::Integers(integers) => write!(out, "{}", integers[row])?,
                     Values::Floats(floats) => write!(out, "{}", floats[row])?,
                 }
+                out.write_all(around)?;
             }
             out.write_all(if is_json { b"}\n" } else { b"\n" })?;
         }

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use keyfold_benches::{Line, Sample, seconds};
 use keyfold_view::Query;
 use serde_json::Value;
 
@@ -52,8 +53,9 @@ const QUERIES: [(&str, &str, &[&str], &str); 14] = [
     ("", "count,avg:distance", &["--where", "distance < 0"], "WHERE distance < 0"),
 ];
 
-/// Checks each query on the file and on a table, with and without a budget of 1 MiB. Returns how many.
-pub fn check(path: &Path, program: &Program<'_>, peers: &mut Peers) -> Result<usize> {
+/// Checks each query on the file and on a table, with and without a budget of 1 MiB. Returns how many, and
+/// the time that they take from the file.
+pub fn check(path: &Path, program: &Program<'_>, peers: &mut Peers) -> Result<(usize, Line)> {
     let path = path.canonicalize()?;
     let path = path.to_str().context("the path is not UTF-8")?;
     let file =
@@ -61,6 +63,7 @@ pub fn check(path: &Path, program: &Program<'_>, peers: &mut Peers) -> Result<us
     peers.sql(&format!("CREATE TABLE flights AS FROM {file}"))?;
     peers.sql("SET default_null_order = 'nulls_first_on_asc_last_on_desc'")?;
     program.run(&["import", "flights", path, "--key", "time_hour,carrier,flight", "--null", "NA"])?;
+    let mut runs = [[0.0; 2]; 3];
     for (by, aggregates, options, rest) in QUERIES {
         let query = Query::new(by, aggregates)?;
         let cells = aggregates.split(',').map(|aggregate| match aggregate.split_once(':') {
@@ -71,10 +74,19 @@ pub fn check(path: &Path, program: &Program<'_>, peers: &mut Peers) -> Result<us
         let columns = Vec::from_iter(query.by.iter().cloned().chain(cells));
         let sql = format!("SELECT {} FROM flights {rest}", columns.join(", "));
         let (expected, names) = (peers.sql(&sql)?, Vec::from_iter(query.columns()));
-        for source in [&["--file", path, "--null", "NA"][..], &["flights"]] {
+        let (question, from_file) =
+            (["group", "--by", by, "--agg", aggregates], ["--file", path, "--null", "NA"]);
+        let stored =
+            format!("CREATE OR REPLACE TEMP TABLE kept AS SELECT {} FROM {file} {rest}", columns.join(", "));
+        for [ours, theirs] in &mut runs {
+            let (our_time, printed) = seconds(|| program.run(&[&question, options, &from_file].concat()));
+            let (their_time, count) = seconds(|| peers.sql(&stored));
+            ensure!(count?[0][0] == printed?.lines().count(), "{stored} has other groups");
+            (*ours, *theirs) = (*ours + our_time * 1e3, *theirs + their_time * 1e3);
+        }
+        for source in [&from_file[..], &["flights"]] {
             for memory in [&[][..], &["--memory", "1MiB"]] {
-                let arguments =
-                    [&["group", "--by", by, "--agg", aggregates], options, source, memory].concat();
+                let arguments = [&question, options, source, memory].concat();
                 let found = program.run(&arguments)?;
                 ensure!(found.lines().count() == expected.len(), "{arguments:?} has other groups than {sql}");
                 for (line, expected) in found.lines().zip(&expected) {
@@ -86,7 +98,9 @@ pub fn check(path: &Path, program: &Program<'_>, peers: &mut Peers) -> Result<us
             }
         }
     }
-    Ok(QUERIES.len())
+    let [ours, theirs] = [0, 1].map(|side| Sample::of(runs.map(|run| run[side])));
+    let work = format!("{} queries on the flights from CSV, sorted; by the command, printed", QUERIES.len());
+    Ok((QUERIES.len(), Line::cost(work, "ms", ours).beside("DuckDB", theirs).target(1.0)))
 }
 
 /// DuckDB's mean may differ in its last bits.

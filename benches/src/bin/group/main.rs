@@ -66,10 +66,21 @@ fn main() -> Result<ExitCode> {
     if options.wants("long") {
         suite.long_keys(&Data::new(rows / 5, &["url", "v1"]))?;
     }
+    if options.wants("quoted") {
+        let csv = Data::new(rows / 5, &USUAL).file(&suite.folder, "quoted.csv")?;
+        suite.odd_csv(&csv, "CSV with every cell quoted, a fifth of the rows")?;
+    }
+    if options.wants("wide") {
+        let more = Vec::from_iter((USUAL.len()..200).map(|column| format!("w{column}")));
+        let names = Vec::from_iter(USUAL.into_iter().chain(more.iter().map(String::as_str)));
+        let csv = Data::new(rows / 50, &names).file(&suite.folder, "csv")?;
+        suite.odd_csv(&csv, "CSV of 200 columns, a fiftieth of the rows")?;
+    }
     match options.flights.as_deref().filter(|_| options.wants("flights")) {
         Some(path) => {
-            let count =
-                flights::check(path, &Program::new(&options.keyfold, &suite.folder)?, &mut suite.peers)?;
+            let program = Program::new(&options.keyfold, &suite.folder)?;
+            let (count, line) = flights::check(path, &program, &mut suite.peers)?;
+            suite.report.add(line);
             eprintln!("{count} queries agree with DuckDB: from the file and a table, each also under 1 MiB");
         }
         None => eprintln!("the flights were not checked; that needs --flights FILE"),
@@ -144,6 +155,13 @@ impl Suite {
         let from_memory = |query: &Query| Digest::of(data.group(query, AMPLE_MEMORY)?);
         self.compare(LONG_KEYS, "memory, a fifth of the rows", (&csv, true), from_memory)?;
         self.compare(LONG_KEYS, "CSV, a fifth of the rows", (&csv, false), |query| from_file(&csv, query))?;
+        Ok(())
+    }
+
+    fn odd_csv(&mut self, csv: &Path, source: &str) -> Result<()> {
+        for question in [QUESTIONS[0], QUESTIONS[2]] {
+            self.compare(question, source, (csv, false), |query| from_file(csv, query))?;
+        }
         Ok(())
     }
 

@@ -49,6 +49,7 @@ const BASICS: [(&str, &str); 5] = [
 ];
 const PUT: usize = 0;
 const GET: usize = 1;
+const SCAN: usize = 2;
 const MEMORY: usize = 4;
 
 impl Trial<5> for Basics<'_> {
@@ -94,13 +95,23 @@ pub fn basics(report: &mut Report, workload: &Workload, standard: bool) {
     }
     let batched = beside_best(batched, &peers, GET);
     report.add(if standard && !singles_suffice { batched.target(2.0) } else { batched });
-    if standard && workload.repeats == 1 {
-        let ((btree, btree_figures), (hashed, hashed_figures)) = (peers[0], trial.samples::<Hashed>(report));
+    if !standard {
+        return;
+    }
+    let ((btree, btree_figures), (hashed, hashed_figures)) = (peers[0], trial.samples::<Hashed>(report));
+    if workload.repeats == 1 {
         for figure in [PUT, GET, MEMORY] {
             report.add(line(figure).beside(btree, btree_figures[figure]).target(2.0));
         }
-        report.add(line(GET).beside(hashed, hashed_figures[GET]));
+    } else {
+        let mut list = Vec::new();
+        workload.load(|key, value| list.push((key.to_vec(), value.to_vec())));
+        let walk = || std::hint::black_box(&list).iter().map(|(key, value)| digest(key, value)).sum();
+        let walks = Sample::of((0..report.options.runs(3)).map(|_| workload.time_scan(walk)));
+        report.add(line(SCAN).beside("a `Vec` of pairs (the limit)", walks));
+        report.add(line(PUT).beside(hashed, hashed_figures[PUT]));
     }
+    report.add(line(GET).beside(hashed, hashed_figures[GET]));
 }
 
 struct Changes<'a> {

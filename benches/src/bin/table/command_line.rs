@@ -83,7 +83,6 @@ pub(crate) fn run(report: &mut Report) -> Result<()> {
     let size = format!("{} million rows", rows / 1_000_000);
     bench.import("small", 1000)?;
     let (import_seconds, heap) = bench.import("large", rows)?;
-    report.add(Line::cost(format!("`import`, {size}"), "s", import_seconds));
     report
         .add(Line::cost(format!("`import`, {size}, heap"), "MiB", heap).beside("allowed", 512.0).target(1.0));
 
@@ -118,6 +117,11 @@ pub(crate) fn run(report: &mut Report) -> Result<()> {
             .status()?
             .success()
     );
+    let copy = piped("cp rows.jsonl copy && sync copy && rm copy && echo 0", 0)?.scaled(1e-3);
+    report.add(
+        Line::cost(format!("`import`, {size}"), "s", import_seconds)
+            .beside("copying the JSON Lines, synced", copy),
+    );
     let copy = piped("cat rows.jsonl | wc -l", rows)?;
     for (format, lines) in [("jsonl", rows), ("csv", rows + 1)] {
         let scan = piped(&format!(r#""$0" scan large --output {format} | wc -l"#), lines)?;
@@ -133,7 +137,42 @@ pub(crate) fn run(report: &mut Report) -> Result<()> {
             Line::cost(format!("`scan --count {flag}`, {size}"), "ms", count).beside("`grep -cF`", grep),
         );
     }
+    if let Some(flights) = &options.flights {
+        import_flights(report, &bench, flights)?;
+    }
     wake_up(report, &bench)
+}
+
+/// Real rows, in each form that an import reads.
+fn import_flights(report: &mut Report, bench: &Bench<'_>, flights: &Path) -> Result<()> {
+    let (plain, folder) = (fs::read_to_string(flights)?, bench.folder.path());
+    let quoted = plain.lines().map(|line| format!("\"{}\"\n", line.replace(',', "\",\"")));
+    fs::write(folder.join("quoted.csv"), quoted.collect::<String>())?;
+    fs::write(folder.join("plain.csv"), &plain)?;
+    let key = ["--key", "time_hour,carrier,flight", "--null", "NA"];
+    let mut expected = None;
+    for (form, file, options) in [
+        ("CSV", "plain.csv", &key[..]),
+        ("CSV with every cell quoted", "quoted.csv", &key),
+        ("JSON Lines", "scanned.jsonl", &["--format", "rows"]),
+    ] {
+        let (mut imports, mut copies) = (Vec::new(), Vec::new());
+        for _ in 0..report.options.runs(3) {
+            let (time, status) =
+                seconds(|| bench.keyfold(&["import", "flights", file]).args(options).status());
+            let rows = bench.keyfold(&["scan", "flights"]).output()?.stdout;
+            ensure!(status?.success() && !rows.is_empty() && *expected.get_or_insert(rows.clone()) == rows);
+            ensure!(bench.keyfold(&["drop", "flights", "--yes"]).status()?.success());
+            let mut scanned = File::create(folder.join("scanned.jsonl"))?;
+            let (copy, written) = seconds(|| scanned.write_all(&rows).and_then(|()| scanned.sync_all()));
+            written?;
+            imports.push(time * 1e3);
+            copies.push(copy * 1e3);
+        }
+        let line = Line::cost(format!("`import`, the flights as {form}"), "ms", Sample::of(imports));
+        report.add(line.beside("writing the JSON Lines, synced", Sample::of(copies)));
+    }
+    Ok(())
 }
 
 /// From the start of a put in this process to its event from `keyfold watch`.

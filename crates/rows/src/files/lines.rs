@@ -310,9 +310,7 @@ pub(crate) fn scan<W: Send, E: Send>(
         let batcher = &mut scan.projection.batcher;
         if decodes {
             match scan.decoder.decode(line) {
-                Ok((key, row)) if filter.predicates().iter().all(|test| test.matches(key, Some(row))) => {
-                    batcher.push(row)
-                }
+                Ok((key, row)) if filter.passes_predicates(key, row) => batcher.push(row),
                 Ok(_) => return Ok(()),
                 Err(problem) => return Ok(bad_rows.report(offset, problem)?),
             }

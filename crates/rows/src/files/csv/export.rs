@@ -2,6 +2,7 @@
 
 use std::io::{self, BufReader, BufWriter, Read, Seek, Write};
 
+use keyfold_wire::{DecodeError, Reader, varint};
 use tempfile::SpooledTempFile;
 
 use super::header::MAX_COLUMNS;
@@ -34,12 +35,34 @@ const BUFFER_LEN: usize = 256 << 10;
 /// ```
 pub struct CsvExport {
     spool: BufWriter<SpooledTempFile>,
+    /// One row of the spool.
+    record: Vec<u8>,
     rows: u64,
     names: Names,
     columns: Vec<ColumnFacts>,
     /// `None` if keys are not wanted.
     key_sources: Option<KeySources>,
     has_plain_values: bool,
+}
+
+/// A row as the spool holds it, already cut into cells.
+struct Spooled<'a> {
+    key: &'a [u8],
+    plain_value: Option<&'a [u8]>,
+    cells: Vec<Raw<'a>>,
+}
+
+impl<'a> Spooled<'a> {
+    fn read(record: &'a [u8], columns: usize) -> Result<Self, DecodeError> {
+        let mut reader = Reader::new(record);
+        let (key, plain_value, mut cells) =
+            (reader.bytes()?, reader.optional_bytes()?, vec![Raw::NULL; columns]);
+        while !reader.is_empty() {
+            let column: usize = reader.varint_as()?;
+            cells[column] = Raw(reader.bytes()?);
+        }
+        Ok(Self { key, plain_value, cells })
+    }
 }
 
 #[derive(Default)]
@@ -54,6 +77,7 @@ struct ColumnFacts {
 struct KeySources {
     whole: Vec<usize>,
     parts: Vec<Vec<usize>>,
+    spelled: Vec<u8>,
 }
 
 impl KeySources {
@@ -65,13 +89,13 @@ impl KeySources {
                 self.whole.clone();
                 Some(parts().count()).filter(|count| (2..=64).contains(count)).unwrap_or(0)
             ];
-        } else if parts().count() != self.parts.len() {
+        } else if !self.parts.is_empty() && parts().count() != self.parts.len() {
             self.parts.clear();
         }
-        let mut spelled = Vec::new();
+        let spelled = &mut self.spelled;
         let mut holds = |column: usize, part: &[u8], parts| {
             spelled.clear();
-            key::push_part(&mut spelled, &cell_text(cells[column]), 0, parts);
+            key::push_part(spelled, &cell_text(cells[column]), 0, parts);
             if cells[column].is_null() { is_missing(&unescape(part)) } else { spelled == part }
         };
         self.whole.retain(|&column| !key.is_empty() && holds(column, key, 1));
@@ -97,6 +121,7 @@ impl CsvExport {
     pub fn new(keyed: bool) -> Self {
         Self {
             spool: BufWriter::with_capacity(BUFFER_LEN, SpooledTempFile::new(SPOOL_IN_MEMORY)),
+            record: Vec::new(),
             rows: 0,
             names: Names::default(),
             columns: Vec::new(),
@@ -132,20 +157,24 @@ impl CsvExport {
         }
         self.has_plain_values |= !has_fields;
         self.rows += 1;
-        self.spool.write_all(&[has_fields.into()])?;
-        [key, value].into_iter().try_for_each(|bytes| {
-            self.spool.write_all(&(bytes.len() as u64).to_le_bytes())?;
-            self.spool.write_all(bytes)
-        })
+        self.record.clear();
+        varint::put_bytes(&mut self.record, key);
+        varint::put_optional_bytes(&mut self.record, (!has_fields).then_some(value));
+        for (column, cell) in cells.iter().enumerate().filter(|(_, cell)| !cell.is_null()) {
+            varint::put(&mut self.record, column as u64);
+            varint::put_bytes(&mut self.record, cell.0);
+        }
+        self.spool.write_all(&(self.record.len() as u64).to_le_bytes())?;
+        self.spool.write_all(&self.record)
     }
 
     /// The value of every column so far.
     fn cells<'a>(&mut self, value: &'a [u8], has_fields: bool) -> Vec<Raw<'a>> {
         let mut cells = vec![None; self.names.as_slice().len()];
         if has_fields {
-            self.names.each_field(value, MAX_COLUMNS + 1, |column, raw| {
-                cells.resize(cells.len().max(column + 1), None);
-                cells[column].get_or_insert(raw);
+            self.names.each_field(value, MAX_COLUMNS + 1, |column, raw| match cells.get_mut(column) {
+                Some(cell) => _ = cell.get_or_insert(raw),
+                None => cells.push(Some(raw)),
             });
         }
         cells.into_iter().map(Option::unwrap_or_default).collect()
@@ -178,20 +207,18 @@ impl CsvExport {
             line.emit(&mut emit)?;
         }
 
-        let (mut key, mut value) = (Vec::new(), Vec::new());
         for _ in 0..self.rows {
-            let (mut has_fields, mut len) = ([0], [0; 8]);
-            spool.read_exact(&mut has_fields)?;
-            for bytes in [&mut key, &mut value] {
-                spool.read_exact(&mut len)?;
-                bytes.resize(u64::from_le_bytes(len) as usize, 0);
-                spool.read_exact(bytes)?;
-            }
+            let mut len = [0; 8];
+            spool.read_exact(&mut len)?;
+            self.record.resize(u64::from_le_bytes(len) as usize, 0);
+            spool.read_exact(&mut self.record)?;
+            let Spooled { key, plain_value, cells } =
+                Spooled::read(&self.record, self.columns.len()).map_err(io::Error::other)?;
             if key_columns.is_none() {
-                line.untyped(&key);
+                line.untyped(key);
             }
             let key_columns = key_columns.as_deref().unwrap_or_default();
-            for (column, cell) in self.cells(&value, has_fields == [1]).into_iter().enumerate() {
+            for (column, cell) in cells.into_iter().enumerate() {
                 match FieldType::of(cell) {
                     Some(FieldType::Number) => line.bare(cell.0),
                     _ if !cell.is_null() => line.text(&cell_text(cell), guards_numbers[column]),
@@ -204,10 +231,10 @@ impl CsvExport {
                     },
                 }
             }
-            match has_fields {
-                [0] => line.untyped(&value),
-                _ if self.has_plain_values => line.bare(b""),
-                _ => {}
+            match plain_value {
+                Some(value) => line.untyped(value),
+                None if self.has_plain_values => line.bare(b""),
+                None => {}
             }
             line.emit(&mut emit)?;
         }

@@ -55,6 +55,9 @@ impl CsvLine {
             // At the start of a file, a bare one would be taken for a byte-order mark.
             || text.starts_with("\u{feff}".as_bytes())
             || text.iter().any(|byte| matches!(byte, b',' | b'"' | b'\n' | b'\r' | b';' | b'\t' | b'|'));
+        if !is_quoted && !is_guarded {
+            return self.bare(text);
+        }
         self.0.extend(is_quoted.then_some(b'"'));
         self.0.extend(is_guarded.then_some(GUARD));
         for piece in text.split_inclusive(|&byte| byte == b'"') {

@@ -247,7 +247,7 @@ impl Csv {
             let mut value = Vec::new();
             let mut passes = |row| {
                 renderer.value(block, row, &mut value);
-                filter.predicates().iter().all(|predicate| predicate.matches(b"", Some(&value)))
+                filter.passes_predicates(b"", &value)
             };
             let also = tests_rows.then_some::<&mut dyn FnMut(usize) -> bool>(&mut passes);
             let place = |row| source.place(block.row_offset(row));
