@@ -7,6 +7,7 @@ mod doubts;
 mod filter;
 mod kafka;
 mod live_screen;
+mod mapped_files;
 mod output;
 mod progress;
 mod read;
@@ -50,6 +51,7 @@ fn main() -> ExitCode {
         }
         Err(help) => help.exit(),
     };
+    mapped_files::explain_faults();
     let Cli { command, context } = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     context.refuse_stray_options(&matches).and_then(|()| command.run(&context)).unwrap_or_else(|error| {
         if error.downcast_ref().is_some_and(|cause: &io::Error| cause.kind() == io::ErrorKind::BrokenPipe) {

@@ -117,3 +117,21 @@ fn a_writer_says_which_process_it_waits_for() {
     assert!(put.child.wait().unwrap().success());
     assert_eq!(cli.ok(&["get", "t", "k"]), "1\n");
 }
+
+#[test]
+fn a_checkpoint_that_is_cut_short_under_a_scan_is_an_error_and_is_then_rebuilt() {
+    let cli = Cli::on_directory();
+    let rows: String = (0..50_000).map(|row| format!("{row},{}\n", "x".repeat(40))).collect();
+    fs::write(cli.folder().join("rows.csv"), format!("id,note\n{rows}")).unwrap();
+    cli.ok(&["import", "t", "rows.csv", "--key", "id"]);
+    let mut scan = cli.command(&["scan", "t"]).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    // The scan stops at a full pipe, long before its end.
+    BufReader::new(scan.stdout.as_mut().unwrap()).read_line(&mut String::new()).unwrap();
+    for run in files_in(cli.folder()).iter().filter(|path| path.extension() == Some("run".as_ref())) {
+        fs::write(run, "").unwrap();
+    }
+    let output = scan.wait_with_output().unwrap();
+    assert_eq!(output.status.code(), Some(2));
+    assert!(String::from_utf8_lossy(&output.stderr).contains("a file was cut short"));
+    assert_eq!(cli.ok(&["scan", "t", "--count"]), "50000\n");
+}

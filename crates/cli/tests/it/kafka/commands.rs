@@ -27,6 +27,19 @@ fn a_topic_that_deletes_is_read_but_not_written() {
 }
 
 #[test]
+fn a_file_with_a_row_past_the_topics_limit_changes_nothing() {
+    let topic = Topic::new(2, &[("max.message.bytes", "2000")]);
+    let file = format!("id,note\na,x\nb,{}\nc,y\n", "x".repeat(2000));
+    std::fs::write(topic.cli.folder().join("rows.csv"), file).unwrap();
+    for flags in [&[][..], &["--replace"]] {
+        let message =
+            topic.cli.fails(2, &[&["import", &topic.name, "rows.csv", "--key", "id"], flags].concat());
+        assert!(message.contains("rows.csv, line 3") && message.contains("max.message.bytes"), "{message}");
+        assert_eq!(topic.scan(&[]), "");
+    }
+}
+
+#[test]
 fn a_condition_needs_a_role() {
     let Topic { name, cli, .. } = Topic::new(1, &[]);
     assert!(cli.fails(2, &["put", &name, "k", "1", "--if-absent"]).contains("fenced writer"));
