@@ -16,8 +16,9 @@ use crate::touched::{MAX_BATCH_BYTES, Touched};
 use crate::watch::{Cause, Change, Changes, ChangesBuilder, Hub};
 use crate::{Error, ErrorKind, Result, Snapshot, TableOptions};
 
-/// So many offsets may be folded before the batch that precedes them is shown.
-const MOST_SHOWN_TOGETHER: u64 = 1 << 13;
+/// A batch waits to be shown only for so many offsets, and with so many other batches.
+const MOST_AWAITED: u64 = 1 << 13;
+const MOST_UNSHOWN: u32 = 256;
 
 /// What readers see: the last whole batch, or why the table has stopped.
 pub(crate) type Shown = ArcSwap<Result<Snapshot>>;
@@ -32,6 +33,8 @@ pub(crate) struct Fold {
     is_rebuilding: bool,
     is_inside_batch: bool,
     is_watching: bool,
+    /// The whole batches that this step has folded and not shown.
+    unshown: u32,
     /// How many catch-ups have been proven.
     pub(crate) catch_ups: u64,
 }
@@ -73,6 +76,7 @@ impl Fold {
             is_rebuilding: true,
             is_inside_batch: false,
             is_watching: false,
+            unshown: 0,
             catch_ups: 0,
         })
     }
@@ -95,7 +99,13 @@ impl Fold {
                     self.stop(error.clone());
                     return Err(error);
                 }
-                outcome => return outcome,
+                outcome => {
+                    // The batches that they waited for may not have come.
+                    if std::mem::take(&mut self.unshown) > 0 && !self.is_rebuilding && !self.is_inside_batch {
+                        self.show();
+                    }
+                    return outcome;
+                }
             }
         }
     }
@@ -134,6 +144,7 @@ impl Fold {
             _ if self.is_rebuilding || self.is_inside_batch => {}
             Step::Commit if self.is_last_batch_unneeded() => {
                 self.rows.touched.clear();
+                self.unshown += 1;
                 return Ok(Step::More);
             }
             Step::Commit => self.commit()?,
@@ -149,7 +160,8 @@ impl Fold {
     fn is_last_batch_unneeded(&self) -> bool {
         self.rows.source.abilities.atomic_batches
             && !self.hub.is_listening()
-            && (1..=MOST_SHOWN_TOGETHER).contains(&self.follower.lag())
+            && self.unshown < MOST_UNSHOWN
+            && (1..=MOST_AWAITED).contains(&self.follower.lag())
     }
 
     fn start_again(&mut self) {

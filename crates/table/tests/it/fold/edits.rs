@@ -135,3 +135,21 @@ fn a_write_that_races_the_sweeper_survives() {
         assert_eq!(lost, 0);
     });
 }
+
+#[test]
+fn batches_that_are_folded_together_end_in_a_snapshot_of_whole_batches() {
+    let world = World::new(&Settings::default());
+    let (reader, writer) = (world.open(), world.open());
+    let write = |number: u32| {
+        let value = number.to_be_bytes();
+        writer.write(Batch::new().put("a", value).put("b", value), &[]).unwrap()
+    };
+    let ends = Vec::from_iter((0..1000).map(write));
+    for end in ends.iter().step_by(37) {
+        reader.wait_for(end, Duration::from_secs(60)).unwrap();
+        let snapshot = reader.snapshot().unwrap();
+        let number = ends.iter().position(|end| end == snapshot.position()).unwrap() as u32;
+        assert!(snapshot.position().covers(end));
+        assert!(super::contents(&snapshot).unwrap().into_values().eq([number.to_be_bytes(); 2]));
+    }
+}
