@@ -39,7 +39,7 @@ pub(crate) fn run(shell: &Shell, args: &Args) -> anyhow::Result<()> {
         let build = BUILD.split(' ');
         cmd!(shell, "cargo {build...} --bin guided --features guided")
             .env("RUSTC_WORKSPACE_WRAPPER", shell.current_dir().join("xtask/instrument"))
-            // sccache does not take the script for a compiler.
+            // A caching wrapper would not take the script for a compiler.
             .env("RUSTC_WRAPPER", "")
             .run()?;
     }

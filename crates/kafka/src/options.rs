@@ -99,7 +99,8 @@ impl ClientSettings {
     /// Sets those in a file of `name=value` lines. Blank lines and those that start with `#` are skipped.
     pub fn read_file(&mut self, path: &Path) -> Result<()> {
         let text = std::fs::read_to_string(path).map_err(|cause| Error::io(path, cause))?;
-        for (number, line) in (1..).zip(text.trim_start_matches('\u{feff}').lines().map(str::trim)) {
+        let lines = text.trim_start_matches('\u{feff}').lines().flat_map(|line| line.split('\r'));
+        for (number, line) in (1..).zip(lines.map(str::trim)) {
             if !line.is_empty() && !line.starts_with('#') {
                 self.assign(line)
                     .map_err(|error| Error::Invalid(format!("{}, line {number}: {error}", path.display())))?;
@@ -168,7 +169,9 @@ mod tests {
     fn reads_a_file_shared_with_other_clients() {
         let text =
             "\u{feff}# cloud\r\nbootstrap.servers=a:1\r\n\r\n sasl.password = a=b#c \r\nacks=-1\ngroup.id=g";
-        assert_eq!(from_file(text).unwrap().iter().collect::<Vec<_>>(), [("sasl.password", "a=b#c")]);
+        for text in [text, &text.replace("\r\n", "\n").replace('\n', "\r")] {
+            assert_eq!(from_file(text).unwrap().iter().collect::<Vec<_>>(), [("sasl.password", "a=b#c")]);
+        }
     }
 
     #[test]
