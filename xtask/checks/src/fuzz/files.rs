@@ -137,9 +137,11 @@ fn compare_cells(text: &[u8], options: ReadOptions) {
         row.truncate(row.iter().rposition(|cell| !cell.is_empty())? + 1);
         Some(row)
     };
-    let records = csv::ReaderBuilder::new().flexible(true).from_reader(text).into_records();
+    let reader = csv::ReaderBuilder::new().flexible(true).has_headers(false).from_reader(text);
+    let is_blank = |record: &csv::StringRecord| record.as_slice().bytes().all(|byte| byte == b' ');
+    let below_header = reader.into_records().map(Result::unwrap).skip_while(is_blank).skip(1);
     let expected: Vec<_> =
-        records.filter_map(|record| filled(record.unwrap().iter().map(core).collect())).collect();
+        below_header.filter_map(|record| filled(record.iter().map(core).collect())).collect();
     let cells = |row: &Vec<u8>| {
         members(row).unwrap().iter().map(|(_, raw)| core(&raw.text().unwrap_or_default())).collect()
     };
