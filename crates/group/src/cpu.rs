@@ -3,7 +3,7 @@
 //! Unsafe because wide instructions must be checked for.
 #![allow(unsafe_code)]
 
-pub(crate) use keyfold_index::{prefer_huge_pages, relocate};
+pub(crate) use keyfold_index::{prefer_huge_pages, prefetch_all, relocate};
 
 /// Starts loading `item`.
 #[inline(always)]
@@ -11,14 +11,6 @@ pub(crate) fn prefetch<T>(item: Option<&T>) {
     if let Some(item) = item {
         keyfold_index::prefetch(std::ptr::from_ref(item).cast(), 1);
     }
-}
-
-/// Starts loading `items`.
-#[inline(always)]
-pub(crate) fn prefetch_all<T>(items: &[T]) {
-    let start = items.as_ptr().cast::<u8>();
-    // Items that start in mid-line reach into one more.
-    keyfold_index::prefetch(start, start.addr() % 64 + size_of_val(items));
 }
 
 /// Starts loading both ends of `items`, which are all of it if it is short.

@@ -139,7 +139,7 @@ impl RowSerde {
             Data::Decimals { units, scale: 0 } => pack_integers(units, out),
             Data::Texts { bytes, spans } => {
                 prefetch_following(bytes, spans);
-                match short_texts::lengths(spans).into_inner() {
+                match short_texts::lengths(spans) {
                     (_, ..8) => short_texts::load_last(bytes, spans, 0, out),
                     (8.., ..16) if column.nulls.is_none() && self.pack_codes(index, bytes, spans, out) => {}
                     _ => self.pack_texts(bytes, spans, column.nulls, out),

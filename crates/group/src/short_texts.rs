@@ -1,20 +1,17 @@
 //! Batches of texts that fit in a word or two, turned into those words with no branch on any row.
 
-use std::ops::RangeInclusive;
-
 use crate::cpu::vectorized;
 use crate::dictionary::padded;
 
 /// The least and the greatest length among `spans`.
-pub(crate) fn lengths(spans: &[[u32; 2]]) -> RangeInclusive<usize> {
-    let (least, greatest) = vectorized(
+pub(crate) fn lengths(spans: &[[u32; 2]]) -> (u32, u32) {
+    vectorized(
         #[inline(always)]
         move || {
             let lengths = spans.iter().map(|&[start, end]| end.wrapping_sub(start));
             lengths.fold((u32::MAX, 0), |(least, greatest), len| (least.min(len), greatest.max(len)))
         },
-    );
-    least as usize..=greatest as usize
+    )
 }
 
 /// Fills `words` with the eight bytes of each text that follow its first `skipped`.

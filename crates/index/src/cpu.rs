@@ -27,6 +27,14 @@ pub fn prefetch(start: *const u8, len: usize) {
     }
 }
 
+/// Starts loading `items`.
+#[inline(always)]
+pub fn prefetch_all<T>(items: &[T]) {
+    let start = items.as_ptr().cast::<u8>();
+    // Items that start in mid-line reach into one more.
+    prefetch(start, start.addr() % CACHE_LINE + size_of_val(items));
+}
+
 /// Moves `list` to where `capacity` items fit, on huge pages if it is large enough.
 pub fn relocate<T: Copy>(list: &mut Vec<T>, capacity: usize) {
     let mut larger = Vec::with_capacity(capacity);

@@ -39,7 +39,7 @@ mod sorter;
 mod spills;
 mod stripes;
 
-pub use cpu::{prefer_huge_pages, prefetch, relocate};
+pub use cpu::{prefer_huge_pages, prefetch, prefetch_all, relocate};
 pub use cursor::Cursor;
 pub use error::{Error, Result};
 pub use layers::Layers;

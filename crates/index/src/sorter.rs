@@ -171,8 +171,8 @@ impl Pairs {
     #[inline]
     fn prefetch(&self, at: usize) {
         if let Some(place) = self.places.get(at) {
-            let (start, len) = (self.bytes[place.start..].as_ptr(), place.key_len + place.value_len);
-            cpu::prefetch(start, start.addr() % cpu::CACHE_LINE + (len as usize).min(MOST_PREFETCHED));
+            let len = (place.key_len + place.value_len) as usize;
+            cpu::prefetch_all(&self.bytes[place.start..][..len.min(MOST_PREFETCHED)]);
         }
     }
 }

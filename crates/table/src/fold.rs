@@ -100,8 +100,10 @@ impl Fold {
                     return Err(error);
                 }
                 outcome => {
-                    // The batches that they waited for may not have come.
-                    if std::mem::take(&mut self.unshown) > 0 && !self.is_rebuilding && !self.is_inside_batch {
+                    // The batches that they waited for may not have come. A commit or a catch-up has shown them.
+                    let is_shown = matches!(outcome, Ok(Step::Commit | Step::CaughtUp));
+                    let is_whole = !self.is_rebuilding && !self.is_inside_batch;
+                    if std::mem::take(&mut self.unshown) > 0 && is_whole && !is_shown {
                         self.show();
                     }
                     return outcome;
