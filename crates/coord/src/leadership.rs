@@ -4,7 +4,9 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use keyfold_log::{AppendError, Batch, Error, Fence, FenceToken, Log, Receipt, Transaction, Writer};
+use keyfold_log::{
+    AppendError, Batch, Error, Fence, FenceToken, Log, Receipt, Settings, Transaction, Writer,
+};
 
 use crate::driver::Driver;
 
@@ -80,6 +82,10 @@ impl Fence for Leadership {
 
     fn writer(&self, log: &dyn Log) -> Result<Arc<dyn Writer>, Error> {
         Ok(Arc::new(TermWriter { leadership: self.clone(), writer: self.fence.writer(log)? }))
+    }
+
+    fn create(&self, name: &str, settings: &Settings) -> Result<Arc<dyn Log>, Error> {
+        self.guard(|| self.fence.create(name, settings))
     }
 }
 

@@ -50,12 +50,10 @@ pub use candidate::Candidate;
 pub use elector::Elector;
 pub use error::{Error, Result};
 pub use info::{LeaderInfo, RoleInfo, describe_all};
+pub use keyfold_log::COORDINATION_LOG;
 pub use leadership::Leadership;
 pub use machine::Change;
 pub use name::Name;
 pub use record::{Entry, Key, Lease, Registration, Stamp, Value};
 pub use state::{Holding, RoleState, RoleStateBuilder, Seat};
 pub use succession::{Decision, Timing};
-
-/// The log that holds a store's registrations and leases. It is not a table.
-pub const COORDINATION_LOG: &str = "__coordination_state";

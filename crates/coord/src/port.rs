@@ -4,17 +4,12 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 
-use keyfold_log::{
-    AppendError, Error, Fence, Follower, Log, LogStore, Result, Settings, Step, Writer, partition_of,
-};
+use keyfold_log::{AppendError, Error, Fence, Follower, Log, LogStore, Result, Step, Writer, partition_of};
 
 use crate::candidate::Config;
 use crate::machine::{Call, Machine};
 use crate::view::Reading;
-use crate::{COORDINATION_LOG, Entry, Name};
-
-/// krabka's default, for stores that have partitions.
-const PARTITIONS: u32 = 16;
+use crate::{Entry, Name};
 
 /// Opens or makes the coordination log, and gives the three parts of an elector.
 pub(crate) fn connect(
@@ -22,9 +17,7 @@ pub(crate) fn connect(
     config: &Config,
     instance: u64,
 ) -> Result<(Machine, Caller, Tail)> {
-    let settings =
-        Settings { partitions: store.abilities().partitions.then_some(PARTITIONS), ..Settings::default() };
-    let log = store.open_or_create(COORDINATION_LOG, &settings)?;
+    let log = store.coordination_log()?;
     let partition = partition_of(config.role.as_str().as_bytes(), log.settings().partitions.unwrap_or(1));
     let follower = log.follow(None, Some(&[partition]))?;
     let tail = Tail { follower, role: config.role.clone(), ticket: 0, is_asking: true };

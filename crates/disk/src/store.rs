@@ -191,4 +191,9 @@ impl Fence for DiskFence {
         log.size()?;
         Ok(opened?.fenced_writer(Some(self.holding.clone())))
     }
+
+    fn create(&self, name: &str, settings: &Settings) -> Result<Arc<dyn Log>> {
+        let _role = self.holding.hold()?;
+        self.store.create(name, settings)
+    }
 }

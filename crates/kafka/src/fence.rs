@@ -5,10 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use keyfold_log::{
-    AppendError, Batch, Error, Fence, FenceToken, Log, Position, Receipt, Result, Transaction, Writer,
+    AppendError, Batch, Error, Fence, FenceToken, Headers, Log, LogStore, Position, Receipt, Result,
+    Settings, Transaction, Write, Writer, partition_of,
 };
 use parking_lot::{Mutex, MutexGuard};
 
+use crate::KafkaStore;
 use crate::cluster::Cluster;
 use crate::native::{Code, Failure, Producer};
 use crate::topic::Topic;
@@ -64,6 +66,19 @@ impl KafkaFence {
             producer,
         })))
     }
+
+    /// Has the brokers confirm that the role has not passed on. They judge only transactions that hold a
+    /// record, so this sends a tombstone with an empty key to the role's partition, and aborts it.
+    fn prove(&self, store: &KafkaStore) -> Result<()> {
+        let log = store.coordination_log()?;
+        let partition = partition_of(self.0.role.as_bytes(), log.settings().partitions.unwrap_or(1));
+        let mut probe = Batch::new();
+        probe.push(Write { key: b"", value: None, headers: Headers(&[]), partition: Some(partition) });
+        self.writer(&*log)?.begin()?.write(&probe)?;
+        // An abort that fails ends the holding.
+        let is_held = self.0.producer.lock().is_some();
+        is_held.then_some(()).ok_or_else(|| Error::Fenced { role: self.0.role.clone() })
+    }
 }
 
 impl Fence for KafkaFence {
@@ -78,6 +93,12 @@ impl Fence for KafkaFence {
         let topic = topic?;
         let turn = Arc::clone(self.0.turns.lock().entry(topic.log_id).or_default());
         Ok(Arc::new(FencedWriter { holding: Arc::clone(&self.0), topic, turn }))
+    }
+
+    fn create(&self, name: &str, settings: &Settings) -> Result<Arc<dyn Log>> {
+        let store = KafkaStore(Arc::clone(&self.0.cluster));
+        self.prove(&store)?;
+        store.create(name, settings)
     }
 }
 

@@ -17,7 +17,7 @@ const INTERNAL: [&str; 3] = ["__consumer_offsets", "__share_group_state", "__tra
 
 /// A Kafka cluster, whose topics are logs.
 #[derive(Clone)]
-pub struct KafkaStore(Arc<Cluster>);
+pub struct KafkaStore(pub(crate) Arc<Cluster>);
 
 impl KafkaStore {
     /// Connects to `brokers`, written `HOST:PORT[,HOST:PORT]`. It fails in seconds if none answers.

@@ -6,6 +6,11 @@ use std::task::Waker;
 
 use crate::{AppendError, Batch, Clock, Files, Position, Record, Result, Settings};
 
+/// The log that holds a store's registrations and leases. It is not a table.
+pub const COORDINATION_LOG: &str = "__coordination_state";
+/// How many partitions it is made with, in stores that have them.
+pub const COORDINATION_PARTITIONS: u32 = 16;
+
 /// What a store's logs can do. Callers refuse by name what is missing, and tests select by it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Abilities {
@@ -45,6 +50,12 @@ pub trait LogStore: Send + Sync {
             },
             opened => opened,
         }
+    }
+
+    /// Opens [`COORDINATION_LOG`], making it first if need be.
+    fn coordination_log(&self) -> Result<Arc<dyn Log>> {
+        let partitions = self.abilities().partitions.then_some(COORDINATION_PARTITIONS);
+        self.open_or_create(COORDINATION_LOG, &Settings { partitions, ..Settings::default() })
     }
 
     /// Deletes a log. Its open handles fail with [`Error::Dropped`](crate::Error::Dropped).
@@ -104,6 +115,10 @@ pub trait Fence: Send + Sync {
     /// A writer to `log`, a log of the same store. Once the role has been acquired again, its appends are
     /// refused with [`Error::Fenced`](crate::Error::Fenced).
     fn writer(&self, log: &dyn Log) -> Result<Arc<dyn Writer>>;
+
+    /// As [`LogStore::create`], but once the role has been acquired again it makes nothing, and fails with
+    /// [`Error::Fenced`](crate::Error::Fenced). On Kafka, a takeover during the call may go unnoticed.
+    fn create(&self, name: &str, settings: &Settings) -> Result<Arc<dyn Log>>;
 }
 
 /// Identifies a holding of a role, as Kafka does. It need not rise from one holding to the next.

@@ -34,7 +34,8 @@ mod wakers;
 pub use batch::{Batch, Write};
 pub use clock::Clock;
 pub use contract::{
-    Abilities, Fence, FenceToken, Follower, Log, LogStore, Receipt, Reset, Step, Transaction, Writer,
+    Abilities, COORDINATION_LOG, COORDINATION_PARTITIONS, Fence, FenceToken, Follower, Log, LogStore,
+    Receipt, Reset, Step, Transaction, Writer,
 };
 pub use error::{AppendError, Error, Result};
 pub use files::{DRAFT_SUFFIX, Draft, Files, Interceptor, Operation, WritableFile, replace_file};

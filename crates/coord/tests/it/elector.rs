@@ -50,6 +50,17 @@ fn members_take_turns_and_never_overlap() {
 }
 
 #[test]
+fn a_leader_creates_nothing_after_its_term_though_nobody_has_taken_over() {
+    let store = Arc::new(MemoryStore::new());
+    let leadership = elector(&store, "a").acquire().unwrap();
+    leadership.create("early", &Settings::default()).unwrap();
+    leadership.resign().unwrap();
+    let refusal = leadership.create("late", &Settings::default()).map(drop);
+    assert!(matches!(refusal, Err(keyfold_log::Error::Fenced { .. })), "{refusal:?}");
+    assert_eq!(store.list().unwrap(), [COORDINATION_LOG, "early"]);
+}
+
+#[test]
 fn a_member_that_gives_up_leaves_the_line() {
     let store = Arc::new(MemoryStore::new());
     let (a, b) = (elector(&store, "a"), elector(&store, "b"));

@@ -4,13 +4,14 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use super::{Subject, Tail, batch, cases};
-use crate::{AppendError, Error};
+use crate::{AppendError, Error, Settings};
 
 cases![
     a_new_holder_fences_the_old_in_every_log,
     other_roles_and_plain_writers_are_not_fenced,
     an_open_transaction_does_not_outlive_its_role,
     nothing_lands_after_a_takeover_returns,
+    only_the_latest_holder_creates_a_log,
 ];
 
 fn a_new_holder_fences_the_old_in_every_log(subject: &Subject) {
@@ -29,6 +30,22 @@ fn a_new_holder_fences_the_old_in_every_log(subject: &Subject) {
         new.writer(&**log).unwrap().append(&batch("k=new")).unwrap();
         assert_eq!(Tail::read(&**log, None).unwrap().text(), "k=old k=new");
     }
+}
+
+fn only_the_latest_holder_creates_a_log(subject: &Subject) {
+    let (early, late, settings) = (subject.name("early"), subject.name("late"), Settings::default());
+    let old = subject.acquire("role");
+    let log = old.create(&early, &settings).unwrap();
+    assert!(matches!(old.create(&early, &settings), Err(Error::AlreadyExists { .. })));
+    old.writer(&*log).unwrap().append(&batch("k=old")).unwrap();
+    assert_eq!(Tail::read(&*log, None).unwrap().text(), "k=old");
+    let new = subject.acquire("role");
+    for name in [&late, &early] {
+        let refusal = old.create(name, &settings).map(drop);
+        assert!(matches!(refusal, Err(Error::Fenced { .. })), "{refusal:?}");
+    }
+    assert!(matches!(subject.store.open(&late), Err(Error::NotFound { .. })));
+    new.create(&late, &settings).unwrap();
 }
 
 fn other_roles_and_plain_writers_are_not_fenced(subject: &Subject) {

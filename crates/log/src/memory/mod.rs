@@ -128,4 +128,9 @@ impl Fence for MemoryFence {
         log.size()?;
         Ok(self.store.find(log.name())?.fenced_writer(Some(self.clone())))
     }
+
+    fn create(&self, name: &str, settings: &Settings) -> Result<Arc<dyn Log>> {
+        let _role = self.hold()?;
+        self.store.create(name, settings)
+    }
 }
