@@ -115,6 +115,11 @@ pub(crate) fn numbers(dir: &Path, extension: &str) -> Result<Vec<u64>> {
     Ok(names(dir)?.iter().filter_map(number).collect())
 }
 
+/// How long ago the file or folder was last changed, unless that is unknown or lies in the future.
+pub(crate) fn age(path: &Path) -> Option<Duration> {
+    path.metadata().ok()?.modified().ok()?.elapsed().ok()
+}
+
 /// Whether `path` still names `file`.
 pub(crate) fn is_at(file: &File, path: &Path) -> bool {
     let id =

@@ -208,7 +208,7 @@ impl Scan {
                     _ => self.stretches.push((path.clone(), start..end)),
                 }
                 (self.offset, self.copied_end, self.damage) = (head.end_offset, head.end_offset, None);
-                self.timestamp = self.timestamp.max(head.timestamp);
+                self.timestamp = head.timestamp;
             }
             byte = end;
         }

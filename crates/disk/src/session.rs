@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::path::Path;
 use std::sync::atomic::Ordering;
 
-use keyfold_log::{AppendError, Batch, Error, Result, WritableFile, Write};
+use keyfold_log::{AppendError, Batch, Error, Result, WritableFile, Write, next_timestamp};
 use keyfold_wire::Reader;
 use parking_lot::MutexGuard;
 
@@ -267,7 +267,7 @@ impl<'a> Session<'a> {
 
     /// Adds `writes` to the batch under way, and returns the point after them.
     pub(crate) fn stage(&mut self, writes: &Batch, ends_batch: bool) -> Result<Point> {
-        let timestamp = self.folder.options.clock.now_ms().max(self.end.timestamp);
+        let timestamp = next_timestamp(self.end.timestamp, self.folder.options.clock.now_ms());
         let frame_bytes = self.folder.options.tuning.frame_bytes.clamp(1, frame::MAX_FILL);
         let (mut rest, mut left) = (writes.as_bytes(), writes.len() as u64);
         loop {

@@ -71,11 +71,10 @@ impl DiskStore {
     /// Deletes the folders of dropped tables, and of those whose maker died. What fails is tried next time.
     fn sweep(&self) {
         let tables = self.root.tables();
-        let age = |path: &Path| path.metadata().ok()?.modified().ok()?.elapsed().ok();
         for name in folder::names(&tables).unwrap_or_default() {
             let path = tables.join(&name);
             let garbage = name.starts_with(DROPPED_PREFIX)
-                || name.starts_with(NEW_PREFIX) && age(&path) > Some(ABANDONED_AFTER);
+                || name.starts_with(NEW_PREFIX) && folder::age(&path) > Some(ABANDONED_AFTER);
             // Until its rename is durable, a crash could bring it back half emptied.
             if garbage && self.options.files.sync_path(&tables).is_ok() {
                 let _ = self.options.files.remove_tree(&path);

@@ -28,11 +28,12 @@ mod partitioner;
 mod position;
 mod random;
 mod record;
+mod retention;
 mod settings;
 mod wakers;
 
 pub use batch::{Batch, Write};
-pub use clock::Clock;
+pub use clock::{Clock, next_timestamp};
 pub use contract::{
     Abilities, COORDINATION_LOG, COORDINATION_PARTITIONS, Fence, FenceToken, Follower, Log, LogStore,
     Receipt, Reset, Step, Transaction, Writer,
@@ -45,5 +46,6 @@ pub use partitioner::partition_of;
 pub use position::Position;
 pub use random::random_id;
 pub use record::{Headers, Record};
+pub use retention::Retention;
 pub use settings::Settings;
 pub use wakers::Wakers;

@@ -9,7 +9,7 @@ pub struct Record<'a> {
     pub partition: u32,
     /// Rises within the partition, with holes.
     pub offset: u64,
-    /// Milliseconds since 1970.
+    /// Milliseconds since 1970, by the writer's clock. It may be less than an earlier record's.
     pub timestamp: i64,
     /// `None` only where another program wrote the record.
     pub key: Option<&'a [u8]>,

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::TOMBSTONE_LIFE;
+use crate::{Retention, TOMBSTONE_LIFE};
 
 /// A log's settings, fixed when it is created. A store refuses by name those that it cannot honour.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -18,17 +18,13 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// Whether compaction must, at `now`, leave a record written at `timestamp` alone.
-    pub fn keeps_history_of(&self, timestamp: i64, now: i64) -> bool {
-        self.keep_history.is_some_and(|window| age(timestamp, now) < window)
+    /// Finds the records that compaction may touch at `now`.
+    pub fn history_retention(&self, now: i64) -> Retention {
+        Retention::new(self.keep_history.unwrap_or_default(), now)
     }
 
-    /// Whether compaction must, at `now`, keep a key's last tombstone, written at `timestamp`.
-    pub fn keeps_tombstone_of(&self, timestamp: i64, now: i64) -> bool {
-        age(timestamp, now) < TOMBSTONE_LIFE || self.keeps_history_of(timestamp, now)
+    /// Finds the records among which compaction may purge tombstones at `now`.
+    pub fn tombstone_retention(&self, now: i64) -> Retention {
+        Retention::new(self.keep_history.unwrap_or_default().max(TOMBSTONE_LIFE), now)
     }
-}
-
-fn age(timestamp: i64, now: i64) -> Duration {
-    Duration::from_millis(now.saturating_sub(timestamp).try_into().unwrap_or(0))
 }

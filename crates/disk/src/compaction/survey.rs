@@ -1,14 +1,15 @@
 //! A quick read of a log, which finds how far compaction may go and about how much it would free.
 
 use std::hash::BuildHasher;
+use std::time::Duration;
 
 use foldhash::HashMap;
 use keyfold_log::Result;
 
-use super::{Effort, is_expired_tombstone};
+use super::Effort;
 use crate::base::{Base, Lineage};
 use crate::cursor::Cursor;
-use crate::folder::Folder;
+use crate::folder::{self, BASE, Folder};
 use crate::frame::{COMPACTED, ENDS_BATCH};
 use crate::mark::{Mark, Point};
 
@@ -20,6 +21,8 @@ pub(super) struct Survey {
     pub(super) end: Point,
     /// How many records come before that.
     pub(super) records: u64,
+    /// The tombstones before this offset are old enough to purge.
+    pub(super) purge_end: u64,
     pub(super) lineage: Lineage,
     pub(super) bytes: u64,
     live_bytes: u64,
@@ -29,31 +32,52 @@ impl Survey {
     pub(super) fn take(folder: &Folder, mark: &Mark, effort: Effort, now: i64) -> Result<Self> {
         let lineage =
             if mark.generation > 0 { Base::open(folder, mark)?.summary.lineage } else { Lineage::default() };
-        let mut survey = Self { end: Point::ORIGIN, records: 0, lineage, bytes: 0, live_bytes: 0 };
+        let mut survey =
+            Self { end: Point::ORIGIN, records: 0, purge_end: 0, lineage, bytes: 0, live_bytes: 0 };
         // Live followers are mostly in these last bytes, and so go on seeing each batch by itself.
         let spared = if effort == Effort::Full { 0 } else { folder.options.tuning.segment_bytes };
         let spared_from = spared_from(folder, mark, spared)?;
         let (mut cursor, mut sample, mut records) =
             (Cursor::at_start(folder, mark)?, Sample::new(mark.size()), 0);
+        let settings = &folder.identity.settings;
+        let (mut history, mut tombstones) =
+            (settings.history_retention(now), settings.tombstone_retention(now));
+        // The epochs since `survey.end`, which count only if a later batch turns out to be old.
+        let (mut epochs, mut batch_start) = (Vec::new(), Point::ORIGIN);
+        let (mut file, mut least_age) = (None, Duration::ZERO);
         while let Some((frame, after)) = cursor.next(folder, mark)? {
             let head = frame.head;
-            if !head.has(COMPACTED) && folder.identity.settings.keeps_history_of(head.timestamp, now) {
+            let segment = (!head.has(COMPACTED)).then_some(after.segment);
+            if file.replace(segment) != Some(segment) {
+                least_age = file_age(folder, mark, segment);
+            }
+            let is_old = history.has_passed(after.timestamp, least_age) || head.has(COMPACTED);
+            if !is_old && history.retains_the_rest() {
                 break;
             }
             frame.for_each(|record| {
+                let is_purgeable = tombstones.has_passed(record.timestamp, least_age);
+                if is_purgeable {
+                    survey.purge_end = record.offset + 1;
+                }
                 let key = record.key.unwrap_or_default();
                 let size = RECORD_OVERHEAD
                     + key.len()
                     + record.value.map_or(0, <[u8]>::len)
                     + record.headers.0.len();
-                sample.set(key, if is_expired_tombstone(folder, &record, now) { 0 } else { size as u64 });
+                sample.set(key, if is_purgeable && record.value.is_none() { 0 } else { size as u64 });
                 records += 1;
             })?;
             survey.bytes += frame.bytes.len() as u64;
-            if head.has(ENDS_BATCH) {
-                if !head.has(COMPACTED) && after.epoch != survey.end.epoch {
-                    survey.lineage.push(survey.end.offset, after.epoch);
-                }
+            if !head.has(ENDS_BATCH) {
+                continue;
+            }
+            if !head.has(COMPACTED) && after.epoch != batch_start.epoch {
+                epochs.push((batch_start.offset, after.epoch));
+            }
+            batch_start = after;
+            if is_old {
+                epochs.drain(..).for_each(|(offset, epoch)| survey.lineage.push(offset, epoch));
                 (survey.end, survey.records) = (after, records);
                 if (after.segment, after.byte) >= spared_from {
                     break;
@@ -68,6 +92,12 @@ impl Survey {
     pub(super) fn is_worthwhile(&self) -> bool {
         self.live_bytes <= self.bytes / 3 * 2
     }
+}
+
+/// How long ago a segment, or else the compacted part, was last written. Its records are at least that old.
+fn file_age(folder: &Folder, mark: &Mark, segment: Option<u64>) -> Duration {
+    let base = || folder::numbered(&folder.dir, mark.generation, BASE);
+    folder::age(&segment.map_or_else(base, |segment| folder.segment_path(segment))).unwrap_or_default()
 }
 
 /// The segment and byte at which the last `len` bytes start.

@@ -2,10 +2,13 @@
 
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::{Duration, SystemTime};
 
-use keyfold_disk::{Options, Tuning};
+use keyfold_disk::{DiskStore, Options, Tuning};
 use keyfold_log::conformance::Tail;
-use keyfold_log::{Batch, Headers, MAX_HEADERS_LEN, MAX_KEY_LEN, MAX_VALUE_LEN, Operation, Write};
+use keyfold_log::{
+    Batch, Clock, Headers, LogStore, MAX_HEADERS_LEN, MAX_KEY_LEN, MAX_VALUE_LEN, Operation, Settings, Write,
+};
 
 use crate::support::*;
 
@@ -162,4 +165,22 @@ fn the_largest_record_is_stored_and_compacted() {
     log.compact().unwrap();
     let rows = rows(&read(dir.path()).unwrap());
     assert!(rows.len() == 3 && rows[&key] == value);
+}
+
+/// Earlier versions gave every later record the timestamp of one that was written under a clock set ahead.
+#[test]
+fn a_log_whose_last_records_are_all_stamped_in_the_future_compacts_once_its_file_is_old() {
+    let (dir, hour) = (scratch(), Duration::from_secs(3600));
+    let next_year = Clock::default().now_ms() + 365 * 24 * 3_600_000;
+    let ahead = Options { clock: Clock::from_fn(move || next_year), ..Options::default() };
+    let settings = Settings { keep_history: Some(hour), ..Settings::default() };
+    let created = DiskStore::open_with(dir.path(), ahead).unwrap().create("t", &settings).unwrap();
+    append(&*created, &["a=1 b=1", "a=2 b", "a=3"]);
+    drop(created);
+    for (hours, left) in [(0, "a=1 b=1 a=2 b a=3"), (25, "a=3")] {
+        let segment = std::fs::File::open(first_segment(dir.path())).unwrap();
+        segment.set_modified(SystemTime::now() - hour * hours).unwrap();
+        log(dir.path()).compact().unwrap();
+        assert_eq!(read(dir.path()).unwrap().text(), left);
+    }
 }

@@ -6,13 +6,19 @@ use std::time::Duration;
 use super::{OwnedRecord, Subject, Tail, batch, cases};
 use crate::{Batch, Reset, Settings, Step};
 
+const HOUR_MS: i64 = 3_600_000;
+/// In hours.
+const YEAR: i64 = 365 * 24;
+
 cases![
     compaction_keeps_the_last_record_of_each_key_as_one_batch if compaction_on_demand,
     a_passed_position_gets_the_rest_as_one_batch if compaction_on_demand,
     a_reader_that_missed_a_tombstone_is_reset if compaction_on_demand,
     kept_history_is_not_compacted if compaction_on_demand,
     a_follower_inside_a_batch_outlasts_compaction if compaction_on_demand,
-    timestamps_do_not_go_backwards if compaction_on_demand,
+    timestamps_stand_still_for_a_small_step_back_and_follow_a_large_one if compaction_on_demand,
+    a_write_under_a_clock_that_is_ahead_does_not_stop_compaction if compaction_on_demand,
+    a_clock_that_is_briefly_behind_costs_no_history_or_tombstone if compaction_on_demand,
     followers_agree_with_a_map_through_random_work if compaction_on_demand,
 ];
 
@@ -101,13 +107,43 @@ fn a_follower_inside_a_batch_outlasts_compaction(subject: &Subject) {
     assert!(fold(tail.records()).values().all(|value| value[0] == 2));
 }
 
-fn timestamps_do_not_go_backwards(subject: &Subject) {
+fn timestamps_stand_still_for_a_small_step_back_and_follow_a_large_one(subject: &Subject) {
     let (log, writer) = subject.log("t");
-    for (writes, hours) in [("a=1", -5), ("b=1", 10), ("c=1", -2), ("d=1", 0)] {
+    for step_ms in [0, -1000, -5 * HOUR_MS] {
+        subject.step_clock_ms(step_ms);
+        writer.append(&batch("a=1")).unwrap();
+    }
+    let stamps: Vec<_> = Tail::read(&*log, None).unwrap().records().map(|record| record.timestamp).collect();
+    assert!(stamps[1] >= stamps[0] && stamps[2] < stamps[0] - 4 * HOUR_MS, "{stamps:?}");
+}
+
+fn a_write_under_a_clock_that_is_ahead_does_not_stop_compaction(subject: &Subject) {
+    let keep_history = Some(Duration::from_secs(2 * 3600));
+    let (log, writer) = subject.log_with("t", Settings { keep_history, ..Settings::default() });
+    for (writes, hours) in [("a=1 b=1", YEAR), ("a=2 b", -YEAR), ("a=3", 0), ("a=4 c", 25), ("a=5", 1)] {
         writer.append(&batch(writes)).unwrap();
         subject.step_clock(hours);
     }
-    assert!(Tail::read(&*log, None).unwrap().records().is_sorted_by_key(|record| record.timestamp));
+    log.compact().unwrap();
+    assert_eq!(Tail::read(&*log, None).unwrap().text(), "a=4 a=5");
+}
+
+fn a_clock_that_is_briefly_behind_costs_no_history_or_tombstone(subject: &Subject) {
+    for (name, hours, left) in [("t", Some(2), "a=1 a=2 b a=3 a=4 c a=5"), ("u", None, "b c a=5")] {
+        let keep_history = hours.map(|hours| Duration::from_secs(hours * 3600));
+        let (log, writer) = subject.log_with(name, Settings { keep_history, ..Settings::default() });
+        writer.append(&batch("z=1 a=1")).unwrap();
+        subject.step_clock(48);
+        for writes in ["a=2 b", "a=3", "a=4 c", "a=5"] {
+            let behind = if writes.contains(' ') { YEAR } else { 0 };
+            subject.step_clock(-behind);
+            writer.append(&batch(writes)).unwrap();
+            log.compact().unwrap();
+            subject.step_clock(behind);
+            log.compact().unwrap();
+        }
+        assert_eq!(Tail::read(&*log, None).unwrap().text(), format!("z=1 {left}"));
+    }
 }
 
 fn followers_agree_with_a_map_through_random_work(subject: &Subject) {

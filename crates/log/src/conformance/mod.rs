@@ -117,7 +117,11 @@ impl Subject {
     }
 
     fn step_clock(&self, hours: i64) {
-        self.clock_skew_ms.fetch_add(hours * 3_600_000, Ordering::SeqCst);
+        self.step_clock_ms(hours * 3_600_000);
+    }
+
+    fn step_clock_ms(&self, ms: i64) {
+        self.clock_skew_ms.fetch_add(ms, Ordering::SeqCst);
     }
 }
 

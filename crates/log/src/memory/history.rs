@@ -1,11 +1,14 @@
 //! The records of a log in memory, and their compaction.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use foldhash::HashMap;
 use keyfold_wire::{Reader, varint};
 
-use crate::{Batch, Position, Record, Reset, Result, Settings, Write, partition_of, random_id};
+use crate::{
+    Batch, Position, Record, Reset, Result, Settings, Write, next_timestamp, partition_of, random_id,
+};
 
 /// Unasked compaction leaves this many recent bytes alone, so that live followers see each batch by itself.
 const RECENT_BYTES: usize = 4 << 20;
@@ -67,7 +70,7 @@ impl History {
         if batch.is_empty() {
             return Ok(());
         }
-        let timestamp = self.chunks.last().map_or(now, |last| last.timestamp.max(now));
+        let timestamp = self.chunks.last().map_or(now, |last| next_timestamp(last.timestamp, now));
         let mut end = self.end.clone();
         let count = end.offsets.len() as u32;
         batch.check_partitions(count)?;
@@ -107,10 +110,14 @@ impl History {
     }
 
     pub(super) fn compact(&mut self, settings: &Settings, now: i64, spared_bytes: usize) {
+        let (mut history, mut aged) = (settings.history_retention(now), 0);
+        for (index, chunk) in self.chunks.iter().enumerate() {
+            if history.has_passed(chunk.timestamp, Duration::ZERO) {
+                aged = index + 1;
+            }
+        }
         let (mut count, mut spared) = (self.chunks.len(), 0);
-        while count > 0
-            && (spared < spared_bytes || settings.keeps_history_of(self.chunks[count - 1].timestamp, now))
-        {
+        while count > 0 && (spared < spared_bytes || count > aged) {
             count -= 1;
             spared += self.chunks[count].size();
         }
@@ -123,15 +130,19 @@ impl History {
             })
         };
         let (mut latest, mut survives) = (HashMap::default(), Vec::new());
+        let (mut tombstones, mut purge_end) = (settings.tombstone_retention(now), 0);
         for (index, record) in all().enumerate() {
+            if tombstones.has_passed(record.timestamp, Duration::ZERO) {
+                purge_end = index + 1;
+            }
             survives.push(true);
             if let Some(earlier) = latest.insert((record.partition, record.key), index) {
                 survives[earlier] = false;
             }
         }
         let mut records = Vec::new();
-        for (record, _) in all().zip(survives).filter(|&(_, survives)| survives) {
-            if record.value.is_none() && !settings.keeps_tombstone_of(record.timestamp, now) {
+        for (index, record) in all().enumerate().filter(|&(index, _)| survives[index]) {
+            if record.value.is_none() && index < purge_end {
                 let purged = self.purged.offset(record.partition).max(record.offset + 1);
                 self.purged.set_offset(record.partition, purged);
             } else {
