@@ -13,6 +13,7 @@
 
 mod backend;
 mod envelope;
+mod finite;
 mod import;
 pub mod json;
 mod local;

@@ -8,7 +8,7 @@ use keyfold_table::{Error, Result, Scan};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::Table;
+use crate::{Table, finite};
 
 /// A [`Table`] whose values are `T`s, stored as JSON so that filters and groups see their fields.
 /// A row that is not a `T` fails the reads that meet it, and no others.
@@ -34,9 +34,10 @@ impl<T: Serialize> Typed<T> {
         self.table.put(key, Self::encode(value)?)
     }
 
-    /// The bytes that stand for `value`, for use in a batch.
+    /// The bytes that stand for `value`, for use in a batch. A value that holds NaN or infinity is refused.
     pub fn encode(value: &T) -> Result<Vec<u8>> {
-        serde_json::to_vec(value)
+        finite::check(value)
+            .and_then(|()| serde_json::to_vec(value))
             .map_err(|cause| Error::invalid(format!("the value has no JSON form: {cause}")))
     }
 }

@@ -1,3 +1,4 @@
 //! The store through its public interface.
 
 mod roles;
+mod typed;
