@@ -2,8 +2,6 @@
 
 use keyfold::Filter;
 
-use crate::doubts;
-
 #[derive(clap::Args)]
 #[command(next_help_heading = "Filter (all must hold)")]
 pub(crate) struct FilterArgs {
@@ -30,9 +28,6 @@ impl FilterArgs {
         let filter = self.prefix.iter().try_fold(filter, |filter, prefix| filter.prefix(prefix))?;
         let filter = self.value.iter().try_fold(filter, |filter, value| filter.value(value))?;
         let filter = self.contains.iter().try_fold(filter, |filter, text| filter.contains(text))?;
-        let filter =
-            self.comparisons.iter().try_fold(filter, |filter, comparison| filter.field(comparison))?;
-        filter.comparisons().iter().for_each(doubts::note_sql);
-        Ok(filter)
+        Ok(self.comparisons.iter().try_fold(filter, |filter, comparison| filter.field(comparison))?)
     }
 }

@@ -1,9 +1,9 @@
 //! The `keyfold` command. It turns words into calls on a store and results into text, and must not know which
 //! kind of store that is.
 
+mod absent_fields;
 mod commands;
 mod context;
-mod doubts;
 mod filter;
 mod kafka;
 mod live_screen;

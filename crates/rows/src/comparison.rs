@@ -2,12 +2,17 @@
 
 use std::cmp::Ordering;
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::mem::discriminant;
 use std::str::FromStr;
 
 use keyfold_wire::{DecodeError, Operand, Reader, Value, varint};
 
 use crate::json::{Raw, Scanner};
+use crate::lints::syntax;
+
+/// Added to an operator's code if the field is not to be checked against the rows.
+const UNCHECKED: u8 = 0x80;
 
 /// How a field is compared with a value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -47,7 +52,7 @@ impl Op {
     }
 
     #[inline]
-    fn is_equality(self) -> bool {
+    pub(crate) fn is_equality(self) -> bool {
         matches!(self, Self::Eq | Self::Ne)
     }
 }
@@ -56,6 +61,10 @@ impl Op {
 ///
 /// When parsed, VALUE is JSON if it can be and text otherwise. Null is found by `= null`, and all else by
 /// `!= null`. With `=` and `!=`, a number also stands for text of that spelling.
+///
+/// Unquoted text that reads as SQL or code is refused, such as `'JFK'`, `now()` or `1 and b = 2`. A query also
+/// refuses what its rows show to be a [mistake](crate::Lints). A value in JSON's quotes is always text, and a
+/// field in them is [`unchecked`](Self::unchecked).
 ///
 /// ```
 /// use keyfold_rows::{Comparison, Value};
@@ -73,14 +82,61 @@ pub struct Comparison {
     value: Value<'static>,
     /// The value as JSON, with a number's digits as they were given.
     spelling: String,
+    written: Written,
+}
+
+/// How a comparison was written. That decides what is checked, but not what matches.
+#[derive(Clone, Copy, Debug, Default)]
+struct Written {
+    /// The value is text without quotes.
+    is_bare: bool,
+    is_unchecked: bool,
+}
+
+// So it tells no two comparisons apart.
+impl PartialEq for Written {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl Eq for Written {}
+
+impl PartialOrd for Written {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl Ord for Written {
+    fn cmp(&self, _: &Self) -> Ordering {
+        Ordering::Equal
+    }
+}
+
+impl Hash for Written {
+    fn hash<H: Hasher>(&self, _: &mut H) {}
 }
 
 /// Why a filter cannot be made.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum FilterError {
     /// The text is not a comparison.
-    #[error("{0:?} is not FIELD OP VALUE, such as 'price < 10'; OP is one of = != < <= > >=")]
+    #[error("{0:?} is not FIELD OP VALUE, such as 'price < 10'; OP is one of = != < <= > >={hint}", hint = syntax::hint(.0))]
     Syntax(String),
+    /// The comparison is valid, but would not mean what it seems to.
+    #[error("cannot filter by `{comparison}`: {cause}. To compare exactly what is written, use `{literal}`")]
+    Doubtful {
+        /// What was written.
+        comparison: String,
+        /// What is wrong with it, and what to do.
+        cause: String,
+        /// The same comparison in a spelling that is not refused.
+        literal: String,
+    },
+    /// A group names a field that no row has, and that is like one that some row has.
+    #[error("{0}")]
+    UnknownField(String),
     /// Null was given to an operator that needs an order.
     #[error("nothing is less or greater than null; use '= null' or '!= null'")]
     OrderedNull,
@@ -102,7 +158,8 @@ impl Comparison {
     }
 
     fn from_text(field: &str, op: Op, text: &str) -> Result<Self, FilterError> {
-        let value = Raw::parse(text.as_bytes()).map_or(text.into(), Raw::value).into_owned();
+        let json = Raw::parse(text.as_bytes());
+        let value = json.map_or(text.into(), Raw::value).into_owned();
         let len = field.len().max(value.as_str().unwrap_or(text).len());
         if len > Operand::MAX_LEN {
             return Err(FilterError::TooLong(len));
@@ -111,7 +168,39 @@ impl Comparison {
             return Err(FilterError::OrderedNull);
         }
         let spelling = if value.as_number().is_some() { text.to_owned() } else { value.to_string() };
-        Ok(Self { field: field.to_owned(), op, value, spelling })
+        let written = Written { is_bare: json.is_none(), is_unchecked: false };
+        Ok(Self { field: field.to_owned(), op, value, spelling, written })
+    }
+
+    /// The same comparison, which a query runs whatever its rows hold. Use it to ask for a field or a type that
+    /// the rows may not have yet.
+    #[must_use]
+    pub fn unchecked(self) -> Self {
+        Self { written: Written { is_bare: false, is_unchecked: true }, ..self }
+    }
+
+    pub(crate) fn has_unchecked_field(&self) -> bool {
+        self.written.is_unchecked
+    }
+
+    /// The value, if it is text that was written without quotes.
+    pub(crate) fn bare_text(&self) -> Option<&str> {
+        self.value.as_str().filter(|_| self.written.is_bare)
+    }
+
+    pub(crate) fn check_syntax(&self) -> Result<(), FilterError> {
+        let cause = self.bare_text().and_then(|text| syntax::in_value(self.op, text));
+        cause.map_or(Ok(()), |cause| Err(self.doubtful(cause, false)))
+    }
+
+    /// A refusal, whose way out quotes the value, and the field too if that `is_of_field`.
+    pub(crate) fn doubtful(&self, cause: String, is_of_field: bool) -> FilterError {
+        let (field, op, value) = (&self.field, self.op.symbol(), self.bare_text().unwrap_or(&self.spelling));
+        let literal = match is_of_field || self.written.is_unchecked {
+            true => format!("{} {op} {}", Value::from(&**field), self.spelling),
+            false => self.to_string(),
+        };
+        FilterError::Doubtful { comparison: format!("{field} {op} {value}"), cause, literal }
     }
 
     /// The field that it tests.
@@ -148,12 +237,21 @@ impl Comparison {
         varint::put_bytes(out, self.spelling.as_bytes());
     }
 
+    pub(crate) fn encode_as_written(&self, out: &mut Vec<u8>) {
+        varint::put_bytes(out, self.field.as_bytes());
+        out.push(self.op as u8 | if self.written.is_unchecked { UNCHECKED } else { 0 });
+        varint::put_bytes(out, self.bare_text().unwrap_or(&self.spelling).as_bytes());
+    }
+
+    /// Leaves the syntax of the value to [`Lints`](crate::Lints), whose refusal can say what is wrong.
     pub(crate) fn decode(reader: &mut Reader<'_>) -> Result<Self, DecodeError> {
-        let (field, op, text) = (reader.text()?, reader.byte()?, reader.text()?);
-        Op::ALL
-            .get(usize::from(op))
+        let (field, code, text) = (reader.text()?, reader.byte()?, reader.text()?);
+        let mut comparison = Op::ALL
+            .get(usize::from(code & !UNCHECKED))
             .and_then(|&op| Self::from_text(field, op, text).ok())
-            .ok_or(DecodeError::Invalid("a filter's comparison is malformed"))
+            .ok_or(DecodeError::Invalid("a filter's comparison is malformed"))?;
+        comparison.written.is_unchecked = code & UNCHECKED != 0;
+        Ok(comparison)
     }
 }
 
@@ -164,17 +262,18 @@ impl FromStr for Comparison {
     type Err = FilterError;
 
     fn from_str(text: &str) -> Result<Self, FilterError> {
-        let syntax = || FilterError::Syntax(text.to_owned());
+        let malformed = || FilterError::Syntax(text.to_owned());
         let trimmed = text.trim_start();
-        let (field, rest) = if trimmed.starts_with('"') {
-            let quoted = Scanner::new(trimmed.as_bytes()).value(0).map_err(|_| syntax())?;
-            (quoted.text().ok_or_else(syntax)?, trimmed[quoted.0.len()..].trim_start())
+        let is_quoted = trimmed.starts_with('"');
+        let (field, rest) = if is_quoted {
+            let quoted = Scanner::new(trimmed.as_bytes()).value(0).map_err(|_| malformed())?;
+            (quoted.text().ok_or_else(malformed)?, trimmed[quoted.0.len()..].trim_start())
         } else {
-            let operator = trimmed.find(OPERATOR_STARTS).filter(|&at| at > 0).ok_or_else(syntax)?;
+            let operator = trimmed.find(OPERATOR_STARTS).filter(|&at| at > 0).ok_or_else(malformed)?;
             (trimmed[..operator].trim_end().into(), &trimmed[operator..])
         };
         let (op, len) = match rest.as_bytes() {
-            [b'=', b'<' | b'>', ..] => return Err(syntax()),
+            [b'=', b'<' | b'>', ..] => return Err(malformed()),
             [b'=', b'=', ..] => (Op::Eq, 2),
             [b'!', b'=', ..] | [b'<', b'>', ..] => (Op::Ne, 2),
             [b'<', b'=', ..] => (Op::Le, 2),
@@ -182,9 +281,21 @@ impl FromStr for Comparison {
             [b'=', ..] => (Op::Eq, 1),
             [b'<', ..] => (Op::Lt, 1),
             [b'>', ..] => (Op::Gt, 1),
-            _ => return Err(syntax()),
+            _ => return Err(malformed()),
         };
-        Self::from_text(&field, op, rest[len..].trim())
+        // Such as `===`, `=~` and `<=>`.
+        let is_longer = match &rest.as_bytes()[len..] {
+            [b'~', b'/', ..] => false,
+            [b'=' | b'~', ..] => true,
+            [b'<' | b'>', ..] => !op.is_equality(),
+            _ => false,
+        };
+        if is_longer || (!is_quoted && syntax::is_test(&field)) {
+            return Err(malformed());
+        }
+        let mut comparison = Self::from_text(&field, op, rest[len..].trim())?;
+        comparison.written.is_unchecked = is_quoted;
+        comparison.check_syntax().map(|()| comparison)
     }
 }
 

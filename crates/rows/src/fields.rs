@@ -132,11 +132,14 @@ pub(crate) fn find<'a>(row: &'a [u8], path: &[u8]) -> Option<Raw<'a>> {
 
 /// The value of one field of `row`, by the rules of [`Fields`].
 pub fn field<'a>(row: &'a [u8], name: &str) -> Value<'a> {
+    raw_field(row, name).map_or(Value::Null, Raw::value)
+}
+
+/// The same as JSON text, or `None` if the row lacks the field.
+#[inline]
+pub(crate) fn raw_field<'a>(row: &'a [u8], name: &str) -> Option<Raw<'a>> {
     let mut found = [None];
-    if !(is_plain(name) && read_flat(row, &[name], &mut found)) {
-        found = [find(row, name.as_bytes())];
-    }
-    found[0].map_or(Value::Null, Raw::value)
+    if is_plain(name) && read_flat(row, &[name], &mut found) { found[0] } else { find(row, name.as_bytes()) }
 }
 
 /// The name and JSON text of each field of `row` as it was written, or `None` if it is not an object.

@@ -108,9 +108,16 @@ impl Filter {
         Ok(self.and(Predicate::value_contains(text)?))
     }
 
-    /// Also demands a [`Comparison`] written as `FIELD OP VALUE`.
+    /// Also demands a [`Comparison`] written as `FIELD OP VALUE`. For a value that comes from outside the
+    /// program, use [`Comparison::new`], which needs no quoting.
     pub fn field(self, comparison: &str) -> Result<Self, FilterError> {
         Ok(self.and(comparison.parse::<Comparison>()?))
+    }
+
+    /// The same filter, with every comparison [`unchecked`](Comparison::unchecked).
+    #[must_use]
+    pub fn unchecked(self) -> Self {
+        Self { comparisons: self.comparisons.into_iter().map(Comparison::unchecked).collect(), ..self }
     }
 
     /// Whether it has no tests.
@@ -144,6 +151,11 @@ impl Filter {
     /// Whether any of its tests is of the key.
     pub(crate) fn tests_keys(&self) -> bool {
         self.predicates.iter().any(tests_key)
+    }
+
+    /// Only its tests of the key.
+    pub fn on_keys(&self) -> Self {
+        Self::new(self.predicates.iter().filter(|test| tests_key(test)).cloned().collect(), Vec::new())
     }
 
     /// Whether a row with this key could match, whatever its value.
@@ -182,10 +194,19 @@ impl Filter {
 
     /// Appends a count and the predicates in their own encoding, then a count and the comparisons.
     pub fn encode(&self, out: &mut Vec<u8>) {
+        self.encode_with(out, Comparison::encode);
+    }
+
+    /// The same, but keeps what was quoted and what was not, so that whoever decodes it can check it.
+    pub fn encode_as_written(&self, out: &mut Vec<u8>) {
+        self.encode_with(out, Comparison::encode_as_written);
+    }
+
+    fn encode_with(&self, out: &mut Vec<u8>, encode: fn(&Comparison, &mut Vec<u8>)) {
         varint::put(out, self.predicates.len() as u64);
         self.predicates.iter().for_each(|predicate| predicate.encode(out));
         varint::put(out, self.comparisons.len() as u64);
-        self.comparisons.iter().for_each(|comparison| comparison.encode(out));
+        self.comparisons.iter().for_each(|comparison| encode(comparison, out));
     }
 
     /// Reads one filter, and leaves what follows it.

@@ -28,6 +28,7 @@ mod flat;
 mod json;
 mod key;
 mod lanes;
+mod lints;
 
 pub use batcher::Batcher;
 pub use column::Column;
@@ -37,3 +38,4 @@ pub use fields::{Fields, field, is_object, members, same_row};
 pub use filter::Filter;
 pub use json::{MAX_DEPTH, Raw};
 pub use keyfold_wire::{Number, Value};
+pub use lints::Lints;

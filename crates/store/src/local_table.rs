@@ -9,7 +9,7 @@ use keyfold_table::{
     Condition, ErrorKind, LiveTable, ReplaceOptions, ReplaceSummary, Result, Revision, Row, Rows, Scan,
     Snapshot, Subscription, TableOptions, WatchOptions,
 };
-use keyfold_view::{Groups, LiveGroups, Query};
+use keyfold_view::{Groups, LiveGroups, Query, lint_query, lint_scan, lint_watch};
 use parking_lot::Mutex;
 
 use crate::local::with_real_names;
@@ -149,11 +149,11 @@ impl TableBackend for LocalTable {
     }
 
     fn scan(&self, scan: &Scan) -> Result<Rows> {
-        self.read(|snapshot| Ok(snapshot.scan(scan)))
+        self.read(|snapshot| lint_scan(snapshot, scan).map(|()| snapshot.scan(scan)))
     }
 
     fn count(&self, scan: &Scan) -> Result<u64> {
-        self.read(|snapshot| snapshot.count(scan))
+        self.read(|snapshot| lint_scan(snapshot, scan).and_then(|()| snapshot.count(scan)))
     }
 
     fn history(&self, key: &[u8]) -> Result<Vec<Revision>> {
@@ -176,6 +176,7 @@ impl TableBackend for LocalTable {
     }
 
     fn watch(&self, options: &WatchOptions) -> Result<Subscription> {
+        self.read(|snapshot| lint_watch(snapshot, options))?;
         self.with(IfMissing::Fail, |open| open.table.watch(options))
     }
 
@@ -184,6 +185,7 @@ impl TableBackend for LocalTable {
     }
 
     fn watch_groups(&self, query: &Query) -> Result<Subscription> {
+        self.read(|snapshot| lint_query(snapshot, query))?;
         self.with(IfMissing::Fail, |open| open.groups.watch(&open.table, query))
     }
 

@@ -18,6 +18,7 @@
 //! This crate knows nothing of stores, or of which log a table folds.
 
 mod file;
+mod lints;
 mod live;
 mod plan;
 mod query;
@@ -27,6 +28,7 @@ mod worker;
 
 pub use file::{group_file, group_file_values};
 pub use keyfold_group::Function;
+pub use lints::{lint_query, lint_scan, lint_watch};
 pub use live::{LiveGroups, LiveResult, RowOrder};
 pub use query::{Aggregate, OrderBy, Query};
 pub use result::Groups;

@@ -114,7 +114,7 @@ impl Query {
     pub fn encode(&self, out: &mut Vec<u8>) {
         put_list(out, &self.by);
         put_list(out, &self.aggregates);
-        self.filter.encode(out);
+        self.filter.encode_as_written(out);
         put_list(out, &self.order_by);
         out.push(self.unordered.into());
         for number in [self.limit, self.memory] {

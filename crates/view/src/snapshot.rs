@@ -10,7 +10,7 @@ use rayon::prelude::*;
 use crate::plan::Plan;
 use crate::result::Outcome;
 use crate::worker::{Worker, grouping};
-use crate::{Groups, Query};
+use crate::{Groups, Query, lint_query};
 
 /// Several ranges for each thread keep all busy when the filter favours some.
 const RANGES_PER_THREAD: usize = 8;
@@ -23,6 +23,7 @@ const SAMPLE: usize = 100;
 /// Runs `query` on `snapshot`, with ranges of keys side by side on every core.
 pub fn group(snapshot: &Snapshot, query: &Query) -> Result<Groups> {
     let plan = Plan::new(query)?;
+    lint_query(snapshot, query)?;
     let grouping = grouping(query, &plan);
     let ranges = snapshot.scan_in_parts(&query.filter, grouping.threads() * RANGES_PER_THREAD)?;
     let mut crew = Worker::crew(&plan, &grouping, grouping.threads().min(ranges.len()).max(1))?;

@@ -8,8 +8,8 @@ use keyfold::rows::files::Input;
 use keyfold::{Query, view};
 
 use super::Outcome;
+use crate::absent_fields;
 use crate::context::Context;
-use crate::doubts;
 use crate::filter::FilterArgs;
 use crate::live_screen;
 use crate::output::{self, Format, Shape};
@@ -77,11 +77,12 @@ impl Args {
                 anyhow::bail!("{name:?} is a file, not a table: put --file before it");
             }
             let table = store.table(&name)?;
-            doubts::note_mismatches(&table, &query.filter)?;
             if self.watch {
                 return watch(context.format(), &table, &query);
             }
-            table.group(&query)?
+            let groups = table.group(&query)?;
+            absent_fields::note(&table, &query.filter, [])?;
+            groups
         };
         groups.notes.iter().for_each(|note| output::note(format_args!("note: {note}")));
         output::print_rows(context.format(), Shape::Objects, groups.rows)?;
@@ -90,8 +91,8 @@ impl Args {
 }
 
 fn watch(format: Format, table: &keyfold::Table, query: &Query) -> Outcome {
-    doubts::note_unknown_fields(table, query.fields())?;
     let groups = table.watch_groups(query)?;
+    absent_fields::note(table, &query.filter, query.fields())?;
     if format == Format::Table && live_screen::is_possible() {
         live_screen::run(table, query, groups)?;
     } else {

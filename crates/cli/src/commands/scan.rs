@@ -6,8 +6,8 @@ use std::process::ExitCode;
 use keyfold::Scan;
 
 use super::Outcome;
+use crate::absent_fields;
 use crate::context::Context;
-use crate::doubts;
 use crate::filter::FilterArgs;
 use crate::output::{self, Out, Shape};
 
@@ -48,13 +48,16 @@ impl Args {
         let scan =
             Scan { filter: self.filter.to_filter()?, from, to, reverse: self.reverse, limit: self.limit };
         let table = context.table(&self.table)?;
-        doubts::note_mismatches(&table, &scan.filter)?;
         if self.count {
+            let count = table.count(scan.clone())?;
+            absent_fields::note(&table, &scan.filter, [])?;
             let mut out = Out::new();
-            out.line(table.count(scan)?.to_string())?;
+            out.line(count.to_string())?;
             out.flush()?;
         } else {
-            output::print_rows(context.format(), Shape::Keyed, table.scan(scan)?)?;
+            let rows = table.scan(scan.clone())?;
+            absent_fields::note(&table, &scan.filter, [])?;
+            output::print_rows(context.format(), Shape::Keyed, rows)?;
         }
         Ok(ExitCode::SUCCESS)
     }

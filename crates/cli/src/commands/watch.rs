@@ -5,8 +5,8 @@ use std::process::ExitCode;
 use keyfold::{Token, WatchOptions};
 
 use super::Outcome;
+use crate::absent_fields;
 use crate::context::Context;
-use crate::doubts;
 use crate::filter::FilterArgs;
 use crate::output;
 
@@ -41,8 +41,9 @@ impl Args {
         let Self { table, changes_only, keys_only, resume, filter } = self;
         let options = WatchOptions { changes_only, keys_only, resume, ..filter.to_filter()?.into() };
         let table = context.table(&table)?;
-        doubts::note_mismatches(&table, &options.filter)?;
-        output::print_events(context.format(), &table, None, table.watch(options)?)?;
+        let events = table.watch(options.clone())?;
+        absent_fields::note(&table, &options.filter, [])?;
+        output::print_events(context.format(), &table, None, events)?;
         Ok(ExitCode::SUCCESS)
     }
 }

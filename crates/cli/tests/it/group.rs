@@ -77,14 +77,19 @@ fn a_late_cell_that_makes_a_column_text_is_named_and_changes_its_groups() {
 }
 
 #[test]
-fn a_field_that_no_row_has_is_pointed_out() {
+fn a_misspelt_field_is_refused_and_one_that_may_yet_be_written_is_null() {
     let cli = Cli::on_any_store();
     let table = table_of(&cli, &[r#"{"carrier":"UA"}"#]);
-    for source in [&[&table[..]][..], &["--file", FLIGHTS]] {
-        let ran = cli.run(&[&["group", "--by", "carier"], source].concat());
-        assert_eq!(ran.code, Some(0));
-        assert!(ran.stderr.contains("\"carier\"") && ran.stderr.contains("carrier"), "{ran:?}");
+    for source in [&[&table[..]][..], &[&table, "--watch"], &["--file", FLIGHTS]] {
+        for query in ["--by=carier", "--agg=distinct:carier"] {
+            let message = cli.refuses(&[&["group", query], source].concat());
+            assert!(message.contains(r#"the nearest is "carrier""#), "{source:?} {query}: {message}");
+        }
     }
+    let ran = cli.run(&["group", &table, "--agg", "count:error"]);
+    assert_eq!((ran.code, &*ran.stdout), (Some(0), "{\"count_error\":0}\n"));
+    assert!(ran.stderr.contains(r#"no row has a field "error""#), "{ran:?}");
+    assert!(cli.fails(2, &["group", "--file", FLIGHTS, "--by", "error"]).contains("there is no column"));
 }
 
 #[test]

@@ -96,6 +96,22 @@ impl Cli {
         ran.stderr
     }
 
+    /// The standard error of a command that must exit with 2 and print nothing, though it might run for ever.
+    #[track_caller]
+    pub(crate) fn refuses(&self, args: &[&str]) -> String {
+        let mut command = self.command(args);
+        command.stderr(Stdio::piped());
+        let mut running = Running::start(command);
+        assert_eq!(
+            running.lines.recv_timeout(PATIENCE),
+            Err(mpsc::RecvTimeoutError::Disconnected),
+            "{args:?}"
+        );
+        let message = std::io::read_to_string(running.child.stderr.take().unwrap()).unwrap();
+        assert_eq!(running.child.wait().unwrap().code(), Some(2), "{args:?}: {message}");
+        message
+    }
+
     /// Starts a command that goes on printing lines.
     pub(crate) fn start(&self, args: &[&str]) -> Running {
         Running::start(self.command(args))

@@ -37,16 +37,7 @@ fn a_delete_does_not_make_a_mistyped_table() {
 }
 
 #[test]
-fn a_comparison_that_cannot_match_is_pointed_out() {
+fn a_value_that_is_nearly_an_object_is_pointed_out() {
     let cli = Cli::on_directory();
-    cli.ok(&["put", "t", "a", r#"{"qty":9,"bin":"7"}"#]);
-    let notes = |comparison| cli.fails(0, &["scan", "t", "--where", comparison]);
-    assert!(notes("qty > 1 AND bin = 7").contains("a --where of its own"));
-    assert!(notes("bin = '7'").contains("single quotes"));
-    assert!(notes("bin > 3").contains("the field holds text"));
-    assert!(notes("qty >").contains("the field holds a number"));
-    for sound in ["qty > 10", "bin = 7", "bin = salt and pepper", "qty != null"] {
-        assert_eq!(notes(sound), "");
-    }
     assert!(cli.fails(0, &["put", "t", "b", "{qty:9}"]).contains("not a valid JSON object"));
 }

@@ -24,7 +24,16 @@ fn every_table_command_works_through_a_server() {
     let cli = Cli::on_directory();
     let (_server, address) = serve(cli.command(&["serve", "--writable"]));
     let mut tests = Command::new(std::env::current_exe().unwrap());
-    tests.args(["tables::", "watch::", "import::", "nightly_file::", "group::", "--skip", "kafka::"]);
+    tests.args([
+        "tables::",
+        "watch::",
+        "import::",
+        "nightly_file::",
+        "group::",
+        "filters::",
+        "--skip",
+        "kafka::",
+    ]);
     let output = tests.env("KEYFOLD_TEST_STORE", &address).output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stdout));
     assert!(cli.json(&["tables"]).len() > 3, "they did use the server");

@@ -104,10 +104,15 @@ impl Stream {
         }
         let call = match subject {
             Subject::Rows(options) if is_first => Call::Watch(options.clone().into()),
+            Subject::Groups(query) if is_first => Call::WatchGroups(query.clone().into()),
+            // The filter was checked against the rows when the subscription began, and must not start to fail now.
             Subject::Rows(options) => {
-                Call::Watch(WatchOptions { resume, changes_only: false, ..options.clone() }.into())
+                let filter = options.filter.clone().unchecked();
+                Call::Watch(WatchOptions { filter, resume, changes_only: false, ..options.clone() }.into())
             }
-            Subject::Groups(query) => Call::WatchGroups(query.clone().into()),
+            Subject::Groups(query) => {
+                Call::WatchGroups(Query { filter: query.filter.clone().unchecked(), ..query.clone() }.into())
+            }
         };
         Request::Table(table, call).put(out, id);
     }

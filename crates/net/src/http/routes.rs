@@ -57,7 +57,12 @@ impl Visitor {
                 params.finish()?;
                 if let Some(id) = last_id {
                     let resume = id.to_str().ok().and_then(|id| id.parse().ok());
-                    options = WatchOptions { resume, changes_only: false, ..options };
+                    options = WatchOptions {
+                        filter: options.filter.unchecked(),
+                        resume,
+                        changes_only: false,
+                        ..options
+                    };
                 }
                 let start = match (&options.resume, last_id) {
                     (Some(_), _) => Start::Resume,
@@ -71,9 +76,12 @@ impl Visitor {
                 )
             }
             ["tables", table, "groups"] => {
-                let (query, is_live) = (params.query()?, params.flag("watch")?);
+                let (mut query, is_live) = (params.query()?, params.flag("watch")?);
                 params.finish()?;
                 if is_live {
+                    if last_id.is_some() {
+                        query.filter = query.filter.unchecked();
+                    }
                     let groups =
                         self.on_table(table, Lane::Heavy, move |table| table.watch_groups(&query)).await?;
                     return self.events(

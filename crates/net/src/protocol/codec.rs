@@ -70,7 +70,8 @@ macro_rules! own_encoding {
     ($($type:ty),*) => {$(codec!($type, |value, out| value.encode(out), |reader| Self::decode(reader));)*};
 }
 
-own_encoding!(Filter, Position, Query, RoleInfo, Token);
+own_encoding!(Position, Query, RoleInfo, Token);
+codec!(Filter, |filter, out| filter.encode_as_written(out), |reader| Self::decode(reader));
 
 fields! {
     Condition { key, version }

@@ -186,3 +186,14 @@ fn pages_of_other_origins_cannot_read() {
         assert!(Server::start(Store::in_memory(), options).is_err(), "{wrong}");
     }
 }
+
+#[test]
+fn a_filter_that_is_a_mistake_is_a_bad_request() {
+    let scene = with_http(writable());
+    for path in ["rows?", "rows?count&", "watch?", "groups?", "groups?watch&"] {
+        for comparison in ["Qty>1", "qty=1+or+qty=7", "qty=seven"] {
+            let answer = get(&scene, &format!("/tables/t/{path}where={}", comparison.replace('>', "%3E")));
+            assert_eq!(answer.status, 400, "{path} {comparison}");
+        }
+    }
+}

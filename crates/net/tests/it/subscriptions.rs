@@ -276,3 +276,22 @@ fn a_live_group_starts_afresh_after_a_restart() {
     scene.restart();
     assert_eq!(listener.until(&collect(scene.table.group(&query).unwrap().rows)), ["reset", "insert [2]"]);
 }
+
+#[test]
+fn a_filter_is_checked_when_a_subscription_begins_and_not_after_a_break() {
+    let scene = Scene::new();
+    let filter = Filter::all().field("error != null").unwrap();
+    let query = Query::new("", "count").unwrap().filter(filter.clone());
+    let cache = scene.remote().cache(filter.clone()).wait().unwrap();
+    let mut groups = Listener::new(scene.remote().watch_groups(&query).wait().unwrap());
+    groups.batch();
+    scene.relay.switch(None);
+    scene.table.put("a", r#"{"errors":0}"#).unwrap();
+    scene.reconnect();
+    while groups.resets == 0 {
+        groups.batch();
+    }
+    assert_eq!(scene.remote().cache(filter).wait().unwrap_err().kind(), ErrorKind::Invalid);
+    let written = scene.table.put("b", r#"{"error":1}"#).unwrap();
+    assert!(cache.reaching(&written).wait_timeout(PATIENCE).unwrap().get("b").is_some());
+}

@@ -69,6 +69,8 @@ pub enum Problem {
     Io(#[from] io::Error),
     #[error("{0}")]
     BadOption(&'static str),
+    #[error("{0}")]
+    Query(crate::FilterError),
     #[error("{0:?} is not an encoding; try utf-8, utf-16le, windows-1252 or shift_jis")]
     UnknownEncoding(String),
     #[error("the text is not UTF-8; name its encoding with --encoding, such as --encoding windows-1252")]

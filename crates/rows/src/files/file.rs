@@ -13,8 +13,8 @@ use super::{
     Batch, FieldTypes, FileError, Format, Input, Pass, Place, Problem, ReadOptions, Skipped, TextColumn,
     find_name, lines,
 };
-use crate::Filter;
 use crate::lanes::Cpu;
+use crate::{Filter, Lints};
 
 /// One record of a file, as a row.
 #[derive(Clone, Copy, Debug)]
@@ -237,6 +237,31 @@ impl DataFile {
             }
             Err(stop) => self.source.failure(stop).map_or(Ok(Pass::Again), Err),
         }
+    }
+
+    /// Refuses a `filter` or `fields` that the rows show to be a [mistake](Lints), or that name a column that a
+    /// CSV file lacks. Call [`scan`](Self::scan) first, which settles the types.
+    pub fn lint(&self, fields: &[String], filter: &Filter) -> Result<(), FileError> {
+        let refusal = |mistake| FileError::new(self.name(), None, Problem::Query(mistake));
+        let mut lints = Lints::new(filter, fields.iter().map(String::as_str)).map_err(refusal)?;
+        let columns = self.csv.as_ref().map_or(&[][..], |csv| &csv.header.names);
+        lints.respell(|name| find_name(columns, name).map_or(name, |column| &columns[column]));
+        let mut seen = 0;
+        // `None` ends the reading early.
+        let read = self.each_record(&[], |record| {
+            lints.see(record.value);
+            seen += 1;
+            if seen == Lints::SAMPLE_ROWS {
+                lints.end_sample();
+            }
+            if lints.wants_rows() { Ok(()) } else { Err(None) }
+        });
+        read.err().flatten().map_or(Ok(()), Err)?;
+        lints.finish().map_err(refusal)?;
+        let Some(csv) = &self.csv else { return Ok(()) };
+        let checked = filter.comparisons().iter().filter(|test| !test.has_unchecked_field());
+        let names: Vec<_> = checked.map(|test| test.field().to_owned()).chain(fields.to_vec()).collect();
+        csv.columns(&names).map(drop).map_err(|flaw| self.source.error(flaw))
     }
 
     fn set_skipped(&mut self, bad_rows: BadRows) {

@@ -67,9 +67,7 @@ impl Decoder {
             };
             key::push_part(&mut self.key, &part, index, found.len());
         }
-        if !found.is_empty() {
-            super::check_key(&self.key, found.len())?;
-        }
+        super::check_key(&self.key, found.len())?;
         if memchr::memchr3(b' ', b'\t', b'\\', line).is_none() {
             return Ok(Some(line));
         }

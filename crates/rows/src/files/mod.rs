@@ -65,7 +65,7 @@ fn find_name(names: &[String], name: &str) -> Option<usize> {
 fn check_key(key: &[u8], parts: usize) -> Result<(), Problem> {
     if key.len() > MAX_KEY_LEN {
         Err(Problem::KeyTooLong(key.len()))
-    } else if key.iter().all(|&byte| byte == b' ' || (byte == b'/' && parts > 1)) {
+    } else if parts > 0 && key.iter().all(|&byte| byte == b' ' || (byte == b'/' && parts > 1)) {
         Err(Problem::EmptyKey)
     } else {
         Ok(())

@@ -3,3 +3,4 @@
 mod debezium;
 mod fields;
 mod filter;
+mod lints;

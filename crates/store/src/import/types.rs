@@ -81,7 +81,7 @@ impl<'a> TableTypes<'a> {
     }
 
     fn has(&self, name: &str, op: Op, value: Value<'_>) -> Result<bool> {
-        let filter = Filter::from(Comparison::new(name, op, value).map_err(Error::invalid)?);
+        let filter = Filter::from(Comparison::new(name, op, value).map_err(Error::invalid)?.unchecked());
         Ok(self.table.count(Scan::from(filter).at_most(1))? > 0)
     }
 

@@ -1,4 +1,5 @@
 //! The store through its public interface.
 
+mod filters;
 mod roles;
 mod typed;

@@ -89,7 +89,8 @@ impl<'a> Renderer<'a> {
             let len = block.row_len(row);
             longest = longest.max(len);
             let is_long = len >= self.safe_len;
-            if !is_long && self.keys.iter().any(|&column| !block.cell(row, column).is_blank()) {
+            let is_filled = |&column: &usize| !block.cell(row, column).is_blank();
+            if !is_long && (self.keys.iter().any(is_filled) || self.keys.is_empty()) {
                 continue;
             }
             self.key(block, row, &mut scratch);

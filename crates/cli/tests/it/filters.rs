@@ -1,0 +1,81 @@
+//! A filter means what its writer meant, or is refused.
+
+use serde_json::json;
+
+use crate::harness::{Cli, FLIGHTS};
+
+fn flights(cli: &Cli) -> String {
+    let table = cli.name("flights");
+    cli.ok(&["import", &table, FLIGHTS, "--key", "time_hour,carrier,flight"]);
+    table
+}
+
+#[test]
+fn a_filter_that_would_answer_wrongly_is_refused_by_every_query() {
+    let cli = Cli::on_any_store();
+    let table = flights(&cli);
+    std::fs::write(cli.folder().join("flights.rows"), cli.ok(&["scan", &table])).unwrap();
+    let cases = [
+        ("origin = JFK or origin = LGA", "more than one comparison"),
+        ("origin != 1.10 AND flight > 0", "more than one comparison"),
+        ("origin = JFK or LGA", "more than one value"),
+        ("origin = 'JFK'", r#"as in "JFK""#),
+        ("dep_delay > arr_delay", r#""arr_delay" is a field"#),
+        ("origin != dest", r#""dest" is a field"#),
+        ("orgin = JFK", r#"the nearest is "origin""#),
+        ("time_hour < now()-1h", "nothing is computed"),
+        ("dep_delay = NULL", "JSON's word is null"),
+        ("carrier > 5", "holds text"),
+    ];
+    let queries: [&[&str]; 8] = [
+        &["scan", &table],
+        &["scan", &table, "--count"],
+        &["watch", &table],
+        &["group", &table],
+        &["group", &table, "--watch"],
+        &["group", "--file", FLIGHTS],
+        &["group", "--file", "flights.rows", "--format", "rows"],
+        &["scan", &table, "--limit", "1", "--reverse"],
+    ];
+    for (comparison, cause) in cases {
+        for query in queries {
+            let message = cli.refuses(&[query, &["--where", comparison]].concat());
+            assert!(message.contains(cause), "{query:?} {comparison}: {message}");
+        }
+        // The refusal ends with a spelling that is taken as it stands.
+        let message = cli.refuses(&["scan", &table, "--where", comparison]);
+        cli.ok(&["scan", &table, "--count", "--where", message.rsplit('`').nth(1).unwrap()]);
+    }
+}
+
+#[test]
+fn a_name_in_the_wrong_case_is_refused_on_a_table_and_finds_a_csv_column() {
+    let cli = Cli::on_any_store();
+    let table = flights(&cli);
+    assert!(cli.refuses(&["scan", &table, "--where", "Origin = JFK"]).contains(r#"the nearest is "origin""#));
+    let expected = cli.json(&["group", &table, "--where", "origin = JFK"]);
+    assert_eq!(expected, [json!({"count": 618})]);
+    assert_eq!(cli.json(&["group", "--file", FLIGHTS, "--where", "Origin = JFK"]), expected);
+}
+
+#[test]
+fn a_watch_can_wait_for_a_field_and_is_not_refused_when_it_resumes() {
+    let cli = Cli::on_any_store();
+    let table = cli.name("jobs");
+    cli.ok(&["create", &table]);
+    let (_, position) = cli.start(&["watch", &table, "--where", "error != null"]).batch();
+    cli.ok(&["put", &table, "a", r#"{"state":"new"}"#]);
+    assert!(cli.start(&["watch", &table, "--where", "error != null"]).batch().0.is_empty());
+
+    cli.ok(&["put", &table, "b", r#"{"errors":0}"#]);
+    cli.refuses(&["watch", &table, "--where", "error != null"]);
+    let resumed = cli.start(&["watch", &table, "--where", "error != null", "--resume", &position]);
+    let quoted = cli.start(&["watch", &table, "--where", r#""error" != null"#]);
+    for watch in [&resumed, &quoted] {
+        watch.batch();
+    }
+    cli.ok(&["put", &table, "c", r#"{"error":"disk full"}"#]);
+    for watch in [resumed, quoted] {
+        assert_eq!(watch.changes()[0]["key"], "c");
+    }
+}

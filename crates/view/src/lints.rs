@@ -1,0 +1,60 @@
+//! Checks a query against the table that it is about to be run on.
+
+use keyfold_rows::{Filter, Lints, Value};
+use keyfold_table::{Error, Result, Scan, Snapshot, WatchOptions};
+
+use crate::Query;
+
+/// The sample for a query that may read next to nothing itself.
+const SMALL_SAMPLE_ROWS: u64 = 16;
+
+/// Refuses a scan whose filter the table shows to be a [mistake](Lints).
+pub fn lint_scan(snapshot: &Snapshot, scan: &Scan) -> Result<()> {
+    // Otherwise it passes over the rows that lack the field, as the sample does.
+    let may_end_at_once =
+        scan.limit.is_some() && scan.filter.comparisons().iter().any(|test| test.matches(&Value::Null));
+    let rows = if may_end_at_once { SMALL_SAMPLE_ROWS } else { Lints::SAMPLE_ROWS };
+    lint(snapshot, &scan.filter, [], || Scan { limit: Some(rows), ..scan.clone() })
+}
+
+/// The same for a watch. One that resumes was checked when it began, and must not start to fail now.
+pub fn lint_watch(snapshot: &Snapshot, options: &WatchOptions) -> Result<()> {
+    if options.resume.is_some() {
+        return Ok(());
+    }
+    let rows = if options.changes_only { SMALL_SAMPLE_ROWS } else { Lints::SAMPLE_ROWS };
+    lint(snapshot, &options.filter, [], || Scan::all().at_most(rows))
+}
+
+/// The same for a group's filter and fields.
+pub fn lint_query(snapshot: &Snapshot, query: &Query) -> Result<()> {
+    lint(snapshot, &query.filter, query.fields(), || Scan::all().at_most(Lints::SAMPLE_ROWS))
+}
+
+/// The `sample` is taken from the keys that the query reads. Only a doubt that it raises costs a look at the rest.
+fn lint<'a>(
+    snapshot: &Snapshot,
+    filter: &'a Filter,
+    fields: impl IntoIterator<Item = &'a str>,
+    sample: impl FnOnce() -> Scan,
+) -> Result<()> {
+    let mut lints = Lints::new(filter, fields).map_err(Error::invalid)?;
+    if lints.wants_rows() {
+        show(&mut lints, snapshot, &Scan { filter: filter.on_keys(), ..sample() })?;
+        lints.end_sample();
+    }
+    if lints.wants_rows() {
+        show(&mut lints, snapshot, &Scan::all())?;
+    }
+    lints.finish().map_err(Error::invalid)
+}
+
+fn show(lints: &mut Lints<'_>, snapshot: &Snapshot, scan: &Scan) -> Result<()> {
+    let mut rows = snapshot.scan(scan);
+    while lints.wants_rows()
+        && let Some((_, row)) = rows.next_row()?
+    {
+        lints.see(row);
+    }
+    Ok(())
+}
