@@ -70,6 +70,13 @@ pub enum KeyError {
 /// assert_eq!(IndexKey::deserialize(Dialect::Standard, &mut Reader::new(&bytes)), Ok(Some(key)));
 /// # Ok::<(), keyfold_wire::KeyError>(())
 /// ```
+///
+/// An integer has two forms: [`ordered_i64`](Self::ordered_i64), which sorts as numbers do, and Polaris's
+/// [`from_i64`](Self::from_i64). The bytes do not tell which they are, so no conversion picks one for you:
+///
+/// ```compile_fail,E0277
+/// let _: keyfold_wire::IndexKey = (-1_i64).into();
+/// ```
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct IndexKey(SmallVec<[u8; 32]>);
 
@@ -96,7 +103,8 @@ impl IndexKey {
         Self::from_bytes(text.as_bytes())
     }
 
-    /// A key of eight big-endian bytes. Negative numbers sort last; see [`ordered_i64`](Self::ordered_i64).
+    /// Polaris's key for a `long`: eight big-endian bytes, so negative numbers sort last.
+    /// [`ordered_i64`](Self::ordered_i64) sorts them first.
     pub fn from_i64(value: i64) -> Self {
         Self(SmallVec::from_slice(&value.to_be_bytes()))
     }
@@ -275,12 +283,6 @@ impl AsRef<[u8]> for IndexKey {
     #[inline]
     fn as_ref(&self) -> &[u8] {
         &self.0
-    }
-}
-
-impl From<i64> for IndexKey {
-    fn from(value: i64) -> Self {
-        Self::from_i64(value)
     }
 }
 

@@ -100,7 +100,7 @@ fn a_short_buffer_gets_nothing_or_as_much_as_fits() {
 fn integers_read_back_and_sort_as_documented() {
     let numbers = [i64::MIN, -1, 0, 1, 256, i64::MAX];
     assert!(numbers.map(IndexKey::ordered_i64).is_sorted());
-    assert!(IndexKey::from(-1) > IndexKey::from(i64::MAX));
+    assert!(IndexKey::from_i64(-1) > IndexKey::from_i64(i64::MAX));
     for number in numbers {
         assert_eq!(IndexKey::from_i64(number).as_i64(), Ok(number));
         assert_eq!(IndexKey::ordered_i64(number).as_ordered_i64(), Ok(number));
