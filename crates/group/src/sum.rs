@@ -191,3 +191,27 @@ impl Sum {
         Ok(sum)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn number(text: &str) -> Datum<'static> {
+        Value::Number(Number::parse(text).unwrap().into_owned()).into()
+    }
+
+    /// An addition costs no more than the state that it rewrites.
+    #[test]
+    fn one_extreme_exponent_does_not_widen_the_total_that_every_other_row_is_added_to() {
+        for extreme in ["1e-9999", "-1e9999"].map(number) {
+            let mut sum = Sum::default();
+            sum.update(&extreme, 1);
+            for _ in 0..1000 {
+                sum.update(&number("2.5"), 1);
+                assert!(sum.heap_bytes() < 500, "{} bytes", sum.heap_bytes());
+            }
+            sum.update(&extreme, -1);
+            assert_eq!((sum.sum(), sum.average()), (Ok(2500.into()), Ok(2.5.into())));
+        }
+    }
+}
