@@ -69,6 +69,16 @@ impl Aggregator {
             Self::Of(_, column) | Self::Custom(_, column) => Some(*column),
         }
     }
+
+    /// Closures cannot be compared, so custom aggregators of one column pass for the same.
+    pub(crate) fn is_same_as(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Rows, Self::Rows) => true,
+            (Self::Of(own, _), Self::Of(theirs, _)) => own == theirs && self.column() == other.column(),
+            (Self::Custom(_, own), Self::Custom(_, theirs)) => own == theirs,
+            _ => false,
+        }
+    }
 }
 
 impl fmt::Debug for Aggregator {

@@ -11,7 +11,7 @@ use crate::datum::{put_cell, read_cell};
 use crate::groups::{Source, Visit, visit_encoded};
 use crate::order::put_terms;
 use crate::spill::Merge;
-use crate::{Grouper, Grouping, Groups, KeySerde, Result, Sort, SortColumn, held};
+use crate::{Error, Grouper, Grouping, Groups, KeySerde, Result, Sort, SortColumn, held};
 
 const MIN_SORTER_MEMORY: usize = 64 << 10;
 /// A result of fewer parts is sorted on one thread.
@@ -19,6 +19,9 @@ const MIN_PARALLEL_PARTS: usize = 16;
 
 pub(crate) fn finish<S: KeySerde>(grouping: &Grouping, groupers: Vec<Grouper<S>>) -> Result<Groups> {
     let key_columns = groupers.first().map_or(0, Grouper::key_columns);
+    if !groupers.iter().all(|grouper| grouper.key_columns() == key_columns && grouper.serves(grouping)) {
+        return Err(Error::Mismatch("the groupers must all be of this grouping, with the same key columns"));
+    }
     let spilled = groupers.iter().any(Grouper::has_spilled);
     let (sources, held_bytes) = if spilled {
         let runs = groupers.into_par_iter().map(Grouper::into_runs).collect::<Result<Vec<_>>>()?;
@@ -103,7 +106,7 @@ impl<'a> Sorting<'a> {
         }
         let mut run = Spills::new(&self.grouping.directory).builder()?;
         run.extend(sorted, Markers::Keep)?;
-        Ok(Run::from_file(run.finish()?)?)
+        Ok(Run::from_temp_file(run.finish()?)?)
     }
 }
 

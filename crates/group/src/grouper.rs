@@ -77,6 +77,11 @@ impl<S: KeySerde> Grouper<S> {
     fn group_of(&mut self, key: &S::Key) -> Result<u32> {
         let size = self.serde.key_size();
         if self.serde.serialize(key, &mut bytemuck::cast_slice_mut(&mut self.key)[..size]).is_err() {
+            if !self.serde.fits(key) {
+                return Err(Error::Mismatch(
+                    "the key has more columns than the grouper's serde was made for",
+                ));
+            }
             self.spill()?;
             let out = &mut bytemuck::cast_slice_mut(&mut self.key)[..size];
             self.serde.serialize(key, out).map_err(|_| Error::KeyTooLarge)?;
@@ -154,6 +159,16 @@ impl<S: KeySerde> Grouper<S> {
 
     pub(crate) fn key_columns(&self) -> usize {
         self.serde.columns()
+    }
+
+    /// Whether it holds what a grouper of `grouping` would.
+    pub(crate) fn serves(&self, grouping: &Grouping) -> bool {
+        let (own, theirs) = (&self.grouping.aggregators, &grouping.aggregators);
+        let has_dropped_the_same =
+            || self.early_limit == grouping.early_limit() && self.grouping.terms() == grouping.terms();
+        own.len() == theirs.len()
+            && own.iter().zip(theirs).all(|(own, theirs)| own.is_same_as(theirs))
+            && (self.early_limit.is_none() || has_dropped_the_same())
     }
 
     pub(crate) fn into_runs(mut self) -> Result<Vec<Run>> {

@@ -8,9 +8,10 @@ use keyfold_wire::Value;
 use crate::hash::HASHER;
 use crate::{Sort, SortColumn};
 
-/// The serde has reached a limit. After [`KeySerde::reset`] the key may be tried again.
+/// The serde has reached a limit. After [`KeySerde::reset`] the key may be tried again, if it
+/// [`fits`](KeySerde::fits).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("the dictionary has no room for the key")]
+#[error("there is no room for the key: the dictionary is full, or the key has too many columns")]
 pub struct NoRoom;
 
 /// Packs keys into a fixed number of bytes, with a dictionary for what does not fit.
@@ -30,9 +31,15 @@ pub trait KeySerde: Send + Sync + 'static {
     /// The strings that serialized keys refer to, in the order of their numbers.
     fn dictionary(&self) -> Vec<&str>;
 
-    /// Fills `out`, which has [`key_size`](Self::key_size) bytes. A key that adds nothing to the
-    /// dictionary always has room.
+    /// Fills `out`, which has [`key_size`](Self::key_size) bytes. A key that fits, and adds nothing
+    /// to the dictionary, always has room.
     fn serialize(&mut self, key: &Self::Key, out: &mut [u8]) -> Result<(), NoRoom>;
+
+    /// False for a key that [`serialize`](Self::serialize) refuses whatever the dictionary holds, such as one
+    /// with too many columns.
+    fn fits(&self, _key: &Self::Key) -> bool {
+        true
+    }
 
     /// A key for [`read`](Self::read) to fill, any number of times.
     fn create_key(&self) -> Self::Key;

@@ -285,7 +285,7 @@ fn pack_integers(integers: &[i64], out: &mut [u64]) -> bool {
 }
 
 impl KeySerde for RowSerde {
-    /// Columns that it lacks are null.
+    /// Columns that it lacks are null. One with too many is refused.
     type Key = Vec<Value<'static>>;
 
     fn key_size(&self) -> usize {
@@ -299,11 +299,18 @@ impl KeySerde for RowSerde {
     }
 
     fn serialize(&mut self, key: &Self::Key, out: &mut [u8]) -> Result<(), NoRoom> {
+        if !self.fits(key) {
+            return Err(NoRoom);
+        }
         let budget = if self.dictionary.len() == 0 { usize::MAX } else { self.budget };
         for (column, out) in out.as_chunks_mut().0[..self.columns].iter_mut().enumerate() {
             *out = self.pack(key.get(column).unwrap_or(&Value::Null), budget)?.to_le_bytes();
         }
         Ok(())
+    }
+
+    fn fits(&self, key: &Self::Key) -> bool {
+        key.len() <= self.columns
     }
 
     fn create_key(&self) -> Self::Key {

@@ -7,9 +7,7 @@
 //!
 //! Distinct values have entries of their own, so the merge counts them without holding them.
 
-use std::fs::File;
-
-use keyfold_index::{Cursor, Run, RunBuilder};
+use keyfold_index::{Cursor, Run, RunBuilder, TempFile};
 use keyfold_wire::{DecodeError, Reader};
 
 use crate::block::Block;
@@ -24,7 +22,7 @@ const DISTINCT_VALUE: u8 = 1;
 const READ_AHEAD: usize = 8;
 
 /// Writes the groups of `blocks`.
-pub(crate) fn write<S: KeySerde>(serde: &S, blocks: &[Block], run: &mut RunBuilder<File>) -> Result<()> {
+pub(crate) fn write<S: KeySerde>(serde: &S, blocks: &[Block], run: &mut RunBuilder<TempFile>) -> Result<()> {
     let mut places = Vec::with_capacity(blocks.iter().map(Block::len).sum());
     for (index, block) in (0_u32..).zip(blocks) {
         places.extend((0..block.len() as u32).map(|group| (index, group)));
@@ -53,7 +51,7 @@ fn write_group<'a>(
     members: impl Iterator<Item = (&'a Block, usize)> + Clone,
     key: &mut Vec<u8>,
     states: &mut Vec<u8>,
-    run: &mut RunBuilder<File>,
+    run: &mut RunBuilder<TempFile>,
 ) -> Result<()> {
     states.clear();
     let mut sets = Vec::new();

@@ -38,6 +38,7 @@ mod run;
 mod sorter;
 mod spills;
 mod stripes;
+mod temp_file;
 
 pub use cpu::{prefer_huge_pages, prefetch, prefetch_all, relocate};
 pub use cursor::Cursor;
@@ -49,6 +50,7 @@ pub use run::{Markers, Run, RunBuilder};
 pub use sorter::{Sorter, WriteBuffer};
 pub use spills::Spills;
 pub use stripes::{Stripe, Stripes};
+pub use temp_file::TempFile;
 
 /// The longest key of a [`Map`].
 pub const MAX_KEY_LEN: usize = u16::MAX as usize;

@@ -1,9 +1,8 @@
 //! Sorted runs on temporary files.
 
-use std::fs::File;
 use std::path::PathBuf;
 
-use crate::{Cursor, Error, Markers, Result, Run, RunBuilder};
+use crate::{Cursor, Error, Markers, Result, Run, RunBuilder, TempFile};
 
 /// So many runs of one size are merged into one, which bounds how many are open.
 const FAN_IN: usize = 32;
@@ -29,15 +28,15 @@ impl Spills {
     }
 
     /// Starts a run for [`push`](Self::push). Its keys may repeat, so it is fit only to be read whole.
-    pub fn builder(&self) -> Result<RunBuilder<File>> {
-        let file = tempfile::tempfile_in(&self.directory);
+    pub fn builder(&self) -> Result<RunBuilder<TempFile>> {
+        let file = TempFile::new_in(&self.directory);
         file.map(RunBuilder::with_repeats)
             .map_err(|source| Error::Open { file: self.directory.clone(), source })
     }
 
     /// Finishes a run and adds it. If that fails, the spills hold what they held before.
-    pub fn push(&mut self, builder: RunBuilder<File>) -> Result<()> {
-        let (mut merges, mut run) = (0, Run::from_file(builder.finish()?)?);
+    pub fn push(&mut self, builder: RunBuilder<TempFile>) -> Result<()> {
+        let (mut merges, mut run) = (0, Run::from_temp_file(builder.finish()?)?);
         let mut kept = &self.runs[..];
         while let Some((older, peers)) = kept.split_last_chunk::<{ FAN_IN - 1 }>()
             && peers[0].0 == merges
@@ -47,7 +46,7 @@ impl Spills {
                 Cursor::merge_all(peers.iter().map(|(_, run)| run.clone()).chain([run])),
                 Markers::Keep,
             )?;
-            (merges, run, kept) = (merges + 1, Run::from_file(builder.finish()?)?, older);
+            (merges, run, kept) = (merges + 1, Run::from_temp_file(builder.finish()?)?, older);
         }
         self.runs.truncate(kept.len());
         self.runs.push((merges, run));

@@ -217,11 +217,10 @@ impl Draft {
 
 impl io::Write for Draft {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        match self.append(bytes) {
-            Ok(()) => Ok(bytes.len()),
-            Err(Error::Io { cause, .. }) => Err(io::Error::new(cause.kind(), cause)),
-            Err(other) => Err(io::Error::other(other)),
-        }
+        self.append(bytes).map(|()| bytes.len()).map_err(|error| match &error {
+            Error::Io { cause, .. } => io::Error::new(cause.kind(), error),
+            _ => io::Error::other(error),
+        })
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -2,6 +2,7 @@
 
 use std::io::{Read, Seek, Write as _};
 
+use keyfold_index::TempFile;
 use keyfold_log::Batch;
 use keyfold_rows::same_row;
 use keyfold_wire::frame;
@@ -143,7 +144,7 @@ fn difference(
 
 /// Batches kept in a file with no name, so that all is checked before anything is written.
 struct Spool {
-    file: std::fs::File,
+    file: TempFile,
     parts: usize,
 }
 
@@ -151,7 +152,7 @@ impl Spool {
     fn new(table: &LiveTable) -> Result<Self> {
         let file = match &table.source().checkpoints {
             Some(folder) => folder.scratch_file()?,
-            None => tempfile::tempfile()?,
+            None => TempFile::new()?,
         };
         Ok(Self { file, parts: 0 })
     }
@@ -172,7 +173,7 @@ impl Spool {
             let mut header = [0; frame::HEADER_LEN];
             self.file.read_exact(&mut header)?;
             let mut framed = header.to_vec();
-            (&self.file).take(frame::payload_len(header) as u64).read_to_end(&mut framed)?;
+            (&mut self.file).take(frame::payload_len(header) as u64).read_to_end(&mut framed)?;
             let mut part = Batch::new();
             part.extend_from_bytes(frame::read(&mut keyfold_wire::Reader::new(&framed))?)?;
             visit(&part)?;

@@ -21,12 +21,17 @@ fn sorted(workload: &Workload) -> Vec<(Vec<u8>, Vec<u8>)> {
     rows.clone()
 }
 
+fn map_run(path: &Path) -> keyfold_index::Result<Run> {
+    // SAFETY: the file is in a folder of our own, and is not written while the run lives.
+    unsafe { Run::map(path) }
+}
+
 fn write_run<'a>(path: &Path, rows: impl IntoIterator<Item = &'a (Vec<u8>, Vec<u8>)>) -> Run {
     let write = || -> Result<Run> {
         let mut builder = RunBuilder::new(File::create(path)?);
         rows.into_iter().try_for_each(|(key, value)| builder.push(key, Some(value)))?;
         builder.finish()?;
-        Ok(Run::open(path)?)
+        Ok(map_run(path)?)
     };
     write().expect("the run is written")
 }
@@ -71,7 +76,7 @@ pub fn basics(report: &mut Report, workload: &Workload, get_target: Option<f64>)
     let build = sample(&|| per_key(seconds(|| write_run(&run_path, &rows)).0 * 1e9));
     let (fst_build, fst) = seconds(|| write_fst(&fst_path, &rows));
     report.add(line("build", "ns a key", build).beside("fst", per_key(fst_build * 1e9)));
-    let run = Run::open(&run_path)?;
+    let run = map_run(&run_path)?;
     let size = line("size", "bytes a key", per_key(run.size() as f64).into());
     report.add(size.beside("fst (numbers for values)", per_key(fst.as_fst().size() as f64)));
 
@@ -95,7 +100,7 @@ pub fn basics(report: &mut Report, workload: &Workload, get_target: Option<f64>)
         write_run(&small_path, &rows[..1000]);
         let open = |path: &Path, len: usize| {
             let open =
-                || (0..1000).for_each(|_| assert_eq!(Run::open(path).expect("a run").len(), len as u64));
+                || (0..1000).for_each(|_| assert_eq!(map_run(path).expect("a run").len(), len as u64));
             sample(&|| seconds(open).0 * 1e3)
         };
         let opening = line("open and close", "µs", open(&run_path, rows.len()));

@@ -2,6 +2,7 @@
 
 mod cases;
 mod custom;
+mod mismatches;
 mod model;
 mod scale;
 mod serde;

@@ -11,6 +11,7 @@ mod memory;
 
 use std::fmt;
 use std::fs::File;
+use std::io::{self, Read, Seek};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -32,7 +33,7 @@ const RESTART_INTERVAL: usize = 16;
 
 /// Sorted entries that never change, read in place from a file or from memory. Clones share them.
 ///
-/// Opening reads only the end of the file. Each block is checked when it is first read, so any
+/// Opening checks only the end of the file. Each block is checked when it is first read, so any
 /// read can report [`Error::Damaged`].
 #[derive(Clone)]
 pub struct Run(Arc<Shared>);
@@ -45,27 +46,29 @@ struct Shared {
 }
 
 impl Run {
-    /// Maps the file at `path`. It may be renamed or deleted while the run lives, but must not be
-    /// written or truncated.
+    /// Reads the file at `path` into memory, after which anything may happen to the file.
+    /// [`map`](Self::map) takes neither time nor memory in proportion to it.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        Self::from_named_file(
-            File::open(path).map_err(|source| Error::Open { file: path.into(), source })?,
-            path,
-        )
+        Self::from_named_file(File::open(path).map_err(cannot_open(path))?, path)
     }
 
-    /// Like [`open`](Self::open), for a file with no path.
+    /// Like [`open`](Self::open), for a file that is open already.
     pub fn from_file(file: File) -> Result<Self> {
         Self::from_named_file(file, "an unnamed run file")
     }
 
-    /// Like [`open`](Self::open), for a file that is open already. Errors call it `name`.
-    pub fn from_named_file(file: File, name: impl Into<PathBuf>) -> Result<Self> {
-        match Mapping::new(&file) {
-            Ok(mapping) => Self::new(mapping.bytes(), Some(mapping), name.into()),
-            Err(source) => Err(Error::Open { file: name.into(), source }),
-        }
+    /// Like [`from_file`](Self::from_file). Errors call the file `name`.
+    pub fn from_named_file(mut file: File, name: impl Into<PathBuf>) -> Result<Self> {
+        let (name, mut bytes) = (name.into(), Vec::new());
+        let mut read = || {
+            let len = file.metadata()?.len();
+            bytes.try_reserve_exact(len.try_into().unwrap_or(usize::MAX))?;
+            file.rewind()?;
+            (&file).take(len).read_to_end(&mut bytes)
+        };
+        read().map_err(cannot_open(&name))?;
+        Self::new(bytes.into(), None, name)
     }
 
     /// Reads a run that is in memory.
@@ -221,6 +224,10 @@ impl Run {
     pub(crate) fn error(&self, damage: Damage) -> Error {
         damaged(&self.0.name, damage)
     }
+}
+
+fn cannot_open(name: &Path) -> impl FnOnce(io::Error) -> Error {
+    |source| Error::Open { file: name.into(), source }
 }
 
 #[cold]

@@ -1,5 +1,6 @@
 //! The index against a naive model, and against damage.
 
+mod files;
 mod layers;
 mod map;
 mod model;

@@ -197,9 +197,9 @@ fn errors_name_the_file_and_the_offset_or_version() {
 #[test]
 fn a_file_that_was_read_once_or_verified_reads_the_same_again() {
     let model: Model = (0..3000u32).map(|n| (n.to_be_bytes().into(), Some(vec![n as u8; 3000]))).collect();
-    let mut file = tempfile::tempfile().unwrap();
+    let mut file = keyfold_index::TempFile::new().unwrap();
     file.write_all(&run_bytes(&model, RunBuilder::new(Vec::new()))).unwrap();
-    let run = Run::from_file(file).unwrap();
+    let run = Run::from_temp_file(file).unwrap();
     for direction in DIRECTIONS {
         let entries = drain(run.cursor(&KeyRange::all(), direction).read_once()).unwrap();
         assert!(entries == expected(&model, &KeyRange::all(), direction));

@@ -1,10 +1,10 @@
 //! The rows of a replacement, spooled to a file so that a slow client never holds a table's write lock.
 
 use std::collections::HashMap;
-use std::fs::File;
 use std::io::{Read, Seek, SeekFrom, Write};
 use std::sync::Arc;
 
+use keyfold_index::TempFile;
 use keyfold_table::{Error, ErrorKind, Result, Rows};
 use parking_lot::Mutex;
 
@@ -25,7 +25,7 @@ struct Upload {
 
 #[derive(Default)]
 struct Spool {
-    file: Option<File>,
+    file: Option<TempFile>,
     written: u64,
 }
 
@@ -51,7 +51,7 @@ impl Uploads {
         let spool = Arc::clone(&upload.spool);
         Ok(move || {
             let spool = &mut *spool.lock();
-            let file = spool.file.take().map_or_else(tempfile::tempfile, Ok)?;
+            let file = spool.file.take().map_or_else(TempFile::new, Ok)?;
             let file = spool.file.insert(file);
             file.seek(SeekFrom::Start(offset))?;
             file.write_all(&part)?;

@@ -1,10 +1,10 @@
 //! Counts the records that repeat a key, in bounded memory.
 
-use std::fs::File;
 use std::hash::BuildHasher;
 use std::io::{Read, Seek, SeekFrom, Write};
 
 use foldhash::quality::RandomState;
+use keyfold_index::TempFile;
 use keyfold_table::Result;
 
 const SHARES: usize = 256;
@@ -20,7 +20,7 @@ pub(super) struct DistinctKeys {
     shares: Vec<Share>,
     page_len: usize,
     /// Full pages, in a file with no name.
-    spill: Option<File>,
+    spill: Option<TempFile>,
 }
 
 #[derive(Clone, Default)]
@@ -67,7 +67,7 @@ impl DistinctKeys {
         }
         let spill = match &mut self.spill {
             Some(spill) => spill,
-            none => none.insert(tempfile::tempfile()?),
+            none => none.insert(TempFile::new()?),
         };
         share.pages.push((spill.stream_position()?, share.hashes.len()));
         spill.write_all(share.hashes.as_flattened())?;

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::ErrorKind::NotFound;
 use std::path::{Path, PathBuf};
 
-use keyfold_index::Run;
+use keyfold_index::{Run, TempFile};
 use keyfold_log::{Draft, Error, Files, Result};
 
 use super::manifest::Manifest;
@@ -70,7 +70,10 @@ impl Folder {
 
     pub(super) fn open_run(&self, id: u64, expected_len: Option<u64>) -> Result<NamedRun> {
         let path = self.run_path(id);
-        let run = Run::open(&path).map_err(|cause| index_error(&path, cause))?;
+        #[expect(unsafe_code, reason = "a checkpoint may be larger than memory")]
+        // SAFETY: the file is keyfold's own, in a private folder. It gets its name only once it is whole, and
+        // is then never opened for writing.
+        let run = unsafe { Run::map(&path) }.map_err(|cause| index_error(&path, cause))?;
         match expected_len {
             Some(len) if len != run.size() => Err(damaged(&path, len.min(run.size()), "its length is wrong")),
             _ => Ok(NamedRun { id, run }),
@@ -100,9 +103,9 @@ impl Folder {
     }
 
     /// A file with no name, on the same disk, that goes when its process does.
-    pub(crate) fn scratch_file(&self) -> Result<File> {
+    pub(crate) fn scratch_file(&self) -> crate::Result<TempFile> {
         self.create()?;
-        tempfile::tempfile_in(&self.path).map_err(|cause| Error::io(&self.path, cause))
+        Ok(TempFile::new_in(&self.path)?)
     }
 
     /// `None` if another process has the lock and `wait` is false.

@@ -6,7 +6,7 @@
 use std::io::Write;
 use std::sync::Arc;
 
-use keyfold_index::{Direction, KeyRange, Layers, Map, Run, RunBuilder, WriteBuffer};
+use keyfold_index::{Direction, KeyRange, Layers, Map, Run, RunBuilder, TempFile, WriteBuffer};
 use keyfold_log::{Position, TOMBSTONE_LIFE};
 
 use super::Checkpoint;
@@ -122,7 +122,7 @@ pub(crate) fn spill(source: &Source, maps: Vec<Map>, spills: &[Run]) -> Result<(
     let merged = runs_to_merge(maps.iter().map(|map| map.heap_bytes() as u64).sum(), spills.iter());
     let file =
         write_run(source, &Layers::new(maps, spills[..merged].to_vec()), false, scratch_file(source)?)?;
-    Ok((Run::from_file(file)?, merged))
+    Ok((Run::from_temp_file(file)?, merged))
 }
 
 /// Like [`spill`], for the buffer of a load.
@@ -135,18 +135,18 @@ pub(crate) fn spill_buffer(
     for (key, entry) in buffer.sorted() {
         builder.push(key, Some(entry).filter(|entry| !entry.is_empty()))?;
     }
-    let run = Run::from_file(builder.finish()?)?;
+    let run = Run::from_temp_file(builder.finish()?)?;
     let merged = runs_to_merge(run.size(), spills.iter());
     if merged + 1 < LOAD_FAN_IN {
         return Ok((run, 0));
     }
     let layers = Layers::new(Vec::new(), [&[run], &spills[..merged]].concat());
-    Ok((Run::from_file(write_run(source, &layers, false, scratch_file(source)?)?)?, merged))
+    Ok((Run::from_temp_file(write_run(source, &layers, false, scratch_file(source)?)?)?, merged))
 }
 
-fn scratch_file(source: &Source) -> Result<std::fs::File> {
+fn scratch_file(source: &Source) -> Result<TempFile> {
     let folder = source.checkpoints.as_ref().ok_or_else(|| Error::invalid("the table lives in memory"))?;
-    Ok(folder.scratch_file()?)
+    folder.scratch_file()
 }
 
 /// With nothing beneath them, removals have nothing to hide and are left out.
