@@ -1,4 +1,4 @@
-//! Explains the signal that comes when a mapped file, an import's or a checkpoint's, can no longer be read.
+//! Explains the signal that comes when a checkpoint's mapped file can no longer be read.
 //!
 //! Unsafe because the fault cannot be returned from, so the message has to come from its handler.
 #![allow(unsafe_code)]

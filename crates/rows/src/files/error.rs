@@ -110,7 +110,7 @@ pub enum Problem {
          comma if they mark decimals, or --text {column} to keep it as text"
     )]
     AmbiguousNumber { column: String, cell: String },
-    #[error("it changed while it was being read")]
+    #[error("it changed while it was being read; try again once it is whole, or read a copy")]
     Changed,
     #[error("this is not valid JSON, from {0} on")]
     NotJson(String),
@@ -173,6 +173,16 @@ pub fn quoted(text: impl AsRef<[u8]>) -> String {
     let start = String::from_utf8_lossy(&text[..text.len().min(4 * LONGEST + 4)]);
     let shown: String = start.chars().take(LONGEST).collect();
     format!("{shown:?}{}", if shown.len() < start.len() { "..." } else { "" })
+}
+
+/// Names the folder in an error of a temporary file, which has no name of its own.
+pub(crate) fn in_temp_file(error: io::Error) -> io::Error {
+    let folder = std::env::temp_dir();
+    let message = format!(
+        "cannot use a temporary file in {}: {error}; set TMPDIR to use another folder",
+        folder.display()
+    );
+    io::Error::new(error.kind(), message)
 }
 
 /// Names for a message.

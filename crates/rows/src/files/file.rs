@@ -43,6 +43,8 @@ pub(crate) struct Source {
     name: String,
     pub(crate) text: Text,
     pub(crate) format: Format,
+    /// Of JSON, the first line that is an object.
+    pub(crate) first_object: Vec<u8>,
     pub(crate) options: ReadOptions,
     pub(crate) max_record_len: usize,
     /// How much text a thread takes at a time.
@@ -82,8 +84,8 @@ impl Source {
 
 /// A file of records in any [`Format`].
 ///
-/// A plain file is mapped into memory, so it must not be cut short while it is open. Anything else is first
-/// copied to an unnamed temporary file.
+/// A plain file is read in place, and a pass fails with [`Problem::Changed`] once it has been written to.
+/// Anything else is first copied to an unnamed temporary file.
 pub struct DataFile {
     pub(crate) source: Source,
     /// `None` for JSON.
@@ -109,10 +111,11 @@ impl DataFile {
         let (text, max_record_len) = (opened.text()?, opened.max_record_len());
         let Opened { name, format, mut guesses, .. } = opened;
         let span_len = (text.len() / 32).clamp(256 << 10, 8 << 20);
-        let source = Source {
+        let mut source = Source {
             name,
             text,
             format,
+            first_object: Vec::new(),
             options: options.clone(),
             max_record_len,
             span_len,
@@ -121,9 +124,12 @@ impl DataFile {
         };
         let csv = matches!(format, Format::Csv | Format::Tsv).then(|| Csv::open(&source, wanted));
         let csv = csv.transpose().map_err(|flaw| source.error(flaw))?;
-        if let Some(header) = csv.as_ref().map(|csv| &csv.header) {
+        if let Some(Csv { header, .. }) = &csv {
             guesses.extend_from_slice(&header.guesses);
             guesses.extend(header.has_titles.then(|| format!("header on {}", source.place(header.start))));
+        } else {
+            source.first_object =
+                lines::read_first_object(&source.text).map_err(|flaw| source.error(flaw))?;
         }
         Ok(Self { source, csv, guesses, skipped: None, absent: Vec::new() })
     }
@@ -153,7 +159,7 @@ impl DataFile {
         if let Some(csv) = &self.csv {
             return csv.header.names.clone();
         }
-        let first = lines::first_object(&self.source.text);
+        let first = &self.source.first_object;
         lines::Decoder::new(self.format(), &[], first)
             .decode(first)
             .map_or(Vec::new(), |(_, row)| lines::names_of(row))

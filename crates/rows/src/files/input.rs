@@ -9,7 +9,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use encoding_rs::{Decoder, DecoderResult, Encoding, UTF_8};
 use flate2::read::MultiGzDecoder;
 
-use super::text::Text;
+use super::error::in_temp_file;
+use super::text::{StableFile, Text};
 use super::{FileError, Format, MAX_VALUE_LEN, Place, Problem, ReadOptions, array};
 use crate::json::is_space;
 
@@ -62,8 +63,10 @@ pub(crate) struct Opened {
     pub(crate) guesses: Vec<String>,
     /// UTF-8 with no byte-order mark.
     pub(crate) reader: BufReader<Bytes>,
-    /// The file and the length of its mark, if it can be read in place.
-    in_place: Option<(File, usize)>,
+    /// The input, if it is a regular file.
+    file: Option<StableFile>,
+    /// The length of its mark, if its bytes are the text.
+    in_place: Option<usize>,
 }
 
 impl Opened {
@@ -74,17 +77,22 @@ impl Opened {
 
     fn open(Input { name, source }: Input, options: &ReadOptions) -> Result<Self, Problem> {
         let is_pipe = matches!(source, Source::Pipe(_));
-        let (mut bytes, mut file): (Bytes, _) = match source {
+        let (mut bytes, file): (Bytes, _) = match source {
             Source::Pipe(bytes) => (bytes, None),
             Source::Path(path) => {
                 let file = File::open(path)?;
                 let metadata = file.metadata()?;
-                (Box::new(file.try_clone()?), (metadata.is_file() && metadata.len() > 0).then_some(file))
+                let bytes = Box::new(file.try_clone()?);
+                (
+                    bytes,
+                    (metadata.is_file() && metadata.len() > 0).then(|| StableFile::new(file)).transpose()?,
+                )
             }
         };
         let mut head = peek(&mut bytes, |head| head.len() >= 3)?;
-        if head.starts_with(b"\x1f\x8b") {
-            (bytes, file) = (Box::new(Unpacked::new(bytes)), None);
+        let is_packed = head.starts_with(b"\x1f\x8b");
+        if is_packed {
+            bytes = Box::new(Unpacked::new(bytes));
             head = peek(&mut bytes, |head| head.len() >= 3)?;
         }
         let named = options.encoding.as_ref().map(|label| {
@@ -95,7 +103,7 @@ impl Opened {
             Encoding::for_bom(&head).unwrap_or((named.transpose()?.unwrap_or(UTF_8), 0));
         let mut guesses = Vec::new();
         if encoding != UTF_8 {
-            (bytes, file) = (Box::new(Decoded::new(bytes, encoding)), None);
+            bytes = Box::new(Decoded::new(bytes, encoding));
             guesses.extend((mark_len > 0).then(|| encoding.name().to_owned()));
         } else if mark_len > 0 {
             bytes.read_exact(&mut [0; UTF8_MARK.len()])?;
@@ -103,7 +111,8 @@ impl Opened {
         let head = peek(&mut bytes, |head| head.iter().filter(|&&byte| !is_space(byte)).nth(1).is_some())?;
         let format = options.format.unwrap_or_else(|| guess_format(&name, &head));
         let reader = BufReader::with_capacity(BUFFER_LEN, bytes);
-        Ok(Self { name, format, is_pipe, guesses, reader, in_place: file.map(|file| (file, mark_len)) })
+        let in_place = (!is_packed && encoding == UTF_8 && format != Format::Json).then_some(mark_len);
+        Ok(Self { name, format, is_pipe, guesses, reader, file, in_place })
     }
 
     /// The longest record. A scan's line may spend six bytes on each byte of a value.
@@ -114,20 +123,19 @@ impl Opened {
     /// The whole text, with a JSON array turned into lines. What cannot be read in place is spooled to an
     /// unnamed temporary file.
     pub(crate) fn text(&mut self) -> Result<Text, FileError> {
-        let text = match self.in_place.take() {
-            Some((file, mark_len)) if self.format != Format::Json => {
-                Text::map(&file, mark_len).map_err(|error| (None, error.into()))
+        let text = match (self.file.take(), self.in_place) {
+            (Some(file), Some(mark_len)) => Ok(Text::new(file, mark_len)),
+            (file, _) => {
+                let text = self.spool();
+                // A change may be the cause of whatever went wrong.
+                file.map_or(Ok(()), |file| file.check()).map_err(|problem| (None, problem)).and(text)
             }
-            _ => self.spool(),
         };
         text.map_err(|(place, problem)| FileError::new(&self.name, place, unwrap_io(problem)))
     }
 
     fn spool(&mut self) -> Result<Text, (Option<Place>, Problem)> {
-        let spooling = |error: io::Error| {
-            let message = format!("cannot copy it to a temporary file ({error}); TMPDIR says where those go");
-            (None, io::Error::new(error.kind(), message).into())
-        };
+        let spooling = |error| (None, in_temp_file(error).into());
         let mut spool = BufWriter::with_capacity(BUFFER_LEN, tempfile::tempfile().map_err(spooling)?);
         let mut splitter = (self.format == Format::Json).then(array::Splitter::default);
         let max_len = self.max_record_len();
@@ -151,7 +159,7 @@ impl Opened {
             }
             if len == 0 {
                 let file = spool.into_inner().map_err(|error| spooling(error.into_error()))?;
-                return Text::map(&file, 0).map_err(spooling);
+                return Ok(Text::new(StableFile::new(file).map_err(spooling)?, 0));
             }
             line += memchr::memchr_iter(b'\n', bytes).count() as u64;
             self.reader.consume(len);

@@ -12,13 +12,15 @@ use super::batch::{Batch, Projection};
 
 use super::error::{BadRows, Flaw, listed, quoted};
 use super::names::Names;
-use super::text::Stop;
+use super::text::{READ_LEN, Stop, Text, Window};
 use super::{FieldType, FieldTypes, Format, MAX_KEY_LEN, MAX_VALUE_LEN, Problem, Record, Source, find_name};
 use crate::json::{Raw, Scanner, is_space};
 use crate::{Fields, Filter, key, members};
 
 const BATCH_ROWS: usize = 1024;
 const BATCH_LEN: usize = 1 << 20;
+/// So many lines are searched for the first object.
+const FIRST_LINES: usize = 100;
 /// Objects that are used as maps can have any number of names. The types of later ones are not tracked.
 const MAX_TRACKED_FIELDS: usize = 1000;
 
@@ -130,7 +132,7 @@ pub(crate) fn names_of(row: &[u8]) -> Vec<String> {
 }
 
 /// Gives `visit` the offset and trimmed text of each line that starts in `span` and is not blank. Returns
-/// where the last one ends.
+/// where the last one ends. `text` starts where the span does.
 #[inline]
 pub(crate) fn each_line<'a, E: From<Flaw>>(
     text: &'a [u8],
@@ -140,9 +142,10 @@ pub(crate) fn each_line<'a, E: From<Flaw>>(
 ) -> Result<usize, E> {
     let mut start = span.start;
     while start < span.end {
-        let window = &text[start..text.len().min(start + max_len + 1)];
+        let rest = &text[start - span.start..];
+        let window = &rest[..rest.len().min(max_len + 1)];
         let mut line = &window[..memchr::memchr2(b'\n', b'\r', window).unwrap_or(window.len())];
-        let next = (start + line.len() + 1).min(text.len());
+        let next = start + (line.len() + 1).min(rest.len());
         if line.len() > max_len {
             return Err(Flaw { offset: start, problem: Problem::RecordTooLong(max_len) }.into());
         }
@@ -164,10 +167,48 @@ pub(crate) fn each_line<'a, E: From<Flaw>>(
     Ok(start)
 }
 
+/// [`each_line`] for a span of a file.
+#[inline]
+fn each_line_of<E: From<Flaw>>(
+    window: &mut Window<'_>,
+    span: Range<usize>,
+    max_len: usize,
+    mut visit: impl FnMut(usize, &[u8]) -> Result<(), E>,
+) -> Result<usize, E> {
+    let (mut at, mut least) = (span.start, READ_LEN.min(span.len()));
+    while at < span.end {
+        let (text, is_last) = window.at(at, least)?;
+        let whole = match memchr::memrchr2(b'\n', b'\r', text) {
+            _ if is_last => text.len(),
+            Some(end) => end + 1,
+            None if text.len() > max_len => text.len(),
+            None => {
+                least = (2 * text.len()).clamp(READ_LEN, max_len + 1);
+                continue;
+            }
+        };
+        at = each_line(&text[..whole], at..span.end.min(at + whole), max_len, &mut visit)?;
+    }
+    Ok(at)
+}
+
 /// The first line that is an object, or else nothing.
 pub(crate) fn first_object(text: &[u8]) -> &[u8] {
-    let lines = text[..text.len().min(MAX_VALUE_LEN)].split(|&byte| byte == b'\n' || byte == b'\r');
-    lines.take(100).find(|line| crate::is_object(line)).unwrap_or_default()
+    let lines = text.split(|&byte| byte == b'\n' || byte == b'\r');
+    lines.take(FIRST_LINES).find(|line| crate::is_object(line)).unwrap_or_default()
+}
+
+/// The same for a file.
+pub(crate) fn read_first_object(text: &Text) -> Result<Vec<u8>, Flaw> {
+    let (mut window, mut least) = (text.window(), READ_LEN);
+    loop {
+        let (head, is_last) = window.at(0, least)?;
+        let (first, lines) = (first_object(head), memchr::memchr2_iter(b'\n', b'\r', head));
+        if !first.is_empty() || is_last || least >= MAX_VALUE_LEN || lines.count() >= FIRST_LINES {
+            return Ok(first.to_vec());
+        }
+        least *= 8;
+    }
 }
 
 /// Which fields hold numbers and which hold text.
@@ -198,26 +239,26 @@ impl TypeTally {
 }
 
 /// Gives every line to `visit`, on a thread for each of `states`, and calls `rest` after each span.
-fn in_lines<'a, S: Send, E: Send>(
-    source: &'a Source,
+fn in_lines<S: Send, E: Send>(
+    source: &Source,
     states: &mut [S],
-    visit: impl Fn(&mut S, usize, &'a [u8], &mut BadRows) -> Result<(), Stop<E>> + Sync,
+    visit: impl Fn(&mut S, usize, &[u8], &mut BadRows) -> Result<(), Stop<E>> + Sync,
     rest: impl Fn(&mut S, usize) -> Result<(), Stop<E>> + Sync,
 ) -> Result<BadRows, Stop<E>> {
-    let mut workers: Vec<_> =
-        states.iter_mut().map(|state| (state, BadRows::new(source.options.skip_bad_rows))).collect();
+    let worker = |state| (state, BadRows::new(source.options.skip_bad_rows), source.text.window());
+    let mut workers: Vec<_> = states.iter_mut().map(worker).collect();
     source.text.in_spans(
         (0, source.span_len),
         &mut workers,
-        |range| memchr::memchr2(b'\n', b'\r', &source.text[range.clone()]).map(|len| range.start + len + 1),
-        |(state, bad_rows), span| {
-            let end = each_line(&source.text, span, source.max_record_len, |offset, line| {
+        |text| memchr::memchr2(b'\n', b'\r', text).map(|len| len + 1),
+        |(state, bad_rows, window), span| {
+            let end = each_line_of(window, span, source.max_record_len, |offset, line| {
                 visit(state, offset, line, bad_rows)
             })?;
             rest(state, end).map(|()| end)
         },
     )?;
-    Ok(BadRows::sum(workers.into_iter().map(|(_, bad_rows)| bad_rows)))
+    Ok(BadRows::sum(workers.into_iter().map(|(_, bad_rows, _)| bad_rows)))
 }
 
 /// Checks every line. Returns the count of good ones, the bad ones, and the types of the fields.
@@ -227,7 +268,7 @@ pub(crate) fn check(
     threads: usize,
     progress: &(dyn Fn(u64) + Sync),
 ) -> Result<(u64, BadRows, FieldTypes), Flaw> {
-    let decoder = Decoder::new(source.format, keys, first_object(&source.text));
+    let decoder = Decoder::new(source.format, keys, &source.first_object);
     let mut states = vec![(decoder, 0, TypeTally::default()); threads];
     let read = in_lines::<_, Infallible>(
         source,
@@ -262,10 +303,11 @@ pub(crate) fn each_record<E>(
     keys: &[String],
     mut visit: impl FnMut(Record<'_>) -> Result<(), E>,
 ) -> Result<(), Stop<E>> {
-    let mut decoder = Decoder::new(source.format, keys, first_object(&source.text));
+    let mut decoder = Decoder::new(source.format, keys, &source.first_object);
     let mut bad_rows = BadRows::new(source.options.skip_bad_rows);
+    let mut window = source.text.window();
     source.text.in_order(0, source.span_len, |span| {
-        each_line(&source.text, span, source.max_record_len, |offset, line| match decoder.decode(line) {
+        each_line_of(&mut window, span, source.max_record_len, |offset, line| match decoder.decode(line) {
             Ok((key, value)) => visit(Record { key, value, offset }).map_err(Stop::Caller),
             Err(problem) => Ok(bad_rows.report(offset, problem)?),
         })

@@ -1,21 +1,74 @@
-//! A file's text, mapped into memory and read by several threads at once.
+//! A file's text, read a part at a time by several threads at once.
 //!
-//! `unsafe` is here for the map, which saves copying the file out of the page cache.
-
-#![allow(unsafe_code)]
+//! It is copied and not mapped, since whoever cut a mapped file short would kill this process.
 
 use std::fs::File;
-use std::ops::{Deref, Range};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::SystemTime;
 use std::{io, thread};
 
-use memmap2::Mmap;
-
+use super::Problem;
 use super::error::Flaw;
 
+/// How much is read at a time, where the reader has no length of its own. It stays in the cache.
+pub(crate) const READ_LEN: usize = 128 << 10;
+/// A cut is looked for in so many bytes first, and only then in a whole span.
+const CUT_LEN: usize = 16 << 10;
+
+/// A regular file, and what it was like when it was opened.
+pub(crate) struct StableFile {
+    file: File,
+    stamp: (u64, SystemTime),
+}
+
+impl StableFile {
+    pub(crate) fn new(file: File) -> io::Result<Self> {
+        Ok(Self { stamp: stamp(&file)?, file })
+    }
+
+    /// Fails if the file has been written since. Call it after reading, and before using what was read.
+    pub(crate) fn check(&self) -> Result<(), Problem> {
+        if stamp(&self.file)? == self.stamp { Ok(()) } else { Err(Problem::Changed) }
+    }
+}
+
+fn stamp(file: &File) -> io::Result<(u64, SystemTime)> {
+    let metadata = file.metadata()?;
+    Ok((metadata.len(), metadata.modified()?))
+}
+
 pub(crate) struct Text {
-    map: Mmap,
+    file: StableFile,
+    /// The length of the byte-order mark, which offsets do not count.
     start: usize,
+}
+
+/// One reader's copy of a part of the text.
+pub(crate) struct Window<'a> {
+    text: &'a Text,
+    /// The part of the text that `buffer` starts with.
+    held: Range<usize>,
+    buffer: Vec<u8>,
+}
+
+impl Window<'_> {
+    /// The text from `offset` on: `least` bytes or more, unless it ends first. Also whether that is all of it.
+    pub(crate) fn at(&mut self, offset: usize, least: usize) -> Result<(&[u8], bool), Flaw> {
+        let end = (offset + least).min(self.text.len());
+        if offset < self.held.start || end > self.held.end {
+            self.held = 0..0;
+            if self.buffer.len() < end - offset {
+                self.buffer.resize(end - offset, 0);
+            }
+            self.text
+                .read(offset, &mut self.buffer[..end - offset])
+                .map_err(|problem| Flaw { offset, problem })?;
+            self.held = offset..end;
+        }
+        Ok((&self.buffer[offset - self.held.start..self.held.len()], self.held.end == self.text.len()))
+    }
 }
 
 /// Why a pass over the text ended early.
@@ -36,43 +89,49 @@ impl<E> From<Flaw> for Stop<E> {
 
 impl Text {
     /// The text of `file` from the offset `start`.
-    pub(crate) fn map(file: &File, start: usize) -> io::Result<Self> {
-        // SAFETY: the map is only read, through checked slices. As with every program that maps its input,
-        // the file must not be rewritten in place meanwhile; `DataFile` says so.
-        let map = unsafe { Mmap::map(file)? };
-        Ok(Self { start: start.min(map.len()), map })
+    pub(crate) fn new(file: StableFile, start: usize) -> Self {
+        Self { file, start }
     }
 
-    /// Unmaps the pages of `range`, so that resident memory does not grow with the file.
-    fn release(&self, range: Range<usize>) {
-        // SAFETY: the pages of a shared, read-only map come back unchanged if they are read again.
-        #[cfg(unix)]
-        let _only_advice = unsafe {
-            self.map.unchecked_advise_range(
-                memmap2::UncheckedAdvice::DontNeed,
-                self.start + range.start,
-                range.len(),
-            )
-        };
+    pub(crate) fn len(&self) -> usize {
+        (self.file.stamp.0 as usize).saturating_sub(self.start)
     }
 
-    /// The number of the line that holds `offset`.
+    pub(crate) fn window(&self) -> Window<'_> {
+        Window { text: self, held: 0..0, buffer: Vec::new() }
+    }
+
+    fn read(&self, offset: usize, buffer: &mut [u8]) -> Result<(), Problem> {
+        let read = self.file.file.read_exact_at(buffer, (self.start + offset) as u64);
+        self.file.check()?;
+        Ok(read?)
+    }
+
+    /// The number of the line that holds `offset`, or of the last line before it that can be read.
     pub(crate) fn line(&self, offset: usize) -> u64 {
-        let before = &self[..offset];
-        let lone_returns = memchr::memchr_iter(b'\r', before).filter(|&at| self.get(at + 1) != Some(&b'\n'));
-        (1 + memchr::memchr_iter(b'\n', before).count() + lone_returns.count()) as u64
+        let (mut window, mut at, mut line) = (self.window(), 0, 1);
+        while at < offset
+            && let Ok((text, _)) = window.at(at, READ_LEN + 1)
+        {
+            let before = &text[..READ_LEN.min(offset - at)];
+            let lone_returns =
+                memchr::memchr_iter(b'\r', before).filter(|&at| text.get(at + 1) != Some(&b'\n'));
+            line += (memchr::memchr_iter(b'\n', before).count() + lone_returns.count()) as u64;
+            at += before.len();
+        }
+        line
     }
 
     /// Reads from `start` to the end, in spans of about `span_len` bytes, on one thread a worker.
     ///
-    /// `cut` finds what seems to be the start of a record in a range. `read` reads the records that start
+    /// `cut` finds what seems to be the start of a record in some text. `read` reads the records that start
     /// in a span, and returns where the last one ends; that proves or disproves the next cut. So the first
     /// stop in the order of the text is a true one, and it is the one returned. One worker needs no cuts.
     pub(crate) fn in_spans<W: Send, E: Send>(
         &self,
         (start, span_len): (usize, usize),
         workers: &mut [W],
-        cut: impl Fn(Range<usize>) -> Option<usize> + Sync,
+        cut: impl Fn(&[u8]) -> Option<usize> + Sync,
         read: impl Fn(&mut W, Range<usize>) -> Result<usize, Stop<E>> + Sync,
     ) -> Result<(), Stop<E>> {
         let spans = (self.len() - start).div_ceil(span_len);
@@ -82,25 +141,33 @@ impl Text {
             [only, ..] => return self.in_order(start, span_len, |span| read(only, span)),
         };
         let edge = |span: usize| (start + span * span_len).min(self.len());
-        let cut = |span: usize| if span == 0 { Some(start) } else { cut(edge(span)..edge(span + 1)) };
+        let cut = |span: usize| -> Result<_, Flaw> {
+            if span == 0 {
+                return Ok(Some(start));
+            }
+            let (from, whole, mut window) = (edge(span), edge(span + 1) - edge(span), self.window());
+            for len in [CUT_LEN.min(whole), whole] {
+                if let Some(found) = cut(&window.at(from, len)?.0[..len]) {
+                    return Ok(Some(from + found));
+                }
+            }
+            Ok(None)
+        };
+        let read_span = |worker: &mut W, span: usize| {
+            let Some(from) = cut(span)? else { return Ok(()) };
+            let to = (span + 1..spans).find_map(|later| cut(later).transpose()).unwrap_or(Ok(self.len()))?;
+            if read(worker, from..to)? == to { Ok(()) } else { Err(Stop::WrongCut) }
+        };
         let (next, last) = (AtomicUsize::new(0), AtomicUsize::new(spans));
         let work = |worker: &mut W| loop {
             let span = next.fetch_add(1, Relaxed);
             if span >= last.load(Relaxed) {
                 return None;
             }
-            let Some(from) = cut(span) else { continue };
-            let to = (span + 1..spans).find_map(cut).unwrap_or(self.len());
-            let stop = match read(worker, from..to) {
-                Ok(end) if end == to => {
-                    self.release(from..to);
-                    continue;
-                }
-                Ok(_) => Stop::WrongCut,
-                Err(stop) => stop,
-            };
-            last.fetch_min(span, Relaxed);
-            return Some((span, stop));
+            if let Err(stop) = read_span(worker, span) {
+                last.fetch_min(span, Relaxed);
+                return Some((span, stop));
+            }
         };
         let stops: Vec<_> = thread::scope(|scope| {
             let threads: Vec<_> =
@@ -122,19 +189,8 @@ impl Text {
         mut read: impl FnMut(Range<usize>) -> Result<usize, E>,
     ) -> Result<(), E> {
         while start < self.len() {
-            let end = read(start..(start + span_len).min(self.len()))?;
-            self.release(start..end);
-            start = end;
+            start = read(start..(start + span_len).min(self.len()))?;
         }
         Ok(())
-    }
-}
-
-impl Deref for Text {
-    type Target = [u8];
-
-    #[inline]
-    fn deref(&self) -> &[u8] {
-        &self.map[self.start..]
     }
 }

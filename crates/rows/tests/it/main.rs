@@ -1,5 +1,6 @@
 //! Fields, filters and change events, through the public interface.
 
+mod changed_files;
 mod debezium;
 mod fields;
 mod filter;

@@ -9,6 +9,7 @@ use super::header::MAX_COLUMNS;
 use super::line::{CsvLine, cell_text};
 use super::number::{Form, is_missing};
 use super::typing::{Convention, Evidence, Kind};
+use crate::files::error::in_temp_file;
 use crate::files::names::Names;
 use crate::files::{FieldType, quoted};
 use crate::{Raw, is_object, key};
@@ -164,8 +165,8 @@ impl CsvExport {
             varint::put(&mut self.record, column as u64);
             varint::put_bytes(&mut self.record, cell.0);
         }
-        self.spool.write_all(&(self.record.len() as u64).to_le_bytes())?;
-        self.spool.write_all(&self.record)
+        self.spool.write_all(&(self.record.len() as u64).to_le_bytes()).map_err(in_temp_file)?;
+        self.spool.write_all(&self.record).map_err(in_temp_file)
     }
 
     /// The value of every column so far.
@@ -182,8 +183,8 @@ impl CsvExport {
 
     /// Gives `emit` the header and then each row, without line ends. With no rows there is no header.
     pub fn finish(mut self, mut emit: impl FnMut(&[u8]) -> io::Result<()>) -> io::Result<()> {
-        let mut spool =
-            std::mem::replace(&mut self.spool, BufWriter::new(SpooledTempFile::new(0))).into_inner()?;
+        let spool = std::mem::replace(&mut self.spool, BufWriter::new(SpooledTempFile::new(0)));
+        let mut spool = spool.into_inner().map_err(|error| in_temp_file(error.into_error()))?;
         spool.rewind()?;
         let mut spool = BufReader::with_capacity(BUFFER_LEN, spool);
         let key_columns = self.key_sources.as_ref().map_or(Some(Vec::new()), KeySources::columns);

@@ -8,7 +8,8 @@ use keyfold_wire::Number;
 use super::cell::{Cell, trim};
 use super::split::{Layout, Syntax, next_line};
 use crate::files::error::{Flaw, quoted};
-use crate::files::{Format, Problem, ReadOptions, find_name};
+use crate::files::text::Text;
+use crate::files::{Format, MAX_VALUE_LEN, Problem, ReadOptions, find_name};
 
 const DELIMITERS: [u8; 4] = *b",;\t|";
 const SAMPLE_RECORDS: usize = 64;
@@ -59,6 +60,8 @@ struct Sample<'a> {
     lines: Vec<Line<'a>>,
     /// The first record that could not be read.
     flaw: Option<Flaw>,
+    /// More text could have given another sample.
+    reached_end: bool,
 }
 
 impl<'a> Sample<'a> {
@@ -84,11 +87,12 @@ impl<'a> Sample<'a> {
                 }
                 Err((problem, searched)) => {
                     flaw = Some(Flaw { offset: searched.start, problem });
+                    at = searched.end;
                     break;
                 }
             }
         }
-        Self { syntax, lines, flaw }
+        Self { syntax, lines, flaw, reached_end: at >= text.len() }
     }
 
     /// How many of the first lines look like titles: they hold far less than the rows below.
@@ -130,7 +134,28 @@ impl<'a> Sample<'a> {
 
 impl Header {
     /// Reads the header. `wanted` names columns that the caller expects, which settles a close guess.
-    pub(crate) fn find(text: &[u8], options: &ReadOptions, wanted: &[String]) -> Result<Self, Flaw> {
+    pub(crate) fn find(text: &Text, options: &ReadOptions, wanted: &[String]) -> Result<Self, Flaw> {
+        let (mut window, mut least) = (text.window(), 2 * SAMPLE_LEN);
+        while least <= 2 * MAX_VALUE_LEN {
+            let (head, is_last) = window.at(0, least)?;
+            if let Some(header) = Self::find_in(head, is_last, options, wanted)? {
+                return Ok(header);
+            }
+            least *= 4;
+        }
+        Err(Flaw {
+            offset: 0,
+            problem: Problem::BadOption("its header and first rows are not in its first 128 MiB"),
+        })
+    }
+
+    /// The same in the start of a file. Unless that `is_last`, `None` asks for more of it.
+    fn find_in(
+        text: &[u8],
+        is_last: bool,
+        options: &ReadOptions,
+        wanted: &[String],
+    ) -> Result<Option<Self>, Flaw> {
         let flaw = |offset, problem| Flaw { offset, problem };
         if text[..text.len().min(64)]
             .split(|&byte| byte == b'\n')
@@ -143,9 +168,15 @@ impl Header {
             excel_delimiter(text).map_or((None, 0), |byte| (Some(byte), next_line(text, 0)));
         if let Some(line @ 1..) = options.header_line {
             let lines = std::iter::successors(Some(0), |&at| (at < text.len()).then(|| next_line(text, at)));
-            start = lines.skip(line - 1).find(|&at| at < text.len()).ok_or_else(|| {
-                flaw(text.len(), Problem::BadOption("the file ends before the line that --header-line names"))
-            })?;
+            start = match lines.skip(line - 1).find(|&at| at < text.len()) {
+                Some(start) => start,
+                None if !is_last => return Ok(None),
+                None => {
+                    let problem =
+                        Problem::BadOption("the file ends before the line that --header-line names");
+                    return Err(flaw(text.len(), problem));
+                }
+            };
         }
         let given = options.delimiter.or((options.format == Some(Format::Tsv)).then_some(b'\t')).or(declared);
         if given
@@ -161,6 +192,9 @@ impl Header {
             if let Some(flaw) = sample.flaw.take_if(|flaw| flaw.problem.is_limit()) {
                 return Err(flaw);
             }
+            if sample.reached_end && !is_last {
+                return Ok(None);
+            }
             samples.push(sample);
         }
         let candidates = samples.iter().enumerate().flat_map(|(index, sample)| {
@@ -168,7 +202,7 @@ impl Header {
         });
         let best = candidates.rev().max_by_key(|&(index, titles)| samples[index].merit(titles, wanted));
         let (index, titles) = best.unwrap_or_default();
-        let Sample { mut syntax, mut lines, flaw: first_flaw } = samples.swap_remove(index);
+        let Sample { mut syntax, mut lines, flaw: first_flaw, .. } = samples.swap_remove(index);
         let Some(header) = lines.get(titles) else {
             let layout = Layout { syntax, columns: 1, width: 1 };
             let empty = Self {
@@ -179,7 +213,7 @@ impl Header {
                 has_titles: false,
                 guesses: Vec::new(),
             };
-            return first_flaw.map_or(Ok(empty), Err);
+            return first_flaw.map_or(Ok(Some(empty)), Err);
         };
 
         let (start, next) = (header.start, header.next);
@@ -190,6 +224,9 @@ impl Header {
         };
         if is_spaced(header) {
             let padded = Sample::new(text, start, Syntax { padded: true, ..syntax });
+            if padded.reached_end && !is_last {
+                return Ok(None);
+            }
             let spaced_cell = |line: &Line<'_>| {
                 line.cells
                     .iter()
@@ -209,7 +246,7 @@ impl Header {
             header.guesses.push(format!("delimiter {:?}", char::from(syntax.delimiter)));
         }
         header.guesses.extend(syntax.padded.then(|| "spaces around cells dropped".to_owned()));
-        Ok(header)
+        Ok(Some(header))
     }
 
     fn from_lines(

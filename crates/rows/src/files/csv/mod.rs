@@ -92,12 +92,12 @@ impl Csv {
         source.text.in_spans(
             (self.header.body, source.span_len),
             &mut workers,
-            |range| layout.likely_record(&source.text, range),
+            |text| layout.likely_record(text),
             |(state, splitter), span| {
                 splitter.each_block(span, |block, bad_rows| visit(state, block, bad_rows))
             },
         )?;
-        Ok(BadRows::sum(workers.into_iter().map(|(_, splitter)| splitter.bad_rows)))
+        Ok(BadRows::sum(workers.into_iter().map(|(_, splitter)| splitter.into_bad_rows())))
     }
 
     fn splitter<'a>(&self, source: &'a Source, skip_bad_rows: bool) -> Splitter<'a> {

@@ -10,11 +10,17 @@ use super::cell::Cell;
 use super::vector::{Marked, Marker};
 use crate::digits::short_number;
 use crate::files::error::{BadRows, Flaw};
+use crate::files::text::{Text, Window};
 use crate::files::{MAX_VALUE_LEN, Problem};
 use crate::lanes::Cpu;
 
 /// Small enough for a block's text, marks and columns to stay in the cache.
 const BLOCK_LEN: usize = 64 << 10;
+
+/// So much is read past a block, for the row that crosses its end and for readers that take 16 bytes at once.
+const SLACK: usize = 256;
+/// [`Syntax::record`] looks no further than this.
+const MAX_REACH: usize = MAX_VALUE_LEN + 2;
 
 /// How cells and rows are written.
 #[derive(Clone, Copy, Debug)]
@@ -44,7 +50,7 @@ impl Syntax {
         start: usize,
         mut cell: impl FnMut(Range<usize>),
     ) -> Result<Record, (Problem, Range<usize>)> {
-        let text = &text[..text.len().min(start + MAX_VALUE_LEN + 2)];
+        let text = &text[..text.len().min(start + MAX_REACH)];
         let too_long = |end: usize| end - start > MAX_VALUE_LEN;
         let past_spaces = |at: usize| {
             at + text[at..].iter().take_while(|&&byte| byte == b' ' && byte != self.delimiter).count()
@@ -108,15 +114,14 @@ pub(crate) struct Layout {
 }
 
 impl Layout {
-    /// The first line in `range` that several good records follow, which is seldom inside a quoted cell.
-    pub(crate) fn likely_record(&self, text: &[u8], range: Range<usize>) -> Option<usize> {
-        let text = &text[..range.end];
+    /// The first line after the start of `text` that several good records follow, which is seldom inside a quoted cell.
+    pub(crate) fn likely_record(&self, text: &[u8]) -> Option<usize> {
         let good_record = |&start: &usize| {
             let record = self.syntax.record(text, start, |_| {}).ok()?;
             let fits = (self.columns..=self.width).contains(&record.fields) || record.next - start <= 2;
             (fits && record.next < text.len()).then_some(record.next)
         };
-        let lines = std::iter::successors(Some(range.start), |&line| Some(next_line(text, line)));
+        let lines = std::iter::successors(Some(0), |&line| Some(next_line(text, line)));
         lines.skip(1).take(64).find(|&line| std::iter::successors(Some(line), good_record).nth(3).is_some())
     }
 }
@@ -124,7 +129,7 @@ impl Layout {
 /// Rows whose cells have been found. Each has all its columns and is UTF-8.
 #[derive(Clone, Copy)]
 pub(crate) struct Block<'a> {
-    /// From the block's start to the end of the file.
+    /// From the block's start to a little past its end.
     pub(crate) text: &'a [u8],
     /// Where `text` starts in the file.
     pub(crate) offset: usize,
@@ -213,19 +218,28 @@ impl<'a> Block<'a> {
 
 /// Splits a file's text block by block.
 pub(crate) struct Splitter<'a> {
-    text: &'a [u8],
-    layout: Layout,
+    window: Window<'a>,
     cpu: Cpu,
-    pub(crate) bad_rows: BadRows,
+    rows: RowMarks,
+}
+
+/// The cells of the last block, and the bad rows so far.
+struct RowMarks {
+    layout: Layout,
     marks: Vec<u32>,
+    bad_rows: BadRows,
     /// How many more bytes may be searched in vain for closing quotes. It keeps skipping linear.
     patience: usize,
 }
 
 impl<'a> Splitter<'a> {
-    pub(crate) fn new(text: &'a [u8], layout: Layout, skip_bad_rows: bool, cpu: Cpu) -> Self {
+    pub(crate) fn new(text: &'a Text, layout: Layout, skip_bad_rows: bool, cpu: Cpu) -> Self {
         let (bad_rows, patience) = (BadRows::new(skip_bad_rows), 16 * text.len() + MAX_VALUE_LEN);
-        Self { text, layout, cpu, bad_rows, marks: Vec::new(), patience }
+        Self { window: text.window(), cpu, rows: RowMarks { layout, marks: Vec::new(), bad_rows, patience } }
+    }
+
+    pub(crate) fn into_bad_rows(self) -> BadRows {
+        self.rows.bad_rows
     }
 
     /// Gives `visit` the records that start in `span`, and returns where the last one ends.
@@ -234,17 +248,17 @@ impl<'a> Splitter<'a> {
         span: Range<usize>,
         mut visit: impl FnMut(&Block<'_>, &mut BadRows) -> Result<(), E>,
     ) -> Result<usize, E> {
+        let (layout, found) = (self.rows.layout, &mut self.rows);
         // Wide rows get longer blocks, so that a column still has a useful number of cells.
-        let block_len = BLOCK_LEN * (self.layout.width / 32).clamp(1, 8);
-        let mut at = span.start;
+        let block_len = BLOCK_LEN * (layout.width / 32).clamp(1, 8);
+        let (mut at, mut least) = (span.start, 0);
         while at < span.end {
-            let window = at..(at + block_len).min(span.end);
-            let (text, layout) = (&self.text[at..], self.layout);
-            let marker =
-                Marker { text: &text[..window.len()], syntax: layout.syntax, marks: &mut self.marks };
+            let len = block_len.min(span.end - at);
+            let (text, is_last) = self.window.at(at, std::mem::take(&mut least).max(len + SLACK))?;
+            let marker = Marker { text: &text[..len], syntax: layout.syntax, marks: &mut found.marks };
             let marked = self.cpu.run(marker).filter(|marked| marked.rows * layout.width + 1 == marked.marks);
             if let Some(marked) = marked {
-                let (rows, marks) = (marked.rows, &self.marks[..marked.marks]);
+                let (rows, marks) = (marked.rows, &found.marks[..marked.marks]);
                 let Marked { inner_quotes, returns, .. } = marked;
                 let bare = !marked.quoted && !layout.syntax.padded;
                 let block = Block {
@@ -259,14 +273,17 @@ impl<'a> Splitter<'a> {
                     returns,
                 };
                 if block.is_regular() {
-                    visit(&block, &mut self.bad_rows)?;
+                    visit(&block, &mut found.bad_rows)?;
                     at += marks[marks.len() - 1] as usize;
                     continue;
                 }
             }
             // The rows before a bad one are visited first, so that errors come in the order of the file.
-            let (next, flaw) = self.mark_carefully(window);
-            let (marks, stride) = (&self.marks[..], layout.columns + 1);
+            let (used, flaw) = found.mark_carefully(text, is_last, at..at + len);
+            if used == 0 {
+                least = (4 * text.len()).min(MAX_REACH + 1);
+            }
+            let (marks, stride) = (&found.marks[..], layout.columns + 1);
             let rows = marks.len() / stride;
             if rows > 0 {
                 let block = Block {
@@ -280,31 +297,46 @@ impl<'a> Splitter<'a> {
                     stride,
                     returns: false,
                 };
-                visit(&block, &mut self.bad_rows)?;
+                visit(&block, &mut found.bad_rows)?;
             }
-            at = flaw.map_or(Ok(next), Err)?;
+            at += flaw.map_or(Ok(used), Err)?;
         }
         Ok(at)
     }
+}
 
-    /// Marks the good records that start in `window`, and returns where they end.
-    fn mark_carefully(&mut self, window: Range<usize>) -> (usize, Option<Flaw>) {
-        let (text, Layout { syntax, columns, width }) = (self.text, self.layout);
+impl RowMarks {
+    /// Marks the good records that start in `block`, and returns how many bytes it has passed. `text` starts where
+    /// the block does. Unless it `is_last`, a record that reaches its end is left for a longer text.
+    fn mark_carefully(&mut self, text: &[u8], is_last: bool, block: Range<usize>) -> (usize, Option<Flaw>) {
+        let Layout { syntax, columns, width } = self.layout;
         self.marks.clear();
-        let mut at = window.start;
-        while at < window.end {
+        let mut at = 0;
+        while at < block.len() {
             let row = self.marks.len();
-            self.marks.push((at - window.start) as u32);
+            self.marks.push(at as u32);
             let (mut fields, mut filled) = (0, 0);
-            let record = syntax.record(text, at, |cell| {
+            let mut record = syntax.record(text, at, |cell| {
                 fields += 1;
                 if fields <= columns {
-                    self.marks.push((cell.end + 1 - window.start) as u32);
+                    self.marks.push((cell.end + 1) as u32);
                 }
                 if (filled == 0 || fields > columns) && !Cell::new(&text[cell], &syntax).is_blank() {
                     filled = fields;
                 }
             });
+            let reach = match &record {
+                Ok(record) => record.next,
+                Err((Problem::RecordTooLong(_), _)) => at,
+                Err((_, searched)) => searched.end.max(next_line(text, searched.start)),
+            };
+            if reach == text.len() && !is_last {
+                if text.len() - at <= MAX_REACH {
+                    self.marks.truncate(row);
+                    break;
+                }
+                record = Err((Problem::RecordTooLong(MAX_VALUE_LEN), at..at));
+            }
             let (problem, next) = match record {
                 Ok(record) if filled == 0 => (None, record.next),
                 Ok(Record { fields, next }) => match simdutf8::compat::from_utf8(&text[at..next]) {
@@ -325,7 +357,7 @@ impl<'a> Splitter<'a> {
             };
             self.marks.truncate(row);
             if let Some((offset, problem)) = problem
-                && let Err(flaw) = self.bad_rows.report(offset, problem)
+                && let Err(flaw) = self.bad_rows.report(block.start + offset, problem)
             {
                 return (at, Some(flaw));
             }

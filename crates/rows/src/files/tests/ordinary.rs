@@ -125,3 +125,21 @@ fn delimiters_inside_cells_do_not_mislead() {
     );
     assert_eq!(read("tags\nx;y\np;q\n", "tags").lines().next(), Some(r#"x;y {"tags":"x;y"}"#));
 }
+
+#[test]
+fn records_and_gaps_longer_than_one_read_are_read_whole() {
+    let long = "x".repeat(3 << 20);
+    let blank = "\r\n".repeat(1 << 20);
+    let rows = |text: String| {
+        let mut file = DataFile::open(input("f", text), &skipping(), &names("k")).unwrap();
+        let records = records(&mut file, &names("k")).unwrap();
+        let lens = Vec::from_iter(records.into_iter().map(|(key, value)| (key, value.len() >> 20)));
+        (lens, file.skipped().map(|skipped| skipped.first.to_string()))
+    };
+    let expected = [("a", 3), ("b", 0), ("c", 3)].map(|(key, len)| (key.to_owned(), len)).to_vec();
+    let csv = format!("{blank}k,v\r\na,\"{long}\r\n\"\r\nb,\r\nbad,\"{long}\"{long}\r\n{blank}c,{long}");
+    assert_eq!(rows(csv), (expected.clone(), Some(format!("line {}", (1 << 20) + 5))));
+    let lines =
+        format!("{{\"K\":\"a\",\"v\":\"{long}\"}}\n{{\"K\":\"b\"}}\n{blank}{{\"K\":\"c\",\"v\":\"{long}\"}}");
+    assert_eq!(rows(lines), (expected, None));
+}
