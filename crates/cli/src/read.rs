@@ -5,7 +5,7 @@ use keyfold::rows::files::{Decimal, Format, ReadOptions};
 #[derive(clap::Args)]
 #[command(next_help_heading = "Reading the file")]
 pub(crate) struct ReadArgs {
-    /// csv, tsv, jsonl, json, or rows (what `scan --output jsonl` prints) [default: by name and content]
+    /// csv, tsv, jsonl, json, or rows (what scan or watch prints as jsonl) [default: by name and content]
     #[arg(long, value_name = "FORMAT")]
     format: Option<Format>,
     /// The character between cells, or `tab` [default: the best fit of , ; | and tab]

@@ -25,7 +25,7 @@ mod typed;
 
 pub use backend::{StoreBackend, TableBackend, TableInfo};
 pub use envelope::Debezium;
-pub use import::{ImportOptions, ImportProgress, ImportStage, ImportSummary};
+pub use import::{ImportOptions, ImportProgress, ImportStage, ImportSummary, Takeover};
 pub use keyfold_coord::{Candidate, LeaderInfo, RoleInfo};
 pub use local::LocalStore;
 pub use roles::{Campaign, Elector, Leader, RoleEvent};

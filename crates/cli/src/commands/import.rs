@@ -4,13 +4,13 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use indicatif::{HumanCount, ProgressBar, ProgressStyle};
-use keyfold::store::{ImportProgress, ImportStage};
+use keyfold::store::{ImportProgress, ImportStage, Takeover};
 use keyfold::{ImportOptions, ImportSummary, ReplaceSummary};
 
 use super::Outcome;
 use crate::context::Context;
 use crate::read::ReadArgs;
-use crate::role::RoleArgs;
+use crate::role::{RoleArgs, Turn};
 use crate::{output, progress};
 
 /// Load a CSV, TSV or JSON file into a table
@@ -21,9 +21,10 @@ use crate::{output, progress};
   keyfold import catalogue tonight.csv --key sku --replace --dry-run
   tail -f devices.jsonl | keyfold import devices - --key id
   keyfold scan planes | keyfold import copy - --format rows
+  keyfold group planes --by carrier --watch | keyfold import carriers - --replace
 
 A file is checked whole first, so one that is refused changes nothing. JSON Lines on standard input are
-committed as they come. The last record of a key wins.")]
+committed as they come, and so are the events of a watch. The last record of a key wins.")]
 pub(crate) struct Args {
     /// The table, which is created if need be
     table: String,
@@ -67,9 +68,19 @@ impl Args {
             dry_run,
             skip_read_back: true,
         };
-        let summary = role.run(&context.store()?, |store| {
+        let store = context.store()?;
+        let summary = role.run_in_turn(&store, |turn| {
             let bar = progress::spinner("reading".into());
-            Ok(store.table(&table)?.import_with_progress(&file, &options, |progress| show(&bar, progress))?)
+            let progress = |progress| show(&bar, progress);
+            Ok(match turn {
+                Turn::Now(store) => store.table(&table)?.import_with_progress(&file, &options, progress)?,
+                Turn::Later(wait) => {
+                    let name = table.clone();
+                    let lead = move || wait.until_leading()?.table(&name);
+                    let note = |takeover| bar.suspend(|| note_takeover(takeover));
+                    store.table(&table)?.import_as_standby(&file, &options, progress, lead, note)?
+                }
+            })
         })?;
         let ImportSummary { guesses, text_columns, skipped, .. } = &summary;
         guesses.iter().for_each(output::note);
@@ -77,6 +88,18 @@ impl Args {
         skipped.iter().for_each(output::note);
         output::note(describe(&table, &summary, dry_run));
         Ok(ExitCode::SUCCESS)
+    }
+}
+
+fn note_takeover(Takeover { records, kept, overtaken }: Takeover) {
+    if records > kept {
+        let (rest, [records, kept, overtaken]) =
+            (HumanCount(records - kept - overtaken), [records, kept, overtaken].map(HumanCount));
+        output::note(format_args!(
+            "note: records that came while waiting for the role: {records}; to be written: {kept}; in the table \
+             already, or replaced by a later record: {rest}; passed over because their row has been written since: \
+             {overtaken}"
+        ));
     }
 }
 
@@ -111,6 +134,11 @@ fn describe(table: &str, summary: &ImportSummary, dry_run: bool) -> String {
     }
     let counted =
         |count: u64, noun| format!("{} {noun}{}", HumanCount(count), if count == 1 { "" } else { "s" });
+    if let Some(removals) = summary.removals {
+        let verb = if dry_run { "would apply" } else { "applied" };
+        let (writes, removals) = (counted(summary.records - removals, "write"), counted(removals, "removal"));
+        return format!("{table}: {verb} {writes} and {removals}{ending}");
+    }
     let (records, rows) =
         (counted(summary.records, "record"), counted(summary.records - summary.repeated_keys, "row"));
     let verb = if dry_run { "would import" } else { "imported" };

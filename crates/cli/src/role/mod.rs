@@ -3,6 +3,7 @@
 pub(crate) mod signals;
 pub(crate) mod watchdog;
 
+use std::sync::mpsc::{self, Receiver};
 use std::time::Duration;
 use std::{env, thread};
 
@@ -37,14 +38,28 @@ impl RoleArgs {
         store: &Store,
         work: impl FnOnce(&Store) -> anyhow::Result<T>,
     ) -> anyhow::Result<T> {
-        let (Some(role), Some(member)) = (&self.role, &self.member) else { return work(store) };
+        self.run_in_turn(store, |turn| match turn {
+            Turn::Now(store) => work(&store),
+            Turn::Later(wait) => work(&wait.until_leading()?),
+        })
+    }
+
+    /// The same, but `work` starts as soon as it is known whether another member leads.
+    pub(crate) fn run_in_turn<T>(
+        &self,
+        store: &Store,
+        work: impl FnOnce(Turn) -> anyhow::Result<T>,
+    ) -> anyhow::Result<T> {
+        let (Some(role), Some(member)) = (&self.role, &self.member) else {
+            return work(Turn::Now(store.clone()));
+        };
         let elector = elector(store, role, member, self.lease)?;
         let interrupted = elector.clone();
         let _signals = signals::on_termination(move |signal| {
             resign(&interrupted);
             signals::die_of(signal);
         })?;
-        let outcome = acquire(&elector).map_err(Into::into).and_then(|leader| work(leader.store()));
+        let outcome = stand(elector.clone()).map_err(Into::into).and_then(work);
         resign(&elector);
         outcome.map_err(|error| match error.downcast_ref().map(keyfold::Error::kind) {
             Some(ErrorKind::Fenced) => error.context(format!(
@@ -55,8 +70,39 @@ impl RoleArgs {
     }
 }
 
+/// When a command may write, and to which store.
+pub(crate) enum Turn {
+    Now(Store),
+    /// Another member leads.
+    Later(Wait),
+}
+
+/// Hears `None` for each other leader, and then how the wait ended.
+pub(crate) struct Wait(Receiver<Option<keyfold::Result<Leader>>>);
+
+impl Wait {
+    /// The fenced store.
+    pub(crate) fn until_leading(self) -> keyfold::Result<Store> {
+        let leader = self.0.iter().flatten().next().expect("the wait sends its outcome");
+        Ok(leader?.store().clone())
+    }
+}
+
+/// Returns once the member leads or has met another leader. Resigning ends the wait.
+fn stand(elector: Elector) -> keyfold::Result<Turn> {
+    let (sender, news) = mpsc::channel();
+    thread::Builder::new().spawn(move || {
+        let outcome = acquire(&elector, || drop(sender.send(None)));
+        drop(sender.send(Some(outcome)));
+    })?;
+    Ok(match news.recv().expect("the wait sends its outcome") {
+        Some(leader) => Turn::Now(leader?.store().clone()),
+        None => Turn::Later(Wait(news)),
+    })
+}
+
 /// Waits to lead, and says what it is waiting for.
-fn acquire(elector: &Elector) -> keyfold::Result<Leader> {
+fn acquire(elector: &Elector, on_other_leader: impl Fn()) -> keyfold::Result<Leader> {
     let mut events = elector.changes();
     thread::scope(|scope| {
         let acquirer = scope.spawn(|| elector.acquire());
@@ -65,6 +111,7 @@ fn acquire(elector: &Elector) -> keyfold::Result<Leader> {
                 Some(RoleEvent::Leading(_)) => break,
                 Some(RoleEvent::Waiting { leader: Some(leader) }) => {
                     output::note(format_args!("note: waiting for the role, which {leader:?} holds"));
+                    on_other_leader();
                 }
                 Some(RoleEvent::Trouble(error)) if error.kind() == ErrorKind::Unavailable => {
                     note_trouble(&error)

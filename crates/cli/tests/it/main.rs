@@ -1,5 +1,6 @@
 //! The `keyfold` command, run as its users run it.
 
+mod events;
 mod filters;
 mod group;
 mod harness;

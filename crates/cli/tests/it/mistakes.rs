@@ -1,6 +1,6 @@
 //! A mistake is refused or pointed out. It never passes for an empty result or for success.
 
-use crate::harness::Cli;
+use crate::harness::{Cli, Ran};
 
 #[test]
 fn a_mistyped_store_is_not_taken_for_an_empty_one() {
@@ -40,4 +40,13 @@ fn a_delete_does_not_make_a_mistyped_table() {
 fn a_value_that_is_nearly_an_object_is_pointed_out() {
     let cli = Cli::on_directory();
     assert!(cli.fails(0, &["put", "t", "b", "{qty:9}"]).contains("not a valid JSON object"));
+}
+
+#[test]
+fn a_missing_temporary_folder_is_named() {
+    let cli = Cli::on_directory();
+    std::fs::write(cli.folder().join("a.json"), r#"[{"k":1}]"#).unwrap();
+    let mut import = cli.command(&["import", "t", "a.json", "--key", "k"]);
+    let ran = Ran::from(import.env("TMPDIR", "no-such-folder").output().unwrap());
+    assert!(ran.code == Some(2) && ran.stderr.contains("no-such-folder"), "{ran:?}");
 }

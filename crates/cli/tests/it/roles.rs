@@ -120,6 +120,130 @@ fn an_import_that_is_stopped_between_batches_and_replaced_writes_nothing_more() 
     assert_eq!(rows, [json!({"key": "shared", "value": {"k": "shared", "by": "b"}})]);
 }
 
+/// An import of standard input into the test's table, under its role.
+fn feed(cli: &Cli, member: &str, options: &[&str]) -> Running {
+    let (role, table) = (cli.name("role"), cli.name("t"));
+    let mut command =
+        cli.command(&["import", &table, "-", "--role", &role, "--member", member, "--lease", "6s"]);
+    command.args(options).stdin(Stdio::piped()).stderr(Stdio::piped());
+    Running::start(command)
+}
+
+impl Running {
+    fn send(&self, text: impl AsRef<[u8]>) {
+        self.child.stdin.as_ref().unwrap().write_all(text.as_ref()).unwrap();
+    }
+
+    /// Waits until it says that another member leads.
+    fn stands_by(&mut self) {
+        let bytes = std::iter::repeat_with(|| {
+            let mut byte = [0];
+            self.child.stderr.as_mut().unwrap().read_exact(&mut byte).unwrap();
+            byte[0]
+        });
+        assert!(Vec::from_iter(bytes.take_while(|&byte| byte != b'\n')).starts_with(b"note: waiting"));
+    }
+
+    /// Ends its input, and gives its exit status and the rest of its standard error.
+    fn finish(&mut self) -> (Option<i32>, String) {
+        drop(self.child.stdin.take());
+        (self.exit_code(), std::io::read_to_string(self.child.stderr.take().unwrap()).unwrap())
+    }
+
+    /// Sends `text`, and returns once it has been read: more blank lines follow than a pipe holds.
+    fn send_until_read(&mut self, text: &str) {
+        let (mut input, text) = (self.child.stdin.take().unwrap(), format!("{text}{}", "\n".repeat(4 << 20)));
+        let sender = thread::spawn(move || input.write_all(text.as_bytes()).map(|()| input).unwrap());
+        eventually(|| sender.is_finished());
+        self.child.stdin = Some(sender.join().unwrap());
+    }
+}
+
+#[test]
+fn a_standby_takes_no_row_back_in_time_and_loses_none_of_the_gap() {
+    let cli = Cli::on_any_store();
+    let table = cli.name("t");
+    let has = |key, text| cli.run(&["get", &table, key]).stdout.contains(text);
+    let mut a = feed(&cli, "a", &["--key", "k"]);
+    a.send("{\"k\":\"start\"}\n");
+    eventually(|| has("start", "start"));
+    let mut b = feed(&cli, "b", &["--key", "k"]);
+    b.stands_by();
+
+    // Far more than a pipe holds. The standby gets one record more, and the start of another.
+    let line = |n| format!("{}\n", json!({"k": "price", "n": n, "pad": "x".repeat(10_000)}));
+    let both: String = (1..=300).map(line).collect();
+    let (mut input, backlog) = (b.child.stdin.take().unwrap(), format!("{both}{}{{\"k\":", line(301)));
+    let sender = thread::spawn(move || input.write_all(backlog.as_bytes()).map(|()| input).unwrap());
+    a.send(both);
+    eventually(|| has("price", r#""n":300"#));
+    let watch = cli.start(&["watch", &table, "--key", "price", "--changes-only"]);
+    watch.batch();
+    a.child.kill().unwrap();
+
+    assert_eq!(watch.changes()[0]["value"]["n"], 301);
+    b.child.stdin = Some(sender.join().unwrap());
+    b.send("\"end\"}\n");
+    let (code, notes) = b.finish();
+    assert!(code == Some(0) && notes.contains("from 302 records") && has("end", "end"), "{notes}");
+}
+
+#[test]
+fn a_standby_undoes_no_write_that_is_newer_than_its_input_and_says_so() {
+    let cli = Cli::on_any_store();
+    let table = cli.name("t");
+    let leader = elect(&cli, "a", "6s", None);
+    leader.leads();
+    let mut lines = feed(&cli, "b", &["--key", "k"]);
+    lines.stands_by();
+    lines.send_until_read("{\"k\":\"x\"}\n{\"k\":\"y\"}\n");
+    let mut csv = feed(&cli, "c", &["--key", "k"]);
+    csv.stands_by();
+    csv.send_until_read("k\nx\nz\n");
+    cli.ok(&["put", &table, "x", "newer"]);
+    leader.signal(Signal::TERM);
+
+    let (code, notes) = lines.finish();
+    assert!(code == Some(0) && notes.contains("has been written since: 1"), "{notes}");
+    let (code, notes) = csv.finish();
+    assert!(code == Some(2) && notes.contains("may be older than the table"), "{notes}");
+    let rows = [json!({"key": "x", "value": "newer"}), json!({"key": "y", "value": {"k": "y"}})];
+    assert_eq!(cli.json(&["scan", &table]), rows);
+}
+
+#[test]
+fn a_standby_writes_the_net_change_of_the_events_that_came_meanwhile() {
+    let cli = Cli::on_any_store();
+    let table = cli.name("t");
+    let leader = elect(&cli, "a", "6s", None);
+    leader.leads();
+    let mut standby = feed(&cli, "b", &[]);
+    standby.stands_by();
+    cli.ok(&["put", &table, "gone", "1"]);
+    let events = [
+        json!({"event": "insert", "key": "gone", "value": "1"}),
+        json!({"event": "insert", "key": "x", "value": "old"}),
+        json!({"event": "ready", "position": "AQ"}),
+        json!({"event": "remove", "key": "gone"}),
+        json!({"event": "update", "key": "x", "value": "new"}),
+        json!({"event": "commit", "position": "Ag"}),
+    ];
+    standby.send_until_read(&events.map(|event| format!("{event}\n")).concat());
+    leader.signal(Signal::TERM);
+    assert_eq!(standby.finish().0, Some(0));
+    assert_eq!(cli.json(&["scan", &table]), [json!({"key": "x", "value": "new"})]);
+    assert_eq!(cli.json(&["history", &table, "x"]).len(), 1);
+}
+
+#[test]
+fn with_no_other_member_a_pipe_is_imported_whole() {
+    let cli = Cli::on_any_store();
+    let mut import = feed(&cli, "a", &["--key", "k"]);
+    import.send("{\"k\":1,\"n\":1}\n{\"k\":1,\"n\":2}\n");
+    assert_eq!(import.finish().0, Some(0));
+    assert_eq!(cli.json(&["history", &cli.name("t"), "1"]).len(), 2);
+}
+
 #[test]
 fn sigterm_ends_the_command_first_and_then_hands_over_without_waiting_for_the_lease() {
     let cli = Cli::on_any_store();

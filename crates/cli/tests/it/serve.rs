@@ -31,6 +31,7 @@ fn every_table_command_works_through_a_server() {
         "nightly_file::",
         "group::",
         "filters::",
+        "events::",
         "--skip",
         "kafka::",
     ]);

@@ -35,7 +35,8 @@ impl fmt::Display for FileError {
             write!(formatter, ", {place}")?;
         }
         write!(formatter, ": {}", self.problem)?;
-        if self.is_skippable {
+        // These have a cause that concerns the whole file, and skipping would drop good rows.
+        if self.is_skippable && !matches!(*self.problem, Problem::NotUtf8 | Problem::NotARow) {
             formatter.write_str(" (--skip-bad-rows leaves such rows out)")?;
         }
         Ok(())
@@ -122,6 +123,12 @@ pub enum Problem {
     NotAnObject,
     #[error("--format rows needs key or key_base64, and value or value_base64, as scan prints them")]
     NotARow,
+    #[error("this is an event of a watch, and only an import of nothing but events can read it as rows")]
+    EventAmongRows,
+    #[error("this is not an event as watch prints them")]
+    NotAnEvent,
+    #[error("the event has no value; watch without --keys-only")]
+    EventWithoutValue,
     #[error("the key is empty")]
     EmptyKey,
     #[error("the key's field {name} is missing; the record has {known}")]

@@ -11,7 +11,7 @@ use flate2::read::MultiGzDecoder;
 
 use super::error::in_temp_file;
 use super::text::{StableFile, Text};
-use super::{FileError, Format, MAX_VALUE_LEN, Place, Problem, ReadOptions, array};
+use super::{FileError, Format, MAX_VALUE_LEN, Place, Problem, ReadOptions, array, events};
 use crate::json::is_space;
 
 const BUFFER_LEN: usize = 1 << 20;
@@ -47,6 +47,15 @@ impl Input {
     pub fn reader(name: &str, reader: impl Read + Send + 'static) -> Self {
         Self { name: name.to_owned(), source: Source::Pipe(Box::new(reader)) }
     }
+
+    /// The same input once more, unless it is some kind of pipe, which can be read only once.
+    pub fn try_clone(&self) -> Option<Self> {
+        let is_pipe = |path: &Path| path.metadata().is_ok_and(|metadata| !metadata.is_file());
+        match &self.source {
+            Source::Path(path) if !is_pipe(path) => Some(Self::path(path)),
+            _ => None,
+        }
+    }
 }
 
 impl<P: AsRef<Path>> From<P> for Input {
@@ -60,6 +69,8 @@ pub(crate) struct Opened {
     pub(crate) name: String,
     pub(crate) format: Format,
     pub(crate) is_pipe: bool,
+    /// It starts with an event of a watch, and is not said to hold anything but rows.
+    pub(crate) has_events: bool,
     pub(crate) guesses: Vec<String>,
     /// UTF-8 with no byte-order mark.
     pub(crate) reader: BufReader<Bytes>,
@@ -110,9 +121,18 @@ impl Opened {
         }
         let head = peek(&mut bytes, |head| head.iter().filter(|&&byte| !is_space(byte)).nth(1).is_some())?;
         let format = options.format.unwrap_or_else(|| guess_format(&name, &head));
+        let has_line = |head: &[u8]| memchr::memchr2(b'\n', b'\r', head.trim_ascii_start()).is_some();
+        let has_events = matches!((options.format, format), (None, Format::JsonLines) | (_, Format::Rows))
+            && events::starts_with_event(&peek(&mut bytes, has_line)?);
         let reader = BufReader::with_capacity(BUFFER_LEN, bytes);
         let in_place = (!is_packed && encoding == UTF_8 && format != Format::Json).then_some(mark_len);
-        Ok(Self { name, format, is_pipe, guesses, reader, file, in_place })
+        Ok(Self { name, format, is_pipe, has_events, guesses, reader, file, in_place })
+    }
+
+    /// Fails if it is a file that has been written since it was opened.
+    pub(crate) fn check_unchanged(&self) -> Result<(), FileError> {
+        let checked = self.file.as_ref().map_or(Ok(()), StableFile::check);
+        checked.map_err(|problem| FileError::new(&self.name, None, problem))
     }
 
     /// The longest record. A scan's line may spend six bytes on each byte of a value.
@@ -123,14 +143,14 @@ impl Opened {
     /// The whole text, with a JSON array turned into lines. What cannot be read in place is spooled to an
     /// unnamed temporary file.
     pub(crate) fn text(&mut self) -> Result<Text, FileError> {
-        let text = match (self.file.take(), self.in_place) {
-            (Some(file), Some(mark_len)) => Ok(Text::new(file, mark_len)),
-            (file, _) => {
-                let text = self.spool();
-                // A change may be the cause of whatever went wrong.
-                file.map_or(Ok(()), |file| file.check()).map_err(|problem| (None, problem)).and(text)
-            }
-        };
+        if let Some(mark_len) = self.in_place
+            && let Some(file) = self.file.take()
+        {
+            return Ok(Text::new(file, mark_len));
+        }
+        let text = self.spool();
+        // A change may be the cause of whatever went wrong.
+        self.check_unchanged()?;
         text.map_err(|(place, problem)| FileError::new(&self.name, place, unwrap_io(problem)))
     }
 

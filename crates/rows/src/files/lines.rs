@@ -80,17 +80,19 @@ impl Decoder {
 
     /// The same for a line that a scan printed.
     fn decode_scanned<'a>(&mut self, line: &'a [u8]) -> Result<Option<&'a [u8]>, Problem> {
-        let (mut scanner, mut found) = (Scanner::new(line), [None; 4]);
+        let (mut scanner, mut found) = (Scanner::new(line), [None; 5]);
         // The value is one level down.
         scanner.max_depth += 1;
         let scanned = scanner.object(0, |name, raw| {
-            let names = [&b"key"[..], b"key_base64", b"value", b"value_base64"];
+            let names = [&b"key"[..], b"key_base64", b"value", b"value_base64", b"event"];
             if let Some(index) = names.iter().position(|&known| known == &*name.bytes()) {
                 found[index] = Some(raw);
             }
         });
         scanned.and_then(|()| scanner.finish()).map_err(|fault| Problem::in_json(fault, &scanner))?;
-        let [key, key_base64, value, value_base64] = found;
+        let [key, key_base64, value, value_base64, None] = found else {
+            return Err(Problem::EventAmongRows);
+        };
         self.key.extend_from_slice(&scanned_bytes(key, key_base64)?);
         if self.key.len() > MAX_KEY_LEN {
             return Err(Problem::KeyTooLong(self.key.len()));
@@ -106,7 +108,10 @@ impl Decoder {
 }
 
 /// The bytes that a scan printed, plainly or in base64.
-fn scanned_bytes<'a>(plain: Option<Raw<'a>>, base64: Option<Raw<'a>>) -> Result<Cow<'a, [u8]>, Problem> {
+pub(super) fn scanned_bytes<'a>(
+    plain: Option<Raw<'a>>,
+    base64: Option<Raw<'a>>,
+) -> Result<Cow<'a, [u8]>, Problem> {
     match (plain, base64) {
         (Some(raw @ Raw([b'"', ..])), None) => raw.text_bytes(),
         (Some(raw), None) if !raw.is_null() => Some(raw.0.into()),

@@ -24,6 +24,7 @@ mod batch;
 mod csv;
 
 mod error;
+mod events;
 mod file;
 mod input;
 
@@ -40,6 +41,7 @@ pub use crate::Column;
 pub use batch::{Batch, Pass};
 pub use csv::{CsvExport, CsvLine};
 pub use error::{FileError, Place, Problem, listed, quoted};
+pub use events::{Event, EventStream};
 use file::Source;
 pub use file::{Checked, DataFile, Record};
 pub use input::Input;

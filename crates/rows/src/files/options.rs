@@ -13,7 +13,7 @@ pub enum Format {
     JsonLines,
     /// An array of JSON objects, or objects one after another on any number of lines.
     Json,
-    /// Keys and values as a scan prints them in JSON Lines.
+    /// Keys and values as a scan prints them in JSON Lines. An import takes a watch's events too.
     Rows,
 }
 

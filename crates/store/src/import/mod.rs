@@ -1,8 +1,10 @@
 //! Loads a file into a table, through the table's own handle, and so into any kind of store.
 
 mod distinct;
+mod events;
 mod limit;
 mod replace;
+mod standby;
 mod stream;
 mod summary;
 mod types;
@@ -15,7 +17,8 @@ use keyfold_rows::files::{DataFile, FileError, Format, Input, Problem, ReadOptio
 use keyfold_table::{Error, ErrorKind, Result};
 
 use self::distinct::DistinctKeys;
-pub use self::summary::{ImportProgress, ImportStage, ImportSummary};
+use self::standby::Standby;
+pub use self::summary::{ImportProgress, ImportStage, ImportSummary, Takeover};
 use self::types::TableTypes;
 use crate::Table;
 
@@ -59,7 +62,7 @@ impl Table {
     ///
     /// A file is checked whole first, so one that is refused changes nothing. It is then committed in
     /// batches, or in one atomic batch with [`replace`](ImportOptions::replace). JSON Lines on a pipe are
-    /// committed as they come.
+    /// committed as they come. So are the events that a watch prints, with their removes, and each commit whole.
     ///
     /// ```
     /// use keyfold_rows::files::Input;
@@ -82,19 +85,73 @@ impl Table {
         options: &ImportOptions,
         progress: impl Fn(ImportProgress) + Sync,
     ) -> Result<ImportSummary> {
-        let ImportOptions { key, read, .. } = options;
-        if read.format == Some(Format::Rows) && !key.is_empty() {
-            return Err(Error::invalid("--format rows takes its keys from the file, so leave out --key"));
+        import(self, input.into(), options, &progress, None)
+    }
+
+    /// Like [`import_with_progress`](Self::import_with_progress), for a member that has to wait for its role.
+    /// `lead` waits, on a thread of its own, and gives this table as the leader writes it.
+    ///
+    /// A file is opened after the wait. A pipe is read meanwhile, so that what it held does not take rows back in
+    /// time. Of JSON Lines, the last record of each key is then written unless the row is newer, and
+    /// `on_takeover` is told. Of events, the net change is. Other input is refused if it would undo a write.
+    pub fn import_as_standby(
+        &self,
+        input: impl Into<Input>,
+        options: &ImportOptions,
+        progress: impl Fn(ImportProgress) + Sync,
+        lead: impl FnOnce() -> Result<Table> + Send + 'static,
+        on_takeover: impl Fn(Takeover),
+    ) -> Result<ImportSummary> {
+        let input = input.into();
+        match input.try_clone() {
+            Some(file) => import(&lead()?, file, options, &progress, None),
+            None => import(self, input, options, &progress, Some(Standby::start(lead, &on_takeover)?)),
         }
-        let reader = if options.replace || options.dry_run || lacks_key(options) {
-            DataFile::open(input.into(), read, key).map(Box::new).map(Reader::File)
-        } else {
-            Reader::open(input.into(), read, key)
-        };
-        match reader.map_err(refusal)? {
-            Reader::File(mut file) => import_file(self, &mut file, options, &progress),
-            Reader::Stream(lines) => stream::import(self, lines, options, &progress),
+    }
+}
+
+fn import(
+    table: &Table,
+    input: Input,
+    options: &ImportOptions,
+    progress: OnProgress<'_>,
+    standby: Option<Standby<'_>>,
+) -> Result<ImportSummary> {
+    let ImportOptions { key, read, .. } = options;
+    if read.format == Some(Format::Rows) && !key.is_empty() {
+        return Err(Error::invalid("--format rows takes its keys from the file, so leave out --key"));
+    }
+    let again = input.try_clone();
+    let mut file = match Reader::open(input, read, key).map_err(refusal)? {
+        Reader::File(file) => *file,
+        Reader::Stream(lines) if options.replace || options.dry_run || lacks_key(options) => {
+            lines.into_file().map_err(refusal)?
         }
+        Reader::Stream(lines) => return stream::import(table, lines, options, progress, standby),
+        Reader::Events(_) if !key.is_empty() => {
+            return Err(Error::invalid(
+                "these are the events of a watch, which have keys of their own: leave out --key to apply them, or \
+                 pass --format jsonl to store the events themselves as rows",
+            ));
+        }
+        Reader::Events(_) if read.skip_bad_rows => {
+            return Err(Error::invalid(
+                "a table that misses an event stays wrong, so leave out --skip-bad-rows",
+            ));
+        }
+        Reader::Events(events) => {
+            if let Some(file) = again
+                && let Reader::Events(events) = Reader::open(file, read, key).map_err(refusal)?
+            {
+                events::check(*events)?;
+            }
+            return events::import(table, *events, options, progress, standby);
+        }
+    };
+    refuse_mistaken_input(&file, options)?;
+    match standby {
+        Some(standby) => import_file(&standby.wait()?, &mut file, options, progress, Some(standby.since)),
+        None => import_file(table, &mut file, options, progress, None),
     }
 }
 
@@ -102,21 +159,42 @@ fn lacks_key(options: &ImportOptions) -> bool {
     options.key.is_empty() && options.read.format != Some(Format::Rows)
 }
 
+/// Refuses a file that has no key, and keyfold's own output where it would be taken for plain records.
+fn refuse_mistaken_input(file: &DataFile, options: &ImportOptions) -> Result<()> {
+    let names = file.names();
+    let is_guessed = options.read.format.is_none();
+    let message = if is_guessed && names == ["event", "key", "old", "value", "position"] {
+        "these are the events of a watch in CSV: watch with --output jsonl to apply them, or pass --format csv to \
+         store the events themselves as rows"
+            .to_owned()
+    } else if !lacks_key(options) {
+        return Ok(());
+    } else if file.format() == Format::JsonLines && names == ["key", "value"] {
+        "pass --format rows if these are rows as scan prints them, or else name the key's columns with --key"
+            .to_owned()
+    } else {
+        format!("name the key's columns with --key; the columns are {}", keyfold_rows::files::listed(&names))
+    };
+    Err(Error::invalid(message))
+}
+
+/// `waited_since` is given if the file came on a pipe while another member led.
 fn import_file(
     table: &Table,
     file: &mut DataFile,
     options: &ImportOptions,
     progress: OnProgress<'_>,
+    waited_since: Option<i64>,
 ) -> Result<ImportSummary> {
-    if lacks_key(options) {
-        let names = keyfold_rows::files::listed(&file.names());
-        return Err(Error::invalid(format!("name the key's columns with --key; the columns are {names}")));
-    }
     let mut types = TableTypes::sample(table)?;
     file.spell_like(types.names());
     let total = Some(file.size());
     let report = |stage, done| progress(ImportProgress { stage, done, total });
-    let checked = file.check(&options.key, &|done| report(ImportStage::Checking, done)).map_err(refusal)?;
+    let checked = file.check(&options.key, &|done| report(ImportStage::Checking, done)).map_err(|error| {
+        // A replacement removes the row of a record that it skips, so that is nothing to suggest.
+        refusal(FileError { is_skippable: error.is_skippable && !options.replace, ..error })
+    })?;
+    waited_since.map_or(Ok(()), |since| standby::refuse_stale(table, file, options, since))?;
     if !options.retype && file.format() != Format::Rows {
         types.refuse_changes(&checked.types, Some(file))?;
     }
@@ -185,6 +263,10 @@ fn put_all(
         let parsed = parser.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
         written.and(parsed.map_err(|Failure(error)| error)).map_err(|error| with_committed(error, committed))
     })
+}
+
+fn join<T>(reader: thread::JoinHandle<T>) -> T {
+    reader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
 /// Says how far an import got.

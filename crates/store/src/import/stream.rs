@@ -2,15 +2,16 @@
 
 use std::thread;
 
-use crossbeam_channel::Sender;
+use crossbeam_channel::{Receiver, Sender};
 use keyfold_log::Batch;
 use keyfold_rows::files::{FieldTypes, Format, LineStream};
 use keyfold_table::Result;
 
 use super::distinct::DistinctKeys;
+use super::standby::{self, Arrival, Backlog, Standby};
 use super::types::TableTypes;
 use super::{
-    BATCH_BYTES, ImportOptions, ImportProgress, ImportStage, ImportSummary, OnProgress, refusal,
+    BATCH_BYTES, ImportOptions, ImportProgress, ImportStage, ImportSummary, OnProgress, join, refusal,
     with_committed,
 };
 use crate::Table;
@@ -24,6 +25,8 @@ struct Part {
     /// The types so far.
     types: FieldTypes,
     offset: usize,
+    /// When it was read, in milliseconds since 1970.
+    came: i64,
 }
 
 pub(super) fn import(
@@ -31,16 +34,26 @@ pub(super) fn import(
     lines: Box<LineStream>,
     options: &ImportOptions,
     progress: OnProgress<'_>,
+    standby: Option<Standby<'_>>,
 ) -> Result<ImportSummary> {
-    let mut types =
-        (!options.retype && lines.format() != Format::Rows).then(|| TableTypes::sample(table)).transpose()?;
+    let checks_types = !options.retype && lines.format() != Format::Rows;
     let (sender, parts) = crossbeam_channel::bounded(QUEUE_LEN);
     // Not a scoped thread: after a failed write nobody waits for it, since the pipe may stay quiet for ever.
     let reader = thread::Builder::new().name("keyfold-import".into()).spawn(move || read(lines, &sender))?;
+    let (mut reader, mut summary) = (Some(reader), ImportSummary::default());
+    let mut end = || reader.take().map_or(Ok(()), |reader| join(reader).map(|read| summary = read));
+    let (table, mut next, passed_over) = match standby {
+        Some(standby) => {
+            stand_by(table, &standby, &parts, &mut end).map_err(|error| with_committed(error, 0))?
+        }
+        None => (table.clone(), None, 0),
+    };
+    let mut types = checks_types.then(|| TableTypes::sample(&table)).transpose()?;
     let mut records = 0;
     let mut write_all = || {
-        let mut next = parts.recv().ok();
-        while let Some(Part { mut batch, types: seen, mut offset }) = next.take() {
+        while let Some(Part { mut batch, types: seen, mut offset, .. }) =
+            next.take().or_else(|| parts.recv().ok())
+        {
             types.as_mut().map_or(Ok(()), |types| types.refuse_changes(&seen, None))?;
             // A part that brings a new type starts the next commit, so that all before it is kept.
             while let Ok(part) = parts.try_recv() {
@@ -54,19 +67,42 @@ pub(super) fn import(
             table.write(&batch)?;
             records += batch.len() as u64;
             progress(ImportProgress { stage: ImportStage::Writing, done: offset as u64, total: None });
-            next = next.or_else(|| parts.recv().ok());
         }
         Ok(())
     };
-    let summary =
-        write_all().and_then(|()| reader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+    write_all().and_then(|()| end()).map_err(|error| with_committed(error, records))?;
     // Like an empty file, an empty stream makes an empty table.
-    if summary.is_ok() && records == 0 {
+    if records == 0 {
         table.write(&Batch::new())?;
     }
-    summary
-        .map(|summary| ImportSummary { records, ..summary })
-        .map_err(|error| with_committed(error, records))
+    Ok(ImportSummary { records: records + passed_over, ..summary })
+}
+
+/// Reads on until this member leads. Returns the leader's table, the records to write first, and how many others
+/// came. `end` gives the outcome of the reading.
+fn stand_by(
+    table: &Table,
+    standby: &Standby<'_>,
+    parts: &Receiver<Part>,
+    mut end: impl FnMut() -> Result<()>,
+) -> Result<(Table, Option<Part>, u64)> {
+    let (mut backlog, mut last) = (Backlog::default(), None);
+    let leaders_table = standby.gather(parts, |arrival| {
+        match arrival {
+            Arrival::Item(part) => {
+                backlog.add(&part.batch, part.came);
+                last = Some(part);
+            }
+            // It only saves memory, and the store may be out of reach for a while.
+            Arrival::Tick => _ = backlog.prune(table),
+            Arrival::End => end()?,
+        }
+        Ok(())
+    })?;
+    let (batch, takeover) = backlog.finish(&leaders_table)?;
+    (standby.on_takeover)(takeover);
+    let first = last.filter(|_| !batch.is_empty()).map(|last| Part { batch, ..last });
+    Ok((leaders_table, first, takeover.records - takeover.kept))
 }
 
 fn read(mut lines: Box<LineStream>, parts: &Sender<Part>) -> Result<ImportSummary> {
@@ -78,8 +114,8 @@ fn read(mut lines: Box<LineStream>, parts: &Sender<Part>) -> Result<ImportSummar
             offset = record.offset;
         });
         batch.iter().try_for_each(|write| keys.add(write.key))?;
-        let is_unwanted =
-            !batch.is_empty() && parts.send(Part { batch, types: lines.field_types(), offset }).is_err();
+        let part = |batch| Part { batch, types: lines.field_types(), offset, came: standby::now() };
+        let is_unwanted = !batch.is_empty() && parts.send(part(batch)).is_err();
         if !more.map_err(refusal)? || is_unwanted {
             let skipped = lines.skipped().cloned();
             return Ok(ImportSummary { repeated_keys: keys.repeats()?, skipped, ..ImportSummary::default() });

@@ -10,6 +10,8 @@ pub struct ImportSummary {
     pub records: u64,
     /// How many of them replaced an earlier record of the file.
     pub repeated_keys: u64,
+    /// If the input was the events of a watch, whose row events are the records: how many were removes.
+    pub removals: Option<u64>,
     /// How the file differed from the table, if it replaced it.
     pub difference: Option<ReplaceSummary>,
     /// One line on what was guessed about the file.
@@ -18,6 +20,17 @@ pub struct ImportSummary {
     pub text_columns: Vec<TextColumn>,
     /// The bad records that were left out.
     pub skipped: Option<Skipped>,
+}
+
+/// What a standby made of the records that came on its pipe while it waited.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Takeover {
+    /// How many came.
+    pub records: u64,
+    /// How many it wrote: the last of each key, unless the table had that or something newer.
+    pub kept: u64,
+    /// How many it passed over because another value was written to their key after they came.
+    pub overtaken: u64,
 }
 
 /// How far an import has got.

@@ -18,7 +18,7 @@ impl Read for Endless {
 fn refusal(start: &'static [u8], repeated: Vec<u8>) -> Box<Problem> {
     let input = Input::reader("f", start.chain(Endless(Cursor::new(repeated))));
     match Reader::open(input, &ReadOptions::default(), &names("k")) {
-        Ok(Reader::File(_)) => panic!("the input has no end"),
+        Ok(Reader::File(_) | Reader::Events(_)) => panic!("the input has no end, and no events"),
         Ok(Reader::Stream(mut lines)) => {
             std::iter::repeat_with(|| lines.read(|_| {})).find_map(Result::err).unwrap().problem
         }

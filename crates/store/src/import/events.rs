@@ -1,0 +1,233 @@
+//! Keeps a table equal to a stream of events, such as a watch prints.
+
+use std::collections::{BTreeMap, HashSet};
+use std::{mem, thread};
+
+use crossbeam_channel::{Receiver, Sender};
+use keyfold_log::Batch;
+use keyfold_rows::files::{Event, EventStream, quoted};
+use keyfold_table::{Error, ErrorKind, ReplaceOptions, Result, Rows, Scan};
+
+use super::standby::{Arrival, Standby};
+use super::{
+    BATCH_BYTES, ImportOptions, ImportProgress, ImportStage, ImportSummary, OnProgress, join, refusal,
+    with_committed,
+};
+use crate::Table;
+
+/// How many commits may wait for the writer, which writes them together.
+const QUEUE_LEN: usize = 256;
+
+/// The events up to a `ready` or a `commit`.
+struct Commit {
+    kind: Kind,
+    batch: Batch,
+    offset: usize,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Kind {
+    /// Inserts alone, up to the first `ready`. A watch that resumes starts with updates and removes instead.
+    FirstSnapshot,
+    SnapshotAfterReset,
+    Changes,
+}
+
+/// Fails if the stream has a bad line, or ends inside a commit.
+pub(super) fn check(events: EventStream) -> Result<()> {
+    read(events, |_| true).map_err(|error| with_committed(error, 0))
+}
+
+pub(super) fn import(
+    table: &Table,
+    events: EventStream,
+    options: &ImportOptions,
+    progress: OnProgress<'_>,
+    standby: Option<Standby<'_>>,
+) -> Result<ImportSummary> {
+    let (sender, commits): (Sender<Commit>, Receiver<Commit>) = crossbeam_channel::bounded(QUEUE_LEN);
+    // Not a scoped thread: after a failed write nobody waits for it, since the pipe may stay quiet for ever.
+    let reader = thread::Builder::new().name("keyfold-import".into());
+    let mut reader = Some(reader.spawn(move || read(events, |commit| sender.send(commit).is_ok()))?);
+    let mut mirror = Mirror::new(options);
+    let table = match standby {
+        // Its own stream is as fresh as the leader's, so the net change is never older than the table.
+        Some(standby) => standby.gather(&commits, |arrival| match arrival {
+            Arrival::Item(commit) => {
+                mirror.add(&commit);
+                Ok(())
+            }
+            Arrival::Tick => Ok(()),
+            Arrival::End => reader.take().map_or(Ok(()), join),
+        })?,
+        None => table.clone(),
+    };
+    let mut committed = 0;
+    let mut write_all = || {
+        loop {
+            mirror.write(&table)?;
+            committed = mirror.summary.records;
+            let Ok(mut commit) = commits.recv() else { return reader.take().map_or(Ok(()), join) };
+            let mut bytes = 0;
+            loop {
+                mirror.add(&commit);
+                bytes += commit.batch.as_bytes().len();
+                match (bytes < BATCH_BYTES).then(|| commits.try_recv()) {
+                    Some(Ok(next)) => commit = next,
+                    _ => break,
+                }
+            }
+            progress(ImportProgress { stage: ImportStage::Writing, done: commit.offset as u64, total: None });
+        }
+    };
+    write_all().map_err(|error| with_committed(error, committed))?;
+    Ok(mirror.summary)
+}
+
+/// Gives `send` each whole commit, for as long as it returns true.
+fn read(mut events: EventStream, mut send: impl FnMut(Commit) -> bool) -> Result<()> {
+    let (mut kind, mut batch, mut is_wanted) = (Kind::FirstSnapshot, Batch::new(), true);
+    let mut has_more = true;
+    while has_more && is_wanted {
+        let more = events.read(|offset, event| {
+            if kind == Kind::FirstSnapshot && !matches!(event, Event::Insert { .. } | Event::Ready) {
+                kind = Kind::Changes;
+            }
+            match event {
+                Event::Insert { key, value } | Event::Update { key, value } => _ = batch.put(key, value),
+                Event::Remove { key } => _ = batch.delete(key),
+                Event::Reset => (kind, batch) = (Kind::SnapshotAfterReset, Batch::new()),
+                Event::Ready | Event::Commit => {
+                    let kind = mem::replace(&mut kind, Kind::Changes);
+                    is_wanted &= send(Commit { kind, batch: mem::take(&mut batch), offset });
+                }
+            }
+        });
+        has_more = more.map_err(refusal)?;
+    }
+    if batch.is_empty() && kind != Kind::SnapshotAfterReset {
+        return Ok(());
+    }
+    Err(Error::invalid(format!("{}: the last events have no ready or commit after them", events.name())))
+}
+
+/// The net change of the commits that have not been written yet, and what it takes to follow a reset.
+struct Mirror<'a> {
+    options: &'a ImportOptions,
+    /// `None` for a delete.
+    changes: BTreeMap<Vec<u8>, Option<Vec<u8>>>,
+    /// The changes are all that the table should hold.
+    replaces: bool,
+    /// They stem from a start with no rows, which an empty source and a watch with no snapshot give alike.
+    is_doubtful: bool,
+    /// The keys that the stream holds, unless it may replace the table. A reset removes those and no others.
+    own_keys: HashSet<Vec<u8>>,
+    has_had_snapshot: bool,
+    /// A reset came before any snapshot, so the table may hold rows of the stream that it never named.
+    may_have_strays: bool,
+    /// The first commit makes the table, even if it is empty.
+    is_due: bool,
+    has_begun: bool,
+    summary: ImportSummary,
+}
+
+impl<'a> Mirror<'a> {
+    fn new(options: &'a ImportOptions) -> Self {
+        Self {
+            options,
+            changes: BTreeMap::new(),
+            replaces: false,
+            is_doubtful: false,
+            own_keys: HashSet::new(),
+            has_had_snapshot: false,
+            may_have_strays: false,
+            is_due: false,
+            has_begun: false,
+            summary: ImportSummary { removals: Some(0), ..ImportSummary::default() },
+        }
+    }
+
+    fn add(&mut self, Commit { kind, batch, .. }: &Commit) {
+        match kind {
+            Kind::Changes => {}
+            _ if self.options.replace => {
+                self.changes.clear();
+                (self.replaces, self.is_doubtful) = (true, *kind == Kind::FirstSnapshot && batch.is_empty());
+            }
+            Kind::FirstSnapshot => self.has_had_snapshot = !batch.is_empty(),
+            Kind::SnapshotAfterReset => {
+                self.changes.extend(self.own_keys.drain().map(|key| (key, None)));
+                self.may_have_strays |= !mem::replace(&mut self.has_had_snapshot, true);
+            }
+        }
+        self.is_due |=
+            !mem::replace(&mut self.has_begun, true) || *kind != Kind::Changes || !batch.is_empty();
+        for write in batch.iter() {
+            self.summary.records += 1;
+            self.summary.removals =
+                self.summary.removals.map(|count| count + u64::from(write.value.is_none()));
+            match write.value {
+                _ if self.options.replace => {}
+                Some(_) => _ = self.own_keys.insert(write.key.to_vec()),
+                None => _ = self.own_keys.remove(write.key),
+            }
+            match write.value {
+                None if self.replaces => self.changes.remove(write.key),
+                value => self.changes.insert(write.key.to_vec(), value.map(<[u8]>::to_vec)),
+            };
+        }
+    }
+
+    /// Writes the changes as one batch.
+    fn write(&mut self, table: &Table) -> Result<()> {
+        let ImportOptions { dry_run, allow_mass_removal, .. } = *self.options;
+        if !mem::take(&mut self.is_due) {
+            return Ok(());
+        }
+        if mem::take(&mut self.may_have_strays)
+            && let Some(key) = first_key(table, |key| !self.changes.contains_key(key))?
+        {
+            return Err(Error::invalid(format!(
+                "the stream was reset, and the table has rows that it has not named, such as {}, which may be stale; \
+                 pass --replace to make the table equal to the stream",
+                quoted(key)
+            )));
+        }
+        let changes = mem::take(&mut self.changes);
+        if mem::take(&mut self.replaces) {
+            let allow_mass_removal = allow_mass_removal || first_key(table, |_| true)?.is_none();
+            if self.is_doubtful && !allow_mass_removal {
+                return Err(Error::invalid(
+                    "the stream starts with no rows. If it comes from --changes-only or --resume, leave out --replace; \
+                     if its source is empty, confirm with --yes",
+                ));
+            }
+            let rows = changes.into_iter().filter_map(|(key, value)| Some((key, value?)));
+            table.replace(Rows::from_pairs(rows), ReplaceOptions { dry_run, allow_mass_removal })?;
+        } else if !dry_run {
+            let mut batch = Batch::new();
+            for (key, value) in changes {
+                match value {
+                    Some(value) => batch.put(key, value),
+                    None => batch.delete(key),
+                };
+            }
+            table.write(&batch)?;
+        }
+        Ok(())
+    }
+}
+
+/// The first key of the table as it is now that `is_wanted`.
+fn first_key(table: &Table, is_wanted: impl Fn(&[u8]) -> bool) -> Result<Option<Vec<u8>>> {
+    let mut rows = match table.catch_up().and_then(|()| table.scan(Scan::all())) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+        rows => rows?,
+    };
+    while let Some((key, _)) = rows.next_row()? {
+        if is_wanted(key) {
+            return Ok(Some(key.to_vec()));
+        }
+    }
+    Ok(None)
+}

@@ -1,0 +1,208 @@
+//! An import that waits for a role while its pipe fills, and must not take rows back in time when it leads.
+
+use std::collections::{HashMap, VecDeque};
+use std::hash::BuildHasher;
+use std::thread;
+use std::time::{Duration, Instant, SystemTime};
+
+use crossbeam_channel::{Receiver, never, select_biased};
+use foldhash::quality::RandomState;
+use keyfold_log::Batch;
+use keyfold_rows::files::{DataFile, quoted};
+use keyfold_table::{Error, ErrorKind, Result, Row, Scan};
+
+use super::{Failure, ImportOptions, Takeover};
+use crate::Table;
+
+/// How often the records that the leader has written too are let go, and how long each is held at least.
+const TICK: Duration = Duration::from_secs(1);
+/// A record that seems overtaken is held this long, in case the leader only lags far behind.
+const LAG_MS: i64 = 60_000;
+/// A pipe that is quiet for this long has no backlog.
+const QUIET: Duration = Duration::from_millis(20);
+/// So many earlier values of a key are remembered, to tell a leader that lagged from one that knew better.
+const EARLIER_VALUES: usize = 32;
+
+/// The wait for a role.
+pub(super) struct Standby<'a> {
+    /// Gives the fenced table once this member leads.
+    leader: Receiver<Result<Table>>,
+    /// When the wait began, in milliseconds since 1970.
+    pub(super) since: i64,
+    pub(super) on_takeover: &'a dyn Fn(Takeover),
+}
+
+/// What happens during the wait.
+pub(super) enum Arrival<T> {
+    Item(T),
+    Tick,
+    /// The input has ended.
+    End,
+}
+
+impl<'a> Standby<'a> {
+    pub(super) fn start(
+        lead: impl FnOnce() -> Result<Table> + Send + 'static,
+        on_takeover: &'a dyn Fn(Takeover),
+    ) -> Result<Self> {
+        let (sender, leader) = crossbeam_channel::bounded(1);
+        // Not a scoped thread, so that bad input ends the import without a wait for the role.
+        thread::Builder::new().name("keyfold-standby".into()).spawn(move || drop(sender.send(lead())))?;
+        Ok(Self { leader, since: now(), on_takeover })
+    }
+
+    pub(super) fn wait(&self) -> Result<Table> {
+        self.gather(&never::<()>(), |_| Ok(()))
+    }
+
+    /// Shows `visit` the items until this member leads, and those that are waiting then.
+    pub(super) fn gather<T>(
+        &self,
+        items: &Receiver<T>,
+        mut visit: impl FnMut(Arrival<T>) -> Result<()>,
+    ) -> Result<Table> {
+        let (mut open, mut tick) = (items.clone(), crossbeam_channel::after(TICK));
+        let table = loop {
+            select_biased! {
+                recv(self.leader) -> table => {
+                    break table.map_err(|_| Error::invalid("the wait for the role panicked"))??;
+                }
+                recv(tick) -> _ => {
+                    let start = Instant::now();
+                    visit(Arrival::Tick)?;
+                    tick = crossbeam_channel::after(TICK.max(10 * start.elapsed()));
+                }
+                recv(open) -> item => match item {
+                    Ok(item) => visit(Arrival::Item(item))?,
+                    Err(_) => {
+                        open = never();
+                        visit(Arrival::End)?;
+                    }
+                },
+            }
+        };
+        let start = Instant::now();
+        while start.elapsed() < TICK
+            && let Ok(item) = items.recv_timeout(QUIET)
+        {
+            visit(Arrival::Item(item))?;
+        }
+        Ok(table)
+    }
+}
+
+pub(super) fn now() -> i64 {
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_millis() as i64)
+}
+
+/// The last record of each key that came during the wait, and that the table may lack.
+#[derive(Default)]
+pub(super) struct Backlog {
+    records: HashMap<Vec<u8>, Held>,
+    hasher: RandomState,
+    takeover: Takeover,
+}
+
+struct Held {
+    value: Vec<u8>,
+    came: i64,
+    /// Hashes of the values that it replaced.
+    earlier: VecDeque<u64>,
+    /// When its row was last seen, it held a value that was written later and is none of those.
+    is_overtaken: bool,
+}
+
+impl Backlog {
+    pub(super) fn add(&mut self, batch: &Batch, came: i64) {
+        for write in batch.iter() {
+            self.takeover.records += 1;
+            let mut earlier = VecDeque::new();
+            if let Some(replaced) = self.records.remove(write.key) {
+                earlier = replaced.earlier;
+                earlier.truncate(EARLIER_VALUES - 1);
+                earlier.push_front(self.hasher.hash_one(&replaced.value[..]));
+            }
+            let value = write.value.unwrap_or_default().to_vec();
+            self.records.insert(write.key.to_vec(), Held { value, came, earlier, is_overtaken: false });
+        }
+    }
+
+    /// Lets go of the records that the leader has had time to write, and has written or overtaken.
+    pub(super) fn prune(&mut self, table: &Table) -> Result<()> {
+        self.prune_until(table, now() - TICK.as_millis() as i64)
+    }
+
+    fn prune_until(&mut self, table: &Table, until: i64) -> Result<()> {
+        let due = self.records.iter().filter(|(_, held)| held.came <= until);
+        let keys: Vec<_> = due.map(|(key, _)| key.clone()).collect();
+        if keys.is_empty() || !exists(table)? {
+            return Ok(());
+        }
+        for key in keys {
+            let Some(held) = self.records.get_mut(&key) else { continue };
+            let mut is_written = false;
+            if let Some(Row { value, timestamp, .. }) = table.get_row(&key)? {
+                // Writing the same bytes again renews a row that would expire, so an old copy does not count.
+                is_written = value == held.value && timestamp >= held.came - TICK.as_millis() as i64;
+                held.is_overtaken = value != held.value
+                    && timestamp >= held.came
+                    && !held.earlier.contains(&self.hasher.hash_one(&value[..]));
+            }
+            if is_written || (held.is_overtaken && held.came + LAG_MS <= until) {
+                self.takeover.overtaken += u64::from(held.is_overtaken);
+                self.records.remove(&key);
+            }
+        }
+        Ok(())
+    }
+
+    /// What is left to write, now that no other leader can.
+    pub(super) fn finish(mut self, table: &Table) -> Result<(Batch, Takeover)> {
+        self.prune_until(table, i64::MAX)?;
+        let mut batch = Batch::new();
+        self.records.iter().for_each(|(key, held)| _ = batch.put(key, &held.value));
+        Ok((batch, Takeover { kept: self.records.len() as u64, ..self.takeover }))
+    }
+}
+
+/// Catches up with the table, if there is one.
+fn exists(table: &Table) -> Result<bool> {
+    match table.catch_up() {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
+        caught_up => caught_up.map(|()| true),
+    }
+}
+
+/// Piped input that is written as a whole cannot tell when each record came. So it is refused if it would undo a
+/// write made `since` the wait began.
+pub(super) fn refuse_stale(
+    table: &Table,
+    file: &DataFile,
+    options: &ImportOptions,
+    since: i64,
+) -> Result<()> {
+    let stale = |key: &[u8]| {
+        Error::invalid(format!(
+            "the row {} was written while this import waited for its role, so {} may be older than the table. \
+             Nothing was written: pipe in fresh input, or name a file",
+            quoted(key),
+            file.name()
+        ))
+    };
+    if !exists(table)? {
+        return Ok(());
+    }
+    let newer = |key: &[u8]| Ok::<_, Error>(table.get_row(key)?.filter(|row| row.timestamp >= since));
+    if options.replace {
+        let mut rows = table.scan(Scan::all())?;
+        while let Some((key, _)) = rows.next_row()? {
+            newer(key)?.map_or(Ok(()), |_| Err(stale(key)))?;
+        }
+        return Ok(());
+    }
+    file.each_record(&options.key, |record| match newer(record.key)? {
+        Some(row) if row.value != record.value => Err(Failure(stale(record.key))),
+        _ => Ok(()),
+    })
+    .map_err(|Failure(error)| error)
+}
