@@ -90,6 +90,7 @@ impl LogStore for DiskStore {
             conditional_appends: true,
             compaction_on_demand: true,
             partitions: false,
+            shared_logs: false,
         }
     }
 

@@ -61,6 +61,7 @@ impl LogStore for KafkaStore {
             conditional_appends: false,
             compaction_on_demand: false,
             partitions: true,
+            shared_logs: true,
         }
     }
 

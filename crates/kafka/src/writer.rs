@@ -145,9 +145,7 @@ impl Writer for PlainWriter {
     }
 
     fn begin(&self) -> Result<Box<dyn Transaction + '_>> {
-        Err(Error::Unsupported(
-            "on Kafka, a conditional write needs a fenced writer: write as the leader of a role".into(),
-        ))
+        Err(Error::NeedsFence)
     }
 }
 

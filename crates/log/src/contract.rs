@@ -22,6 +22,8 @@ pub struct Abilities {
     pub compaction_on_demand: bool,
     /// A log may have, or come to have, more than one partition.
     pub partitions: bool,
+    /// Programs other than keyfold may write and read its logs.
+    pub shared_logs: bool,
 }
 
 /// A set of named logs, and the roles that fence their writers.

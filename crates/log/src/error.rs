@@ -20,6 +20,8 @@ pub enum Error {
     Dropped { name: String },
     #[error("this process no longer leads the role {role:?}, so its write was refused")]
     Fenced { role: String },
+    #[error("on Kafka, a conditional write needs a fenced writer: write as the leader of a role")]
+    NeedsFence,
     #[error("{what} is {len} bytes long, and the limit is {limit}")]
     TooLarge { what: &'static str, len: usize, limit: usize },
     /// A name, setting or store that cannot be used as it is.

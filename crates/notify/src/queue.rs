@@ -1,6 +1,7 @@
 //! One subscriber's backlog, and the rule for a subscriber that is slow.
 
 use std::collections::VecDeque;
+use std::panic::catch_unwind;
 use std::task::{Context, Poll, Waker};
 
 use smallvec::SmallVec;
@@ -45,7 +46,8 @@ pub struct Wakeups(SmallVec<[Waker; 4]>);
 
 impl Drop for Wakeups {
     fn drop(&mut self) {
-        self.0.drain(..).for_each(Waker::wake);
+        // One reader's broken executor must not leave the others asleep, nor stop the sender.
+        self.0.drain(..).for_each(|waker| drop(catch_unwind(|| waker.wake())));
     }
 }
 

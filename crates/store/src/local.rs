@@ -80,7 +80,7 @@ impl StoreBackend for LocalStore {
             return Err(Error::new(ErrorKind::Unsupported, message));
         }
         let table = self.local_table(name)?;
-        self.logs.create(name, settings)?;
+        table.create_log(settings)?;
         // A table of that name may have been dropped by another process, and its fold not know yet.
         table.notice_drop();
         Ok(())
@@ -91,7 +91,7 @@ impl StoreBackend for LocalStore {
         if self.fence.is_some() {
             return Err(Error::new(ErrorKind::Unsupported, "no fence covers a drop: use the store itself"));
         }
-        self.logs.remove(name).map_err(|error| with_real_names(error, &*self.logs))?;
+        self.logs.remove(name).map_err(|error| with_real_names(error.into(), &*self.logs))?;
         table.notice_drop();
         Ok(())
     }
@@ -114,9 +114,8 @@ fn table_names(logs: &dyn LogStore) -> Result<Vec<String>> {
 }
 
 /// Adds the tables that there are to an error about one that there is not.
-pub(crate) fn with_real_names(error: keyfold_log::Error, logs: &dyn LogStore) -> Error {
+pub(crate) fn with_real_names(error: Error, logs: &dyn LogStore) -> Error {
     const MOST_LISTED: usize = 40;
-    let error = Error::from(error);
     let Some(Ok(names)) = (error.kind() == ErrorKind::NotFound).then(|| table_names(logs)) else {
         return error;
     };

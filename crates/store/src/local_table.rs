@@ -7,23 +7,24 @@ use arc_swap::ArcSwapOption;
 use keyfold_log::{Batch, Fence, Log, LogStore, Position, Settings};
 use keyfold_table::{
     Condition, ErrorKind, LiveTable, ReplaceOptions, ReplaceSummary, Result, Revision, Row, Rows, Scan,
-    Snapshot, Subscription, TableOptions, WatchOptions,
+    Snapshot, Subscription, TableOptions, WatchOptions, check_first_replacement,
 };
 use keyfold_view::{Groups, LiveGroups, Query, lint_query, lint_scan, lint_watch};
 use parking_lot::Mutex;
 
 use crate::local::with_real_names;
-use crate::{Store, TableBackend, TableInfo};
+use crate::{TableBackend, TableInfo};
 
 pub(crate) enum Origin {
     Log,
     Fenced(Arc<LocalTable>, Arc<dyn Fence>),
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum IfMissing {
+#[derive(Clone, Copy)]
+enum IfMissing<'a> {
     Fail,
-    Create,
+    /// Creates the table for a write with these conditions, unless an empty table would refuse it.
+    Create(&'a [Condition]),
 }
 
 pub(crate) struct LocalTable {
@@ -68,8 +69,23 @@ impl LocalTable {
         }
     }
 
-    /// A fold that has stopped is opened again, since its name may stand for a new table by now.
     fn open(&self, if_missing: IfMissing) -> Result<Arc<Open>> {
+        let opened = match (self.fold(None), if_missing) {
+            (Err(error), IfMissing::Create(conditions)) if error.kind() == ErrorKind::NotFound => {
+                self.check_first_write(conditions)?;
+                match self.create_log(&Settings::default()) {
+                    Err(error) if error.kind() == ErrorKind::AlreadyExists => self.fold(None),
+                    created => self.fold(Some(created?)),
+                }
+            }
+            (opened, _) => opened,
+        };
+        opened.map_err(|error| with_real_names(error, &*self.logs))
+    }
+
+    /// The fold of `log`, or else of the log that has the name. One that has stopped is opened again, since its
+    /// name may stand for a new table by now.
+    fn fold(&self, log: Option<Arc<dyn Log>>) -> Result<Arc<Open>> {
         let running = || self.open.load_full().filter(|open| !open.table.has_stopped());
         if let Some(open) = running() {
             return Ok(open);
@@ -81,11 +97,11 @@ impl LocalTable {
         self.open.store(None);
         let open = Arc::new(match &self.origin {
             Origin::Log => {
-                let table = LiveTable::open(&*self.logs, self.log(if_missing)?, &self.options)?;
-                Open { table, groups: Arc::default() }
+                let log = log.map_or_else(|| self.logs.open(&self.name), Ok)?;
+                Open { table: LiveTable::open(&*self.logs, log, &self.options)?, groups: Arc::default() }
             }
             Origin::Fenced(plain, fence) => {
-                let plain = plain.open(if_missing)?;
+                let plain = plain.fold(log)?;
                 Open { table: plain.table.fenced(&**fence)?, groups: Arc::clone(&plain.groups) }
             }
         });
@@ -93,12 +109,24 @@ impl LocalTable {
         Ok(open)
     }
 
-    fn log(&self, if_missing: IfMissing) -> Result<Arc<dyn Log>> {
-        let log = match if_missing {
-            IfMissing::Fail => self.logs.open(&self.name),
-            IfMissing::Create => self.logs.open_or_create(&self.name, &Settings::default()),
-        };
-        log.map_err(|error| with_real_names(error, &*self.logs))
+    /// A table that a refused write left behind would keep `create` from giving it settings.
+    fn check_first_write(&self, conditions: &[Condition]) -> Result<()> {
+        if let Some(mapper) = &self.options.mapper {
+            return Err(mapper.refusal(&self.name));
+        }
+        let takes_conditions =
+            self.logs.abilities().conditional_appends || matches!(self.origin, Origin::Fenced(..));
+        if !conditions.is_empty() && !takes_conditions {
+            return Err(keyfold_log::Error::NeedsFence.into());
+        }
+        conditions.iter().try_for_each(|condition| condition.check(None))
+    }
+
+    pub(crate) fn create_log(&self, settings: &Settings) -> Result<Arc<dyn Log>> {
+        Ok(match &self.origin {
+            Origin::Log => self.logs.create(&self.name, settings)?,
+            Origin::Fenced(_, fence) => fence.create(&self.name, settings)?,
+        })
     }
 
     /// Runs `action`, and again on whatever has the name now if the table turns out to have been dropped.
@@ -161,15 +189,17 @@ impl TableBackend for LocalTable {
     }
 
     fn write(&self, batch: &Batch, conditions: &[Condition]) -> Result<Position> {
-        self.with(IfMissing::Create, |open| open.table.write(batch, conditions))
+        self.with(IfMissing::Create(conditions), |open| open.table.write(batch, conditions))
     }
 
     fn replace(&self, sorted_rows: Rows, options: ReplaceOptions) -> Result<ReplaceSummary> {
-        let if_missing = if options.dry_run { IfMissing::Fail } else { IfMissing::Create };
-        match self.with(if_missing, |open| open.table.catch_up().map(|()| open.table.clone())) {
-            // A dry run creates nothing, and a table that is not there differs as an empty one does.
+        let caught_up = |open: &Open| open.table.catch_up().map(|()| open.table.clone());
+        match self.with(IfMissing::Fail, caught_up) {
             Err(error) if error.kind() == ErrorKind::NotFound => {
-                Store::in_memory().open_or_create(&self.name)?.replace(sorted_rows, options)
+                match check_first_replacement(sorted_rows, options)? {
+                    (summary, _) if options.dry_run => Ok(summary),
+                    (_, rows) => self.with(IfMissing::Create(&[]), caught_up)?.replace(rows, options),
+                }
             }
             table => table?.replace(sorted_rows, options),
         }
@@ -206,7 +236,8 @@ impl TableBackend for LocalTable {
     }
 
     fn verify(&self) -> Result<()> {
-        LiveTable::verify(&*self.logs, self.log(IfMissing::Fail)?, &self.options)
+        let log = self.logs.open(&self.name).map_err(|error| with_real_names(error.into(), &*self.logs))?;
+        LiveTable::verify(&*self.logs, log, &self.options)
     }
 
     fn live(&self) -> Result<LiveTable> {

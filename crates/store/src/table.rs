@@ -122,15 +122,17 @@ impl Table {
     ) -> Result<Option<V>, E> {
         let key = key.as_ref();
         loop {
-            let old = match self.get_row(key) {
-                Err(error) if error.kind() == ErrorKind::NotFound => None,
-                found => found?,
+            let (old, has_table) = match self.get_row(key) {
+                Err(error) if error.kind() == ErrorKind::NotFound => (None, false),
+                found => (found?, true),
             };
             let new = change(old.as_ref().map(|row| &row.value[..]))?;
             let mut batch = Batch::new();
             match &new {
                 Some(value) => batch.put(key, value),
-                None => batch.delete(key),
+                None if has_table => batch.delete(key),
+                // Nothing changes, so no table is made.
+                None => return Ok(None),
             };
             let unchanged = Condition { key: key.to_vec(), version: old.map(|row| row.version) };
             // A failed condition leaves the table caught up, so the next read is fresh.
@@ -173,7 +175,8 @@ impl Table {
         self.backend.wait_for(position, timeout)
     }
 
-    /// Deletes the rows that have outlived the table's `ttl`, and says how many.
+    /// Frees the space of the rows that have outlived the table's `ttl`, and says how many there were. Reads pass
+    /// over those rows with or without this.
     pub fn expire(&self) -> Result<u64> {
         self.backend.expire()
     }

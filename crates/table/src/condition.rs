@@ -1,6 +1,6 @@
 //! What must hold for a write to happen.
 
-use crate::{Error, ErrorKind, Result, Snapshot};
+use crate::{Error, ErrorKind, Result};
 
 /// A demand on one row, checked atomically with the write that carries it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -22,8 +22,8 @@ impl Condition {
         Self { key: key.as_ref().to_vec(), version: None }
     }
 
-    pub(crate) fn check(&self, snapshot: &Snapshot) -> Result<()> {
-        let found = snapshot.get(&self.key)?.map(|row| row.version);
+    /// Fails unless it holds for a row whose version is `found`.
+    pub fn check(&self, found: Option<u64>) -> Result<()> {
         if found == self.version {
             return Ok(());
         }

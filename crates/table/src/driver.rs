@@ -5,16 +5,19 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use keyfold_log::{Position, Step};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
 use crate::bell::Bell;
 use crate::checkpoint::Merge;
-use crate::fold::{Fold, Shown};
+use crate::fold::{FOLD, Fold, Shown, Until};
 use crate::source::{POLL_INTERVAL, Source};
-use crate::{Error, ErrorKind, Result, TableOptions};
+use crate::{Error, ErrorKind, Result, TableOptions, catch_panic};
 
 /// Under steady small writes, how long a checkpoint may be put off.
 const SAVE_INTERVAL: Duration = Duration::from_secs(60);
+
+/// Rows that fall due within this time of each other expire in one commit.
+const EXPIRY_GRAIN: Duration = Duration::from_millis(10);
 
 /// How far a table is from its log.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -37,6 +40,8 @@ pub(crate) struct Driver {
     /// Whoever needs progress takes this and folds, so a writer waits for no other thread.
     pub(crate) fold: Mutex<Fold>,
     pub(crate) bell: Arc<Bell>,
+    /// Held while a search for expired rows runs, so that there is one at a time.
+    searching: Mutex<()>,
     health: Mutex<Health>,
     is_closing: AtomicBool,
 }
@@ -47,7 +52,8 @@ impl Driver {
         let (source, bell) = (Arc::new(source), Arc::new(Bell::default()));
         let fold = Fold::new(Arc::clone(&source), Arc::clone(&bell), options)?;
         let (shown, fold) = (Arc::clone(&fold.shown), Mutex::new(fold));
-        let driver = Self { source, shown, fold, bell, health: Mutex::default(), is_closing: false.into() };
+        let (searching, health, is_closing) = Default::default();
+        let driver = Self { source, shown, fold, bell, searching, health, is_closing };
         driver.drive(None, |fold| fold.catch_ups > 0)?;
         Ok(driver)
     }
@@ -119,6 +125,19 @@ impl Driver {
         step
     }
 
+    /// Locks the fold, once its subscribers have been told of the rows that have expired.
+    pub(crate) fn expire_and_lock(&self, until: Until) -> Result<MutexGuard<'_, Fold>> {
+        let _searching = self.source.ttl_ms.map(|_| self.searching.lock());
+        let mut fold = self.fold.lock();
+        while let Some(search) = fold.expire_rows(until)? {
+            let found = MutexGuard::unlocked(&mut fold, || search.run())?;
+            if fold.expire_found_rows(found)? {
+                break;
+            }
+        }
+        Ok(fold)
+    }
+
     pub(crate) fn status(&self) -> Status {
         let health = self.health.lock();
         Status {
@@ -129,6 +148,16 @@ impl Driver {
 
     /// Follows the log until [`close`](Self::close), or until the table stops.
     pub(crate) fn follow(&self) {
+        let followed = catch_panic(FOLD, || {
+            self.follow_until_closed();
+            Ok(())
+        });
+        if let Err(error) = followed {
+            self.fold.lock().stop(error);
+        }
+    }
+
+    fn follow_until_closed(&self) {
         let (mut ticked, mut saved) = (Instant::now(), Instant::now());
         let mut ticked_offsets = None;
         loop {
@@ -138,7 +167,8 @@ impl Driver {
             }
             let mut fold = self.fold.lock();
             let Ok(step) = self.step(&mut fold).or_else(ignore_outage) else { return };
-            if ticked.elapsed() >= POLL_INTERVAL {
+            let is_tick = ticked.elapsed() >= POLL_INTERVAL;
+            if is_tick {
                 ticked = Instant::now();
                 if let Some(snapshot) = fold.current() {
                     fold.hub.tick(&snapshot);
@@ -155,8 +185,15 @@ impl Driver {
             // If the system has no watches left, the poll at each tick still follows the log.
             let must_wait = step == Step::Idle && fold.watch_log().unwrap_or(true);
             drop(fold);
+            let mut wait = POLL_INTERVAL;
+            if self.source.ttl_ms.is_some() && (must_wait || is_tick) {
+                let until = if must_wait { Until::Now } else { Until::LastRecord };
+                // Whatever made this fail, the next step meets too.
+                let until_expiry = self.expire_and_lock(until).ok().and_then(|fold| fold.until_expiry());
+                wait = until_expiry.map_or(wait, |until| until.max(EXPIRY_GRAIN));
+            }
             if must_wait {
-                self.bell.wait_as_folder(heard, POLL_INTERVAL.saturating_sub(ticked.elapsed()));
+                self.bell.wait_as_folder(heard, wait.min(POLL_INTERVAL.saturating_sub(ticked.elapsed())));
             }
         }
     }

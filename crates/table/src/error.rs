@@ -1,6 +1,7 @@
 //! The one error of tables and of all that is built on them.
 
 use std::fmt::Display;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use keyfold_log::AppendError;
@@ -49,7 +50,7 @@ pub enum ErrorKind {
     TooSlow = 13,
     /// Stored data is damaged.
     Damaged = 14,
-    /// The operating system refused.
+    /// The operating system refused, or keyfold itself failed.
     Io = 15,
 }
 
@@ -96,6 +97,14 @@ impl Error {
     }
 }
 
+/// Runs `work`, and turns a panic into an error, so that whoever waits for `who` can be told.
+pub fn catch_panic<T>(who: &str, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
+        let cause = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
+        Err(Error::new(ErrorKind::Io, format!("{who} panicked: {}", cause.unwrap_or("no reason was given"))))
+    })
+}
+
 impl From<keyfold_log::Error> for Error {
     fn from(error: keyfold_log::Error) -> Self {
         use keyfold_log::Error as Log;
@@ -105,7 +114,7 @@ impl From<keyfold_log::Error> for Error {
             Log::Dropped { .. } => ErrorKind::Dropped,
             Log::Fenced { .. } => ErrorKind::Fenced,
             Log::TooLarge { .. } => ErrorKind::Limit,
-            Log::Unsupported(_) => ErrorKind::Unsupported,
+            Log::Unsupported(_) | Log::NeedsFence => ErrorKind::Unsupported,
             Log::Unavailable(_) => ErrorKind::Unavailable,
             Log::Damaged { .. } => ErrorKind::Damaged,
             Log::Io { .. } => ErrorKind::Io,

@@ -1,7 +1,7 @@
-//! Finds the rows that have outlived their table's `ttl`.
+//! Deletes expired rows from the log. Readers pass over them anyway, so this only frees their space.
 //!
-//! The log is in order of time, so a second follower that trails the table by the `ttl` meets each write just
-//! as it falls due. The cost is one look-up for each write, whatever the table's size.
+//! The log is nearly in order of time, so a second follower that trails the table by the `ttl` meets each write
+//! just as it falls due. The cost is one look-up for each write, whatever the table's size.
 
 use std::collections::VecDeque;
 use std::path::PathBuf;
@@ -9,11 +9,15 @@ use std::path::PathBuf;
 use keyfold_log::{Batch, Follower, Headers, Position, Step, Write};
 use keyfold_wire::{Reader, frame};
 
+use crate::snapshot::NO_HORIZON;
 use crate::source::{self, Source};
 use crate::{Error, LiveTable, Result, Row, Snapshot};
 
 /// The header that marks a tombstone as an expiry.
 pub(crate) const EXPIRED: &str = "keyfold-expired";
+
+/// A write stamped this far in the future comes from a wrong clock, and must not hold up those after it.
+const FAR_AHEAD_MS: i64 = 60_000;
 
 const BOOKMARK_VERSION: u8 = 1;
 
@@ -29,18 +33,21 @@ pub(crate) struct Sweeper {
     pending: VecDeque<Pending>,
     /// Every write before this has been dealt with.
     swept: Option<Position>,
+    /// The earliest timestamp among the writes that were passed over for being stamped in the future. `swept`
+    /// stays before them, to be read from again once that is due.
+    postponed: Option<i64>,
     ttl_ms: i64,
 }
 
 impl Sweeper {
     pub(crate) fn new(source: &Source) -> Result<Self> {
         let name = source.log.name();
-        let ttl = source.log.settings().ttl.ok_or_else(|| {
+        let ttl_ms = source.ttl_ms.ok_or_else(|| {
             Error::invalid(format!("rows of {name:?} never expire: the table was created without a ttl"))
         })?;
         let swept = read_bookmark(source);
-        let ttl_ms = i64::try_from(ttl.as_millis()).unwrap_or(i64::MAX);
-        Ok(Self { follower: source.follow(swept.as_ref())?, pending: VecDeque::new(), swept, ttl_ms })
+        let follower = source.follow(swept.as_ref())?;
+        Ok(Self { follower, pending: VecDeque::new(), swept, postponed: None, ttl_ms })
     }
 
     /// Deletes what is due, and says how many rows that was.
@@ -48,6 +55,10 @@ impl Sweeper {
         let source = table.source();
         let horizon = source.clock.now_ms().saturating_sub(self.ttl_ms);
         let before = self.swept.clone();
+        if self.postponed.take_if(|earliest| *earliest <= horizon).is_some() {
+            self.follower = source.follow(before.as_ref())?;
+            self.pending.clear();
+        }
         let mut expired = 0;
         loop {
             let due = self.pending.iter().take_while(|write| write.timestamp <= horizon).count();
@@ -65,13 +76,20 @@ impl Sweeper {
 
     /// Reads writes until there are enough to share a sync, or one that is not due. False at the log's end.
     fn read_on(&mut self, horizon: i64) -> Result<bool> {
-        self.swept = Some(self.follower.position().clone());
+        if self.postponed.is_none() {
+            self.swept = Some(self.follower.position().clone());
+        }
+        let future = horizon.saturating_add(self.ttl_ms).saturating_add(FAR_AHEAD_MS);
         while self.pending.len() < 10_000 && self.pending.back().is_none_or(|last| last.timestamp <= horizon)
         {
             let step = source::poll(&mut *self.follower, |record| {
                 if let (Some(key), Some(_)) = (record.key, record.value) {
                     let (version, timestamp) = (record.offset, record.timestamp);
-                    self.pending.push_back(Pending { key: key.to_vec(), version, timestamp });
+                    if timestamp > future {
+                        self.postponed = Some(timestamp.min(self.postponed.unwrap_or(i64::MAX)));
+                    } else {
+                        self.pending.push_back(Pending { key: key.to_vec(), version, timestamp });
+                    }
                 }
                 Ok(())
             })?;
@@ -79,7 +97,7 @@ impl Sweeper {
                 Step::Idle => break,
                 Step::Reset(_) => {
                     self.pending.clear();
-                    self.swept = Some(self.follower.position().clone());
+                    (self.swept, self.postponed) = (Some(self.follower.position().clone()), None);
                 }
                 _ => {}
             }
@@ -128,7 +146,7 @@ fn delete_unless_rewritten(table: &LiveTable, due: &[Pending]) -> Result<u64> {
 fn tombstones(snapshot: &Snapshot, due: &[Pending]) -> Result<Batch> {
     let mut header = Vec::new();
     Headers::pack(&mut header, EXPIRED, b"");
-    let mut batch = Batch::new();
+    let (snapshot, mut batch) = (snapshot.with_horizon(NO_HORIZON), Batch::new());
     for write in due {
         // A directory that is restored from a backup gives the same versions to later writes.
         let is_same = |row: Row<_>| row.version == write.version && row.timestamp == write.timestamp;

@@ -1,27 +1,40 @@
 //! Applies a log's records to the layers, and shows each whole batch to readers and subscribers.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use keyfold_log::{Follower, MAX_KEY_LEN, Position, Record, Step, partition_of};
 
 use crate::bell::Bell;
 use crate::checkpoint::Merge;
+use crate::deadlines::{Deadlines, Found, Search};
 use crate::entry::{self, Candidate};
 use crate::eviction::EVICTED;
 use crate::expiry::EXPIRED;
+use crate::snapshot::NO_HORIZON;
 use crate::source::{self, Source};
 use crate::stack::{Report, Stack};
 use crate::touched::{MAX_BATCH_BYTES, Touched};
 use crate::watch::{Cause, Change, Changes, ChangesBuilder, Hub};
-use crate::{Error, ErrorKind, Result, Snapshot, TableOptions};
+use crate::{Error, ErrorKind, Result, Snapshot, TableOptions, catch_panic};
 
 /// A batch waits to be shown only for so many offsets, and with so many other batches.
 const MOST_AWAITED: u64 = 1 << 13;
 const MOST_UNSHOWN: u32 = 256;
 
+pub(crate) const FOLD: &str = "the table's fold";
+
 /// What readers see: the last whole batch, or why the table has stopped.
 pub(crate) type Shown = ArcSwap<Result<Snapshot>>;
+
+/// How far time passes for subscribers.
+#[derive(Clone, Copy)]
+pub(crate) enum Until {
+    Now,
+    /// For a fold that is behind its log, where the records to come may renew a row in time.
+    LastRecord,
+}
 
 pub(crate) struct Fold {
     follower: Box<dyn Follower>,
@@ -29,6 +42,9 @@ pub(crate) struct Fold {
     bell: Arc<Bell>,
     pub(crate) hub: Hub,
     pub(crate) shown: Arc<Shown>,
+    /// The timestamp up to which subscribers have been told that rows expired.
+    horizon: i64,
+    deadlines: Deadlines,
     /// From the start or a reset until the catch-up, the layers are no state worth showing.
     is_rebuilding: bool,
     is_inside_batch: bool,
@@ -48,6 +64,8 @@ struct Rows {
     /// The count of partitions by which Java would have placed every record so far. Without one, a key may be
     /// in two partitions.
     placement: Option<u32>,
+    /// That of the last record.
+    timestamp: i64,
     scratch: Vec<u8>,
 }
 
@@ -67,12 +85,15 @@ impl Fold {
                     Some(position) => (position.offsets.len() <= 1).then_some(1),
                     None => Some(source.log.settings().partitions.unwrap_or(1)),
                 },
+                timestamp: i64::MIN,
                 scratch: Vec::new(),
                 stack: Stack::new(Arc::clone(&source), Arc::clone(&bell), options.memory, base),
                 source,
             },
             bell,
             shown: Arc::new(ArcSwap::from_pointee(Err(not_ready))),
+            horizon: NO_HORIZON,
+            deadlines: Deadlines::default(),
             is_rebuilding: true,
             is_inside_batch: false,
             is_watching: false,
@@ -89,9 +110,13 @@ impl Fold {
             return Err(error.clone());
         }
         loop {
-            let step = self.start_again_if_damaged().and_then(|()| match self.poll() {
-                Err(_) if self.rows.source.is_damaged() => Ok(Step::More),
-                step => step,
+            // A panic may leave half a batch in the layers.
+            let step = catch_panic(FOLD, || {
+                self.start_again_if_damaged()?;
+                match self.poll() {
+                    Err(_) if self.rows.source.is_damaged() => Ok(Step::More),
+                    step => step,
+                }
             });
             match step {
                 Ok(Step::More) => {}
@@ -140,8 +165,7 @@ impl Fold {
             Step::CaughtUp if self.is_rebuilding => {
                 self.is_rebuilding = false;
                 self.rows.touched.clear();
-                let snapshot = self.show();
-                self.hub.reset(&snapshot);
+                self.publish(None, self.snapshot());
             }
             _ if self.is_rebuilding || self.is_inside_batch => {}
             Step::Commit if self.is_last_batch_unneeded() => {
@@ -151,7 +175,7 @@ impl Fold {
             }
             Step::Commit => self.commit()?,
             // The old layers are freed only when no snapshot holds them.
-            _ if relayered || step == Step::CaughtUp => drop(self.show()),
+            _ if relayered || step == Step::CaughtUp => self.show(),
             _ => {}
         }
         Ok(step)
@@ -176,25 +200,23 @@ impl Fold {
 
     fn snapshot(&self) -> Snapshot {
         let Rows { source, stack, keyless_records, .. } = &self.rows;
-        Snapshot::new(Arc::clone(source), stack.layers(), self.follower.position().clone(), *keyless_records)
+        let position = self.follower.position().clone();
+        Snapshot::new(Arc::clone(source), stack.layers(), position, *keyless_records, self.horizon)
     }
 
-    fn show(&self) -> Snapshot {
-        let snapshot = self.snapshot();
-        self.shown.store(Arc::new(Ok(snapshot.clone())));
-        snapshot
+    fn show(&self) {
+        self.shown.store(Arc::new(Ok(self.snapshot())));
     }
 
     fn commit(&mut self) -> Result<()> {
         if self.hub.is_listening() {
+            // A row that comes back after expiring is a remove and an insert.
+            self.expire_known_rows(Until::LastRecord)?;
             let (before, after) = ((**self.shown.load()).clone()?, self.snapshot());
             // This may meet damage. The hub takes what is shown for what it has published, so that comes after.
-            let changes = net_changes(&self.rows.touched, &before, &after)?;
-            self.shown.store(Arc::new(Ok(after.clone())));
-            match changes {
-                Some(changes) => self.hub.publish(&changes, &after),
-                None => self.hub.reset(&after),
-            }
+            let note = |timestamp, key: &[u8]| self.deadlines.add(timestamp, key);
+            let changes = net_changes(&self.rows.touched, &before, &after, note)?;
+            self.publish(changes, after);
         } else {
             self.show();
         }
@@ -202,11 +224,69 @@ impl Fold {
         Ok(())
     }
 
+    /// Shows `after`, and tells subscribers. Without `changes`, they work out the difference.
+    fn publish(&mut self, changes: Option<Changes>, after: Snapshot) {
+        self.horizon = after.horizon();
+        self.shown.store(Arc::new(Ok(after.clone())));
+        match changes {
+            Some(changes) => self.hub.publish(&changes, &after),
+            None => {
+                self.deadlines.forget();
+                self.hub.reset(&after);
+            }
+        }
+    }
+
+    /// Tells subscribers of the rows that have expired, or else gives the search that must find them.
+    pub(crate) fn expire_rows(&mut self, until: Until) -> Result<Option<Search>> {
+        let Some(horizon) = self.expire_known_rows(until)? else { return Ok(None) };
+        Ok(Some(self.deadlines.search((**self.shown.load()).clone()?, horizon)))
+    }
+
+    /// The same, but it gives the horizon that it could not reach.
+    fn expire_known_rows(&mut self, until: Until) -> Result<Option<i64>> {
+        let Some(ttl) = self.rows.source.ttl_ms else { return Ok(None) };
+        let horizon = self.rows.source.horizon(self.horizon).min(match until {
+            Until::Now => i64::MAX,
+            Until::LastRecord => self.horizon.max(self.rows.timestamp.saturating_sub(ttl)),
+        });
+        // Deadlines are kept only while someone listens, and say nothing of rows that a clock set back revives.
+        if !self.hub.is_listening() || horizon < self.horizon {
+            let shown = (**self.shown.load()).clone()?;
+            self.publish(None, shown.with_horizon(horizon));
+        } else if self.deadlines.next().is_none_or(|next| next <= horizon) {
+            let Some(due) = self.deadlines.take_due(horizon) else { return Ok(Some(horizon)) };
+            self.expire(&due, horizon)?;
+        }
+        Ok(None)
+    }
+
+    /// Ends a search. False if it was overtaken, and so told subscribers nothing.
+    pub(crate) fn expire_found_rows(&mut self, found: Found) -> Result<bool> {
+        let horizon = found.horizon;
+        self.deadlines.complete(found).map_or(Ok(false), |due| self.expire(&due, horizon).map(|()| true))
+    }
+
+    fn expire(&mut self, due: &Touched, horizon: i64) -> Result<()> {
+        let before = (**self.shown.load()).clone()?;
+        let after = before.with_horizon(horizon);
+        self.publish(net_changes(due, &before, &after, |_, _| {})?, after);
+        Ok(())
+    }
+
+    /// How long subscribers can go without [`expire_rows`](Self::expire_rows).
+    pub(crate) fn until_expiry(&self) -> Option<Duration> {
+        let ttl = self.rows.source.ttl_ms.filter(|_| self.hub.is_listening())?;
+        let next = self.deadlines.next()?.saturating_sub(self.rows.source.horizon(self.horizon));
+        // A row that is written meanwhile has a whole `ttl` to go.
+        Some(Duration::from_millis(next.min(ttl).max(0).unsigned_abs()))
+    }
+
     /// Ends the table's reads and subscriptions with `error`.
     pub(crate) fn stop(&mut self, error: Error) {
         self.shown.store(Arc::new(Err(error.clone())));
-        self.hub.end(error);
         self.bell.ring();
+        self.hub.end(error);
     }
 
     /// The last whole batch, unless the table is being rebuilt.
@@ -280,6 +360,7 @@ impl Rows {
             self.touched.give_up();
         }
         let Record { partition, offset, timestamp, .. } = *record;
+        self.timestamp = timestamp;
         let is_kept = value.is_some() || (self.source.keeps_tombstones && !is_tombstone_with(EVICTED));
         let candidate =
             is_kept.then_some(Candidate { partition, offset, timestamp, value: value.as_deref() });
@@ -303,12 +384,19 @@ impl Rows {
     }
 }
 
-/// `None` if they are not all known, or are too large to hold.
-fn net_changes(touched: &Touched, before: &Snapshot, after: &Snapshot) -> Result<Option<Changes>> {
+/// `None` if they are not all known, or are too large to hold. `note` hears of each row's timestamp and key.
+fn net_changes(
+    touched: &Touched,
+    before: &Snapshot,
+    after: &Snapshot,
+    mut note: impl FnMut(i64, &[u8]),
+) -> Result<Option<Changes>> {
     let Some(keys) = touched.complete() else { return Ok(None) };
     let mut changes = ChangesBuilder::default();
     for (key, expired) in keys {
-        let [old, new] = [before.get(key)?, after.get(key)?].map(|row| row.map(|row| row.value));
+        let rows = [before.get(key)?, after.get(key)?];
+        rows[1].as_ref().inspect(|row| note(row.timestamp, key));
+        let [old, new] = rows.map(|row| row.map(|row| row.value));
         if let Some(change) = Change::between(key, old, new) {
             changes.push(Change { cause: expired.then_some(Cause::Expired), ..change });
         }

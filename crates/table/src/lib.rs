@@ -22,6 +22,7 @@
 mod bell;
 mod checkpoint;
 mod condition;
+mod deadlines;
 mod driver;
 mod entry;
 mod error;
@@ -45,11 +46,11 @@ pub mod watch;
 
 pub use condition::Condition;
 pub use driver::Status;
-pub use error::{Error, ErrorKind, Result};
+pub use error::{Error, ErrorKind, Result, catch_panic};
 pub use live::LiveTable;
 pub use mapper::{Mapped, Mapper};
 pub use options::TableOptions;
-pub use replace::{ReplaceOptions, ReplaceSummary};
+pub use replace::{ReplaceOptions, ReplaceSummary, check_first_replacement};
 pub use row::{Revision, Row};
 pub use rows::{Pair, RowSource, Rows};
 pub use scan::Scan;

@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use keyfold_log::{Batch, Fence, Log, LogStore, Position, Transaction, Writer};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
 use crate::driver::{Driver, Status};
 use crate::expiry::Sweeper;
+use crate::fold::{Fold, Until};
 use crate::fold_duty::FoldDuty;
 use crate::source::Source;
 use crate::{
@@ -91,7 +92,11 @@ impl LiveTable {
     #[inline]
     pub fn read<T>(&self, mut reader: impl FnMut(&Snapshot) -> Result<T>) -> Result<T> {
         let driver = &self.shared.driver;
-        let mut attempt = || (**driver.shown.load()).as_ref().map_err(Error::clone).and_then(&mut reader);
+        let mut attempt = || match &**driver.shown.load() {
+            Ok(shown) if driver.source.ttl_ms.is_none() => reader(shown),
+            Ok(shown) => reader(&shown.with_horizon(driver.source.horizon(shown.horizon()))),
+            Err(error) => Err(error.clone()),
+        };
         if !driver.source.is_damaged() {
             match attempt() {
                 Err(error) if error.kind() == ErrorKind::Damaged => {}
@@ -127,10 +132,30 @@ impl LiveTable {
     pub fn watch(&self, options: &WatchOptions) -> Result<Subscription> {
         self.follow()?;
         let driver = &self.shared.driver;
-        let fold = driver.fold.lock();
+        let fold = self.lock_at_present()?;
         let snapshot = (**driver.shown.load()).clone()?;
         let subscription = fold.hub.subscribe(options.clone(), &snapshot)?;
+        if fold.hub.subscription_count() == 1 && driver.source.ttl_ms.is_some() {
+            // The table's thread now has expiries to wait for.
+            driver.bell.ring();
+        }
         Ok(subscription.holding(self.clone()))
+    }
+
+    /// Returns once every subscription has been given the removal of each row that has expired by now.
+    /// That also happens unasked, within milliseconds.
+    pub fn publish_expiries(&self) -> Result<()> {
+        self.source().ttl_ms.map_or(Ok(()), |_| self.lock_at_present().map(drop))
+    }
+
+    fn lock_at_present(&self) -> Result<MutexGuard<'_, Fold>> {
+        let driver = &self.shared.driver;
+        match driver.expire_and_lock(Until::Now) {
+            Err(error) if error.kind() == ErrorKind::Damaged => {
+                driver.catch_up().and_then(|()| driver.expire_and_lock(Until::Now))
+            }
+            locked => locked,
+        }
     }
 
     /// Appends `batch` if all `conditions` hold, and returns once it is durable and can be read back.
@@ -140,7 +165,10 @@ impl LiveTable {
                 return self.read_back(|| Ok(self.writer()?.append(batch)?.end));
             }
             self.transact(|transaction| {
-                self.read(|snapshot| conditions.iter().try_for_each(|condition| condition.check(snapshot)))?;
+                self.read(|snapshot| {
+                    let version = |key| Ok::<_, Error>(snapshot.get(key)?.map(|row| row.version));
+                    conditions.iter().try_for_each(|condition| condition.check(version(&condition.key)?))
+                })?;
                 Ok(transaction.write(batch)?)
             })
         })
@@ -187,11 +215,7 @@ impl LiveTable {
     }
 
     fn writer(&self) -> Result<&dyn Writer> {
-        if let Some(mapper) = &self.source().mapper {
-            let (name, mapper) = (self.log().name(), mapper.identity());
-            let message = format!("{name:?} is read through the mapper {mapper:?}, and so cannot be written");
-            return Err(Error::new(ErrorKind::Unsupported, message));
-        }
+        self.source().mapper.as_deref().map_or(Ok(()), |mapper| Err(mapper.refusal(self.log().name())))?;
         if let Some(writer) = self.writer.get() {
             return Ok(&**writer);
         }
@@ -246,7 +270,7 @@ impl LiveTable {
         Ok(revisions.into_iter().map(|(_, revision)| revision).collect())
     }
 
-    /// Deletes the rows that have outlived the table's `ttl`, and says how many. Call it about once a second.
+    /// Deletes the expired rows from the log, which frees their space, and says how many there were.
     /// Several processes may: each delete is conditional on the row not having been written since.
     pub fn expire(&self) -> Result<u64> {
         let mut slot = self.shared.sweeper.lock();

@@ -1,5 +1,7 @@
 //! Reading a log whose records are not yet rows.
 
+use crate::{Error, ErrorKind};
+
 /// Turns each record into a row before it is indexed. A table that has one is read-only.
 ///
 /// The same record must always give the same result. Compaction keeps only a key's last record, so that
@@ -30,4 +32,13 @@ pub enum Mapped {
     },
     /// It is not about a row.
     Skip,
+}
+
+impl dyn Mapper {
+    /// Why a table that is read through this cannot be written.
+    pub fn refusal(&self, table: &str) -> Error {
+        let message =
+            format!("{table:?} is read through the mapper {:?}, and so cannot be written", self.identity());
+        Error::new(ErrorKind::Unsupported, message)
+    }
 }

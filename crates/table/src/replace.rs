@@ -2,12 +2,12 @@
 
 use std::io::{Read, Seek, Write as _};
 
-use keyfold_index::TempFile;
+use keyfold_index::{Sorter, TempFile};
 use keyfold_log::Batch;
 use keyfold_rows::same_row;
 use keyfold_wire::frame;
 
-use crate::{Error, ErrorKind, LiveTable, Result, Rows, Scan, Snapshot};
+use crate::{Error, ErrorKind, LiveTable, Result, Rows, Scan};
 
 /// The size of the parts in which a difference is spooled and written.
 const PART_BYTES: usize = 4 << 20;
@@ -52,13 +52,13 @@ impl LiveTable {
     pub fn replace(&self, mut sorted_rows: Rows, options: ReplaceOptions) -> Result<ReplaceSummary> {
         if options.dry_run {
             self.catch_up()?;
-            return difference(&self.snapshot()?, &mut sorted_rows, |_| Ok(()));
+            return self.difference(&mut sorted_rows, |_| Ok(()));
         }
         let (mut summary, mut has_begun) = (ReplaceSummary::default(), false);
         let before = self.snapshot()?;
         let mut spool = Spool::new(self)?;
         let mut spool_difference = |spool: &mut Spool| {
-            summary = difference(&self.snapshot()?, &mut sorted_rows, |part| spool.push(part))?;
+            summary = self.difference(&mut sorted_rows, |part| spool.push(part))?;
             if options.allow_mass_removal { Ok(()) } else { summary.refuse_mass_removal() }
         };
         let atomically = self.transact(|transaction| {
@@ -88,19 +88,43 @@ impl LiveTable {
         }
         Ok(summary)
     }
+
+    fn difference(
+        &self,
+        wanted: &mut Rows,
+        emit: impl FnMut(&Batch) -> Result<()>,
+    ) -> Result<ReplaceSummary> {
+        difference(self.snapshot()?.scan(&Scan::all()), self.source().ttl_ms.is_some(), wanted, emit)
+    }
 }
 
-/// Walks both sides in key order, and gives `emit` the writes that turn `table` into `wanted`.
+/// Judges a replacement for a table that does not exist, so that none is made for one that is refused.
+/// Unless it is a dry run, it gives the rows back.
+pub fn check_first_replacement(
+    mut sorted_rows: Rows,
+    options: ReplaceOptions,
+) -> Result<(ReplaceSummary, Rows)> {
+    let mut kept = Sorter::new(4 * PART_BYTES, std::env::temp_dir());
+    let summary = difference(Rows::from_pairs::<&str, &str>([]), false, &mut sorted_rows, |part| {
+        let mut writes = part.iter().filter(|_| !options.dry_run);
+        Ok(writes.try_for_each(|write| kept.push(write.key, write.value.unwrap_or_default()))?)
+    })?;
+    if !options.dry_run && !options.allow_mass_removal {
+        summary.refuse_mass_removal()?;
+    }
+    Ok((summary, Rows::new(kept.finish()?)))
+}
+
+/// Walks both sides in key order, and gives `emit` the writes that turn `held` into `wanted`.
 fn difference(
-    table: &Snapshot,
+    mut held: Rows,
+    rows_expire: bool,
     wanted: &mut Rows,
     mut emit: impl FnMut(&Batch) -> Result<()>,
 ) -> Result<ReplaceSummary> {
     let (mut summary, mut part) = (ReplaceSummary::default(), Batch::new());
-    let mut held = table.scan(&Scan::all());
     let (mut old, mut new) = (held.next_row()?, wanted.next_row()?);
     let mut last_key = Vec::new();
-    let rows_expire = table.source().log.settings().ttl.is_some();
     loop {
         if part.as_bytes().len() >= PART_BYTES || (old.is_none() && new.is_none()) {
             part.check_limits()?;

@@ -61,6 +61,12 @@ impl std::fmt::Debug for Rows {
     }
 }
 
+impl RowSource for keyfold_index::Cursor {
+    fn next_row(&mut self) -> Result<Option<Pair<'_>>> {
+        Ok(Self::next_row(self)?)
+    }
+}
+
 struct Pairs<I: Iterator> {
     rest: I,
     current: Option<I::Item>,

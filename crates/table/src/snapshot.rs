@@ -1,4 +1,4 @@
-//! The table at one position.
+//! The table at one position and one instant.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -13,10 +13,19 @@ use crate::{Error, Pair, Result, Row, RowSource, Rows, Scan, entry};
 
 const ROWS_WORTH_THREADS: u64 = 50_000;
 
-/// The table at one position. It never changes, takes no lock, and costs nothing to clone. While it is held,
-/// the rows that have since been overwritten are too.
+/// The horizon at which no row has expired.
+pub(crate) const NO_HORIZON: i64 = i64::MIN;
+
+/// The table at one position, without the rows that had outlived its `ttl` when the snapshot was taken.
+///
+/// It never changes, takes no lock, and costs nothing to clone. While it is held, the rows that have since been
+/// overwritten are too.
 #[derive(Clone)]
-pub struct Snapshot(Arc<Contents>);
+pub struct Snapshot {
+    contents: Arc<Contents>,
+    /// Rows with this timestamp or an earlier one have expired.
+    horizon: i64,
+}
 
 struct Contents {
     source: Arc<Source>,
@@ -27,30 +36,46 @@ struct Contents {
 }
 
 impl Snapshot {
-    pub(crate) fn new(source: Arc<Source>, layers: Layers, position: Position, keyless_records: u64) -> Self {
-        Self(Arc::new(Contents { build: source.build(), source, layers, position, keyless_records }))
+    pub(crate) fn new(
+        source: Arc<Source>,
+        layers: Layers,
+        position: Position,
+        keyless_records: u64,
+        horizon: i64,
+    ) -> Self {
+        let contents = Contents { build: source.build(), source, layers, position, keyless_records };
+        Self { contents: Arc::new(contents), horizon }
+    }
+
+    /// The same position at another instant.
+    pub(crate) fn with_horizon(&self, horizon: i64) -> Self {
+        Self { contents: Arc::clone(&self.contents), horizon }
+    }
+
+    pub(crate) fn horizon(&self) -> i64 {
+        self.horizon
     }
 
     /// Where it stands in the log.
     pub fn position(&self) -> &Position {
-        &self.0.position
+        &self.contents.position
     }
 
     /// How many records up to here were skipped for having no key.
     pub fn keyless_records(&self) -> u64 {
-        self.0.keyless_records
+        self.contents.keyless_records
     }
 
     /// The row of `key`.
     #[inline]
     pub fn get(&self, key: impl AsRef<[u8]>) -> Result<Option<Row<&[u8]>>> {
-        Ok(self.entry(key.as_ref())?.and_then(entry::row))
+        Ok(self.entry(key.as_ref())?.and_then(|stored| unexpired(stored, self.horizon)))
     }
 
     /// The row of each of `keys`. On a large table this is faster than a `get` for each.
     pub fn get_many(&self, keys: &[impl AsRef<[u8]>]) -> Result<Vec<Option<Row<&[u8]>>>> {
-        let entries = self.0.layers.get_batch(keys).map_err(|cause| self.damage(cause))?;
-        Ok(entries.into_iter().map(|stored| stored.and_then(entry::row)).collect())
+        let entries = self.contents.layers.get_batch(keys).map_err(|cause| self.damage(cause))?;
+        Ok(entries.into_iter().map(|stored| unexpired(stored?, self.horizon)).collect())
     }
 
     /// The rows that `scan` selects.
@@ -67,12 +92,13 @@ impl Snapshot {
             }
             Ok(count)
         };
-        let stored: u64 = self.0.layers.runs().iter().map(Run::len).sum();
+        let stored: u64 = self.contents.layers.runs().iter().map(Run::len).sum();
         if scan.limit.is_some() || stored < ROWS_WORTH_THREADS {
             return count_in(&key_range(scan));
         }
         let cores = thread::available_parallelism().map_or(1, usize::from);
-        let ranges = self.0.layers.split(&key_range(scan), cores).map_err(|cause| self.damage(cause))?;
+        let ranges =
+            self.contents.layers.split(&key_range(scan), cores).map_err(|cause| self.damage(cause))?;
         thread::scope(|scope| {
             let spawn = |range| thread::Builder::new().spawn_scoped(scope, move || count_in(range));
             let others = ranges[1..].iter().map(spawn).collect::<Result<Vec<_>, _>>()?;
@@ -84,39 +110,59 @@ impl Snapshot {
     /// The rows that match `filter`, in at most `parts` rising ranges of similar size, to be read side by side.
     pub fn scan_in_parts(&self, filter: &Filter, parts: usize) -> Result<Vec<Rows>> {
         let scan = Scan::from(filter.clone());
-        let ranges = self.0.layers.split(&key_range(&scan), parts).map_err(|cause| self.damage(cause))?;
+        let ranges =
+            self.contents.layers.split(&key_range(&scan), parts).map_err(|cause| self.damage(cause))?;
         Ok(ranges.iter().map(|range| Rows::new(self.matches(&scan, range))).collect())
+    }
+
+    /// Gives the key and timestamp of each row that matches `filter`.
+    pub(crate) fn for_each_timestamp(
+        &self,
+        filter: &Filter,
+        mut visit: impl FnMut(&[u8], i64) -> Result<()>,
+    ) -> Result<()> {
+        let scan = Scan::from(filter.clone());
+        let mut rows = self.matches(&scan, &key_range(&scan));
+        while rows.advance()? {
+            rows.cursor
+                .value()
+                .and_then(entry::row)
+                .map(|row| visit(rows.cursor.key(), row.timestamp))
+                .transpose()?;
+        }
+        Ok(())
     }
 
     fn matches(&self, scan: &Scan, range: &KeyRange) -> Matches {
         let direction = if scan.reverse { Direction::Reverse } else { Direction::Forward };
         Matches {
-            cursor: self.0.layers.cursor(range, direction),
+            cursor: self.contents.layers.cursor(range, direction),
             filter: Some(&scan.filter).filter(|filter| !filter.is_all()).cloned(),
             left: scan.limit.unwrap_or(u64::MAX),
+            horizon: self.horizon,
             value: 0..0,
-            source: Arc::clone(&self.0.source),
-            build: self.0.build,
+            source: Arc::clone(&self.contents.source),
+            build: self.contents.build,
         }
     }
 
     #[inline]
     pub(crate) fn entry(&self, key: &[u8]) -> Result<Option<&[u8]>> {
-        self.0.layers.get(key).map_err(|cause| self.damage(cause))
+        self.contents.layers.get(key).map_err(|cause| self.damage(cause))
     }
 
     #[cold]
     fn damage(&self, cause: keyfold_index::Error) -> Error {
-        self.source().damage_in(self.0.build, cause)
+        self.source().damage_in(self.contents.build, cause)
     }
 
     /// Whether a rebuild has been called for since it was taken.
     pub(crate) fn predates_rebuild(&self) -> bool {
-        !self.source().is_sound(self.0.build)
+        !self.source().is_sound(self.contents.build)
     }
 
     pub(crate) fn source(&self) -> &Source {
-        &self.0.source
+        &self.contents.source
     }
 
     /// The key of the row that `record` is about.
@@ -131,6 +177,11 @@ impl std::fmt::Debug for Snapshot {
     }
 }
 
+#[inline]
+fn unexpired(stored: &[u8], horizon: i64) -> Option<Row<&[u8]>> {
+    entry::row(stored).filter(|row| row.timestamp > horizon || horizon == NO_HORIZON)
+}
+
 fn key_range(scan: &Scan) -> KeyRange {
     let bounds = KeyRange::new(scan.from.as_deref().unwrap_or_default(), scan.to.as_deref());
     bounds.intersect(&KeyRange::bounds(scan.filter.key_bounds()))
@@ -140,6 +191,7 @@ struct Matches {
     cursor: Cursor,
     filter: Option<Filter>,
     left: u64,
+    horizon: i64,
     /// Where the current row's value is in its entry.
     value: std::ops::Range<usize>,
     source: Arc<Source>,
@@ -153,7 +205,7 @@ impl Matches {
             && self.cursor.advance().map_err(|cause| self.source.damage_in(self.build, cause))?
         {
             let Some(stored) = self.cursor.value() else { continue };
-            let Some(Row { value, .. }) = entry::row(stored) else { continue };
+            let Some(Row { value, .. }) = unexpired(stored, self.horizon) else { continue };
             if self.filter.as_ref().is_none_or(|filter| filter.matches(self.cursor.key(), value)) {
                 let start = value.as_ptr().addr() - stored.as_ptr().addr();
                 self.value = start..start + value.len();

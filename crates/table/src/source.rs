@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use keyfold_log::{Abilities, Clock, Follower, Log, LogStore, Position, Record, Step};
+use keyfold_log::{Abilities, Clock, Follower, Log, LogStore, Position, Record, Step, next_timestamp};
 use keyfold_wire::{frame, varint};
 
 use crate::bell::Bell;
@@ -27,6 +27,7 @@ pub(crate) struct Source {
     pub(crate) log: Arc<dyn Log>,
     pub(crate) abilities: Abilities,
     pub(crate) clock: Clock,
+    pub(crate) ttl_ms: Option<i64>,
     pub(crate) mapper: Option<Arc<dyn Mapper>>,
     pub(crate) partitions: Option<Vec<u32>>,
     /// Tells this reading of the log from others, in checkpoints and tokens.
@@ -58,6 +59,7 @@ impl Source {
             keeps_tombstones: store.abilities().partitions
                 && (checkpoints.is_some() || log.settings().partitions > Some(1)),
             checkpoints,
+            ttl_ms: log.settings().ttl.map(|ttl| i64::try_from(ttl.as_millis()).unwrap_or(i64::MAX)),
             log,
             abilities: store.abilities(),
             clock: store.clock(),
@@ -66,6 +68,13 @@ impl Source {
             identity: identity.into(),
             rebuilds: AtomicU64::new(0),
         }
+    }
+
+    /// The timestamp up to which rows have expired by now, where that was `previous`. Like timestamps, it waits
+    /// out a small step back of the clock and follows a large one, or else new rows would stay hidden.
+    #[inline]
+    pub(crate) fn horizon(&self, previous: i64) -> i64 {
+        self.ttl_ms.map_or(previous, |ttl| next_timestamp(previous, self.clock.now_ms().saturating_sub(ttl)))
     }
 
     pub(crate) fn follow(&self, from: Option<&Position>) -> Result<Box<dyn Follower>> {

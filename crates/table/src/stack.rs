@@ -19,7 +19,7 @@ use crate::bell::Bell;
 use crate::checkpoint::{self, Checkpoint, Job, Merge};
 use crate::load::Load;
 use crate::source::Source;
-use crate::{Error, Result};
+use crate::{Error, Result, catch_panic};
 
 /// The least of the log that is worth a checkpoint: less is read again in about a millisecond.
 const WORTH_SAVING: usize = 64 << 10;
@@ -251,7 +251,7 @@ impl Stack {
         let bell = Arc::clone(&self.bell);
         // If the thread cannot start, the sender is dropped, which reads as a checkpoint not written.
         let _ = std::thread::Builder::new().name("keyfold-checkpoint".into()).spawn(move || {
-            let outcome = job.run();
+            let outcome = catch_panic("the checkpoint", || job.run());
             let summary = outcome.as_ref().map(drop).map_err(Error::clone);
             let _ = (sender.send(outcome), reporter.send(summary));
             bell.ring();

@@ -50,6 +50,7 @@ impl LogStore for MemoryStore {
             conditional_appends: true,
             compaction_on_demand: true,
             partitions: true,
+            shared_logs: false,
         }
     }
 

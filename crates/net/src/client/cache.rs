@@ -7,9 +7,9 @@ use std::time::Instant;
 
 use arc_swap::ArcSwap;
 use bytes::Bytes;
-use keyfold_index::{Cursor, Direction, KeyRange, Layers, Map};
+use keyfold_index::{Direction, KeyRange, Layers, Map};
 use keyfold_log::Position;
-use keyfold_table::{Error, Pair, Result, RowSource, Rows, Token, Update};
+use keyfold_table::{Error, Result, Rows, Token, Update};
 use tokio::sync::{oneshot, watch};
 
 use super::address::unavailable;
@@ -180,20 +180,12 @@ impl CacheSnapshot {
     }
 
     fn scan(&self, range: &KeyRange) -> Rows {
-        Rows::new(CachedRows(Layers::new([self.0.rows.snapshot()], []).cursor(range, Direction::Forward)))
+        Rows::new(Layers::new([self.0.rows.snapshot()], []).cursor(range, Direction::Forward))
     }
 
     /// Where it stands in the table's log. A watch with the cache's filter can resume from here.
     pub fn token(&self) -> &Token {
         &self.0.token
-    }
-}
-
-struct CachedRows(Cursor);
-
-impl RowSource for CachedRows {
-    fn next_row(&mut self) -> Result<Option<Pair<'_>>> {
-        self.0.next_row().map_err(Error::invalid)
     }
 }
 

@@ -102,7 +102,8 @@ impl Hub {
         let (audience, position) = (state.topics.audience(topic), snapshot.position());
         let from = options.resume.as_ref().filter(|token| token.scope() == audience.scope());
         let from = from.map(|token| token.position()).filter(|from| from.log_id == position.log_id);
-        let Some(from) = from.filter(|from| *from != position) else {
+        // Rows expire while the position stands still.
+        let Some(from) = from.filter(|from| *from != position || snapshot.source().ttl_ms.is_some()) else {
             return Ok(audience.join(&options, snapshot, origin));
         };
         let (member, subscription) = audience.seat(&options, position, origin);

@@ -25,7 +25,7 @@ use super::backfill::Backfill;
 use super::{Changes, Feed, Origin, Seat, Token, Update, Version, WatchOptions};
 use crate::{Error, ErrorKind, Result};
 
-/// A subscriber that leaves its updates unread for this many ticks, of about a second, has stalled.
+/// A subscriber that has updates, and takes none of their events for this many ticks, of about a second, has stalled.
 const PATIENCE_TICKS: u32 = 10;
 /// A subscriber that is reset more often than this with no commit between will not converge.
 const MOST_RESETS: u32 = 5;
@@ -283,6 +283,10 @@ impl Feed for MemberFeed {
             _ => {}
         }
         polled
+    }
+
+    fn keep_alive(&mut self) {
+        self.member.unread_ticks.store(0, Relaxed);
     }
 }
 

@@ -13,7 +13,8 @@ use parking_lot::Mutex;
 use super::backfill::{Backfill, Steps};
 use super::member::{Member, Phase};
 use super::{Change, ChangeKind};
-use crate::{ErrorKind, Result, Snapshot, source};
+use crate::snapshot::NO_HORIZON;
+use crate::{ErrorKind, Result, Snapshot, catch_panic, source};
 
 /// A crowd that reconnects at once takes turns, so that it neither swamps the log nor fills memory.
 const MOST_THREADS: usize = 4;
@@ -40,7 +41,8 @@ pub(super) struct Replay {
 impl Replay {
     fn run(mut self) {
         if self.member.strong_count() > 0 {
-            let phase = self.read_log().unwrap_or_else(Phase::Failed);
+            let phase =
+                catch_panic("the replay of the log", || self.read_log()).unwrap_or_else(Phase::Failed);
             self.member.upgrade().inspect(|member| member.begin(phase));
         }
     }
@@ -59,6 +61,7 @@ impl Replay {
                 continue;
             }
             if is_at_commit && follower.position().covers(self.snapshot.position()) {
+                self.note_expired(&mut keys)?;
                 let touched =
                     Touched { keys: keys.finish()?, last_key: None, snapshot: self.snapshot.clone() };
                 return Ok(Phase::until_ready(Backfill::new(self.snapshot.clone(), touched)));
@@ -80,6 +83,20 @@ impl Replay {
             keys.push(&key, &[])?;
         }
         Ok(())
+    }
+
+    /// A token does not say which rows had expired, so the subscriber may hold any that the log has not deleted.
+    fn note_expired(&self, keys: &mut Sorter) -> Result<()> {
+        let horizon = self.snapshot.horizon();
+        if horizon == NO_HORIZON {
+            return Ok(());
+        }
+        self.snapshot.with_horizon(NO_HORIZON).for_each_timestamp(&self.filter, |key, timestamp| {
+            if timestamp <= horizon {
+                keys.push(key, &[])?;
+            }
+            Ok(())
+        })
     }
 
     /// Fails if the table has ended meanwhile.

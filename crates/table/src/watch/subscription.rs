@@ -15,6 +15,14 @@ pub trait Feed: Send {
     /// The next update, or else has `context` woken when there may be one. An error ends the feed.
     /// It does not block; long work yields by waking `context` at once.
     fn poll_update(&mut self, context: &mut Context<'_>) -> Poll<Result<Update>>;
+
+    /// Says that the reader is at work on the updates that it has been given.
+    fn keep_alive(&mut self) {}
+
+    /// Fails if no update could come while this thread blocks.
+    fn check_blocking(&self) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// A stream of [`Event`]s, or of whole [`Update`]s, which is quicker. Dropping it ends it.
@@ -49,7 +57,7 @@ impl Subscription {
 
     /// Waits for the next event.
     pub fn recv(&mut self) -> Result<Event> {
-        self.doorbell.wait(|context| self.source.poll_event(context))
+        self.doorbell.wait(|context| self.source.poll_to_block(context, Source::poll_event))
     }
 
     /// The next event, if there is one now.
@@ -71,7 +79,7 @@ impl Subscription {
 
     /// Waits for the next update.
     pub fn recv_update(&mut self) -> Result<Update> {
-        self.doorbell.wait(|context| self.source.poll_update(context))
+        self.doorbell.wait(|context| self.source.poll_to_block(context, Source::poll_update))
     }
 
     /// The next update, if there is one now.
@@ -90,6 +98,13 @@ impl Subscription {
         poll_fn(|context| self.poll_update(context)).await
     }
 
+    /// Says that the reader has not stalled. Every read says so too, so only a reader that may spend ten seconds
+    /// on one [`Update`] needs to call this meanwhile.
+    #[inline]
+    pub fn keep_alive(&mut self) {
+        self.source.keep_alive();
+    }
+
     /// A channel for crossbeam's `select!`. When it has a message, call [`try_recv`](Self::try_recv), which
     /// may yet find nothing. Ask for the channel anew for each `select!`.
     pub fn ready(&mut self) -> crossbeam_channel::Receiver<()> {
@@ -98,6 +113,27 @@ impl Subscription {
 }
 
 impl Source {
+    #[inline]
+    fn keep_alive(&mut self) {
+        if let Ok(feed) = &mut self.feed {
+            feed.keep_alive();
+        }
+    }
+
+    /// Polls for a thread that blocks if there is nothing.
+    #[inline]
+    fn poll_to_block<T>(
+        &mut self,
+        context: &mut Context<'_>,
+        poll: impl FnOnce(&mut Self, &mut Context<'_>) -> Poll<Result<T>>,
+    ) -> Poll<Result<T>> {
+        let polled = poll(self, context);
+        if let (Poll::Pending, Ok(feed)) = (&polled, &self.feed) {
+            feed.check_blocking().inspect_err(|error| self.feed = Err(error.clone()))?;
+        }
+        polled
+    }
+
     fn poll_update(&mut self, context: &mut Context<'_>) -> Poll<Result<Update>> {
         if !self.rest.is_empty() {
             return Poll::Ready(Ok(Update::Changes(std::mem::take(&mut self.rest))));
@@ -110,6 +146,7 @@ impl Source {
     fn poll_event(&mut self, context: &mut Context<'_>) -> Poll<Result<Event>> {
         Poll::Ready(Ok(loop {
             if let Some(event) = self.rest.pop_event() {
+                self.keep_alive();
                 break event;
             }
             match ready!(self.poll_update(context))? {
@@ -126,6 +163,14 @@ impl Feed for Subscription {
     fn poll_update(&mut self, context: &mut Context<'_>) -> Poll<Result<Update>> {
         self.doorbell.disarm();
         self.source.poll_update(context)
+    }
+
+    fn keep_alive(&mut self) {
+        self.source.keep_alive();
+    }
+
+    fn check_blocking(&self) -> Result<()> {
+        self.source.feed.as_ref().map_or(Ok(()), |feed| feed.check_blocking())
     }
 }
 

@@ -7,7 +7,9 @@ use std::time::{Duration, Instant};
 
 use keyfold_log::Position;
 use keyfold_table::watch::{Audience, Origin, Seat, Version, Wakeups};
-use keyfold_table::{Error, ErrorKind, LiveTable, Result, Subscription, Token, Update, WatchOptions};
+use keyfold_table::{
+    Error, ErrorKind, LiveTable, Result, Subscription, Token, Update, WatchOptions, catch_panic,
+};
 use parking_lot::{Mutex, MutexGuard};
 
 use super::LiveResult;
@@ -41,6 +43,7 @@ impl LiveGroups {
             let message = "a live query keeps its groups in memory, and so cannot be given a memory budget";
             return Err(Error::new(ErrorKind::Unsupported, message));
         }
+        table.publish_expiries()?;
         let now = table.snapshot()?.token();
         loop {
             let running = self.find_or_add(&now, query)?;
@@ -154,8 +157,9 @@ impl State {
     /// Takes in one update, and says whether there was one.
     fn step(&mut self, wakeups: &mut Wakeups) -> bool {
         let Input::Following(rows) = &mut self.input else { return false };
-        match rows.try_recv_update() {
-            Ok(update) => update.map(|update| self.take_in(update, wakeups)).is_some(),
+        let update = rows.try_recv_update();
+        match catch_panic("the live query", || Ok(update?.map(|update| self.take_in(update, wakeups)))) {
+            Ok(taken) => taken.is_some(),
             Err(error) => {
                 self.input = Input::Ended(error);
                 self.audience.close(wakeups);
@@ -164,9 +168,9 @@ impl State {
         }
     }
 
-    /// Lets a new subscriber see its own earlier writes.
+    /// Lets a new subscriber see its own earlier writes, and the expiries that were published at `position`.
     fn catch_up(&mut self, position: &Position, wakeups: &mut Wakeups) {
-        while !self.position.covers(position) && self.step(wakeups) {}
+        while (self.position == *position || !self.position.covers(position)) && self.step(wakeups) {}
         if let Input::Following(rows) = &mut self.input {
             // This wakes the query's thread if updates are left.
             rows.ready();

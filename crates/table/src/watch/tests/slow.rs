@@ -65,6 +65,20 @@ fn a_snapshot_that_outlasts_the_queue_reaches_ready_and_keeps_up() {
 }
 
 #[test]
+fn a_subscriber_that_takes_an_event_a_second_has_not_stalled() {
+    let mut rig = Rig::new();
+    rig.write(&many("k", 20_000, 0));
+    let mut cache = rig.watch(limited(1000));
+    for round in 0..5 * STALL_SECONDS {
+        cache.step();
+        rig.write(&format!("a={round}"));
+        rig.wait_seconds(1);
+    }
+    rig.assert_current(&mut cache);
+    assert_eq!(cache.resets, 0);
+}
+
+#[test]
 fn a_paused_snapshot_is_kept_while_it_pins_little() {
     let mut rig = Rig::new();
     rig.write("a=1 b=1");

@@ -92,7 +92,8 @@ fn a_sweep_removes_exactly_the_rows_that_are_due() {
                     written_at.insert(key, now);
                 }
             }
-            assert!(caught_up(&writer).keys().eq(written_at.keys()));
+            let unexpired = written_at.iter().filter(|(_, time)| now - **time < TTL_MS);
+            assert!(caught_up(&writer).keys().eq(unexpired.map(|(key, _)| key)));
         }
     }
     QuickCheck::new().rng(Gen::from_size_and_seed(80, 4)).tests(60).quickcheck(holds as fn(_));

@@ -4,13 +4,14 @@ mod checkpoints;
 mod edits;
 mod load;
 mod model;
+mod panics;
 mod partitions;
 mod rebuilds;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
 
 use keyfold_log::{Clock, Follower, Log, LogStore, MemoryStore, Position, Result, Settings, Writer};
 use keyfold_table::{LiveTable, Scan, Snapshot, TableOptions};
@@ -31,6 +32,8 @@ struct LogWithFolder {
     folder: TempDir,
     /// Where each follower started.
     starts: Mutex<Vec<Option<Position>>>,
+    /// Whether followers panic.
+    panics: Arc<AtomicBool>,
 }
 
 impl World {
@@ -39,8 +42,8 @@ impl World {
         let time = Arc::clone(&now);
         let store = MemoryStore::with_clock(Clock::from_fn(move || time.load(Ordering::SeqCst)));
         let inner = store.create("t", settings).unwrap();
-        let log =
-            Arc::new(LogWithFolder { inner, folder: TempDir::new().unwrap(), starts: Mutex::default() });
+        let (starts, panics) = Default::default();
+        let log = Arc::new(LogWithFolder { inner, folder: TempDir::new().unwrap(), starts, panics });
         Self { store, log, now }
     }
 
@@ -90,7 +93,7 @@ impl Log for LogWithFolder {
 
     fn follow(&self, from: Option<&Position>, partitions: Option<&[u32]>) -> Result<Box<dyn Follower>> {
         self.starts.lock().push(from.cloned());
-        self.inner.follow(from, partitions)
+        Ok(Box::new(panics::Fragile(self.inner.follow(from, partitions)?, Arc::clone(&self.panics))))
     }
 
     fn compact(&self) -> Result<()> {

@@ -1,0 +1,211 @@
+//! Rows past their table's `ttl`, whether or not anything sweeps.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
+use std::time::Duration;
+
+use bytes::Bytes;
+use keyfold_log::{Batch, Clock, MemoryStore, Settings};
+use keyfold_rows::Filter;
+use keyfold_store::{LocalStore, Store, Table};
+use keyfold_table::{
+    Cause, Condition, ErrorKind, Event, Scan, Subscription, TableOptions, Token, WatchOptions,
+};
+use keyfold_view::Query;
+use quickcheck::{Gen, QuickCheck};
+
+const TTL_MS: i64 = 80_000;
+const YEAR_MS: i64 = 365 * 24 * 3_600_000;
+/// Only a hang takes this long.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+type Contents = BTreeMap<Bytes, Bytes>;
+
+struct World {
+    logs: Arc<MemoryStore>,
+    now: Arc<AtomicI64>,
+    table: Table,
+}
+
+impl World {
+    fn new() -> Self {
+        let now = Arc::new(AtomicI64::new(1_700_000_000_000));
+        let time = Arc::clone(&now);
+        let logs = Arc::new(MemoryStore::with_clock(Clock::from_fn(move || time.load(Ordering::SeqCst))));
+        let settings = Settings { ttl: Some(Duration::from_millis(TTL_MS as u64)), ..Settings::default() };
+        Self { table: process(&logs).create("t", &settings).unwrap(), logs, now }
+    }
+
+    fn pass(&self, milliseconds: i64) -> i64 {
+        self.now.fetch_add(milliseconds, Ordering::SeqCst) + milliseconds
+    }
+
+    fn watch(&self) -> Watcher {
+        Watcher::new(self.table.watch(Filter::all()).unwrap())
+    }
+}
+
+fn process(logs: &Arc<MemoryStore>) -> Store {
+    Store::new(LocalStore::new(logs.clone(), TableOptions { follow: false, ..TableOptions::default() }))
+}
+
+fn count_query() -> Query {
+    Query::new("", "count").unwrap()
+}
+
+fn counted(rows: usize) -> Contents {
+    [("[]".into(), format!(r#"{{"count":{rows}}}"#).into())].into()
+}
+
+/// A copy of a subscription's rows, which checks that each event fits what it holds.
+struct Watcher {
+    events: Subscription,
+    rows: Contents,
+    token: Option<Token>,
+    expiries: usize,
+}
+
+impl Watcher {
+    fn new(events: Subscription) -> Self {
+        Self { events, rows: Contents::new(), token: None, expiries: 0 }.after_batch()
+    }
+
+    fn after_batch(mut self) -> Self {
+        self.take_batch();
+        self
+    }
+
+    fn take_batch(&mut self) {
+        loop {
+            let (held, old) = match self.events.recv_timeout(PATIENCE).unwrap().expect("an event comes") {
+                Event::Insert { key, value } => (self.rows.insert(key, value), None),
+                Event::Update { key, old, value } => (self.rows.insert(key, value), old),
+                Event::Remove { key, old, cause } => {
+                    self.expiries += usize::from(cause == Some(Cause::Expired));
+                    (self.rows.remove(&key), old)
+                }
+                Event::Reset => panic!("there is no reason for a reset"),
+                Event::Ready(token) | Event::Commit(token) => return self.token = Some(token),
+            };
+            let is_resuming = self.token.is_none();
+            assert!(is_resuming || held == old, "{held:?} is held, and not {old:?}");
+        }
+    }
+
+    fn follow_until(&mut self, rows: &Contents) {
+        while self.rows != *rows {
+            self.take_batch();
+        }
+    }
+
+    fn resumed(self, table: &Table) -> Self {
+        let events = table.watch(WatchOptions::default().resume(self.token.unwrap())).unwrap();
+        Self { events, token: None, ..self }.after_batch()
+    }
+}
+
+#[test]
+fn no_read_or_condition_sees_an_expired_row() {
+    let world = World::new();
+    let table = &world.table;
+    table.put("lock", "a").unwrap();
+    world.pass(TTL_MS - 1);
+    let (version, earlier) = (table.get_row("lock").unwrap().unwrap().version, table.snapshot().unwrap());
+    world.pass(1);
+
+    assert_eq!((table.get("lock"), table.get_many(&["lock"])), (Ok(None), Ok(vec![None])));
+    assert_eq!((table.scan(Scan::all()).unwrap().count(), table.count(Scan::all())), (0, Ok(0)));
+    assert_eq!((table.info().unwrap().rows, table.snapshot().unwrap().count(&Scan::all())), (0, Ok(0)));
+    assert_eq!(table.group(&count_query()).unwrap().rows.collect::<Result<Contents, _>>(), Ok(counted(0)));
+    assert_eq!(world.watch().rows, Contents::new());
+    assert!(earlier.get("lock").unwrap().is_some(), "a snapshot keeps its instant");
+
+    let put_if = |condition| table.write_if(Batch::new().put("lock", "b"), &[condition]);
+    assert_eq!(put_if(Condition::version("lock", version)).unwrap_err().kind(), ErrorKind::ConditionFailed);
+    put_if(Condition::absent("lock")).unwrap();
+    assert_eq!(table.expire(), Ok(0));
+}
+
+#[test]
+fn a_watcher_hears_of_an_expiry_with_no_sweeper_and_no_write() {
+    let world = World::new();
+    world.table.put("a", "up").unwrap();
+    let mut watcher = world.watch();
+    world.pass(TTL_MS);
+    watcher.follow_until(&Contents::new());
+    assert_eq!((watcher.expiries, world.table.history("a").unwrap().len()), (1, 1));
+}
+
+#[test]
+fn more_rows_than_are_kept_in_mind_expire_in_turn_with_their_cause() {
+    let world = World::new();
+    let mut watcher = world.watch();
+    let row = |number: u32| (Bytes::from(format!("{number:01000}")), Bytes::from("up"));
+    for part in 0..4 {
+        let mut batch = Batch::new();
+        (part * 5000..).take(5000).map(row).for_each(|(key, value)| _ = batch.put(key, value));
+        world.table.write(&batch).unwrap();
+        world.pass(TTL_MS / 4);
+    }
+    for part in 1..=4 {
+        assert_eq!(world.watch().rows.len(), 20_000 - part as usize * 5000);
+        watcher.follow_until(&(part * 5000..20_000).map(row).collect());
+        world.pass(TTL_MS / 4);
+    }
+    assert_eq!(watcher.expiries, 20_000);
+}
+
+#[test]
+fn a_write_under_a_clock_that_is_ahead_delays_no_other_rows_expiry() {
+    let world = World::new();
+    let mut watcher = world.watch();
+    world.pass(YEAR_MS);
+    world.table.put("early", "1").unwrap();
+    world.watch();
+    world.pass(-YEAR_MS);
+    world.table.put("timely", "1").unwrap();
+    assert_eq!(world.watch().rows.len(), 2);
+    watcher.follow_until(&world.watch().rows);
+
+    world.pass(TTL_MS);
+    assert_eq!((world.table.get("timely"), world.table.expire()), (Ok(None), Ok(1)));
+    watcher.follow_until(&[("early".into(), "1".into())].into());
+    world.pass(YEAR_MS);
+    assert_eq!(world.table.expire(), Ok(1));
+}
+
+#[test]
+fn reads_watches_and_live_groups_agree_with_a_map_as_time_passes() {
+    fn holds(steps: Vec<(u8, u8, u8)>) {
+        let (world, mut written) = (World::new(), BTreeMap::new());
+        let (table, other) = (&world.table, process(&world.logs).table("t").unwrap());
+        let (mut watcher, mut groups) = (world.watch(), None::<Watcher>);
+        for (action, choice, wait) in steps {
+            let now = world.pass(i64::from(wait % 4) * TTL_MS / 8);
+            let (key, value) = (Bytes::from(vec![choice % 5]), Bytes::from(vec![choice % 2]));
+            match action % 10 {
+                0 => _ = other.expire().unwrap(),
+                1 => drop((other.delete(&key).unwrap(), written.remove(&key))),
+                2 => groups = None,
+                3..=6 => drop((other.put(&key, &value).unwrap(), written.insert(key, (now, value)))),
+                _ => {}
+            }
+            table.catch_up().unwrap();
+            written.retain(|_, (time, _)| now - *time < TTL_MS);
+            let rows: Contents =
+                written.iter().map(|(key, (_, value))| (key.clone(), value.clone())).collect();
+            assert_eq!(table.scan(Scan::all()).unwrap().collect::<Result<Contents, _>>().as_ref(), Ok(&rows));
+            if action % 10 == 9 {
+                watcher = watcher.resumed(table);
+                assert_eq!(watcher.rows, rows);
+            } else if choice % 3 == 0 {
+                let newcomer = Watcher::new(table.watch_groups(&count_query()).unwrap());
+                assert_eq!((&newcomer.rows, &world.watch().rows), (&counted(rows.len()), &rows));
+                groups.get_or_insert(newcomer).follow_until(&counted(rows.len()));
+                watcher.follow_until(&rows);
+            }
+        }
+    }
+    QuickCheck::new().rng(Gen::from_size_and_seed(60, 1)).tests(60).quickcheck(holds as fn(_));
+}
