@@ -10,6 +10,7 @@ use keyfold_table::{Error, ErrorKind, Result};
 use subtle::ConstantTimeEq;
 
 use crate::ServerOptions;
+use crate::peer::Peer;
 
 const SHORTEST_TOKEN: usize = 16;
 pub(crate) const LONGEST_TOKEN: usize = 512;
@@ -72,7 +73,7 @@ pub(crate) enum Access {
 
 impl Access {
     /// What the holder of `token` may do. An empty one is none.
-    pub(crate) fn of(token: &[u8], options: &ServerOptions) -> Result<Self> {
+    pub(crate) fn of(token: &[u8], peer: &Peer, options: &ServerOptions) -> Result<Self> {
         let holds = |wanted: &Option<AccessToken>| wanted.as_ref().is_some_and(|wanted| wanted.is(token));
         let writes = holds(&options.write_token);
         if !(writes | holds(&options.read_token) | options.read_token.is_none()) {
@@ -81,6 +82,9 @@ impl Access {
                 _ => "the token is not one of this server's",
             };
             return Err(Error::new(ErrorKind::Denied, message));
+        }
+        if !writes && options.read_token.is_none() {
+            peer.check()?;
         }
         Ok(match options.writable {
             false => Self::ReadOnlyServer,
@@ -146,11 +150,23 @@ mod tests {
         ServerOptions { writable, read_token: parse(read), write_token: parse(write), ..Default::default() }
     }
 
+    fn access_of(user: u32, options: &ServerOptions) -> [Option<Access>; 4] {
+        let (tokens, peer) = (["", "some-other-long-token", READ, WRITE], Peer::of_user(Ok(user)));
+        tokens.map(|token| Access::of(token.as_bytes(), &peer, options).ok())
+    }
+
+    #[test]
+    fn another_user_needs_a_token() {
+        let access = |options| access_of(rustix::process::geteuid().as_raw() + 1, &options);
+        let (read, write) = (Some(Access::Read), Some(Access::Write));
+        assert_eq!(access(ServerOptions::default()), [None; 4]);
+        assert_eq!(access(options(true, None, Some(WRITE))), [None, None, None, write]);
+        assert_eq!(access(options(true, Some(READ), Some(WRITE))), [None, None, read, write]);
+    }
+
     #[test]
     fn each_token_gives_its_own_access() {
-        let access = |options: &ServerOptions| {
-            ["", "some-other-long-token", READ, WRITE].map(|token| Access::of(token.as_bytes(), options).ok())
-        };
+        let access = |options: &ServerOptions| access_of(0, options);
         let (only, read, write) = (Some(Access::ReadOnlyServer), Some(Access::Read), Some(Access::Write));
         assert_eq!(access(&ServerOptions::default()), [only; 4]);
         assert_eq!(access(&options(true, None, None)), [write; 4]);

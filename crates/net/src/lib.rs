@@ -26,6 +26,7 @@ mod access;
 mod client;
 mod http;
 mod notice;
+mod peer;
 mod protocol;
 mod server;
 mod socket;

@@ -15,7 +15,8 @@ use crate::remote::token;
 
 /// Serve every table of the store to other processes and machines
 ///
-/// It is read-only and on loopback unless told otherwise. Any other address needs TLS and tokens.
+/// It is read-only, on loopback, and for your own user unless told otherwise. Any other address needs TLS
+/// and tokens.
 /// SIGTERM or Ctrl-C lets requests finish, and then it exits.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -29,9 +30,15 @@ pub(crate) struct Args {
     /// Also answer read-only HTTP here
     #[arg(long, value_name = "ADDR", value_parser = address)]
     http: Option<SocketAddr>,
-    /// Take writes, and expire the rows of tables that have a --ttl
+    /// Take writes, and delete the expired rows of tables that have a --ttl
     #[arg(long)]
     writable: bool,
+    /// On Kafka, let writers delete topics
+    #[arg(long, requires = "writable")]
+    allow_drop_topics: bool,
+    /// Admit every user of this machine without a token, not only the server's own user and root
+    #[arg(long, conflicts_with = "read_token_file")]
+    allow_local_users: bool,
     /// A file with the token that readers must give; or set KEYFOLD_READ_TOKEN to the token
     #[arg(long, value_name = "FILE")]
     read_token_file: Option<PathBuf>,
@@ -63,6 +70,8 @@ impl Args {
             listen: self.listen,
             http: self.http,
             writable: self.writable,
+            allow_drop_topics: self.allow_drop_topics,
+            allow_local_users: self.allow_local_users,
             read_token: token(self.read_token_file.as_deref(), "KEYFOLD_READ_TOKEN")?,
             write_token: token(self.write_token_file.as_deref(), "KEYFOLD_WRITE_TOKEN")?,
             tls: identity.transpose()?,

@@ -12,6 +12,9 @@ use super::{Format, Out, note, printable};
 /// How often a quiet watch looks whether its reader and its store are still there.
 const CHECK_INTERVAL: Duration = Duration::from_millis(500);
 
+/// Output goes in steps of this size, each of which shows that a slow reader has not stalled.
+const STEP_BYTES: usize = 16 << 10;
+
 /// `query` is given if the events are those of its groups.
 pub(crate) fn print_events(
     format: Format,
@@ -29,7 +32,13 @@ pub(crate) fn print_events(
     loop {
         match events.recv_update_timeout(CHECK_INTERVAL)? {
             Some(Update::Changes(changes)) => {
-                changes.iter().try_for_each(|change| printer.change(&mut out, &change))?;
+                for change in changes.iter() {
+                    printer.change(&mut out, &change)?;
+                    if out.buffered() >= STEP_BYTES {
+                        out.flush()?;
+                        events.keep_alive();
+                    }
+                }
                 continue;
             }
             Some(Update::Ready(token)) => printer.position(&mut out, "ready", json::ready, &token)?,

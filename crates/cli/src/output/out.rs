@@ -23,6 +23,10 @@ impl Out {
         self.is_terminal
     }
 
+    pub(crate) fn buffered(&self) -> usize {
+        self.buffer.len()
+    }
+
     /// Adds what `write` appends, and a line end.
     #[inline]
     pub(crate) fn line_with(&mut self, write: impl FnOnce(&mut Vec<u8>)) -> io::Result<()> {

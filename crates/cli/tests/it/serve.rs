@@ -1,5 +1,11 @@
 //! `keyfold serve`, and commands that go through it.
 
+use std::fs::Permissions;
+use std::io::Write;
+use std::net::TcpStream;
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::Command;
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -101,5 +107,59 @@ fn an_address_that_others_can_reach_needs_tokens_and_tls() {
     for flag in ["--listen", "--http"] {
         let refusal = Cli::on_directory().fails(2, &["serve", flag, "192.0.2.1:0"]);
         assert!(refusal.contains("--read-token-file") && refusal.contains("--tls-cert"), "{refusal}");
+    }
+}
+
+#[test]
+fn a_table_that_cannot_be_read_does_not_hide_the_others_from_http() {
+    let cli = Cli::on_directory();
+    cli.ok(&["put", "bad", "1", "not an event"]);
+    cli.ok(&["put", "good", r#"{"id":1}"#, r#"{"op":"c","before":null,"after":{"id":1}}"#]);
+    let server = cli.start(&["serve", "--envelope", "debezium", "--listen", "0", "--http", "0"]);
+    let answer = http_get(server.event()["http"].as_str().unwrap(), "/tables");
+    assert!(answer.starts_with("HTTP/1.0 200"), "{answer}");
+    assert!(answer.contains(r#"{"table":"bad","error":"cannot read"#), "{answer}");
+    assert!(answer.contains(r#"{"table":"good","rows":1,"#), "{answer}");
+}
+
+fn http_get(url: &str, path: &str) -> String {
+    let mut socket = TcpStream::connect(url.strip_prefix("http://").unwrap()).unwrap();
+    write!(socket, "GET {path} HTTP/1.0\r\n\r\n").unwrap();
+    std::io::read_to_string(socket).unwrap()
+}
+
+#[test]
+#[ignore = "needs root, to run commands as other users, and curl"]
+fn as_root_a_server_with_no_token_admits_only_its_own_user_and_root() {
+    const OWNER: u32 = 61_001;
+    const STRANGER: u32 = 61_002;
+    let cli = Cli::on_directory();
+    // The others may not be able to reach the build's folder.
+    let binary = cli.folder().join("keyfold");
+    std::fs::copy(env!("CARGO_BIN_EXE_keyfold"), &binary).unwrap();
+    std::fs::set_permissions(cli.folder(), Permissions::from_mode(0o777)).unwrap();
+    let command = |user, program: &Path, args: &[&str]| {
+        let mut command = Command::new(program);
+        command.args(args).current_dir(cli.folder()).env_remove("KEYFOLD_STORE").uid(user).gid(user);
+        command
+    };
+    assert!(command(OWNER, &binary, &["put", "t", "k", "secret"]).status().unwrap().success());
+
+    for (flags, admits_strangers) in [(&[][..], false), (&["--allow-local-users"], true)] {
+        let serve = [&["serve", "--listen", "0", "--http", "0"], flags].concat();
+        let server = Running::start(command(OWNER, &binary, &serve));
+        let listening = server.event();
+        let [address, http] = ["address", "http"].map(|name| listening[name].as_str().unwrap());
+        for (user, is_admitted) in [(0, true), (OWNER, true), (STRANGER, admits_strangers)] {
+            let get = command(user, &binary, &["get", "t", "k", "--store", address]);
+            let curl = command(user, "curl".as_ref(), &["-s", &format!("{http}/tables/t/rows/k")]);
+            for output in [get, curl].map(|mut client| client.output().unwrap()) {
+                let said = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+                assert!(
+                    said.contains(if is_admitted { "secret" } else { "--allow-local-users" }),
+                    "{user}: {said}"
+                );
+            }
+        }
     }
 }

@@ -1,6 +1,9 @@
 //! Watching from another process.
 
 use std::collections::BTreeMap;
+use std::io::{BufRead, BufReader};
+use std::process::Stdio;
+use std::time::Duration;
 
 use serde_json::json;
 
@@ -83,4 +86,29 @@ fn events_have_a_csv_form() {
             wanted
         );
     }
+}
+
+#[test]
+fn a_pipe_that_is_read_slowly_and_steadily_gets_no_reset() {
+    const ROWS: usize = 60_000;
+    let cli = Cli::on_any_store();
+    let table = cli.name("steady");
+    let import = |value: &str| {
+        let rows: String = (0..ROWS).map(|number| format!("{number},{value}\n")).collect();
+        std::fs::write(cli.folder().join("rows.csv"), "id,v\n".to_owned() + &rows).unwrap();
+        cli.ok(&["import", &table, "rows.csv", "--key", "id"]);
+    };
+    import("old");
+    let mut watch = cli.command(&["watch", &table, "--keys-only"]).stdout(Stdio::piped()).spawn().unwrap();
+    let mut lines = BufReader::new(watch.stdout.take().unwrap()).lines().map(Result::unwrap);
+    let mut inserts = lines.by_ref().take(1).count();
+    // So many writes make the snapshot costly to keep, for a subscriber that stalls for ten seconds.
+    import("new");
+    for _ in 0..150 {
+        inserts += lines.by_ref().take(20).count();
+        std::thread::sleep(Duration::from_millis(100));
+    }
+    inserts += lines.take_while(|line| !line.contains("ready")).count();
+    watch.kill().and_then(|()| watch.wait()).unwrap();
+    assert_eq!(inserts, ROWS);
 }

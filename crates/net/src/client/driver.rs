@@ -88,7 +88,10 @@ impl Driver {
             tokio::select! {
                 biased;
                 Err(end) = poll_fn(|cx| connection.poll(cx, &self.exchange)) => return end,
-                _ = ticks.tick() => self.update(Exchange::send_unsent),
+                _ = ticks.tick() => self.update(|exchange| {
+                    exchange.send_unsent();
+                    exchange.report_progress();
+                }),
             }
             connection.silent_ticks += 1;
             if connection.silent_ticks > SILENT_TICKS {

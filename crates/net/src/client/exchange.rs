@@ -1,5 +1,7 @@
 //! A client's requests and their answers, across connections. It does no I/O and reads no clock.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll, Waker};
 
 use bytes::Bytes;
@@ -46,6 +48,8 @@ struct Stream {
     /// The notes of the server's `Opened`.
     opened: Option<Vec<String>>,
     subscription: Option<(String, Subject)>,
+    /// Whether the reader has got any further since the server was last told.
+    has_progressed: Arc<AtomicBool>,
 }
 
 #[derive(Debug)]
@@ -140,15 +144,24 @@ impl Exchange {
     }
 
     /// Sends a request that is answered in parts.
-    pub(super) fn open(&mut self, request: &Request) -> usize {
-        let stream = Stream { inflow: Inflow::new(), opened: None, subscription: None };
-        self.start(Some(request), Some(stream.into()))
+    pub(super) fn open(&mut self, request: &Request) -> (usize, Arc<AtomicBool>) {
+        self.start_stream(Some(request), None)
     }
 
-    pub(super) fn subscribe(&mut self, table: &str, subject: Subject) -> usize {
+    pub(super) fn subscribe(&mut self, table: &str, subject: Subject) -> (usize, Arc<AtomicBool>) {
+        self.start_stream(None, Some((table.into(), subject)))
+    }
+
+    /// Gives the stream's index, and the flag by which its reader reports progress.
+    fn start_stream(
+        &mut self,
+        request: Option<&Request>,
+        subscription: Option<(String, Subject)>,
+    ) -> (usize, Arc<AtomicBool>) {
+        let flag = Arc::new(AtomicBool::new(false));
         let stream =
-            Stream { inflow: Inflow::new(), opened: None, subscription: Some((table.into(), subject)) };
-        self.start(None, Some(stream.into()))
+            Stream { inflow: Inflow::new(), opened: None, subscription, has_progressed: flag.clone() };
+        (self.start(request, Some(stream.into())), flag)
     }
 
     #[inline]
@@ -316,6 +329,18 @@ impl Exchange {
             let mut unsent = self.unanswered(|slot| !slot.sent);
             unsent.sort_by_key(|&index| self.slots[index].order);
             unsent.into_iter().for_each(|index| self.send(index));
+        }
+    }
+
+    /// A slow reader frees enough for a step of credit only rarely, and the server would take it for stalled.
+    pub(super) fn report_progress(&mut self) {
+        for (index, slot) in self.slots.iter().filter(|(_, slot)| slot.sent) {
+            if let Some(stream) = &slot.stream
+                && stream.has_progressed.swap(false, Ordering::Relaxed)
+                && stream.inflow.has_backlog()
+            {
+                Request::Credit(0).put(self.outbox.tail(), id(index));
+            }
         }
     }
 

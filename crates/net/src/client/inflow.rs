@@ -109,6 +109,11 @@ impl Inflow {
         Some(item)
     }
 
+    /// Whether anything waits for the reader. If nothing does, the server has credit.
+    pub(super) fn has_backlog(&self) -> bool {
+        !self.released.is_empty()
+    }
+
     /// Credit that is due to the server.
     pub(super) fn take_credit(&mut self) -> Option<usize> {
         (self.owed >= CREDIT_STEP as isize).then(|| std::mem::take(&mut self.owed) as usize)

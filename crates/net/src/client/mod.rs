@@ -17,17 +17,17 @@ use std::time::Duration;
 use keyfold_coord::RoleInfo;
 use keyfold_log::{Settings, check_name};
 use keyfold_store::Store;
-use keyfold_table::{Error, Result};
+use keyfold_table::Result;
 use parking_lot::{Mutex, MutexGuard};
-use tokio::runtime::{self, Handle};
+use tokio::runtime::{self, Handle, RuntimeFlavor};
 use tokio::sync::oneshot;
 
 use address::{Servers, unavailable};
 pub use cache::{CacheSnapshot, Freshness, QueryCache};
 use driver::Driver;
 use exchange::Exchange;
-use reply::Home;
 pub use reply::Reply;
+use reply::{Home, block_on};
 pub use stream::RemoteRows;
 pub use table::RemoteTable;
 
@@ -74,32 +74,46 @@ struct Shared {
 
 impl Client {
     /// Connects to `tcp://HOST:PORT` or `tls://HOST:PORT`, or to the first that answers of
-    /// `tcp://HOST:PORT,HOST:PORT,…`. The connection runs on the caller's tokio runtime.
+    /// `tcp://HOST:PORT,HOST:PORT,…`.
+    ///
+    /// On a single-threaded tokio runtime the connection runs on that runtime, whose thread must then await
+    /// replies rather than block for them. Anywhere else it has a thread of its own.
     pub async fn connect(address: &str, options: &ClientOptions) -> Result<Self> {
-        let runtime = Handle::try_current()
-            .map_err(|_| Error::invalid("Client::connect needs a tokio runtime: use connect_blocking"))?;
-        let (client, driver) = Self::start(address, options.clone()).await?;
-        runtime.spawn(driver);
-        Ok(client)
+        match Handle::try_current() {
+            Ok(runtime) if runtime.runtime_flavor() == RuntimeFlavor::CurrentThread => {
+                let (client, driver) = Self::start(address, options.clone()).await?;
+                runtime.spawn(driver);
+                Ok(client)
+            }
+            // As a task, the connection could be queued on the very worker that blocks for one of its answers.
+            _ => Self::start_on_thread(address, options)?.await.map_err(unavailable)?,
+        }
     }
 
-    /// Like [`connect`](Self::connect), but it blocks, and the connection has a thread of its own. Its replies
-    /// may be waited for on any thread, or awaited on any runtime.
+    /// Like [`connect`](Self::connect), but it blocks, and the connection always has a thread of its own. Its
+    /// replies may be waited for on any thread, or awaited on any runtime.
     pub fn connect_blocking(address: &str, options: &ClientOptions) -> Result<Self> {
+        block_on(Self::start_on_thread(address, options)?).map_err(unavailable)?
+    }
+
+    fn start_on_thread(address: &str, options: &ClientOptions) -> Result<oneshot::Receiver<Result<Self>>> {
         let (address, options) = (address.to_owned(), options.clone());
-        let (report, connected) = std::sync::mpsc::channel();
+        let (report, connected) = oneshot::channel();
         std::thread::Builder::new().name("keyfold-client".into()).spawn(move || {
-            let run = || {
-                runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-                    let (client, driver) = Self::start(&address, options).await?;
-                    let _ = report.send(Ok(client));
-                    driver.await;
-                    Ok(())
-                })
-            };
-            run().unwrap_or_else(|error| drop(report.send(Err(error))));
+            match runtime::Builder::new_current_thread().enable_all().build() {
+                Ok(runtime) => runtime.block_on(async {
+                    match Self::start(&address, options).await {
+                        Ok((client, driver)) => {
+                            drop(report.send(Ok(client)));
+                            driver.await;
+                        }
+                        Err(error) => drop(report.send(Err(error))),
+                    }
+                }),
+                Err(cause) => drop(report.send(Err(cause.into()))),
+            }
         })?;
-        connected.recv().map_err(unavailable)?
+        Ok(connected)
     }
 
     async fn start(
@@ -123,11 +137,8 @@ impl Client {
                 _ = stopped => {}
             }
         };
-        let runtime = Handle::current();
-        Ok((
-            Self(Arc::new(Shared { exchange, home: Home::of(&runtime), runtime, _running: running })),
-            driver,
-        ))
+        let shared = Shared { exchange, runtime: Handle::current(), home: Home::here(), _running: running };
+        Ok((Self(Arc::new(shared)), driver))
     }
 
     #[inline]

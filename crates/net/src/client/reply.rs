@@ -8,7 +8,6 @@ use std::time::{Duration, Instant};
 
 use keyfold_notify::Doorbell;
 use keyfold_table::{Error, ErrorKind, Result};
-use tokio::runtime::{Handle, RuntimeFlavor};
 
 use super::Client;
 use crate::protocol::{Decode, Request, decode_all};
@@ -19,13 +18,22 @@ use crate::protocol::{Decode, Request, decode_all};
 #[must_use = "only the reply says whether the request succeeded"]
 pub struct Reply<T>(State<T>);
 
-/// The thread of a client's runtime, if it has only one. Blocking there would be for ever.
+/// The one thread that drives a client's connection. Blocking there would be for ever.
 #[derive(Clone, Copy)]
-pub(super) struct Home(Option<ThreadId>);
+pub(super) struct Home(ThreadId);
 
 impl Home {
-    pub(super) fn of(runtime: &Handle) -> Self {
-        Self((runtime.runtime_flavor() == RuntimeFlavor::CurrentThread).then(|| thread::current().id()))
+    pub(super) fn here() -> Self {
+        Self(thread::current().id())
+    }
+
+    pub(super) fn check_blocking(self) -> Result<()> {
+        if self.0 == thread::current().id() {
+            return Err(Error::invalid(
+                "blocking here would stop the client's own runtime: await the reply, or use connect_blocking",
+            ));
+        }
+        Ok(())
     }
 }
 
@@ -61,24 +69,19 @@ impl<T> Reply<T> {
     }
 
     fn check_thread(&self) -> Result<()> {
-        let Home(only_thread) = match &self.0 {
-            State::Single { client, .. } => client.0.home,
-            State::Composed(_, home) => *home,
-            State::Taken => Home(None),
-        };
-        if only_thread.is_some_and(|only| only == thread::current().id()) {
-            return Err(Error::invalid(
-                "blocking here would stop the client's own runtime: await the reply, or use connect_blocking",
-            ));
+        match &self.0 {
+            State::Single { client, .. } => client.0.home.check_blocking(),
+            State::Composed(_, home) => home.check_blocking(),
+            State::Taken => Ok(()),
         }
-        Ok(())
     }
 
     /// Like [`wait`](Self::wait), but fails with [`ErrorKind::TimedOut`]. A write may then still be stored.
-    pub fn wait_timeout(mut self, timeout: Duration) -> Result<T> {
+    pub fn wait_timeout(self, timeout: Duration) -> Result<T> {
         self.check_thread()?;
         let deadline = Instant::now().checked_add(timeout);
-        let answer = Doorbell::default().wait_until(deadline, |cx| Pin::new(&mut self).poll(cx));
+        let mut reply = tokio::task::unconstrained(self);
+        let answer = Doorbell::default().wait_until(deadline, |cx| Pin::new(&mut reply).poll(cx));
         answer
             .unwrap_or_else(|| Err(Error::new(ErrorKind::TimedOut, format!("no answer came in {timeout:?}"))))
     }
@@ -116,7 +119,9 @@ impl<T> std::fmt::Debug for Reply<T> {
 
 pub(super) fn block_on<T>(future: impl Future<Output = T>) -> T {
     thread_local!(static SPARE: RefCell<Option<Doorbell>> = const { RefCell::new(None) });
-    let (mut doorbell, mut future) = (SPARE.take().unwrap_or_default(), std::pin::pin!(future));
+    // Inside a task that has used up its budget, tokio's channels would wait for the task to yield.
+    let mut future = std::pin::pin!(tokio::task::unconstrained(future));
+    let mut doorbell = SPARE.take().unwrap_or_default();
     let output = doorbell.wait(|cx| future.as_mut().poll(cx));
     SPARE.set(Some(doorbell));
     output

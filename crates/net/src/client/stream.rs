@@ -1,6 +1,8 @@
 //! The reading end of a scan or a subscription.
 
 use std::future::poll_fn;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
@@ -17,15 +19,19 @@ use crate::protocol::{Answer, Decode, Request, decode_all, rows};
 pub(super) struct Stream {
     client: Client,
     index: usize,
+    /// Set as the reader gets through what it has taken, without the exchange's lock.
+    has_progressed: Arc<AtomicBool>,
 }
 
 impl Stream {
     pub(super) fn open(client: &Client, request: &Request) -> Self {
-        Self { client: client.clone(), index: client.exchange().open(request) }
+        let (index, has_progressed) = client.exchange().open(request);
+        Self { client: client.clone(), index, has_progressed }
     }
 
     pub(super) fn subscribe(client: &Client, table: &str, subject: Subject) -> Self {
-        Self { client: client.clone(), index: client.exchange().subscribe(table, subject) }
+        let (index, has_progressed) = client.exchange().subscribe(table, subject);
+        Self { client: client.clone(), index, has_progressed }
     }
 
     /// Waits for the server to accept it, and gives its notes.
@@ -57,6 +63,7 @@ impl Stream {
     /// A subscription's next update, or `None` where its connection broke.
     pub(super) fn poll_step(&mut self, cx: &mut Context) -> Poll<Result<Option<Update>>> {
         let item = ready!(self.client.exchange().poll_item(self.index, cx))?;
+        self.keep_alive();
         Poll::Ready(Ok(Some(match item {
             Some(Item::Interrupted) => return Poll::Ready(Ok(None)),
             Some(Item::Frame(Answer::Changes, body)) => Update::Changes(Changes::from_bytes(body)?),
@@ -75,6 +82,14 @@ impl Feed for Stream {
                 return Poll::Ready(Ok(update));
             }
         }
+    }
+
+    fn keep_alive(&mut self) {
+        self.has_progressed.store(true, Ordering::Relaxed);
+    }
+
+    fn check_blocking(&self) -> Result<()> {
+        self.client.0.home.check_blocking()
     }
 }
 
@@ -116,7 +131,10 @@ impl RemoteRows {
     /// The remaining rows, for code that blocks.
     pub fn into_blocking(self) -> Rows {
         let (mut stream, mut first) = (self.stream, Some(self.part));
-        rows::unpack(move || first.take().map_or_else(|| block_on(stream.next_part()), |part| Ok(Some(part))))
+        rows::unpack(move || match first.take() {
+            None => stream.check_blocking().and_then(|()| block_on(stream.next_part())),
+            first => Ok(first),
+        })
     }
 }
 

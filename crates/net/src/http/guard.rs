@@ -9,6 +9,7 @@ use keyfold_table::{Error, ErrorKind, Result};
 
 use crate::ServerOptions;
 use crate::access::{Access, is_loopback};
+use crate::peer::Peer;
 
 /// Refuses what a foreign page may have sent, and gives the origin of an allowed one.
 pub(super) fn check_source<'a>(
@@ -40,14 +41,16 @@ fn names_loopback(host: &HeaderValue) -> bool {
         || host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok_and(is_loopback)
 }
 
-pub(super) fn check_token(headers: &HeaderMap, options: &ServerOptions) -> Result<()> {
+pub(super) fn check_token(headers: &HeaderMap, peer: &Peer, options: &ServerOptions) -> Result<()> {
     let credentials = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
     let token = credentials
         .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
         .map_or("", |(_, token)| token);
-    let advice =
-        |_| Error::new(ErrorKind::Denied, "send this server's token as `Authorization: Bearer TOKEN`");
-    Access::of(token.trim().as_bytes(), options).map(drop).map_err(advice)
+    let advice = |refusal| match options.read_token {
+        Some(_) => Error::new(ErrorKind::Denied, "send this server's token as `Authorization: Bearer TOKEN`"),
+        None => refusal,
+    };
+    Access::of(token.trim().as_bytes(), peer, options).map(drop).map_err(advice)
 }
 
 /// Refuses an origin that no browser would send, and so would never match.

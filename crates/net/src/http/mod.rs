@@ -23,6 +23,7 @@ use tokio::sync::{Notify, OwnedSemaphorePermit};
 use body::Body;
 pub(crate) use guard::check_origins;
 
+use crate::peer::Peer;
 use crate::server::listener::Newcomer;
 use crate::server::shared::{Attached, Attachments, Shared};
 use crate::socket::Socket;
@@ -36,6 +37,7 @@ type Response = hyper::Response<Body>;
 /// One HTTP connection.
 struct Visitor {
     shared: Arc<Shared>,
+    peer: Peer,
     newcomer: Newcomer,
     permit: Mutex<Option<OwnedSemaphorePermit>>,
     tables: Mutex<Attachments>,
@@ -43,9 +45,10 @@ struct Visitor {
     stalled: Notify,
 }
 
-pub(crate) async fn serve(shared: Arc<Shared>, socket: Socket, newcomer: Newcomer) {
+pub(crate) async fn serve(shared: Arc<Shared>, socket: Socket, peer: Peer, newcomer: Newcomer) {
     let visitor = Arc::new(Visitor {
         shared: Arc::clone(&shared),
+        peer,
         newcomer,
         permit: Mutex::default(),
         tables: Mutex::default(),
@@ -94,7 +97,7 @@ impl Visitor {
     }
 
     async fn respond_in_private(self: &Arc<Self>, request: &Request<Incoming>) -> Response {
-        if let Err(refusal) = guard::check_token(request.headers(), &self.shared.options) {
+        if let Err(refusal) = guard::check_token(request.headers(), &self.peer, &self.shared.options) {
             return with_header(
                 failure(StatusCode::UNAUTHORIZED, &refusal),
                 header::WWW_AUTHENTICATE,

@@ -3,6 +3,7 @@
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::Poll;
+use std::time::Duration;
 
 use bytes::Bytes;
 use hyper::Request;
@@ -23,6 +24,8 @@ use crate::server::shared::Lane;
 const JSON_LINES: &str = "application/x-ndjson";
 /// The event id while a snapshot is unfinished. A client that comes back with it is told to reset.
 const UNFINISHED: &str = "snapshot";
+
+const KEEP_ALIVE: Duration = Duration::from_secs(1);
 
 type WriteRow = fn(&mut Vec<u8>, &[u8], &[u8]);
 
@@ -122,10 +125,18 @@ impl Visitor {
         let list = move || {
             let mut lines = Vec::new();
             for name in store.table_names()? {
-                let table = store.table(&name)?;
-                match table.catch_up().and_then(|()| table.info()) {
+                match store.table(&name).and_then(|table| table.catch_up().and_then(|()| table.info())) {
+                    Ok(info) => json::table_info(&mut lines, &name, &info),
                     Err(error) if error.kind() == ErrorKind::NotFound => continue,
-                    info => json::table_info(&mut lines, &name, &info?),
+                    // Each of the others would take as long to fail.
+                    Err(error) if error.kind() == ErrorKind::Unavailable => return Err(error),
+                    Err(error) => {
+                        lines.extend_from_slice(br#"{"table":"#);
+                        keyfold_wire::write_json_string(&mut lines, name.as_bytes());
+                        lines.extend_from_slice(br#","error":"#);
+                        keyfold_wire::write_json_string(&mut lines, error.to_string().as_bytes());
+                        lines.push(b'}');
+                    }
                 }
                 lines.push(b'\n');
             }
@@ -211,8 +222,10 @@ impl Visitor {
                     () = sender.closed() => break,
                     () = &mut stopped => break,
                 };
-                if !visitor.send(&sender, Ok(chunk)).await {
-                    break;
+                tokio::select! {
+                    biased;
+                    is_read = visitor.send(&sender, Ok(chunk)) => if !is_read { break },
+                    () = stream.keep_alive() => {}
                 }
             }
         });
@@ -258,6 +271,14 @@ impl EventStream {
             if out.is_empty() { Poll::Pending } else { Poll::Ready(out) }
         })
         .await
+    }
+
+    /// A socket shows a slow reader's progress only now and then, so its own limit judges whether it has stalled.
+    async fn keep_alive(&mut self) {
+        loop {
+            sleep(KEEP_ALIVE).await;
+            self.subscription.keep_alive();
+        }
     }
 
     fn write(&mut self, out: &mut Vec<u8>, update: Result<Update>) {

@@ -9,6 +9,7 @@ use keyfold_table::{Changes, Error, ErrorKind, Result, Rows, Snapshot, Subscript
 use keyfold_wire::Reader;
 use tokio::time::Instant;
 
+use super::order::Effect::{self, Define, Read, Replace};
 use super::session::{Event, Session};
 use super::shared::Lane::{self, Brief, Heavy};
 use super::shared::{Attached, Shared};
@@ -56,11 +57,11 @@ impl Session {
         match call {
             Call::Get { key } => {
                 let key = key.to_vec();
-                self.job(id, Brief, move || at.caught_up()?.get_row(key))
+                self.table_job(id, Brief, at, Read, |at| at.caught_up()?.get_row(key))
             }
             Call::GetMany { keys } => {
                 let keys = keys.to_vec();
-                let Some(snapshot) = at.snapshot() else {
+                let Some(snapshot) = at.snapshot().filter(|_| self.may_read_at_once(at.table.name())) else {
                     return self.stream(head, Brief, at, |table| Ok(plain(look_up(table.snapshot()?, keys))));
                 };
                 let key = self.add_stream(head, at)?;
@@ -68,7 +69,7 @@ impl Session {
                 Ok(())
             }
             Call::Scan(scan) => self.stream(head, Brief, at, |table| Ok(plain(packed(table.scan(*scan)?)))),
-            Call::Count(scan) => self.job(id, Heavy, move || at.caught_up()?.count(*scan)),
+            Call::Count(scan) => self.table_job(id, Heavy, at, Read, |at| at.caught_up()?.count(*scan)),
             Call::Watch(options) => {
                 at.check_reach()?;
                 self.stream(head, Brief, at, move |table| {
@@ -87,8 +88,8 @@ impl Session {
                 let key = key.to_vec();
                 self.stream(head, Heavy, at, |table| Ok(plain(listed(table.history(key)?))))
             }
-            Call::Info => self.job(id, Heavy, move || at.caught_up()?.info()),
-            Call::CatchUp => self.job(id, Brief, move || at.table.catch_up()),
+            Call::Info => self.table_job(id, Heavy, at, Read, |at| at.caught_up()?.info()),
+            Call::CatchUp => self.table_job(id, Brief, at, Read, |at| at.table.catch_up()),
             Call::WaitFor(position, timeout) => {
                 let permit = shared.admit_stream()?;
                 self.await_event(async move {
@@ -98,17 +99,17 @@ impl Session {
                 });
                 Ok(())
             }
-            Call::Create(settings) => {
-                self.job(id, Brief, move || shared.store.create(at.table.name(), &settings).map(drop))
-            }
-            Call::Drop => self.job(id, Brief, move || shared.store.drop_table(at.table.name())),
+            Call::Create(settings) => self.table_job(id, Brief, at, Define, move |at| {
+                shared.store.create(at.table.name(), &settings).map(drop)
+            }),
+            Call::Drop => self.table_job(id, Brief, at, Define, move |at| shared.drop_table(at.table.name())),
             Call::Replace { upload, len, options } => {
                 let rows = self.uploads.finish(upload, len);
-                self.job(id, Heavy, move || at.table.replace(rows()?, options))
+                self.table_job(id, Heavy, at, Replace, move |at| at.table.replace(rows()?, options))
             }
-            Call::Expire => self.job(id, Heavy, move || at.table.expire()),
-            Call::Compact => self.job(id, Heavy, move || at.table.compact()),
-            Call::Verify => self.job(id, Heavy, move || at.table.verify()),
+            Call::Expire => self.table_job(id, Heavy, at, Read, |at| at.table.expire()),
+            Call::Compact => self.table_job(id, Heavy, at, Read, |at| at.table.compact()),
+            Call::Verify => self.table_job(id, Heavy, at, Read, |at| at.table.verify()),
             Call::Write { .. } => unreachable!("the session handles writes"),
         }
     }
@@ -120,11 +121,22 @@ impl Session {
         work: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Result<()> {
         self.jobs += 1;
-        self.spawn(
-            lane,
-            move || Ok(end_frame(id, work())),
-            move |frame| Event::Answered(frame.unwrap_or_else(|error| end_frame::<()>(id, Err(error)))),
-        );
+        self.spawn(lane, move || Ok(end_frame(id, work())), move |frame| answered(id, frame));
+        Ok(())
+    }
+
+    fn table_job<T: Encode>(
+        &mut self,
+        id: u64,
+        lane: Lane,
+        attached: Arc<Attached>,
+        effect: Effect,
+        work: impl FnOnce(&Attached) -> Result<T> + Send + 'static,
+    ) -> Result<()> {
+        self.jobs += 1;
+        let ticket = attached.ticket(effect);
+        let work = move || Ok(end_frame(id, work(&attached)));
+        self.spawn_in_order(ticket, lane, work, move |frame| answered(id, frame));
         Ok(())
     }
 
@@ -137,7 +149,9 @@ impl Session {
     ) -> Result<()> {
         let key = self.add_stream(head, Arc::clone(&attached))?;
         self.jobs += 1;
-        self.spawn(lane, move || open(attached.caught_up()?), move |source| Event::Opened(key, source));
+        let ticket = attached.ticket(Read);
+        let open = move || open(attached.caught_up()?);
+        self.spawn_in_order(ticket, lane, open, move |source| Event::Opened(key, source));
         Ok(())
     }
 
@@ -155,6 +169,10 @@ fn end_frame<T: Encode>(id: u64, outcome: Result<T>) -> Vec<u8> {
     let mut frame = Vec::new();
     Answer::put_end(&mut frame, id, outcome.as_ref());
     frame
+}
+
+fn answered(id: u64, frame: Result<Vec<u8>>) -> Event {
+    Event::Answered(frame.unwrap_or_else(|error| end_frame::<()>(id, Err(error))))
 }
 
 /// A source with no notes.

@@ -12,9 +12,10 @@ use arc_swap::ArcSwapOption;
 use foldhash::HashSetExt;
 use keyfold_log::{Batch, Position};
 use keyfold_store::Table;
-use keyfold_table::{Condition, Error, ErrorKind, LiveTable, Result, Snapshot};
+use keyfold_table::{Condition, Error, ErrorKind, LiveTable, Result, Snapshot, catch_panic};
 use parking_lot::Mutex;
 
+use super::order::Ticket;
 use super::session::{Event, Events};
 use crate::protocol::Answer;
 
@@ -26,6 +27,7 @@ const LONGEST_FOLD: Duration = Duration::from_secs(10);
 /// Writes that came from one connection, in order.
 pub(super) struct Submission {
     events: Events,
+    pub(super) ticket: Ticket,
     /// All their batches.
     bytes: Vec<u8>,
     writes: Vec<Write>,
@@ -38,18 +40,19 @@ struct Write {
     id: u64,
     batch: Range<usize>,
     conditions: Vec<Condition>,
+    is_answered: bool,
 }
 
 impl Submission {
-    pub(super) fn new(events: Events) -> Self {
-        Self { events, bytes: Vec::new(), writes: Vec::new(), weight: 0, answers: Vec::new() }
+    pub(super) fn new(events: Events, ticket: Ticket) -> Self {
+        Self { events, ticket, bytes: Vec::new(), writes: Vec::new(), weight: 0, answers: Vec::new() }
     }
 
     #[inline]
     pub(super) fn push(&mut self, id: u64, batch: &[u8], conditions: Vec<Condition>, weight: usize) {
         let start = self.bytes.len();
         self.bytes.extend_from_slice(batch);
-        self.writes.push(Write { id, batch: start..self.bytes.len(), conditions });
+        self.writes.push(Write { id, batch: start..self.bytes.len(), conditions, is_answered: false });
         self.weight += weight;
     }
 
@@ -66,6 +69,15 @@ impl Submission {
             self.answers.reserve(self.writes.len() * USUAL_ANSWER);
         }
         Answer::put_end(&mut self.answers, self.writes[write].id, outcome.as_ref());
+        self.writes[write].is_answered = true;
+    }
+
+    fn answer_the_rest(&mut self, outcome: &Result<Position>) {
+        for write in 0..self.writes.len() {
+            if !self.writes[write].is_answered {
+                self.answer(write, outcome);
+            }
+        }
     }
 }
 
@@ -153,6 +165,21 @@ impl<'a> Round<'a> {
     }
 
     fn run(mut self) {
+        let committed = catch_panic("the server's committer", || {
+            self.commit_all();
+            Ok(())
+        });
+        if let Err(cause) = committed {
+            let message = format!("the write may or may not have been stored: {cause}");
+            let unknown = Err(Error::new(ErrorKind::UnknownOutcome, message));
+            self.submissions.iter_mut().for_each(|submission| submission.answer_the_rest(&unknown));
+        }
+        for Submission { events, ticket, answers, weight, .. } in self.submissions {
+            events.send(Event::Written { answers, weight, ticket });
+        }
+    }
+
+    fn commit_all(&mut self) {
         let (mut batch, mut live) = (Batch::new(), self.committer.following());
         for from in 0..self.submissions.len() {
             for write in 0..self.submissions[from].writes.len() {
@@ -176,9 +203,6 @@ impl<'a> Round<'a> {
             }
         }
         self.commit_gathered(live.as_ref());
-        for Submission { events, answers, weight, .. } in self.submissions {
-            events.send(Event::Written { answers, weight });
-        }
     }
 
     fn gather(&mut self, batch: &Batch) {

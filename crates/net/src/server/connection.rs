@@ -15,6 +15,7 @@ use super::listener::Newcomer;
 use super::session::{Event, Events, Session};
 use super::shared::Shared;
 use crate::access::Access;
+use crate::peer::Peer;
 use crate::protocol::frame::{self, FrameError, Inbox, Outbox};
 use crate::protocol::{Answer, HEARTBEAT, Hello, LONGEST_HELLO};
 use crate::socket::{Socket, poll_receive, poll_send};
@@ -24,9 +25,9 @@ const LINGER: Duration = Duration::from_secs(1);
 /// A busy connection lets others run after this many passes.
 const PASSES: usize = 4;
 
-pub(super) async fn serve(shared: Arc<Shared>, mut socket: Socket, newcomer: Newcomer) {
+pub(super) async fn serve(shared: Arc<Shared>, mut socket: Socket, peer: Peer, newcomer: Newcomer) {
     let (mut inbox, mut outbox) = (Inbox::default(), Outbox::default());
-    let greeted = greet(&shared, &mut socket, &mut inbox).await;
+    let greeted = greet(&shared, &mut socket, &peer, &mut inbox).await;
     match greeted.and_then(|access| Ok((access, shared.admit_connection()?))) {
         Ok((access, _permit)) => {
             newcomer.admit();
@@ -42,11 +43,11 @@ pub(super) async fn serve(shared: Arc<Shared>, mut socket: Socket, newcomer: New
     let _ = timeout(LINGER, close(socket, outbox)).await;
 }
 
-async fn greet(shared: &Shared, socket: &mut Socket, inbox: &mut Inbox) -> Result<Access> {
+async fn greet(shared: &Shared, socket: &mut Socket, peer: &Peer, inbox: &mut Inbox) -> Result<Access> {
     loop {
         let mut unread = inbox.unread();
         if let Some(frame) = frame::take(&mut unread, LONGEST_HELLO).map_err(|_| Hello::missing())? {
-            let access = Access::of(Hello::from_frame(frame)?.token, &shared.options);
+            let access = Access::of(Hello::from_frame(frame)?.token, peer, &shared.options);
             inbox.keep_last(unread.len());
             return access;
         }

@@ -11,10 +11,14 @@ use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::shared::Shared;
+use crate::peer::Peer;
 use crate::socket::Socket;
 
 /// Past this many connections that are not admitted, the oldest is closed. So strangers cannot fill the server.
 const MOST_NEWCOMERS: usize = 1024;
+/// With no such bound, a socket takes megabytes ahead of a slow client, and then shows no progress for minutes.
+#[cfg(target_os = "linux")]
+const UNSENT_BYTES: u32 = 128 << 10;
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(50);
 
 /// A connection that will be closed unless it is admitted in time.
@@ -35,7 +39,7 @@ impl Newcomer {
 pub(super) async fn accept<F>(
     listener: TcpListener,
     shared: Arc<Shared>,
-    serve: fn(Arc<Shared>, Socket, Newcomer) -> F,
+    serve: fn(Arc<Shared>, Socket, Peer, Newcomer) -> F,
 ) where
     F: Future<Output = ()> + Send + 'static,
 {
@@ -68,8 +72,8 @@ pub(super) async fn accept<F>(
                 let (shared, newcomer) = (Arc::clone(&shared), Newcomer::default());
                 let ticket = newcomer.clone();
                 let task = connections.spawn(async move {
-                    if let Ok(socket) = secure(stream, &shared).await {
-                        serve(shared, socket, ticket).await;
+                    if let Ok((socket, peer)) = secure(stream, &shared).await {
+                        serve(shared, socket, peer, ticket).await;
                     }
                 });
                 newcomers.push_back((Instant::now() + limits.admission, newcomer, task));
@@ -81,10 +85,13 @@ pub(super) async fn accept<F>(
     let _ = timeout(limits.drain, async { while connections.join_next().await.is_some() {} }).await;
 }
 
-async fn secure(stream: TcpStream, shared: &Shared) -> std::io::Result<Socket> {
+async fn secure(stream: TcpStream, shared: &Shared) -> std::io::Result<(Socket, Peer)> {
     stream.set_nodelay(true)?;
+    #[cfg(target_os = "linux")]
+    let _ = socket2::SockRef::from(&stream).set_tcp_notsent_lowat(UNSENT_BYTES);
+    let peer = Peer::at(stream.peer_addr()?, stream.local_addr()?, &shared.options);
     Ok(match &shared.options.tls {
-        Some(identity) => Box::new(identity.0.accept(stream).await?),
-        None => Box::new(stream),
+        Some(identity) => (Box::new(identity.0.accept(stream).await?), peer),
+        None => (Box::new(stream), peer),
     })
 }

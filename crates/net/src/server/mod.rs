@@ -5,6 +5,7 @@ mod committer;
 mod connection;
 pub(crate) mod listener;
 mod options;
+mod order;
 mod session;
 pub(crate) mod shared;
 mod streams;
@@ -113,6 +114,7 @@ fn run(shared: &Arc<Shared>, on_listening: impl FnOnce(SocketAddr, Option<Socket
     let runtime = runtime::Builder::new_multi_thread().thread_name("keyfold-serve").enable_all().build()?;
     let outcome = runtime.block_on(async {
         let listener = bind(shared.options.listen)?;
+        crate::peer::check_support(listener.local_addr()?, &shared.options)?;
         let http = shared.options.http.map(bind).transpose()?;
         if shared.options.stop_on_signals {
             stop_on_signals(shared)?;

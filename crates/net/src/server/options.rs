@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::{AccessToken, DEFAULT_PORT, NoticeHook, TlsIdentity};
 
-/// Where a server listens and whom it admits. The default is read-only, on loopback.
+/// Where a server listens and whom it admits. The default is read-only, on loopback, for its own user and root.
 ///
 /// An address that other machines can reach needs TLS and a read token, and a write token if it is writable.
 #[derive(Clone, Debug)]
@@ -16,6 +16,11 @@ pub struct ServerOptions {
     pub http: Option<SocketAddr>,
     /// Whether to take writes, and to delete the rows that have outlived their table's `ttl`.
     pub writable: bool,
+    /// Whether writers may drop tables that are Kafka topics, which other programs may be using.
+    pub allow_drop_topics: bool,
+    /// Whether any user of the machine may connect without a token. By default only the server's own user
+    /// and root may.
+    pub allow_local_users: bool,
     /// If set, reading needs this or the write token.
     pub read_token: Option<AccessToken>,
     /// If set, writing needs it.
@@ -38,6 +43,8 @@ impl Default for ServerOptions {
             listen: (Ipv4Addr::LOCALHOST, DEFAULT_PORT).into(),
             http: None,
             writable: false,
+            allow_drop_topics: false,
+            allow_local_users: false,
             read_token: None,
             write_token: None,
             tls: None,

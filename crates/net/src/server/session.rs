@@ -1,5 +1,6 @@
 //! The state of one admitted connection: bytes and events go in, and bytes come out. It does no I/O.
 
+use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -8,6 +9,7 @@ use smallvec::SmallVec;
 use tokio::sync::mpsc::UnboundedSender;
 
 use super::committer::Submission;
+use super::order::{Effect, Order, Ticket};
 use super::shared::{Attached, Attachments, Lane, Shared};
 use super::streams::{Parts, Source, StreamKey, Streams};
 use super::upload::Uploads;
@@ -37,7 +39,10 @@ pub(super) enum Event {
     Written {
         answers: Vec<u8>,
         weight: usize,
+        ticket: Ticket,
     },
+    /// A job has sent its event, and the requests that follow it may start.
+    Finished(Ticket),
     Opened(StreamKey, Result<(Source, Vec<String>)>),
     Filled(StreamKey, Vec<u8>, Result<Option<Parts>>),
     Woken(StreamKey),
@@ -55,6 +60,12 @@ impl Events {
     }
 }
 
+/// A request about a table, ready to start when its turn comes.
+enum Work {
+    Writes(Arc<Attached>, Submission),
+    Job(Ticket, Pin<Box<dyn Future<Output = Event> + Send>>),
+}
+
 pub(super) struct Session {
     pub(super) shared: Arc<Shared>,
     pub(super) outbox: Outbox,
@@ -64,6 +75,7 @@ pub(super) struct Session {
     pub(super) jobs: usize,
     welcome: Welcome,
     tables: Attachments,
+    order: Order<Work>,
     /// Writes to one table that have been read and not yet handed on.
     gathered: Option<(Arc<Attached>, Submission)>,
     write_weight: usize,
@@ -88,6 +100,7 @@ impl Session {
             jobs: 0,
             welcome,
             tables: Attachments::default(),
+            order: Order::default(),
             gathered: None,
             write_weight: 0,
             is_paused: false,
@@ -170,7 +183,8 @@ impl Session {
     /// If the fold lacks writes that were just answered, this pauses the session until it has them. That takes
     /// one turn of another thread for all the gets in the inbox, rather than one for each.
     fn snapshot(&mut self, table: &[u8]) -> Option<Snapshot> {
-        let attached = self.tables.get(&self.shared, str::from_utf8(table).ok()?).ok()?;
+        let name = str::from_utf8(table).ok().filter(|name| self.may_read_at_once(name))?;
+        let attached = self.tables.get(&self.shared, name).ok()?;
         let snapshot = attached.latest()?;
         match self.folded.iter().find(|(folded, _)| Arc::ptr_eq(folded, &attached)) {
             Some((_, succeeded)) => succeeded.then_some(snapshot),
@@ -186,6 +200,11 @@ impl Session {
                 None
             }
         }
+    }
+
+    #[inline]
+    pub(super) fn may_read_at_once(&self, table: &str) -> bool {
+        !self.order.blocks_reads(table)
     }
 
     /// More bytes have come, and their gets may follow later writes.
@@ -218,8 +237,11 @@ impl Session {
                 }
                 let (_, submission) = match &mut self.gathered {
                     Some(gathered) => gathered,
-                    none => none
-                        .insert((self.tables.get(&self.shared, name)?, Submission::new(self.events.clone()))),
+                    none => {
+                        let attached = self.tables.get(&self.shared, name)?;
+                        let submission = Submission::new(self.events.clone(), attached.ticket(Effect::Write));
+                        none.insert((attached, submission))
+                    }
                 };
                 let weight = frame.body.len() + 128 * (1 + conditions.len());
                 submission.push(frame.id, batch, conditions.into_owned(), weight);
@@ -236,8 +258,47 @@ impl Session {
 
     fn submit_writes(&mut self) {
         if let Some((attached, submission)) = self.gathered.take() {
-            attached.committer.submit(submission);
+            self.admit(submission.ticket.clone(), Work::Writes(attached, submission));
         }
+    }
+
+    /// Like [`spawn`](Self::spawn), once the earlier requests that `ticket` must follow have finished.
+    pub(super) fn spawn_in_order<T: Send + 'static>(
+        &mut self,
+        ticket: Ticket,
+        lane: Lane,
+        work: impl FnOnce() -> Result<T> + Send + 'static,
+        report: impl FnOnce(Result<T>) -> Event + Send + 'static,
+    ) {
+        if ticket.effect != Effect::Read {
+            self.submit_writes();
+        }
+        let shared = Arc::clone(&self.shared);
+        let job = Box::pin(async move { report(shared.run(lane, work).await) });
+        self.admit(ticket.clone(), Work::Job(ticket, job));
+    }
+
+    fn admit(&mut self, ticket: Ticket, work: Work) {
+        if let Some(work) = self.order.admit(ticket, work) {
+            self.start(work);
+        }
+    }
+
+    fn start(&self, work: Work) {
+        match work {
+            Work::Writes(attached, submission) => attached.committer.submit(submission),
+            Work::Job(ticket, job) => {
+                let events = self.events.clone();
+                self.await_event(async move {
+                    events.send(job.await);
+                    Event::Finished(ticket)
+                });
+            }
+        }
+    }
+
+    fn finish(&mut self, ticket: &Ticket) {
+        self.order.finish(ticket).into_iter().for_each(|next| self.start(next));
     }
 
     pub(super) fn notice(&mut self, event: Event) {
@@ -246,10 +307,12 @@ impl Session {
                 self.jobs -= 1;
                 self.outbox.tail().extend_from_slice(&answer);
             }
-            Event::Written { answers, weight } => {
+            Event::Written { answers, weight, ticket } => {
                 self.write_weight -= weight;
                 self.outbox.tail().extend_from_slice(&answers);
+                self.finish(&ticket);
             }
+            Event::Finished(ticket) => self.finish(&ticket),
             Event::Opened(key, source) => {
                 self.jobs -= 1;
                 self.streams.opened(key, source, &mut self.outbox);

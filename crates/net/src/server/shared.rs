@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 
 use super::committer::Committer;
+use super::order::{Effect, Ticket};
 use crate::ServerOptions;
 
 /// A connection remembers this many tables.
@@ -144,6 +145,18 @@ impl Shared {
         Ok(live)
     }
 
+    /// A request carries no confirmation, so whoever started the server must have given it. This blocks.
+    pub(super) fn drop_table(&self, name: &str) -> Result<()> {
+        if self.store.local("serving")?.logs().abilities().shared_logs && !self.options.allow_drop_topics {
+            let message = format!(
+                "this would delete the Kafka topic {name:?} for every program that uses it: drop it through \
+                 Kafka's own address, or start the server with --allow-drop-topics"
+            );
+            return Err(Error::new(ErrorKind::Denied, message));
+        }
+        self.store.drop_table(name)
+    }
+
     pub(crate) fn open_tables(&self) -> Vec<LiveTable> {
         self.open_tables.lock().values().cloned().collect()
     }
@@ -173,12 +186,17 @@ impl Shared {
 /// A table as one connection uses it.
 pub(crate) struct Attached {
     shared: Arc<Shared>,
+    name: Arc<str>,
     pub(crate) table: Table,
     live: OnceLock<LiveTable>,
     pub(super) committer: Arc<Committer>,
 }
 
 impl Attached {
+    pub(super) fn ticket(&self, effect: Effect) -> Ticket {
+        Ticket { table: Arc::clone(&self.name), effect }
+    }
+
     /// The table as this connection may read it, if that takes no waiting.
     #[inline]
     pub(crate) fn snapshot(&self) -> Option<Snapshot> {
@@ -226,8 +244,8 @@ impl Attachments {
         let table = shared.store.table(name)?;
         let made = || Committer::new(table.clone()).into();
         let committer = Arc::clone(shared.committers.lock().entry(name.into()).or_insert_with(made));
-        let attached =
-            Arc::new(Attached { shared: Arc::clone(shared), table, live: OnceLock::new(), committer });
+        let (shared, live) = (Arc::clone(shared), OnceLock::new());
+        let attached = Arc::new(Attached { shared, name: name.into(), table, live, committer });
         if self.0.len() >= MOST_ATTACHED {
             self.0.clear();
         }

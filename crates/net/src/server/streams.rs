@@ -155,6 +155,9 @@ impl Streams {
     pub(super) fn credit(&mut self, id: u64, amount: u64) {
         if let Some(stream) = self.open.get_mut(&id) {
             stream.credit = stream.credit.saturating_add_unsigned(amount);
+            if let Some(Source::Feed(subscription, _)) = &mut stream.source {
+                subscription.keep_alive();
+            }
             let key = stream.key;
             self.wake(key);
         }

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::io::{Read, Seek, SeekFrom, Write};
 use std::sync::Arc;
 
+use crossbeam_utils::sync::WaitGroup;
 use keyfold_index::TempFile;
 use keyfold_table::{Error, ErrorKind, Result, Rows};
 use parking_lot::Mutex;
@@ -21,6 +22,8 @@ struct Upload {
     len: u64,
     part_lens: Vec<usize>,
     spool: Arc<Mutex<Spool>>,
+    /// Each part that is still on its way to the spool holds a clone.
+    unspooled: WaitGroup,
 }
 
 #[derive(Default)]
@@ -48,8 +51,9 @@ impl Uploads {
         let upload = upload.filter(|upload| upload.len == offset).ok_or_else(incomplete)?;
         upload.len += part.len() as u64;
         upload.part_lens.push(part.len());
-        let spool = Arc::clone(&upload.spool);
+        let (spool, unspooled) = (Arc::clone(&upload.spool), upload.unspooled.clone());
         Ok(move || {
+            let _unspooled = unspooled;
             let spool = &mut *spool.lock();
             let file = spool.file.take().map_or_else(TempFile::new, Ok)?;
             let file = spool.file.insert(file);
@@ -68,6 +72,7 @@ impl Uploads {
     pub(super) fn finish(&mut self, number: u64, len: u64) -> impl FnOnce() -> Result<Rows> + use<> {
         let upload = self.0.remove(&number).unwrap_or_default();
         move || {
+            upload.unspooled.wait();
             let Spool { mut file, written } = std::mem::take(&mut *upload.spool.lock());
             if written != len || upload.len != len {
                 return Err(incomplete());

@@ -148,15 +148,18 @@ fn a_replacement_is_one_batch_of_the_difference() {
 }
 
 #[test]
-fn a_writable_server_expires_silent_rows() {
+fn a_writable_server_hides_and_sweeps_silent_rows() {
     let scene = Scene::new();
     let store = connect(&scene.server.url()).store();
     let ttl = Duration::from_secs(300);
     let devices = store.create("devices", &Settings { ttl: Some(ttl), ..Settings::default() }).unwrap();
     devices.put("a", "up").unwrap();
     let mut listener = Listener::new(devices.watch(Filter::all()).unwrap());
+    assert!(devices.get("a").unwrap().is_some());
     scene.pass(2 * ttl);
+    assert_eq!((devices.get("a"), devices.get_many(&["a"])), (Ok(None), Ok(vec![None])));
     eventually(|| matches!(listener.next(), Event::Remove { cause: Some(Cause::Expired), .. }));
+    eventually(|| devices.history("a").unwrap().last().unwrap().value.is_none());
 }
 
 #[tokio::test]
@@ -174,5 +177,4 @@ async fn async_code_uses_the_same_client() {
     let mut rows = table.scan(Scan::all().starting_at("b")).await.unwrap();
     assert_eq!(rows.next().await, Ok(Some(("b/1".into(), "2".into()))));
     assert_eq!(rows.next().await, Ok(None));
-    assert!(table.get("a/1").wait().unwrap_err().to_string().contains("await the reply"));
 }

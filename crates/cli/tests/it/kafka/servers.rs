@@ -1,9 +1,9 @@
-//! Several servers over one topic.
+//! Servers over a topic.
 
 use keyfold::Batch;
 use keyfold_broker::free_port;
 
-use super::{Topic, first_rows};
+use super::{Topic, first_rows, wait_until};
 
 #[test]
 fn killing_a_server_moves_its_clients_with_no_snapshot_and_no_lost_change() {
@@ -48,4 +48,26 @@ fn killing_a_server_moves_its_clients_with_no_snapshot_and_no_lost_change() {
             };
         }
     }
+}
+
+#[test]
+fn a_server_deletes_a_topic_only_if_it_was_started_for_that() {
+    let topic = Topic::new(1, &[]);
+    topic.put("a", "1");
+    let drop_through = |flags: &[&str]| {
+        let server = topic.cli.start(&[&["serve", "--writable", "--listen", "0"], flags].concat());
+        topic.cli.run(&["drop", &topic.name, "--yes", "--store", server.event()["address"].as_str().unwrap()])
+    };
+    let refused = drop_through(&[]);
+    assert!(refused.code == Some(2) && refused.stderr.contains("--allow-drop-topics"), "{refused:?}");
+    assert_eq!(topic.scan(&[]), "a=1");
+    assert_eq!(drop_through(&["--allow-drop-topics"]).code, Some(0));
+    wait_until(|| topic.cli.run(&["scan", &topic.name]).stderr.contains("there is no table"));
+}
+
+#[test]
+fn a_condition_that_kafka_refuses_makes_no_topic() {
+    let topic = Topic::unmade();
+    assert!(topic.cli.fails(2, &["put", &topic.name, "a", "1", "--if-absent"]).contains("fenced writer"));
+    assert!(topic.cli.fails(2, &["scan", &topic.name]).contains("there is no table"));
 }
