@@ -2,6 +2,7 @@
 //! with subscriptions, live groups and a client's cache on them.
 
 mod naive;
+mod pipeline;
 mod subscriber;
 
 use std::io::Cursor;
@@ -145,6 +146,11 @@ impl World {
                 self.cache = Some((selection, cache));
             }
             30 if choices.one_in(3) => self.drop_and_create(&store),
+            31 if choices.one_in(2) => {
+                let rows = pipeline::drop_and_go_on(&self.client, &self.rows, choices);
+                self.start_over(&store, rows);
+                self.read(&table, choices);
+            }
             _ => self.converge(),
         }
         if let Some((selection, cache)) = &self.cache {
@@ -247,11 +253,16 @@ impl World {
 
     fn drop_and_create(&mut self, store: &Store) {
         store.drop_table(TABLE).unwrap();
+        self.start_over(store, Rows::new());
+    }
+
+    /// The table has been dropped, and whatever has its name now holds `rows`.
+    fn start_over(&mut self, store: &Store, rows: Rows) {
         for mut subscriber in self.subscribers.drain(..) {
             let outcome = subscriber.converge(&self.history, None);
             assert!(outcome == Err(ErrorKind::Dropped) || !subscriber.survives(outcome));
         }
-        (self.rows, self.cache, self.was_dropped) = (Rows::new(), None, true);
+        (self.rows, self.cache, self.was_dropped) = (rows, None, true);
         self.record(&store.open_or_create(TABLE).unwrap());
     }
 }
