@@ -1,5 +1,6 @@
 //! Copying a store while it is written.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -7,60 +8,62 @@ use keyfold_log::{Error, Files, Result};
 
 use crate::folder::{self, Folder};
 use crate::header::{self, damaged};
-use crate::locks::Mode;
+use crate::locks::{Held, Mode};
 use crate::mark::Mark;
-use crate::root::Root;
-use crate::{Options, log, recovery};
+use crate::root::{self, Root};
+use crate::{Options, instant, log};
 
-/// How often the marks are read in the hope of an instant at which none moves.
-const MAX_ROUNDS: usize = 1000;
+/// How often a backup looks for an instant before it fails.
+const MAX_ATTEMPTS: usize = 60;
+
+/// Tables by name, which nobody can drop or compact.
+type Kept = BTreeMap<String, (Folder, Held)>;
 
 pub(crate) fn backup(from: &Root, to: &Root, options: &Arc<Options>) -> Result<Vec<String>> {
     if !from.exists()? {
         return Err(Error::Invalid(format!("there is no store at {}", from.path().display())));
     }
     to.fill_new(from, &options.files, |tables| {
-        let (mut folders, mut kept) = (Vec::new(), Vec::new());
-        for name in from.table_names()? {
-            let open = || {
-                let folder = Folder::open(from.tables().join(&name), &name, options.clone())?;
-                let held = folder::keep_files(&folder.dir, &name, Mode::Shared, options);
-                folder.check_present()?;
-                Ok((folder, held?))
-            };
-            match open() {
-                Err(Error::NotFound { .. } | Error::Dropped { .. }) => {}
-                opened => opened.map(|(folder, held)| (folders.push(folder), kept.push(held))).map(drop)?,
-            }
-        }
-        for (folder, mark) in folders.iter().zip(marks_at_one_instant(&folders)?) {
+        let (kept, marks) = keep_all_at_one_instant(from, options)?;
+        for ((name, (folder, _)), mark) in kept.iter().zip(marks) {
             log::verify(folder, &mark)?;
-            let dir = tables.join(&folder.identity.name);
-            options.files.create_dir(&dir)?;
+            let dir = root::create_copied_table(&options.files, tables, name)?;
             for (path, len) in folder.files_of(&mark)? {
                 copy(&options.files, &path, &dir.join(path.file_name().unwrap_or_default()), len)?;
             }
             folder.identity.write(&options.files, &dir, &mark)?;
         }
-        Ok(folders.into_iter().map(|folder| folder.identity.name).collect())
+        Ok(kept.into_keys().collect())
     })
 }
 
-/// If two rounds agree, the marks all held at the instant between them. No writer waits for this.
-fn marks_at_one_instant(folders: &[Folder]) -> Result<Vec<Mark>> {
-    let round = || folders.iter().map(Folder::mark).collect::<Result<Vec<_>>>();
-    let committed: Vec<_> =
-        folders.iter().map(|folder| recovery::committed(folder, None)).collect::<Result<_>>()?;
-    let mut marks = round()?;
-    for _ in 0..MAX_ROUNDS {
-        if std::mem::replace(&mut marks, round()?) == marks {
-            break;
+fn keep_all_at_one_instant(root: &Root, options: &Arc<Options>) -> Result<(Kept, Vec<Mark>)> {
+    let mut kept = Kept::new();
+    for _ in 0..MAX_ATTEMPTS {
+        let mut names = root.table_names()?;
+        names.retain(|name| !kept.contains_key(name));
+        for name in names {
+            match keep(root, &name, options) {
+                Err(Error::NotFound { .. } | Error::Dropped { .. }) => {}
+                opened => _ = kept.insert(name, opened?),
+            }
+        }
+        let folders: Vec<_> = kept.values().map(|(folder, _)| folder).collect();
+        if let Some(marks) = instant::try_to_find(root, &folders)? {
+            return Ok((kept, marks));
         }
     }
-    let latest = marks.into_iter().zip(committed);
-    Ok(latest
-        .map(|(mark, committed)| if mark == committed.published { committed.mark } else { mark })
-        .collect())
+    Err(Error::Unavailable(
+        "tables were written or made so fast that no backup could hold them all at one instant: try again"
+            .into(),
+    ))
+}
+
+fn keep(root: &Root, name: &str, options: &Arc<Options>) -> Result<(Folder, Held)> {
+    let folder = Folder::open(root.tables().join(name), name, options.clone())?;
+    let held = folder::keep_files(&folder.dir, name, Mode::Shared, options);
+    folder.check_present()?;
+    Ok((folder, held?))
 }
 
 fn copy(files: &Files, from: &Path, to: &Path, len: u64) -> Result<()> {

@@ -25,7 +25,7 @@ pub(crate) const BASE: &str = "base";
 /// Where, after the mark, `head` notes the ids of processes.
 pub(crate) const WRITER_NOTE: u64 = MARK_LEN as u64;
 pub(crate) const NEXT_WRITER_NOTE: u64 = WRITER_NOTE + 4;
-const KEEPER_NOTE: u64 = WRITER_NOTE + 8;
+pub(crate) const KEEPER_NOTE: u64 = WRITER_NOTE + 8;
 
 /// How long a mark may fail its checksum, while a writer is at work, before that counts as damage.
 const TORN_READ_PATIENCE: Duration = Duration::from_secs(2);
@@ -138,13 +138,33 @@ pub(crate) fn keep_files(dir: &Path, name: &str, mode: Mode, options: &Options) 
             activity: format!("compacting, checking or copying the table {name:?}"),
         }
     })?;
-    note_keeper(dir);
+    note_process(dir, KEEPER_NOTE);
     Ok(Held(file))
 }
 
-pub(crate) fn note_keeper(dir: &Path) {
-    if let Ok(head) = File::options().read(true).write(true).open(dir.join(HEAD)) {
-        locks::note_process(&head, KEEPER_NOTE);
+/// Notes this process's id at `byte` of the head in `dir`, if it may write there.
+pub(crate) fn note_process(dir: &Path, byte: u64) {
+    if let Ok(head) = Files::default().open(&dir.join(HEAD)) {
+        locks::note_process(head.as_file(), byte);
+    }
+}
+
+/// Fails if `dir`, which is called `name`, leads to another table on a disk that ignores case. `recorded` is its
+/// settings, if those can be read.
+pub(crate) fn check_case(dir: &Path, name: &str, recorded: Option<&Identity>) -> Result<()> {
+    let other = match recorded {
+        Some(recorded) if recorded.name.eq_ignore_ascii_case(name) => Some(recorded.name.clone()),
+        // The settings are damaged, or the folder was renamed by hand.
+        _ => {
+            let names = names(dir.parent().unwrap_or(dir))?.into_iter();
+            names.filter(|listed| listed.eq_ignore_ascii_case(name)).max_by_key(|listed| listed == name)
+        }
+    };
+    match other.filter(|other| other != name) {
+        Some(other) => {
+            Err(Error::Invalid(format!("this disk cannot tell the name {name:?} from the table {other:?}")))
+        }
+        None => Ok(()),
     }
 }
 
@@ -186,12 +206,7 @@ impl Folder {
         let head = header::open(&head_path)?;
         let metadata = head.metadata().map_err(|cause| Error::io(&head_path, cause))?;
         let mut identity = Identity::read(dir)?;
-        if identity.name != name && identity.name.eq_ignore_ascii_case(name) {
-            let other = identity.name;
-            return Err(Error::Invalid(format!(
-                "this disk cannot tell the name {name:?} from the table {other:?}"
-            )));
-        }
+        check_case(dir, name, Some(&identity))?;
         identity.name = name.into();
         let (head_id, wakers) = ((metadata.dev(), metadata.ino()), Wakers::default());
         let [announced, own_end] = [u64::MAX; 2].map(AtomicU64::new);

@@ -28,6 +28,7 @@ mod follower;
 mod frame;
 mod frame_file;
 mod header;
+mod instant;
 mod locks;
 mod log;
 mod mark;

@@ -48,10 +48,6 @@ pub(crate) fn lock<D: Fn() -> Notice + Send + Sync + 'static>(
     }
     let describe = describe();
     let _reminder = options.on_notice.clone().map(|tell| remind(move || tell(describe())));
-    wait(file, path, mode)
-}
-
-pub(crate) fn wait(file: &File, path: &Path, mode: Mode) -> Result<()> {
     loop {
         let outcome = match mode {
             Mode::Shared => file.lock_shared(),

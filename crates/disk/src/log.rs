@@ -11,9 +11,9 @@ use crate::folder::{self, Folder, Identity};
 use crate::follower::DiskFollower;
 use crate::locks::Mode;
 use crate::mark::Mark;
-use crate::recovery;
 use crate::roles::Holding;
 use crate::writer::{DiskWriter, Growth, Writing};
+use crate::{Notice, recovery};
 
 #[derive(Clone)]
 pub(crate) struct DiskLog(Arc<Shared>);
@@ -108,5 +108,11 @@ impl Log for DiskLog {
 
     fn files(&self) -> Files {
         self.folder().options.files.clone()
+    }
+
+    fn report_wait(&self, process: Option<u32>, activity: String) {
+        if let Some(tell) = &self.folder().options.on_notice {
+            tell(Notice::Waiting { process, activity });
+        }
     }
 }

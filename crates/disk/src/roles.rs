@@ -59,9 +59,9 @@ impl Holding {
     pub(crate) fn hold(&self) -> Result<Held> {
         let fenced = || Error::Fenced { role: self.role.clone() };
         // By its path each time, so that deleting the file cannot leave two holders.
-        let file = match File::options().read(true).write(true).open(&self.path) {
-            Err(cause) if cause.kind() == ErrorKind::NotFound => return Err(fenced()),
-            opened => Held(opened.map_err(|cause| Error::io(&self.path, cause))?),
+        let file = match self.options.files.open(&self.path) {
+            Err(error) if error.is_io(ErrorKind::NotFound) => return Err(fenced()),
+            opened => Held(opened?.into_file()),
         };
         self.lock(&file.0, Mode::Shared)?;
         if header::read_at(&file.0, &self.path, 0, &mut [0; TOKEN_LEN])? != self.encode() {

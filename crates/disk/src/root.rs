@@ -1,9 +1,10 @@
 //! The top folder of a store, and telling one from any other folder.
 
+use std::fs::File;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use keyfold_log::{DRAFT_SUFFIX, Error, Files, Result, check_name};
+use keyfold_log::{DRAFT_SUFFIX, Error, Files, Result, check_local_path, check_name};
 
 use crate::{folder, header};
 
@@ -13,7 +14,9 @@ const MARKER: &str = "keyfold-store";
 pub(crate) struct Root(PathBuf);
 
 impl Root {
-    pub(crate) fn new(path: &Path) -> Result<Self> {
+    /// `what` is the folder's purpose, for errors.
+    pub(crate) fn new(what: &str, path: &Path) -> Result<Self> {
+        check_local_path(what, path)?;
         // It stays the same folder if the process changes its own.
         std::path::absolute(path).map(Self).map_err(|cause| Error::io(path, cause))
     }
@@ -68,7 +71,7 @@ impl Root {
             // The marker's maker may have died before this sync, and the folder must not outlive the marker.
             files.sync_path(&self.0)?;
         }
-        files.create_dir(inner)
+        files.create_dir_beside(inner, &self.0.join(MARKER))
     }
 
     fn write_marker(&self, files: &Files) -> Result<()> {
@@ -83,15 +86,25 @@ impl Root {
         files: &Files,
         fill: impl FnOnce(&Path) -> Result<T>,
     ) -> Result<T> {
-        if !self.is_vacant()? || self.0.starts_with(&source.0) && !self.0.iter().any(|part| part == "..") {
+        if !self.is_vacant()? || self.is_inside(source) {
             let path = self.0.display();
             return Err(Error::Invalid(format!(
                 "cannot copy into {path}: name a new or empty folder outside the store"
             )));
         }
-        files.create_dir_all(&self.tables())?;
+        files.create_dir_all(&self.0)?;
+        files.create_dir(&self.tables())?;
         let filled = fill(&self.tables()).inspect_err(|_| _ = files.remove_tree(&self.tables()))?;
         self.write_marker(files).map(|()| filled)
+    }
+
+    /// Goes by the folders, since links and disks that ignore case give one folder many paths.
+    fn is_inside(&self, other: &Root) -> bool {
+        let existing = self.0.ancestors().find_map(|path| path.canonicalize().ok());
+        let other = File::open(&other.0).ok();
+        existing
+            .zip(other)
+            .is_some_and(|(path, other)| path.ancestors().any(|path| folder::is_at(&other, path)))
     }
 
     /// The names of the tables, in order.
@@ -104,4 +117,17 @@ impl Root {
         names.retain(|name| check_name(name).is_ok() && tables.join(name).is_dir());
         Ok(names)
     }
+}
+
+/// Makes the folder of the table `name` among the `tables` of a copy.
+pub(crate) fn create_copied_table(files: &Files, tables: &Path, name: &str) -> Result<PathBuf> {
+    let dir = tables.join(name);
+    if dir.exists() {
+        return Err(Error::Invalid(format!(
+            "the names of {name:?} and another table differ only in case, which the disk of {} ignores: \
+             copy to another disk",
+            tables.display()
+        )));
+    }
+    files.create_dir(&dir).map(|()| dir)
 }

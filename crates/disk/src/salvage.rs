@@ -16,7 +16,7 @@ use crate::frame_file::{FrameFile, claimed_frame};
 use crate::header::{self, Kind, damaged};
 use crate::locks::Mode;
 use crate::mark::{self, Mark, Point};
-use crate::root::Root;
+use crate::root::{self, Root};
 
 /// What [`salvage`] made of one table.
 #[derive(Clone, Debug)]
@@ -53,7 +53,8 @@ impl fmt::Display for Loss {
 /// Copies every whole batch that can be read in the store at `from`, and every record that can of each
 /// compacted part, to a new store at `to`. Versions and timestamps are kept, but old positions reset.
 pub fn salvage(from: impl AsRef<Path>, to: impl AsRef<Path>, options: &Options) -> Result<Vec<Salvaged>> {
-    let (from, to) = (Root::new(from.as_ref())?, Root::new(to.as_ref())?);
+    let (from, to) =
+        (Root::new("a store's folder", from.as_ref())?, Root::new("the salvaged store", to.as_ref())?);
     match from.exists() {
         Err(newer @ Error::Unsupported(_)) => return Err(newer),
         Ok(true) => {}
@@ -61,8 +62,10 @@ pub fn salvage(from: impl AsRef<Path>, to: impl AsRef<Path>, options: &Options) 
         _ => return Err(Error::Invalid(format!("there is no store at {}", from.path().display()))),
     }
     to.fill_new(&from, &options.files, |tables| {
-        let salvage =
-            |name: String| salvage_table(&from.tables().join(&name), &tables.join(&name), name, options);
+        let salvage = |name: String| {
+            let to = root::create_copied_table(&options.files, tables, &name)?;
+            salvage_table(&from.tables().join(&name), &to, name, options)
+        };
         from.table_names()?.into_iter().map(salvage).collect()
     })
 }
@@ -96,7 +99,6 @@ fn salvage_table(from: &Path, to: &Path, name: String, options: &Options) -> Res
     let offset = mark.map_or(0, |mark| mark.end.offset).max(scan.copied_end);
     let end = Point { offset, epoch: mark::new_epoch(), timestamp: scan.timestamp, ..Point::ORIGIN }
         .in_new_segment();
-    files.create_dir(to)?;
     identity.write_segment(files, to, end)?;
     let (mut mark, mut records) = (Mark { end, ..Mark::EMPTY }, 0);
     if offset > 0 {

@@ -252,8 +252,11 @@ impl<'a> Session<'a> {
         let goes_on = self.appender.left_at == Some((end.offset, end.epoch));
         (self.end, self.epoch) = (end, if goes_on { end.epoch } else { mark::new_epoch() });
         // Tells readers that what lies past the mark is a live writer's, and not theirs to adopt.
-        let file = &self.segment()?.file;
-        locks::wait(file.as_file(), file.path(), Mode::Exclusive)
+        let (folder, file) = (self.folder, &self.segment()?.file);
+        locks::lock(file.as_file(), file.path(), Mode::Exclusive, &folder.options, || {
+            let activity = format!("reading the table {:?}", folder.identity.name);
+            move || Notice::Waiting { process: None, activity: activity.clone() }
+        })
     }
 
     /// A segment is a quarter of its log at most, so that compaction frees most of what it passes.

@@ -44,15 +44,15 @@ impl DiskStore {
 
     /// [`open`](Self::open), with options.
     pub fn open_with(path: impl AsRef<Path>, options: Options) -> Result<Self> {
-        let root = Root::new(path.as_ref())?;
+        let root = Root::new("a store's folder", path.as_ref())?;
         root.exists()?;
         Ok(Self { root, options: Arc::new(options), open_logs: Arc::default() })
     }
 
     /// Copies the store into a new or empty folder, checking all that it copies, and returns the tables' names.
-    /// Writers go on meanwhile.
+    /// The copy holds all tables at one instant. Writers go on meanwhile, but for a short pause in a busy store.
     pub fn backup(&self, to: impl AsRef<Path>) -> Result<Vec<String>> {
-        backup::backup(&self.root, &Root::new(to.as_ref())?, &self.options)
+        backup::backup(&self.root, &Root::new("a backup", to.as_ref())?, &self.options)
     }
 
     fn open_log(&self, name: &str) -> Result<DiskLog> {
@@ -114,6 +114,7 @@ impl LogStore for DiskStore {
         let (files, tables) = (&self.options.files, self.root.tables());
         let (dir, taken) = (tables.join(name), || Error::AlreadyExists { name: name.into() });
         if dir.exists() {
+            folder::check_case(&dir, name, Identity::read(&dir).ok().as_ref())?;
             return Err(taken());
         }
         self.root.create(files, &tables)?;
@@ -151,10 +152,11 @@ impl LogStore for DiskStore {
                 Err(cause) if cause.kind() == ErrorKind::NotFound => continue,
                 opened => opened.map_err(|cause| Error::io(&dir, cause))?,
             };
+            folder::check_case(&dir, name, Identity::read(&dir).ok().as_ref())?;
             // Compactors and writers work by path, which must not come to name another table under them.
             // A table too damaged to have these files has neither, and can still be dropped.
             let _kept = folder::keep_files(&dir, name, Mode::Exclusive, options).ok();
-            let head = File::options().read(true).write(true).open(dir.join(folder::HEAD)).ok().map(Held);
+            let head = options.files.open(&dir.join(folder::HEAD)).ok().map(|head| Held(head.into_file()));
             head.iter().try_for_each(|head| session::lock_head(&dir, &dir_file, &head.0, name, options))?;
             if folder::is_at(&dir_file, &dir) {
                 options.files.rename(&dir, &tables.join(format!("{DROPPED_PREFIX}{:016x}", random_id())))?;

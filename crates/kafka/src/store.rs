@@ -22,6 +22,10 @@ pub struct KafkaStore(pub(crate) Arc<Cluster>);
 impl KafkaStore {
     /// Connects to `brokers`, written `HOST:PORT[,HOST:PORT]`. It fails in seconds if none answers.
     pub fn connect(brokers: &str, options: KafkaOptions) -> Result<Self> {
+        options
+            .cache
+            .iter()
+            .try_for_each(|cache| keyfold_log::check_local_path("the cache folder", cache))?;
         Cluster::connect(brokers, options).map(|cluster| Self(Arc::new(cluster)))
     }
 

@@ -107,6 +107,10 @@ pub trait Log: Send + Sync {
     fn files(&self) -> Files {
         Files::default()
     }
+
+    /// Tells the store's user that a call has long waited for another process, which is busy with `activity`
+    /// in [`cache_dir`](Self::cache_dir).
+    fn report_wait(&self, _process: Option<u32>, _activity: String) {}
 }
 
 /// One holding of a role.

@@ -2,13 +2,15 @@
 //!
 //! Reading and locking change nothing, and use `std` directly.
 
-use std::fs::{self, DirBuilder, File, OpenOptions};
+use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::{Error, Result, random_id};
+use rustix::fs::{Mode, OFlags};
+
+use crate::{Error, Result, owner, random_id};
 
 /// Ends the name of a file that is not yet in its place. One that no writer holds is left from a crash.
 pub const DRAFT_SUFFIX: &str = ".draft";
@@ -32,10 +34,8 @@ impl Operation<'_> {
     /// Makes the change, unseen by any interceptor.
     pub fn perform(self) -> io::Result<()> {
         match self {
-            Self::CreateDir(path) => DirBuilder::new().mode(0o700).create(path),
-            Self::Create(path) => {
-                OpenOptions::new().write(true).create_new(true).mode(0o600).open(path).map(drop)
-            }
+            Self::CreateDir(path) => owner::create_dir(path),
+            Self::Create(path) => owner::create_file(path),
             Self::Write { file, offset, bytes } => file.file.write_all_at(bytes, offset),
             Self::SetLen { file, len } => file.file.set_len(len),
             Self::Sync(file) => file.file.sync_data(),
@@ -53,7 +53,7 @@ pub trait Interceptor: Send + Sync {
     fn intercept(&self, operation: Operation<'_>) -> io::Result<()>;
 }
 
-/// The file system. What it makes is private to its owner.
+/// The file system. What it makes is private, and what root makes belongs to the owner of the folder that it is in.
 #[derive(Clone, Default)]
 pub struct Files(Option<Arc<dyn Interceptor>>);
 
@@ -71,21 +71,42 @@ impl Files {
         outcome.map_err(|cause| Error::io(path, cause))
     }
 
-    /// Makes a folder and its parents, durably, unless it is there.
+    /// Makes a folder and its parents, durably, unless it is there. They belong to this process's user, even root.
     pub fn create_dir_all(&self, path: &Path) -> Result<()> {
         if !parent(path).exists() {
             self.create_dir_all(parent(path))?;
         }
-        self.create_dir(path)
+        match self.make_dir(path, || Ok(())) {
+            // A parent that cannot be read cannot be synced. File systems with a journal commit a new folder's name
+            // along with the folder.
+            Err(error) if error.is_io(io::ErrorKind::PermissionDenied) && path.is_dir() => {
+                self.sync_path(path)
+            }
+            outcome => outcome,
+        }
     }
 
     /// Makes a folder, durably, unless it is there. Its parent must exist.
     pub fn create_dir(&self, path: &Path) -> Result<()> {
+        self.make_dir(path, || owner::give_dir(path, None))
+    }
+
+    /// Like [`create_dir`](Self::create_dir), but root gives the folder to the owner of the file `sibling`.
+    pub fn create_dir_beside(&self, path: &Path, sibling: &Path) -> Result<()> {
+        self.make_dir(path, || owner::give_dir(path, Some(sibling)))
+    }
+
+    fn make_dir(&self, path: &Path, give: impl FnOnce() -> io::Result<()>) -> Result<()> {
         match self.run(path, Operation::CreateDir(path)) {
-            Err(error) if !error.is_io(io::ErrorKind::AlreadyExists) => Err(error),
-            // Whoever made it may have died before this sync.
-            _ => self.sync_path(parent(path)),
+            Ok(()) => give().map_err(|cause| {
+                let _ = fs::remove_dir(path);
+                Error::io(path, cause)
+            })?,
+            // Whoever made it may have died before the sync.
+            Err(error) if error.is_io(io::ErrorKind::AlreadyExists) => {}
+            Err(error) => return Err(error),
         }
+        self.sync_path(parent(path))
     }
 
     /// Makes a file that is not there yet. Its name is durable after [`sync_path`](Self::sync_path).
@@ -94,10 +115,10 @@ impl Files {
         self.open(path)
     }
 
-    /// Opens a file to read and write.
+    /// Opens a file to read and write. It follows no link, through which one user could make another write anywhere.
     pub fn open(&self, path: &Path) -> Result<WritableFile> {
-        let file =
-            OpenOptions::new().read(true).write(true).open(path).map_err(|cause| Error::io(path, cause))?;
+        let opened = rustix::fs::open(path, OFlags::RDWR | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty());
+        let file = opened.map_err(|cause| Error::io(path, cause.into()))?.into();
         Ok(WritableFile { file, path: path.into(), files: self.clone() })
     }
 
@@ -141,7 +162,7 @@ pub fn replace_file(path: &Path, bytes: &[u8]) -> Result<()> {
     Files::default().replace(path, bytes)
 }
 
-fn parent(path: &Path) -> &Path {
+pub(crate) fn parent(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
@@ -156,6 +177,11 @@ impl WritableFile {
     /// The file, to read or lock.
     pub fn as_file(&self) -> &File {
         &self.file
+    }
+
+    /// The same, once nothing more will be written through [`Files`].
+    pub fn into_file(self) -> File {
+        self.file
     }
 
     /// Where it was opened.

@@ -23,7 +23,9 @@ mod contract;
 mod error;
 mod files;
 mod limits;
+mod local_path;
 mod memory;
+mod owner;
 mod partitioner;
 mod position;
 mod random;
@@ -41,6 +43,7 @@ pub use contract::{
 pub use error::{AppendError, Error, Result};
 pub use files::{DRAFT_SUFFIX, Draft, Files, Interceptor, Operation, WritableFile, replace_file};
 pub use limits::{MAX_HEADERS_LEN, MAX_KEY_LEN, MAX_NAME_LEN, MAX_VALUE_LEN, TOMBSTONE_LIFE, check_name};
+pub use local_path::check_local_path;
 pub use memory::MemoryStore;
 pub use partitioner::partition_of;
 pub use position::Position;

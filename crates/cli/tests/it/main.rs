@@ -10,6 +10,7 @@ mod kafka;
 mod manual;
 mod mistakes;
 mod nightly_file;
+mod owners;
 mod roles;
 mod serve;
 mod shared_edits;

@@ -4,10 +4,11 @@ use std::fs;
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
+use std::sync::mpsc;
 
 use keyfold::log::{LogStore, Settings};
 
-use crate::harness::{Cli, Running};
+use crate::harness::{Cli, PATIENCE, Running};
 
 fn files_in(dir: &Path) -> Vec<PathBuf> {
     let paths = dir.read_dir().unwrap().map(|entry| entry.unwrap().path());
@@ -116,6 +117,52 @@ fn a_writer_says_which_process_it_waits_for() {
     drop(transaction);
     assert!(put.child.wait().unwrap().success());
     assert_eq!(cli.ok(&["get", "t", "k"]), "1\n");
+}
+
+#[test]
+fn compact_says_that_it_waits_for_a_checkpoint() {
+    let cli = Cli::on_directory();
+    cli.ok(&["put", "t", "a", "1"]);
+    cli.ok(&["compact", "t"]);
+    cli.ok(&["put", "t", "b", "2"]);
+    let manifest = files_in(cli.folder()).into_iter().find(|path| path.ends_with("manifest")).unwrap();
+    let stopped = fs::File::open(manifest.parent().unwrap()).unwrap();
+    stopped.lock().unwrap();
+    fs::write(manifest.with_file_name("writer"), "4242").unwrap();
+    let mut command = cli.command(&["compact", "t"]);
+    command.stderr(Stdio::piped());
+    let mut compact = Running::start(command);
+    let (stderr, (tell, said)) = (BufReader::new(compact.child.stderr.take().unwrap()), mpsc::channel());
+    std::thread::spawn(move || stderr.lines().try_for_each(|line| tell.send(line.unwrap())));
+    assert_eq!(
+        said.recv_timeout(PATIENCE).unwrap(),
+        "waiting for process 4242, which is writing a checkpoint of the table \"t\""
+    );
+    stopped.unlock().unwrap();
+    assert!(compact.child.wait().unwrap().success());
+}
+
+#[test]
+fn a_url_in_place_of_a_folder_is_refused_and_nothing_is_written() {
+    let cli = Cli::on_directory();
+    cli.ok(&["put", "t", "a", "1"]);
+    for command in [
+        &["backup", "s3://bucket/x"][..],
+        &["verify", "--salvage", "s3://bucket/x"],
+        &["--store", "s3:/bucket/x", "put", "t", "a", "1"],
+    ] {
+        assert!(cli.fails(2, command).contains("URL"), "{command:?}");
+    }
+    assert_eq!(cli.folder().read_dir().unwrap().count(), 1);
+}
+
+#[test]
+#[cfg(feature = "kafka")]
+fn a_url_in_place_of_the_cache_folder_is_refused() {
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let store = format!("kafka://{}", silent.local_addr().unwrap());
+    let refusal = Cli::on_directory().fails(2, &["--store", &store, "--cache", "s3://bucket/x", "tables"]);
+    assert!(refusal.contains("the cache folder must be a path"), "{refusal}");
 }
 
 #[test]

@@ -71,7 +71,7 @@ fn try_to_start(folder: &Folder) -> Result<Option<Held>> {
     if !locks::try_lock(&kept.0, &path, Mode::Exclusive)? {
         return Ok(None);
     }
-    folder::note_keeper(&folder.dir);
+    folder::note_process(&folder.dir, folder::KEEPER_NOTE);
     let mark = folder.mark()?;
     Ok((mark.size() >= due_size(folder, &mark)).then_some(kept))
 }

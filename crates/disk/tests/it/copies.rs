@@ -2,10 +2,11 @@
 
 use std::fs;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, mpsc};
 
-use keyfold_disk::DiskStore;
+use keyfold_disk::{DiskStore, Options, salvage};
 use keyfold_log::conformance::Tail;
-use keyfold_log::{Batch, Error, LogStore, Settings};
+use keyfold_log::{Batch, Error, LogStore, Operation, Settings};
 use keyfold_table::{LiveTable, Scan, TableOptions};
 
 use crate::support::*;
@@ -41,6 +42,85 @@ fn a_backup_during_writes_holds_all_tables_at_one_instant() {
 }
 
 #[test]
+fn a_backup_finds_one_instant_among_many_tables_that_are_never_at_rest() {
+    const TABLES: usize = 15;
+    let (dir, done) = (scratch(), AtomicBool::new(false));
+    let store = DiskStore::open(dir.path()).unwrap();
+    let name = |ring: usize, table: usize| format!("{table:02}-{ring}");
+    let copies: Vec<_> = std::thread::scope(|scope| {
+        for ring in 0..3 {
+            let create = |table| store.create(&name(ring, table), &Settings::default()).unwrap();
+            let writers: Vec<_> = (0..TABLES).map(|table| create(table).writer().unwrap()).collect();
+            let done = &done;
+            scope.spawn(move || {
+                for writer in writers.iter().cycle().take_while(|_| !done.load(SeqCst)) {
+                    writer.append(Batch::new().put("key", "")).unwrap();
+                }
+            });
+        }
+        let copies = (0..3).map(|_| scratch()).map(|copy| (store.backup(copy.path()), copy)).collect();
+        done.store(true, SeqCst);
+        copies
+    });
+    for (names, copy) in copies {
+        assert_eq!(names.unwrap().len(), 3 * TABLES);
+        let copy = DiskStore::open(copy.path()).unwrap();
+        for ring in 0..3 {
+            let count = |table| {
+                Tail::read(&*LogStore::open(&copy, &name(ring, table)).unwrap(), None)
+                    .unwrap()
+                    .records()
+                    .count()
+            };
+            let counts: Vec<_> = (0..TABLES).map(count).collect();
+            assert!(counts.iter().rev().is_sorted() && counts[0] <= counts[TABLES - 1] + 1, "{counts:?}");
+        }
+    }
+}
+
+#[test]
+fn a_backup_holds_a_table_that_was_made_while_it_waited() {
+    let (dir, copy, (tell, notices)) = (scratch(), scratch(), mpsc::channel());
+    let on_notice = Arc::new(move |notice| _ = tell.send(notice));
+    let store = DiskStore::open_with(dir.path(), Options { on_notice: Some(on_notice), ..small() }).unwrap();
+    let old = log(dir.path());
+    let compactor = fs::File::open(dir.path().join("tables/t/settings")).unwrap();
+    compactor.lock().unwrap();
+    std::thread::scope(|scope| {
+        let backup = scope.spawn(|| store.backup(copy.path()));
+        notices.recv().unwrap();
+        append(&*store.create("new", &Settings::default()).unwrap(), &["first=1"]);
+        append(&*old, &["second=1"]);
+        compactor.unlock().unwrap();
+        assert_eq!(backup.join().unwrap().unwrap(), ["new", "t"]);
+    });
+    assert_eq!(read(copy.path()).unwrap().text(), "second=1");
+}
+
+#[test]
+fn tables_that_differ_only_in_case_are_not_copied_into_one_folder() {
+    let (dir, copy) = (scratch(), scratch());
+    // Only a disk that heeds case can hold the source.
+    DiskStore::open(dir.path()).unwrap().create("T", &Settings::default()).unwrap();
+    if let Err(refusal) = DiskStore::open(dir.path()).unwrap().create("t", &Settings::default()) {
+        return assert!(refusal.to_string().contains("cannot tell the name"));
+    }
+    let ignoring_case = intercepted(|operation| match operation {
+        Operation::CreateDir(path) if path.ends_with("T") => {
+            operation.perform().and_then(|()| std::os::unix::fs::symlink(path, path.with_file_name("t")))
+        }
+        _ => operation.perform(),
+    });
+    let store = DiskStore::open_with(dir.path(), ignoring_case.clone()).unwrap();
+    for outcome in
+        [store.backup(copy.path()).map(drop), salvage(dir.path(), copy.path(), &ignoring_case).map(drop)]
+    {
+        assert!(outcome.unwrap_err().to_string().contains("differ only in case"));
+        assert!(read_tree(copy.path()).is_empty());
+    }
+}
+
+#[test]
 fn a_backup_of_a_damaged_store_fails_and_leaves_no_store() {
     let (dir, copy) = (scratch(), scratch());
     append(&*log(dir.path()), &["a=1"]);
@@ -58,7 +138,11 @@ fn a_backup_goes_neither_over_a_store_nor_into_its_own() {
     append(&*log(dir.path()), &["a=1"]);
     append(&*log(other.path()), &["b=1"]);
     let store = DiskStore::open(dir.path()).unwrap();
-    for target in [other.path().into(), dir.path().into(), dir.path().join("tables/copy")] {
+    let elsewhere = scratch();
+    std::os::unix::fs::symlink(dir.path(), elsewhere.path().join("link")).unwrap();
+    let inside = ["tables/copy", "tables/../tables/copy"].map(|path| dir.path().join(path));
+    let linked = elsewhere.path().join("link/tables/copy");
+    for target in [other.path().into(), dir.path().into(), linked].into_iter().chain(inside) {
         assert!(matches!(store.backup(target), Err(Error::Invalid(_))));
     }
     assert_eq!((store.list().unwrap().len(), read(other.path()).unwrap().text().as_str()), (1, "b=1"));

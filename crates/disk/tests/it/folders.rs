@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use keyfold_disk::{DiskStore, Options, salvage};
 use keyfold_log::conformance::batch;
-use keyfold_log::{AppendError, Error, Headers, LogStore, Settings};
+use keyfold_log::{AppendError, Error, Headers, LogStore, Operation, Settings};
 
 use crate::support::*;
 
@@ -66,6 +66,66 @@ fn dropping_a_table_takes_its_cache_along() {
     DiskStore::open(dir.path()).unwrap().remove("t").unwrap();
     assert!(log.files().create_dir(&cache).is_err());
     assert_eq!(dir.path().join("tables").read_dir().unwrap().count(), 0);
+}
+
+/// A folder under another case of its table's name is what a disk that ignores case shows.
+#[test]
+fn a_name_in_another_case_neither_opens_makes_nor_drops_a_table() {
+    let dir = scratch();
+    let store = DiskStore::open(dir.path()).unwrap();
+    append(&*log(dir.path()), &["a=1"]);
+    let [lower, upper] = ["tables/t", "tables/T"].map(|name| dir.path().join(name));
+    fs::rename(&lower, &upper).unwrap();
+    let outcomes = [
+        store.remove("T"),
+        LogStore::open(&store, "T").map(drop),
+        store.create("T", &Settings::default()).map(drop),
+    ];
+    for outcome in outcomes {
+        assert!(outcome.unwrap_err().to_string().contains(r#"cannot tell the name "T" from the table "t""#));
+    }
+    fs::rename(&upper, &lower).unwrap();
+    assert_eq!(read(dir.path()).unwrap().text(), "a=1");
+}
+
+#[test]
+fn a_url_is_not_taken_for_a_folder() {
+    let dir = scratch();
+    append(&*log(dir.path()), &["a=1"]);
+    let options = intercepted(|operation| panic!("{operation:?}"));
+    let store = DiskStore::open_with(dir.path(), options.clone()).unwrap();
+    for url in ["s3://bucket/x", "s3:/bucket/x", "file:///srv/x", "me:secret@host:/srv/x"] {
+        let outcomes = [
+            store.backup(url).map(drop),
+            salvage(dir.path(), url, &options).map(drop),
+            DiskStore::open(url).map(drop),
+        ];
+        for message in outcomes.map(|outcome| outcome.unwrap_err().to_string()) {
+            assert!(message.contains("URL") && !message.contains("secret"), "{message}");
+        }
+    }
+    for folder in ["./s3://bucket", "2027-01-02T10:30:00/x", "/srv/s3:/x"] {
+        DiskStore::open(folder).unwrap();
+    }
+}
+
+#[test]
+fn a_store_is_made_in_a_folder_whose_parent_cannot_be_read() {
+    for is_there in [true, false] {
+        let parent = scratch();
+        let (unreadable, dir) = (parent.path().to_owned(), parent.path().join("store"));
+        if is_there {
+            fs::create_dir(&dir).unwrap();
+        }
+        let options = intercepted(move |operation| match operation {
+            Operation::SyncPath(path) if path == unreadable => {
+                Err(std::io::ErrorKind::PermissionDenied.into())
+            }
+            _ => operation.perform(),
+        });
+        append(&*log_with(&dir, options), &["a=1"]);
+        assert_eq!(read(&dir).unwrap().text(), "a=1");
+    }
 }
 
 #[test]

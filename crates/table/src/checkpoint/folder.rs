@@ -1,16 +1,18 @@
 //! The folder that holds one view's checkpoint. Many processes read it, and one at a time writes it.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io::ErrorKind::NotFound;
 use std::path::{Path, PathBuf};
 
 use keyfold_index::{Run, TempFile};
-use keyfold_log::{Draft, Error, Files, Result};
+use keyfold_log::{DRAFT_SUFFIX, Draft, Error, Files, Log, Result};
 
+use super::lock::Lock;
 use super::manifest::Manifest;
 use super::{Checkpoint, NamedRun};
 
 const MANIFEST: &str = "manifest";
+const RUN_SUFFIX: &str = ".run";
 
 pub(crate) struct Folder {
     path: PathBuf,
@@ -18,9 +20,6 @@ pub(crate) struct Folder {
     /// Spelled out in the manifest, since the folder's name is only a hash of it.
     view: Vec<u8>,
 }
-
-/// The right to change a [`Folder`]. It ends with its process.
-pub(super) struct Lock(#[expect(dead_code, reason = "closing it unlocks")] File);
 
 impl Folder {
     pub(crate) fn new(path: PathBuf, files: Files, view: Vec<u8>) -> Self {
@@ -65,7 +64,7 @@ impl Folder {
     }
 
     fn run_path(&self, id: u64) -> PathBuf {
-        self.path.join(format!("{id:016x}.run"))
+        self.path.join(format!("{id:016x}{RUN_SUFFIX}"))
     }
 
     pub(super) fn open_run(&self, id: u64, expected_len: Option<u64>) -> Result<NamedRun> {
@@ -108,25 +107,23 @@ impl Folder {
         Ok(TempFile::new_in(&self.path)?)
     }
 
-    /// `None` if another process has the lock and `wait` is false.
-    pub(super) fn lock(&self, wait: bool) -> Result<Option<Lock>> {
+    /// `None` if another process has the lock.
+    pub(super) fn try_lock(&self) -> Result<Option<Lock>> {
         self.create()?;
-        let failed = |cause| Error::io(&self.path, cause);
-        let folder = File::open(&self.path).map_err(failed)?;
-        match folder.try_lock() {
-            Ok(()) => {}
-            Err(fs::TryLockError::WouldBlock) if wait => folder.lock().map_err(failed)?,
-            Err(fs::TryLockError::WouldBlock) => return Ok(None),
-            Err(fs::TryLockError::Error(cause)) => return Err(failed(cause)),
-        }
-        Ok(Some(Lock(folder)))
+        Lock::try_take(&self.path, &self.files)
+    }
+
+    /// Waits for the lock, and tells the user of `log` if that takes long.
+    pub(super) fn lock(&self, log: &dyn Log) -> Result<Lock> {
+        self.create()?;
+        Lock::take(&self.path, &self.files, log)
     }
 
     pub(super) fn draft_run(&self, _: &Lock, id: u64) -> Result<Draft> {
         self.files.draft(&self.run_path(id))
     }
 
-    /// Makes `checkpoint` the one that is there, and deletes all else. Readers keep what they have mapped.
+    /// Makes `checkpoint` the one that is there, and deletes other runs and drafts. Readers keep what they have mapped.
     pub(super) fn publish(&self, _: &Lock, checkpoint: &Checkpoint) -> Result<()> {
         let manifest = Manifest {
             view: self.view.clone(),
@@ -134,11 +131,14 @@ impl Folder {
             keyless_records: checkpoint.keyless_records,
             runs: checkpoint.runs.iter().map(|named| (named.id, named.run.size())).collect(),
         };
-        let mut kept: Vec<_> = checkpoint.runs.iter().map(|named| self.run_path(named.id)).collect();
-        kept.push(self.path.join(MANIFEST));
+        let kept: Vec<_> = checkpoint.runs.iter().map(|named| self.run_path(named.id)).collect();
         self.files.replace(&self.path.join(MANIFEST), &manifest.encode())?;
         let entries = fs::read_dir(&self.path).map_err(|cause| Error::io(&self.path, cause))?;
-        for path in entries.flatten().map(|entry| entry.path()).filter(|path| !kept.contains(path)) {
+        let is_garbage = |path: &PathBuf| {
+            let name = path.to_string_lossy();
+            (name.ends_with(RUN_SUFFIX) || name.ends_with(DRAFT_SUFFIX)) && !kept.contains(path)
+        };
+        for path in entries.flatten().map(|entry| entry.path()).filter(is_garbage) {
             // What stays is tried again after the next checkpoint.
             let _ = self.files.remove(&path);
         }

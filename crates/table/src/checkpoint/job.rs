@@ -47,7 +47,12 @@ impl Job {
     /// A checkpoint at or past the job's position, or `None` if another process is writing one.
     pub(crate) fn run(self) -> Result<Option<Checkpoint>> {
         let Some(folder) = &self.source.checkpoints else { return Ok(None) };
-        let Some(lock) = folder.lock(self.merge == Merge::All)? else { return Ok(None) };
+        let lock = if self.merge == Merge::All {
+            Some(folder.lock(&*self.source.log)?)
+        } else {
+            folder.try_lock()?
+        };
+        let Some(lock) = lock else { return Ok(None) };
         let own_runs = self.base.as_ref().map_or(&[][..], |base| &base.runs);
         let found = folder.load(own_runs).ok().flatten().filter(|found| self.can_build_on(found));
         let (mut runs, merged) = match found {

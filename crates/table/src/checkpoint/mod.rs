@@ -2,6 +2,7 @@
 
 mod folder;
 mod job;
+mod lock;
 mod manifest;
 
 pub(crate) use folder::Folder;
