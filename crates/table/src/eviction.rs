@@ -2,30 +2,61 @@
 
 use keyfold_log::{Batch, Headers, Write, partition_of};
 
-use crate::{Result, Snapshot, entry};
+use crate::entry::{self, Candidate};
+use crate::{Error, ErrorKind, Result, Snapshot};
 
 /// The header of a tombstone that withdraws one partition's record, and says nothing of the row.
 pub(crate) const EVICTED: &str = "keyfold-evicted";
 
-/// Tombstones for the records of `written`'s keys that were there `before` it and still are `after`. They
-/// would otherwise outvote it, or come back once its own tombstone has been compacted away.
+/// Tombstones for the records of `written`'s keys that were there `before` it and still are `after`, or that it
+/// hides. They would otherwise outvote it, or come back once its own tombstone has been compacted away.
 pub(crate) fn evictions(written: &Batch, before: &Snapshot, after: &Snapshot) -> Result<Batch> {
-    let mut header = Vec::new();
-    Headers::pack(&mut header, EVICTED, b"");
     let mut evictions = Batch::new();
-    for Write { key, .. } in written.iter() {
-        let Some(old) = before.entry(key)? else { continue };
-        let new = after.entry(key)?.unwrap_or_default();
-        for left in entry::candidates(new).filter(|left| entry::candidates(old).any(|old| old == *left)) {
-            evictions.push(Write {
-                key,
-                value: None,
-                headers: Headers(&header),
-                partition: Some(left.partition),
-            });
+    let count = after.source().log.settings().partitions.unwrap_or(1);
+    for Write { key, partition, .. } in written.iter() {
+        let (old, new) = (before.entry(key)?.unwrap_or_default(), after.entry(key)?.unwrap_or_default());
+        let is_ours =
+            |held: Candidate<'_>| held.partition == partition.unwrap_or_else(|| partition_of(key, count));
+        for (rank, left) in entry::candidates(new).enumerate() {
+            if is_hidden(rank, &left) && entry::candidates(new).next().is_some_and(is_ours)
+                || entry::candidates(old).any(|old| old == left)
+            {
+                push_eviction(&mut evictions, key, left.partition);
+            }
         }
     }
     Ok(evictions)
+}
+
+/// Tombstones for all the values in `table` that another partition's record hides. A tombstone cannot be made
+/// conditional, and could hit a value that is newer, so this is only for a writer that sets every key.
+pub(crate) fn all_evictions(table: &Snapshot) -> Result<Batch> {
+    let mut evictions = Batch::new();
+    table.for_each_entry(|key, stored| {
+        for (_, hidden) in entry::candidates(stored).enumerate().filter(|(rank, held)| is_hidden(*rank, held))
+        {
+            push_eviction(&mut evictions, key, hidden.partition);
+        }
+    })?;
+    Ok(evictions)
+}
+
+fn is_hidden(rank: usize, candidate: &Candidate<'_>) -> bool {
+    rank > 0 && candidate.value.is_some()
+}
+
+fn push_eviction(evictions: &mut Batch, key: &[u8], partition: u32) {
+    let mut header = Vec::new();
+    Headers::pack(&mut header, EVICTED, b"");
+    evictions.push(Write { key, value: None, headers: Headers(&header), partition: Some(partition) });
+}
+
+/// The error of a write whose evictions failed. It must not pass for a refusal.
+pub(crate) fn unfinished(cause: Error) -> Error {
+    let cause =
+        if cause.kind() == ErrorKind::Fenced { "the role was lost".into() } else { cause.to_string() };
+    let message = format!("the write was stored, but its keys may also be left in other partitions: {cause}");
+    Error::new(ErrorKind::UnknownOutcome, message)
 }
 
 /// Whether `table` holds any of `written`'s keys from another partition, of `count`, than the one it goes to.

@@ -237,10 +237,16 @@ impl LiveTable {
 
     pub(crate) fn evict(&self, written: &Batch, before: &Snapshot) -> Result<()> {
         if before.position().offsets.len() > 1 {
-            let evictions = self.read(|after| eviction::evictions(written, before, after))?;
-            if !evictions.is_empty() {
-                self.read_back(|| Ok(self.writer()?.append(&evictions)?.end))?;
-            }
+            self.evict_by(|after| eviction::evictions(written, before, after))?;
+        }
+        Ok(())
+    }
+
+    /// Appends the tombstones that `find` gives, after a write that was stored.
+    pub(crate) fn evict_by(&self, find: impl FnMut(&Snapshot) -> Result<Batch>) -> Result<()> {
+        let evictions = self.read(find).map_err(eviction::unfinished)?;
+        if !evictions.is_empty() {
+            self.read_back(|| Ok(self.writer()?.append(&evictions)?.end)).map_err(eviction::unfinished)?;
         }
         Ok(())
     }

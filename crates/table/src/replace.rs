@@ -86,6 +86,9 @@ impl LiveTable {
             }
             Ok(_) => {}
         }
+        if before.position().offsets.len() > 1 {
+            self.evict_by(crate::eviction::all_evictions)?;
+        }
         Ok(summary)
     }
 

@@ -151,6 +151,15 @@ impl Snapshot {
         self.contents.layers.get(key).map_err(|cause| self.damage(cause))
     }
 
+    /// Visits each key with its entry, in order, even if a tombstone won.
+    pub(crate) fn for_each_entry(&self, mut visit: impl FnMut(&[u8], &[u8])) -> Result<()> {
+        let mut cursor = self.contents.layers.cursor(&key_range(&Scan::all()), Direction::Forward);
+        while cursor.advance().map_err(|cause| self.damage(cause))? {
+            visit(cursor.key(), cursor.value().unwrap_or_default());
+        }
+        Ok(())
+    }
+
     #[cold]
     fn damage(&self, cause: keyfold_index::Error) -> Error {
         self.source().damage_in(self.contents.build, cause)

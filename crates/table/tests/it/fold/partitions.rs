@@ -1,9 +1,14 @@
 //! A key that writers have put in more than one partition.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
 
-use keyfold_log::{Batch, Log, Settings, Write, partition_of};
-use keyfold_table::TableOptions;
+use keyfold_log::{
+    AppendError, Batch, Fence, FenceToken, Log, LogStore, MemoryStore, Receipt, Result, Settings,
+    Transaction, Write, Writer, partition_of,
+};
+use keyfold_table::{ErrorKind, LiveTable, ReplaceOptions, Scan, TableOptions};
 use quickcheck::{Gen, QuickCheck};
 
 use super::{Contents, World, caught_up};
@@ -32,8 +37,7 @@ fn the_newest_of_each_partitions_last_record_wins_live_and_afresh() {
         let winner = |key| last.range(([key], 0)..([key], 3)).map(|(_, record)| *record).max()?.2;
         let expected: Contents = (0..4).filter_map(|key| Some((vec![key], vec![winner(key)?]))).collect();
         assert_eq!(caught_up(&live), expected);
-        let afresh =
-            keyfold_table::LiveTable::open(&world.store, world.log.inner.clone(), &TableOptions::default());
+        let afresh = LiveTable::open(&world.store, world.log.inner.clone(), &TableOptions::default());
         assert_eq!(caught_up(&afresh.unwrap()), expected);
     }
     QuickCheck::new().rng(Gen::from_size_and_seed(40, 2)).tests(60).quickcheck(holds as fn(_));
@@ -54,6 +58,90 @@ fn a_write_beats_a_record_elsewhere_that_is_stamped_in_the_future() {
         let part = TableOptions { partitions: Some(vec![elsewhere]), ..TableOptions::default() };
         assert_eq!(caught_up(&world.open_with(part).unwrap()), Contents::new());
     }
+}
+
+/// Two days on, the log has no tombstones. Asserts that a fresh fold then has `expected`, as `live` does.
+#[track_caller]
+fn assert_agree_after_compaction(world: &World, live: &LiveTable, expected: &Contents) {
+    for _ in 0..2 {
+        world.pass(2 * 24 * 3_600_000);
+        world.log.compact().unwrap();
+    }
+    assert_eq!(&caught_up(live), expected);
+    let afresh = LiveTable::open(&world.store, world.log.inner.clone(), &TableOptions::default()).unwrap();
+    assert_eq!(&caught_up(&afresh), expected);
+}
+
+#[test]
+fn a_delete_outlasts_a_record_elsewhere_that_its_writer_had_not_read() {
+    let world = world();
+    let table = world.open();
+    write_elsewhere(&world, (partition_of(b"apple", 3) + 1) % 3, b"apple", Some(b"theirs"));
+    world.pass(1);
+    table.write(Batch::new().delete("apple"), &[]).unwrap();
+    assert_agree_after_compaction(&world, &table, &Contents::new());
+}
+
+#[test]
+fn a_replace_clears_the_records_that_other_partitions_hide() {
+    let world = world();
+    for (partition, key, value) in [
+        (0, "deleted", Some("old")),
+        (1, "deleted", None),
+        (0, "kept", Some("old")),
+        (1, "kept", Some("new")),
+    ] {
+        world.pass(1);
+        write_elsewhere(&world, partition, key.as_bytes(), value.map(str::as_bytes));
+    }
+    let table = world.open();
+    let (rows, expected) = (table.snapshot().unwrap().scan(&Scan::all()), caught_up(&table));
+    assert_eq!(table.replace(rows, ReplaceOptions::default()).unwrap().unchanged, 1);
+    assert_agree_after_compaction(&world, &table, &expected);
+    write_elsewhere(&world, 1, b"kept", None);
+    table.catch_up().unwrap();
+    assert_agree_after_compaction(&world, &table, &Contents::new());
+}
+
+#[test]
+fn a_stored_write_is_not_called_refused_when_its_eviction_is() {
+    /// Loses the role after each append.
+    struct Deposed(Arc<dyn Writer>, MemoryStore);
+
+    impl Writer for Deposed {
+        fn append(&self, batch: &Batch) -> Result<Receipt, AppendError> {
+            self.0.append(batch).inspect(|_| drop(self.1.acquire("role", Duration::ZERO)))
+        }
+
+        fn begin(&self) -> Result<Box<dyn Transaction + '_>> {
+            self.0.begin()
+        }
+    }
+
+    struct Fleeting(Arc<dyn Fence>, MemoryStore);
+
+    impl Fence for Fleeting {
+        fn token(&self) -> FenceToken {
+            self.0.token()
+        }
+
+        fn writer(&self, log: &dyn Log) -> Result<Arc<dyn Writer>> {
+            Ok(Arc::new(Deposed(self.0.writer(log)?, self.1.clone())))
+        }
+
+        fn create(&self, name: &str, settings: &Settings) -> Result<Arc<dyn Log>> {
+            self.0.create(name, settings)
+        }
+    }
+
+    let world = world();
+    write_elsewhere(&world, (partition_of(b"apple", 3) + 1) % 3, b"apple", Some(b"theirs"));
+    world.pass(1);
+    let fence = Fleeting(world.store.acquire("role", Duration::ZERO).unwrap(), world.store.clone());
+    let table = world.open().fenced(&fence).unwrap();
+    let error = table.write(Batch::new().put("apple", "ours"), &[]).unwrap_err();
+    assert_eq!(caught_up(&table)[&b"apple"[..]], b"ours");
+    assert!(error.kind() == ErrorKind::UnknownOutcome && !error.to_string().contains("refused"), "{error}");
 }
 
 #[test]
