@@ -1,8 +1,11 @@
 //! The options of a Kafka store.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use keyfold::kafka::KafkaOptions;
+
+use crate::output;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Kafka")]
@@ -29,6 +32,7 @@ impl KafkaArgs {
         self.settings.iter().try_for_each(|setting| options.client.assign(setting))?;
         options.cache = self.cache.clone().or(options.cache.take());
         options.allow_partial = self.allow_partial;
+        options.on_wait = Some(Arc::new(|open| output::note(format_args!("waiting for {open}"))));
         Ok(())
     }
 }

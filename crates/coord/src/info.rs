@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use keyfold_log::{Error, LogStore, Step};
 use keyfold_wire::{DecodeError, Reader, varint};
 
+use crate::record::is_probe;
 use crate::{COORDINATION_LOG, Entry, RoleState, RoleStateBuilder};
 
 /// How long a description waits on a log that neither gives records nor proves that it has no more.
@@ -89,7 +90,7 @@ impl RoleInfo {
 pub fn describe_all(store: &dyn LogStore) -> Result<Vec<RoleInfo>, Error> {
     let mut follower = match store.open(COORDINATION_LOG) {
         Err(Error::NotFound { .. }) => return Ok(Vec::new()),
-        opened => opened?.follow(None, None)?,
+        opened => opened?.follow_uncommitted(None)?,
     };
     let mut folds = BTreeMap::new();
     let mut skipped = BTreeMap::<u32, u64>::new();
@@ -102,6 +103,7 @@ pub fn describe_all(store: &dyn LogStore) -> Result<Vec<RoleInfo>, Error> {
                 let new_fold = || (RoleStateBuilder::new(role.clone()), record.partition);
                 folds.entry(role.clone()).or_insert_with(new_fold).0.apply(entry);
             }
+            Err(_) if is_probe(&record) => {}
             Err(_) => *skipped.entry(record.partition).or_default() += 1,
         })?;
         match step {

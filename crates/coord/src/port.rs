@@ -8,6 +8,7 @@ use keyfold_log::{AppendError, Error, Fence, Follower, Log, LogStore, Result, St
 
 use crate::candidate::Config;
 use crate::machine::{Call, Machine};
+use crate::record::is_probe;
 use crate::view::Reading;
 use crate::{Entry, Name};
 
@@ -19,11 +20,13 @@ pub(crate) fn connect(
 ) -> Result<(Machine, Caller, Tail)> {
     let log = store.coordination_log()?;
     let partition = partition_of(config.role.as_str().as_bytes(), log.settings().partitions.unwrap_or(1));
-    let follower = log.follow(None, Some(&[partition]))?;
+    // No transaction, of this role or another, may hold up an election. Counting an aborted record is safe: it
+    // is as if its call had taken effect and then failed, and it still precedes the next holder's records.
+    let follower = log.follow_uncommitted(Some(&[partition]))?;
     let tail = Tail { follower, role: config.role.clone(), ticket: 0, is_asking: true };
     let caller = Caller {
         role: config.role.clone(),
-        // A dead leader's unfinished append must be gone by the time that its lease is.
+        // A successor ends a dead leader's unfinished append. With no successor, this does.
         patience: config.lease - config.renew_every,
         writer: log.writer()?,
         fenced_writer: None,
@@ -93,6 +96,7 @@ impl Tail {
         reading.step = self.follower.poll(&mut |record| match Entry::decode(&record) {
             Ok(entry) if *entry.key.role() == self.role => reading.entries.push(entry),
             Ok(_) => {}
+            Err(_) if is_probe(&record) => {}
             Err(_) => reading.skipped += 1,
         })?;
         reading.ticket = self.ticket;

@@ -192,6 +192,11 @@ impl Entry {
     }
 }
 
+/// Whether a fence sent the record only to learn whether it still holds. It says nothing, and is not malformed.
+pub(crate) fn is_probe(record: &Record<'_>) -> bool {
+    record.key == Some(b"") && record.value.is_none()
+}
+
 fn put_string(out: &mut Vec<u8>, text: &str) {
     out.extend((text.len() as i16).to_be_bytes());
     out.extend(text.as_bytes());

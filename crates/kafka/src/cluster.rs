@@ -17,6 +17,9 @@ const WRITE_LIMIT: Duration = Duration::from_secs(60);
 const REFUSAL_LIMIT: Duration = Duration::from_secs(1);
 const RETRY_PAUSE: Duration = Duration::from_millis(20);
 
+/// The rights on a topic that every use of it needs.
+pub(crate) const DESCRIBE: &str = "Describe and DescribeConfigs";
+
 /// Defaults for every client, which users may change.
 const TUNING: [(&str, &str); 6] = [
     ("client.id", "keyfold"),
@@ -58,10 +61,14 @@ impl Cluster {
                 cluster.id = id;
                 return Ok(cluster);
             }
-            let limit = if cluster.admin.trouble().all_down { REFUSAL_LIMIT } else { cluster.read_limit };
-            if started.elapsed() > limit {
-                let cause = cluster.admin.trouble().cause.unwrap_or(Code::OperationTimedOut.into());
-                return Err(cluster.error(&cluster.admin, "connect", cause));
+            let trouble = cluster.admin.trouble();
+            if started.elapsed() > if trouble.all_down { REFUSAL_LIMIT } else { cluster.read_limit } {
+                // A broker that wants SASL or TLS just hangs up, for which librdkafka raises no error.
+                let text =
+                    "no broker answered. If they require SASL or TLS, set security.protocol and its settings";
+                let cause =
+                    trouble.cause.unwrap_or(Failure { code: Code::OperationTimedOut, text: text.into() });
+                return Err(cluster.error(&cluster.admin, "connect", DESCRIBE, cause));
             }
         }
     }
@@ -78,8 +85,8 @@ impl Cluster {
         make(&config).map_err(|failure| unusable(&self.options, &failure))
     }
 
-    /// Explains why `client` failed to do `action`.
-    pub(crate) fn error(&self, client: &Client, action: &str, failure: Failure) -> Error {
+    /// Explains why `client` failed to do `action`, which needs `rights` on its topic.
+    pub(crate) fn error(&self, client: &Client, action: &str, rights: &str, failure: Failure) -> Error {
         let silent = matches!(
             failure.code,
             Code::OperationTimedOut
@@ -87,11 +94,21 @@ impl Cluster {
                 | Code::BrokerTransportFailure
                 | Code::AllBrokersDown
         );
-        let lasting = is_lasting(failure.code);
+        let code = failure.code;
         let cause = client.trouble().cause.filter(|_| silent).unwrap_or(failure);
-        let text = self.options.client.redact(&cause.text);
+        let text = match code {
+            Code::TopicAuthorizationFailed => format!("this user needs {rights} on the topic"),
+            Code::TransactionalIdAuthorizationFailed => {
+                "this user needs Write on the transactional id that is the role's name".into()
+            }
+            _ => self.options.client.redact(&cause.text),
+        };
         let message = format!("Kafka at {}: cannot {action}: {text}", self.brokers);
-        if lasting { Error::Invalid(message) } else { Error::Unavailable(message) }
+        match code {
+            _ if is_denial(code) => Error::Denied(message),
+            _ if is_lasting(code) => Error::Invalid(message),
+            _ => Error::Unavailable(message),
+        }
     }
 }
 
@@ -105,30 +122,38 @@ fn unusable(options: &KafkaOptions, failure: &Failure) -> Error {
     Error::Invalid(format!("cannot use the Kafka settings: {}", options.client.redact(&failure.text)))
 }
 
-/// Whether asking again is of no use until someone changes something.
-fn is_lasting(code: Code) -> bool {
+fn is_denial(code: Code) -> bool {
     use Code::*;
     matches!(
         code,
         Authentication
             | ClusterAuthorizationFailed
-            | InvalidArgument
-            | InvalidConfig
-            | InvalidPartitions
-            | InvalidRecord
-            | InvalidReplicationFactor
-            | InvalidRequest
-            | InvalidTimestamp
-            | InvalidTopic
-            | InvalidTransactionTimeout
-            | MessageSizeTooLarge
-            | PolicyViolation
             | SaslAuthenticationFailed
             | TopicAuthorizationFailed
-            | TopicDeletionDisabled
             | TransactionalIdAuthorizationFailed
-            | UnsupportedFeature
     )
+}
+
+/// Whether asking again is of no use until someone changes something.
+pub(crate) fn is_lasting(code: Code) -> bool {
+    use Code::*;
+    is_denial(code)
+        || matches!(
+            code,
+            InvalidArgument
+                | InvalidConfig
+                | InvalidPartitions
+                | InvalidRecord
+                | InvalidReplicationFactor
+                | InvalidRequest
+                | InvalidTimestamp
+                | InvalidTopic
+                | InvalidTransactionTimeout
+                | MessageSizeTooLarge
+                | PolicyViolation
+                | TopicDeletionDisabled
+                | UnsupportedFeature
+        )
 }
 
 /// Calls `attempt` until it succeeds, fails for good, or `limit` has passed. Each is given only a part of the

@@ -11,7 +11,7 @@ use keyfold_log::{
 use parking_lot::{Mutex, MutexGuard};
 
 use crate::KafkaStore;
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, DESCRIBE};
 use crate::native::{Code, Failure, Producer};
 use crate::topic::Topic;
 use crate::writer::{deliver, prepare, producer};
@@ -54,7 +54,7 @@ impl KafkaFence {
         let token = (producer.client().cluster_id(cluster.read_limit).ok_or(Code::OperationTimedOut.into()))
             .and_then(|_| producer.init_transactions(cluster.write_limit))
             .map_err(|failure| {
-                cluster.error(producer.client(), &format!("take the role {role:?}"), failure)
+                cluster.error(producer.client(), &format!("take the role {role:?}"), DESCRIBE, failure)
             })?;
         let (cluster, producer) = (Arc::clone(cluster), Mutex::new(Some(producer)));
         Ok(Self(Arc::new(Holding {
@@ -155,14 +155,16 @@ impl FencedTransaction<'_> {
         let Holding { cluster, role, .. } = self.holding;
         let fenced = Error::Fenced { role: role.clone() };
         let Some(producer) = self.slot().take() else { return fenced };
+        let cause = producer.cause_of(failure);
         // Spares readers the wait for the broker's time-out. A deposed producer learns here that it is.
         let _ = producer.abort(PATIENCE.0);
-        let cause = producer.fatal_failure().unwrap_or(failure);
-        if matches!(cause.code, Code::Fenced | Code::ProducerFenced | Code::InvalidProducerEpoch) {
+        let is_fence =
+            |code| matches!(code, Code::Fenced | Code::ProducerFenced | Code::InvalidProducerEpoch);
+        if is_fence(cause.code) || producer.fatal_failure().is_some_and(|fatal| is_fence(fatal.code)) {
             return fenced;
         }
         let action = format!("write to the topic {:?} as the leader of {role:?}", self.topic.name);
-        cluster.error(producer.client(), &action, cause)
+        cluster.error(producer.client(), &action, "Write", cause)
     }
 }
 
@@ -184,14 +186,9 @@ impl Transaction for FencedTransaction<'_> {
     fn commit(mut self: Box<Self>) -> Result<Receipt, AppendError> {
         let (open, limit) = (std::mem::take(&mut self.open), self.holding.limit);
         let producer = self.producer()?;
-        let failures = producer.client().trouble().connection_failures;
         if open && let Err(failure) = producer.commit(limit) {
-            // After a broken connection, the refused request may be the retry of one that took effect.
-            let asked_once = producer.client().trouble().connection_failures == failures;
-            return Err(match self.fail(failure) {
-                fenced @ Error::Fenced { .. } if asked_once => AppendError::Refused(fenced),
-                other => AppendError::Unknown(other),
-            });
+            // librdkafka retries unseen, so even a refusal may answer the retry of a commit that took effect.
+            return Err(AppendError::Unknown(self.fail(failure)));
         }
         Ok(Receipt { end: std::mem::take(&mut self.end) })
     }

@@ -6,8 +6,10 @@ use std::time::{Duration, Instant};
 
 use keyfold_log::{Error, Follower, Position, Record, Reset, Result, Step};
 
+use crate::OpenTransaction;
 use crate::native::{Code, Consumer, Failure, Fetched};
 use crate::progress::{Progress, Survey};
+use crate::stall::Stalls;
 use crate::surveyor::{Report, Surveyor};
 use crate::topic::Topic;
 
@@ -25,7 +27,10 @@ const TUNING: [(&str, &str); 2] = [("fetch.queue.backoff.ms", "2"), ("fetch.wait
 pub(crate) struct KafkaFollower {
     topic: Arc<Topic>,
     subset: Option<Vec<u32>>,
+    /// The consumer's `isolation.level`.
+    isolation: &'static str,
     progress: Progress,
+    stalls: Stalls,
     position: Position,
     /// `None` until it is needed, and after a failure. A new one starts where `progress` is.
     consumer: Option<Consumer>,
@@ -66,6 +71,8 @@ impl KafkaFollower {
         Ok(Self {
             position: from.cloned().unwrap_or(Position { log_id: topic.log_id, ..Position::default() }),
             progress: Progress::new(survey, from),
+            isolation: "read_committed",
+            stalls: Stalls::default(),
             consumer: None,
             surveyor: Surveyor::start(Arc::clone(topic), subset.clone())?,
             topic: Arc::clone(topic),
@@ -78,6 +85,11 @@ impl KafkaFollower {
             failed_reads: 0,
             in_batch: false,
         })
+    }
+
+    /// Also gives the records of open and aborted transactions. Call it before the first poll.
+    pub(crate) fn uncommitted(self) -> Self {
+        Self { isolation: "read_uncommitted", ..self }
     }
 
     fn take_in(&mut self, Report { asked, survey }: Report) -> Result<()> {
@@ -121,7 +133,10 @@ impl KafkaFollower {
         let consumer = match &mut self.consumer {
             Some(consumer) => consumer,
             none => {
-                let required = [("fetch.error.backoff.ms", FETCH_BACKOFF.as_millis().to_string())];
+                let required = [
+                    ("fetch.error.backoff.ms", FETCH_BACKOFF.as_millis().to_string()),
+                    ("isolation.level", self.isolation.into()),
+                ];
                 let make = |config: &_| Consumer::new(config, &topic.name, self.surveyor.relay());
                 none.insert(topic.cluster.client(&TUNING, &required, make).map_err(Halt::Failed)?)
             }
@@ -160,6 +175,7 @@ impl KafkaFollower {
                         }
                     }
                     Some(Fetched::End { partition, offset }) => {
+                        self.stalls.note_end(partition, offset);
                         progress.skip_to(partition, offset, overdue).map_err(Halt::Void)?;
                     }
                     Some(Fetched::Failed { partition, offset, failure }) => {
@@ -169,6 +185,15 @@ impl KafkaFollower {
             }
         }
         Ok(())
+    }
+
+    fn tell_of_waits(&mut self) {
+        let Some(on_wait) = &self.topic.cluster.options.on_wait else { return };
+        for (partition, offset) in self.progress.awaited() {
+            if self.stalls.is_due(partition, offset, Instant::now()) {
+                on_wait(OpenTransaction { topic: self.topic.name.clone(), partition, offset });
+            }
+        }
     }
 
     fn publish(&mut self, step: Step) -> Step {
@@ -218,6 +243,7 @@ impl Follower for KafkaFollower {
         } else if given > 0 {
             Step::More
         } else {
+            self.tell_of_waits();
             Step::Idle
         })
     }
@@ -256,7 +282,7 @@ fn halt_for(topic: &Topic, partition: u32, offset: u64, failure: Failure) -> Hal
         | Code::UnknownTopicId => Halt::Lost,
         _ => {
             let action = format!("read the topic {:?}", topic.name);
-            Halt::Failed(topic.cluster.error(&topic.cluster.admin, &action, failure))
+            Halt::Failed(topic.cluster.error(&topic.cluster.admin, &action, "Read", failure))
         }
     }
 }

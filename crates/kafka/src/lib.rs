@@ -23,6 +23,7 @@
 mod options;
 mod progress;
 mod retention;
+mod stall;
 
 #[cfg(feature = "store")]
 mod cluster;
@@ -41,6 +42,6 @@ mod topic;
 #[cfg(feature = "store")]
 mod writer;
 
-pub use options::{ClientSettings, KafkaOptions};
+pub use options::{ClientSettings, KafkaOptions, OpenTransaction};
 #[cfg(feature = "store")]
 pub use store::KafkaStore;

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use keyfold_log::{Clock, Error, Result};
 
@@ -33,17 +34,21 @@ const DERIVED: [&str; 5] = [
 /// Settings that files shared with other clients hold, and that mean nothing here.
 const IGNORED: [&str; 3] = ["bootstrap.servers", "group.id", "metadata.broker.list"];
 
-/// librdkafka's second names for settings that keyfold also sets.
-const ALIASES: [(&str, &str); 5] = [
+/// librdkafka's second names for settings. It is given the settings in no order, so each must have one name.
+const ALIASES: [(&str, &str); 9] = [
     ("auto.commit.enable", "enable.auto.commit"),
+    ("compression.codec", "compression.type"),
     ("delivery.timeout.ms", "message.timeout.ms"),
     ("fetch.message.max.bytes", "max.partition.fetch.bytes"),
+    ("max.in.flight.requests.per.connection", "max.in.flight"),
+    ("message.send.max.retries", "retries"),
     ("queue.buffering.max.ms", "linger.ms"),
     ("request.required.acks", "acks"),
+    ("sasl.mechanisms", "sasl.mechanism"),
 ];
 
 /// How a Kafka store is opened.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct KafkaOptions {
     /// Passed to librdkafka: TLS, SASL, compression and the like.
     pub client: ClientSettings,
@@ -54,12 +59,51 @@ pub struct KafkaOptions {
     pub allow_partial: bool,
     /// Stamps records, and tells the age of positions.
     pub clock: Clock,
+    /// Called, on any thread, when a catch-up has waited a second for a transaction and goes on waiting.
+    pub on_wait: Option<Arc<dyn Fn(OpenTransaction) + Send + Sync>>,
+}
+
+/// A transaction, of any producer, that hides the later records of a partition until it ends.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct OpenTransaction {
+    /// The topic's name.
+    pub topic: String,
+    /// The partition.
+    pub partition: u32,
+    /// The offset of its first record there.
+    pub offset: u64,
+}
+
+impl fmt::Display for OpenTransaction {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { topic, partition, offset } = self;
+        write!(
+            f,
+            "a transaction that is open at offset {offset} of partition {partition} of the topic {topic:?}"
+        )
+    }
+}
+
+impl fmt::Debug for KafkaOptions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("KafkaOptions")
+            .field("client", &self.client)
+            .field("cache", &self.cache)
+            .field("allow_partial", &self.allow_partial)
+            .finish_non_exhaustive()
+    }
 }
 
 impl Default for KafkaOptions {
     fn default() -> Self {
         let cache = dirs::cache_dir().map(|folder| folder.join("keyfold"));
-        Self { client: ClientSettings::default(), cache, allow_partial: false, clock: Clock::default() }
+        Self {
+            client: ClientSettings::default(),
+            cache,
+            allow_partial: false,
+            clock: Clock::default(),
+            on_wait: None,
+        }
     }
 }
 
@@ -75,7 +119,7 @@ impl ClientSettings {
         if name.is_empty() || !name.bytes().all(in_name) {
             return Err(malformed());
         }
-        let name = ALIASES.iter().find(|(alias, _)| *alias == name).map_or(name, |(_, name)| name);
+        let name = canonical(name);
         if let Some((_, fixed)) = FIXED.iter().find(|(fixed, _)| *fixed == name) {
             if value != *fixed && (name, value) != ("acks", "-1") {
                 return Err(Error::Invalid(format!(
@@ -134,6 +178,14 @@ impl fmt::Debug for ClientSettings {
     }
 }
 
+/// The one name that keyfold uses for the setting that librdkafka would take `name` for.
+fn canonical(name: &str) -> &str {
+    // librdkafka strips this prefix, except from the few settings whose own names have it.
+    let bare = name.trim_start_matches("topic.");
+    let name = if bare.starts_with("metadata.") || bare == "blacklist" { name } else { bare };
+    ALIASES.iter().find(|(alias, _)| *alias == name).map_or(name, |(_, name)| name)
+}
+
 fn malformed() -> Error {
     Error::Invalid("write a Kafka setting as name=value, such as security.protocol=SSL".into())
 }
@@ -178,6 +230,42 @@ mod tests {
     fn refuses_settings_that_would_break_a_promise() {
         for setting in ["acks=1", "request.required.acks=0", "isolation.level=x", "transactional.id=t"] {
             assert!(from_file(setting).unwrap_err().to_string().contains("remove that Kafka setting"));
+        }
+    }
+
+    #[test]
+    fn refuses_them_under_every_name_that_librdkafka_takes() {
+        for prefix in ["", "topic.", "topic.topic.", "TOPIC."] {
+            for setting in [
+                "acks=1",
+                "ACKS=1",
+                "request.required.acks=1",
+                "auto.commit.enable=true",
+                "enable.auto.commit=true",
+                "auto.offset.reset=latest",
+                "partitioner=random",
+            ] {
+                assert!(from_file(&format!("{prefix}{setting}")).is_err(), "{prefix}{setting}");
+            }
+        }
+    }
+
+    #[test]
+    fn of_two_names_for_one_setting_the_later_wins() {
+        for (first, second, kept) in [
+            ("message.timeout.ms", "topic.delivery.timeout.ms", "message.timeout.ms"),
+            ("compression.type", "topic.compression.codec", "compression.type"),
+            ("sasl.mechanisms", "sasl.mechanism", "sasl.mechanism"),
+            ("retries", "message.send.max.retries", "retries"),
+            ("max.in.flight", "max.in.flight.requests.per.connection", "max.in.flight"),
+            (
+                "topic.metadata.refresh.sparse",
+                "topic.metadata.refresh.sparse",
+                "topic.metadata.refresh.sparse",
+            ),
+        ] {
+            let settings = from_file(&format!("{first}=1\n{second}=2")).unwrap();
+            assert_eq!(settings.iter().collect::<Vec<_>>(), [(kept, "2")]);
         }
     }
 

@@ -112,6 +112,14 @@ impl Progress {
         self.latest.spans.iter().map(|span| (span.partition, self.partitions[span.partition as usize].next))
     }
 
+    /// Those of the [`places`](Self::places) that the catch-up that was asked for waits on.
+    pub(crate) fn awaited(&self) -> impl Iterator<Item = (u32, u64)> {
+        self.asked.iter().flat_map(|asked| &asked.spans).filter_map(|span| {
+            let next = self.partitions[span.partition as usize].next;
+            (next < span.end).then_some((span.partition, next))
+        })
+    }
+
     /// Whether tombstones that have not been read may be gone by `now`.
     pub(crate) fn is_overdue(&self, now: i64) -> bool {
         outlives(self.proven_at, now, self.latest.tombstone_life.map(|life| life.max(LEAST_LIFE)))

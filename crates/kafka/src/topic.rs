@@ -8,7 +8,7 @@ use keyfold_log::{Error, Follower, Log, Position, Result, Settings, Step, Writer
 use parking_lot::Mutex;
 use rdkafka::Offset;
 
-use crate::cluster::{Cluster, persist};
+use crate::cluster::{Cluster, DESCRIBE, persist};
 use crate::follower::KafkaFollower;
 use crate::native::{Client, Code, Description, Failure};
 use crate::progress::{Span, Survey};
@@ -56,7 +56,12 @@ impl Topic {
         });
         let (description, config) = found
             .map_err(|failure| {
-                cluster.error(admin, &format!("describe the topic {name:?} and its configs"), failure)
+                cluster.error(
+                    admin,
+                    &format!("describe the topic {name:?} and its configs"),
+                    DESCRIBE,
+                    failure,
+                )
             })?
             .ok_or_else(|| Error::NotFound { name: name.into() })?;
         if description.id == 0 {
@@ -76,6 +81,11 @@ impl Topic {
     /// The count of partitions when the brokers were last asked.
     pub(crate) fn partitions(&self) -> u32 {
         self.description.lock().partitions
+    }
+
+    /// Whether the brokers, when they were last asked, said that this user may not write to it.
+    pub(crate) fn denies_writes(&self) -> bool {
+        self.description.lock().denies_writes
     }
 
     /// The configuration when it was last read.
@@ -112,7 +122,7 @@ impl Topic {
         });
         answer
             .map_err(|failure| {
-                self.cluster.error(client, &format!("reach the topic {:?}", self.name), failure)
+                self.cluster.error(client, &format!("reach the topic {:?}", self.name), DESCRIBE, failure)
             })?
             .ok_or_else(|| Error::Dropped { name: self.name.clone() })
     }
@@ -183,6 +193,10 @@ impl Log for KafkaLog {
 
     fn follow(&self, from: Option<&Position>, partitions: Option<&[u32]>) -> Result<Box<dyn Follower>> {
         Ok(Box::new(KafkaFollower::start(&self.0, from, partitions)?))
+    }
+
+    fn follow_uncommitted(&self, partitions: Option<&[u32]>) -> Result<Box<dyn Follower>> {
+        Ok(Box::new(KafkaFollower::start(&self.0, None, partitions)?.uncommitted()))
     }
 
     fn compact(&self) -> Result<()> {

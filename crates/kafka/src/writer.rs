@@ -9,7 +9,7 @@ use keyfold_log::{
 use parking_lot::Mutex;
 
 use crate::cluster::Cluster;
-use crate::native::{Failure, Producer, Tally};
+use crate::native::{Code, Failure, Producer, Tally};
 use crate::retention::FRAMING;
 use crate::topic::Topic;
 
@@ -28,7 +28,7 @@ pub(crate) fn producer(cluster: &Cluster, limit: Duration, required: &[(&str, St
 }
 
 /// Refuses a batch that the topic would not take, or not keep. The brokers are asked first, so that a topic
-/// that has gone or grown is known to have, and an outage leaves nothing in doubt.
+/// that has gone or grown is known to have, and an outage or a missing right leaves nothing in doubt.
 pub(crate) fn prepare(topic: &Topic, producer: &Producer, batch: &Batch, limit: Duration) -> Result<()> {
     batch.check_limits()?;
     let client = producer.client();
@@ -36,7 +36,16 @@ pub(crate) fn prepare(topic: &Topic, producer: &Producer, batch: &Batch, limit: 
         Ok(()) => Ok(Ok(())),
         // The user may have just changed the setting that the last refusal named.
         Err(_) => topic.read_config(client, left).map(|()| check(topic, batch)),
-    })?
+    })??;
+    if topic.denies_writes() {
+        return Err(write_error(topic, producer, Code::TopicAuthorizationFailed.into()));
+    }
+    Ok(())
+}
+
+fn write_error(topic: &Topic, producer: &Producer, failure: Failure) -> Error {
+    let cause = producer.cause_of(failure);
+    topic.cluster.error(producer.client(), &format!("write to the topic {:?}", topic.name), "Write", cause)
 }
 
 fn check(topic: &Topic, batch: &Batch) -> Result<()> {
@@ -139,8 +148,7 @@ impl Writer for PlainWriter {
         let Some(failure) = tally.failure else {
             return Ok(Receipt { end: Position { log_id: topic.log_id, ..tally.end } });
         };
-        let error =
-            topic.cluster.error(producer.client(), &format!("write to the topic {:?}", topic.name), failure);
+        let error = write_error(topic, &producer, failure);
         Err(if tally.maybe_stored { AppendError::Unknown(error) } else { AppendError::Refused(error) })
     }
 

@@ -93,6 +93,12 @@ pub trait Log: Send + Sync {
     /// A position that cannot be resumed makes the first step a [`Step::Reset`].
     fn follow(&self, from: Option<&Position>, partitions: Option<&[u32]>) -> Result<Box<dyn Follower>>;
 
+    /// Reads from the start, as [`follow`](Self::follow) does, but never waits for an open transaction. Where
+    /// one would hide later records, it also gives the records of open and aborted transactions.
+    fn follow_uncommitted(&self, partitions: Option<&[u32]>) -> Result<Box<dyn Follower>> {
+        self.follow(None, partitions)
+    }
+
     /// Keeps only the last record of each key, as far as the settings allow. Logs also do this unasked.
     fn compact(&self) -> Result<()>;
 
@@ -119,7 +125,7 @@ pub trait Fence: Send + Sync {
     fn token(&self) -> FenceToken;
 
     /// A writer to `log`, a log of the same store. Once the role has been acquired again, its appends are
-    /// refused with [`Error::Fenced`](crate::Error::Fenced).
+    /// refused with [`Error::Fenced`](crate::Error::Fenced). One that was under way may be of unknown outcome.
     fn writer(&self, log: &dyn Log) -> Result<Arc<dyn Writer>>;
 
     /// As [`LogStore::create`], but once the role has been acquired again it makes nothing, and fails with

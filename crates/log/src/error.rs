@@ -30,6 +30,12 @@ pub enum Error {
     /// Something that this kind of store cannot do.
     #[error("{0}")]
     Unsupported(String),
+    /// The store does not let this user do that.
+    #[error("{0}")]
+    Denied(String),
+    /// A log may have been created or removed, though the call failed.
+    #[error("{0}")]
+    UnknownOutcome(String),
     /// The store cannot be reached for now.
     #[error("{0}")]
     Unavailable(String),
@@ -58,6 +64,14 @@ pub enum AppendError {
     #[error(transparent)]
     Refused(#[from] Error),
     /// The batch may be there or not; a reader that catches up can tell.
-    #[error("the write may or may not have been stored: {0}")]
+    #[error("the write may or may not have been stored: {}", cause_of_doubt(.0))]
     Unknown(Error),
+}
+
+/// The usual message for a lost role says that the write was refused.
+fn cause_of_doubt(error: &Error) -> String {
+    match error {
+        Error::Fenced { role } => format!("this process lost the role {role:?} while it was writing"),
+        other => other.to_string(),
+    }
 }

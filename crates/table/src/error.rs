@@ -115,6 +115,8 @@ impl From<keyfold_log::Error> for Error {
             Log::Fenced { .. } => ErrorKind::Fenced,
             Log::TooLarge { .. } => ErrorKind::Limit,
             Log::Unsupported(_) | Log::NeedsFence => ErrorKind::Unsupported,
+            Log::Denied(_) => ErrorKind::Denied,
+            Log::UnknownOutcome(_) => ErrorKind::UnknownOutcome,
             Log::Unavailable(_) => ErrorKind::Unavailable,
             Log::Damaged { .. } => ErrorKind::Damaged,
             Log::Io { .. } => ErrorKind::Io,

@@ -62,6 +62,12 @@ impl Peer {
         peer
     }
 
+    /// Takes a transactional id of the shared broker from whoever holds it.
+    pub fn fence(id: &str) {
+        let peer = Self::new(&crate::shared_address(), &[("transactional.id", id)]);
+        peer.producer.init_transactions(LIMIT).unwrap();
+    }
+
     /// Commits its transaction.
     pub fn commit(self) {
         self.producer.commit_transaction(LIMIT).unwrap();

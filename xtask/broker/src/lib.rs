@@ -12,11 +12,13 @@
 mod clients;
 mod jars;
 mod process;
+mod proxy;
 
 #[cfg(feature = "clients")]
 pub use clients::{Peer, Stored, unique_name};
 pub use jars::java;
 pub use process::{Broker, Setup, free_port};
+pub use proxy::{Proxy, Request};
 #[cfg(feature = "clients")]
 pub use rdkafka::producer::BaseRecord;
 

@@ -61,6 +61,16 @@ fn a_leader_creates_nothing_after_its_term_though_nobody_has_taken_over() {
 }
 
 #[test]
+fn a_fences_probe_is_not_counted_as_malformed() {
+    let store = Arc::new(MemoryStore::new());
+    let member = elector(&store, "a");
+    let _leadership = member.acquire().unwrap();
+    let probe = Write { key: b"", partition: Some(partition_of(b"role", 16)), ..Write::default() };
+    store.coordination_log().unwrap().writer().unwrap().append(Batch::new().push(probe)).unwrap();
+    assert_eq!((member.describe().unwrap().skipped, describe_all(&*store).unwrap()[0].skipped), (0, 0));
+}
+
+#[test]
 fn a_member_that_gives_up_leaves_the_line() {
     let store = Arc::new(MemoryStore::new());
     let (a, b) = (elector(&store, "a"), elector(&store, "b"));

@@ -19,6 +19,8 @@ pub(crate) struct Description {
     pub(crate) id: u128,
     pub(crate) partitions: u32,
     pub(crate) replicas: u32,
+    /// The broker listed this user's rights on the topic, and Write is not among them.
+    pub(crate) denies_writes: bool,
 }
 
 /// Left alone, librdkafka sends each request to the broker that the last reply named, and waits for it for ever
@@ -35,7 +37,7 @@ pub(super) enum Contact {
 ///
 /// # Safety
 /// The array outlives `'a`.
-unsafe fn array<'a, T>(get: impl FnOnce(*mut usize) -> *mut *const T) -> &'a [*const T] {
+unsafe fn array<'a, T>(get: impl FnOnce(*mut usize) -> *mut T) -> &'a [T] {
     let mut len = 0;
     let start = get(&raw mut len);
     // SAFETY: by the caller.
@@ -102,6 +104,8 @@ impl Client {
             let names = Owned::new(names, sys::rd_kafka_TopicCollection_destroy)?;
             let reply =
                 self.request(Op::RD_KAFKA_ADMIN_OP_DESCRIBETOPICS, broker, limit, |options, queue| {
+                    let _ =
+                        take_error(sys::rd_kafka_AdminOptions_set_include_authorized_operations(options, 1));
                     sys::rd_kafka_DescribeTopics(self.ptr(), names.ptr(), options, queue);
                 })?;
             let result = sys::rd_kafka_event_DescribeTopics_result(reply.ptr());
@@ -110,11 +114,15 @@ impl Client {
             let id = sys::rd_kafka_TopicDescription_topic_id(topic);
             let partitions = array(|len| sys::rd_kafka_TopicDescription_partitions(topic, len));
             let first = only(partitions)?;
+            let rights =
+                array(|len| sys::rd_kafka_TopicDescription_authorized_operations(topic, len).cast_mut());
             Ok(Description {
                 id: u128::from(sys::rd_kafka_Uuid_most_significant_bits(id) as u64) << 64
                     | u128::from(sys::rd_kafka_Uuid_least_significant_bits(id) as u64),
                 partitions: partitions.len() as u32,
                 replicas: array(|len| sys::rd_kafka_TopicPartitionInfo_replicas(first, len)).len() as u32,
+                denies_writes: !rights.is_empty()
+                    && !rights.contains(&sys::rd_kafka_AclOperation_t::RD_KAFKA_ACL_OPERATION_WRITE),
             })
         }
     }

@@ -14,7 +14,6 @@ use super::{Code, Failure, Outcome, Owned, c_string, check_with, millis, sys, te
 /// What went wrong with a client's connections. librdkafka retries, and calls see only a time-out.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Trouble {
-    pub(crate) connection_failures: u64,
     pub(crate) cause: Option<Failure>,
     /// Every broker has been tried, and has failed.
     pub(crate) all_down: bool,
@@ -122,10 +121,7 @@ unsafe extern "C" fn serve(_: *mut sys::rd_kafka_t, event: *mut sys::rd_kafka_ev
                 match check_with(sys::rd_kafka_event_error(event), sys::rd_kafka_event_error_string(event)) {
                     Err(Failure { code: Code::AllBrokersDown, .. }) => trouble.all_down = true,
                     Err(Failure { code: Code::Fatal | Code::Fenced, .. }) | Ok(()) => {}
-                    Err(failure) => {
-                        trouble.connection_failures += 1;
-                        trouble.cause = Some(failure);
-                    }
+                    Err(failure) => trouble.cause = Some(failure),
                 }
             }
             _ => {}

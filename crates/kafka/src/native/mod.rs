@@ -1,8 +1,8 @@
 //! The parts of librdkafka that the `rdkafka` crate does not wrap, or wraps at a cost.
 //!
-//! The crate has no topic ids, no end offsets past open transactions, no offset on the end of a partition, no
-//! reading without a consumer group, and no way to tell a record that was lost from one that may have been
-//! stored. Its clients also take a tenth of a second to drop. Nothing outside this folder is `unsafe`.
+//! The crate has no topic ids, no end offsets past open transactions, no offset on the end of a partition, and no
+//! reading without a consumer group. Its clients also take a tenth of a second to drop. Nothing outside this
+//! folder is `unsafe`.
 #![allow(unsafe_code)]
 
 mod admin;

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::ffi::c_void;
 use std::ptr::{null, null_mut};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use keyfold_log::{FenceToken, Position, Write};
 use parking_lot::{Condvar, Mutex};
@@ -12,13 +12,18 @@ use sys::rd_kafka_vtype_t::*;
 
 use super::{Client, Code, Failure, Outcome, Owned, check, millis, sys, take_error};
 
+/// A broker that is aborting the last holder's open transaction says to ask again. librdkafka would wait half a
+/// second, but asks at once when its call is resumed, unless a request is in flight.
+const INIT_RETRY: Duration = Duration::from_millis(25);
+
 /// What became of the records of one [`Shipment`].
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Tally {
     reported: usize,
     /// Past the last record that each partition acknowledged.
     pub(crate) end: Position,
-    /// Whether any record was, or may have been, stored.
+    /// Whether any record was handed to librdkafka. Its own "not persisted" is not to be trusted: it says that
+    /// of a record that a leader stored and replicated just before it lost its partition.
     pub(crate) maybe_stored: bool,
     pub(crate) failure: Option<Failure>,
 }
@@ -55,9 +60,6 @@ impl Reports {
             let tally = ledger.tallies.entry(id.addr()).or_default();
             while let Some(message) = messages.next_if(|message| message._private == id) {
                 tally.reported += 1;
-                // SAFETY: the message is live.
-                tally.maybe_stored |= unsafe { sys::rd_kafka_message_status(message) }
-                    != sys::rd_kafka_msg_status_t::RD_KAFKA_MSG_STATUS_NOT_PERSISTED;
                 let partition = message.partition as u32;
                 match (check(message.err), u64::try_from(message.offset)) {
                     (Err(failure), _) => drop(tally.failure.get_or_insert(failure)),
@@ -102,6 +104,18 @@ impl Producer {
         self.0.0.fatal_error().map(|(code, text)| Failure { code, text })
     }
 
+    /// The error behind `failure`. One that ends the producer or its transaction purges the queued records,
+    /// whose own reports say only that. Call it only when giving up any transaction.
+    pub(crate) fn cause_of(&self, failure: Failure) -> Failure {
+        if !matches!(failure.code, Code::PurgeQueue | Code::PurgeInflight | Code::Fatal | Code::State) {
+            return failure;
+        }
+        // A transaction that has failed gives its error to any call.
+        let of_transaction =
+            || self.begin().err().filter(|e| !matches!(e.code, Code::State | Code::NotConfigured));
+        self.fatal_failure().or_else(of_transaction).unwrap_or(failure)
+    }
+
     pub(crate) fn ship_to(&self, topic: &str) -> Outcome<Shipment<'_>> {
         let topic = self.0.topic(topic)?;
         let mut ledger = self.reports().ledger.lock();
@@ -111,8 +125,15 @@ impl Producer {
 
     /// Fences every earlier producer with this one's transactional id.
     pub(crate) fn init_transactions(&self, limit: Duration) -> Outcome<FenceToken> {
-        // SAFETY: the client is live, and the error is ours.
-        unsafe { take_error(sys::rd_kafka_init_transactions(self.0.ptr(), millis(limit))) }?;
+        let started = Instant::now();
+        // SAFETY: the client is live, and the error is ours. Each call resumes the last.
+        let resume =
+            || unsafe { take_error(sys::rd_kafka_init_transactions(self.0.ptr(), millis(INIT_RETRY))) };
+        while let Err(failure) = resume() {
+            if self.fatal_failure().is_some() || started.elapsed() > limit {
+                return Err(failure);
+            }
+        }
         let Reports { ledger, changed } = self.reports();
         let mut ledger = ledger.lock();
         changed.wait_while_for(&mut ledger, |ledger| ledger.token.is_none(), limit);
@@ -213,7 +234,7 @@ impl Shipment<'_> {
             unsafe { sys::rd_kafka_flush(self.producer.0.ptr(), 1) };
         }
         changed.wait_while(&mut ledger.lock(), pending);
-        self.tally()
+        Tally { maybe_stored: self.sent > 0, ..self.tally() }
     }
 
     fn tally(&self) -> Tally {

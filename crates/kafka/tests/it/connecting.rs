@@ -4,10 +4,10 @@ use std::net::TcpListener;
 use std::path::Path;
 use std::process::Command;
 
-use keyfold_broker::{Broker, Setup, free_port};
+use keyfold_broker::{Broker, Peer, Setup, free_port};
 use keyfold_kafka::KafkaStore;
 use keyfold_log::conformance::{Tail, batch};
-use keyfold_log::{AppendError, Batch, Error, LogStore, Settings, Writer};
+use keyfold_log::{AppendError, Batch, COORDINATION_LOG, Error, LogStore, Settings, Writer};
 
 use crate::{assert_says, with_settings};
 
@@ -132,5 +132,20 @@ fn readers_and_writers_outlive_the_loss_of_one_broker() {
     for (_, tail) in &mut clients {
         assert!((0..10).any(|_| tail.catch_up().is_ok()));
         assert_eq!((tail.records().count(), tail.resets.len()), (72, 0));
+    }
+}
+
+#[test]
+fn roles_are_kept_on_as_many_as_three_brokers_whatever_the_default() {
+    let first = Broker::start(&Setup::default()).unwrap();
+    let (peer, mut others) = (Peer::new(&first.address(), &[]), Vec::new());
+    for (brokers, in_sync) in [(2, "1"), (3, "2")] {
+        others.push(first.add_node(brokers).unwrap());
+        let store =
+            KafkaStore::connect(&first.address(), with_settings(&["socket.timeout.ms=30000"])).unwrap();
+        let Settings { partitions, replicas, .. } = store.coordination_log().unwrap().settings();
+        assert_eq!((partitions, replicas), (Some(16), Some(brokers)));
+        assert_eq!(peer.setting(COORDINATION_LOG, "min.insync.replicas"), in_sync);
+        store.remove(COORDINATION_LOG).unwrap();
     }
 }

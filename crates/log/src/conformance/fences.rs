@@ -64,8 +64,12 @@ fn an_open_transaction_does_not_outlive_its_role(subject: &Subject) {
     let mut transaction = writer.begin().unwrap();
     transaction.write(&batch("k=late")).unwrap();
     let new = subject.acquire("role");
-    let refusal = transaction.commit();
-    assert!(matches!(refusal, Err(AppendError::Refused(Error::Fenced { .. }))), "{refusal:?}");
+    match transaction.commit() {
+        Err(AppendError::Refused(Error::Fenced { .. })) => {}
+        // Kafka gives the same answer to the retry of a commit that took effect.
+        Err(AppendError::Unknown(Error::Fenced { .. })) if !subject.store.abilities().atomic_batches => {}
+        other => panic!("{other:?}"),
+    }
     new.writer(&*log).unwrap().append(&batch("k=new")).unwrap();
     assert_eq!(Tail::read(&*log, None).unwrap().text(), "k=new");
 }

@@ -86,6 +86,13 @@ fn settings_come_from_a_file_and_flags_and_are_never_echoed() {
 }
 
 #[test]
+fn a_protected_setting_is_refused_under_the_topic_prefix() {
+    let Topic { name, cli, .. } = Topic::new(1, &[]);
+    let message = cli.fails(2, &["put", &name, "k", "1", "-X", "topic.acks=1"]);
+    assert!(message.contains("keyfold needs acks=all"), "{message}");
+}
+
+#[test]
 fn an_unreachable_broker_is_an_error_and_never_an_empty_table() {
     let silent = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = silent.local_addr().unwrap().to_string();

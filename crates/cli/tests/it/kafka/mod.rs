@@ -2,15 +2,18 @@
 
 mod commands;
 mod debezium;
+mod elections;
 mod independent_clients;
+mod lost_replies;
 mod outage;
 mod restore;
+mod rights;
 mod servers;
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use keyfold::{Filter, OpenOptions, Table};
+use keyfold::{Filter, OpenOptions, Store, Table};
 use keyfold_broker::{Peer, shared_address, unique_name};
 use serde_json::Value;
 
@@ -40,9 +43,7 @@ impl Topic {
 
     /// Opens it in this process, with no checkpoint.
     fn fold(&self) -> Table {
-        let mut options = OpenOptions::default();
-        options.kafka.cache = None;
-        options.open(format!("kafka://{}", shared_address())).unwrap().table(&self.name).unwrap()
+        open(&shared_address()).table(&self.name).unwrap()
     }
 
     /// Its rows, as `a=1 b=2`, from the user's checkpoint and the log.
@@ -51,6 +52,13 @@ impl Topic {
         let text = |value: &Value| value.as_str().unwrap().to_owned();
         rows.iter().map(|row| text(&row["key"]) + "=" + &text(&row["value"])).collect::<Vec<_>>().join(" ")
     }
+}
+
+/// A store that keeps no checkpoints.
+fn open(broker: &str) -> Store {
+    let mut options = OpenOptions::default();
+    options.kafka.cache = None;
+    options.open(format!("kafka://{broker}")).unwrap()
 }
 
 fn cli_at(broker: &str) -> Cli {
