@@ -99,8 +99,7 @@ pub fn basics(report: &mut Report, workload: &Workload, get_target: Option<f64>)
     if workload.repeats == 1 {
         write_run(&small_path, &rows[..1000]);
         let open = |path: &Path, len: usize| {
-            let open =
-                || (0..1000).for_each(|_| assert_eq!(map_run(path).expect("a run").len(), len as u64));
+            let open = || (0..1000).for_each(|_| assert_eq!(map_run(path).expect("a run").len(), len as u64));
             sample(&|| seconds(open).0 * 1e3)
         };
         let opening = line("open and close", "µs", open(&run_path, rows.len()));
