@@ -2,6 +2,7 @@
 //! the first two can delay a loss by blocking.
 
 use std::hash::{BuildHasher, RandomState};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::task::Waker;
 use std::thread;
@@ -84,7 +85,9 @@ impl Driver {
         let spawn = |name: &str, work: Box<dyn FnOnce(&Shared) + Send>| {
             let (shared, alive) = (driver.shared.clone(), alive.clone());
             let run = move || {
-                work(&shared);
+                if catch_unwind(AssertUnwindSafe(|| work(&shared))).is_err() {
+                    shared.keep_failing();
+                }
                 drop((shared, alive));
             };
             let failed = |cause| Error::Unavailable(format!("cannot start a thread: {cause}"));
@@ -179,6 +182,17 @@ impl Shared {
             }
         }
         Ok(())
+    }
+
+    /// Stands in for a thread that has panicked, so that whoever waits for it, now or later, is told.
+    fn keep_failing(&self) {
+        let error = Error::Invalid("one of the elector's threads panicked: start a new elector".into());
+        let mut state = self.lock();
+        while state.calls.is_some() {
+            state.fail(&error);
+            self.changed.notify_all();
+            MutexGuard::unlocked(&mut state, || thread::sleep(self.config.retry_pause()));
+        }
     }
 
     fn keep_time(&self) {

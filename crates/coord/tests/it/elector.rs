@@ -61,6 +61,19 @@ fn a_leader_creates_nothing_after_its_term_though_nobody_has_taken_over() {
 }
 
 #[test]
+fn a_panic_on_an_electors_thread_fails_each_wait_for_the_role() {
+    let clock = keyfold_log::Clock::from_fn(|| {
+        assert_ne!(std::thread::current().name(), Some("keyfold-role-call"));
+        0
+    });
+    let member = elector(&Arc::new(MemoryStore::with_clock(clock)), "a");
+    for _ in 0..2 {
+        let failure = member.acquire_timeout(Duration::from_secs(60)).unwrap_err();
+        assert!(failure.to_string().contains("panicked"), "{failure}");
+    }
+}
+
+#[test]
 fn a_fences_probe_is_not_counted_as_malformed() {
     let store = Arc::new(MemoryStore::new());
     let member = elector(&store, "a");
