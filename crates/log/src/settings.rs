@@ -13,7 +13,7 @@ pub struct Settings {
     pub replicas: Option<u32>,
     /// Compaction leaves records younger than this alone, so positions of that age resume.
     pub keep_history: Option<Duration>,
-    /// Rows that go unwritten for this long expire. The log only stores it, for sweepers to read.
+    /// Rows that go unwritten for this long expire. The log only stores it, for tables to read.
     pub ttl: Option<Duration>,
 }
 

@@ -19,7 +19,7 @@ pub(crate) struct Args {
     /// Keep every write for this long, for `history` and `watch --resume`
     #[arg(long, value_name = "DURATION", value_parser = positive_duration)]
     keep_history: Option<Duration>,
-    /// Let rows expire when unwritten for this long; `expire` or a writable `serve` removes them
+    /// Let rows expire when unwritten for this long; `expire` or a writable `serve` frees their space
     #[arg(long, value_name = "DURATION", value_parser = positive_duration)]
     ttl: Option<Duration>,
     /// On Kafka, the topic's partitions

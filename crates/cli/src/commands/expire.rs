@@ -9,11 +9,13 @@ use crate::output;
 
 const SWEEP_INTERVAL: Duration = Duration::from_millis(250);
 
-/// Delete the rows that have outlived the table's --ttl
+/// Free the space of the rows that have outlived the table's --ttl
 #[derive(clap::Args)]
-#[command(after_help = "A writable `serve` does this by itself.
+#[command(
+    after_help = "Reads pass over expired rows with or without this. A writable `serve` does it by itself.
 
-Example:\n  keyfold create devices --ttl 5m\n  keyfold expire devices --watch")]
+Example:\n  keyfold create devices --ttl 5m\n  keyfold expire devices --watch"
+)]
 pub(crate) struct Args {
     /// The table
     table: String,

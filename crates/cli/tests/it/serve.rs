@@ -58,7 +58,7 @@ fn conditions_history_and_expiry_work_through_a_server() {
         assert_eq!(cli.ok(&remote(read)), cli.ok(read));
     }
 
-    cli.ok(&remote(&["create", "devices", "--ttl", "100ms"]));
+    cli.ok(&remote(&["create", "devices", "--ttl", "3s"]));
     let watch = cli.start(&remote(&["watch", "devices"]));
     watch.batch();
     cli.ok(&remote(&["put", "devices", "a", "up"]));

@@ -24,12 +24,21 @@ fn the_second_of_two_edits_is_refused_and_can_be_rolled_back() {
 #[test]
 fn a_silent_device_expires_with_its_cause() {
     let cli = Cli::on_directory();
-    cli.ok(&["create", "devices", "--ttl", "100ms"]);
-    cli.ok(&["put", "devices", "a", "up"]);
+    cli.ok(&["create", "devices", "--ttl", "3s"]);
     let watch = cli.start(&["watch", "devices"]);
     watch.batch();
-    let _sweeper = cli.start(&["expire", "devices", "--watch"]);
+    cli.ok(&["put", "devices", "a", "up"]);
+    assert_eq!(watch.changes().len(), 1);
     assert_eq!(watch.changes(), [json!({"event": "remove", "key": "a", "old": "up", "cause": "expired"})]);
+    cli.fails(1, &["get", "devices", "a"]);
+    assert!(cli.run(&["expire", "devices"]).stderr.contains("rows expired: 1"));
+    cli.ok(&["put", "devices", "a", "up"]);
+    let _sweeper = cli.start(&["expire", "devices", "--watch"]);
+    assert_eq!([watch.changes().len(), watch.changes().len()], [1, 1]);
+    let start = std::time::Instant::now();
+    while cli.json(&["history", "devices", "a"]).len() < 4 {
+        assert!(start.elapsed() < crate::harness::PATIENCE, "the sweeper never deleted it");
+    }
     cli.ok(&["create", "lasting"]);
     assert!(cli.fails(2, &["expire", "lasting"]).contains("without a ttl"));
 }

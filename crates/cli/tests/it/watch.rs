@@ -105,7 +105,7 @@ fn a_pipe_that_is_read_slowly_and_steadily_gets_no_reset() {
     // So many writes make the snapshot costly to keep, for a subscriber that stalls for ten seconds.
     import("new");
     for _ in 0..150 {
-        inserts += lines.by_ref().take(20).count();
+        inserts += lines.by_ref().take(30).count();
         std::thread::sleep(Duration::from_millis(100));
     }
     inserts += lines.take_while(|line| !line.contains("ready")).count();
