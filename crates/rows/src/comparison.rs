@@ -195,12 +195,16 @@ impl Comparison {
 
     /// A refusal, whose way out quotes the value, and the field too if that `is_of_field`.
     pub(crate) fn doubtful(&self, cause: String, is_of_field: bool) -> FilterError {
-        let (field, op, value) = (&self.field, self.op.symbol(), self.bare_text().unwrap_or(&self.spelling));
         let literal = match is_of_field || self.written.is_unchecked {
-            true => format!("{} {op} {}", Value::from(&**field), self.spelling),
+            true => format!("{} {} {}", Value::from(&*self.field), self.op.symbol(), self.spelling),
             false => self.to_string(),
         };
-        FilterError::Doubtful { comparison: format!("{field} {op} {value}"), cause, literal }
+        FilterError::Doubtful { comparison: self.as_written(), cause, literal }
+    }
+
+    /// How messages name it.
+    pub(crate) fn as_written(&self) -> String {
+        format!("{} {} {}", self.field, self.op.symbol(), self.bare_text().unwrap_or(&self.spelling))
     }
 
     /// The field that it tests.

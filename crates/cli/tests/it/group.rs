@@ -72,8 +72,10 @@ fn a_late_cell_that_makes_a_column_text_is_named_and_changes_its_groups() {
     let groups = cli.json(&words("group --file a.csv --by n"));
     assert_eq!(Vec::from_iter(groups.iter().map(|group| &group["n"])), ["1", "1.0", "TBC"]);
     assert_eq!(groups[0]["count"], 200_000);
-    let message = cli.fails(2, &words("group --file a.csv --agg sum:n"));
-    assert!(message.lines().last().unwrap().contains("line 400002"), "{message}");
+    for query in ["group --file a.csv --agg sum:n", "group --file a.csv --where n>0"] {
+        let message = cli.fails(2, &words(query));
+        assert!(message.lines().last().unwrap().contains("line 400002"), "{message}");
+    }
 }
 
 #[test]

@@ -14,7 +14,7 @@ use super::{
     find_name, lines,
 };
 use crate::lanes::Cpu;
-use crate::{Filter, Lints};
+use crate::{Filter, FilterError, Lints};
 
 /// One record of a file, as a row.
 #[derive(Clone, Copy, Debug)]
@@ -263,11 +263,23 @@ impl DataFile {
             if lints.wants_rows() { Ok(()) } else { Err(None) }
         });
         read.err().flatten().map_or(Ok(()), Err)?;
-        lints.finish().map_err(refusal)?;
+        lints.finish().map_err(|mistake| refusal(self.with_text_cause(mistake, filter)))?;
         let Some(csv) = &self.csv else { return Ok(()) };
         let checked = filter.comparisons().iter().filter(|test| !test.has_unchecked_field());
         let names: Vec<_> = checked.map(|test| test.field().to_owned()).chain(fields.to_vec()).collect();
         csv.columns(&names).map(drop).map_err(|flaw| self.source.error(flaw))
+    }
+
+    /// Where a number is compared with a column that one cell made text, that cell is what to mend.
+    fn with_text_cause(&self, mut mistake: FilterError, filter: &Filter) -> FilterError {
+        if let FilterError::Doubtful { comparison, cause, .. } = &mut mistake
+            && let Some(test) = filter.comparisons().iter().find(|test| test.as_written() == *comparison)
+            && test.value().as_number().is_some()
+            && let Some(why) = self.why_text(test.field())
+        {
+            *cause = format!("{why}; mend that, or name such cells with --null");
+        }
+        mistake
     }
 
     fn set_skipped(&mut self, bad_rows: BadRows) {

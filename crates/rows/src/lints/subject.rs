@@ -242,7 +242,7 @@ fn describe_misfit(comparison: &Comparison, found: &Value<'_>) -> String {
     };
     let (name, example) = (comparison.field(), found.to_string());
     let advice = if found.as_str().is_some() && comparison.value().as_str().is_none() {
-        "; put the value in double quotes to compare it as text"
+        "; a value in double quotes compares as text, in which \"10\" is less than \"9\""
     } else {
         ""
     };

@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use keyfold::coord::{Entry, Key, RoleInfo, RoleStateBuilder};
 use keyfold::log::{Headers, Record};
-use keyfold::rows::{Comparison, field};
+use keyfold::rows::{Comparison, FilterError, Lints, field};
 use keyfold::table::{Change, Changes};
 use keyfold::wire::{DecodeError, Dialect, IndexKey, Number, Predicate, Reader, Value, varint};
 use keyfold::{Batch, Filter, Position, Query, Store, Token};
@@ -190,6 +190,12 @@ fn sample_filter() -> Filter {
         .unwrap()
 }
 
+fn lint(filter: &Filter) -> Result<(), FilterError> {
+    let mut lints = Lints::new(filter, [])?;
+    ROWS.iter().for_each(|(_, row)| lints.see(row.as_bytes()));
+    lints.finish()
+}
+
 pub(super) const FILTER: Target = Target {
     name: "filter",
     check: |input| {
@@ -199,6 +205,14 @@ pub(super) const FILTER: Target = Target {
             round_trip(&mut Reader::new(parsed.as_deref().unwrap_or(input)), Filter::decode, Filter::encode);
         assert!(filter.is_some() || parsed.is_none());
         let Some(filter) = filter else { return };
+        round_trip(&mut Reader::new(input), Filter::decode, Filter::encode_as_written);
+        assert_eq!(lint(&filter.clone().unchecked()), Ok(()));
+        // A refusal offers a spelling that is taken.
+        if let Ok(text) = str::from_utf8(input)
+            && let Err(FilterError::Doubtful { literal, .. }) = text.parse().and_then(|filter| lint(&filter))
+        {
+            assert_eq!(lint(&literal.parse().unwrap()), Ok(()));
+        }
         for (key, row) in ROWS.map(|(key, row)| (key.as_bytes(), row.as_bytes())) {
             let expected = filter.predicates().iter().all(|test| test.matches(key, Some(row)))
                 && filter.comparisons().iter().all(|test| test.matches(&field(row, test.field())));
@@ -209,7 +223,8 @@ pub(super) const FILTER: Target = Target {
     },
     samples: || {
         let texts = ["n >= -1.50e3", r#""a<b" != "é\n""#, "g == x y", "o = [1, {}]", "o.p <> null"];
-        [samples_of(texts), vec![bytes_of(|out| sample_filter().encode(out))]].concat()
+        let mistakes = ["g = x or g = 'É'", "G = (x, İ) OR y%", "n < now()", "o.P = NULL"];
+        [samples_of(texts), samples_of(mistakes), vec![bytes_of(|out| sample_filter().encode(out))]].concat()
     },
 };
 

@@ -158,6 +158,7 @@ pub(super) const JSON_FILE: Target = Target {
             "\x01[\n {\"k\": \"é\\n\", \"n\": 1.50},\n {\"k\": \"b\", \"n\": null}\n]",
             "\x01{\"k\":\n1} {\"k\":true}",
             "\x02{\"key\":\"a\",\"value\":{\"n\":1}}\n{\"key_base64\":\"/w==\",\"value_base64\":\"/w==\"}\n{\"key\":\"\",\"value\":\"t\"}",
+            "\x02{\"event\":\"insert\",\"key\":[1],\"value\":{}}\n{\"event\":\"reset\"}\n{\"event\":\"remove\",\"key_base64\":\"/w==\"}",
         ])
     },
 };
@@ -166,6 +167,10 @@ fn check_json(bytes: &[u8]) {
     let mut choices = Choices(bytes);
     let format = choices.pick(&[Format::JsonLines, Format::Json, Format::Rows]);
     let (text, options) = (choices.0, ReadOptions { format: Some(format), ..ReadOptions::default() });
+    if let Ok(Reader::Events(mut events)) = Reader::open(input(text), &options, &[]) {
+        while events.read(|_, _| {}).unwrap_or(false) {}
+        return assert!(import(text, &options).is_err(), "events are never taken for rows");
+    }
     let Some((names, rows)) = read_both_ways(text, &options) else { return };
     let key = &names[..names.len().min(usize::from(format != Format::Rows))];
     if let Ok(Reader::Stream(mut lines)) = Reader::open(input(text), &options, key) {
