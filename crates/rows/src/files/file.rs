@@ -276,6 +276,7 @@ impl DataFile {
             && let Some(test) = filter.comparisons().iter().find(|test| test.as_written() == *comparison)
             && test.value().as_number().is_some()
             && let Some(why) = self.why_text(test.field())
+            && self.text_columns().iter().any(|mixed| mixed.to_string() == why)
         {
             *cause = format!("{why}; mend that, or name such cells with --null");
         }
