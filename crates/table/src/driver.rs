@@ -9,7 +9,7 @@ use parking_lot::{Mutex, MutexGuard};
 
 use crate::bell::Bell;
 use crate::checkpoint::Merge;
-use crate::fold::{FOLD, Fold, Shown, Until};
+use crate::fold::{FOLD, Fold, Shown};
 use crate::source::{POLL_INTERVAL, Source};
 use crate::{Error, ErrorKind, Result, TableOptions, catch_panic};
 
@@ -40,8 +40,6 @@ pub(crate) struct Driver {
     /// Whoever needs progress takes this and folds, so a writer waits for no other thread.
     pub(crate) fold: Mutex<Fold>,
     pub(crate) bell: Arc<Bell>,
-    /// Held while a search for expired rows runs, so that there is one at a time.
-    searching: Mutex<()>,
     health: Mutex<Health>,
     is_closing: AtomicBool,
 }
@@ -52,8 +50,7 @@ impl Driver {
         let (source, bell) = (Arc::new(source), Arc::new(Bell::default()));
         let fold = Fold::new(Arc::clone(&source), Arc::clone(&bell), options)?;
         let (shown, fold) = (Arc::clone(&fold.shown), Mutex::new(fold));
-        let (searching, health, is_closing) = Default::default();
-        let driver = Self { source, shown, fold, bell, searching, health, is_closing };
+        let driver = Self { source, shown, fold, bell, health: Mutex::default(), is_closing: false.into() };
         driver.drive(None, |fold| fold.catch_ups > 0)?;
         Ok(driver)
     }
@@ -125,17 +122,18 @@ impl Driver {
         step
     }
 
-    /// Locks the fold, once its subscribers have been told of the rows that have expired.
-    pub(crate) fn expire_and_lock(&self, until: Until) -> Result<MutexGuard<'_, Fold>> {
-        let _searching = self.source.ttl_ms.map(|_| self.searching.lock());
-        let mut fold = self.fold.lock();
-        while let Some(search) = fold.expire_rows(until)? {
-            let found = MutexGuard::unlocked(&mut fold, || search.run())?;
-            if fold.expire_found_rows(found)? {
-                break;
+    /// Locks the fold, once its subscribers have been told of every row that had expired before this call.
+    pub(crate) fn expire_and_lock(&self) -> Result<MutexGuard<'_, Fold>> {
+        let horizon = self.source.horizon();
+        loop {
+            let heard = self.bell.rings();
+            let mut fold = self.fold.lock();
+            if fold.expire_rows(horizon)? {
+                return Ok(fold);
             }
+            drop(fold);
+            self.bell.wait(heard, POLL_INTERVAL);
         }
-        Ok(fold)
     }
 
     pub(crate) fn status(&self) -> Status {
@@ -167,8 +165,7 @@ impl Driver {
             }
             let mut fold = self.fold.lock();
             let Ok(step) = self.step(&mut fold).or_else(ignore_outage) else { return };
-            let is_tick = ticked.elapsed() >= POLL_INTERVAL;
-            if is_tick {
+            if ticked.elapsed() >= POLL_INTERVAL {
                 ticked = Instant::now();
                 if let Some(snapshot) = fold.current() {
                     fold.hub.tick(&snapshot);
@@ -184,14 +181,11 @@ impl Driver {
             }
             // If the system has no watches left, the poll at each tick still follows the log.
             let must_wait = step == Step::Idle && fold.watch_log().unwrap_or(true);
+            let limit = if must_wait { i64::MAX } else { fold.horizon_of_last_record() };
+            // Whatever made this fail, the next step meets too, or else the next tick tries again.
+            let until_expiry = fold.expire_rows(limit).ok().and_then(|_| fold.until_expiry());
             drop(fold);
-            let mut wait = POLL_INTERVAL;
-            if self.source.ttl_ms.is_some() && (must_wait || is_tick) {
-                let until = if must_wait { Until::Now } else { Until::LastRecord };
-                // Whatever made this fail, the next step meets too.
-                let until_expiry = self.expire_and_lock(until).ok().and_then(|fold| fold.until_expiry());
-                wait = until_expiry.map_or(wait, |until| until.max(EXPIRY_GRAIN));
-            }
+            let wait = until_expiry.map_or(POLL_INTERVAL, |until| until.max(EXPIRY_GRAIN));
             if must_wait {
                 self.bell.wait_as_folder(heard, wait.min(POLL_INTERVAL.saturating_sub(ticked.elapsed())));
             }

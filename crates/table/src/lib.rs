@@ -22,7 +22,6 @@
 mod bell;
 mod checkpoint;
 mod condition;
-mod deadlines;
 mod driver;
 mod entry;
 mod error;

@@ -10,7 +10,7 @@ use parking_lot::{Mutex, MutexGuard};
 
 use crate::driver::{Driver, Status};
 use crate::expiry::Sweeper;
-use crate::fold::{Fold, Until};
+use crate::fold::Fold;
 use crate::fold_duty::FoldDuty;
 use crate::source::Source;
 use crate::{
@@ -94,7 +94,7 @@ impl LiveTable {
         let driver = &self.shared.driver;
         let mut attempt = || match &**driver.shown.load() {
             Ok(shown) if driver.source.ttl_ms.is_none() => reader(shown),
-            Ok(shown) => reader(&shown.with_horizon(driver.source.horizon(shown.horizon()))),
+            Ok(shown) => reader(&shown.with_horizon(driver.source.horizon())),
             Err(error) => Err(error.clone()),
         };
         if !driver.source.is_damaged() {
@@ -150,9 +150,9 @@ impl LiveTable {
 
     fn lock_at_present(&self) -> Result<MutexGuard<'_, Fold>> {
         let driver = &self.shared.driver;
-        match driver.expire_and_lock(Until::Now) {
+        match driver.expire_and_lock() {
             Err(error) if error.kind() == ErrorKind::Damaged => {
-                driver.catch_up().and_then(|()| driver.expire_and_lock(Until::Now))
+                driver.catch_up().and_then(|()| driver.expire_and_lock())
             }
             locked => locked,
         }

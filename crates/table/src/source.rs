@@ -4,13 +4,14 @@ use std::borrow::Cow;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
 
 use keyfold_log::{Abilities, Clock, Follower, Log, LogStore, Position, Record, Step, next_timestamp};
 use keyfold_wire::{frame, varint};
 
 use crate::bell::Bell;
 use crate::checkpoint::Folder;
+use crate::snapshot::NO_HORIZON;
 use crate::{Error, ErrorKind, Mapped, Mapper, Result, TableOptions};
 
 /// How long a wait for the log goes without a poll, in case a wake-up was lost.
@@ -37,6 +38,9 @@ pub(crate) struct Source {
     pub(crate) keeps_tombstones: bool,
     /// Twice the number of rebuilds so far, plus one if damage calls for another.
     rebuilds: AtomicU64,
+    /// The last horizon, and the highest so far.
+    horizon: AtomicI64,
+    highest_horizon: AtomicI64,
 }
 
 impl Source {
@@ -67,14 +71,29 @@ impl Source {
             partitions,
             identity: identity.into(),
             rebuilds: AtomicU64::new(0),
+            horizon: NO_HORIZON.into(),
+            highest_horizon: NO_HORIZON.into(),
         }
     }
 
-    /// The timestamp up to which rows have expired by now, where that was `previous`. Like timestamps, it waits
-    /// out a small step back of the clock and follows a large one, or else new rows would stay hidden.
+    /// The timestamp up to which rows have expired by now. Like timestamps, it waits out a small step back of the
+    /// clock and follows a large one, or else new rows would stay hidden.
     #[inline]
-    pub(crate) fn horizon(&self, previous: i64) -> i64 {
-        self.ttl_ms.map_or(previous, |ttl| next_timestamp(previous, self.clock.now_ms().saturating_sub(ttl)))
+    pub(crate) fn horizon(&self) -> i64 {
+        let Some(ttl) = self.ttl_ms else { return NO_HORIZON };
+        let last = self.horizon.load(Ordering::Acquire);
+        let next = next_timestamp(last, self.clock.now_ms().saturating_sub(ttl));
+        if next != last {
+            self.highest_horizon.fetch_max(next, Ordering::AcqRel);
+            // If another thread got in first, its value is as good.
+            let _ = self.horizon.compare_exchange(last, next, Ordering::AcqRel, Ordering::Acquire);
+        }
+        next
+    }
+
+    /// No row with a later timestamp has been shown as expired by this process.
+    pub(crate) fn highest_horizon(&self) -> i64 {
+        self.highest_horizon.load(Ordering::Acquire)
     }
 
     pub(crate) fn follow(&self, from: Option<&Position>) -> Result<Box<dyn Follower>> {

@@ -176,6 +176,40 @@ fn a_write_under_a_clock_that_is_ahead_delays_no_other_rows_expiry() {
 }
 
 #[test]
+fn a_small_step_back_revives_no_row_and_a_large_one_is_told_to_a_watcher_that_resumes() {
+    let world = World::new();
+    world.table.put("k", "up").unwrap();
+    world.pass(TTL_MS + 100);
+    let Watcher { token, rows, .. } = world.watch();
+    assert_eq!(rows, Contents::new());
+    world.pass(-200);
+    assert_eq!(world.table.get("k"), Ok(None));
+    world.pass(-3000);
+    assert_eq!(world.table.get("k"), Ok(Some("up".into())));
+    let resumed = world.table.watch(WatchOptions::default().resume(token.unwrap())).unwrap();
+    assert_eq!(Watcher::new(resumed).rows.len(), 1);
+}
+
+#[test]
+fn a_row_that_is_written_during_a_search_while_nobody_listens_still_expires() {
+    let (world, mut batch) = (World::new(), Batch::new());
+    (0..50_000).for_each(|number| _ = batch.put(number.to_string(), "up"));
+    world.table.write(&batch).unwrap();
+    let watch_new = || Watcher::new(world.table.watch(Filter::all().key("new").unwrap()).unwrap());
+    let first = watch_new();
+    world.pass(TTL_MS / 2);
+    let mut second = std::thread::scope(|scope| {
+        let second = scope.spawn(watch_new);
+        drop(first);
+        world.table.put("new", "up").unwrap();
+        second.join().unwrap()
+    });
+    second.follow_until(&[("new".into(), "up".into())].into());
+    world.pass(TTL_MS);
+    second.follow_until(&Contents::new());
+}
+
+#[test]
 fn reads_watches_and_live_groups_agree_with_a_map_as_time_passes() {
     fn holds(steps: Vec<(u8, u8, u8)>) {
         let (world, mut written) = (World::new(), BTreeMap::new());

@@ -85,9 +85,10 @@ impl Replay {
         Ok(())
     }
 
-    /// A token does not say which rows had expired, so the subscriber may hold any that the log has not deleted.
+    /// A token does not say which rows had expired, so the subscriber may hold any that the log has not deleted,
+    /// or lack one that a clock set back has revived.
     fn note_expired(&self, keys: &mut Sorter) -> Result<()> {
-        let horizon = self.snapshot.horizon();
+        let horizon = self.snapshot.source().highest_horizon();
         if horizon == NO_HORIZON {
             return Ok(());
         }

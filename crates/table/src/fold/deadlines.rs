@@ -5,9 +5,12 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver};
 
+use crate::bell::Bell;
 use crate::touched::Touched;
-use crate::{Result, Snapshot};
+use crate::{Result, Snapshot, catch_panic};
 
 const LEAST_BUDGET: usize = 8 << 20;
 const BUDGET_PER_ROW: usize = 8;
@@ -21,21 +24,20 @@ pub(crate) struct Deadlines {
     limit: i64,
     bytes: usize,
     budget: usize,
-    /// Whether it has every row before `limit`, rather than just those written since a search began.
-    is_complete: bool,
-    /// Tells the current search from those that were overtaken.
-    generation: u64,
+    state: State,
 }
 
-/// A scan for the rows that expire next, to be run without the fold's lock.
-pub(crate) struct Search {
-    snapshot: Snapshot,
-    found: Found,
+enum State {
+    Unknown,
+    /// It has the rows that were written since another thread began to look for the others.
+    Searching(Receiver<Result<Found>>),
+    /// It has every row before its limit.
+    Complete,
 }
 
-pub(crate) struct Found {
+struct Found {
     /// Rows up to this timestamp are in `due`, and later ones in `upcoming`.
-    pub(crate) horizon: i64,
+    horizon: i64,
     due: Touched,
     upcoming: Deadlines,
     rows: usize,
@@ -49,13 +51,12 @@ impl Default for Deadlines {
 
 impl Deadlines {
     fn with_budget(budget: usize) -> Self {
-        let soonest = BinaryHeap::new();
-        Self { soonest, limit: i64::MIN, bytes: 0, budget, is_complete: false, generation: 0 }
+        Self { soonest: BinaryHeap::new(), limit: i64::MIN, bytes: 0, budget, state: State::Unknown }
     }
 
-    /// Call it whenever rows change without [`add`](Self::add) being told.
+    /// Call it whenever rows appear without [`add`](Self::add) being told.
     pub(crate) fn forget(&mut self) {
-        *self = Self { generation: self.generation + 1, ..Self::with_budget(self.budget) };
+        *self = Self::with_budget(self.budget);
     }
 
     /// Notes a write.
@@ -84,12 +85,13 @@ impl Deadlines {
     /// No row with an earlier timestamp than this is left. `None` if that takes a search.
     pub(crate) fn next(&self) -> Option<i64> {
         let first = self.soonest.peek().map_or(self.limit, |Reverse((timestamp, _))| *timestamp);
-        self.is_complete.then_some(first.min(self.limit))
+        matches!(self.state, State::Complete).then_some(first.min(self.limit))
     }
 
     /// Takes out the keys that may have expired at `horizon`. `None` if that takes a search.
     pub(crate) fn take_due(&mut self, horizon: i64) -> Option<Touched> {
-        (self.is_complete && horizon < self.limit).then(|| self.move_due(horizon, Touched::default()))
+        (matches!(self.state, State::Complete) && horizon < self.limit)
+            .then(|| self.move_due(horizon, Touched::default()))
     }
 
     fn move_due(&mut self, horizon: i64, mut due: Touched) -> Touched {
@@ -102,41 +104,48 @@ impl Deadlines {
         due
     }
 
-    /// Starts again from `snapshot`. Every write after it must be added, while the search runs too.
-    pub(crate) fn search(&mut self, snapshot: Snapshot, horizon: i64) -> Search {
-        self.forget();
-        self.limit = i64::MAX;
-        let upcoming = Self { soonest: BinaryHeap::new(), ..*self };
-        Search { snapshot, found: Found { horizon, due: Touched::default(), upcoming, rows: 0 } }
+    /// Starts again from `snapshot`, on another thread, unless a search is under way.
+    pub(crate) fn start_search(&mut self, snapshot: Snapshot, horizon: i64, bell: Arc<Bell>) -> Result<()> {
+        if matches!(self.state, State::Searching(_)) {
+            return Ok(());
+        }
+        let empty = || Self { limit: i64::MAX, ..Self::with_budget(self.budget) };
+        let (found, (sender, outcome)) =
+            (Found { horizon, due: Touched::default(), upcoming: empty(), rows: 0 }, mpsc::channel());
+        std::thread::Builder::new().name("keyfold-expiry".into()).spawn(move || {
+            let _ = sender.send(catch_panic("the search for expired rows", || found.fill(&snapshot)));
+            bell.ring();
+        })?;
+        *self = Self { state: State::Searching(outcome), ..empty() };
+        Ok(())
     }
 
-    /// Takes in what a search found, and gives the keys that are due, unless the search was overtaken.
-    pub(crate) fn complete(&mut self, Found { horizon, mut due, upcoming, rows }: Found) -> Option<Touched> {
-        if upcoming.generation != self.generation {
-            return None;
-        }
+    /// If a search has ended, this takes in what it found, and gives its horizon and the keys that were due then.
+    pub(crate) fn end_search(&mut self) -> Result<Option<(Touched, i64)>> {
+        let State::Searching(outcome) = &self.state else { return Ok(None) };
+        let Ok(found) = outcome.try_recv() else { return Ok(None) };
+        let Found { horizon, mut due, upcoming, rows } = found.inspect_err(|_| self.forget())?;
         self.budget = LEAST_BUDGET.max(rows * BUDGET_PER_ROW);
-        (self.limit, self.is_complete) = (self.limit.min(upcoming.limit), true);
+        (self.limit, self.state) = (self.limit.min(upcoming.limit), State::Complete);
         upcoming.soonest.into_iter().for_each(|Reverse((timestamp, key))| self.add(timestamp, &key));
         if self.limit <= horizon {
             due.give_up();
         }
-        Some(self.move_due(horizon, due))
+        Ok(Some((self.move_due(horizon, due), horizon)))
     }
 }
 
-impl Search {
-    pub(crate) fn run(self) -> Result<Found> {
-        let Self { snapshot, mut found } = self;
+impl Found {
+    fn fill(mut self, snapshot: &Snapshot) -> Result<Self> {
         snapshot.for_each_timestamp(&Default::default(), |key, timestamp| {
-            found.rows += 1;
-            match timestamp <= found.horizon {
-                true => found.due.add(key, true),
-                false => found.upcoming.add(timestamp, key),
+            self.rows += 1;
+            match timestamp <= self.horizon {
+                true => self.due.add(key, true),
+                false => self.upcoming.add(timestamp, key),
             }
             Ok(())
         })?;
-        Ok(found)
+        Ok(self)
     }
 }
 
@@ -156,7 +165,7 @@ mod tests {
     fn gives_every_due_key_or_asks_for_a_search(steps: Vec<(bool, u8)>) -> bool {
         let room = Deadlines::with_budget(8 * cost(&[0; 8]));
         let (mut deadlines, mut rows) =
-            (Deadlines { limit: i64::MAX, is_complete: true, ..room }, Vec::new());
+            (Deadlines { limit: i64::MAX, state: State::Complete, ..room }, Vec::new());
         for (number, (adds, time)) in (0u64..).zip(steps) {
             let (key, time) = (number.to_be_bytes(), i64::from(time % 32));
             if adds || number % 4 > 0 {

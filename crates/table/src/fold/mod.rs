@@ -1,14 +1,16 @@
 //! Applies a log's records to the layers, and shows each whole batch to readers and subscribers.
 
+mod deadlines;
+mod horizon;
+
 use std::sync::Arc;
-use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use keyfold_log::{Follower, MAX_KEY_LEN, Position, Record, Step, partition_of};
 
+use self::deadlines::Deadlines;
 use crate::bell::Bell;
 use crate::checkpoint::Merge;
-use crate::deadlines::{Deadlines, Found, Search};
 use crate::entry::{self, Candidate};
 use crate::eviction::EVICTED;
 use crate::expiry::EXPIRED;
@@ -28,14 +30,6 @@ pub(crate) const FOLD: &str = "the table's fold";
 /// What readers see: the last whole batch, or why the table has stopped.
 pub(crate) type Shown = ArcSwap<Result<Snapshot>>;
 
-/// How far time passes for subscribers.
-#[derive(Clone, Copy)]
-pub(crate) enum Until {
-    Now,
-    /// For a fold that is behind its log, where the records to come may renew a row in time.
-    LastRecord,
-}
-
 pub(crate) struct Fold {
     follower: Box<dyn Follower>,
     rows: Rows,
@@ -44,7 +38,6 @@ pub(crate) struct Fold {
     pub(crate) shown: Arc<Shown>,
     /// The timestamp up to which subscribers have been told that rows expired.
     horizon: i64,
-    deadlines: Deadlines,
     /// From the start or a reset until the catch-up, the layers are no state worth showing.
     is_rebuilding: bool,
     is_inside_batch: bool,
@@ -60,6 +53,7 @@ struct Rows {
     source: Arc<Source>,
     stack: Stack,
     touched: Touched,
+    deadlines: Deadlines,
     keyless_records: u64,
     /// The count of partitions by which Java would have placed every record so far. Without one, a key may be
     /// in two partitions.
@@ -80,6 +74,7 @@ impl Fold {
             hub: Hub::new(source.identity),
             rows: Rows {
                 touched: Touched::default(),
+                deadlines: Deadlines::default(),
                 keyless_records: base.as_ref().map_or(0, |base| base.keyless_records),
                 placement: match position {
                     Some(position) => (position.offsets.len() <= 1).then_some(1),
@@ -93,7 +88,6 @@ impl Fold {
             bell,
             shown: Arc::new(ArcSwap::from_pointee(Err(not_ready))),
             horizon: NO_HORIZON,
-            deadlines: Deadlines::default(),
             is_rebuilding: true,
             is_inside_batch: false,
             is_watching: false,
@@ -165,6 +159,7 @@ impl Fold {
             Step::CaughtUp if self.is_rebuilding => {
                 self.is_rebuilding = false;
                 self.rows.touched.clear();
+                self.rows.deadlines.forget();
                 self.publish(None, self.snapshot());
             }
             _ if self.is_rebuilding || self.is_inside_batch => {}
@@ -211,11 +206,10 @@ impl Fold {
     fn commit(&mut self) -> Result<()> {
         if self.hub.is_listening() {
             // A row that comes back after expiring is a remove and an insert.
-            self.expire_known_rows(Until::LastRecord)?;
+            self.expire_known_rows(self.horizon_of_last_record())?;
             let (before, after) = ((**self.shown.load()).clone()?, self.snapshot());
             // This may meet damage. The hub takes what is shown for what it has published, so that comes after.
-            let note = |timestamp, key: &[u8]| self.deadlines.add(timestamp, key);
-            let changes = net_changes(&self.rows.touched, &before, &after, note)?;
+            let changes = net_changes(&self.rows.touched, &before, &after)?;
             self.publish(changes, after);
         } else {
             self.show();
@@ -230,56 +224,8 @@ impl Fold {
         self.shown.store(Arc::new(Ok(after.clone())));
         match changes {
             Some(changes) => self.hub.publish(&changes, &after),
-            None => {
-                self.deadlines.forget();
-                self.hub.reset(&after);
-            }
+            None => self.hub.reset(&after),
         }
-    }
-
-    /// Tells subscribers of the rows that have expired, or else gives the search that must find them.
-    pub(crate) fn expire_rows(&mut self, until: Until) -> Result<Option<Search>> {
-        let Some(horizon) = self.expire_known_rows(until)? else { return Ok(None) };
-        Ok(Some(self.deadlines.search((**self.shown.load()).clone()?, horizon)))
-    }
-
-    /// The same, but it gives the horizon that it could not reach.
-    fn expire_known_rows(&mut self, until: Until) -> Result<Option<i64>> {
-        let Some(ttl) = self.rows.source.ttl_ms else { return Ok(None) };
-        let horizon = self.rows.source.horizon(self.horizon).min(match until {
-            Until::Now => i64::MAX,
-            Until::LastRecord => self.horizon.max(self.rows.timestamp.saturating_sub(ttl)),
-        });
-        // Deadlines are kept only while someone listens, and say nothing of rows that a clock set back revives.
-        if !self.hub.is_listening() || horizon < self.horizon {
-            let shown = (**self.shown.load()).clone()?;
-            self.publish(None, shown.with_horizon(horizon));
-        } else if self.deadlines.next().is_none_or(|next| next <= horizon) {
-            let Some(due) = self.deadlines.take_due(horizon) else { return Ok(Some(horizon)) };
-            self.expire(&due, horizon)?;
-        }
-        Ok(None)
-    }
-
-    /// Ends a search. False if it was overtaken, and so told subscribers nothing.
-    pub(crate) fn expire_found_rows(&mut self, found: Found) -> Result<bool> {
-        let horizon = found.horizon;
-        self.deadlines.complete(found).map_or(Ok(false), |due| self.expire(&due, horizon).map(|()| true))
-    }
-
-    fn expire(&mut self, due: &Touched, horizon: i64) -> Result<()> {
-        let before = (**self.shown.load()).clone()?;
-        let after = before.with_horizon(horizon);
-        self.publish(net_changes(due, &before, &after, |_, _| {})?, after);
-        Ok(())
-    }
-
-    /// How long subscribers can go without [`expire_rows`](Self::expire_rows).
-    pub(crate) fn until_expiry(&self) -> Option<Duration> {
-        let ttl = self.rows.source.ttl_ms.filter(|_| self.hub.is_listening())?;
-        let next = self.deadlines.next()?.saturating_sub(self.rows.source.horizon(self.horizon));
-        // A row that is written meanwhile has a whole `ttl` to go.
-        Some(Duration::from_millis(next.min(ttl).max(0).unsigned_abs()))
     }
 
     /// Ends the table's reads and subscriptions with `error`.
@@ -361,6 +307,9 @@ impl Rows {
         }
         let Record { partition, offset, timestamp, .. } = *record;
         self.timestamp = timestamp;
+        if value.is_some() {
+            self.deadlines.add(timestamp, &key);
+        }
         let is_kept = value.is_some() || (self.source.keeps_tombstones && !is_tombstone_with(EVICTED));
         let candidate =
             is_kept.then_some(Candidate { partition, offset, timestamp, value: value.as_deref() });
@@ -384,19 +333,12 @@ impl Rows {
     }
 }
 
-/// `None` if they are not all known, or are too large to hold. `note` hears of each row's timestamp and key.
-fn net_changes(
-    touched: &Touched,
-    before: &Snapshot,
-    after: &Snapshot,
-    mut note: impl FnMut(i64, &[u8]),
-) -> Result<Option<Changes>> {
+/// `None` if they are not all known, or are too large to hold.
+fn net_changes(touched: &Touched, before: &Snapshot, after: &Snapshot) -> Result<Option<Changes>> {
     let Some(keys) = touched.complete() else { return Ok(None) };
     let mut changes = ChangesBuilder::default();
     for (key, expired) in keys {
-        let rows = [before.get(key)?, after.get(key)?];
-        rows[1].as_ref().inspect(|row| note(row.timestamp, key));
-        let [old, new] = rows.map(|row| row.map(|row| row.value));
+        let [old, new] = [before.get(key)?, after.get(key)?].map(|row| row.map(|row| row.value));
         if let Some(change) = Change::between(key, old, new) {
             changes.push(Change { cause: expired.then_some(Cause::Expired), ..change });
         }
