@@ -21,7 +21,7 @@ impl Peer {
 
     pub(crate) fn of_user(user: io::Result<u32>) -> Self {
         let denied = |who: String| {
-            let advice = "give it a token, or start it with --allow-local-users";
+            let advice = "its owner can start it with --read-token-file and share the token, or with --allow-local-users";
             let message = format!("this server admits only its own user and root, and {who}: {advice}");
             Err(Error::new(ErrorKind::Denied, message))
         };

@@ -76,11 +76,17 @@ pub fn commit(out: &mut Vec<u8>, token: &Token) {
     out.extend_from_slice(format!(r#"{{"event":"commit","position":"{token}"}}"#).as_bytes());
 }
 
-/// `{"table":…,"rows":…,"bytes":…,"position":…}`
+/// `{"table":…,"rows":…,"bytes":…,"position":…}`, with `ttl_ms` and `keep_history_ms` if it has them.
 pub fn table_info(out: &mut Vec<u8>, name: &str, info: &TableInfo) {
     let (rows, bytes, position) = (info.rows, serde_json::Value::from(info.bytes), &info.position);
     bytes_field(out, "{\"table", name.as_bytes());
-    out.extend_from_slice(format!(r#","rows":{rows},"bytes":{bytes},"position":"{position}"}}"#).as_bytes());
+    out.extend_from_slice(format!(r#","rows":{rows},"bytes":{bytes},"position":"{position}""#).as_bytes());
+    for (name, span) in [("ttl", info.settings.ttl), ("keep_history", info.settings.keep_history)] {
+        span.inspect(|span| {
+            out.extend_from_slice(format!(r#","{name}_ms":{}"#, span.as_millis()).as_bytes())
+        });
+    }
+    out.push(b'}');
 }
 
 /// Whether `value` can stand in a line of JSON as it is, and be read back to the same bytes.

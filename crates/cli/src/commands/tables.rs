@@ -9,7 +9,7 @@ use super::Outcome;
 use crate::context::Context;
 use crate::output;
 
-/// List the tables, with their rows, size in bytes and position
+/// List the tables, with their rows, size in bytes, position and any ttl or kept history
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  keyfold tables")]
 pub(crate) struct Args {}

@@ -39,6 +39,9 @@ fn a_silent_device_expires_with_its_cause() {
     while cli.json(&["history", "devices", "a"]).len() < 4 {
         assert!(start.elapsed() < crate::harness::PATIENCE, "the sweeper never deleted it");
     }
-    cli.ok(&["create", "lasting"]);
+    cli.ok(&["create", "lasting", "--keep-history", "1m"]);
+    let spans =
+        cli.json(&["tables"]).into_iter().map(|table| json!([table["ttl_ms"], table["keep_history_ms"]]));
+    assert_eq!(Vec::from_iter(spans), [json!([3000, null]), json!([null, 60_000])]);
     assert!(cli.fails(2, &["expire", "lasting"]).contains("without a ttl"));
 }

@@ -140,10 +140,21 @@ impl QueryCache {
     }
 
     /// The first snapshot that holds the write which gave `position`. If the filter matches nothing of that
-    /// write, this takes until the next heartbeat.
+    /// write, this takes until the next heartbeat. Another table's position is an error.
     pub fn reaching(&self, position: &Position) -> Reply<CacheSnapshot> {
-        let position = position.clone();
-        self.until(move |snapshot| snapshot.token().position().covers(&position))
+        let (position, log_id) = (position.clone(), position.log_id);
+        // A cache that is stale may yet be reset to a table that was made again.
+        let settled = self.first(move |snapshot, freshness| match snapshot.token().position() {
+            at if at.log_id == log_id => at.covers(&position),
+            _ => *freshness == Freshness::Current,
+        });
+        Reply::composed(self.home, async move {
+            let snapshot =
+                Some(settled.await?).filter(|snapshot| snapshot.token().position().log_id == log_id);
+            snapshot.ok_or_else(|| {
+                Error::invalid("the position is not from the cache's table, or it has been made again")
+            })
+        })
     }
 }
 

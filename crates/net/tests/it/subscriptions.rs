@@ -197,6 +197,14 @@ fn a_cache_never_shows_part_of_a_batch() {
 }
 
 #[test]
+fn a_cache_does_not_wait_for_another_tables_position() {
+    let scene = Scene::new();
+    let cache = scene.remote().cache(Filter::all()).wait().unwrap();
+    let foreign = scene.store.table("other").unwrap().put("a", "1").unwrap();
+    assert_eq!(cache.reaching(&foreign).wait_timeout(PATIENCE).unwrap_err().kind(), ErrorKind::Invalid);
+}
+
+#[test]
 fn a_wait_ends_only_when_the_row_can_be_read() {
     let scene = Scene::new();
     let remote = scene.remote();
