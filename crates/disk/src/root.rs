@@ -4,11 +4,9 @@ use std::fs::File;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use keyfold_log::{DRAFT_SUFFIX, Error, Files, Result, check_local_path, check_name};
+use keyfold_log::{DRAFT_SUFFIX, Error, Files, Result, STORE_MARKER, check_local_path, check_name};
 
 use crate::{folder, header};
-
-const MARKER: &str = "keyfold-store";
 
 #[derive(Clone)]
 pub(crate) struct Root(PathBuf);
@@ -35,14 +33,14 @@ impl Root {
 
     /// Whether a store is here. It fails for a folder that holds something else.
     pub(crate) fn exists(&self) -> Result<bool> {
-        let marker = self.0.join(MARKER);
+        let marker = self.0.join(STORE_MARKER);
         if !marker.exists() && self.is_vacant()? {
             return Ok(false);
         }
         if !marker.exists() {
             let path = self.0.display();
             return Err(Error::Invalid(format!(
-                "{path} is not a keyfold store: it holds other files, and none called {MARKER}; \
+                "{path} is not a keyfold store: it holds other files, and none called {STORE_MARKER}; \
                  name a store, or a new or empty folder"
             )));
         }
@@ -71,11 +69,11 @@ impl Root {
             // The marker's maker may have died before this sync, and the folder must not outlive the marker.
             files.sync_path(&self.0)?;
         }
-        files.create_dir_beside(inner, &self.0.join(MARKER))
+        files.create_dir(inner)
     }
 
     fn write_marker(&self, files: &Files) -> Result<()> {
-        files.replace(&self.0.join(MARKER), &header::encode(header::STORE, |_| ()))
+        files.replace(&self.0.join(STORE_MARKER), &header::encode(header::STORE, |_| ()))
     }
 
     /// Makes a new store outside `source`, with what `fill` puts in its folder of tables. The marker comes last,

@@ -10,7 +10,8 @@ use std::sync::Arc;
 
 use rustix::fs::{Mode, OFlags};
 
-use crate::{Error, Result, owner, random_id};
+use crate::owner::{self, Kind};
+use crate::{Error, Result, random_id};
 
 /// Ends the name of a file that is not yet in its place. One that no writer holds is left from a crash.
 pub const DRAFT_SUFFIX: &str = ".draft";
@@ -20,6 +21,7 @@ pub const DRAFT_SUFFIX: &str = ".draft";
 #[expect(missing_docs, reason = "each is the system call of that name")]
 pub enum Operation<'a> {
     CreateDir(&'a Path),
+    CreateOwnDir(&'a Path),
     Create(&'a Path),
     Write { file: &'a WritableFile, offset: u64, bytes: &'a [u8] },
     SetLen { file: &'a WritableFile, len: u64 },
@@ -34,8 +36,9 @@ impl Operation<'_> {
     /// Makes the change, unseen by any interceptor.
     pub fn perform(self) -> io::Result<()> {
         match self {
-            Self::CreateDir(path) => owner::create_dir(path),
-            Self::Create(path) => owner::create_file(path),
+            Self::CreateDir(path) => owner::create(path, Kind::Folder),
+            Self::CreateOwnDir(path) => owner::create_own(path, Kind::Folder),
+            Self::Create(path) => owner::create(path, Kind::File),
             Self::Write { file, offset, bytes } => file.file.write_all_at(bytes, offset),
             Self::SetLen { file, len } => file.file.set_len(len),
             Self::Sync(file) => file.file.sync_data(),
@@ -76,7 +79,7 @@ impl Files {
         if !parent(path).exists() {
             self.create_dir_all(parent(path))?;
         }
-        match self.make_dir(path, || Ok(())) {
+        match self.make_dir(path, Operation::CreateOwnDir(path)) {
             // A parent that cannot be read cannot be synced. File systems with a journal commit a new folder's name
             // along with the folder.
             Err(error) if error.is_io(io::ErrorKind::PermissionDenied) && path.is_dir() => {
@@ -88,25 +91,15 @@ impl Files {
 
     /// Makes a folder, durably, unless it is there. Its parent must exist.
     pub fn create_dir(&self, path: &Path) -> Result<()> {
-        self.make_dir(path, || owner::give_dir(path, None))
+        self.make_dir(path, Operation::CreateDir(path))
     }
 
-    /// Like [`create_dir`](Self::create_dir), but root gives the folder to the owner of the file `sibling`.
-    pub fn create_dir_beside(&self, path: &Path, sibling: &Path) -> Result<()> {
-        self.make_dir(path, || owner::give_dir(path, Some(sibling)))
-    }
-
-    fn make_dir(&self, path: &Path, give: impl FnOnce() -> io::Result<()>) -> Result<()> {
-        match self.run(path, Operation::CreateDir(path)) {
-            Ok(()) => give().map_err(|cause| {
-                let _ = fs::remove_dir(path);
-                Error::io(path, cause)
-            })?,
-            // Whoever made it may have died before the sync.
-            Err(error) if error.is_io(io::ErrorKind::AlreadyExists) => {}
-            Err(error) => return Err(error),
+    fn make_dir(&self, path: &Path, operation: Operation<'_>) -> Result<()> {
+        match self.run(path, operation) {
+            Err(error) if !error.is_io(io::ErrorKind::AlreadyExists) => Err(error),
+            // If it was there, its maker may have died before the sync.
+            _ => self.sync_path(parent(path)),
         }
-        self.sync_path(parent(path))
     }
 
     /// Makes a file that is not there yet. Its name is durable after [`sync_path`](Self::sync_path).

@@ -45,6 +45,7 @@ pub use files::{DRAFT_SUFFIX, Draft, Files, Interceptor, Operation, WritableFile
 pub use limits::{MAX_HEADERS_LEN, MAX_KEY_LEN, MAX_NAME_LEN, MAX_VALUE_LEN, TOMBSTONE_LIFE, check_name};
 pub use local_path::check_local_path;
 pub use memory::MemoryStore;
+pub use owner::STORE_MARKER;
 pub use partitioner::partition_of;
 pub use position::Position;
 pub use random::random_id;

@@ -6,7 +6,7 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use crate::harness::Cli;
+use crate::harness::{Cli, Ran};
 
 /// A user and group that need not have a name.
 const OWNER: u32 = 54_321;
@@ -38,6 +38,13 @@ fn as_owner(cli: &Cli, args: &[&str]) -> String {
         command.args(args).current_dir(cli.folder()).env_clear().uid(OWNER).gid(OWNER).output().unwrap();
     assert!(output.status.success(), "{args:?}: {}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap()
+}
+
+/// Runs as a container's root, which lacks the capabilities `dropped`.
+fn as_root_without(dropped: &str, cli: &Cli, args: &[&str]) -> Ran {
+    let mut command = Command::new("setpriv");
+    command.args(["--bounding-set", dropped, "--inh-caps", dropped, "./keyfold"]).args(args);
+    command.current_dir(cli.folder()).env_remove("KEYFOLD_STORE").output().unwrap().into()
 }
 
 fn all_in(dir: &Path) -> Vec<PathBuf> {
@@ -112,4 +119,49 @@ fn root_changes_nothing_of_its_own_through_a_link_in_anothers_store() {
         assert_eq!(all_in(&roots), [&*file], "{name}: {outcomes:?}");
         assert_eq!((fs::read(&file).unwrap(), file.metadata().unwrap().uid()), (before, 0), "{name}");
     }
+}
+
+#[test]
+#[ignore = "needs root and setpriv"]
+fn a_new_store_stays_roots_if_root_cannot_give_it_away_and_still_use_it() {
+    for (dropped, mode) in [("-chown", 0o755), ("-dac_override,-dac_read_search", 0o777), ("-fowner", 0o1777)]
+    {
+        let cli = with_owners_folder();
+        let copy = cli.folder().join("copy");
+        fs::create_dir(&copy).unwrap();
+        for folder in [&store(&cli), &copy] {
+            give_to_owner(folder);
+            fs::set_permissions(folder, fs::Permissions::from_mode(mode)).unwrap();
+        }
+        for args in [
+            &["put", "t", "a", "1"][..],
+            &["put", "u", "a", "1", "--role", "r", "--member", "m"],
+            &["compact", "t"],
+            &["backup", "copy"],
+            &["--store", "copy", "put", "v", "a", "1"],
+        ] {
+            let ran = as_root_without(dropped, &cli, args);
+            assert_eq!(ran.code, Some(0), "{dropped} {args:?}: {ran:?}");
+        }
+        cli.ok(&["put", "w", "a", "1"]);
+        for path in [all_in(&store(&cli)), all_in(&copy)].concat() {
+            assert_eq!(path.metadata().unwrap().uid(), 0, "{dropped} {path:?}");
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs root and setpriv"]
+fn root_makes_nothing_in_anothers_store_that_it_cannot_give_them() {
+    let cli = with_owners_folder();
+    fs::set_permissions(store(&cli), fs::Permissions::from_mode(0o777)).unwrap();
+    as_owner(&cli, &["put", "t", "a", "1"]);
+    for args in
+        [&["compact", "t"][..], &["create", "u"], &["put", "t", "b", "2", "--role", "r", "--member", "m"]]
+    {
+        let ran = as_root_without("-chown", &cli, args);
+        assert!(ran.code == Some(2) && ran.stderr.contains("belongs to user 54321"), "{args:?}: {ran:?}");
+    }
+    assert!(all_in(&store(&cli)).iter().all(|path| path.metadata().unwrap().uid() == OWNER));
+    assert_eq!(as_root_without("-chown", &cli, &["scan", "t", "--count"]).stdout, "1\n");
 }

@@ -170,3 +170,24 @@ fn a_store_of_the_first_format_opens() {
         (1_700_000_000_000, Some(&b"expired"[..]))
     );
 }
+
+#[test]
+#[ignore = "needs root"]
+fn what_root_makes_in_anothers_folder_is_theirs_as_soon_as_it_has_its_name() {
+    use std::os::unix::fs::{MetadataExt, chown};
+
+    const OWNER: u32 = 54_321;
+    let dir = scratch();
+    chown(dir.path(), Some(OWNER), Some(OWNER)).unwrap();
+    let options = intercepted(|operation| {
+        operation.perform()?;
+        // Another process may come by now, or this one be killed.
+        if let Operation::Create(path) | Operation::CreateDir(path) = operation {
+            assert_eq!(path.metadata()?.uid(), OWNER, "{path:?}");
+        }
+        Ok(())
+    });
+    let store = DiskStore::open_with(dir.path(), options).unwrap();
+    store.create("t", &Settings::default()).unwrap();
+    store.acquire("role", std::time::Duration::ZERO).unwrap();
+}

@@ -127,7 +127,7 @@ impl Disk {
                 (self.of(file)?, Change::Write { offset: offset as usize, bytes: bytes.into() })
             }
             Operation::SetLen { file, len } => (self.of(file)?, Change::SetLen(len as usize)),
-            Operation::Create(path) | Operation::CreateDir(path) => {
+            Operation::Create(path) | Operation::CreateDir(path) | Operation::CreateOwnDir(path) => {
                 let node = self.add_node(path)?;
                 entry(self, path, None, Some((name(path), node)))?
             }

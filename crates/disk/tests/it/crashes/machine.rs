@@ -99,8 +99,13 @@ impl Machine {
         {
             self.read_and_crash(&mut state);
         }
-        let needs_space =
-            matches!(operation, Operation::Write { .. } | Operation::Create(_) | Operation::CreateDir(_));
+        let needs_space = matches!(
+            operation,
+            Operation::Write { .. }
+                | Operation::Create(_)
+                | Operation::CreateDir(_)
+                | Operation::CreateOwnDir(_)
+        );
         let error = match self.fault {
             Some((Fault::Error, at)) if index == at => io::Error::other("the disk failed"),
             Some((Fault::NoSpace, at)) if needs_space && (at..at + FULL_FOR).contains(&index) => {
