@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use crate::Record;
 use crate::clock::SMALL_STEP_MS;
 
 /// Is shown a log's timestamps in order, and finds the prefix that is older than a window.
@@ -32,6 +33,18 @@ impl Retention {
         }
         self.latest = self.latest.max(timestamp);
         self.window.is_zero() || timestamp == self.latest && !self.retains_the_rest()
+    }
+
+    /// The timestamp that the next record has after compaction. A tombstone that is stamped before a young record
+    /// takes that record's, since only that shows it to be young, and it may not survive.
+    #[inline]
+    pub fn lasting_timestamp(&mut self, record: &Record<'_>) -> i64 {
+        self.has_passed(record.timestamp, Duration::ZERO);
+        if record.value.is_none() && self.retains_the_rest() {
+            record.timestamp.max(self.latest)
+        } else {
+            record.timestamp
+        }
     }
 
     /// True once a record has been younger than the window, after which no other passes.

@@ -42,7 +42,7 @@ fn compact(writing: &Writing, effort: Effort) -> Result<()> {
     let now = folder.options.clock.now_ms();
     let survey = Survey::take(folder, &mark, effort, now)?;
     let rewrite = survey.end.offset > 0 && (effort == Effort::Full || survey.is_worthwhile());
-    let purged_end = rewrite.then(|| write_base(folder, &mark, &survey)).transpose()?;
+    let purged_end = rewrite.then(|| write_base(folder, &mark, &survey, now)).transpose()?;
     let published = writing.exclusively(|session| {
         let arrived = session.mark.size().saturating_sub(mark.size());
         if let Some(purged_end) = purged_end {
@@ -88,7 +88,7 @@ fn remove_superseded(folder: &Folder, mark: &Mark) -> Result<()> {
 }
 
 /// Writes the next generation of the compacted part, and returns the offset past the last purged tombstone.
-fn write_base(folder: &Folder, mark: &Mark, survey: &Survey) -> Result<u64> {
+fn write_base(folder: &Folder, mark: &Mark, survey: &Survey, now: i64) -> Result<u64> {
     let (files, tuning) = (&folder.options.files, folder.options.tuning);
     let path = folder::numbered(&folder.dir, mark.generation + 1, BASE);
     let mut survivors = Survivors::new(survey.records, tuning.compaction_keys, || files.draft(&path));
@@ -97,7 +97,9 @@ fn write_base(folder: &Folder, mark: &Mark, survey: &Survey) -> Result<u64> {
     let history = (survey.end, survey.lineage.clone());
     let mut base = BaseWriter::new(&folder.options, &path, folder.identity.id, history, survey.bytes)?;
     let mut purged_end = mark.purged_end;
+    let mut tombstones = folder.identity.settings.tombstone_retention(now);
     for_each_record(folder, mark, survey.end, |record| {
+        let timestamp = tombstones.lasting_timestamp(&record);
         if survives.next() == Some(false) {
             return Ok(());
         }
@@ -105,7 +107,7 @@ fn write_base(folder: &Folder, mark: &Mark, survey: &Survey) -> Result<u64> {
             purged_end = purged_end.max(record.offset + 1);
             return Ok(());
         }
-        base.push(record)
+        base.push(Record { timestamp, ..record })
     })?;
     base.finish().map(|()| purged_end)
 }

@@ -19,6 +19,7 @@ cases![
     timestamps_stand_still_for_a_small_step_back_and_follow_a_large_one if compaction_on_demand,
     a_write_under_a_clock_that_is_ahead_does_not_stop_compaction if compaction_on_demand,
     a_clock_that_is_briefly_behind_costs_no_history_or_tombstone if compaction_on_demand,
+    a_tombstone_stamped_too_early_outlasts_the_record_before_it if compaction_on_demand,
     followers_agree_with_a_map_through_random_work if compaction_on_demand,
 ];
 
@@ -143,6 +144,19 @@ fn a_clock_that_is_briefly_behind_costs_no_history_or_tombstone(subject: &Subjec
             log.compact().unwrap();
         }
         assert_eq!(Tail::read(&*log, None).unwrap().text(), format!("z=1 {left}"));
+    }
+}
+
+fn a_tombstone_stamped_too_early_outlasts_the_record_before_it(subject: &Subject) {
+    let (log, writer) = subject.log("t");
+    for (writes, hours) in [("a=1", -48), ("a", 48)] {
+        writer.append(&batch(writes)).unwrap();
+        subject.step_clock(hours);
+    }
+    for (hours, left) in [(0, "a"), (0, "a"), (23, "a"), (2, "")] {
+        subject.step_clock(hours);
+        log.compact().unwrap();
+        assert_eq!(Tail::read(&*log, None).unwrap().text(), left);
     }
 }
 

@@ -140,8 +140,15 @@ impl History {
                 survives[earlier] = false;
             }
         }
-        let mut records = Vec::new();
-        for (index, record) in all().enumerate().filter(|&(index, _)| survives[index]) {
+        let (mut records, mut tombstones) = (Vec::new(), settings.tombstone_retention(now));
+        for (index, mut record) in all().enumerate() {
+            // Between partitions, timestamps decide which record wins.
+            if self.end.offsets.len() == 1 {
+                record.timestamp = tombstones.lasting_timestamp(&record);
+            }
+            if !survives[index] {
+                continue;
+            }
             if record.value.is_none() && index < purge_end {
                 let purged = self.purged.offset(record.partition).max(record.offset + 1);
                 self.purged.set_offset(record.partition, purged);
