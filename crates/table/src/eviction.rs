@@ -1,5 +1,7 @@
 //! Clears a key out of the partitions where other writers had put it.
 
+use std::collections::BTreeSet;
+
 use keyfold_log::{Batch, Headers, Write, partition_of};
 
 use crate::entry::{self, Candidate};
@@ -28,17 +30,18 @@ pub(crate) fn evictions(written: &Batch, before: &Snapshot, after: &Snapshot) ->
     Ok(evictions)
 }
 
-/// Tombstones for all the values in `table` that another partition's record hides. A tombstone cannot be made
-/// conditional, and could hit a value that is newer, so this is only for a writer that sets every key.
-pub(crate) fn all_evictions(table: &Snapshot) -> Result<Batch> {
-    let mut evictions = Batch::new();
-    table.for_each_entry(|key, stored| {
-        for (_, hidden) in entry::candidates(stored).enumerate().filter(|(rank, held)| is_hidden(*rank, held))
-        {
-            push_eviction(&mut evictions, key, hidden.partition);
-        }
-    })?;
-    Ok(evictions)
+/// The keys of `table` that have a value which another partition's record hides. To clear one, write the key: an
+/// eviction cannot be made conditional, so one in the key's own partition could remove another writer's row.
+pub(crate) fn keys_with_hidden_values(table: &Snapshot) -> Result<BTreeSet<Vec<u8>>> {
+    let mut keys = BTreeSet::new();
+    if table.position().offsets.len() > 1 {
+        table.for_each_entry(|key, stored| {
+            if entry::candidates(stored).enumerate().any(|(rank, held)| is_hidden(rank, &held)) {
+                keys.insert(key.to_vec());
+            }
+        })?;
+    }
+    Ok(keys)
 }
 
 fn is_hidden(rank: usize, candidate: &Candidate<'_>) -> bool {

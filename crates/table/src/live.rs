@@ -236,15 +236,11 @@ impl LiveTable {
     }
 
     pub(crate) fn evict(&self, written: &Batch, before: &Snapshot) -> Result<()> {
-        if before.position().offsets.len() > 1 {
-            self.evict_by(|after| eviction::evictions(written, before, after))?;
+        if before.position().offsets.len() <= 1 {
+            return Ok(());
         }
-        Ok(())
-    }
-
-    /// Appends the tombstones that `find` gives, after a write that was stored.
-    pub(crate) fn evict_by(&self, find: impl FnMut(&Snapshot) -> Result<Batch>) -> Result<()> {
-        let evictions = self.read(find).map_err(eviction::unfinished)?;
+        let evictions =
+            self.read(|after| eviction::evictions(written, before, after)).map_err(eviction::unfinished)?;
         if !evictions.is_empty() {
             self.read_back(|| Ok(self.writer()?.append(&evictions)?.end)).map_err(eviction::unfinished)?;
         }

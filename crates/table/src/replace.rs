@@ -1,5 +1,6 @@
 //! Makes a table equal to a set of rows, by writing only the difference.
 
+use std::collections::BTreeSet;
 use std::io::{Read, Seek, Write as _};
 
 use keyfold_index::{Sorter, TempFile};
@@ -7,7 +8,7 @@ use keyfold_log::Batch;
 use keyfold_rows::same_row;
 use keyfold_wire::frame;
 
-use crate::{Error, ErrorKind, LiveTable, Result, Rows, Scan};
+use crate::{Error, ErrorKind, LiveTable, Result, Rows, Scan, eviction};
 
 /// The size of the parts in which a difference is spooled and written.
 const PART_BYTES: usize = 4 << 20;
@@ -86,9 +87,6 @@ impl LiveTable {
             }
             Ok(_) => {}
         }
-        if before.position().offsets.len() > 1 {
-            self.evict_by(crate::eviction::all_evictions)?;
-        }
         Ok(summary)
     }
 
@@ -97,7 +95,9 @@ impl LiveTable {
         wanted: &mut Rows,
         emit: impl FnMut(&Batch) -> Result<()>,
     ) -> Result<ReplaceSummary> {
-        difference(self.snapshot()?.scan(&Scan::all()), self.source().ttl_ms.is_some(), wanted, emit)
+        let held = self.snapshot()?;
+        let rewritten = eviction::keys_with_hidden_values(&held)?;
+        difference(held.scan(&Scan::all()), self.source().ttl_ms.is_some(), rewritten, wanted, emit)
     }
 }
 
@@ -108,10 +108,11 @@ pub fn check_first_replacement(
     options: ReplaceOptions,
 ) -> Result<(ReplaceSummary, Rows)> {
     let mut kept = Sorter::new(4 * PART_BYTES, std::env::temp_dir());
-    let summary = difference(Rows::from_pairs::<&str, &str>([]), false, &mut sorted_rows, |part| {
-        let mut writes = part.iter().filter(|_| !options.dry_run);
-        Ok(writes.try_for_each(|write| kept.push(write.key, write.value.unwrap_or_default()))?)
-    })?;
+    let summary =
+        difference(Rows::from_pairs::<&str, &str>([]), false, BTreeSet::new(), &mut sorted_rows, |part| {
+            let mut writes = part.iter().filter(|_| !options.dry_run);
+            Ok(writes.try_for_each(|write| kept.push(write.key, write.value.unwrap_or_default()))?)
+        })?;
     if !options.dry_run && !options.allow_mass_removal {
         summary.refuse_mass_removal()?;
     }
@@ -119,9 +120,11 @@ pub fn check_first_replacement(
 }
 
 /// Walks both sides in key order, and gives `emit` the writes that turn `held` into `wanted`.
+/// The keys in `rewritten` are put or deleted even if that changes nothing.
 fn difference(
     mut held: Rows,
     rows_expire: bool,
+    mut rewritten: BTreeSet<Vec<u8>>,
     wanted: &mut Rows,
     mut emit: impl FnMut(&Batch) -> Result<()>,
 ) -> Result<ReplaceSummary> {
@@ -129,15 +132,20 @@ fn difference(
     let (mut old, mut new) = (held.next_row()?, wanted.next_row()?);
     let mut last_key = Vec::new();
     loop {
-        if part.as_bytes().len() >= PART_BYTES || (old.is_none() && new.is_none()) {
+        if part.as_bytes().len() >= PART_BYTES || (old.is_none() && new.is_none() && rewritten.is_empty()) {
             part.check_limits()?;
             emit(&part)?;
             part.clear();
         }
         match (old, new) {
-            (None, None) => return Ok(summary),
+            (None, None) => {
+                let Some(key) = rewritten.pop_first() else { return Ok(summary) };
+                part.delete(key);
+                continue;
+            }
             (Some((key, _)), _) if new.is_none_or(|(next, _)| key < next) => {
                 summary.removed += 1;
+                rewritten.remove(key);
                 part.delete(key);
                 old = held.next_row()?;
                 continue;
@@ -145,7 +153,7 @@ fn difference(
             (Some((key, value)), Some((next, replacement))) if key == next => {
                 if same_row(value, replacement) {
                     summary.unchanged += 1;
-                    if rows_expire {
+                    if rows_expire || rewritten.contains(key) {
                         // The same bytes renew the row, and are no change to a subscriber.
                         part.put(key, value);
                     }
@@ -161,6 +169,7 @@ fn difference(
             }
         }
         new.unwrap_or_default().0.clone_into(&mut last_key);
+        rewritten.remove(&last_key);
         new = wanted.next_row()?;
         if let Some((key, _)) = new.filter(|(key, _)| **key <= *last_key) {
             let key = String::from_utf8_lossy(key);

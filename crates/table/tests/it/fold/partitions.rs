@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use keyfold_log::{
-    AppendError, Batch, Fence, FenceToken, Log, LogStore, MemoryStore, Receipt, Result, Settings,
-    Transaction, Write, Writer, partition_of,
+    AppendError, Batch, Fence, FenceToken, Log, LogStore, Receipt, Result, Settings, Transaction, Write,
+    Writer, partition_of,
 };
 use keyfold_table::{ErrorKind, LiveTable, ReplaceOptions, Scan, TableOptions};
 use quickcheck::{Gen, QuickCheck};
@@ -98,19 +98,19 @@ fn a_replace_clears_the_records_that_other_partitions_hide() {
     let (rows, expected) = (table.snapshot().unwrap().scan(&Scan::all()), caught_up(&table));
     assert_eq!(table.replace(rows, ReplaceOptions::default()).unwrap().unchanged, 1);
     assert_agree_after_compaction(&world, &table, &expected);
-    write_elsewhere(&world, 1, b"kept", None);
+    write_elsewhere(&world, partition_of(b"kept", 3), b"kept", None);
     table.catch_up().unwrap();
     assert_agree_after_compaction(&world, &table, &Contents::new());
 }
 
-#[test]
-fn a_stored_write_is_not_called_refused_when_its_eviction_is() {
-    /// Loses the role after each append.
-    struct Deposed(Arc<dyn Writer>, MemoryStore);
+/// A table that writes as the leader of "role", and calls `interrupt` before each plain append.
+fn open_interrupted(world: &World, interrupt: impl Fn(&Batch) + Send + Sync + 'static) -> LiveTable {
+    struct Interrupted<T: ?Sized>(Arc<T>, Arc<dyn Fn(&Batch) + Send + Sync>);
 
-    impl Writer for Deposed {
+    impl Writer for Interrupted<dyn Writer> {
         fn append(&self, batch: &Batch) -> Result<Receipt, AppendError> {
-            self.0.append(batch).inspect(|_| drop(self.1.acquire("role", Duration::ZERO)))
+            self.1(batch);
+            self.0.append(batch)
         }
 
         fn begin(&self) -> Result<Box<dyn Transaction + '_>> {
@@ -118,15 +118,13 @@ fn a_stored_write_is_not_called_refused_when_its_eviction_is() {
         }
     }
 
-    struct Fleeting(Arc<dyn Fence>, MemoryStore);
-
-    impl Fence for Fleeting {
+    impl Fence for Interrupted<dyn Fence> {
         fn token(&self) -> FenceToken {
             self.0.token()
         }
 
         fn writer(&self, log: &dyn Log) -> Result<Arc<dyn Writer>> {
-            Ok(Arc::new(Deposed(self.0.writer(log)?, self.1.clone())))
+            Ok(Arc::new(Interrupted(self.0.writer(log)?, self.1.clone())))
         }
 
         fn create(&self, name: &str, settings: &Settings) -> Result<Arc<dyn Log>> {
@@ -134,11 +132,37 @@ fn a_stored_write_is_not_called_refused_when_its_eviction_is() {
         }
     }
 
+    let fence = Interrupted(world.store.acquire("role", Duration::ZERO).unwrap(), Arc::new(interrupt));
+    world.open().fenced(&fence).unwrap()
+}
+
+#[test]
+fn a_put_that_lands_just_before_the_evictions_of_a_replace_survives_them() {
+    let world = world();
+    let home = partition_of(b"apple", 3);
+    for (partition, value) in [(home, b"hidden"), ((home + 1) % 3, b"winner")] {
+        write_elsewhere(&world, partition, b"apple", Some(value));
+        world.pass(1);
+    }
+    let other = world.open();
+    let table = open_interrupted(&world, move |_| {
+        other.write(Batch::new().put("apple", "newest"), &[]).unwrap();
+    });
+    table.replace(table.snapshot().unwrap().scan(&Scan::all()), ReplaceOptions::default()).unwrap();
+    assert_agree_after_compaction(&world, &table, &[(b"apple".to_vec(), b"newest".to_vec())].into());
+}
+
+#[test]
+fn a_stored_write_is_not_called_refused_when_its_eviction_is() {
     let world = world();
     write_elsewhere(&world, (partition_of(b"apple", 3) + 1) % 3, b"apple", Some(b"theirs"));
     world.pass(1);
-    let fence = Fleeting(world.store.acquire("role", Duration::ZERO).unwrap(), world.store.clone());
-    let table = world.open().fenced(&fence).unwrap();
+    let store = world.store.clone();
+    let table = open_interrupted(&world, move |batch| {
+        if batch.iter().any(|write| write.value.is_none()) {
+            store.acquire("role", Duration::ZERO).unwrap();
+        }
+    });
     let error = table.write(Batch::new().put("apple", "ours"), &[]).unwrap_err();
     assert_eq!(caught_up(&table)[&b"apple"[..]], b"ours");
     assert!(error.kind() == ErrorKind::UnknownOutcome && !error.to_string().contains("refused"), "{error}");
