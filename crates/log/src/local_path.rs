@@ -1,18 +1,28 @@
-//! Telling a path from a URL.
+//! Telling a path from a URL or a remote.
 
 use std::path::Path;
 
 use crate::{Error, Result};
 
-/// Refuses a URL such as `s3://bucket/x`, or `host:/x`, which the system would take for a folder called `s3:` or
-/// `host:`. `what` is the path's purpose, such as "a backup".
+/// Refuses a URL such as `s3://bucket/x`, which the system would take for a folder called `s3:`, and a remote such as
+/// `me@host:x` unless a folder has that name. `what` is the path's purpose, such as "a backup".
 pub fn check_local_path(what: &str, path: &Path) -> Result<()> {
-    let bytes = path.as_os_str().as_encoded_bytes();
-    match bytes.iter().position(|&byte| byte == b'/') {
+    let text = path.to_string_lossy();
+    let is_url = text.split_once('/').is_some_and(|(first, _)| first.ends_with(':'));
+    if is_url || is_remote(&text) && !path.exists() {
         // The path is not repeated, since a URL may hold a secret.
-        Some(slash) if bytes[..slash].ends_with(b":") => Err(Error::Invalid(format!(
-            "{what} must be a path on this machine, not a URL; if that is its name, put ./ before it"
-        ))),
-        _ => Ok(()),
+        return Err(Error::Invalid(format!(
+            "{what} must be a path on this machine, not a URL or HOST:PATH; if that is its name, put ./ before it"
+        )));
     }
+    Ok(())
+}
+
+/// scp's rule, a colon before any slash, but for the one in a time of day.
+fn is_remote(path: &str) -> bool {
+    path.split_once(':').is_some_and(|(host, rest)| {
+        let is_time = host.ends_with(|last: char| last.is_ascii_digit())
+            && rest.bytes().take_while(u8::is_ascii_digit).count() == 2;
+        !host.contains('/') && !is_time
+    })
 }

@@ -148,12 +148,28 @@ fn a_url_in_place_of_a_folder_is_refused_and_nothing_is_written() {
     cli.ok(&["put", "t", "a", "1"]);
     for command in [
         &["backup", "s3://bucket/x"][..],
+        &["backup", "me@host:backups/x"],
+        &["backup", "remote:x"],
+        &["backup", "10.0.0.12:2027/x"],
         &["verify", "--salvage", "s3://bucket/x"],
+        &["--store", "remote:", "put", "t", "a", "1"],
         &["--store", "s3:/bucket/x", "put", "t", "a", "1"],
     ] {
         assert!(cli.fails(2, command).contains("URL"), "{command:?}");
     }
     assert_eq!(cli.folder().read_dir().unwrap().count(), 1);
+}
+
+#[test]
+fn a_colon_may_be_in_a_time_of_day_or_in_the_name_of_a_store_that_exists() {
+    let cli = Cli::on_directory();
+    cli.ok(&["put", "t", "a", "1"]);
+    for (made, opened) in
+        [("backup-2027-01-02T12:30:00", "./backup-2027-01-02T12:30:00"), ("./a:b/c", "a:b/c")]
+    {
+        cli.ok(&["backup", made]);
+        assert_eq!(cli.ok(&["--store", opened, "scan", "t", "--count"]), "1\n");
+    }
 }
 
 #[test]
