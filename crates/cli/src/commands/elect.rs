@@ -1,7 +1,10 @@
 //! `keyfold elect`
 
 use std::ffi::OsString;
+use std::fs::File;
 use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::fs::FileTypeExt;
 use std::process::ExitCode;
 use std::sync::mpsc::{self, Receiver};
 use std::thread;
@@ -73,7 +76,7 @@ impl Args {
 
     /// The command has ended by the time that this returns, since the watchdog is dropped.
     fn stand(&self, queue: &Receiver<Input>, watchdog: Option<Watchdog>, events: &mut Events) -> Outcome {
-        let mut is_leading = false;
+        let (mut is_leading, mut has_waited) = (false, false);
         loop {
             let Ok(input) = queue.recv_timeout(Duration::from_secs(1)) else {
                 events.out.check_open()?;
@@ -82,6 +85,12 @@ impl Args {
             match input {
                 Input::Role(event) => match event? {
                     RoleEvent::Leading(leader) => {
+                        anyhow::ensure!(
+                            !(has_waited && watchdog.is_some() && has_piped_backlog()?),
+                            "input came on the pipe while another member led, so it may be stale, and the command was \
+                             not run. Start the feed inside the command, or use `import --role`; if the command \
+                             reads nothing, add </dev/null"
+                        );
                         is_leading = true;
                         events.leading(leader.term())?;
                         if let Some(watchdog) = &watchdog {
@@ -92,7 +101,10 @@ impl Args {
                         is_leading = false;
                         events.lost()?;
                     }
-                    RoleEvent::Waiting { leader } => events.waiting(leader.as_deref())?,
+                    RoleEvent::Waiting { leader } => {
+                        has_waited |= leader.is_some();
+                        events.waiting(leader.as_deref())?;
+                    }
                     RoleEvent::Trouble(error) if is_leading || error.kind() == ErrorKind::Unavailable => {
                         role::note_trouble(&error);
                     }
@@ -136,6 +148,15 @@ impl Args {
         }
         Ok(ExitCode::from(status))
     }
+}
+
+/// Whether standard input is a pipe or a socket that holds unread bytes.
+fn has_piped_backlog() -> io::Result<bool> {
+    let stdin = File::from(io::stdin().as_fd().try_clone_to_owned()?);
+    let kind = stdin.metadata()?.file_type();
+    // A socket that listens has no count.
+    Ok((kind.is_fifo() || kind.is_socket())
+        && rustix::io::ioctl_fionread(&stdin).is_ok_and(|bytes| bytes > 0))
 }
 
 /// Prints each event at once.

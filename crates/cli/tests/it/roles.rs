@@ -235,6 +235,87 @@ fn a_standby_writes_the_net_change_of_the_events_that_came_meanwhile() {
     assert_eq!(cli.json(&["history", &table, "x"]).len(), 1);
 }
 
+const READY: &str = "{\"event\":\"ready\",\"position\":\"AQ\"}\n";
+const INSERT: &str = "{\"event\":\"insert\",\"key\":\"x\",\"value\":\"old\"}\n";
+
+#[test]
+fn a_standby_brings_back_no_deleted_row() {
+    let cli = Cli::on_any_store();
+    let table = cli.name("t");
+    let leader = elect(&cli, "a", "6s", None);
+    leader.leads();
+    let mut standby = feed(&cli, "b", &["--key", "k"]);
+    standby.stands_by();
+    for job in ["1", "2", "3"] {
+        let record = json!({"k": job}).to_string();
+        standby.send_until_read(&record);
+        cli.ok(&["put", &table, job, &record]);
+        cli.ok(&["delete", &table, job]);
+    }
+    leader.signal(Signal::TERM);
+    assert_eq!(standby.finish().0, Some(0));
+    assert_eq!(cli.ok(&["scan", &table]), "");
+}
+
+#[test]
+fn a_standby_whose_events_ended_writes_them_only_if_the_table_has_stood_still() {
+    for is_written_since in [false, true] {
+        let cli = Cli::on_any_store();
+        let table = cli.name("t");
+        cli.ok(&["put", &table, "x", "0"]);
+        let leader = elect(&cli, "a", "6s", None);
+        leader.leads();
+        let mut standby = feed(&cli, "b", &[]);
+        standby.stands_by();
+        standby.send_until_read(&[INSERT, READY].concat());
+        drop(standby.child.stdin.take());
+        // Nothing tells when it has seen the end.
+        for _ in 0..if is_written_since { 10 } else { 0 } {
+            thread::sleep(Duration::from_millis(200));
+            cli.ok(&["put", &table, "x", "new"]);
+        }
+        leader.signal(Signal::TERM);
+        let (code, notes) = standby.finish();
+        let expected = if is_written_since { (Some(2), "new\n") } else { (Some(0), "old\n") };
+        assert_eq!((code, &*cli.ok(&["get", &table, "x"])), expected, "{notes}");
+    }
+}
+
+#[test]
+fn a_standby_that_replaces_takes_over_though_its_source_began_empty() {
+    let cli = Cli::on_any_store();
+    let table = cli.name("t");
+    let leader = elect(&cli, "a", "6s", None);
+    leader.leads();
+    let mut standby = feed(&cli, "b", &["--replace"]);
+    standby.stands_by();
+    standby.send_until_read(&[READY, INSERT, &READY.replace("ready", "commit")].concat());
+    cli.ok(&["put", &table, "x", "old"]);
+    leader.signal(Signal::TERM);
+    eventually(|| !has_roster(&cli, &["a", "b"]));
+    let (code, notes) = standby.finish();
+    assert_eq!(code, Some(0), "{notes}");
+}
+
+#[test]
+fn elect_refuses_a_pipe_that_filled_while_another_member_led() {
+    for (has_rival, early, expected) in [(true, "stale\n", 2), (true, "", 0), (false, "fresh\n", 0)] {
+        let cli = Cli::on_any_store();
+        let rival = has_rival.then(|| elect(&cli, "a", "6s", None));
+        rival.iter().for_each(|rival| _ = rival.leads());
+        let (input, mut feed) = std::io::pipe().unwrap();
+        feed.write_all(early.as_bytes()).unwrap();
+        let mut command = cli.command(&["elect", &cli.name("role"), "--member", "b", "--", "touch", "ran"]);
+        command.stdin(input).stderr(Stdio::null());
+        let mut member = Running::start(command);
+        if let Some(rival) = &rival {
+            member.waits_for("a");
+            rival.signal(Signal::TERM);
+        }
+        assert_eq!((member.exit_code(), cli.folder().join("ran").exists()), (Some(expected), expected == 0));
+    }
+}
+
 #[test]
 fn with_no_other_member_a_pipe_is_imported_whole() {
     let cli = Cli::on_any_store();

@@ -1,6 +1,6 @@
 //! Keeps a table equal to a stream of events, such as a watch prints.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::{mem, thread};
 
 use crossbeam_channel::{Receiver, Sender};
@@ -8,7 +8,7 @@ use keyfold_log::Batch;
 use keyfold_rows::files::{Event, EventStream, quoted};
 use keyfold_table::{Error, ErrorKind, ReplaceOptions, Result, Rows, Scan};
 
-use super::standby::{Arrival, Standby};
+use super::standby::{self, Arrival, LAG_MS, Standby};
 use super::{
     BATCH_BYTES, ImportOptions, ImportProgress, ImportStage, ImportSummary, OnProgress, join, refusal,
     with_committed,
@@ -51,15 +51,9 @@ pub(super) fn import(
     let mut reader = Some(reader.spawn(move || read(events, |commit| sender.send(commit).is_ok()))?);
     let mut mirror = Mirror::new(options);
     let table = match standby {
-        // Its own stream is as fresh as the leader's, so the net change is never older than the table.
-        Some(standby) => standby.gather(&commits, |arrival| match arrival {
-            Arrival::Item(commit) => {
-                mirror.add(&commit);
-                Ok(())
-            }
-            Arrival::Tick => Ok(()),
-            Arrival::End => reader.take().map_or(Ok(()), join),
-        })?,
+        Some(standby) => {
+            stand_by(table, &standby, &commits, &mut mirror, || reader.take().map_or(Ok(()), join))?
+        }
         None => table.clone(),
     };
     let mut committed = 0;
@@ -82,6 +76,49 @@ pub(super) fn import(
     };
     write_all().map_err(|error| with_committed(error, committed))?;
     Ok(mirror.summary)
+}
+
+/// Gathers the net change until this member leads, and returns the leader's table. `end` gives the outcome of the
+/// reading.
+fn stand_by(
+    table: &Table,
+    standby: &Standby<'_>,
+    commits: &Receiver<Commit>,
+    mirror: &mut Mirror<'_>,
+    mut end: impl FnMut() -> Result<()>,
+) -> Result<Table> {
+    let (mut removed_at, mut table_at_end) = (HashMap::new(), None);
+    let leaders_table = standby.gather(commits, |arrival| {
+        match arrival {
+            Arrival::Item(commit) => {
+                mirror.add(&commit);
+                for write in commit.batch.iter() {
+                    removed_at.remove(write.key);
+                }
+                // The guards judge a snapshot by the table of its own time, as they did for the leader.
+                if commit.kind != Kind::Changes && mirror.replaces {
+                    mirror.is_vetted = mirror.replace(table, mirror.changes.clone(), true).is_ok();
+                }
+            }
+            // It only saves memory, and the store may be out of reach for a while.
+            Arrival::Tick => _ = mirror.forget_removals(table, &mut removed_at, standby::now()),
+            Arrival::End => {
+                end()?;
+                table_at_end = Some(standby::end_of(table)?);
+            }
+        }
+        Ok(())
+    })?;
+    // While its stream runs, that is as fresh as the leader's.
+    if let Some(then) = table_at_end.filter(|_| mirror.is_due)
+        && then != standby::end_of(&leaders_table)?
+    {
+        return Err(Error::invalid(
+            "the events ended while this import waited for its role, and the table has been written since, so they \
+             may be older than the table. Nothing was written: start the pipeline again",
+        ));
+    }
+    Ok(leaders_table)
 }
 
 /// Gives `send` each whole commit, for as long as it returns true.
@@ -120,6 +157,8 @@ struct Mirror<'a> {
     replaces: bool,
     /// They stem from a start with no rows, which an empty source and a watch with no snapshot give alike.
     is_doubtful: bool,
+    /// Their snapshot has passed the guards of a replacement.
+    is_vetted: bool,
     /// The keys that the stream holds, unless it may replace the table. A reset removes those and no others.
     own_keys: HashSet<Vec<u8>>,
     has_had_snapshot: bool,
@@ -138,6 +177,7 @@ impl<'a> Mirror<'a> {
             changes: BTreeMap::new(),
             replaces: false,
             is_doubtful: false,
+            is_vetted: false,
             own_keys: HashSet::new(),
             has_had_snapshot: false,
             may_have_strays: false,
@@ -152,6 +192,7 @@ impl<'a> Mirror<'a> {
             Kind::Changes => {}
             _ if self.options.replace => {
                 self.changes.clear();
+                self.is_vetted = false;
                 (self.replaces, self.is_doubtful) = (true, *kind == Kind::FirstSnapshot && batch.is_empty());
             }
             Kind::FirstSnapshot => self.has_had_snapshot = !batch.is_empty(),
@@ -180,7 +221,7 @@ impl<'a> Mirror<'a> {
 
     /// Writes the changes as one batch.
     fn write(&mut self, table: &Table) -> Result<()> {
-        let ImportOptions { dry_run, allow_mass_removal, .. } = *self.options;
+        let dry_run = self.options.dry_run;
         if !mem::take(&mut self.is_due) {
             return Ok(());
         }
@@ -195,15 +236,7 @@ impl<'a> Mirror<'a> {
         }
         let changes = mem::take(&mut self.changes);
         if mem::take(&mut self.replaces) {
-            let allow_mass_removal = allow_mass_removal || first_key(table, |_| true)?.is_none();
-            if self.is_doubtful && !allow_mass_removal {
-                return Err(Error::invalid(
-                    "the stream starts with no rows. If it comes from --changes-only or --resume, leave out --replace; \
-                     if its source is empty, confirm with --yes",
-                ));
-            }
-            let rows = changes.into_iter().filter_map(|(key, value)| Some((key, value?)));
-            table.replace(Rows::from_pairs(rows), ReplaceOptions { dry_run, allow_mass_removal })?;
+            self.replace(table, changes, dry_run)?;
         } else if !dry_run {
             let mut batch = Batch::new();
             for (key, value) in changes {
@@ -213,6 +246,47 @@ impl<'a> Mirror<'a> {
                 };
             }
             table.write(&batch)?;
+        }
+        Ok(())
+    }
+
+    fn replace(&self, table: &Table, rows: BTreeMap<Vec<u8>, Option<Vec<u8>>>, dry_run: bool) -> Result<()> {
+        let allow_mass_removal =
+            self.options.allow_mass_removal || self.is_vetted || first_key(table, |_| true)?.is_none();
+        // A leader with the same source has written only keys that this stream has named too.
+        if self.is_doubtful
+            && !allow_mass_removal
+            && first_key(table, |key| !rows.contains_key(key))?.is_some()
+        {
+            return Err(Error::invalid(
+                "the stream starts with no rows. If it comes from --changes-only or --resume, leave out --replace; \
+                 if its source is empty, confirm with --yes",
+            ));
+        }
+        let rows = rows.into_iter().filter_map(|(key, value)| Some((key, value?)));
+        table.replace(Rows::from_pairs(rows), ReplaceOptions { dry_run, allow_mass_removal }).map(drop)
+    }
+
+    /// Lets go of the deletes whose row the table lacks, once a leader that lags can no longer be about to insert it.
+    /// `removed_at` has when each was first seen here.
+    fn forget_removals(
+        &mut self,
+        table: &Table,
+        removed_at: &mut HashMap<Vec<u8>, i64>,
+        now: i64,
+    ) -> Result<()> {
+        removed_at.retain(|key, _| self.changes.get(key) == Some(&None));
+        let mut due = Vec::new();
+        for (key, _) in self.changes.iter().filter(|(_, value)| value.is_none()) {
+            if *removed_at.entry(key.clone()).or_insert(now) + LAG_MS <= now {
+                due.push(key.clone());
+            }
+        }
+        let has_table = !due.is_empty() && standby::exists(table)?;
+        for key in due {
+            if !has_table || table.get_row(&key)?.is_none() {
+                self.changes.remove(&key);
+            }
         }
         Ok(())
     }
@@ -230,4 +304,23 @@ fn first_key(table: &Table, is_wanted: impl Fn(&[u8]) -> bool) -> Result<Option<
         }
     }
     Ok(None)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Store;
+
+    #[test]
+    fn a_standby_forgets_the_deletes_that_the_leader_has_made() {
+        let (table, options) = (Store::in_memory().table("t").unwrap(), ImportOptions::default());
+        table.put("left", "1").unwrap();
+        let (mut mirror, mut batch, mut removed_at) = (Mirror::new(&options), Batch::new(), HashMap::new());
+        batch.delete("gone").delete("left");
+        mirror.add(&Commit { kind: Kind::Changes, batch, offset: 0 });
+        mirror.forget_removals(&table, &mut removed_at, 0).unwrap();
+        assert_eq!(mirror.changes.len(), 2);
+        mirror.forget_removals(&table, &mut removed_at, LAG_MS).unwrap();
+        assert_eq!(Vec::from_iter(mirror.changes.keys()), [b"left"]);
+    }
 }

@@ -1,5 +1,6 @@
 //! Loads a file into a table, through the table's own handle, and so into any kind of store.
 
+mod backlog;
 mod distinct;
 mod events;
 mod limit;
@@ -92,8 +93,8 @@ impl Table {
     /// `lead` waits, on a thread of its own, and gives this table as the leader writes it.
     ///
     /// A file is opened after the wait. A pipe is read meanwhile, so that what it held does not take rows back in
-    /// time. Of JSON Lines, the last record of each key is then written unless the row is newer, and
-    /// `on_takeover` is told. Of events, the net change is. Other input is refused if it would undo a write.
+    /// time. Of JSON Lines, the last record of each key is then written unless the row was written or deleted since, and
+    /// `on_takeover` is told. Of events, the net change is, unless the stream ended and the table moved on. Other input is refused if it would undo a write.
     pub fn import_as_standby(
         &self,
         input: impl Into<Input>,

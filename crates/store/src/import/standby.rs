@@ -1,27 +1,22 @@
 //! An import that waits for a role while its pipe fills, and must not take rows back in time when it leads.
 
-use std::collections::{HashMap, VecDeque};
-use std::hash::BuildHasher;
 use std::thread;
 use std::time::{Duration, Instant, SystemTime};
 
 use crossbeam_channel::{Receiver, never, select_biased};
-use foldhash::quality::RandomState;
-use keyfold_log::Batch;
+use keyfold_log::Position;
 use keyfold_rows::files::{DataFile, quoted};
-use keyfold_table::{Error, ErrorKind, Result, Row, Scan};
+use keyfold_table::{Error, ErrorKind, Result, Scan};
 
 use super::{Failure, ImportOptions, Takeover};
 use crate::Table;
 
 /// How often the records that the leader has written too are let go, and how long each is held at least.
-const TICK: Duration = Duration::from_secs(1);
+pub(super) const TICK: Duration = Duration::from_secs(1);
 /// A record that seems overtaken is held this long, in case the leader only lags far behind.
-const LAG_MS: i64 = 60_000;
+pub(super) const LAG_MS: i64 = 60_000;
 /// A pipe that is quiet for this long has no backlog.
 const QUIET: Duration = Duration::from_millis(20);
-/// So many earlier values of a key are remembered, to tell a leader that lagged from one that knew better.
-const EARLIER_VALUES: usize = 32;
 
 /// The wait for a role.
 pub(super) struct Standby<'a> {
@@ -95,82 +90,18 @@ pub(super) fn now() -> i64 {
     SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_millis() as i64)
 }
 
-/// The last record of each key that came during the wait, and that the table may lack.
-#[derive(Default)]
-pub(super) struct Backlog {
-    records: HashMap<Vec<u8>, Held>,
-    hasher: RandomState,
-    takeover: Takeover,
-}
-
-struct Held {
-    value: Vec<u8>,
-    came: i64,
-    /// Hashes of the values that it replaced.
-    earlier: VecDeque<u64>,
-    /// When its row was last seen, it held a value that was written later and is none of those.
-    is_overtaken: bool,
-}
-
-impl Backlog {
-    pub(super) fn add(&mut self, batch: &Batch, came: i64) {
-        for write in batch.iter() {
-            self.takeover.records += 1;
-            let mut earlier = VecDeque::new();
-            if let Some(replaced) = self.records.remove(write.key) {
-                earlier = replaced.earlier;
-                earlier.truncate(EARLIER_VALUES - 1);
-                earlier.push_front(self.hasher.hash_one(&replaced.value[..]));
-            }
-            let value = write.value.unwrap_or_default().to_vec();
-            self.records.insert(write.key.to_vec(), Held { value, came, earlier, is_overtaken: false });
-        }
-    }
-
-    /// Lets go of the records that the leader has had time to write, and has written or overtaken.
-    pub(super) fn prune(&mut self, table: &Table) -> Result<()> {
-        self.prune_until(table, now() - TICK.as_millis() as i64)
-    }
-
-    fn prune_until(&mut self, table: &Table, until: i64) -> Result<()> {
-        let due = self.records.iter().filter(|(_, held)| held.came <= until);
-        let keys: Vec<_> = due.map(|(key, _)| key.clone()).collect();
-        if keys.is_empty() || !exists(table)? {
-            return Ok(());
-        }
-        for key in keys {
-            let Some(held) = self.records.get_mut(&key) else { continue };
-            let mut is_written = false;
-            if let Some(Row { value, timestamp, .. }) = table.get_row(&key)? {
-                // Writing the same bytes again renews a row that would expire, so an old copy does not count.
-                is_written = value == held.value && timestamp >= held.came - TICK.as_millis() as i64;
-                held.is_overtaken = value != held.value
-                    && timestamp >= held.came
-                    && !held.earlier.contains(&self.hasher.hash_one(&value[..]));
-            }
-            if is_written || (held.is_overtaken && held.came + LAG_MS <= until) {
-                self.takeover.overtaken += u64::from(held.is_overtaken);
-                self.records.remove(&key);
-            }
-        }
-        Ok(())
-    }
-
-    /// What is left to write, now that no other leader can.
-    pub(super) fn finish(mut self, table: &Table) -> Result<(Batch, Takeover)> {
-        self.prune_until(table, i64::MAX)?;
-        let mut batch = Batch::new();
-        self.records.iter().for_each(|(key, held)| _ = batch.put(key, &held.value));
-        Ok((batch, Takeover { kept: self.records.len() as u64, ..self.takeover }))
-    }
-}
-
 /// Catches up with the table, if there is one.
-fn exists(table: &Table) -> Result<bool> {
+pub(super) fn exists(table: &Table) -> Result<bool> {
     match table.catch_up() {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
         caught_up => caught_up.map(|()| true),
     }
+}
+
+/// How far the table has been written, if there is one.
+pub(super) fn end_of(table: &Table) -> Result<Option<Position>> {
+    // The proof moves on without a write.
+    exists(table)?.then(|| Ok(Position { proof: 0, ..table.info()?.position.position().clone() })).transpose()
 }
 
 /// Piped input that is written as a whole cannot tell when each record came. So it is refused if it would undo a

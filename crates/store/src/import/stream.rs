@@ -7,8 +7,9 @@ use keyfold_log::Batch;
 use keyfold_rows::files::{FieldTypes, Format, LineStream};
 use keyfold_table::Result;
 
+use super::backlog::Backlog;
 use super::distinct::DistinctKeys;
-use super::standby::{self, Arrival, Backlog, Standby};
+use super::standby::{self, Arrival, Standby};
 use super::types::TableTypes;
 use super::{
     BATCH_BYTES, ImportOptions, ImportProgress, ImportStage, ImportSummary, OnProgress, join, refusal,
@@ -86,15 +87,15 @@ fn stand_by(
     parts: &Receiver<Part>,
     mut end: impl FnMut() -> Result<()>,
 ) -> Result<(Table, Option<Part>, u64)> {
-    let (mut backlog, mut last) = (Backlog::default(), None);
+    let (mut backlog, mut last) = (Backlog::new(table), None);
     let leaders_table = standby.gather(parts, |arrival| {
         match arrival {
             Arrival::Item(part) => {
                 backlog.add(&part.batch, part.came);
                 last = Some(part);
             }
-            // It only saves memory, and the store may be out of reach for a while.
-            Arrival::Tick => _ = backlog.prune(table),
+            // The store may be out of reach for a while.
+            Arrival::Tick => _ = backlog.prune(),
             Arrival::End => end()?,
         }
         Ok(())

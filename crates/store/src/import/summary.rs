@@ -29,7 +29,7 @@ pub struct Takeover {
     pub records: u64,
     /// How many it wrote: the last of each key, unless the table had that or something newer.
     pub kept: u64,
-    /// How many it passed over because another value was written to their key after they came.
+    /// How many it passed over because their row was deleted, or given another value, after they came.
     pub overtaken: u64,
 }
 
