@@ -1,5 +1,7 @@
 //! The options that say how to read a file.
 
+use std::path::Path;
+
 use keyfold::rows::files::{Decimal, Format, ReadOptions};
 
 #[derive(clap::Args)]
@@ -72,4 +74,11 @@ fn delimiter(text: &str) -> Result<u8, &'static str> {
         [byte] => Ok(*byte),
         _ => Err("give one ASCII character, or `tab`"),
     }
+}
+
+/// Refuses a URL in place of a file to read.
+pub(crate) fn check_local(file: &Path) -> anyhow::Result<()> {
+    keyfold::log::check_local_path("the file", file).map_err(|error| {
+        anyhow::anyhow!("{error}. To read a URL, pipe it in with a tool such as curl, and name the file -")
+    })
 }

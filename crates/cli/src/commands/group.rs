@@ -13,7 +13,7 @@ use crate::context::Context;
 use crate::filter::FilterArgs;
 use crate::live_screen;
 use crate::output::{self, Format, Shape};
-use crate::read::ReadArgs;
+use crate::read::{ReadArgs, check_local};
 
 /// Count, sum and compare the rows of a table or a file by group, once or live
 #[derive(clap::Args)]
@@ -68,6 +68,7 @@ impl Args {
         };
         let groups = if let Some(path) = self.file {
             anyhow::ensure!(context.envelope.is_none(), "--envelope reads a table's records, not a file");
+            check_local(&path)?;
             view::group_file(Input::path(path), &self.read.into_options(), &query)?
         } else {
             let name = self.table.unwrap_or_default();

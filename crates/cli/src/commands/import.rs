@@ -9,7 +9,7 @@ use keyfold::{ImportOptions, ImportSummary, ReplaceSummary};
 
 use super::Outcome;
 use crate::context::Context;
-use crate::read::ReadArgs;
+use crate::read::{ReadArgs, check_local};
 use crate::role::{RoleArgs, Turn};
 use crate::{output, progress};
 
@@ -54,6 +54,7 @@ pub(crate) struct Args {
 impl Args {
     pub(super) fn run(self, context: &Context) -> Outcome {
         let Self { table, file, key, replace, dry_run, yes, retype, role, read } = self;
+        check_local(&file)?;
         let is_swapped = Path::new(&table).is_file() && !file.exists() && file != Path::new("-");
         anyhow::ensure!(
             !is_swapped,

@@ -50,3 +50,12 @@ fn a_missing_temporary_folder_is_named() {
     let ran = Ran::from(import.env("TMPDIR", "no-such-folder").output().unwrap());
     assert!(ran.code == Some(2) && ran.stderr.contains("no-such-folder"), "{ran:?}");
 }
+
+#[test]
+fn a_url_in_place_of_a_file_is_named_as_one_and_not_repeated() {
+    let (cli, url) = (Cli::on_directory(), "https://user:secret@example.invalid/a.csv");
+    for command in [&["import", "t", url, "--key", "id"][..], &["group", "--file", url]] {
+        let message = cli.fails(2, command);
+        assert!(message.contains("pipe it in") && !message.contains("secret"), "{message}");
+    }
+}
