@@ -30,6 +30,13 @@ pub(crate) fn note<'a>(
         known.extend(rows::members(value).into_iter().flatten().map(|(name, _)| name.into_owned()));
         unknown.retain(|name| !known.contains(*name) && rows::field(value, name).is_null());
     }
+    for text in
+        filter.comparisons().iter().filter_map(Comparison::bare_text).filter(|text| known.contains(*text))
+    {
+        output::note(format_args!(
+            "note: {text} is compared as text, and not as the field of that name; write {text:?} to say so"
+        ));
+    }
     let scope = if seen < SAMPLE_ROWS { "no row".into() } else { format!("none of the first {seen} rows") };
     let known = known.into_iter().take(100).collect::<Vec<_>>().join(", ");
     for name in unknown.into_iter().filter(|_| seen > 0) {

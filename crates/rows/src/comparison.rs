@@ -62,8 +62,8 @@ impl Op {
 /// When parsed, VALUE is JSON if it can be and text otherwise. Null is found by `= null`, and all else by
 /// `!= null`. With `=` and `!=`, a number also stands for text of that spelling.
 ///
-/// Unquoted text that reads as SQL or code is refused, such as `'JFK'`, `now()` or `1 and b = 2`. A query also
-/// refuses what its rows show to be a [mistake](crate::Lints). A value in JSON's quotes is always text, and a
+/// A compound condition such as `a = 1 and b = 2` does not parse, nor does code such as `now()` after `<` or `>`.
+/// A query also refuses what its rows show to be a [mistake](crate::Lints). A value in JSON's quotes is always text, and a
 /// field in them is [`unchecked`](Self::unchecked).
 ///
 /// ```
@@ -135,7 +135,7 @@ pub enum FilterError {
         literal: String,
     },
     /// A group names a field that no row has, and that is like one that some row has.
-    #[error("{0}")]
+    #[error("{0}. To ask for it all the same, write its name in double quotes")]
     UnknownField(String),
     /// Null was given to an operator that needs an order.
     #[error("nothing is less or greater than null; use '= null' or '!= null'")]
@@ -184,12 +184,12 @@ impl Comparison {
     }
 
     /// The value, if it is text that was written without quotes.
-    pub(crate) fn bare_text(&self) -> Option<&str> {
+    pub fn bare_text(&self) -> Option<&str> {
         self.value.as_str().filter(|_| self.written.is_bare)
     }
 
     pub(crate) fn check_syntax(&self) -> Result<(), FilterError> {
-        let cause = self.bare_text().and_then(|text| syntax::in_value(self.op, text));
+        let cause = self.bare_text().and_then(|text| syntax::refusal(self.op, text));
         cause.map_or(Ok(()), |cause| Err(self.doubtful(cause, false)))
     }
 

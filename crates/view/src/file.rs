@@ -39,7 +39,8 @@ fn run(input: Input, options: &ReadOptions, query: &Query) -> Result<Outcome> {
             break Worker::finish(&grouping, crew)?;
         }
     };
-    file.lint(fields, &query.filter).map_err(|error| Failure::from(error).0)?;
+    let checked = Vec::from_iter(query.checked_fields().map(String::from));
+    file.lint(&checked, &query.filter).map_err(|error| Failure::from(error).0)?;
     // In a CSV file one cell makes its whole column text, so that is the one to name.
     let complaint = offence.map(|offence| match file.why_text(&offence.field) {
         Some(why) => Error::invalid(format!("cannot sum or average the field {:?}: {why}", offence.field)),

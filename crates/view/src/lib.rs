@@ -30,6 +30,6 @@ pub use file::{group_file, group_file_values};
 pub use keyfold_group::Function;
 pub use lints::{lint_query, lint_scan, lint_watch};
 pub use live::{LiveGroups, LiveResult, RowOrder};
-pub use query::{Aggregate, OrderBy, Query};
+pub use query::{Aggregate, OrderBy, Query, UncheckedFields};
 pub use result::Groups;
 pub use snapshot::group;

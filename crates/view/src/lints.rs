@@ -7,6 +7,8 @@ use crate::Query;
 
 /// The sample for a query that may read next to nothing itself.
 const SMALL_SAMPLE_ROWS: u64 = 16;
+/// So many rows are searched for a query that reads fewer than its sample asks for.
+const SHORT_SEARCH_ROWS: u64 = 2000;
 
 /// Refuses a scan whose filter the table shows to be a [mistake](Lints).
 pub fn lint_scan(snapshot: &Snapshot, scan: &Scan) -> Result<()> {
@@ -28,7 +30,7 @@ pub fn lint_watch(snapshot: &Snapshot, options: &WatchOptions) -> Result<()> {
 
 /// The same for a group's filter and fields.
 pub fn lint_query(snapshot: &Snapshot, query: &Query) -> Result<()> {
-    lint(snapshot, &query.filter, query.fields(), || Scan::all().at_most(Lints::SAMPLE_ROWS))
+    lint(snapshot, &query.filter, query.checked_fields(), || Scan::all().at_most(Lints::SAMPLE_ROWS))
 }
 
 /// The `sample` is taken from the keys that the query reads. Only a doubt that it raises costs a look at the rest.
@@ -40,21 +42,25 @@ fn lint<'a>(
 ) -> Result<()> {
     let mut lints = Lints::new(filter, fields).map_err(Error::invalid)?;
     if lints.wants_rows() {
-        show(&mut lints, snapshot, &Scan { filter: filter.on_keys(), ..sample() })?;
+        let sample = Scan { filter: filter.on_keys(), ..sample() };
+        let reads_few = Some(show(&mut lints, snapshot, &sample)?) < sample.limit;
         lints.end_sample();
-    }
-    if lints.wants_rows() {
-        show(&mut lints, snapshot, &Scan::all())?;
+        let search = Scan { limit: reads_few.then_some(SHORT_SEARCH_ROWS), ..Scan::all() };
+        if lints.wants_rows() && Some(show(&mut lints, snapshot, &search)?) == search.limit {
+            lints.cut_short();
+        }
     }
     lints.finish().map_err(Error::invalid)
 }
 
-fn show(lints: &mut Lints<'_>, snapshot: &Snapshot, scan: &Scan) -> Result<()> {
-    let mut rows = snapshot.scan(scan);
+/// Returns how many rows were shown.
+fn show(lints: &mut Lints<'_>, snapshot: &Snapshot, scan: &Scan) -> Result<u64> {
+    let (mut rows, mut shown) = (snapshot.scan(scan), 0);
     while lints.wants_rows()
         && let Some((_, row)) = rows.next_row()?
     {
         lints.see(row);
+        shown += 1;
     }
-    Ok(())
+    Ok(shown)
 }

@@ -2,10 +2,11 @@
 
 use std::collections::HashSet;
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::str::FromStr;
 
 use keyfold_group::Function;
-use keyfold_rows::Filter;
+use keyfold_rows::{Filter, Raw};
 use keyfold_table::{Error, Result};
 use keyfold_wire::{DecodeError, Reader, varint};
 
@@ -34,6 +35,23 @@ pub struct Query {
     pub limit: Option<u64>,
     /// The bytes to hold before spilling to temporary files, if not the default of 1 GiB.
     pub memory: Option<u64>,
+    /// The fields that are asked for whatever the rows hold.
+    pub unchecked_fields: UncheckedFields,
+}
+
+/// Names that are not [checked](keyfold_rows::Lints) against the rows. They change no result, and so tell no two
+/// queries apart.
+#[derive(Clone, Debug, Default, Eq)]
+pub struct UncheckedFields(Vec<String>);
+
+impl PartialEq for UncheckedFields {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl Hash for UncheckedFields {
+    fn hash<H: Hasher>(&self, _: &mut H) {}
 }
 
 /// One computed column: `count`, or a function and a field such as `sum:price`.
@@ -56,14 +74,27 @@ pub struct OrderBy {
 
 impl Query {
     /// Reads two lists with commas between their items, as `--by` and `--agg` take them. Either may
-    /// be empty.
+    /// be empty. A field in JSON's quotes, as in `sum:"price"`, is asked for whatever the rows hold.
     pub fn new(by: &str, aggregates: &str) -> Result<Self> {
-        let by = items(by).map(String::from).collect();
-        Ok(Self {
-            by,
-            aggregates: items(aggregates).map(str::parse).collect::<Result<_>>()?,
-            ..Self::default()
-        })
+        let mut unchecked = Vec::new();
+        let mut field = |name: &str| {
+            let quoted = unquote(name)?.inspect(|name| unchecked.push(name.clone()));
+            Ok::<_, Error>(quoted.unwrap_or_else(|| name.into()))
+        };
+        let by = items(by).map(&mut field).collect::<Result<_>>()?;
+        let aggregates = items(aggregates).map(|item| match item.parse()? {
+            Aggregate::Of(function, name) => Ok(Aggregate::Of(function, field(&name)?)),
+            rows => Ok(rows),
+        });
+        let aggregates = aggregates.collect::<Result<_>>()?;
+        Ok(Self { by, aggregates, unchecked_fields: UncheckedFields(unchecked), ..Self::default() })
+    }
+
+    /// The same query, which runs whatever the rows hold. See [`Filter::unchecked`].
+    #[must_use]
+    pub fn unchecked(self) -> Self {
+        let unchecked_fields = UncheckedFields(self.fields().map(String::from).collect());
+        Self { filter: self.filter.unchecked(), unchecked_fields, ..self }
     }
 
     /// Takes only the rows that also match `filter`.
@@ -74,7 +105,11 @@ impl Query {
 
     /// Sets the order from a list such as `count:desc,carrier`.
     pub fn order_by(self, terms: &str) -> Result<Self> {
-        Ok(Self { order_by: items(terms).map(str::parse).collect::<Result<_>>()?, ..self })
+        let order_by = items(terms).map(|item| {
+            let OrderBy { name, descending } = item.parse()?;
+            Ok(OrderBy { name: unquote(&name)?.unwrap_or(name), descending })
+        });
+        Ok(Self { order_by: order_by.collect::<Result<_>>()?, ..self })
     }
 
     /// Lets the groups come in any order.
@@ -110,7 +145,12 @@ impl Query {
         self.by.iter().chain(aggregated).map(String::as_str).filter(move |field| seen.insert(*field))
     }
 
-    /// Appends the query.
+    pub(crate) fn checked_fields(&self) -> impl Iterator<Item = &str> {
+        let unchecked: HashSet<_> = self.unchecked_fields.0.iter().map(String::as_str).collect();
+        self.fields().filter(move |field| !unchecked.contains(field))
+    }
+
+    /// Appends the query, which nothing may follow.
     pub fn encode(&self, out: &mut Vec<u8>) {
         put_list(out, &self.by);
         put_list(out, &self.aggregates);
@@ -120,6 +160,9 @@ impl Query {
         for number in [self.limit, self.memory] {
             out.push(number.is_some().into());
             number.into_iter().for_each(|number| varint::put(out, number));
+        }
+        if !self.unchecked_fields.0.is_empty() {
+            put_list(out, &self.unchecked_fields.0);
         }
     }
 
@@ -134,12 +177,38 @@ impl Query {
             unordered: reader.byte()? != 0,
             limit: optional(reader)?,
             memory: optional(reader)?,
+            unchecked_fields: UncheckedFields(if reader.is_empty() {
+                Vec::new()
+            } else {
+                read_list(reader)?
+            }),
         })
     }
 }
 
+/// Splits at the commas that are not inside a quoted name.
 fn items(list: &str) -> impl Iterator<Item = &str> {
-    list.split(',').map(str::trim).filter(|item| !item.is_empty())
+    let (mut is_at_name, mut is_quoted, mut is_escaped) = (true, false, false);
+    let is_separator = move |character: char| {
+        if is_quoted {
+            is_quoted = is_escaped || character != '"';
+            is_escaped = !is_escaped && character == '\\';
+            return false;
+        }
+        is_quoted = is_at_name && character == '"';
+        is_at_name = matches!(character, ',' | ':') || (is_at_name && character.is_whitespace());
+        character == ','
+    };
+    list.split(is_separator).map(str::trim).filter(|item| !item.is_empty())
+}
+
+/// The name inside the quotes, if it has any.
+fn unquote(name: &str) -> Result<Option<String>> {
+    if !name.starts_with('"') {
+        return Ok(None);
+    }
+    let text = Raw::parse(name.as_bytes()).and_then(|raw| raw.value().as_str().map(String::from));
+    text.map(Some).ok_or_else(|| Error::invalid(format!("the quotes in {name} do not make one JSON string")))
 }
 
 fn put_list(out: &mut Vec<u8>, items: &[impl ToString]) {

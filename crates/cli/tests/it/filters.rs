@@ -21,7 +21,8 @@ fn a_filter_that_would_answer_wrongly_is_refused_by_every_query() {
         ("origin = JFK or LGA", "more than one value"),
         ("origin = 'JFK'", r#"as in "JFK""#),
         ("dep_delay > arr_delay", r#""arr_delay" is a field"#),
-        ("origin != dest", r#""dest" is a field"#),
+        ("dep_delay != arr_delay", r#""arr_delay" is a field"#),
+        ("t.origin = JFK", r#"the nearest is "origin""#),
         ("orgin = JFK", r#"the nearest is "origin""#),
         ("time_hour < now()-1h", "nothing is computed"),
         ("dep_delay = NULL", "JSON's word is null"),
@@ -67,7 +68,7 @@ fn a_watch_can_wait_for_a_field_and_is_not_refused_when_it_resumes() {
     cli.ok(&["put", &table, "a", r#"{"state":"new"}"#]);
     assert!(cli.start(&["watch", &table, "--where", "error != null"]).batch().0.is_empty());
 
-    cli.ok(&["put", &table, "b", r#"{"errors":0}"#]);
+    cli.ok(&["put", &table, "b", r#"{"Error":0}"#]);
     cli.refuses(&["watch", &table, "--where", "error != null"]);
     let resumed = cli.start(&["watch", &table, "--where", "error != null", "--resume", &position]);
     let quoted = cli.start(&["watch", &table, "--where", r#""error" != null"#]);
@@ -77,5 +78,29 @@ fn a_watch_can_wait_for_a_field_and_is_not_refused_when_it_resumes() {
     cli.ok(&["put", &table, "c", r#"{"error":"disk full"}"#]);
     for watch in [resumed, quoted] {
         assert_eq!(watch.changes()[0]["key"], "c");
+    }
+}
+
+#[test]
+fn a_value_that_is_also_the_name_of_a_field_is_text_and_is_pointed_out() {
+    let cli = Cli::on_directory();
+    cli.ok(&["put", "jobs", "a", r#"{"status":"ok","error":"none so far"}"#]);
+    let ran = cli.run(&["scan", "jobs", "--count", "--where", "status != error"]);
+    assert!(ran.stdout.trim() == "1" && ran.stderr.contains("compared as text"), "{ran:?}");
+}
+
+#[test]
+fn a_group_asks_for_a_quoted_field_whatever_the_rows_hold() {
+    let cli = Cli::on_any_store();
+    let table = cli.name("t");
+    cli.ok(&["put", &table, "a", r#"{"tag":"x","a,b":2}"#]);
+    std::fs::write(cli.folder().join("t.csv"), "tag,\"a,b\"\nx,2\n").unwrap();
+    for source in [&["group", &table][..], &["group", "--file", "t.csv"]] {
+        assert!(cli.refuses(&[source, &["--by", "tags"]].concat()).contains("double quotes"));
+        assert!(cli.refuses(&[source, &["--by", "\"tags"]].concat()).contains("one JSON string"));
+        let query =
+            ["--by", r#""tags", "tag""#, "--agg", r#"sum:"a,b",max:"tags""#, "--order-by", r#""tag":desc"#];
+        let expected = json!({"tags": null, "tag": "x", "sum_a,b": 2, "max_tags": null});
+        assert_eq!(cli.json(&[source, &query].concat()), [expected]);
     }
 }

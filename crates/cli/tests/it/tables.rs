@@ -78,7 +78,7 @@ fn a_mistyped_table_or_field_lists_the_real_ones() {
     let cli = Cli::on_directory();
     stock(&cli);
     assert!(cli.fails(2, &["get", "stok", "nut"]).contains("the tables are: stock"));
-    let ran = cli.run(&["scan", "stock", "--where", "qyt > 5"]);
+    let ran = cli.run(&["scan", "stock", "--where", "amount > 5"]);
     assert!(ran.stdout.is_empty() && ran.stderr.contains("the fields are: qty"), "{ran:?}");
 }
 

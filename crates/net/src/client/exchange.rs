@@ -114,9 +114,7 @@ impl Stream {
                 let filter = options.filter.clone().unchecked();
                 Call::Watch(WatchOptions { filter, resume, changes_only: false, ..options.clone() }.into())
             }
-            Subject::Groups(query) => {
-                Call::WatchGroups(Query { filter: query.filter.clone().unchecked(), ..query.clone() }.into())
-            }
+            Subject::Groups(query) => Call::WatchGroups(query.clone().unchecked().into()),
         };
         Request::Table(table, call).put(out, id);
     }

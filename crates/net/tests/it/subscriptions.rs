@@ -289,12 +289,12 @@ fn a_live_group_starts_afresh_after_a_restart() {
 fn a_filter_is_checked_when_a_subscription_begins_and_not_after_a_break() {
     let scene = Scene::new();
     let filter = Filter::all().field("error != null").unwrap();
-    let query = Query::new("", "count").unwrap().filter(filter.clone());
+    let query = Query::new("error", "max:error").unwrap().filter(filter.clone());
     let cache = scene.remote().cache(filter.clone()).wait().unwrap();
     let mut groups = Listener::new(scene.remote().watch_groups(&query).wait().unwrap());
     groups.batch();
     scene.relay.switch(None);
-    scene.table.put("a", r#"{"errors":0}"#).unwrap();
+    scene.table.put("a", r#"{"Error":0}"#).unwrap();
     scene.reconnect();
     while groups.resets == 0 {
         groups.batch();

@@ -3,6 +3,7 @@
 mod names;
 mod subject;
 pub(crate) mod syntax;
+mod word;
 
 use self::names::Paths;
 use self::subject::Subject;
@@ -11,7 +12,7 @@ use crate::{Filter, FilterError};
 /// Checks a filter, and the fields of a group, against the rows that they are about to be run on.
 ///
 /// It finds a field that no row has and that is like one that some row has; a value of a type that its field
-/// never has; and unquoted text that no row holds and that reads as a field, a keyword, a list or a pattern.
+/// never has; and unquoted text that no row holds and that reads as code, a field, a keyword, a list or a pattern.
 /// Rows have no schema, so a field that is like no other is no mistake.
 ///
 /// Show it a sample and then every row, each for as long as it [`wants_rows`](Self::wants_rows). The sample
@@ -78,6 +79,11 @@ impl<'a> Lints<'a> {
     pub fn end_sample(&mut self) {
         self.has_sample_ended = true;
         self.subjects.retain(Subject::is_suspect);
+    }
+
+    /// Ends the search before the last row. That clears all but what hardly any row could, such as `'JFK'`.
+    pub fn cut_short(&mut self) {
+        self.subjects.retain(Subject::is_blatant);
     }
 
     /// The first mistake that no row has cleared.

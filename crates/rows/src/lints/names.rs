@@ -44,12 +44,16 @@ impl Paths {
 /// How an unknown name is like a real one, the closest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Likeness {
+    /// `Origin` for `origin`.
+    Case,
     /// `DepDelay` for `dep_delay`.
     Style,
     /// `carier` for `carrier`.
     Typo,
-    /// `city` for `ship.city`, or `value.qty` for `qty`.
+    /// `city` for `ship.city`.
     Nesting,
+    /// `t.qty` or `value.qty` for `qty`.
+    Qualifier,
     /// `lower(origin)` for `origin`.
     Expression,
     /// `key` or `value`, which look like fields where rows are printed.
@@ -64,12 +68,16 @@ pub(super) fn nearest<'a>(name: &str, known: &'a [String]) -> Option<(Likeness, 
 
 fn likeness(name: &str, real: &str) -> Option<Likeness> {
     let (plain, plain_real) = (without_style(name), without_style(real));
-    let is_wrapped = name.strip_suffix(real).is_some_and(|rest| matches!(rest, "value." | "$." | "."));
-    if plain == plain_real {
+    let is_inside = |outer: &str, inner| outer.strip_suffix(inner).is_some_and(|rest| rest.ends_with('.'));
+    if name.to_lowercase() == real.to_lowercase() {
+        Some(Likeness::Case)
+    } else if is_inside(name, real) {
+        Some(Likeness::Qualifier)
+    } else if plain == plain_real {
         Some(Likeness::Style)
     } else if is_typo(&plain, &plain_real) {
         Some(Likeness::Typo)
-    } else if is_wrapped || real.strip_suffix(name).is_some_and(|rest| rest.ends_with('.')) {
+    } else if is_inside(real, name) {
         Some(Likeness::Nesting)
     } else {
         is_operand(name, real).then_some(Likeness::Expression)
@@ -80,11 +88,15 @@ fn without_style(name: &str) -> String {
     name.to_lowercase().replace(['_', '-', ' '], "")
 }
 
-/// One slip apart. Short names, and names that differ in a digit, are too often both real.
+/// One slip apart. Names that differ in a digit are too often both real, and so are short ones, unless two of
+/// three letters are swapped.
 fn is_typo(left: &str, right: &str) -> bool {
     let digits = |name: &str| name.bytes().filter(u8::is_ascii_digit).collect::<Vec<_>>();
     let [left_leaf, right_leaf] = [left, right].map(|name| name.rsplit('.').next().unwrap_or(name).len());
-    left_leaf.max(right_leaf) >= 4
+    let is_swap = left.len() == right.len()
+        && left.chars().all(|letter| right.contains(letter))
+        && right.chars().all(|letter| left.contains(letter));
+    left_leaf.max(right_leaf) >= if is_swap { 3 } else { 4 }
         && left.len().max(right.len()) <= MAX_TYPO_LEN
         && digits(left) == digits(right)
         && strsim::osa_distance(left, right) == 1

@@ -5,15 +5,11 @@ use std::mem::discriminant;
 use keyfold_wire::Value;
 
 use super::names::{self, Likeness};
-use super::syntax::ONE_AT_A_TIME;
+use super::word::Word;
 use crate::fields::raw_field;
-use crate::{Comparison, FilterError, Op, Raw, field};
+use crate::{Comparison, FilterError, Op, Raw};
 
-/// So many rows that fit clear a plain word of being a field's name.
-const ROWS_FOR_A_WORD: usize = 8;
-/// What may stand between the values of a list, or between a value and more SQL.
-const SEPARATORS: [&str; 7] = [" or ", " and ", ",", "|", ";", " limit ", " order by "];
-const WILDCARDS: [char; 2] = ['%', '*'];
+const DATE_LEN: usize = 10;
 /// A date and a time, to the second.
 const TIMESTAMP_LEN: usize = 19;
 /// So many characters of a value are quoted in a message.
@@ -24,6 +20,8 @@ pub(super) struct Subject<'a> {
     /// `None` for a field of a group.
     comparison: Option<&'a Comparison>,
     pub(super) has_field: bool,
+    /// A row has the `ship` of `ship.city`, which is thus no table's name.
+    has_parent: bool,
     nearest: Option<(Likeness, String)>,
     /// How many rows hold a value that can be compared with the operand, and the first that cannot.
     fitting: usize,
@@ -32,38 +30,31 @@ pub(super) struct Subject<'a> {
     word: Option<Word<'a>>,
 }
 
-struct Word<'a> {
-    text: &'a str,
-    /// What else it looks like.
-    guise: Option<Guise<'a>>,
-    /// A row holds a value that the guise would find.
-    is_borne_out: bool,
-    is_field: bool,
-}
-
-enum Guise<'a> {
-    /// `NULL`, `None` or `True`, and what JSON calls it.
-    Keyword(&'static str),
-    /// A separator and the values around it.
-    List(&'static str, Vec<&'a str>),
-    /// The text between wildcards.
-    Pattern(&'a str),
-}
-
 impl<'a> Subject<'a> {
     pub(super) fn new(name: &'a str, comparison: Option<&'a Comparison>) -> Self {
-        let word = comparison.and_then(Comparison::bare_text).map(|text| {
-            let guise = Guise::of(text);
-            Word { text, is_borne_out: matches!(guise, Some(Guise::Keyword(_))), guise, is_field: false }
-        });
+        let word = comparison.and_then(Word::of);
         let is_unchecked = comparison.is_some_and(Comparison::has_unchecked_field);
         let fitting = usize::from(is_unchecked || comparison.is_none_or(suits_any_type));
-        Self { name, comparison, has_field: is_unchecked, nearest: None, fitting, misfit: None, word }
+        Self {
+            name,
+            comparison,
+            has_field: is_unchecked,
+            has_parent: false,
+            nearest: None,
+            fitting,
+            misfit: None,
+            word,
+        }
     }
 
     pub(super) fn see(&mut self, row: &[u8]) {
         let raw = raw_field(row, self.name);
         self.has_field |= raw.is_some();
+        if !self.has_field
+            && let Some((parent, _)) = self.name.split_once('.')
+        {
+            self.has_parent |= raw_field(row, parent).is_some();
+        }
         let Some(comparison) = self.comparison else { return };
         let found = raw.map_or(Value::Null, Raw::value);
         if let Some(word) = &mut self.word
@@ -83,19 +74,36 @@ impl<'a> Subject<'a> {
         self.nearest = self.nearest.take().into_iter().chain(nearest).min();
     }
 
+    /// The real field that it stands for, if no row has it.
+    fn intended(&self) -> Option<(Likeness, &str)> {
+        let (likeness, real) = self.nearest.as_ref().filter(|_| !self.has_field)?;
+        let is_likely = match likeness {
+            Likeness::Case => true,
+            Likeness::Expression if self.name.contains('(') => true,
+            // A test for null expects rows that lack the field, and on some days all do.
+            _ if self.comparison.is_some_and(|test| test.value().is_null()) => false,
+            Likeness::Qualifier => !self.has_parent,
+            _ => true,
+        };
+        is_likely.then_some((*likeness, real))
+    }
+
     /// Whether more rows would teach nothing.
     pub(super) fn is_cleared(&self) -> bool {
-        let is_plain = |word: &Word<'_>| word.guise.is_none() && !word.is_field;
-        self.has_field
-            && self.fitting > 0
-            && self.word.as_ref().is_none_or(|word| is_plain(word) && self.fitting >= ROWS_FOR_A_WORD)
+        self.has_field && self.fitting > 0 && self.word.is_none()
     }
 
     /// Whether the rows so far point to a mistake.
     pub(super) fn is_suspect(&self) -> bool {
-        (!self.has_field && self.nearest.is_some())
+        self.intended().is_some()
             || (self.fitting == 0 && self.misfit.is_some())
-            || self.word.as_ref().is_some_and(|word| word.is_field || word.is_borne_out)
+            || self.word.as_ref().is_some_and(Word::is_suspect)
+    }
+
+    /// Whether they point to one that hardly any row could clear.
+    pub(super) fn is_blatant(&self) -> bool {
+        matches!(self.intended(), Some((Likeness::Case, _)))
+            || self.word.as_ref().is_some_and(Word::is_blatant)
     }
 
     pub(super) fn mistake(&self) -> Option<FilterError> {
@@ -109,82 +117,16 @@ impl<'a> Subject<'a> {
     }
 
     fn unknown_name(&self) -> Option<String> {
-        let advice = match &self.nearest {
-            _ if self.has_field => return None,
-            Some((Likeness::Expression, real)) => {
+        let advice = match self.intended()? {
+            (Likeness::Expression, real) => {
                 format!("nothing is computed, so name a field alone, such as {real:?}")
             }
-            Some((Likeness::WholeRow, _)) => {
+            (Likeness::WholeRow, _) => {
                 "a row's key and its whole value are not fields, and have filters of their own".to_owned()
             }
-            Some((_, real)) => format!("the nearest is {real:?}"),
-            None => return None,
+            (_, real) => format!("the nearest is {real:?}"),
         };
         Some(format!("no row has the field {:?}; {advice}", self.name))
-    }
-}
-
-impl Word<'_> {
-    /// Looks at a row whose field holds the text `found`.
-    fn is_cleared_by(&mut self, row: &[u8], found: Option<&str>) -> bool {
-        self.is_field = self.is_field || !field(row, self.text).is_null();
-        let Some(found) = found else { return false };
-        // A field that holds such signs itself is prose, in which they mean nothing.
-        found == self.text
-            || match &self.guise {
-                None => false,
-                Some(Guise::Keyword(json)) => {
-                    *json != "null" && matches!(&*found.to_lowercase(), "true" | "false")
-                }
-                Some(Guise::List(separator, parts)) => {
-                    self.is_borne_out |= parts.contains(&found);
-                    found.to_ascii_lowercase().contains(separator)
-                }
-                Some(Guise::Pattern(stem)) => {
-                    self.is_borne_out |= found.contains(stem);
-                    found.contains(WILDCARDS)
-                }
-            }
-    }
-
-    fn misreading(&self, misfit: Option<&Value<'_>>) -> Option<String> {
-        let text = self.text;
-        if self.is_field {
-            return Some(format!(
-                "{text:?} is a field, but a comparison has a field on the left and a plain value on the right"
-            ));
-        }
-        Some(match self.guise.as_ref().filter(|_| self.is_borne_out)? {
-            Guise::Keyword("true" | "false") if !matches!(misfit, None | Some(Value::Bool(_))) => {
-                return None;
-            }
-            Guise::Keyword(json) => format!("no row holds the text {text:?}, and JSON's word is {json}"),
-            Guise::List(..) => format!("this is more than one value: {ONE_AT_A_TIME}"),
-            Guise::Pattern(_) => {
-                "there are no wildcards, but a filter can ask for text that a row contains".to_owned()
-            }
-        })
-    }
-}
-
-impl<'a> Guise<'a> {
-    fn of(text: &'a str) -> Option<Self> {
-        let lower = text.to_ascii_lowercase();
-        let keyword = ["null", "true", "false"].into_iter().find(|&word| word == lower);
-        if let Some(json) = keyword.or((text == "None").then_some("null")) {
-            return Some(Self::Keyword(json));
-        }
-        if let Some(separator) = SEPARATORS.into_iter().find(|separator| lower.contains(separator)) {
-            let mut start = 0;
-            let parts = lower.split(separator).map(|part| {
-                let own = &text[start..start + part.len()];
-                start += part.len() + separator.len();
-                own.trim_matches([' ', '(', ')', '[', ']', '{', '}', '|', '\'', '"'])
-            });
-            return Some(Self::List(separator, parts.filter(|part| !part.is_empty()).collect()));
-        }
-        let stem = text.trim_matches(WILDCARDS);
-        (stem.len() < text.len()).then_some(Self::Pattern(stem))
     }
 }
 
@@ -207,11 +149,21 @@ fn fits(comparison: &Comparison, found: &Value<'_>) -> bool {
     match (found, comparison.value(), comparison.bare_text()) {
         (Value::Text(found), _, Some(text)) if is_date(found) => {
             shape(found).zip(shape(text)).all(|(left, right)| left == right)
+                && !has_arithmetic(text)
                 && (!is_equality || shape(found).count() == shape(text).count())
         }
         (Value::Text(_), Value::Number(_), _) => is_equality,
         (found, value, _) => discriminant(found) == discriminant(value),
     }
+}
+
+/// Whether a sign follows the date, other than that of a time zone.
+fn has_arithmetic(date: &str) -> bool {
+    let tail = date.get(DATE_LEN..).unwrap_or_default();
+    tail.split_once(['+', '-']).is_some_and(|(time, rest)| {
+        let is_zone = ["00", "0000", "00:00"].iter().any(|zone| shape(rest).eq(zone.bytes()));
+        !is_zone || !time.contains(':')
+    })
 }
 
 /// The start of `text`, with a zero for each digit.

@@ -1,4 +1,4 @@
-//! Unquoted text that is plainly SQL or code, whatever the rows hold.
+//! Unquoted text that reads as SQL or code.
 
 use crate::Op;
 
@@ -10,27 +10,50 @@ const CLOCKS: [&str; 7] =
 pub(super) const ONE_AT_A_TIME: &str =
     "give each comparison on its own, and all must hold; for \"or\", run one query for each";
 
-/// What to do instead, if `text` after `op` is not one plain value.
-pub(crate) fn in_value(op: Op, text: &str) -> Option<String> {
+/// Text that does not read as one plain value.
+pub(super) struct Code<'a> {
+    /// What to do instead.
+    pub(super) advice: String,
+    /// If ordinary text is written so too, as `rgb(0,0,0)` is: the words that would be fields if it were code.
+    pub(super) operands: Option<Vec<&'a str>>,
+}
+
+/// What to do instead, if `text` after `op` is a mistake whatever the rows hold. Other code is left to the rows
+/// after `=` and `!=`, since one may hold that very text.
+pub(crate) fn refusal(op: Op, text: &str) -> Option<String> {
+    let code = code(op, text)?;
+    (!op.is_equality() || has_joined_test(&text.to_lowercase())).then_some(code.advice)
+}
+
+pub(super) fn code(op: Op, text: &str) -> Option<Code<'_>> {
     let lower = text.to_lowercase();
     let first_word = lower.split(|character: char| !is_word(character)).next().unwrap_or_default();
     let is_call = text.starts_with(|first: char| first.is_ascii_alphabetic())
         && lower[first_word.len()..].starts_with('(');
-    Some(if has_second_test(op, &lower) {
-        format!("this is more than one comparison: {ONE_AT_A_TIME}")
+    let is_clock = CLOCKS.contains(&first_word);
+    let several = || format!("this is more than one comparison: {ONE_AT_A_TIME}");
+    let computed =
+        || "nothing is computed in a filter: write the value itself, such as 2024-05-01T12:00:00Z".into();
+    let (advice, operands) = if has_joined_test(&lower) {
+        (several(), None)
     } else if let Some(inner) = in_other_quotes(text) {
-        format!("text goes in straight double quotes or in none, as in \"{inner}\"")
+        (format!("text goes in straight double quotes or in none, as in \"{inner}\""), None)
     } else if text.starts_with(['"', '“', '”', '„']) || text.starts_with("\\\"") {
-        "the quotes do not make one JSON string".to_owned()
-    } else if is_call || is_typed_literal(text) || (!op.is_equality() && CLOCKS.contains(&first_word)) {
-        "nothing is computed in a filter: write the value itself, such as 2024-05-01T12:00:00Z".to_owned()
+        ("the quotes do not make one JSON string".into(), None)
+    } else if let Some(head) = before_second_operator(op, text) {
+        (several(), Some(words(head).last().into_iter().collect()))
+    } else if is_call && !is_clock && !text.contains("('") {
+        (computed(), Some(words(text).skip(1).collect()))
+    } else if is_call || is_typed_literal(text) || (is_clock && !op.is_equality()) {
+        (computed(), None)
     } else if matches!(&*lower, "not null" | "is null" | "is not null") {
-        "null is found by = null, and all else by != null".to_owned()
+        ("null is found by = null, and all else by != null".into(), None)
     } else if text.is_empty() && !op.is_equality() {
-        "the value is missing".to_owned()
+        ("the value is missing".into(), None)
     } else {
         return None;
-    })
+    };
+    Some(Code { advice, operands })
 }
 
 /// Whether an unquoted name holds a test of its own, as in `a is null and b = 1`.
@@ -61,17 +84,23 @@ pub(super) fn is_word(character: char) -> bool {
     character.is_alphanumeric() || character == '_'
 }
 
-/// Only what comes before the first operator counts, so `cn=a,dc=b` and `/find?a=1&b=2` are text.
-fn has_second_test(op: Op, lower: &str) -> bool {
+fn words(text: &str) -> impl Iterator<Item = &str> {
+    text.split(|character| !is_word(character) && character != '.').filter(|word| !word.is_empty())
+}
+
+/// Whether a test follows an `and` or an `or`.
+fn has_joined_test(lower: &str) -> bool {
     let words: Vec<_> = lower.split_whitespace().collect();
     let joiner = words.iter().skip(1).position(|word| matches!(*word, "and" | "or" | "&&" | "||"));
     let after_joiner = joiner.map(|before| words[before + 2..].join(" ") + " ");
-    let has_test = |rest: String| rest.contains(OPERATORS) || rest.contains(" between ") || is_test(&rest);
-    let before_operator = lower.split_once(OPERATORS).map(|(head, _)| head.trim_end_matches(['!', ' ']));
-    after_joiner.is_some_and(has_test)
-        || before_operator.is_some_and(|head| {
-            !head.is_empty() && (!op.is_equality() || head.contains([' ', '\t', '\n', ',', ';', '&', '|']))
-        })
+    after_joiner.is_some_and(|rest| rest.contains(OPERATORS) || rest.contains(" between ") || is_test(&rest))
+}
+
+/// The `1,b` of `a=1,b=2`. Only the first operator counts, so `cn=a,dc=b` and `/find?a=1&b=2` are text.
+fn before_second_operator(op: Op, text: &str) -> Option<&str> {
+    let head = text.split_once(OPERATORS)?.0.trim_end_matches(['!', ' ']);
+    let is_separated = head.contains([' ', '\t', '\n', ',', ';', '&', '|']);
+    (!head.is_empty() && (is_separated || !op.is_equality())).then_some(head)
 }
 
 /// The first quoted part, if `text` starts with quotes that JSON does not have. `'s-Hertogenbosch` does not.

@@ -9,9 +9,10 @@ use keyfold_table::{ErrorKind, WatchOptions};
 fn the_last_row_of_a_table_can_clear_a_filter_that_all_others_refuse() {
     let table = Store::in_memory().table("t").unwrap();
     let mut batch = Batch::new();
-    (0..5000).for_each(|row| _ = batch.put(format!("a/{row}"), r#"{"errors":0,"code":"x","level":"info"}"#));
+    (0..5000)
+        .for_each(|row| _ = batch.put(format!("a/{row}"), r#"{"errors":0,"code":"info","level":"info"}"#));
     table.write(&batch).unwrap();
-    let filters = ["error != null", "code > 5", "level = code"]
+    let filters = ["error > a", "code > 5", "level = code"]
         .map(|comparison| Filter::all().field(comparison).unwrap())
         .into_iter()
         .chain([Comparison::new("error", Op::Eq, "disk").unwrap().into()]);
@@ -25,5 +26,18 @@ fn the_last_row_of_a_table_can_clear_a_filter_that_all_others_refuse() {
         assert_eq!(table.count(filter.clone()), Ok(1));
         assert_eq!(table.count(filter.clone().prefix("a/").unwrap()), Ok(0));
         assert!(changes(&filter).is_ok());
+    }
+}
+
+#[test]
+fn a_read_of_one_key_searches_only_the_start_of_the_table() {
+    let table = Store::in_memory().table("t").unwrap();
+    let mut batch = Batch::new();
+    (0..5000).for_each(|row| _ = batch.put(row.to_string(), r#"{"errors":0,"origin":"JFK","delay":1}"#));
+    table.write(&batch).unwrap();
+    let count = |comparison| table.count(Filter::all().key("7").unwrap().field(comparison).unwrap());
+    assert_eq!(count("error = disk"), Ok(0));
+    for blatant in ["Origin = JFK", "origin = 'JFK'", "errors > delay"] {
+        assert_eq!(count(blatant).unwrap_err().kind(), ErrorKind::Invalid);
     }
 }
