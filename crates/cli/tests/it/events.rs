@@ -95,6 +95,20 @@ fn with_replace_a_snapshot_becomes_the_table_and_mere_changes_do_not() {
 }
 
 #[test]
+fn a_reset_may_remove_any_share_of_a_table_that_the_stream_has_replaced() {
+    let cli = Cli::on_directory();
+    cli.ok(&["create", "t"]);
+    let watch = cli.start(&["watch", "t"]);
+    watch.batch();
+    let mut import = cli.command(&["import", "t", "-", "--replace"]).stdin(Stdio::piped()).spawn().unwrap();
+    for (words, changes) in [("+a +b +c ready", 3), ("reset +z ready", 4)] {
+        import.stdin.as_mut().unwrap().write_all(stream(words).as_bytes()).unwrap();
+        assert_eq!(watch.changes().len(), changes);
+    }
+    assert!(import.wait().unwrap().success());
+}
+
+#[test]
 fn a_commit_that_is_cut_short_is_not_written() {
     assert_refused(import("", "+a ready -a +b", &[]), "a", "no ready or commit");
     // A file is checked whole first.
@@ -117,6 +131,7 @@ fn no_option_and_no_advice_turns_events_into_wrong_rows() {
         ("event,key,old,value,position\nremove,a,1,,\n".into(), "import t - --key key", "--output jsonl"),
         (format!("{row}\n{}", stream("-a")), "import t - --format rows --skip-bad-rows", "an event"),
         (stream("+a ready"), "group --file - --format rows", "an event"),
+        ("event,city,count,position\nremove,Oslo,1,\n".into(), "import t -", "--output jsonl"),
         (row.into(), "import t -", "--format rows"),
         ("k,v\na\nb,1\n".into(), "import t - --key k --replace", "line 2"),
     ];

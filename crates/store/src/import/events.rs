@@ -96,7 +96,7 @@ fn stand_by(
                     removed_at.remove(write.key);
                 }
                 // The guards judge a snapshot by the table of its own time, as they did for the leader.
-                if commit.kind != Kind::Changes && mirror.replaces {
+                if commit.kind != Kind::Changes && mirror.replaces && !mirror.is_vetted {
                     mirror.is_vetted = mirror.replace(table, mirror.changes.clone(), true).is_ok();
                 }
             }
@@ -157,7 +157,7 @@ struct Mirror<'a> {
     replaces: bool,
     /// They stem from a start with no rows, which an empty source and a watch with no snapshot give alike.
     is_doubtful: bool,
-    /// Their snapshot has passed the guards of a replacement.
+    /// A snapshot has passed the guards of a replacement. The table is then the stream's, whatever a reset brings.
     is_vetted: bool,
     /// The keys that the stream holds, unless it may replace the table. A reset removes those and no others.
     own_keys: HashSet<Vec<u8>>,
@@ -192,7 +192,6 @@ impl<'a> Mirror<'a> {
             Kind::Changes => {}
             _ if self.options.replace => {
                 self.changes.clear();
-                self.is_vetted = false;
                 (self.replaces, self.is_doubtful) = (true, *kind == Kind::FirstSnapshot && batch.is_empty());
             }
             Kind::FirstSnapshot => self.has_had_snapshot = !batch.is_empty(),
@@ -237,6 +236,7 @@ impl<'a> Mirror<'a> {
         let changes = mem::take(&mut self.changes);
         if mem::take(&mut self.replaces) {
             self.replace(table, changes, dry_run)?;
+            self.is_vetted = true;
         } else if !dry_run {
             let mut batch = Batch::new();
             for (key, value) in changes {
