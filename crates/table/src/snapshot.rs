@@ -186,7 +186,7 @@ impl std::fmt::Debug for Snapshot {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn unexpired(stored: &[u8], horizon: i64) -> Option<Row<&[u8]>> {
     entry::row(stored).filter(|row| row.timestamp > horizon || horizon == NO_HORIZON)
 }

@@ -16,9 +16,6 @@ use crate::socket::Socket;
 
 /// Past this many connections that are not admitted, the oldest is closed. So strangers cannot fill the server.
 const MOST_NEWCOMERS: usize = 1024;
-/// With no such bound, a socket takes megabytes ahead of a slow client, and then shows no progress for minutes.
-#[cfg(target_os = "linux")]
-const UNSENT_BYTES: u32 = 128 << 10;
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(50);
 
 /// A connection that will be closed unless it is admitted in time.
@@ -87,8 +84,6 @@ pub(super) async fn accept<F>(
 
 async fn secure(stream: TcpStream, shared: &Shared) -> std::io::Result<(Socket, Peer)> {
     stream.set_nodelay(true)?;
-    #[cfg(target_os = "linux")]
-    let _ = socket2::SockRef::from(&stream).set_tcp_notsent_lowat(UNSENT_BYTES);
     let peer = Peer::at(stream.peer_addr()?, stream.local_addr()?, &shared.options);
     Ok(match &shared.options.tls {
         Some(identity) => (Box::new(identity.0.accept(stream).await?), peer),

@@ -116,6 +116,10 @@ fn run(shared: &Arc<Shared>, on_listening: impl FnOnce(SocketAddr, Option<Socket
         let listener = bind(shared.options.listen)?;
         crate::peer::check_support(listener.local_addr()?, &shared.options)?;
         let http = shared.options.http.map(bind).transpose()?;
+        // HTTP has no credit. Unbounded, its sockets would take megabytes ahead of a slow client, and then show no
+        // progress for minutes. They inherit this from the listener.
+        #[cfg(target_os = "linux")]
+        let _ = http.as_ref().map(|http| socket2::SockRef::from(http).set_tcp_notsent_lowat(128 << 10));
         if shared.options.stop_on_signals {
             stop_on_signals(shared)?;
         }
