@@ -188,7 +188,12 @@ impl std::fmt::Debug for Snapshot {
 
 #[inline(always)]
 fn unexpired(stored: &[u8], horizon: i64) -> Option<Row<&[u8]>> {
-    entry::row(stored).filter(|row| row.timestamp > horizon || horizon == NO_HORIZON)
+    // Apart, so that a scan of a table with no ttl only steps over timestamps.
+    if horizon == NO_HORIZON {
+        entry::row(stored)
+    } else {
+        entry::row(stored).filter(|row| row.timestamp > horizon)
+    }
 }
 
 fn key_range(scan: &Scan) -> KeyRange {
