@@ -125,7 +125,9 @@ pub enum FilterError {
     #[error("{0:?} is not FIELD OP VALUE, such as 'price < 10'; OP is one of = != < <= > >={hint}", hint = syntax::hint(.0))]
     Syntax(String),
     /// The comparison is valid, but would not mean what it seems to.
-    #[error("cannot filter by `{comparison}`: {cause}. To compare exactly what is written, use `{literal}`")]
+    #[error(
+        "cannot filter by `{comparison}`: {cause}. Only if that is no mistake, skip this check with `{literal}`"
+    )]
     Doubtful {
         /// What was written.
         comparison: String,

@@ -237,8 +237,8 @@ impl FromStr for Aggregate {
     fn from_str(text: &str) -> Result<Self> {
         let (name, field) = text.split_once(':').map_or((text, None), |(name, field)| (name, Some(field)));
         match (Function::ALL.into_iter().find(|function| function.name().eq_ignore_ascii_case(name)), field) {
+            (Some(Function::Count), None | Some("*")) => Ok(Self::Rows),
             (Some(function), Some(field)) => Ok(Self::Of(function, field.into())),
-            (Some(Function::Count), None) => Ok(Self::Rows),
             (Some(_), None) => Err(Error::invalid(format!("{name} needs a field, as in {name}:price"))),
             (None, _) => Err(Error::invalid(format!(
                 "{text:?} is not an aggregate; use count, count:F, sum:F, avg:F, min:F, max:F or distinct:F"

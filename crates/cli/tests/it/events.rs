@@ -132,6 +132,7 @@ fn no_option_and_no_advice_turns_events_into_wrong_rows() {
         (format!("{row}\n{}", stream("-a")), "import t - --format rows --skip-bad-rows", "an event"),
         (stream("+a ready"), "group --file - --format rows", "an event"),
         ("event,city,count,position\nremove,Oslo,1,\n".into(), "import t -", "--output jsonl"),
+        (String::new(), "import t - --replace", "is empty"),
         (row.into(), "import t -", "--format rows"),
         ("k,v\na\nb,1\n".into(), "import t - --key k --replace", "line 2"),
     ];

@@ -20,6 +20,7 @@ fn a_filter_that_would_answer_wrongly_is_refused_by_every_query() {
         ("origin != 1.10 AND flight > 0", "more than one comparison"),
         ("origin = JFK or LGA", "more than one value"),
         ("origin = 'JFK'", r#"as in "JFK""#),
+        ("dep_delay = '60'", "a number goes in no quotes, as in 60"),
         ("dep_delay > arr_delay", r#""arr_delay" is a field"#),
         ("dep_delay != arr_delay", r#""arr_delay" is a field"#),
         ("t.origin = JFK", r#"the nearest is "origin""#),

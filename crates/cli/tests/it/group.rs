@@ -79,6 +79,13 @@ fn a_late_cell_that_makes_a_column_text_is_named_and_changes_its_groups() {
 }
 
 #[test]
+fn the_count_of_a_star_is_the_count_of_rows() {
+    let cli = Cli::on_any_store();
+    let table = table_of(&cli, &[r#"{"a":1}"#, r#"{"b":1}"#]);
+    assert_eq!(cli.json(&["group", &table, "--agg", "count:*"]), [json!({"count": 2})]);
+}
+
+#[test]
 fn a_misspelt_field_is_refused_and_one_that_may_yet_be_written_is_null() {
     let cli = Cli::on_any_store();
     let table = table_of(&cli, &[r#"{"carrier":"UA"}"#]);

@@ -1,6 +1,6 @@
 //! Unquoted text that reads as SQL or code.
 
-use crate::Op;
+use crate::{Op, Raw, Value};
 
 const OPERATORS: [char; 3] = ['=', '<', '>'];
 const QUOTE_PAIRS: [(char, char); 5] = [('\'', '\''), ('`', '`'), ('“', '”'), ('‘', '’'), ('«', '»')];
@@ -37,7 +37,13 @@ pub(super) fn code(op: Op, text: &str) -> Option<Code<'_>> {
     let (advice, operands) = if has_joined_test(&lower) {
         (several(), None)
     } else if let Some(inner) = in_other_quotes(text) {
-        (format!("text goes in straight double quotes or in none, as in \"{inner}\""), None)
+        let advice = match Raw::parse(inner.as_bytes()).map(Raw::value) {
+            Some(Value::Number(_)) => {
+                format!("a number goes in no quotes, as in {inner}, and text in double ones")
+            }
+            _ => format!("text goes in straight double quotes or in none, as in \"{inner}\""),
+        };
+        (advice, None)
     } else if text.starts_with(['"', '“', '”', '„']) || text.starts_with("\\\"") {
         ("the quotes do not make one JSON string".into(), None)
     } else if let Some(head) = before_second_operator(op, text) {

@@ -170,6 +170,8 @@ fn refuse_mistaken_input(file: &DataFile, options: &ImportOptions) -> Result<()>
             .to_owned()
     } else if !lacks_key(options) {
         return Ok(());
+    } else if names.is_empty() {
+        format!("{} is empty", file.name())
     } else if matches!(&names[..], [first, .., last] if first == "event" && last == "position") {
         "if these are the events of a live group, watch with --output jsonl to apply them; or else name the key's \
          columns with --key"

@@ -43,7 +43,7 @@ pub(super) fn import(
     let reader = thread::Builder::new().name("keyfold-import".into()).spawn(move || read(lines, &sender))?;
     let (mut reader, mut summary) = (Some(reader), ImportSummary::default());
     let mut end = || reader.take().map_or(Ok(()), |reader| join(reader).map(|read| summary = read));
-    let (table, mut next, passed_over) = match standby {
+    let (table, mut next, needless) = match standby {
         Some(standby) => {
             stand_by(table, &standby, &parts, &mut end).map_err(|error| with_committed(error, 0))?
         }
@@ -76,11 +76,11 @@ pub(super) fn import(
     if records == 0 {
         table.write(&Batch::new())?;
     }
-    Ok(ImportSummary { records: records + passed_over, ..summary })
+    Ok(ImportSummary { records: records + needless, ..summary })
 }
 
 /// Reads on until this member leads. Returns the leader's table, the records to write first, and how many others
-/// came. `end` gives the outcome of the reading.
+/// the table already reflects. `end` gives the outcome of the reading.
 fn stand_by(
     table: &Table,
     standby: &Standby<'_>,
@@ -103,7 +103,7 @@ fn stand_by(
     let (batch, takeover) = backlog.finish(&leaders_table)?;
     (standby.on_takeover)(takeover);
     let first = last.filter(|_| !batch.is_empty()).map(|last| Part { batch, ..last });
-    Ok((leaders_table, first, takeover.records - takeover.kept))
+    Ok((leaders_table, first, takeover.records - takeover.kept - takeover.overtaken))
 }
 
 fn read(mut lines: Box<LineStream>, parts: &Sender<Part>) -> Result<ImportSummary> {
