@@ -83,7 +83,7 @@ impl Visitor {
                 params.finish()?;
                 if is_live {
                     if last_id.is_some() {
-                        query.filter = query.filter.unchecked();
+                        query = query.unchecked();
                     }
                     let groups =
                         self.on_table(table, Lane::Heavy, move |table| table.watch_groups(&query)).await?;

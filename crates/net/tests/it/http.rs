@@ -197,3 +197,12 @@ fn a_filter_that_is_a_mistake_is_a_bad_request() {
         }
     }
 }
+
+#[test]
+fn a_live_group_is_checked_when_it_begins_and_not_when_its_client_comes_back() {
+    let scene = with_http(writable());
+    for path in ["/tables/t/groups?watch&by=Qty", "/tables/t/groups?watch&where=Qty=1"] {
+        assert_eq!(get(&scene, path).status, 400, "{path}");
+        assert_eq!(request(&scene, "GET", path, &["Last-Event-ID: snapshot"]).status, 200, "{path}");
+    }
+}
