@@ -7,9 +7,10 @@ use xshell::{Shell, cmd};
 /// Each library, and the ones just beneath it. It may use those, and all that they may use.
 const LAYERS: &[(&str, &[&str])] = &[
     ("wire", &[]),
+    ("runtime", &[]),
     ("index", &["wire"]),
     ("notify", &["wire"]),
-    ("log", &["wire"]),
+    ("log", &["wire", "runtime"]),
     ("rows", &["wire"]),
     ("coord", &["log"]),
     ("group", &["index"]),

@@ -25,6 +25,7 @@ pub use keyfold_log::{Batch, Position, Settings};
 pub use keyfold_net::{self as net, Client, ClientOptions, QueryCache, Server, ServerOptions};
 pub use keyfold_open::{Address, OpenOptions, open};
 pub use keyfold_rows::Filter;
+pub use keyfold_runtime::{Budget, CancelToken};
 pub use keyfold_store::{Campaign, Candidate, Elector, Leader, LeaderInfo, RoleEvent, RoleInfo};
 pub use keyfold_store::{Debezium, ImportOptions, ImportSummary};
 pub use keyfold_store::{Store, Table, TableInfo, Typed};
@@ -36,5 +37,6 @@ pub use keyfold_view::{Groups, Query};
 pub use {
     keyfold_coord as coord, keyfold_disk as disk, keyfold_group as group, keyfold_index as index,
     keyfold_kafka as kafka, keyfold_log as log, keyfold_notify as notify, keyfold_rows as rows,
-    keyfold_store as store, keyfold_table as table, keyfold_view as view, keyfold_wire as wire,
+    keyfold_runtime as runtime, keyfold_store as store, keyfold_table as table, keyfold_view as view,
+    keyfold_wire as wire,
 };

@@ -39,6 +39,9 @@ pub enum Error {
     /// The store cannot be reached for now.
     #[error("{0}")]
     Unavailable(String),
+    /// The caller's [`CancelToken`](keyfold_runtime::CancelToken) ended the call. The log is as usable as before.
+    #[error(transparent)]
+    Interrupted(#[from] keyfold_runtime::Interrupted),
     #[error("{} is damaged at offset {offset}: {cause}", file.display())]
     Damaged { file: PathBuf, offset: u64, cause: String },
     #[error("{}: {cause}", path.display())]

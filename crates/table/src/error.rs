@@ -5,6 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use keyfold_log::AppendError;
+use keyfold_runtime::{Interrupted, OverBudget};
 
 /// The result of an operation on a table.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -52,6 +53,8 @@ pub enum ErrorKind {
     Damaged = 14,
     /// The operating system refused, or keyfold itself failed.
     Io = 15,
+    /// The caller cancelled it.
+    Cancelled = 16,
 }
 
 impl ErrorKind {
@@ -74,6 +77,7 @@ impl ErrorKind {
             TooSlow,
             Damaged,
             Io,
+            Cancelled,
         ]
         .into_iter()
         .find(|&kind| kind as u8 == code)
@@ -109,6 +113,7 @@ impl From<keyfold_log::Error> for Error {
     fn from(error: keyfold_log::Error) -> Self {
         use keyfold_log::Error as Log;
         let kind = match error {
+            Log::Interrupted(cause) => return cause.into(),
             Log::NotFound { .. } => ErrorKind::NotFound,
             Log::AlreadyExists { .. } => ErrorKind::AlreadyExists,
             Log::Dropped { .. } => ErrorKind::Dropped,
@@ -132,6 +137,19 @@ impl From<AppendError> for Error {
             AppendError::Refused(cause) => cause.into(),
             AppendError::Unknown(_) => Self::new(ErrorKind::UnknownOutcome, error),
         }
+    }
+}
+
+impl From<Interrupted> for Error {
+    fn from(error: Interrupted) -> Self {
+        let is_cancelled = matches!(error, Interrupted::Cancelled(_));
+        Self::new(if is_cancelled { ErrorKind::Cancelled } else { ErrorKind::TimedOut }, error)
+    }
+}
+
+impl From<OverBudget> for Error {
+    fn from(error: OverBudget) -> Self {
+        Self::new(ErrorKind::Limit, error)
     }
 }
 

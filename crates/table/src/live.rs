@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use keyfold_log::{Batch, Fence, Log, LogStore, Position, Transaction, Writer};
+use keyfold_runtime::Queue;
 use parking_lot::{Mutex, MutexGuard};
 
 use crate::driver::{Driver, Status};
@@ -75,6 +76,12 @@ impl LiveTable {
     /// What its log can do.
     pub fn abilities(&self) -> keyfold_log::Abilities {
         self.source().abilities
+    }
+
+    /// The queue for the [`Task`](keyfold_runtime::Task) of each live query over it. However many they are, they get
+    /// one table's turns.
+    pub fn steps(&self) -> &Queue {
+        &self.source().steps
     }
 
     /// The log that it folds.

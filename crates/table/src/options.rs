@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use keyfold_runtime::Budget;
+
 use crate::Mapper;
 
 /// How a process folds a table. None of it is stored in the log.
@@ -12,6 +14,8 @@ pub struct TableOptions {
     pub follow: bool,
     /// The bytes of recent changes that are kept in memory before they go to a checkpoint.
     pub memory: usize,
+    /// The memory that this table shares with the others that are opened with the same budget.
+    pub budget: Budget,
     /// Fold only these partitions.
     pub partitions: Option<Vec<u32>>,
     /// Turns records into rows.
@@ -20,7 +24,7 @@ pub struct TableOptions {
 
 impl Default for TableOptions {
     fn default() -> Self {
-        Self { follow: true, memory: 64 << 20, partitions: None, mapper: None }
+        Self { follow: true, memory: 64 << 20, budget: Budget::default(), partitions: None, mapper: None }
     }
 }
 
@@ -29,6 +33,7 @@ impl std::fmt::Debug for TableOptions {
         f.debug_struct("TableOptions")
             .field("follow", &self.follow)
             .field("memory", &self.memory)
+            .field("budget", &self.budget.total())
             .field("partitions", &self.partitions)
             .field("mapper", &self.mapper.as_ref().map(|mapper| mapper.identity()))
             .finish()

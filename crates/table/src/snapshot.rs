@@ -7,6 +7,7 @@ use std::thread;
 use keyfold_index::{Cursor, Direction, KeyRange, Layers, Run};
 use keyfold_log::{Position, Record};
 use keyfold_rows::Filter;
+use keyfold_runtime::Budget;
 
 use crate::source::{Build, Source};
 use crate::{Error, Pair, Result, Row, RowSource, Rows, Scan, entry};
@@ -59,6 +60,11 @@ impl Snapshot {
     /// Where it stands in the log.
     pub fn position(&self) -> &Position {
         &self.contents.position
+    }
+
+    /// The memory budget of its store, for queries over it.
+    pub fn budget(&self) -> &Budget {
+        &self.source().budget
     }
 
     /// How many records up to here were skipped for having no key.

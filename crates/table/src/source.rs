@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
 
 use keyfold_log::{Abilities, Clock, Follower, Log, LogStore, Position, Record, Step, next_timestamp};
+use keyfold_runtime::{Budget, Pool, Queue};
 use keyfold_wire::{frame, varint};
 
 use crate::bell::Bell;
@@ -28,6 +29,9 @@ pub(crate) struct Source {
     pub(crate) log: Arc<dyn Log>,
     pub(crate) abilities: Abilities,
     pub(crate) clock: Clock,
+    pub(crate) budget: Budget,
+    /// Where the fold and the live queries over it take their turns.
+    pub(crate) steps: Queue,
     pub(crate) ttl_ms: Option<i64>,
     pub(crate) mapper: Option<Arc<dyn Mapper>>,
     pub(crate) partitions: Option<Vec<u32>>,
@@ -67,6 +71,8 @@ impl Source {
             log,
             abilities: store.abilities(),
             clock: store.clock(),
+            budget: options.budget.clone(),
+            steps: Queue::new(Pool::steps()),
             mapper: options.mapper.clone(),
             partitions,
             identity: identity.into(),
