@@ -210,6 +210,11 @@ pub trait Follower: Send {
 
     /// How many offsets it is known to be behind, without asking the store.
     fn lag(&self) -> u64;
+
+    /// What keeps a catch-up from being proven, if the follower knows. It completes "waiting for …".
+    fn waiting_for(&self) -> Option<String> {
+        None
+    }
 }
 
 /// What one [`Follower::poll`] amounts to.
