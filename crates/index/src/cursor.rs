@@ -15,12 +15,12 @@ enum Walk {
 }
 
 /// One sorted input of a merge. Its key is kept apart, so that comparing keys need not ask its kind.
-struct Source {
+struct MergeInput {
     key: Buffer,
     walk: Walk,
 }
 
-impl Source {
+impl MergeInput {
     fn map(map: Map, range: &KeyRange, direction: Direction) -> Self {
         let mut key = Buffer::default();
         Self { walk: Walk::Map(MapWalk::new(map, range, direction, &mut key)), key }
@@ -59,7 +59,7 @@ impl Source {
 /// It owns what it reads, so it can outlive its maps and runs and move to another thread. Once
 /// it has reported damage, it reports it at every later step.
 pub struct Cursor {
-    sources: Vec<Source>,
+    sources: Vec<MergeInput>,
     /// The sources that stand on an entry, in the reverse of the order in which they are due.
     queue: Vec<usize>,
     direction: Direction,
@@ -77,8 +77,8 @@ impl Cursor {
     }
 
     pub(crate) fn merge_all_with(runs: impl IntoIterator<Item = Run>, last: Option<PairsWalk>) -> Self {
-        let last = last.map(|pairs| Source { key: Buffer::default(), walk: Walk::Pairs(pairs) });
-        let source = |run| Source::run(run, &KeyRange::all(), Direction::Forward);
+        let last = last.map(|pairs| MergeInput { key: Buffer::default(), walk: Walk::Pairs(pairs) });
+        let source = |run| MergeInput::run(run, &KeyRange::all(), Direction::Forward);
         Self {
             repeats: true,
             ..Self::new(runs.into_iter().map(source).chain(last).collect(), Direction::Forward)
@@ -100,12 +100,12 @@ impl Cursor {
 
     /// Each key of `range` once, from the first of the maps or else of the runs that has it.
     pub(crate) fn newest(maps: &[Map], runs: &[Run], range: &KeyRange, direction: Direction) -> Self {
-        let maps = maps.iter().map(|map| Source::map(map.clone(), range, direction));
-        let runs = runs.iter().map(|run| Source::run(run.clone(), range, direction));
+        let maps = maps.iter().map(|map| MergeInput::map(map.clone(), range, direction));
+        let runs = runs.iter().map(|run| MergeInput::run(run.clone(), range, direction));
         Self::new(maps.chain(runs).collect(), direction)
     }
 
-    fn new(sources: Vec<Source>, direction: Direction) -> Self {
+    fn new(sources: Vec<MergeInput>, direction: Direction) -> Self {
         let queue = Vec::with_capacity(sources.len());
         Self { sources, queue, direction, repeats: false, started: false, damage: None }
     }

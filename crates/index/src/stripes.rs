@@ -30,10 +30,10 @@ pub struct Stripes<F> {
     markers: Markers,
     target_size: u64,
     create: F,
-    state: State,
+    progress: Progress,
 }
 
-enum State {
+enum Progress {
     Unstarted,
     /// The cursor stands on the first entry of the next stripe.
     Between,
@@ -44,7 +44,7 @@ impl<W: Write, F: FnMut() -> io::Result<W>> Stripes<F> {
     /// Each run goes to a writer from `create`, and ends with the entry that takes it to about
     /// `target_size` bytes.
     pub fn new(cursor: Cursor, markers: Markers, target_size: u64, create: F) -> Self {
-        Self { cursor: cursor.read_once(), markers, target_size, create, state: State::Unstarted }
+        Self { cursor: cursor.read_once(), markers, target_size, create, progress: Progress::Unstarted }
     }
 
     fn advance(&mut self) -> Result<bool> {
@@ -57,10 +57,10 @@ impl<W: Write, F: FnMut() -> io::Result<W>> Stripes<F> {
     }
 
     fn write_stripe(&mut self) -> Result<Option<Stripe<W>>> {
-        let start = match std::mem::replace(&mut self.state, State::Finished) {
-            State::Unstarted if self.advance()? => Vec::new(),
-            State::Between => self.cursor.key().to_vec(),
-            State::Unstarted | State::Finished => return Ok(None),
+        let start = match std::mem::replace(&mut self.progress, Progress::Finished) {
+            Progress::Unstarted if self.advance()? => Vec::new(),
+            Progress::Between => self.cursor.key().to_vec(),
+            Progress::Unstarted | Progress::Finished => return Ok(None),
         };
         let mut builder = RunBuilder::new((self.create)()?);
         let more = loop {
@@ -72,7 +72,7 @@ impl<W: Write, F: FnMut() -> io::Result<W>> Stripes<F> {
         };
         let out = builder.finish()?;
         if more {
-            self.state = State::Between;
+            self.progress = Progress::Between;
         }
         Ok(Some(Stripe { range: KeyRange::new(start, more.then(|| self.cursor.key())), out }))
     }

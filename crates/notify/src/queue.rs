@@ -16,10 +16,10 @@ use crate::sync::{Mutex, MutexGuard, unpoisoned};
 /// gap are still delivered. If not, they are of no use and are freed at once.
 pub struct Queue<T, B = ()> {
     limit: usize,
-    state: Mutex<State<T, B>>,
+    state: Mutex<Backlog<T, B>>,
 }
 
-struct State<T, B> {
+struct Backlog<T, B> {
     items: VecDeque<(T, usize)>,
     bytes: usize,
     has_gap: bool,
@@ -58,7 +58,7 @@ impl<T, B> Queue<T, B> {
     /// An empty queue that holds up to `limit` bytes.
     pub fn new(limit: usize) -> Self {
         let items = VecDeque::new();
-        let state = State { items, bytes: 0, has_gap: false, bookmark: None, closed: false, reader: None };
+        let state = Backlog { items, bytes: 0, has_gap: false, bookmark: None, closed: false, reader: None };
         Self { limit, state: Mutex::new(state) }
     }
 
@@ -138,12 +138,12 @@ impl<T, B> Queue<T, B> {
         self.lock().has_gap
     }
 
-    fn lock(&self) -> MutexGuard<'_, State<T, B>> {
+    fn lock(&self) -> MutexGuard<'_, Backlog<T, B>> {
         unpoisoned(self.state.lock())
     }
 }
 
-impl<T, B> State<T, B> {
+impl<T, B> Backlog<T, B> {
     fn open_gap(&mut self, bookmark: Option<B>) {
         if bookmark.is_none() {
             self.items = VecDeque::new();

@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 use keyfold_log::{Position, Step};
 use parking_lot::{Mutex, MutexGuard};
 
-use crate::bell::Bell;
 use crate::checkpoint::Merge;
+use crate::event_count::EventCount;
 use crate::fold::{FOLD, Fold, Shown};
-use crate::source::{POLL_INTERVAL, Source};
+use crate::table_log::{POLL_INTERVAL, TableLog};
 use crate::{Error, ErrorKind, Result, TableOptions, catch_panic};
 
 /// Under steady small writes, how long a checkpoint may be put off.
@@ -35,19 +35,19 @@ struct Health {
 }
 
 pub(crate) struct Driver {
-    pub(crate) source: Arc<Source>,
+    pub(crate) source: Arc<TableLog>,
     pub(crate) shown: Arc<Shown>,
     /// Whoever needs progress takes this and folds, so a writer waits for no other thread.
     pub(crate) fold: Mutex<Fold>,
-    pub(crate) bell: Arc<Bell>,
+    pub(crate) bell: Arc<EventCount>,
     health: Mutex<Health>,
     is_closing: AtomicBool,
 }
 
 impl Driver {
     /// Folds until the first catch-up.
-    pub(crate) fn open(source: Source, options: &TableOptions) -> Result<Self> {
-        let (source, bell) = (Arc::new(source), Arc::new(Bell::default()));
+    pub(crate) fn open(source: TableLog, options: &TableOptions) -> Result<Self> {
+        let (source, bell) = (Arc::new(source), Arc::new(EventCount::default()));
         let fold = Fold::new(Arc::clone(&source), Arc::clone(&bell), options)?;
         let (shown, fold) = (Arc::clone(&fold.shown), Mutex::new(fold));
         let driver = Self { source, shown, fold, bell, health: Mutex::default(), is_closing: false.into() };

@@ -10,7 +10,7 @@ use keyfold_log::{Batch, Follower, Headers, Position, Step, Write};
 use keyfold_wire::{Reader, frame};
 
 use crate::snapshot::NO_HORIZON;
-use crate::source::{self, Source};
+use crate::table_log::{self, TableLog};
 use crate::{Error, LiveTable, Result, Row, Snapshot};
 
 /// The header that marks a tombstone as an expiry.
@@ -40,7 +40,7 @@ pub(crate) struct Sweeper {
 }
 
 impl Sweeper {
-    pub(crate) fn new(source: &Source) -> Result<Self> {
+    pub(crate) fn new(source: &TableLog) -> Result<Self> {
         let name = source.log.name();
         let ttl_ms = source.ttl_ms.ok_or_else(|| {
             Error::invalid(format!("rows of {name:?} never expire: the table was created without a ttl"))
@@ -82,7 +82,7 @@ impl Sweeper {
         let future = horizon.saturating_add(self.ttl_ms).saturating_add(FAR_AHEAD_MS);
         while self.pending.len() < 10_000 && self.pending.back().is_none_or(|last| last.timestamp <= horizon)
         {
-            let step = source::poll(&mut *self.follower, |record| {
+            let step = table_log::poll(&mut *self.follower, |record| {
                 if let (Some(key), Some(_)) = (record.key, record.value) {
                     let (version, timestamp) = (record.offset, record.timestamp);
                     if timestamp > future {
@@ -106,7 +106,7 @@ impl Sweeper {
     }
 
     /// Without its bookmark the next sweeper only has more to read, so a failure is not reported.
-    fn write_bookmark(&self, source: &Source) {
+    fn write_bookmark(&self, source: &TableLog) {
         if let (Some(path), Some(swept)) = (bookmark_path(source), &self.swept) {
             let mut bytes = vec![BOOKMARK_VERSION];
             frame::put(&mut bytes, |out| swept.encode(out));
@@ -115,11 +115,11 @@ impl Sweeper {
     }
 }
 
-fn bookmark_path(source: &Source) -> Option<PathBuf> {
+fn bookmark_path(source: &TableLog) -> Option<PathBuf> {
     Some(source.log.cache_dir()?.join("swept"))
 }
 
-fn read_bookmark(source: &Source) -> Option<Position> {
+fn read_bookmark(source: &TableLog) -> Option<Position> {
     let bytes = std::fs::read(bookmark_path(source)?).ok()?;
     let payload = frame::read(&mut Reader::new(bytes.strip_prefix(&[BOOKMARK_VERSION])?)).ok()?;
     Position::decode(&mut Reader::new(payload)).ok()

@@ -19,18 +19,19 @@
 //!
 //! This crate must not know which log it folds, nor about groups, roles or the network.
 
-mod bell;
 mod checkpoint;
 mod condition;
 mod driver;
 mod entry;
 mod error;
+mod event_count;
 mod eviction;
 mod expiry;
 mod fold;
 mod fold_duty;
 mod live;
 mod load;
+mod lsm;
 mod mapper;
 mod options;
 mod replace;
@@ -38,9 +39,8 @@ mod row;
 mod rows;
 mod scan;
 mod snapshot;
-mod source;
-mod stack;
-mod touched;
+mod table_log;
+mod touched_keys;
 pub mod watch;
 
 pub use condition::Condition;

@@ -13,7 +13,7 @@ use crate::driver::{Driver, Status};
 use crate::expiry::Sweeper;
 use crate::fold::Fold;
 use crate::fold_duty::FoldDuty;
-use crate::source::Source;
+use crate::table_log::TableLog;
 use crate::{
     Condition, Error, ErrorKind, Result, Revision, Row, Snapshot, Subscription, TableOptions, WatchOptions,
     eviction,
@@ -28,12 +28,12 @@ const FOLDED_AT_ONCE: usize = 1 << 10;
 /// A log folded into an ordered table. Clones share the fold, which lasts as long as any clone or subscription.
 #[derive(Clone)]
 pub struct LiveTable {
-    shared: Arc<Shared>,
+    shared: Arc<OpenTable>,
     /// Made at the first write, so that a reader needs no right to write.
     writer: Arc<OnceLock<Arc<dyn Writer>>>,
 }
 
-struct Shared {
+struct OpenTable {
     driver: Arc<Driver>,
     thread: Mutex<Option<JoinHandle<()>>>,
     sweeper: Mutex<Option<Sweeper>>,
@@ -42,8 +42,8 @@ struct Shared {
 impl LiveTable {
     /// Folds `log`, a log of `store`, from its checkpoint, and returns once it has caught up.
     pub fn open(store: &dyn LogStore, log: Arc<dyn Log>, options: &TableOptions) -> Result<Self> {
-        let driver = Arc::new(Driver::open(Source::new(store, log, options), options)?);
-        let shared = Arc::new(Shared { driver, thread: Mutex::default(), sweeper: Mutex::default() });
+        let driver = Arc::new(Driver::open(TableLog::new(store, log, options), options)?);
+        let shared = Arc::new(OpenTable { driver, thread: Mutex::default(), sweeper: Mutex::default() });
         let table = Self { shared, writer: Arc::default() };
         if options.follow {
             table.follow()?;
@@ -69,7 +69,7 @@ impl LiveTable {
         Ok(Self { shared: Arc::clone(&self.shared), writer })
     }
 
-    pub(crate) fn source(&self) -> &Source {
+    pub(crate) fn source(&self) -> &TableLog {
         &self.shared.driver.source
     }
 
@@ -309,12 +309,12 @@ impl LiveTable {
     /// but to set a damaged checkpoint aside.
     pub fn verify(store: &dyn LogStore, log: Arc<dyn Log>, options: &TableOptions) -> Result<()> {
         log.verify()?;
-        let source = Source::new(store, log, options);
+        let source = TableLog::new(store, log, options);
         source.checkpoints.iter().try_for_each(|folder| folder.verify().map_err(|cause| source.damage(cause)))
     }
 }
 
-impl Drop for Shared {
+impl Drop for OpenTable {
     fn drop(&mut self) {
         self.driver.close();
         match self.thread.get_mut().take() {

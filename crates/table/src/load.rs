@@ -8,7 +8,7 @@ use std::thread::JoinHandle;
 
 use keyfold_index::{Map, Run, WriteBuffer};
 
-use crate::source::Source;
+use crate::table_log::TableLog;
 use crate::{Result, checkpoint};
 
 /// A buffer's writes, and the spill that stands for them and for that many of the newest spills.
@@ -27,7 +27,7 @@ pub(crate) struct Load {
 impl Load {
     /// Starts to spill what has been filled. The oldest `held` of `spills` must stay as they are.
     /// Returns false if spilling does not work, and the load must end.
-    pub(crate) fn turn(&mut self, source: &Arc<Source>, spills: &mut Vec<Run>, held: usize) -> bool {
+    pub(crate) fn turn(&mut self, source: &Arc<TableLog>, spills: &mut Vec<Run>, held: usize) -> bool {
         self.collect(spills);
         if self.spare.bytes() > 0 {
             return false;

@@ -9,7 +9,7 @@ use keyfold_log::{Position, Record};
 use keyfold_rows::Filter;
 use keyfold_runtime::Budget;
 
-use crate::source::{Build, Source};
+use crate::table_log::{Build, TableLog};
 use crate::{Error, Pair, Result, Row, RowSource, Rows, Scan, entry};
 
 const ROWS_WORTH_THREADS: u64 = 50_000;
@@ -29,7 +29,7 @@ pub struct Snapshot {
 }
 
 struct Contents {
-    source: Arc<Source>,
+    source: Arc<TableLog>,
     build: Build,
     layers: Layers,
     position: Position,
@@ -38,7 +38,7 @@ struct Contents {
 
 impl Snapshot {
     pub(crate) fn new(
-        source: Arc<Source>,
+        source: Arc<TableLog>,
         layers: Layers,
         position: Position,
         keyless_records: u64,
@@ -176,7 +176,7 @@ impl Snapshot {
         !self.source().is_sound(self.contents.build)
     }
 
-    pub(crate) fn source(&self) -> &Source {
+    pub(crate) fn source(&self) -> &TableLog {
         &self.contents.source
     }
 
@@ -214,7 +214,7 @@ struct Matches {
     horizon: i64,
     /// Where the current row's value is in its entry.
     value: std::ops::Range<usize>,
-    source: Arc<Source>,
+    source: Arc<TableLog>,
     build: Build,
 }
 

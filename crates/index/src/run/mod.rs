@@ -36,9 +36,9 @@ const RESTART_INTERVAL: usize = 16;
 /// Opening checks only the end of the file. Each block is checked when it is first read, so any
 /// read can report [`Error::Damaged`].
 #[derive(Clone)]
-pub struct Run(Arc<Shared>);
+pub struct Run(Arc<RunData>);
 
-struct Shared {
+struct RunData {
     blocks: Blocks,
     directory: Directory,
     mapping: Option<Mapping>,
@@ -78,7 +78,7 @@ impl Run {
 
     fn new(bytes: Bytes, mapping: Option<Mapping>, name: PathBuf) -> Result<Self> {
         match directory::open(bytes) {
-            Ok((blocks, directory)) => Ok(Self(Arc::new(Shared { blocks, directory, mapping, name }))),
+            Ok((blocks, directory)) => Ok(Self(Arc::new(RunData { blocks, directory, mapping, name }))),
             Err(Refusal::Damaged(damage)) => Err(damaged(&name, damage)),
             Err(Refusal::NewerVersion(version)) => Err(Error::NewerVersion { file: name, version }),
         }

@@ -10,7 +10,7 @@ use keyfold_index::{Direction, KeyRange, Layers, Map, Run, RunBuilder, TempFile,
 use keyfold_log::{Position, TOMBSTONE_LIFE};
 
 use super::Checkpoint;
-use crate::source::Source;
+use crate::table_log::TableLog;
 use crate::{Error, Result, entry};
 
 /// Runs are left alone until this many of a size have gathered, the new one included.
@@ -31,7 +31,7 @@ pub(crate) enum Merge {
 }
 
 pub(crate) struct Job {
-    pub(crate) source: Arc<Source>,
+    pub(crate) source: Arc<TableLog>,
     pub(crate) base: Option<Checkpoint>,
     /// The ids of runs that may be damaged.
     pub(crate) suspects: Vec<u64>,
@@ -123,7 +123,7 @@ fn runs_to_merge<'a>(new_size: u64, runs: impl Iterator<Item = &'a Run>) -> usiz
 
 /// Moves `maps` out of memory when no checkpoint can be made, into a run that only this process sees.
 /// Returns it, and how many of `spills` went into it.
-pub(crate) fn spill(source: &Source, maps: Vec<Map>, spills: &[Run]) -> Result<(Run, usize)> {
+pub(crate) fn spill(source: &TableLog, maps: Vec<Map>, spills: &[Run]) -> Result<(Run, usize)> {
     let merged = runs_to_merge(maps.iter().map(|map| map.heap_bytes() as u64).sum(), spills.iter());
     let file =
         write_run(source, &Layers::new(maps, spills[..merged].to_vec()), false, scratch_file(source)?)?;
@@ -132,7 +132,7 @@ pub(crate) fn spill(source: &Source, maps: Vec<Map>, spills: &[Run]) -> Result<(
 
 /// Like [`spill`], for the buffer of a load.
 pub(crate) fn spill_buffer(
-    source: &Source,
+    source: &TableLog,
     buffer: &mut WriteBuffer,
     spills: &[Run],
 ) -> Result<(Run, usize)> {
@@ -149,13 +149,13 @@ pub(crate) fn spill_buffer(
     Ok((Run::from_temp_file(write_run(source, &layers, false, scratch_file(source)?)?)?, merged))
 }
 
-fn scratch_file(source: &Source) -> Result<TempFile> {
+fn scratch_file(source: &TableLog) -> Result<TempFile> {
     let folder = source.checkpoints.as_ref().ok_or_else(|| Error::invalid("the table lives in memory"))?;
     folder.scratch_file()
 }
 
 /// With nothing beneath them, removals have nothing to hide and are left out.
-fn write_run<W: Write>(source: &Source, layers: &Layers, is_bottom: bool, out: W) -> Result<W> {
+fn write_run<W: Write>(source: &TableLog, layers: &Layers, is_bottom: bool, out: W) -> Result<W> {
     let horizon = source.clock.now_ms().saturating_sub(TOMBSTONE_LIFE.as_millis() as i64);
     let mut builder = RunBuilder::new(out);
     let mut cursor = layers.cursor(&KeyRange::all(), Direction::Forward).read_once();

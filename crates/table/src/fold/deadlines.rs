@@ -8,8 +8,8 @@ use std::collections::BinaryHeap;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver};
 
-use crate::bell::Bell;
-use crate::touched::Touched;
+use crate::event_count::EventCount;
+use crate::touched_keys::TouchedKeys;
 use crate::{Result, Snapshot, catch_panic};
 
 const LEAST_BUDGET: usize = 8 << 20;
@@ -24,10 +24,10 @@ pub(crate) struct Deadlines {
     limit: i64,
     bytes: usize,
     budget: usize,
-    state: State,
+    coverage: Coverage,
 }
 
-enum State {
+enum Coverage {
     Unknown,
     /// It has the rows that were written since another thread began to look for the others.
     Searching(Receiver<Result<Found>>),
@@ -38,7 +38,7 @@ enum State {
 struct Found {
     /// Rows up to this timestamp are in `due`, and later ones in `upcoming`.
     horizon: i64,
-    due: Touched,
+    due: TouchedKeys,
     upcoming: Deadlines,
     rows: usize,
 }
@@ -51,7 +51,7 @@ impl Default for Deadlines {
 
 impl Deadlines {
     fn with_budget(budget: usize) -> Self {
-        Self { soonest: BinaryHeap::new(), limit: i64::MIN, bytes: 0, budget, state: State::Unknown }
+        Self { soonest: BinaryHeap::new(), limit: i64::MIN, bytes: 0, budget, coverage: Coverage::Unknown }
     }
 
     /// Call it whenever rows appear without [`add`](Self::add) being told.
@@ -85,16 +85,16 @@ impl Deadlines {
     /// No row with an earlier timestamp than this is left. `None` if that takes a search.
     pub(crate) fn next(&self) -> Option<i64> {
         let first = self.soonest.peek().map_or(self.limit, |Reverse((timestamp, _))| *timestamp);
-        matches!(self.state, State::Complete).then_some(first.min(self.limit))
+        matches!(self.coverage, Coverage::Complete).then_some(first.min(self.limit))
     }
 
     /// Takes out the keys that may have expired at `horizon`. `None` if that takes a search.
-    pub(crate) fn take_due(&mut self, horizon: i64) -> Option<Touched> {
-        (matches!(self.state, State::Complete) && horizon < self.limit)
-            .then(|| self.move_due(horizon, Touched::default()))
+    pub(crate) fn take_due(&mut self, horizon: i64) -> Option<TouchedKeys> {
+        (matches!(self.coverage, Coverage::Complete) && horizon < self.limit)
+            .then(|| self.move_due(horizon, TouchedKeys::default()))
     }
 
-    fn move_due(&mut self, horizon: i64, mut due: Touched) -> Touched {
+    fn move_due(&mut self, horizon: i64, mut due: TouchedKeys) -> TouchedKeys {
         while self.soonest.peek().is_some_and(|Reverse((timestamp, _))| *timestamp <= horizon)
             && let Some(Reverse((_, key))) = self.soonest.pop()
         {
@@ -105,28 +105,33 @@ impl Deadlines {
     }
 
     /// Starts again from `snapshot`, on another thread, unless a search is under way.
-    pub(crate) fn start_search(&mut self, snapshot: Snapshot, horizon: i64, bell: Arc<Bell>) -> Result<()> {
-        if matches!(self.state, State::Searching(_)) {
+    pub(crate) fn start_search(
+        &mut self,
+        snapshot: Snapshot,
+        horizon: i64,
+        bell: Arc<EventCount>,
+    ) -> Result<()> {
+        if matches!(self.coverage, Coverage::Searching(_)) {
             return Ok(());
         }
         let empty = || Self { limit: i64::MAX, ..Self::with_budget(self.budget) };
         let (found, (sender, outcome)) =
-            (Found { horizon, due: Touched::default(), upcoming: empty(), rows: 0 }, mpsc::channel());
+            (Found { horizon, due: TouchedKeys::default(), upcoming: empty(), rows: 0 }, mpsc::channel());
         std::thread::Builder::new().name("keyfold-expiry".into()).spawn(move || {
             let _ = sender.send(catch_panic("the search for expired rows", || found.fill(&snapshot)));
             bell.ring();
         })?;
-        *self = Self { state: State::Searching(outcome), ..empty() };
+        *self = Self { coverage: Coverage::Searching(outcome), ..empty() };
         Ok(())
     }
 
     /// If a search has ended, this takes in what it found, and gives its horizon and the keys that were due then.
-    pub(crate) fn end_search(&mut self) -> Result<Option<(Touched, i64)>> {
-        let State::Searching(outcome) = &self.state else { return Ok(None) };
+    pub(crate) fn end_search(&mut self) -> Result<Option<(TouchedKeys, i64)>> {
+        let Coverage::Searching(outcome) = &self.coverage else { return Ok(None) };
         let Ok(found) = outcome.try_recv() else { return Ok(None) };
         let Found { horizon, mut due, upcoming, rows } = found.inspect_err(|_| self.forget())?;
         self.budget = LEAST_BUDGET.max(rows * BUDGET_PER_ROW);
-        (self.limit, self.state) = (self.limit.min(upcoming.limit), State::Complete);
+        (self.limit, self.coverage) = (self.limit.min(upcoming.limit), Coverage::Complete);
         upcoming.soonest.into_iter().for_each(|Reverse((timestamp, key))| self.add(timestamp, &key));
         if self.limit <= horizon {
             due.give_up();
@@ -165,7 +170,7 @@ mod tests {
     fn gives_every_due_key_or_asks_for_a_search(steps: Vec<(bool, u8)>) -> bool {
         let room = Deadlines::with_budget(8 * cost(&[0; 8]));
         let (mut deadlines, mut rows) =
-            (Deadlines { limit: i64::MAX, state: State::Complete, ..room }, Vec::new());
+            (Deadlines { limit: i64::MAX, coverage: Coverage::Complete, ..room }, Vec::new());
         for (number, (adds, time)) in (0u64..).zip(steps) {
             let (key, time) = (number.to_be_bytes(), i64::from(time % 32));
             if adds || number % 4 > 0 {

@@ -9,15 +9,15 @@ use arc_swap::ArcSwap;
 use keyfold_log::{Follower, MAX_KEY_LEN, Position, Record, Step, partition_of};
 
 use self::deadlines::Deadlines;
-use crate::bell::Bell;
 use crate::checkpoint::Merge;
 use crate::entry::{self, Candidate};
+use crate::event_count::EventCount;
 use crate::eviction::EVICTED;
 use crate::expiry::EXPIRED;
+use crate::lsm::{Lsm, Report};
 use crate::snapshot::NO_HORIZON;
-use crate::source::{self, Source};
-use crate::stack::{Report, Stack};
-use crate::touched::{MAX_BATCH_BYTES, Touched};
+use crate::table_log::{self, TableLog};
+use crate::touched_keys::{MAX_BATCH_BYTES, TouchedKeys};
 use crate::watch::{Cause, Change, Changes, ChangesBuilder, Hub};
 use crate::{Error, ErrorKind, Result, Snapshot, TableOptions, catch_panic};
 
@@ -32,8 +32,8 @@ pub(crate) type Shown = ArcSwap<Result<Snapshot>>;
 
 pub(crate) struct Fold {
     follower: Box<dyn Follower>,
-    rows: Rows,
-    bell: Arc<Bell>,
+    applier: Applier,
+    bell: Arc<EventCount>,
     pub(crate) hub: Hub,
     pub(crate) shown: Arc<Shown>,
     /// The timestamp up to which subscribers have been told that rows expired.
@@ -49,10 +49,10 @@ pub(crate) struct Fold {
 }
 
 /// The part of a fold that records change.
-struct Rows {
-    source: Arc<Source>,
-    stack: Stack,
-    touched: Touched,
+struct Applier {
+    source: Arc<TableLog>,
+    lsm: Lsm,
+    touched: TouchedKeys,
     deadlines: Deadlines,
     keyless_records: u64,
     /// The count of partitions by which Java would have placed every record so far. Without one, a key may be
@@ -64,7 +64,7 @@ struct Rows {
 }
 
 impl Fold {
-    pub(crate) fn new(source: Arc<Source>, bell: Arc<Bell>, options: &TableOptions) -> Result<Self> {
+    pub(crate) fn new(source: Arc<TableLog>, bell: Arc<EventCount>, options: &TableOptions) -> Result<Self> {
         // One that cannot be read is as good as none.
         let base = source.checkpoints.as_ref().and_then(|folder| folder.load(&[]).ok().flatten());
         let position = base.as_ref().map(|base| &base.position);
@@ -72,8 +72,8 @@ impl Fold {
         Ok(Self {
             follower: source.follow(position)?,
             hub: Hub::new(source.identity),
-            rows: Rows {
-                touched: Touched::default(),
+            applier: Applier {
+                touched: TouchedKeys::default(),
                 deadlines: Deadlines::default(),
                 keyless_records: base.as_ref().map_or(0, |base| base.keyless_records),
                 placement: match position {
@@ -82,7 +82,7 @@ impl Fold {
                 },
                 timestamp: i64::MIN,
                 scratch: Vec::new(),
-                stack: Stack::new(Arc::clone(&source), Arc::clone(&bell), options.memory, base),
+                lsm: Lsm::new(Arc::clone(&source), Arc::clone(&bell), options.memory, base),
                 source,
             },
             bell,
@@ -108,7 +108,7 @@ impl Fold {
             let step = catch_panic(FOLD, || {
                 self.start_again_if_damaged()?;
                 match self.poll() {
-                    Err(_) if self.rows.source.is_damaged() => Ok(Step::More),
+                    Err(_) if self.applier.source.is_damaged() => Ok(Step::More),
                     step => step,
                 }
             });
@@ -132,8 +132,8 @@ impl Fold {
     }
 
     fn start_again_if_damaged(&mut self) -> Result<()> {
-        if self.rows.source.is_damaged() {
-            self.follower = self.rows.source.follow(None)?;
+        if self.applier.source.is_damaged() {
+            self.follower = self.applier.source.follow(None)?;
             self.is_watching = false;
             self.start_again();
         }
@@ -142,9 +142,9 @@ impl Fold {
 
     fn poll(&mut self) -> Result<Step> {
         let is_heard = !self.is_rebuilding && self.hub.is_listening();
-        let step = source::poll(&mut *self.follower, |record| {
+        let step = table_log::poll(&mut *self.follower, |record| {
             self.is_inside_batch = true;
-            self.rows.apply(&record, is_heard)
+            self.applier.apply(&record, is_heard)
         })?;
         match step {
             Step::Reset(_) => self.start_again(),
@@ -153,18 +153,20 @@ impl Fold {
             Step::More | Step::Idle => {}
         }
         let position = self.follower.position();
-        let relayered =
-            self.rows.stack.maintain((!self.is_inside_batch).then_some(position), self.rows.keyless_records);
+        let relayered = self
+            .applier
+            .lsm
+            .maintain((!self.is_inside_batch).then_some(position), self.applier.keyless_records);
         match step {
             Step::CaughtUp if self.is_rebuilding => {
                 self.is_rebuilding = false;
-                self.rows.touched.clear();
-                self.rows.deadlines.forget();
+                self.applier.touched.clear();
+                self.applier.deadlines.forget();
                 self.publish(None, self.snapshot());
             }
             _ if self.is_rebuilding || self.is_inside_batch => {}
             Step::Commit if self.is_last_batch_unneeded() => {
-                self.rows.touched.clear();
+                self.applier.touched.clear();
                 self.unshown += 1;
                 return Ok(Step::More);
             }
@@ -179,24 +181,24 @@ impl Fold {
     /// Whether nobody hears of the last batch, and a few more are ready to follow it. After each snapshot, the map
     /// copies every page that it writes to.
     fn is_last_batch_unneeded(&self) -> bool {
-        self.rows.source.abilities.atomic_batches
+        self.applier.source.abilities.atomic_batches
             && !self.hub.is_listening()
             && self.unshown < MOST_UNSHOWN
             && (1..=MOST_AWAITED).contains(&self.follower.lag())
     }
 
     fn start_again(&mut self) {
-        self.rows.stack.clear();
-        self.rows.source.start_next_build();
-        self.rows.keyless_records = 0;
-        self.rows.placement = Some(self.rows.source.log.settings().partitions.unwrap_or(1));
+        self.applier.lsm.clear();
+        self.applier.source.start_next_build();
+        self.applier.keyless_records = 0;
+        self.applier.placement = Some(self.applier.source.log.settings().partitions.unwrap_or(1));
         (self.is_rebuilding, self.is_inside_batch) = (true, false);
     }
 
     fn snapshot(&self) -> Snapshot {
-        let Rows { source, stack, keyless_records, .. } = &self.rows;
+        let Applier { source, lsm, keyless_records, .. } = &self.applier;
         let position = self.follower.position().clone();
-        Snapshot::new(Arc::clone(source), stack.layers(), position, *keyless_records, self.horizon)
+        Snapshot::new(Arc::clone(source), lsm.layers(), position, *keyless_records, self.horizon)
     }
 
     fn show(&self) {
@@ -209,12 +211,12 @@ impl Fold {
             self.expire_known_rows(self.horizon_of_last_record())?;
             let (before, after) = ((**self.shown.load()).clone()?, self.snapshot());
             // This may meet damage. The hub takes what is shown for what it has published, so that comes after.
-            let changes = net_changes(&self.rows.touched, &before, &after)?;
+            let changes = net_changes(&self.applier.touched, &before, &after)?;
             self.publish(changes, after);
         } else {
             self.show();
         }
-        self.rows.touched.clear();
+        self.applier.touched.clear();
         Ok(())
     }
 
@@ -263,32 +265,32 @@ impl Fold {
 
     /// The position, if a checkpoint may fall here.
     fn boundary(&self) -> Option<Position> {
-        let is_sound = self.current().is_some() && !self.rows.source.is_damaged();
+        let is_sound = self.current().is_some() && !self.applier.source.is_damaged();
         (is_sound && !self.is_inside_batch).then(|| self.follower.position().clone())
     }
 
     pub(crate) fn has_unsaved(&self) -> bool {
-        self.rows.stack.has_unsaved()
+        self.applier.lsm.has_unsaved()
     }
 
     pub(crate) fn save_if_worthwhile(&mut self, merge: Merge) {
         if let Some(position) = self.boundary() {
-            self.rows.stack.save_if_worthwhile(&position, self.rows.keyless_records, merge);
+            self.applier.lsm.save_if_worthwhile(&position, self.applier.keyless_records, merge);
         }
     }
 
     pub(crate) fn compact(&mut self) -> Option<Report> {
         let position = self.boundary()?;
-        self.rows.stack.compact(&position, self.rows.keyless_records)
+        self.applier.lsm.compact(&position, self.applier.keyless_records)
     }
 
     pub(crate) fn close(&mut self) {
         let position = self.boundary();
-        self.rows.stack.close(position.as_ref(), self.rows.keyless_records);
+        self.applier.lsm.close(position.as_ref(), self.applier.keyless_records);
     }
 }
 
-impl Rows {
+impl Applier {
     #[inline]
     fn apply(&mut self, record: &Record<'_>, is_heard: bool) -> Result<()> {
         let Some((key, value)) = self.source.effect(record)? else {
@@ -315,7 +317,7 @@ impl Rows {
             is_kept.then_some(Candidate { partition, offset, timestamp, value: value.as_deref() });
         let home = |count| if count == 1 { 0 } else { partition_of(&key, count) };
         self.placement = self.placement.filter(|&count| home(count) == partition);
-        let stored = if self.placement.is_none() { self.stack.get(&key)? } else { None };
+        let stored = if self.placement.is_none() { self.lsm.get(&key)? } else { None };
         self.scratch.clear();
         let mut tail = &[][..];
         match (
@@ -327,14 +329,14 @@ impl Rows {
                 candidate.put_head(&mut self.scratch, false);
                 tail = candidate.value.unwrap_or_default();
             }
-            (None, None) => return self.stack.remove(&key),
+            (None, None) => return self.lsm.remove(&key),
         }
-        self.stack.put(&key, &self.scratch, tail)
+        self.lsm.put(&key, &self.scratch, tail)
     }
 }
 
 /// `None` if they are not all known, or are too large to hold.
-fn net_changes(touched: &Touched, before: &Snapshot, after: &Snapshot) -> Result<Option<Changes>> {
+fn net_changes(touched: &TouchedKeys, before: &Snapshot, after: &Snapshot) -> Result<Option<Changes>> {
     let Some(keys) = touched.complete() else { return Ok(None) };
     let mut changes = ChangesBuilder::default();
     for (key, expired) in keys {

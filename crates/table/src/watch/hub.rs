@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use super::replay::{Replay, Replayers};
 use super::topics::{TopicId, Topics, scope_of};
-use super::{Changes, Origin, Seat, Subscription, Token, Version, WatchOptions};
+use super::{Changes, Origin, SubscriberId, Subscription, Token, Version, WatchOptions};
 use crate::{Error, ErrorKind, Result, Rows, Scan, Snapshot};
 
 /// The most versions that are kept at once for subscribers whose queues overflowed. Others are reset.
@@ -18,16 +18,16 @@ const MOST_BOOKMARKS: usize = 8;
 
 /// The subscriptions of one table. The fold makes its calls one at a time, and none waits for a subscriber.
 pub(crate) struct Hub {
-    shared: Arc<Shared>,
+    registry: Arc<Registry>,
     replayers: Replayers,
 }
 
-struct Shared {
-    state: Mutex<State>,
+struct Registry {
+    state: Mutex<Subscribers>,
     subscriptions: AtomicUsize,
 }
 
-struct State {
+struct Subscribers {
     topics: Topics,
     /// The table as of the last call, while anyone is subscribed.
     latest: Option<Arc<Snapshot>>,
@@ -38,15 +38,16 @@ struct State {
 impl Hub {
     /// A hub whose tokens name `view`, the identity of the table's mapper.
     pub(crate) fn new(view: u64) -> Self {
-        let state = State { topics: Topics::new(view), latest: None, bookmarks: Vec::new(), ended: None };
-        let shared = Shared { state: Mutex::new(state), subscriptions: AtomicUsize::new(0) };
-        Self { shared: Arc::new(shared), replayers: Replayers::default() }
+        let state =
+            Subscribers { topics: Topics::new(view), latest: None, bookmarks: Vec::new(), ended: None };
+        let registry = Registry { state: Mutex::new(state), subscriptions: AtomicUsize::new(0) };
+        Self { registry: Arc::new(registry), replayers: Replayers::default() }
     }
 
     /// How many subscriptions there are.
     #[inline]
     pub(crate) fn subscription_count(&self) -> usize {
-        self.shared.subscriptions.load(Ordering::Acquire)
+        self.registry.subscriptions.load(Ordering::Acquire)
     }
 
     /// Whether changes are worth working out.
@@ -58,8 +59,8 @@ impl Hub {
     /// Publishes the net changes of the batch that led to `snapshot`, with their old and new values.
     pub(crate) fn publish(&self, changes: &Changes, snapshot: &Snapshot) {
         self.advance(snapshot, |topics, before, wakeups| {
-            topics.deal(changes, |audience, share| {
-                audience.publish(share, snapshot.position(), before, wakeups)
+            topics.deal(changes, |subscribers, share| {
+                subscribers.publish(share, snapshot.position(), before, wakeups)
             });
         });
     }
@@ -68,53 +69,53 @@ impl Hub {
     /// difference, or a reset if the position has gone back.
     pub(crate) fn reset(&self, snapshot: &Snapshot) {
         self.advance(snapshot, |topics, before, wakeups| {
-            topics.audiences().for_each(|audience| audience.interrupt(before, wakeups));
+            topics.subscriber_sets().for_each(|subscribers| subscribers.interrupt(before, wakeups));
         });
     }
 
     /// Call it about once a second, between batches.
     pub(crate) fn tick(&self, snapshot: &Snapshot) {
         self.advance(snapshot, |topics, _, wakeups| {
-            topics.audiences().for_each(|audience| audience.tick(snapshot.position(), wakeups));
+            topics.subscriber_sets().for_each(|subscribers| subscribers.tick(snapshot.position(), wakeups));
         });
     }
 
     /// Ends every subscription, and refuses new ones, with `error`. The first reason stands.
     pub(crate) fn end(&self, error: Error) {
         let mut wakeups = Wakeups::default();
-        let mut state = self.shared.state.lock();
+        let mut state = self.registry.state.lock();
         state.ended.get_or_insert(error);
         state.latest = None;
-        state.topics.audiences().for_each(|audience| audience.close(&mut wakeups));
+        state.topics.subscriber_sets().for_each(|subscribers| subscribers.close(&mut wakeups));
     }
 
     /// Subscribes at `snapshot`, the last to be published. It reads neither the table nor the log.
     pub(crate) fn subscribe(&self, options: WatchOptions, snapshot: &Snapshot) -> Result<Subscription> {
-        let mut state = self.shared.state.lock();
+        let mut state = self.registry.state.lock();
         if let Some(error) = &state.ended {
             return Err(error.clone());
         }
         let snapshot = state.latest.insert(Arc::new(snapshot.clone())).clone();
         let topic = state.topics.find_or_add(&options.filter, options.keys_only);
-        let origin = Arc::new(TopicOrigin { shared: self.shared.clone(), topic });
-        self.shared.subscriptions.fetch_add(1, Ordering::Release);
+        let origin = Arc::new(TopicOrigin { registry: self.registry.clone(), topic });
+        self.registry.subscriptions.fetch_add(1, Ordering::Release);
 
-        let (audience, position) = (state.topics.audience(topic), snapshot.position());
-        let from = options.resume.as_ref().filter(|token| token.scope() == audience.scope());
+        let (subscribers, position) = (state.topics.subscribers(topic), snapshot.position());
+        let from = options.resume.as_ref().filter(|token| token.scope() == subscribers.scope());
         let from = from.map(|token| token.position()).filter(|from| from.log_id == position.log_id);
         // Rows expire while the position stands still.
         let Some(from) = from.filter(|from| *from != position || snapshot.source().ttl_ms.is_some()) else {
-            return Ok(audience.join(&options, snapshot, origin));
+            return Ok(subscribers.join(&options, snapshot, origin));
         };
-        let (member, subscription) = audience.seat(&options, position, origin);
+        let (member, subscription) = subscribers.enrol(&options, position, origin);
         drop(state);
-        let (member, shared) = (Arc::downgrade(&member), self.shared.clone());
+        let (member, registry) = (Arc::downgrade(&member), self.registry.clone());
         self.replayers.start(Replay {
             from: from.clone(),
             filter: options.filter,
             memory: options.queue_limit,
             snapshot,
-            latest: Box::new(move |meanwhile| shared.latest(meanwhile)),
+            latest: Box::new(move |meanwhile| registry.latest(meanwhile)),
             member,
         })?;
         Ok(subscription)
@@ -127,8 +128,8 @@ impl Hub {
         tell: impl FnOnce(&mut Topics, super::Bookmark<'_>, &mut Wakeups),
     ) {
         let mut wakeups = Wakeups::default();
-        let mut state = self.shared.state.lock();
-        let State { topics, latest: Some(latest), bookmarks, .. } = &mut *state else { return };
+        let mut state = self.registry.state.lock();
+        let Subscribers { topics, latest: Some(latest), bookmarks, .. } = &mut *state else { return };
         let before = std::mem::replace(latest, Arc::new(snapshot.clone()));
         let mut is_spared = None;
         let mut bookmark = || {
@@ -150,7 +151,7 @@ impl Drop for Hub {
     }
 }
 
-impl Shared {
+impl Registry {
     fn latest(&self, meanwhile: &dyn Fn()) -> Result<Arc<Snapshot>> {
         let state = self.state.lock();
         meanwhile();
@@ -160,27 +161,27 @@ impl Shared {
 }
 
 struct TopicOrigin {
-    shared: Arc<Shared>,
+    registry: Arc<Registry>,
     topic: TopicId,
 }
 
 impl Origin for TopicOrigin {
     fn current(&self, meanwhile: &dyn Fn()) -> Result<Arc<dyn Version>> {
-        Ok(self.shared.latest(meanwhile)?)
+        Ok(self.registry.latest(meanwhile)?)
     }
 
     fn is_rebuilding(&self) -> bool {
-        self.shared.state.lock().latest.as_ref().is_some_and(|latest| latest.predates_rebuild())
+        self.registry.state.lock().latest.as_ref().is_some_and(|latest| latest.predates_rebuild())
     }
 
-    fn leave(&self, seat: Seat) {
-        let mut state = self.shared.state.lock();
-        let audience = state.topics.audience(self.topic);
-        audience.leave(seat);
-        if audience.is_empty() {
+    fn leave(&self, id: SubscriberId) {
+        let mut state = self.registry.state.lock();
+        let subscribers = state.topics.subscribers(self.topic);
+        subscribers.leave(id);
+        if subscribers.is_empty() {
             state.topics.remove(self.topic);
         }
-        if self.shared.subscriptions.fetch_sub(1, Ordering::Release) == 1 {
+        if self.registry.subscriptions.fetch_sub(1, Ordering::Release) == 1 {
             state.latest = None;
         }
     }

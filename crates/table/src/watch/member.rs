@@ -22,7 +22,7 @@ use keyfold_rows::Filter;
 use parking_lot::Mutex;
 
 use super::backfill::Backfill;
-use super::{Changes, Feed, Origin, Seat, Token, Update, Version, WatchOptions};
+use super::{Changes, Feed, Origin, SubscriberId, Token, Update, Version, WatchOptions};
 use crate::{Error, ErrorKind, Result};
 
 /// A subscriber that has updates, and takes none of their events for this many ticks, of about a second, has stalled.
@@ -150,7 +150,7 @@ fn records_between(earlier: &Position, later: &Position) -> u64 {
 pub(super) struct MemberFeed {
     member: Arc<Member>,
     origin: Arc<dyn Origin>,
-    seat: Seat,
+    id: SubscriberId,
     filter: Filter,
     keys_only: bool,
     scope: u64,
@@ -163,12 +163,12 @@ impl MemberFeed {
     pub(super) fn new(
         member: Arc<Member>,
         origin: Arc<dyn Origin>,
-        seat: Seat,
+        id: SubscriberId,
         scope: u64,
         options: &WatchOptions,
     ) -> Self {
         let (filter, keys_only) = (options.filter.clone(), options.keys_only);
-        Self { member, origin, seat, filter, keys_only, scope, commit: None, resets_in_a_row: 0 }
+        Self { member, origin, id, filter, keys_only, scope, commit: None, resets_in_a_row: 0 }
     }
 
     /// Damage that is met in a version is in a checkpoint. Damage to the log fails a replay, or ends the origin.
@@ -292,6 +292,6 @@ impl Feed for MemberFeed {
 
 impl Drop for MemberFeed {
     fn drop(&mut self) {
-        self.origin.leave(self.seat);
+        self.origin.leave(self.id);
     }
 }

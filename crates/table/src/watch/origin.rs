@@ -21,14 +21,14 @@ pub trait Version: Send + Sync {
     }
 }
 
-/// The owner of an [`Audience`](super::Audience), as its members see it.
+/// The owner of a [`SubscriberSet`](super::SubscriberSet), as its members see it.
 pub trait Origin: Send + Sync {
-    /// The latest version, or why there will be no more. It calls `meanwhile` at a moment when the audience
+    /// The latest version, or why there will be no more. It calls `meanwhile` at a moment when the set
     /// has been given exactly the changes that this version holds.
     fn current(&self, meanwhile: &dyn Fn()) -> Result<Arc<dyn Version>>;
 
-    /// Passes `seat` to [`Audience::leave`](super::Audience::leave).
-    fn leave(&self, seat: Seat);
+    /// Passes `id` to [`SubscriberSet::leave`](super::SubscriberSet::leave).
+    fn leave(&self, id: SubscriberId);
 
     /// Whether the current version is about to be replaced by a rebuilt one, with a gap in every queue.
     fn is_rebuilding(&self) -> bool {
@@ -36,6 +36,6 @@ pub trait Origin: Send + Sync {
     }
 }
 
-/// A member's place in an [`Audience`](super::Audience).
+/// A member's place in a [`SubscriberSet`](super::SubscriberSet).
 #[derive(Clone, Copy, Debug)]
-pub struct Seat(pub(super) usize);
+pub struct SubscriberId(pub(super) usize);

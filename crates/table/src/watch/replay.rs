@@ -14,11 +14,11 @@ use super::backfill::{Backfill, Steps};
 use super::member::{Member, Phase};
 use super::{Change, ChangeKind};
 use crate::snapshot::NO_HORIZON;
-use crate::{ErrorKind, Result, Snapshot, catch_panic, source};
+use crate::{ErrorKind, Result, Snapshot, catch_panic, table_log};
 
 /// A crowd that reconnects at once takes turns, so that it neither swamps the log nor fills memory.
 const MOST_THREADS: usize = 4;
-/// Touched keys past the subscriber's queue limit, kept within these bounds, are sorted on disk.
+/// ReplayedKeys keys past the subscriber's queue limit, kept within these bounds, are sorted on disk.
 const SORT_MEMORY: (usize, usize) = (256 << 10, 16 << 20);
 /// How long to wait for a log, or a fold, that has nothing new yet.
 const PAUSE: Duration = Duration::from_millis(2);
@@ -63,10 +63,10 @@ impl Replay {
             if is_at_commit && follower.position().covers(self.snapshot.position()) {
                 self.note_expired(&mut keys)?;
                 let touched =
-                    Touched { keys: keys.finish()?, last_key: None, snapshot: self.snapshot.clone() };
+                    ReplayedKeys { keys: keys.finish()?, last_key: None, snapshot: self.snapshot.clone() };
                 return Ok(Phase::until_ready(Backfill::new(self.snapshot.clone(), touched)));
             }
-            match source::poll(&mut *follower, |record| self.note(&record, &mut keys)) {
+            match table_log::poll(&mut *follower, |record| self.note(&record, &mut keys)) {
                 Ok(Step::More) => is_at_commit = false,
                 Ok(Step::Commit | Step::CaughtUp) => is_at_commit = true,
                 Ok(Step::Idle) => self.pause(PAUSE)?,
@@ -108,13 +108,13 @@ impl Replay {
 }
 
 /// For each touched key, its value now or its removal. What the subscriber held is not known.
-struct Touched {
+struct ReplayedKeys {
     keys: Cursor,
     last_key: Option<Vec<u8>>,
     snapshot: Arc<Snapshot>,
 }
 
-impl Steps for Touched {
+impl Steps for ReplayedKeys {
     fn step(&mut self, filter: &Filter, emit: &mut dyn FnMut(Change<'_>)) -> Result<bool> {
         let Some((key, _)) = self.keys.next_row()? else { return Ok(false) };
         if self.last_key.as_deref() != Some(key) {

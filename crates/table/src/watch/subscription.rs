@@ -30,11 +30,11 @@ pub trait Feed: Send {
 /// It can be read by blocking, by polling, in a crossbeam `select!`, or from async code on any runtime. Once
 /// it has failed, every read gives the same error; as an iterator or a stream it gives that once and ends.
 pub struct Subscription {
-    source: Source,
+    reader: FeedReader,
     doorbell: Doorbell,
 }
 
-struct Source {
+struct FeedReader {
     /// The feed, or why it ended.
     feed: Result<Box<dyn Feed>>,
     /// What is left of an update that is being given as events.
@@ -45,52 +45,52 @@ struct Source {
 impl Subscription {
     /// The updates of `feed`.
     pub fn new(feed: impl Feed + 'static) -> Self {
-        let source = Source { feed: Ok(Box::new(feed)), rest: Changes::default(), kept_alive: None };
-        Self { source, doorbell: Doorbell::default() }
+        let reader = FeedReader { feed: Ok(Box::new(feed)), rest: Changes::default(), kept_alive: None };
+        Self { reader, doorbell: Doorbell::default() }
     }
 
     /// Keeps `owner`, such as the table that feeds it, alive as long as the subscription.
     pub fn holding(mut self, owner: impl Send + 'static) -> Self {
-        self.source.kept_alive = Some(Box::new((self.source.kept_alive.take(), owner)));
+        self.reader.kept_alive = Some(Box::new((self.reader.kept_alive.take(), owner)));
         self
     }
 
     /// Waits for the next event.
     pub fn recv(&mut self) -> Result<Event> {
-        self.doorbell.wait(|context| self.source.poll_to_block(context, Source::poll_event))
+        self.doorbell.wait(|context| self.reader.poll_to_block(context, FeedReader::poll_event))
     }
 
     /// The next event, if there is one now.
     pub fn try_recv(&mut self) -> Result<Option<Event>> {
-        self.doorbell.try_now(|context| self.source.poll_event(context)).transpose()
+        self.doorbell.try_now(|context| self.reader.poll_event(context)).transpose()
     }
 
     /// The next event, if one comes in time.
     pub fn recv_timeout(&mut self, timeout: Duration) -> Result<Option<Event>> {
         let deadline = Instant::now().checked_add(timeout);
-        self.doorbell.wait_until(deadline, |context| self.source.poll_event(context)).transpose()
+        self.doorbell.wait_until(deadline, |context| self.reader.poll_event(context)).transpose()
     }
 
     /// The next event. Dropping the future loses nothing.
     pub async fn recv_async(&mut self) -> Result<Event> {
         self.doorbell.disarm();
-        poll_fn(|context| self.source.poll_event(context)).await
+        poll_fn(|context| self.reader.poll_event(context)).await
     }
 
     /// Waits for the next update.
     pub fn recv_update(&mut self) -> Result<Update> {
-        self.doorbell.wait(|context| self.source.poll_to_block(context, Source::poll_update))
+        self.doorbell.wait(|context| self.reader.poll_to_block(context, FeedReader::poll_update))
     }
 
     /// The next update, if there is one now.
     pub fn try_recv_update(&mut self) -> Result<Option<Update>> {
-        self.doorbell.try_now(|context| self.source.poll_update(context)).transpose()
+        self.doorbell.try_now(|context| self.reader.poll_update(context)).transpose()
     }
 
     /// The next update, if one comes in time.
     pub fn recv_update_timeout(&mut self, timeout: Duration) -> Result<Option<Update>> {
         let deadline = Instant::now().checked_add(timeout);
-        self.doorbell.wait_until(deadline, |context| self.source.poll_update(context)).transpose()
+        self.doorbell.wait_until(deadline, |context| self.reader.poll_update(context)).transpose()
     }
 
     /// The next update. Dropping the future loses nothing.
@@ -102,7 +102,7 @@ impl Subscription {
     /// on one [`Update`] needs to call this meanwhile.
     #[inline]
     pub fn keep_alive(&mut self) {
-        self.source.keep_alive();
+        self.reader.keep_alive();
     }
 
     /// A channel for crossbeam's `select!`. When it has a message, call [`try_recv`](Self::try_recv), which
@@ -112,7 +112,7 @@ impl Subscription {
     }
 }
 
-impl Source {
+impl FeedReader {
     #[inline]
     fn keep_alive(&mut self) {
         if let Ok(feed) = &mut self.feed {
@@ -162,15 +162,15 @@ impl Source {
 impl Feed for Subscription {
     fn poll_update(&mut self, context: &mut Context<'_>) -> Poll<Result<Update>> {
         self.doorbell.disarm();
-        self.source.poll_update(context)
+        self.reader.poll_update(context)
     }
 
     fn keep_alive(&mut self) {
-        self.source.keep_alive();
+        self.reader.keep_alive();
     }
 
     fn check_blocking(&self) -> Result<()> {
-        self.source.feed.as_ref().map_or(Ok(()), |feed| feed.check_blocking())
+        self.reader.feed.as_ref().map_or(Ok(()), |feed| feed.check_blocking())
     }
 }
 
@@ -178,7 +178,7 @@ impl Iterator for Subscription {
     type Item = Result<Event>;
 
     fn next(&mut self) -> Option<Result<Event>> {
-        self.source.feed.is_ok().then(|| self.recv())
+        self.reader.feed.is_ok().then(|| self.recv())
     }
 }
 
@@ -186,11 +186,11 @@ impl futures_core::Stream for Subscription {
     type Item = Result<Event>;
 
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Result<Event>>> {
-        if self.source.feed.is_err() {
+        if self.reader.feed.is_err() {
             return Poll::Ready(None);
         }
         self.doorbell.disarm();
-        self.source.poll_event(context).map(Some)
+        self.reader.poll_event(context).map(Some)
     }
 }
 

@@ -10,7 +10,7 @@ use keyfold_wire::Predicate;
 use slab::Slab;
 
 use super::shelf::Shelf;
-use super::{Audience, Change, Changes, ChangesBuilder, Token};
+use super::{Change, Changes, ChangesBuilder, SubscriberSet, Token};
 
 pub(super) type TopicId = usize;
 
@@ -18,7 +18,7 @@ pub(super) type TopicId = usize;
 struct Topic {
     filter: Filter,
     keys_only: bool,
-    audience: Audience,
+    subscribers: SubscriberSet,
     /// Its share of the batch that is being dealt.
     share: ChangesBuilder,
 }
@@ -52,12 +52,12 @@ impl Topics {
         }
     }
 
-    pub(super) fn audience(&mut self, id: TopicId) -> &mut Audience {
-        &mut self.topics[id].audience
+    pub(super) fn subscribers(&mut self, id: TopicId) -> &mut SubscriberSet {
+        &mut self.topics[id].subscribers
     }
 
-    pub(super) fn audiences(&mut self) -> impl Iterator<Item = &mut Audience> {
-        self.topics.iter_mut().map(|(_, topic)| &mut topic.audience)
+    pub(super) fn subscriber_sets(&mut self) -> impl Iterator<Item = &mut SubscriberSet> {
+        self.topics.iter_mut().map(|(_, topic)| &mut topic.subscribers)
     }
 
     /// The topic of `filter`, which is added if it is new.
@@ -66,8 +66,9 @@ impl Topics {
         if let Some(&id) = self.topic_ids.get(&name) {
             return id;
         }
-        let audience = Audience::new(scope_of(self.view, filter));
-        let topic = Topic { filter: filter.clone(), keys_only, audience, share: ChangesBuilder::default() };
+        let subscribers = SubscriberSet::new(scope_of(self.view, filter));
+        let topic =
+            Topic { filter: filter.clone(), keys_only, subscribers, share: ChangesBuilder::default() };
         let id = self.topics.insert(topic);
         self.topic_ids.insert(name, id);
         if filter.is_all() && !keys_only {
@@ -103,10 +104,10 @@ impl Topics {
         }
     }
 
-    /// Gives each audience that the batch concerns its share. The others cost nothing.
-    pub(super) fn deal(&mut self, batch: &Changes, mut give: impl FnMut(&mut Audience, &Changes)) {
+    /// Gives each subscriber set that the batch concerns its share. The others cost nothing.
+    pub(super) fn deal(&mut self, batch: &Changes, mut give: impl FnMut(&mut SubscriberSet, &Changes)) {
         if let Some(whole) = self.whole.filter(|_| !batch.is_empty()) {
-            give(&mut self.topics[whole].audience, batch);
+            give(&mut self.topics[whole].subscribers, batch);
         }
         if self.shelves.is_empty() {
             return;
@@ -128,7 +129,7 @@ impl Topics {
         }
         for id in concerned {
             let topic = &mut self.topics[id];
-            give(&mut topic.audience, &topic.share.finish());
+            give(&mut topic.subscribers, &topic.share.finish());
         }
     }
 }

@@ -6,7 +6,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use keyfold_log::Position;
-use keyfold_table::watch::{Audience, Origin, Seat, Version, Wakeups};
+use keyfold_table::watch::{Origin, SubscriberId, SubscriberSet, Version, Wakeups};
 use keyfold_table::{
     Error, ErrorKind, LiveTable, Result, Subscription, Token, Update, WatchOptions, catch_panic,
 };
@@ -75,7 +75,7 @@ impl LiveGroups {
             input: Input::Unstarted,
             result: LiveResult::new(query)?,
             position: Position::default(),
-            audience: Audience::new(Token::scope_of(&description)),
+            audience: SubscriberSet::new(Token::scope_of(&description)),
             listing: Weak::new(),
         };
         let running = Arc::new(Running { state: Mutex::new(state) });
@@ -100,7 +100,7 @@ struct State {
     result: LiveResult,
     /// Where the result was last committed.
     position: Position,
-    audience: Audience,
+    audience: SubscriberSet,
     /// A copy at `position`, while anyone is pulling it.
     listing: Weak<Listing>,
 }
@@ -213,7 +213,7 @@ impl Origin for Running {
         Ok(state.listing()?)
     }
 
-    fn leave(&self, seat: Seat) {
+    fn leave(&self, seat: SubscriberId) {
         let mut state = self.state.lock();
         state.audience.leave(seat);
         if state.audience.is_empty() {

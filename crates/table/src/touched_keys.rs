@@ -12,7 +12,7 @@ pub(crate) const MAX_BATCH_BYTES: usize = 160 << 20;
 const KEY_OVERHEAD: usize = 32;
 
 #[derive(Default)]
-pub(crate) struct Touched {
+pub(crate) struct TouchedKeys {
     bytes: Vec<u8>,
     /// Each key's place in `bytes`, and whether its last write was an expiry; in order of first write.
     keys: Vec<(Range<usize>, bool)>,
@@ -21,7 +21,7 @@ pub(crate) struct Touched {
     is_partial: bool,
 }
 
-impl Touched {
+impl TouchedKeys {
     #[inline]
     pub(crate) fn add(&mut self, key: &[u8], expired: bool) {
         if self.is_partial || self.bytes.len() + self.keys.len() * KEY_OVERHEAD > MAX_BATCH_BYTES {

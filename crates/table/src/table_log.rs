@@ -10,8 +10,8 @@ use keyfold_log::{Abilities, Clock, Follower, Log, LogStore, Position, Record, S
 use keyfold_runtime::{Budget, Pool, Queue};
 use keyfold_wire::{frame, varint};
 
-use crate::bell::Bell;
 use crate::checkpoint::Folder;
+use crate::event_count::EventCount;
 use crate::snapshot::NO_HORIZON;
 use crate::{Error, ErrorKind, Mapped, Mapper, Result, TableOptions};
 
@@ -25,7 +25,7 @@ pub(crate) type Effect<'a> = (Cow<'a, [u8]>, Option<Cow<'a, [u8]>>);
 #[derive(Clone, Copy)]
 pub(crate) struct Build(u64);
 
-pub(crate) struct Source {
+pub(crate) struct TableLog {
     pub(crate) log: Arc<dyn Log>,
     pub(crate) abilities: Abilities,
     pub(crate) clock: Clock,
@@ -47,7 +47,7 @@ pub(crate) struct Source {
     highest_horizon: AtomicI64,
 }
 
-impl Source {
+impl TableLog {
     pub(crate) fn new(store: &dyn LogStore, log: Arc<dyn Log>, options: &TableOptions) -> Self {
         let partitions = options.partitions.clone().map(|mut partitions| {
             partitions.sort_unstable();
@@ -114,7 +114,7 @@ impl Source {
 
     /// Reads all that the log has now. After a reset, `visit` is given `None` and the records start again.
     pub(crate) fn read_whole(&self, mut visit: impl FnMut(Option<Record<'_>>) -> Result<()>) -> Result<()> {
-        let bell = Arc::new(Bell::default());
+        let bell = Arc::new(EventCount::default());
         let mut follower = self.follow(None)?;
         let mut is_watching = false;
         loop {

@@ -9,20 +9,20 @@ use parking_lot::{Condvar, Mutex};
 
 /// Counts its rings, so that one between a poll and the wait after it is not lost.
 #[derive(Default)]
-pub(crate) struct Bell {
-    state: Mutex<State>,
+pub(crate) struct EventCount {
+    state: Mutex<Counter>,
     callers: Condvar,
     folder: Condvar,
 }
 
 #[derive(Default)]
-struct State {
+struct Counter {
     rings: u64,
     /// The writers that fold their own writes, and so need not wake the fold's thread.
     hushed: Vec<ThreadId>,
 }
 
-impl Bell {
+impl EventCount {
     pub(crate) fn rings(&self) -> u64 {
         self.state.lock().rings
     }
@@ -59,7 +59,7 @@ impl Bell {
     }
 }
 
-impl Wake for Bell {
+impl Wake for EventCount {
     fn wake(self: Arc<Self>) {
         self.ring();
     }

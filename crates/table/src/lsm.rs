@@ -15,10 +15,10 @@ use std::time::{Duration, Instant};
 use keyfold_index::{Direction, KeyRange, Layers, Map, Run};
 use keyfold_log::Position;
 
-use crate::bell::Bell;
 use crate::checkpoint::{self, Checkpoint, Job, Merge};
+use crate::event_count::EventCount;
 use crate::load::Load;
-use crate::source::Source;
+use crate::table_log::TableLog;
 use crate::{Error, Result, catch_panic};
 
 /// The least of the log that is worth a checkpoint: less is read again in about a millisecond.
@@ -33,14 +33,14 @@ const DELAY_WHEN_REFUSED: Duration = Duration::from_secs(10);
 /// Tells how a checkpoint went, to one who waits for it without the fold's lock.
 pub(crate) type Report = Receiver<Result<()>>;
 
-pub(crate) struct Stack {
-    source: Arc<Source>,
-    bell: Arc<Bell>,
+pub(crate) struct Lsm {
+    source: Arc<TableLog>,
+    bell: Arc<EventCount>,
     memory: usize,
     load: Option<Load>,
     /// Whether the fold has looked a key up since the last spill, which a load cannot do.
     was_read: bool,
-    map: Map,
+    memtable: Map,
     frozen: Option<Map>,
     spills: Vec<Run>,
     base: Option<Checkpoint>,
@@ -64,17 +64,22 @@ struct Saving {
     bytes: usize,
 }
 
-impl Stack {
-    pub(crate) fn new(source: Arc<Source>, bell: Arc<Bell>, memory: usize, base: Option<Checkpoint>) -> Self {
-        let map = if base.is_some() { Map::with_filter() } else { Map::new() };
+impl Lsm {
+    pub(crate) fn new(
+        source: Arc<TableLog>,
+        bell: Arc<EventCount>,
+        memory: usize,
+        base: Option<Checkpoint>,
+    ) -> Self {
+        let memtable = if base.is_some() { Map::with_filter() } else { Map::new() };
         let (frozen, spills, lower) = Default::default();
-        let mut stack = Self {
+        let mut lsm = Self {
             source,
             bell,
             memory,
             load: None,
             was_read: false,
-            map,
+            memtable,
             frozen,
             spills,
             base,
@@ -85,8 +90,8 @@ impl Stack {
             spill_after: None,
             suspects: Vec::new(),
         };
-        stack.relayer();
-        stack
+        lsm.relayer();
+        lsm
     }
 
     /// Forgets all, and the checkpoint too.
@@ -112,7 +117,7 @@ impl Stack {
     }
 
     fn maps(&self) -> Vec<Map> {
-        let map = (!self.map.is_empty()).then(|| self.map.snapshot());
+        let map = (!self.memtable.is_empty()).then(|| self.memtable.snapshot());
         map.into_iter().chain(self.frozen.iter().cloned()).collect()
     }
 
@@ -129,7 +134,7 @@ impl Stack {
     pub(crate) fn get(&mut self, key: &[u8]) -> Result<Option<&[u8]>> {
         self.was_read = true;
         self.end_load();
-        match self.map.entry(key) {
+        match self.memtable.entry(key) {
             Some(stored) => Ok(stored),
             None => self.lower.get(key).map_err(|cause| self.source.damage(cause)),
         }
@@ -140,7 +145,7 @@ impl Stack {
         self.unsaved += key.len() + head.len() + value.len();
         match &mut self.load {
             Some(load) => Ok(load.filling.push(key, &[head, value])?),
-            None => Ok(self.map.put_parts(key, &[head, value])?),
+            None => Ok(self.memtable.put_parts(key, &[head, value])?),
         }
     }
 
@@ -149,9 +154,9 @@ impl Stack {
         if let Some(load) = &mut self.load {
             load.filling.push(key, &[])?;
         } else if self.source.checkpoints.is_some() {
-            self.map.mark_removed(key)?;
+            self.memtable.mark_removed(key)?;
         } else {
-            self.map.remove(key);
+            self.memtable.remove(key);
         }
         Ok(())
     }
@@ -170,7 +175,7 @@ impl Stack {
         }
         self.end_load();
         let installed = position.is_some_and(|position| self.install(position, false));
-        let is_full = self.map.heap_bytes() > self.memory / 2;
+        let is_full = self.memtable.heap_bytes() > self.memory / 2;
         match position {
             Some(position) if self.may_save() => {
                 if is_full || !self.spills.is_empty() || self.unsaved > self.memory {
@@ -200,7 +205,7 @@ impl Stack {
     #[inline]
     fn end_load(&mut self) {
         if let Some(load) = self.load.take() {
-            load.end(&mut self.spills, &mut self.map);
+            load.end(&mut self.spills, &mut self.memtable);
             self.relayer();
         }
     }
@@ -235,7 +240,7 @@ impl Stack {
         self.source.checkpoints.as_ref()?;
         self.thaw();
         self.frozen =
-            Some(std::mem::replace(&mut self.map, Map::with_filter())).filter(|map| !map.is_empty());
+            Some(std::mem::replace(&mut self.memtable, Map::with_filter())).filter(|map| !map.is_empty());
         self.relayer();
         let job = Job {
             source: Arc::clone(&self.source),
@@ -293,13 +298,13 @@ impl Stack {
     /// Makes one map of the two again, so that layers do not pile up while checkpoints fail.
     fn thaw(&mut self) {
         let Some(frozen) = self.frozen.take() else { return };
-        let newer = std::mem::replace(&mut self.map, frozen);
+        let newer = std::mem::replace(&mut self.memtable, frozen);
         self.relayer();
         let mut cursor = newer.cursor(&KeyRange::all(), Direction::Forward);
         while let Some((key, stored)) = cursor.next_entry() {
             let written = match stored {
-                Some(stored) => self.map.put(key, stored),
-                None => self.map.mark_removed(key),
+                Some(stored) => self.memtable.put(key, stored),
+                None => self.memtable.mark_removed(key),
             };
             written.expect("it came from a map");
         }
@@ -313,7 +318,7 @@ impl Stack {
             return false;
         };
         self.spills.splice(..merged, [run]);
-        (self.map, self.frozen) = (Map::with_filter(), None);
+        (self.memtable, self.frozen) = (Map::with_filter(), None);
         self.relayer();
         true
     }

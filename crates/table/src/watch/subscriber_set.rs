@@ -8,7 +8,7 @@ use slab::Slab;
 
 use super::backfill::Backfill;
 use super::member::{Member, MemberFeed, Phase};
-use super::{Changes, Origin, Seat, Subscription, Token, Version, WatchOptions};
+use super::{Changes, Origin, SubscriberId, Subscription, Token, Version, WatchOptions};
 
 /// Gives the version before the changes that are being published, if one can be spared.
 pub type Bookmark<'a> = &'a mut dyn FnMut() -> Option<Arc<dyn Version>>;
@@ -16,28 +16,28 @@ pub type Bookmark<'a> = &'a mut dyn FnMut() -> Option<Arc<dyn Version>>;
 /// The subscribers of one filter or one live query. They share each batch and its token.
 ///
 /// Its owner keeps it under the same lock as the rows, and is the [`Origin`] of its members.
-pub struct Audience {
-    seats: Slab<Seated>,
+pub struct SubscriberSet {
+    members: Slab<Enrolled>,
     latest: Token,
     /// Counts the changes of `latest`.
     moves: u64,
 }
 
-struct Seated {
+struct Enrolled {
     member: Arc<Member>,
     /// `moves` when the member was last given a token.
     told: u64,
 }
 
-impl Audience {
-    /// An empty audience, whose tokens have `scope`.
+impl SubscriberSet {
+    /// An empty set, whose tokens have `scope`.
     pub fn new(scope: u64) -> Self {
-        Self { seats: Slab::with_capacity(1), latest: Token::new(Position::default(), scope), moves: 0 }
+        Self { members: Slab::with_capacity(1), latest: Token::new(Position::default(), scope), moves: 0 }
     }
 
     /// Whether it has no members.
     pub fn is_empty(&self) -> bool {
-        self.seats.is_empty()
+        self.members.is_empty()
     }
 
     /// Adds a subscriber, whose snapshot is `current`. A token to resume from leads to a reset, unless it is
@@ -48,7 +48,7 @@ impl Audience {
         current: Arc<dyn Version>,
         origin: Arc<dyn Origin>,
     ) -> Subscription {
-        let (member, subscription) = self.seat(options, current.position(), origin);
+        let (member, subscription) = self.enrol(options, current.position(), origin);
         member.begin(match &options.resume {
             Some(token) if *token != self.latest => Phase::Lost,
             None if !options.changes_only => {
@@ -60,7 +60,7 @@ impl Audience {
     }
 
     /// Adds a subscriber that waits until [`Member::begin`] is called.
-    pub(super) fn seat(
+    pub(super) fn enrol(
         &mut self,
         options: &WatchOptions,
         position: &Position,
@@ -68,8 +68,8 @@ impl Audience {
     ) -> (Arc<Member>, Subscription) {
         self.move_to(position);
         let member = Arc::new(Member::new(options.queue_limit));
-        let seat = Seat(self.seats.insert(Seated { member: member.clone(), told: self.moves }));
-        let feed = MemberFeed::new(member.clone(), origin, seat, self.latest.scope(), options);
+        let id = SubscriberId(self.members.insert(Enrolled { member: member.clone(), told: self.moves }));
+        let feed = MemberFeed::new(member.clone(), origin, id, self.latest.scope(), options);
         (member, Subscription::new(feed))
     }
 
@@ -78,8 +78,8 @@ impl Audience {
     }
 
     /// Removes a subscriber.
-    pub fn leave(&mut self, seat: Seat) {
-        self.seats.remove(seat.0);
+    pub fn leave(&mut self, id: SubscriberId) {
+        self.members.remove(id.0);
     }
 
     /// Queues one batch, which ends at `position`, for every member. It never waits.
@@ -92,7 +92,7 @@ impl Audience {
     ) {
         self.move_to(position);
         let bytes = changes.as_bytes().len() + size_of::<Position>();
-        for (_, Seated { member, told }) in &mut self.seats {
+        for (_, Enrolled { member, told }) in &mut self.members {
             let bookmark = || member.wants_bookmark().then(&mut *before).flatten();
             member.queue.push((changes.clone(), self.latest.clone()), bytes, bookmark, wakeups);
             *told = self.moves;
@@ -101,7 +101,7 @@ impl Audience {
 
     /// Says that the rows have changed in ways that were not published.
     pub fn interrupt(&mut self, before: Bookmark<'_>, wakeups: &mut Wakeups) {
-        for (_, Seated { member, .. }) in &self.seats {
+        for (_, Enrolled { member, .. }) in &self.members {
             member.queue.cut(member.wants_bookmark().then(&mut *before).flatten(), wakeups);
         }
     }
@@ -109,7 +109,7 @@ impl Audience {
     /// Call it about once a second. It tells quiet members of `position`, and notices stalled ones.
     pub fn tick(&mut self, position: &Position, wakeups: &mut Wakeups) {
         self.move_to(position);
-        for (_, Seated { member, told }) in &mut self.seats {
+        for (_, Enrolled { member, told }) in &mut self.members {
             member.tick(position, wakeups);
             // Bare commits do not pile up behind unread ones.
             if *told != self.moves && member.queue.bytes() == 0 {
@@ -121,7 +121,7 @@ impl Audience {
 
     /// Ends every subscription, after what is queued, with the error that [`Origin::current`] now gives.
     pub fn close(&mut self, wakeups: &mut Wakeups) {
-        self.seats.iter().for_each(|(_, seated)| seated.member.queue.close(wakeups));
+        self.members.iter().for_each(|(_, enrolled)| enrolled.member.queue.close(wakeups));
     }
 
     fn move_to(&mut self, position: &Position) {
