@@ -9,22 +9,24 @@ use crate::memory_limit::default_budget;
 /// What memory is for. Each has a fixed part of the budget, so that none can starve another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Share {
-    /// A quarter, for memtables. Past it they go to disk sooner. No write is refused.
+    /// An eighth, for memtables. Past it they go to disk sooner. No write is refused.
     Writes,
     /// A half, for the state of queries. Past it a query spills, or is refused.
     Queries,
-    /// A quarter, for what waits for readers: queued changes, old versions of tables, requests and answers. Past it
-    /// slow readers lose what they hold, and large requests are refused.
+    /// A quarter, for what waits for readers: queued changes, old versions of tables and unsent answers. Past it
+    /// slow readers lose what they hold.
     Readers,
+    /// An eighth, for the keys and filters that a server's clients have sent. Past it a read is refused.
+    Requests,
 }
 
 impl Share {
     /// All of them.
-    pub const ALL: [Self; 3] = [Self::Writes, Self::Queries, Self::Readers];
+    pub const ALL: [Self; 4] = [Self::Writes, Self::Queries, Self::Readers, Self::Requests];
 
     /// Its name in messages and metrics.
     pub fn name(self) -> &'static str {
-        ["writes", "queries", "readers"][self as usize]
+        ["writes", "queries", "readers", "requests"][self as usize]
     }
 }
 
@@ -62,7 +64,7 @@ impl Budget {
     /// The bytes that `share` may have.
     #[inline]
     pub fn limit(&self, share: Share) -> usize {
-        self.0.total / if share == Share::Queries { 2 } else { 4 }
+        self.0.total / [8, 2, 4, 8][share as usize]
     }
 
     /// The bytes that `share` has.

@@ -14,7 +14,9 @@ use std::time::{Duration, Instant};
 pub struct CancelToken {
     is_cancelled: Arc<AtomicBool>,
     pub(crate) deadline: Option<Instant>,
-    pub(crate) on_wait: Option<Arc<WaitHook>>,
+    on_wait: Option<Arc<WaitHook>>,
+    /// The callers whose work is being done together, if that is what this token is for.
+    callers: Option<Arc<[CancelToken]>>,
 }
 
 type WaitHook = dyn Fn(&str) + Send + Sync;
@@ -42,6 +44,12 @@ impl CancelToken {
     /// A token with no deadline.
     pub fn new() -> Self {
         Self::default()
+    }
+
+    /// A token for work that is done for all of `callers` at once. It ends once they have all given up, and tells
+    /// each of them of a long wait.
+    pub fn for_all(callers: impl IntoIterator<Item = Self>) -> Self {
+        Self { callers: Some(callers.into_iter().collect()), ..Self::default() }
     }
 
     /// The same token, with a deadline that is `timeout` from now.
@@ -79,13 +87,23 @@ impl CancelToken {
 
     #[inline]
     pub(crate) fn check_awaiting(&self, awaited: impl FnOnce() -> Option<String>) -> Result<(), Interrupted> {
-        if self.is_cancelled.load(Ordering::Acquire) {
+        let have_all_left = |callers: &[Self]| callers.iter().all(Self::has_ended);
+        if self.is_cancelled.load(Ordering::Acquire) || self.callers.as_deref().is_some_and(have_all_left) {
             Err(Interrupted::Cancelled(awaited()))
         } else if self.deadline.is_some_and(|deadline| Instant::now() >= deadline) {
             Err(Interrupted::TimedOut(awaited()))
         } else {
             Ok(())
         }
+    }
+
+    fn has_ended(&self) -> bool {
+        self.check().is_err()
+    }
+
+    pub(crate) fn report_wait(&self, awaited: &str) {
+        self.on_wait.iter().for_each(|hook| hook(awaited));
+        self.callers.iter().flat_map(|callers| &**callers).for_each(|caller| caller.report_wait(awaited));
     }
 }
 
@@ -122,6 +140,15 @@ fn run_under<T>(token: Option<CancelToken>, work: impl FnOnce() -> T) -> T {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn shared_work_goes_on_while_anyone_wants_it() {
+        let callers = [CancelToken::new(), CancelToken::new().timeout(Duration::ZERO)];
+        let shared = CancelToken::for_all(callers.clone());
+        assert_eq!(shared.check(), Ok(()));
+        callers[0].cancel();
+        assert_eq!(shared.check(), Err(Interrupted::Cancelled(None)));
+    }
 
     #[test]
     fn a_token_covers_only_what_runs_under_it() {

@@ -70,9 +70,9 @@ impl Pool {
         &POOL
     }
 
-    /// For calls that read a whole table or log.
+    /// For calls that may read much of a table or log.
     pub fn scans() -> &'static Self {
-        static POOL: Pool = Pool::new("keyfold-scan", 4);
+        static POOL: Pool = Pool::new("keyfold-scan", 8);
         &POOL
     }
 
@@ -135,6 +135,7 @@ pub struct Queue(Arc<QueueState>);
 
 struct QueueState {
     pool: &'static Pool,
+    most_running: usize,
     /// Taken only with the pool's lock held.
     backlog: Mutex<Backlog>,
 }
@@ -149,7 +150,13 @@ struct Backlog {
 impl Queue {
     /// An empty queue for `pool`.
     pub fn new(pool: &'static Pool) -> Self {
-        Self(Arc::new(QueueState { pool, backlog: Mutex::default() }))
+        Self::narrow(pool, pool.size() / 2)
+    }
+
+    /// An empty queue that runs on at most `threads` of the pool's.
+    pub fn narrow(pool: &'static Pool, threads: usize) -> Self {
+        let most_running = threads.clamp(1, pool.size() / 2);
+        Self(Arc::new(QueueState { pool, most_running, backlog: Mutex::default() }))
     }
 
     /// Has a thread of the pool run `work`. To hear of its result, use [`spawn`](Self::spawn).
@@ -171,7 +178,7 @@ impl Queue {
     }
 
     fn offer(&self, backlog: &mut Backlog, state: &mut PoolState) {
-        if !backlog.is_ready && !backlog.waiting.is_empty() && backlog.running < self.0.pool.size() / 2 {
+        if !backlog.is_ready && !backlog.waiting.is_empty() && backlog.running < self.0.most_running {
             backlog.is_ready = true;
             state.ready.push_back(self.clone());
         }

@@ -52,7 +52,7 @@ impl<D: Fn() -> String> Wait<D> {
         if waited >= PATIENCE && !std::mem::replace(&mut self.is_reported, true) {
             let awaited = (self.describe)();
             report(&awaited);
-            self.token.iter().filter_map(|token| token.on_wait.as_ref()).for_each(|hook| hook(&awaited));
+            self.token.iter().for_each(|token| token.report_wait(&awaited));
         }
         let slice = if self.blocked.is_some() { SLICE } else { FIRST_SLICE };
         let deadline = self.token.as_ref().and_then(|token| token.deadline);
