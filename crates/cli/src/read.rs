@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use keyfold::rows::files::{Decimal, Format, ReadOptions};
+use keyfold::formats::{Decimal, Format, ReadOptions};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Reading the file")]

@@ -35,8 +35,14 @@ pub use keyfold_table::{
 };
 pub use keyfold_view::{Groups, Query};
 pub use {
-    keyfold_coord as coord, keyfold_disk as disk, keyfold_group as group, keyfold_index as index,
-    keyfold_kafka as kafka, keyfold_log as log, keyfold_notify as notify, keyfold_rows as rows,
+    keyfold_coord as coord, keyfold_disk as disk, keyfold_formats as formats, keyfold_group as group,
+    keyfold_index as index, keyfold_kafka as kafka, keyfold_log as log, keyfold_notify as notify,
     keyfold_runtime as runtime, keyfold_store as store, keyfold_table as table, keyfold_view as view,
     keyfold_wire as wire,
 };
+
+/// What a row means: its fields, and filters over them. `rows::files` is another name for [`formats`].
+pub mod rows {
+    pub use keyfold_formats as files;
+    pub use keyfold_rows::*;
+}

@@ -19,7 +19,7 @@ use crate::{Extractor, Fields, Raw};
 /// ```
 pub struct Batcher {
     extractor: Extractor,
-    pub(crate) columns: Vec<ColumnBuffer>,
+    columns: Vec<ColumnBuffer>,
     seen: Vec<bool>,
     len: usize,
     byte_len: usize,
@@ -48,7 +48,7 @@ impl Batcher {
     }
 
     /// Adds a row only if it is an object.
-    pub(crate) fn push_object(&mut self, row: &[u8]) -> bool {
+    pub fn push_object(&mut self, row: &[u8]) -> bool {
         let mut found: SmallVec<[_; 8]> = SmallVec::from_buf([None; 8]);
         if self.columns.len() > found.len() {
             found = smallvec![None; self.columns.len()];
@@ -96,6 +96,18 @@ impl Batcher {
     #[inline]
     pub fn column(&self, index: usize) -> Column<'_> {
         self.columns[index].column(&[])
+    }
+
+    /// The buffer of each field.
+    #[inline]
+    pub fn buffers(&self) -> &[ColumnBuffer] {
+        &self.columns
+    }
+
+    /// The same, for a reader that fills the columns itself.
+    #[inline]
+    pub fn buffers_mut(&mut self) -> &mut [ColumnBuffer] {
+        &mut self.columns
     }
 
     /// Whether any row, of this batch or an earlier one, had the field at `index`.

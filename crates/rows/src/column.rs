@@ -51,35 +51,42 @@ impl<'a> Column<'a> {
     }
 }
 
-#[derive(Clone, Copy, Default, PartialEq)]
-pub(crate) enum Holding {
+/// The form in which a [`ColumnBuffer`] holds its values.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Holding {
     /// Only nulls so far, which are kept as numbers.
     #[default]
     Nulls,
+    /// Mantissas at one scale.
     Numbers,
     /// Spans of the text that the batch was read from.
     TextInPlace,
     /// Spans of `bytes`.
     CopiedText,
+    /// Anything else.
     Values,
 }
 
 /// Builds a [`Column`], in the narrowest form that holds what it is given.
-#[derive(Default)]
-pub(crate) struct ColumnBuffer {
-    pub(crate) holding: Holding,
-    pub(crate) mantissas: Vec<i64>,
+#[derive(Debug, Default)]
+pub struct ColumnBuffer {
+    /// Which of its vectors holds the values.
+    pub holding: Holding,
+    /// Each number times `10^scale`.
+    pub mantissas: Vec<i64>,
     /// Kept from batch to batch, so that it seldom changes.
-    pub(crate) scale: usize,
-    pub(crate) spans: Vec<[u32; 2]>,
+    pub scale: usize,
+    /// The start and end of each text.
+    pub spans: Vec<[u32; 2]>,
     bytes: Vec<u8>,
     values: Vec<Value<'static>>,
-    /// Ends at the last null until [`finish`](Self::finish).
+    /// Ends at the last null until the batch is finished.
     nulls: Vec<bool>,
 }
 
 impl ColumnBuffer {
-    pub(crate) fn clear(&mut self) {
+    /// Starts the next batch.
+    pub fn clear(&mut self) {
         if self.holding == Holding::Values {
             self.scale = 0;
         }
@@ -91,6 +98,7 @@ impl ColumnBuffer {
         self.nulls.clear();
     }
 
+    #[inline]
     fn len(&self) -> usize {
         match self.holding {
             Holding::Nulls | Holding::Numbers => self.mantissas.len(),
@@ -99,12 +107,16 @@ impl ColumnBuffer {
         }
     }
 
-    pub(crate) fn set_null(&mut self, row: usize) {
+    /// Marks `row` as null. Rows must be marked in rising order.
+    #[inline]
+    pub fn set_null(&mut self, row: usize) {
         self.nulls.resize(row, false);
         self.nulls.push(true);
     }
 
-    pub(crate) fn push_null(&mut self) {
+    /// Adds a null.
+    #[inline]
+    pub fn push_null(&mut self) {
         self.set_null(self.len());
         match self.holding {
             Holding::Nulls | Holding::Numbers => self.mantissas.push(0),
@@ -140,7 +152,7 @@ impl ColumnBuffer {
 
     /// Adds UTF-8.
     #[inline]
-    pub(crate) fn push_text(&mut self, text: &[u8]) {
+    pub fn push_text(&mut self, text: &[u8]) {
         if self.holding == Holding::Nulls {
             self.spans.resize(self.mantissas.len(), [0, 0]);
             self.holding = Holding::CopiedText;
@@ -153,7 +165,8 @@ impl ColumnBuffer {
         self.spans.push([start, self.bytes.len() as u32]);
     }
 
-    pub(crate) fn push(&mut self, value: Value<'_>) {
+    /// Adds any value.
+    pub fn push(&mut self, value: Value<'_>) {
         match &value {
             Value::Null => self.push_null(),
             Value::Text(text) => self.push_text(text.as_bytes()),
@@ -183,7 +196,7 @@ impl ColumnBuffer {
     }
 
     /// Keeps only `rows`, which rise.
-    pub(crate) fn keep(&mut self, rows: &[usize]) {
+    pub fn keep(&mut self, rows: &[usize]) {
         fn keep<T>(items: &mut Vec<T>, rows: &[usize]) {
             if !items.is_empty() {
                 rows.iter().enumerate().for_each(|(to, &from)| items.swap(to, from));
@@ -200,7 +213,7 @@ impl ColumnBuffer {
 
     /// The column, for a batch that was read from `text`.
     #[inline]
-    pub(crate) fn column<'a>(&'a self, text: &'a [u8]) -> Column<'a> {
+    pub fn column<'a>(&'a self, text: &'a [u8]) -> Column<'a> {
         let nulls = (!self.nulls.is_empty()).then_some(&self.nulls[..]);
         match self.holding {
             Holding::Nulls | Holding::Numbers => {
@@ -213,7 +226,8 @@ impl ColumnBuffer {
     }
 }
 
+/// Raises the scale of `mantissa`. `None` if it overflows, or if `to` is below `from`.
 #[inline(always)]
-pub(crate) fn rescale(mantissa: i64, from: usize, to: usize) -> Option<i64> {
+pub fn rescale(mantissa: i64, from: usize, to: usize) -> Option<i64> {
     mantissa.checked_mul(*POWERS_OF_TEN.get(to.wrapping_sub(from))?)
 }

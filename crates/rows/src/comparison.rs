@@ -181,7 +181,8 @@ impl Comparison {
         Self { written: Written { is_bare: false, is_unchecked: true }, ..self }
     }
 
-    pub(crate) fn has_unchecked_field(&self) -> bool {
+    /// Whether its field may be absent from every row without a refusal.
+    pub fn has_unchecked_field(&self) -> bool {
         self.written.is_unchecked
     }
 
@@ -205,7 +206,7 @@ impl Comparison {
     }
 
     /// How messages name it.
-    pub(crate) fn as_written(&self) -> String {
+    pub fn as_written(&self) -> String {
         format!("{} {} {}", self.field, self.op.symbol(), self.bare_text().unwrap_or(&self.spelling))
     }
 

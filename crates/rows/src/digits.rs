@@ -2,7 +2,8 @@
 
 const ONES: u64 = u64::MAX / 255;
 
-pub(crate) const POWERS_OF_TEN: [i64; 19] = {
+/// Every power of ten that fits in an `i64`.
+pub const POWERS_OF_TEN: [i64; 19] = {
     let (mut powers, mut index) = ([1; 19], 1);
     while index < powers.len() {
         powers[index] = powers[index - 1] * 10;
@@ -30,13 +31,13 @@ fn leading_digits(word: u64, most: usize) -> (u64, usize) {
 
 /// Sets the top bit of the first byte that is above 9, and perhaps of later bytes.
 #[inline(always)]
-pub(crate) fn non_digits(word: u64) -> u64 {
+pub fn non_digits(word: u64) -> u64 {
     (word.wrapping_add(ONES * 0x76) | word) & (ONES * 0x80)
 }
 
 /// The number whose digits are the bytes of `word`, the lowest byte first.
 #[inline(always)]
-pub(crate) fn eight_digits(word: u64) -> u64 {
+pub fn eight_digits(word: u64) -> u64 {
     let pairs = (word.wrapping_mul(2561) >> 8) & 0x00ff_00ff_00ff_00ff;
     let quads = (pairs.wrapping_mul(6_553_601) >> 16) & 0x0000_ffff_0000_ffff;
     quads.wrapping_mul(42_949_672_960_001) >> 32
@@ -57,7 +58,7 @@ fn digits(text: &[u8], start: usize, end: usize) -> Option<(u64, usize)> {
 ///
 /// It agrees with `Number::parse` where it gives an answer, and gives none for an exponent or many digits.
 #[inline(always)]
-pub(crate) fn short_number(text: &[u8], start: usize, end: usize, mark: u8) -> Option<(i64, usize)> {
+pub fn short_number(text: &[u8], start: usize, end: usize, mark: u8) -> Option<(i64, usize)> {
     let negative = *text.get(start..end)?.first()? == b'-';
     let start = start + usize::from(negative);
     let (mut mantissa, whole) = digits(text, start, end)?;

@@ -113,7 +113,7 @@ fn length_bit(name: &[u8]) -> u64 {
 }
 
 /// Follows `path` from the object `row`. Where its dots can be read in several ways, longer names win.
-pub(crate) fn find<'a>(row: &'a [u8], path: &[u8]) -> Option<Raw<'a>> {
+fn find<'a>(row: &'a [u8], path: &[u8]) -> Option<Raw<'a>> {
     let mut best: Option<(usize, Raw<'a>)> = None;
     each_member(row, |name, raw| {
         let name = name.bytes();
@@ -135,9 +135,9 @@ pub fn field<'a>(row: &'a [u8], name: &str) -> Value<'a> {
     raw_field(row, name).map_or(Value::Null, Raw::value)
 }
 
-/// The same as JSON text, or `None` if the row lacks the field.
+/// The JSON text of one field of `row`, or `None` if the row lacks the field.
 #[inline]
-pub(crate) fn raw_field<'a>(row: &'a [u8], name: &str) -> Option<Raw<'a>> {
+pub fn raw_field<'a>(row: &'a [u8], name: &str) -> Option<Raw<'a>> {
     let mut found = [None];
     if is_plain(name) && read_flat(row, &[name], &mut found) { found[0] } else { find(row, name.as_bytes()) }
 }

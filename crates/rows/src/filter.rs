@@ -142,14 +142,15 @@ impl Filter {
         self.passes_predicates(key, value) && (self.comparisons.is_empty() || self.fields_match(value))
     }
 
+    /// Whether the row passes the tests of its key and whole value, whatever its fields hold.
     #[inline]
-    pub(crate) fn passes_predicates(&self, key: &[u8], value: &[u8]) -> bool {
+    pub fn passes_predicates(&self, key: &[u8], value: &[u8]) -> bool {
         self.predicates.iter().all(|test| is_substring(test) || test.matches(key, Some(value)))
             && self.searches.0.iter().all(|search| search.find(value).is_some())
     }
 
     /// Whether any of its tests is of the key.
-    pub(crate) fn tests_keys(&self) -> bool {
+    pub fn tests_keys(&self) -> bool {
         self.predicates.iter().any(tests_key)
     }
 

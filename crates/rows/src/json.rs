@@ -9,13 +9,14 @@ pub const MAX_DEPTH: usize = 128;
 
 /// Why bytes are not JSON.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Fault {
+pub enum Fault {
+    /// The text ends inside a value.
     Truncated,
-
+    /// A byte breaks the grammar.
     Syntax,
-
+    /// A string is not UTF-8.
     NotUtf8,
-
+    /// Arrays and objects nest too deep.
     TooDeep,
 }
 
@@ -33,6 +34,12 @@ impl<'a> Raw<'a> {
         scanner.skip_space();
         let raw = scanner.value(0).ok()?;
         scanner.finish().ok().map(|()| raw)
+    }
+
+    /// Wraps `text`, which the caller has already found to be one JSON value. Other text gives wrong answers.
+    #[inline]
+    pub fn from_valid(text: &'a [u8]) -> Self {
+        Self(text)
     }
 
     /// Its text.
@@ -73,7 +80,7 @@ impl<'a> Raw<'a> {
 
     /// [`text`](Self::text) as bytes.
     #[inline]
-    pub(crate) fn text_bytes(self) -> Option<Cow<'a, [u8]>> {
+    pub fn text_bytes(self) -> Option<Cow<'a, [u8]>> {
         let [b'"', inner @ .., b'"'] = self.0 else { return None };
         if inner.contains(&b'\\') {
             Some(self.text()?.into_owned().into_bytes().into())
@@ -83,7 +90,7 @@ impl<'a> Raw<'a> {
     }
 
     /// Appends it with no white space between its tokens, and no escapes that it can do without.
-    pub(crate) fn write_compact(self, out: &mut Vec<u8>) {
+    pub fn write_compact(self, out: &mut Vec<u8>) {
         let mut scanner = Scanner::new(self.0);
         let mut copied = 0;
         while let Some(byte) = scanner.peek() {
@@ -124,54 +131,63 @@ impl Default for Raw<'_> {
     }
 }
 
+/// Whether `byte` is white space in JSON.
 #[inline]
-pub(crate) fn is_space(byte: u8) -> bool {
+pub fn is_space(byte: u8) -> bool {
     matches!(byte, b' ' | b'\n' | b'\r' | b'\t')
 }
 
 /// The name of an object's member.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Name<'a> {
+pub struct Name<'a> {
     /// With its quotes.
     pub(crate) quoted: &'a [u8],
     pub(crate) escaped: bool,
 }
 
 impl<'a> Name<'a> {
+    /// Its text, with escapes undone.
     #[inline]
-    pub(crate) fn bytes(self) -> Cow<'a, [u8]> {
+    pub fn bytes(self) -> Cow<'a, [u8]> {
         let unescaped = self.escaped.then(|| Raw(self.quoted).text_bytes()).flatten();
         unescaped.unwrap_or(Cow::Borrowed(&self.quoted[1..self.quoted.len() - 1]))
     }
 }
 
 /// A place in JSON text. After a fault, `at` is where it was found.
-pub(crate) struct Scanner<'a> {
+#[derive(Debug)]
+pub struct Scanner<'a> {
     text: &'a [u8],
-    pub(crate) at: usize,
-    pub(crate) max_depth: usize,
+    /// The offset of the next byte.
+    pub at: usize,
+    /// How deep arrays and objects may nest.
+    pub max_depth: usize,
 }
 
 impl<'a> Scanner<'a> {
+    /// Starts at the first byte of `text`.
     #[inline]
-    pub(crate) fn new(text: &'a [u8]) -> Self {
+    pub fn new(text: &'a [u8]) -> Self {
         Self { text, at: 0, max_depth: MAX_DEPTH }
     }
 
+    /// The next byte.
     #[inline]
-    pub(crate) fn peek(&self) -> Option<u8> {
+    pub fn peek(&self) -> Option<u8> {
         self.text.get(self.at).copied()
     }
 
+    /// Passes any white space.
     #[inline]
-    pub(crate) fn skip_space(&mut self) {
+    pub fn skip_space(&mut self) {
         while self.peek().is_some_and(|byte| byte <= b' ' && is_space(byte)) {
             self.at += 1;
         }
     }
 
+    /// Passes `byte` if it is next, and says whether it was.
     #[inline]
-    pub(crate) fn eat(&mut self, byte: u8) -> bool {
+    pub fn eat(&mut self, byte: u8) -> bool {
         let found = self.peek() == Some(byte);
         self.at += usize::from(found);
         found
@@ -183,7 +199,7 @@ impl<'a> Scanner<'a> {
     }
 
     /// The text from here on.
-    pub(crate) fn rest(&self) -> &'a [u8] {
+    pub fn rest(&self) -> &'a [u8] {
         &self.text[self.at..]
     }
 
@@ -201,18 +217,14 @@ impl<'a> Scanner<'a> {
 
     /// Fails unless only white space is left.
     #[inline]
-    pub(crate) fn finish(&mut self) -> Result<(), Fault> {
+    pub fn finish(&mut self) -> Result<(), Fault> {
         self.skip_space();
         if self.at == self.text.len() { Ok(()) } else { Err(Fault::Syntax) }
     }
 
     /// Passes an object inside `depth` containers, and shows each member to `visit`.
     #[inline]
-    pub(crate) fn object(
-        &mut self,
-        depth: usize,
-        mut visit: impl FnMut(Name<'a>, Raw<'a>),
-    ) -> Result<(), Fault> {
+    pub fn object(&mut self, depth: usize, mut visit: impl FnMut(Name<'a>, Raw<'a>)) -> Result<(), Fault> {
         self.expect(b'{')?;
         self.skip_space();
         if self.eat(b'}') {
@@ -235,7 +247,7 @@ impl<'a> Scanner<'a> {
 
     /// Passes the value that starts here, inside `depth` containers.
     #[inline(always)]
-    pub(crate) fn value(&mut self, depth: usize) -> Result<Raw<'a>, Fault> {
+    pub fn value(&mut self, depth: usize) -> Result<Raw<'a>, Fault> {
         let start = self.at;
         match self.peek() {
             Some(b'"') => drop(self.string()?),
@@ -364,7 +376,7 @@ impl<'a> Scanner<'a> {
 
 /// Shows each member of `row` to `visit`. If `row` proves not to be an object, what was shown is void.
 #[inline]
-pub(crate) fn each_member<'a>(row: &'a [u8], visit: impl FnMut(Name<'a>, Raw<'a>)) -> Result<(), Fault> {
+pub fn each_member<'a>(row: &'a [u8], visit: impl FnMut(Name<'a>, Raw<'a>)) -> Result<(), Fault> {
     let mut scanner = Scanner::new(row);
     scanner.object(0, visit)?;
     scanner.finish()

@@ -6,9 +6,11 @@
 #![allow(unsafe_code)]
 
 /// Operations on a block of 64 bytes. Bit `i` of a mask is about byte `i`.
-pub(crate) trait Lanes: Copy {
+pub trait Lanes: Copy {
+    /// 64 bytes in registers.
     type Block: Copy;
 
+    /// Loads a whole block.
     fn load(self, bytes: &[u8; 64]) -> Self::Block;
 
     /// The first 64 of `bytes`, with zeros past their end.
@@ -32,11 +34,13 @@ pub(crate) trait Lanes: Copy {
     #[inline(always)]
     fn prefetch(self, _block: &[u8; 64], _distance: usize) {}
 
+    /// The bytes that equal `byte`.
     fn equal(self, block: Self::Block, byte: u8) -> u64;
 
     /// The bytes in `low..=high`, which are both ASCII.
     fn between(self, block: Self::Block, low: u8, high: u8) -> u64;
 
+    /// The bytes above 127.
     fn non_ascii(self, block: Self::Block) -> u64;
 
     /// Sets each bit that has an odd number of set bits at or below it.
@@ -61,15 +65,17 @@ pub(crate) trait Lanes: Copy {
 }
 
 /// Work to compile for each kind of [`Lanes`]. `run` must be `#[inline(always)]`.
-pub(crate) trait Kernel {
+pub trait Kernel {
+    /// What the work returns.
     type Output;
 
+    /// Does the work with `lanes`.
     fn run<L: Lanes>(self, lanes: L) -> Self::Output;
 }
 
 /// An instruction set that this CPU has.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Cpu(Level);
+pub struct Cpu(Level);
 
 #[derive(Clone, Copy, Debug)]
 enum Level {
@@ -82,7 +88,7 @@ enum Level {
 
 impl Cpu {
     /// Every instruction set that this CPU has, the best last.
-    pub(crate) fn all() -> Vec<Self> {
+    pub fn all() -> Vec<Self> {
         #[allow(unused_mut)]
         let mut all = vec![Self(Level::Portable)];
         #[cfg(target_arch = "x86_64")]
@@ -109,8 +115,9 @@ impl Cpu {
         all
     }
 
+    /// The widest instruction set that this CPU has.
     #[inline]
-    pub(crate) fn best() -> Self {
+    pub fn best() -> Self {
         static BEST: std::sync::LazyLock<Cpu> =
             std::sync::LazyLock::new(|| Cpu::all().pop().unwrap_or(Cpu(Level::Portable)));
         *BEST
@@ -121,8 +128,9 @@ impl Cpu {
         !matches!(self.0, Level::Portable)
     }
 
+    /// Runs `kernel`, compiled for this instruction set.
     #[inline]
-    pub(crate) fn run<K: Kernel>(self, kernel: K) -> K::Output {
+    pub fn run<K: Kernel>(self, kernel: K) -> K::Output {
         match self.0 {
             Level::Portable => run_portable(kernel),
             // SAFETY: only `all` makes this level, after detecting its features.

@@ -1,4 +1,4 @@
-//! What a row means: its fields, filters over them, and (with the feature `files`) rows from CSV and JSON.
+//! What a row means: its fields, and filters over them.
 //!
 //! ```
 //! use keyfold_rows::{Filter, Value, field};
@@ -9,26 +9,21 @@
 //! # Ok::<(), keyfold_rows::FilterError>(())
 //! ```
 //!
-//! This crate knows nothing of logs, tables or indexes. A row is a key and a value, both bytes.
-
-// Columns and vector code have parts that only the file reader uses.
-#![cfg_attr(not(feature = "files"), allow(dead_code))]
+//! This crate knows nothing of logs, tables, indexes or files. A row is a key and a value, both bytes.
 
 mod batcher;
 mod column;
 mod comparison;
-pub mod debezium;
 mod digits;
 mod extractor;
 mod fields;
-#[cfg(feature = "files")]
-pub mod files;
 mod filter;
 mod flat;
 mod json;
-mod key;
 mod lanes;
 mod lints;
+mod mapped;
+pub mod parse;
 
 pub use batcher::Batcher;
 pub use column::Column;
@@ -39,3 +34,4 @@ pub use filter::Filter;
 pub use json::{MAX_DEPTH, Raw};
 pub use keyfold_wire::{Number, Value};
 pub use lints::Lints;
+pub use mapped::Mapped;

@@ -1,5 +1,7 @@
 //! Reading a log whose records are not yet rows.
 
+use keyfold_rows::Mapped;
+
 use crate::{Error, ErrorKind};
 
 /// Turns each record into a row before it is indexed. A table that has one is read-only.
@@ -13,25 +15,6 @@ pub trait Mapper: Send + Sync {
     /// What the record means. One that has no key is given with an empty one. An error or a panic stops the
     /// table, and is reported with partition and offset.
     fn map(&self, key: &[u8], value: Option<&[u8]>) -> Result<Mapped, String>;
-}
-
-/// What a [`Mapper`] makes of a record.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Mapped {
-    /// It sets a row.
-    Row {
-        /// The row's key.
-        key: Vec<u8>,
-        /// The row's value.
-        value: Vec<u8>,
-    },
-    /// It deletes a row.
-    Delete {
-        /// The row's key.
-        key: Vec<u8>,
-    },
-    /// It is not about a row.
-    Skip,
 }
 
 impl dyn Mapper {

@@ -1,6 +1,6 @@
 //! A query over a file.
 
-use keyfold_rows::files::{DataFile, FileError, Input, Pass, Problem, ReadOptions};
+use keyfold_formats::{DataFile, FileError, Input, Pass, Problem, ReadOptions};
 use keyfold_table::{Error, ErrorKind, Result};
 
 use crate::plan::Plan;

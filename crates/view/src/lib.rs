@@ -1,7 +1,7 @@
 //! GROUP BY over a keyfold table or a file, once or live.
 //!
 //! ```
-//! use keyfold_rows::files::{Input, ReadOptions};
+//! use keyfold_formats::{Input, ReadOptions};
 //! use keyfold_view::{Query, group_file};
 //!
 //! let sales = Input::reader("sales.csv", "city,price\nOslo,0.1\nLima,4\nOslo,0.2\n".as_bytes());

@@ -14,8 +14,8 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use keyfold_benches::{CountingAllocator, Line, Report, Sample, peak_heap_during, seconds};
+use keyfold_formats::{Input, ReadOptions};
 use keyfold_rows::field;
-use keyfold_rows::files::{Input, ReadOptions};
 use keyfold_view::{Query, group_file_values};
 
 use crate::data::{Data, USUAL};

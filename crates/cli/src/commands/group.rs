@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use bytesize::ByteSize;
-use keyfold::rows::files::Input;
+use keyfold::formats::Input;
 use keyfold::{Query, view};
 
 use super::Outcome;

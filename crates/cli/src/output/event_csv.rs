@@ -1,6 +1,6 @@
 //! Events as CSV. The header is printed before any row is known, so a table's value stays in one cell.
 
-use keyfold::rows::files::{CsvLine, quoted};
+use keyfold::formats::{CsvLine, quoted};
 use keyfold::rows::{self, Raw};
 use keyfold::table::Change;
 use keyfold::{Query, Token};

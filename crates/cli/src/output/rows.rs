@@ -35,7 +35,7 @@ pub(crate) fn print_rows(format: Format, shape: Shape, mut rows: Rows) -> anyhow
             filled?;
         }
         Format::Csv => {
-            let mut export = rows::files::CsvExport::new(shape == Shape::Keyed);
+            let mut export = keyfold::formats::CsvExport::new(shape == Shape::Keyed);
             let mut gather = || -> anyhow::Result<()> {
                 while let Some((key, value)) = rows.next_row()? {
                     export.push(key, value)?;

@@ -51,7 +51,7 @@ impl<'a> Lints<'a> {
     }
 
     /// Looks for each field under the name that `spell` gives it.
-    pub(crate) fn respell(&mut self, spell: impl Fn(&'a str) -> &'a str) {
+    pub fn respell(&mut self, spell: impl Fn(&'a str) -> &'a str) {
         self.subjects.iter_mut().for_each(|subject| subject.name = spell(subject.name));
     }
 

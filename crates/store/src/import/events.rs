@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::{mem, thread};
 
 use crossbeam_channel::{Receiver, Sender};
+use keyfold_formats::{Event, EventStream, quoted};
 use keyfold_log::Batch;
-use keyfold_rows::files::{Event, EventStream, quoted};
 use keyfold_table::{Error, ErrorKind, ReplaceOptions, Result, Rows, Scan};
 
 use super::standby::{self, Arrival, LAG_MS, Standby};

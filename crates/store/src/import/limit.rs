@@ -1,7 +1,7 @@
 //! Keeps a row that the log would refuse from ending an import half-way.
 
+use keyfold_formats::{Checked, DataFile};
 use keyfold_log::Batch;
-use keyfold_rows::files::{Checked, DataFile};
 use keyfold_table::{Error, ErrorKind, Result};
 
 use super::{Failure, ImportOptions};
@@ -46,7 +46,7 @@ fn refuse_long_rows(file: &DataFile, checked: &Checked, key: &[String], limit: u
 
 #[test]
 fn a_row_one_byte_past_the_limit_is_refused_by_its_line() {
-    use keyfold_rows::files::{Input, ReadOptions};
+    use keyfold_formats::{Input, ReadOptions};
 
     let cases = [
         ("a.csv", format!("id,note\na,x\n{},{}\nc,y\n", "b%".repeat(40), "\x01".repeat(500))),
@@ -61,7 +61,7 @@ fn a_row_one_byte_past_the_limit_is_refused_by_its_line() {
         let mut longest = 0;
         file.each_record(&key, |record| {
             longest = longest.max(record.key.len() + record.value.len());
-            Ok::<_, keyfold_rows::files::FileError>(())
+            Ok::<_, keyfold_formats::FileError>(())
         })
         .unwrap();
         assert_eq!(refuse_long_rows(&file, &checked, &key, longest), Ok(()));

@@ -13,8 +13,8 @@ mod types;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
+use keyfold_formats::{DataFile, FileError, Format, Input, Problem, ReadOptions, Reader};
 use keyfold_log::Batch;
-use keyfold_rows::files::{DataFile, FileError, Format, Input, Problem, ReadOptions, Reader};
 use keyfold_table::{Error, ErrorKind, Result};
 
 use self::distinct::DistinctKeys;
@@ -66,7 +66,7 @@ impl Table {
     /// committed as they come. So are the events that a watch prints, with their removes, and each commit whole.
     ///
     /// ```
-    /// use keyfold_rows::files::Input;
+    /// use keyfold_formats::Input;
     /// use keyfold_store::{ImportOptions, Store};
     ///
     /// let stock = Store::in_memory().table("stock")?;
@@ -180,7 +180,7 @@ fn refuse_mistaken_input(file: &DataFile, options: &ImportOptions) -> Result<()>
         "pass --format rows if these are rows as scan prints them, or else name the key's columns with --key"
             .to_owned()
     } else {
-        format!("name the key's columns with --key; the columns are {}", keyfold_rows::files::listed(&names))
+        format!("name the key's columns with --key; the columns are {}", keyfold_formats::listed(&names))
     };
     Err(Error::invalid(message))
 }

@@ -2,8 +2,8 @@
 
 use std::fmt::Write;
 
+use keyfold_formats::{Checked, DataFile, quoted};
 use keyfold_index::{Cursor, Sorter};
-use keyfold_rows::files::{Checked, DataFile, quoted};
 use keyfold_table::{Error, ReplaceOptions, ReplaceSummary, Result, RowSource, Rows};
 
 use super::distinct::DistinctKeys;

@@ -4,8 +4,8 @@ use std::thread;
 use std::time::{Duration, Instant, SystemTime};
 
 use crossbeam_channel::{Receiver, never, select_biased};
+use keyfold_formats::{DataFile, quoted};
 use keyfold_log::Position;
-use keyfold_rows::files::{DataFile, quoted};
 use keyfold_table::{Error, ErrorKind, Result, Scan};
 
 use super::{Failure, ImportOptions, Takeover};

@@ -3,8 +3,8 @@
 use std::thread;
 
 use crossbeam_channel::{Receiver, Sender};
+use keyfold_formats::{FieldTypes, Format, LineStream};
 use keyfold_log::Batch;
-use keyfold_rows::files::{FieldTypes, Format, LineStream};
 use keyfold_table::Result;
 
 use super::backlog::Backlog;

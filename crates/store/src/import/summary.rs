@@ -1,6 +1,6 @@
 //! What an import tells its caller.
 
-use keyfold_rows::files::{Skipped, TextColumn};
+use keyfold_formats::{Skipped, TextColumn};
 use keyfold_table::ReplaceSummary;
 
 /// What an import did, or on a dry run would do.

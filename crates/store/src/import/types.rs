@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use keyfold_rows::files::{DataFile, FieldType, FieldTypes, Format, quoted};
+use keyfold_formats::{DataFile, FieldType, FieldTypes, Format, quoted};
 use keyfold_rows::{Comparison, Filter, Number, Op, Value, members};
 use keyfold_table::{Error, ErrorKind, Result, Scan};
 

@@ -1,7 +1,7 @@
 //! Queries that are run once, through the public interface.
 
+use keyfold_formats::{Input, ReadOptions};
 use keyfold_rows::Filter;
-use keyfold_rows::files::{Input, ReadOptions};
 use keyfold_table::ErrorKind;
 use keyfold_view::{Query, group_file};
 use keyfold_wire::Reader;

@@ -1,7 +1,8 @@
 //! Debezium's change events. The input's first line is the key, and the rest is the value.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use keyfold::rows::debezium::{Change, change};
+use keyfold::formats::debezium::change;
+use keyfold::rows::Mapped;
 use keyfold::rows::{Number, Value, field};
 use serde_json::value::RawValue;
 
@@ -33,8 +34,8 @@ pub(super) const DEBEZIUM: Target = Target {
 fn check_event(input: &[u8]) {
     let mut parts = input.splitn(2, |&byte| byte == b'\n');
     let (key, event) = (parts.next().unwrap_or_default(), parts.next());
-    let Ok(Change::Row { key: row_key, value }) = change(key, event) else { return };
-    assert_eq!(change(key, None), Ok(Change::Delete { key: row_key }));
+    let Ok(Mapped::Row { key: row_key, value }) = change(key, event) else { return };
+    assert_eq!(change(key, None), Ok(Mapped::Delete { key: row_key }));
     assert!(serde_json::from_slice::<&RawValue>(&value).unwrap().get().starts_with('{'));
     // Of two members with one name, serde_json keeps the last and keyfold the first.
     let text = String::from_utf8_lossy(event.unwrap());
@@ -57,7 +58,7 @@ fn event_with_decimal(unscaled: &[u8], scale: u8) -> String {
 fn check_decimal(unscaled: &[u8], scale: u8) {
     let [first, rest @ ..] = unscaled else { return };
     let mantissa = rest.iter().fold(i128::from(*first as i8), |high, &byte| high << 8 | i128::from(byte));
-    let Ok(Change::Row { value, .. }) = change(b"1", Some(event_with_decimal(unscaled, scale).as_bytes()))
+    let Ok(Mapped::Row { value, .. }) = change(b"1", Some(event_with_decimal(unscaled, scale).as_bytes()))
     else {
         panic!("{mantissa} at scale {scale} was refused");
     };

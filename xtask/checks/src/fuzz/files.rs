@@ -3,7 +3,7 @@
 use std::io::Cursor;
 
 use keyfold::Filter;
-use keyfold::rows::files::{
+use keyfold::formats::{
     Batch, CsvExport, DataFile, Decimal, FileError, Format, Input, Pass, ReadOptions, Reader,
 };
 use keyfold::rows::{Value, field, is_object, members};

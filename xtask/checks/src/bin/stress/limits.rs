@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::io::{self, Cursor, Read, Write};
 
-use keyfold::rows::files::Input;
+use keyfold::formats::Input;
 use keyfold::wire::IndexKey;
 use keyfold::{Filter, ImportOptions, Scan, Store};
 

@@ -11,8 +11,8 @@ use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 
 use keyfold::disk::Tuning;
+use keyfold::formats::Input;
 use keyfold::log::Clock;
-use keyfold::rows::files::Input;
 use keyfold::{
     Batch, Client, ClientOptions, Condition, ErrorKind, ImportOptions, OpenOptions, QueryCache, Scan, Server,
     ServerOptions, Store, Table,

@@ -1,0 +1,327 @@
+//! A whole file of records, which can be read many times.
+
+use std::num::NonZero;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::thread;
+
+use keyfold_rows::parse::Cpu;
+use keyfold_rows::{Filter, FilterError, Lints};
+
+use super::batch::Projection;
+use super::csv::Csv;
+use super::error::{BadRows, Flaw, listed, quoted};
+use super::input::Opened;
+use super::text::{Stop, Text};
+use super::{
+    Batch, FieldTypes, FileError, Format, Input, Pass, Place, Problem, ReadOptions, Skipped, TextColumn,
+    find_name, lines,
+};
+
+/// One record of a file, as a row.
+#[derive(Clone, Copy, Debug)]
+pub struct Record<'a> {
+    /// Its key.
+    pub key: &'a [u8],
+    /// Its value: a JSON object, unless the format is [`Format::Rows`].
+    pub value: &'a [u8],
+    /// Where it starts in the text, for [`DataFile::place`] and for showing progress.
+    pub offset: usize,
+}
+
+/// What [`DataFile::check`] found.
+#[derive(Clone, Debug)]
+pub struct Checked {
+    /// How many good records there are.
+    pub records: u64,
+    /// The types of their fields.
+    pub types: FieldTypes,
+    /// No key and value together have more bytes than this, though for CSV the longest may have far fewer.
+    pub row_len_bound: usize,
+}
+
+/// A file's text and how it is to be read.
+pub(crate) struct Source {
+    name: String,
+    pub(crate) text: Text,
+    pub(crate) format: Format,
+    /// Of JSON, the first line that is an object.
+    pub(crate) first_object: Vec<u8>,
+    pub(crate) options: ReadOptions,
+    pub(crate) max_record_len: usize,
+    /// How much text a thread takes at a time.
+    pub(crate) span_len: usize,
+    pub(crate) cpu: Cpu,
+    row_len_bound: AtomicUsize,
+}
+
+impl Source {
+    #[inline]
+    pub(crate) fn note_row_len(&self, len: usize) {
+        // Threads that only read the bound do not slow each other.
+        if len > self.row_len_bound.load(Ordering::Relaxed) {
+            self.row_len_bound.fetch_max(len, Ordering::Relaxed);
+        }
+    }
+
+    pub(crate) fn place(&self, offset: usize) -> Place {
+        let line = self.text.line(offset);
+        if self.format == Format::Json { Place::Record(line) } else { Place::Line(line) }
+    }
+
+    fn error(&self, Flaw { offset, problem }: Flaw) -> FileError {
+        let has_place = !matches!(problem, Problem::BadOption(_) | Problem::Binary | Problem::Changed);
+        FileError::new(&self.name, has_place.then(|| self.place(offset)), problem)
+    }
+
+    /// The error behind `stop`, or `None` if it only asks for another pass.
+    fn failure<E: From<FileError>>(&self, stop: Stop<E>) -> Option<E> {
+        match stop {
+            Stop::Flaw(flaw) => Some(self.error(flaw).among_records().into()),
+            Stop::Caller(error) => Some(error),
+            Stop::WrongType | Stop::WrongCut => None,
+        }
+    }
+}
+
+/// A file of records in any [`Format`].
+///
+/// A plain file is read in place, and a pass fails with [`Problem::Changed`] once it has been written to.
+/// Anything else is first copied to an unnamed temporary file.
+pub struct DataFile {
+    pub(crate) source: Source,
+    /// `None` for JSON.
+    csv: Option<Csv>,
+    guesses: Vec<String>,
+    skipped: Option<Skipped>,
+    /// Notes on the fields that a scan did not find.
+    absent: Vec<String>,
+}
+
+impl DataFile {
+    /// Opens `input` and finds its format. `wanted` names some fields that it should have, which settles
+    /// a close guess at a CSV file's delimiter or header.
+    pub fn open(input: Input, options: &ReadOptions, wanted: &[String]) -> Result<Self, FileError> {
+        Self::from_opened(Opened::new(input, options)?, options, wanted)
+    }
+
+    pub(crate) fn from_opened(
+        mut opened: Opened,
+        options: &ReadOptions,
+        wanted: &[String],
+    ) -> Result<Self, FileError> {
+        let (text, max_record_len) = (opened.text()?, opened.max_record_len());
+        let Opened { name, format, mut guesses, .. } = opened;
+        let span_len = (text.len() / 32).clamp(256 << 10, 8 << 20);
+        let mut source = Source {
+            name,
+            text,
+            format,
+            first_object: Vec::new(),
+            options: options.clone(),
+            max_record_len,
+            span_len,
+            cpu: Cpu::best(),
+            row_len_bound: AtomicUsize::new(0),
+        };
+        let csv = matches!(format, Format::Csv | Format::Tsv).then(|| Csv::open(&source, wanted));
+        let csv = csv.transpose().map_err(|flaw| source.error(flaw))?;
+        if let Some(Csv { header, .. }) = &csv {
+            guesses.extend_from_slice(&header.guesses);
+            guesses.extend(header.has_titles.then(|| format!("header on {}", source.place(header.start))));
+        } else {
+            source.first_object =
+                lines::read_first_object(&source.text).map_err(|flaw| source.error(flaw))?;
+        }
+        Ok(Self { source, csv, guesses, skipped: None, absent: Vec::new() })
+    }
+
+    /// The name that messages call it by.
+    pub fn name(&self) -> &str {
+        &self.source.name
+    }
+
+    /// What it holds.
+    pub fn format(&self) -> Format {
+        self.source.format
+    }
+
+    /// How many bytes of text it has, once unpacked and decoded.
+    pub fn size(&self) -> u64 {
+        self.source.text.len() as u64
+    }
+
+    /// Where the record at `offset` is. This counts lines, so keep it for messages.
+    pub fn place(&self, offset: usize) -> Place {
+        self.source.place(offset.min(self.source.text.len()))
+    }
+
+    /// The names of a CSV file's columns, or of the first record's fields.
+    pub fn names(&self) -> Vec<String> {
+        if let Some(csv) = &self.csv {
+            return csv.header.names.clone();
+        }
+        let first = &self.source.first_object;
+        lines::Decoder::new(self.format(), &[], first)
+            .decode(first)
+            .map_or(Vec::new(), |(_, row)| lines::names_of(row))
+    }
+
+    /// Respells the CSV columns that differ from one of `names` only in letter case.
+    pub fn spell_like(&mut self, names: &[String]) {
+        let Some(csv) = &mut self.csv else { return };
+        for name in names {
+            if let Some(column) = find_name(&csv.header.names, name)
+                && !names.contains(&csv.header.names[column])
+            {
+                let own = std::mem::replace(&mut csv.header.names[column], name.clone());
+                self.guesses.push(format!("column {} is {}", quoted(own), quoted(name)));
+            }
+        }
+    }
+
+    /// Reads the whole file on every core, and fails at its first bad record. `keys` names the fields of
+    /// the key. `progress` hears of offsets that have been reached, in no strict order.
+    pub fn check(&mut self, keys: &[String], progress: &(dyn Fn(u64) + Sync)) -> Result<Checked, FileError> {
+        let threads = thread::available_parallelism().map_or(1, NonZero::get);
+        let checked = match &mut self.csv {
+            Some(csv) => csv
+                .check(&self.source, keys, threads, progress)
+                .map(|(rows, bad)| (rows, bad, csv.field_types())),
+            None => lines::check(&self.source, keys, threads, progress),
+        };
+        let (records, bad_rows, types) = checked.map_err(|flaw| self.source.error(flaw).among_records())?;
+        self.set_skipped(bad_rows);
+        Ok(Checked { records, types, row_len_bound: *self.source.row_len_bound.get_mut() })
+    }
+
+    /// Gives `visit` each good record in order. Call [`check`](Self::check) first, which settles the types.
+    pub fn each_record<E: From<FileError>>(
+        &self,
+        keys: &[String],
+        visit: impl FnMut(Record<'_>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let read = match &self.csv {
+            Some(csv) => csv.each_record(&self.source, keys, visit),
+            None => lines::each_record(&self.source, keys, visit),
+        };
+        read.err().and_then(|stop| self.source.failure(stop)).map_or(Ok(()), Err)
+    }
+
+    /// Gives `consume` the `fields` of the rows that pass `filter`, in batches and in no order, on one
+    /// thread for each of `workers`. Only the columns that are needed are parsed.
+    ///
+    /// The values are those that an import would store. Since a CSV column's type depends on all its cells,
+    /// the types are guessed from the first rows, and a wrong guess ends the scan with [`Pass::Again`].
+    /// That happens at most twice.
+    pub fn scan<W: Send, E: From<FileError> + Send>(
+        &mut self,
+        fields: &[impl AsRef<str>],
+        filter: &Filter,
+        workers: &mut [W],
+        consume: impl Fn(&mut W, &Batch<'_>) -> Result<(), E> + Sync,
+    ) -> Result<Pass, E> {
+        if self.format() != Format::Rows && filter.tests_keys() {
+            let problem =
+                Problem::BadOption("its rows have no keys; use --where instead of --key or --prefix");
+            return Err(self.source.error(Flaw { offset: 0, problem }).into());
+        }
+        let names = Projection::names(fields, filter);
+        let read = match &mut self.csv {
+            Some(csv) => csv.scan(&self.source, (&names, filter), workers, consume).map(|bad_rows| {
+                (bad_rows, names.iter().map(|name| find_name(&csv.header.names, name).is_none()).collect())
+            }),
+            None => lines::scan(&self.source, (&names, filter), workers, consume),
+        };
+        match read {
+            Ok((bad_rows, are_absent)) => {
+                self.set_skipped(bad_rows);
+                let absent = names.iter().zip(are_absent).filter(|&(_, is_absent)| is_absent);
+                let note = |name| {
+                    format!("no row has the field {}; the fields are {}", quoted(name), listed(&self.names()))
+                };
+                self.absent = absent.map(|(name, _)| note(name)).collect();
+                Ok(Pass::Done)
+            }
+            Err(stop) => self.source.failure(stop).map_or(Ok(Pass::Again), Err),
+        }
+    }
+
+    /// Refuses a `filter` or `fields` that the rows show to be a [mistake](Lints), or that name a column that a
+    /// CSV file lacks. Call [`scan`](Self::scan) first, which settles the types.
+    pub fn lint(&self, fields: &[String], filter: &Filter) -> Result<(), FileError> {
+        let refusal = |mistake| FileError::new(self.name(), None, Problem::Query(mistake));
+        let mut lints = Lints::new(filter, fields.iter().map(String::as_str)).map_err(refusal)?;
+        let columns = self.csv.as_ref().map_or(&[][..], |csv| &csv.header.names);
+        lints.respell(|name| find_name(columns, name).map_or(name, |column| &columns[column]));
+        let mut seen = 0;
+        // `None` ends the reading early.
+        let read = self.each_record(&[], |record| {
+            lints.see(record.value);
+            seen += 1;
+            if seen == Lints::SAMPLE_ROWS {
+                lints.end_sample();
+            }
+            if lints.wants_rows() { Ok(()) } else { Err(None) }
+        });
+        read.err().flatten().map_or(Ok(()), Err)?;
+        lints.finish().map_err(|mistake| refusal(self.with_text_cause(mistake, filter)))?;
+        let Some(csv) = &self.csv else { return Ok(()) };
+        let checked = filter.comparisons().iter().filter(|test| !test.has_unchecked_field());
+        let names: Vec<_> = checked.map(|test| test.field().to_owned()).chain(fields.to_vec()).collect();
+        csv.columns(&names).map(drop).map_err(|flaw| self.source.error(flaw))
+    }
+
+    /// Where a number is compared with a column that one cell made text, that cell is what to mend.
+    fn with_text_cause(&self, mut mistake: FilterError, filter: &Filter) -> FilterError {
+        if let FilterError::Doubtful { comparison, cause, .. } = &mut mistake
+            && let Some(test) = filter.comparisons().iter().find(|test| test.as_written() == *comparison)
+            && test.value().as_number().is_some()
+            && let Some(why) = self.why_text(test.field())
+            && self.text_columns().iter().any(|mixed| mixed.to_string() == why)
+        {
+            *cause = format!("{why}; mend that, or name such cells with --null");
+        }
+        mistake
+    }
+
+    fn set_skipped(&mut self, bad_rows: BadRows) {
+        self.skipped = bad_rows
+            .first
+            .map(|first| Skipped::new(bad_rows.count, self.place(first.offset), &first.problem));
+    }
+
+    /// One line on what was guessed, unless the file is as plain as can be.
+    pub fn guesses(&self) -> Option<String> {
+        let commas = self.csv.as_ref().is_some_and(Csv::guessed_decimal_commas).then_some("decimal commas");
+        let guesses: Vec<_> = self.guesses.iter().map(String::as_str).chain(commas).collect();
+        (!guesses.is_empty()).then(|| format!("guessed: {}", guesses.join(", ")))
+    }
+
+    /// The columns that were read and that hold numbers, yet are text.
+    pub fn text_columns(&self) -> Vec<TextColumn> {
+        self.csv.as_ref().map_or(Vec::new(), |csv| csv.text_columns(&self.source))
+    }
+
+    /// Why `field` is text, if it is a CSV column that was read.
+    pub fn why_text(&self, field: &str) -> Option<String> {
+        let csv = self.csv.as_ref()?;
+        csv.why_text(&self.source, find_name(&csv.header.names, field)?).map(|column| column.to_string())
+    }
+
+    /// The bad records that the last pass left out.
+    pub fn skipped(&self) -> Option<&Skipped> {
+        self.skipped.as_ref()
+    }
+
+    /// All that a user should hear about the last pass, a line each.
+    pub fn notes(&self) -> Vec<String> {
+        let text_columns = self.text_columns().into_iter().map(|column| column.to_string());
+        let skipped = self.skipped.iter().map(Skipped::to_string);
+        self.guesses()
+            .into_iter()
+            .chain(text_columns)
+            .chain(skipped)
+            .chain(self.absent.iter().cloned())
+            .collect()
+    }
+}

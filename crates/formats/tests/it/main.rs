@@ -1,0 +1,4 @@
+//! Files and change events, through the public interface.
+
+mod changed_files;
+mod debezium;
