@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use keyfold::rows::{self, Comparison};
+use keyfold::rows::{self, FieldTest};
 use keyfold::{Filter, Scan, Table};
 
 use crate::output;
@@ -17,7 +17,7 @@ pub(crate) fn note<'a>(
     filter: &'a Filter,
     others: impl IntoIterator<Item = &'a str>,
 ) -> anyhow::Result<()> {
-    let mut unknown: Vec<&str> = filter.comparisons().iter().map(Comparison::field).chain(others).collect();
+    let mut unknown: Vec<&str> = filter.fields().iter().map(String::as_str).chain(others).collect();
     if unknown.is_empty() {
         return Ok(());
     }
@@ -31,7 +31,7 @@ pub(crate) fn note<'a>(
         unknown.retain(|name| !known.contains(*name) && rows::field(value, name).is_null());
     }
     for text in
-        filter.comparisons().iter().filter_map(Comparison::bare_text).filter(|text| known.contains(*text))
+        filter.comparisons().into_iter().filter_map(FieldTest::bare_text).filter(|text| known.contains(*text))
     {
         output::note(format_args!(
             "note: {text} is compared as text, and not as the field of that name; write {text:?} to say so"

@@ -1,7 +1,7 @@
 //! Some fields of some rows, column by column.
 
 use keyfold_rows::parse::ColumnBuffer;
-use keyfold_rows::{Batcher, Column, Comparison, Fields, Filter};
+use keyfold_rows::{Batcher, Column, Fields, Filter, RowBatch};
 
 use super::Place;
 
@@ -50,7 +50,8 @@ pub enum Pass {
 /// One thread's columns: the wanted fields, then any others that the filter tests.
 pub(crate) struct Projection<'a> {
     pub(crate) batcher: Batcher,
-    tests: Vec<(usize, &'a Comparison)>,
+    names: &'a [String],
+    filter: &'a Filter,
     kept: Vec<usize>,
 }
 
@@ -58,41 +59,35 @@ impl<'a> Projection<'a> {
     /// The field of each column.
     pub(crate) fn names(fields: &[impl AsRef<str>], filter: &Filter) -> Vec<String> {
         let mut names: Vec<String> = fields.iter().map(|field| field.as_ref().to_owned()).collect();
-        for field in filter.comparisons().iter().map(Comparison::field) {
-            if !names.iter().any(|name| name == field) {
-                names.push(field.to_owned());
+        for field in filter.fields() {
+            if !names.contains(field) {
+                names.push(field.clone());
             }
         }
         names
     }
 
-    pub(crate) fn new(names: &[String], filter: &'a Filter) -> Self {
-        let test = |test: &'a Comparison| Some((names.iter().position(|name| name == test.field())?, test));
-        let tests = filter.comparisons().iter().filter_map(test).collect();
-        Self { batcher: Batcher::new(&Fields::new(names)), tests, kept: Vec::new() }
+    pub(crate) fn new(names: &'a [String], filter: &'a Filter) -> Self {
+        Self { batcher: Batcher::new(&Fields::new(names)), names, filter, kept: Vec::new() }
     }
 
-    /// Gives `consume` those of the `rows` in the columns that pass the comparisons and `also`, then clears
-    /// the columns.
+    /// Gives `consume` those of the `rows` in the columns that pass the filter, then clears the columns. `render`
+    /// makes a row's whole value, if the filter asks for it.
     pub(crate) fn emit<E>(
         &mut self,
         text: &[u8],
         rows: usize,
-        also: Option<&mut dyn FnMut(usize) -> bool>,
+        render: &dyn Fn(usize, &mut Vec<u8>),
         place: impl Fn(usize) -> Place,
         consume: impl FnOnce(&Batch<'_>) -> Result<(), E>,
     ) -> Result<(), E> {
         self.batcher.finish();
-        let (filtered, mut len) = (!self.tests.is_empty() || also.is_some(), rows);
+        let (filtered, mut len) = (!self.filter.is_all(), rows);
         if filtered {
             self.kept.clear();
             self.kept.extend(0..rows);
-            for &(column, test) in &self.tests {
-                retain_matches(&mut self.kept, self.batcher.buffers()[column].column(text), test);
-            }
-            if let Some(also) = also {
-                self.kept.retain(|&row| also(row));
-            }
+            let unfiltered = Unfiltered { names: self.names, columns: self.batcher.buffers(), text, render };
+            self.filter.expr().select(&unfiltered, &mut self.kept);
             self.batcher.buffers_mut().iter_mut().for_each(|column| column.keep(&self.kept));
             len = self.kept.len();
         }
@@ -107,13 +102,21 @@ impl<'a> Projection<'a> {
     }
 }
 
-fn retain_matches(rows: &mut Vec<usize>, column: Column<'_>, test: &Comparison) {
-    let mut kept = 0;
-    for index in 0..rows.len() {
-        let value = column.value(rows[index]);
-        // No branch depends on the outcome, which is hard to predict.
-        rows[kept] = rows[index];
-        kept += usize::from(test.matches(&value));
+/// The rows that were read, as a filter sees them.
+struct Unfiltered<'a> {
+    names: &'a [String],
+    columns: &'a [ColumnBuffer],
+    text: &'a [u8],
+    render: &'a dyn Fn(usize, &mut Vec<u8>),
+}
+
+impl RowBatch for Unfiltered<'_> {
+    fn field(&self, name: &str) -> Option<Column<'_>> {
+        Some(self.columns[self.names.iter().position(|known| known == name)?].column(self.text))
     }
-    rows.truncate(kept);
+
+    fn value<'a>(&'a self, row: usize, buffer: &'a mut Vec<u8>) -> &'a [u8] {
+        (self.render)(row, buffer);
+        buffer
+    }
 }

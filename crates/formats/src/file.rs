@@ -220,7 +220,7 @@ impl DataFile {
         workers: &mut [W],
         consume: impl Fn(&mut W, &Batch<'_>) -> Result<(), E> + Sync,
     ) -> Result<Pass, E> {
-        if self.format() != Format::Rows && filter.tests_keys() {
+        if self.format() != Format::Rows && filter.expr().reads_key() {
             let problem =
                 Problem::BadOption("its rows have no keys; use --where instead of --key or --prefix");
             return Err(self.source.error(Flaw { offset: 0, problem }).into());
@@ -266,7 +266,7 @@ impl DataFile {
         read.err().flatten().map_or(Ok(()), Err)?;
         lints.finish().map_err(|mistake| refusal(self.with_text_cause(mistake, filter)))?;
         let Some(csv) = &self.csv else { return Ok(()) };
-        let checked = filter.comparisons().iter().filter(|test| !test.has_unchecked_field());
+        let checked = filter.comparisons().into_iter().filter(|test| !test.has_unchecked_field());
         let names: Vec<_> = checked.map(|test| test.field().to_owned()).chain(fields.to_vec()).collect();
         csv.columns(&names).map(drop).map_err(|flaw| self.source.error(flaw))
     }
@@ -274,7 +274,7 @@ impl DataFile {
     /// Where a number is compared with a column that one cell made text, that cell is what to mend.
     fn with_text_cause(&self, mut mistake: FilterError, filter: &Filter) -> FilterError {
         if let FilterError::Doubtful { comparison, cause, .. } = &mut mistake
-            && let Some(test) = filter.comparisons().iter().find(|test| test.as_written() == *comparison)
+            && let Some(test) = filter.comparisons().into_iter().find(|test| test.as_written() == *comparison)
             && test.value().as_number().is_some()
             && let Some(why) = self.why_text(test.field())
             && self.text_columns().iter().any(|mixed| mixed.to_string() == why)

@@ -334,18 +334,20 @@ pub(crate) fn scan<W: Send, E: Send>(
     workers: &mut [W],
     consume: impl Fn(&mut W, &Batch<'_>) -> Result<(), E> + Sync,
 ) -> Result<(BadRows, Vec<bool>), Stop<E>> {
-    let decodes = source.format == Format::Rows || !filter.predicates().is_empty();
+    // A batch keeps neither keys nor whole values, so what reads those is tested as each line is read.
+    let (on_rows, on_fields) = filter.split_off_fields();
+    let decodes = source.format == Format::Rows || !on_rows.is_all();
     let scan = |worker| Scan {
         worker,
         decoder: Decoder::new(source.format, &[], b""),
-        projection: Projection::new(names, filter),
+        projection: Projection::new(names, &on_fields),
         offsets: Vec::new(),
         has_rows: false,
     };
     let mut scans: Vec<_> = workers.iter_mut().map(scan).collect();
     let emit = |Scan { worker, projection, offsets, has_rows, .. }: &mut Scan<'_, W>| {
         let place = |row: usize| source.place(offsets[row]);
-        let emitted = projection.emit(&[], offsets.len(), None, place, |batch| consume(worker, batch));
+        let emitted = projection.emit(&[], offsets.len(), &|_, _| {}, place, |batch| consume(worker, batch));
         *has_rows |= !offsets.is_empty();
         offsets.clear();
         emitted.map_err(Stop::Caller)
@@ -354,7 +356,7 @@ pub(crate) fn scan<W: Send, E: Send>(
         let batcher = &mut scan.projection.batcher;
         if decodes {
             match scan.decoder.decode(line) {
-                Ok((key, row)) if filter.passes_predicates(key, row) => batcher.push(row),
+                Ok((key, row)) if on_rows.matches(key, row) => batcher.push(row),
                 Ok(_) => return Ok(()),
                 Err(problem) => return Ok(bad_rows.report(offset, problem)?),
             }

@@ -4,7 +4,7 @@ use smallvec::{SmallVec, smallvec};
 
 use crate::column::{Column, ColumnBuffer};
 use crate::digits::short_number;
-use crate::{Extractor, Fields, Raw};
+use crate::{Extractor, Fields, Raw, RowBatch};
 
 /// Gathers some fields of a thousand or so rows, column by column.
 ///
@@ -17,6 +17,7 @@ use crate::{Extractor, Fields, Raw};
 /// batcher.finish();
 /// assert!(matches!(batcher.column(0), Column::Numbers { mantissas: [20, 5], scale: 1, nulls: None }));
 /// ```
+#[derive(Debug)]
 pub struct Batcher {
     extractor: Extractor,
     columns: Vec<ColumnBuffer>,
@@ -42,9 +43,15 @@ impl Batcher {
     #[inline]
     pub fn push(&mut self, row: &[u8]) {
         if !self.push_object(row) {
-            self.columns.iter_mut().for_each(ColumnBuffer::push_null);
-            self.len += 1;
+            self.push_nulls();
         }
+    }
+
+    /// Adds a row that has no fields.
+    #[inline]
+    pub fn push_nulls(&mut self) {
+        self.columns.iter_mut().for_each(ColumnBuffer::push_null);
+        self.len += 1;
     }
 
     /// Adds a row only if it is an object.
@@ -119,6 +126,14 @@ impl Batcher {
     pub fn clear(&mut self) {
         self.columns.iter_mut().for_each(ColumnBuffer::clear);
         (self.len, self.byte_len) = (0, 0);
+    }
+}
+
+/// It has fields, but no keys or whole values.
+impl RowBatch for Batcher {
+    #[inline]
+    fn field(&self, name: &str) -> Option<Column<'_>> {
+        Some(self.column(self.extractor.fields().position(name)?))
     }
 }
 

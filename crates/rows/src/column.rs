@@ -30,6 +30,14 @@ pub enum Column<'a> {
 }
 
 impl<'a> Column<'a> {
+    #[inline]
+    pub(crate) fn is_null(&self, row: usize) -> bool {
+        match *self {
+            Self::Numbers { nulls, .. } | Self::Texts { nulls, .. } => nulls.is_some_and(|nulls| nulls[row]),
+            Self::Values(values) => values[row].is_null(),
+        }
+    }
+
     /// The value in `row`.
     #[inline]
     pub fn value(&self, row: usize) -> Value<'a> {

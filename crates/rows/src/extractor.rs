@@ -43,6 +43,10 @@ impl Extractor {
         Self { fields, gaps: Vec::new(), end: Gap::default(), text: Vec::new(), misses: MISSES_TO_RELEARN }
     }
 
+    pub(crate) fn fields(&self) -> &Fields {
+        &self.fields
+    }
+
     /// See [`Fields::extract_raw`].
     #[inline]
     pub fn extract_raw<'a>(&mut self, row: &'a [u8], found: &mut [Option<Raw<'a>>]) -> bool {

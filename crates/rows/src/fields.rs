@@ -1,6 +1,7 @@
 //! The fields of a row.
 
 use std::borrow::Cow;
+use std::cmp::Reverse;
 
 use keyfold_wire::Value;
 use smallvec::{SmallVec, smallvec};
@@ -8,6 +9,9 @@ use smallvec::{SmallVec, smallvec};
 use crate::flat::{FlatRow, is_plain};
 use crate::json::{Raw, each_member};
 use crate::lanes::Cpu;
+
+/// Up to this many names are each tried on each member of a row. More are searched by halves.
+const FEW_NAMES: usize = 16;
 
 /// Finds some fields of a row in one pass.
 ///
@@ -25,6 +29,8 @@ use crate::lanes::Cpu;
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Fields {
     names: Vec<String>,
+    /// The places of the names in the order of the names, unless they are few.
+    sorted: Box<[usize]>,
     /// Bit `n % 64` is set if a name has `n` bytes, which rules out most members at a glance.
     lengths: u64,
     dotted: bool,
@@ -44,12 +50,24 @@ impl Fields {
         let lengths = names.iter().fold(0, |lengths, name| lengths | length_bit(name.as_bytes()));
         let (dotted, plain) =
             (names.iter().any(|name| name.contains('.')), names.iter().all(|name| is_plain(name)));
-        Self { names, lengths, dotted, plain }
+        let mut sorted = Box::from_iter(0..if names.len() > FEW_NAMES { names.len() } else { 0 });
+        sorted.sort_by_key(|&place| &names[place]);
+        Self { plain: plain && sorted.is_empty(), names, sorted, lengths, dotted }
     }
 
     /// The names, in the order given.
     pub fn names(&self) -> &[String] {
         &self.names
+    }
+
+    /// Where `name` first is among the names.
+    #[inline]
+    pub(crate) fn position(&self, name: &str) -> Option<usize> {
+        if self.sorted.is_empty() {
+            return self.names.iter().position(|known| known == name);
+        }
+        let first = self.sorted.partition_point(|&place| *self.names[place] < *name);
+        self.sorted.get(first).copied().filter(|&place| self.names[place] == name)
     }
 
     /// Sets `values[i]` to the value of the `i`th name. A missing field is null.
@@ -77,6 +95,9 @@ impl Fields {
 
     fn scan<'a>(&self, row: &'a [u8], found: &mut [Option<Raw<'a>>]) -> bool {
         found.fill(None);
+        if !self.sorted.is_empty() {
+            return self.search(row, &self.sorted, 0, found);
+        }
         let scanned = each_member(row, |name, raw| {
             let name = name.bytes();
             if self.lengths & length_bit(&name) != 0 {
@@ -97,6 +118,39 @@ impl Fields {
             }
         }
         scanned.is_ok()
+    }
+
+    /// Does [`find`] at once for the names at `places`, which are sorted and whose first `skip` bytes lead to `object`.
+    fn search<'a>(
+        &self,
+        object: &'a [u8],
+        places: &[usize],
+        skip: usize,
+        found: &mut [Option<Raw<'a>>],
+    ) -> bool {
+        let path = |place: usize| &self.names[place].as_bytes()[skip..];
+        let mut members = Vec::new();
+        if each_member(object, |name, raw| members.push((name.bytes(), raw))).is_err() {
+            return false;
+        }
+        if self.dotted {
+            members.sort_by_key(|(name, _)| Reverse(name.len()));
+        }
+        for (name, raw) in members {
+            let places = &places[places.partition_point(|&place| path(place) < &*name)..];
+            for &place in places.iter().take_while(|&&place| path(place) == &*name) {
+                found[place].get_or_insert(raw);
+            }
+            if self.dotted && raw.0.starts_with(b"{") {
+                let parent = [&name, &b"."[..]].concat();
+                let places = &places[places.partition_point(|&place| path(place) < &*parent)..];
+                let inside = &places[..places.partition_point(|&place| path(place).starts_with(&parent))];
+                if !inside.is_empty() {
+                    self.search(raw.0, inside, skip + parent.len(), found);
+                }
+            }
+        }
+        true
     }
 }
 

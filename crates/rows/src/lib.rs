@@ -1,4 +1,4 @@
-//! What a row means: its fields, and filters over them.
+//! What a row means: its fields, and expressions and filters over them.
 //!
 //! ```
 //! use keyfold_rows::{Filter, Value, field};
@@ -13,8 +13,8 @@
 
 mod batcher;
 mod column;
-mod comparison;
 mod digits;
+mod expr;
 mod extractor;
 mod fields;
 mod filter;
@@ -27,10 +27,10 @@ pub mod parse;
 
 pub use batcher::Batcher;
 pub use column::Column;
-pub use comparison::{Comparison, FilterError, Op};
+pub use expr::{Expr, Field, FieldRange, IndexTerm, Literal, Op, Pattern, RowBatch, Side};
 pub use extractor::Extractor;
 pub use fields::{Fields, field, is_object, members, same_row};
-pub use filter::Filter;
+pub use filter::{Comparison, FieldTest, Filter, FilterError};
 pub use json::{MAX_DEPTH, Raw};
 pub use keyfold_wire::{Number, Value};
 pub use lints::Lints;

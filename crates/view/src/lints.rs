@@ -1,6 +1,6 @@
 //! Checks a query against the table that it is about to be run on.
 
-use keyfold_rows::{Filter, Lints, Value};
+use keyfold_rows::{Filter, Lints};
 use keyfold_table::{Error, Result, Scan, Snapshot, WatchOptions};
 
 use crate::Query;
@@ -13,8 +13,7 @@ const SHORT_SEARCH_ROWS: u64 = 2000;
 /// Refuses a scan whose filter the table shows to be a [mistake](Lints).
 pub fn lint_scan(snapshot: &Snapshot, scan: &Scan) -> Result<()> {
     // Otherwise it passes over the rows that lack the field, as the sample does.
-    let may_end_at_once =
-        scan.limit.is_some() && scan.filter.comparisons().iter().any(|test| test.matches(&Value::Null));
+    let may_end_at_once = scan.limit.is_some() && scan.filter.finds_missing_fields();
     let rows = if may_end_at_once { SMALL_SAMPLE_ROWS } else { Lints::SAMPLE_ROWS };
     lint(snapshot, &scan.filter, [], || Scan { limit: Some(rows), ..scan.clone() })
 }

@@ -211,7 +211,7 @@ impl Csv {
         consume: impl Fn(&mut W, &Batch<'_>) -> Result<(), E> + Sync,
     ) -> Result<BadRows, Stop<E>> {
         let found: Vec<_> = names.iter().map(|name| find_name(&self.header.names, name)).collect();
-        let tests_rows = !filter.predicates().is_empty();
+        let tests_rows = filter.expr().reads_value();
         let needed: Vec<_> = match tests_rows {
             true => (0..self.header.names.len()).collect(),
             false => found.iter().flatten().copied().collect(),
@@ -244,15 +244,10 @@ impl Csv {
                     }
                 }
             }
-            let mut value = Vec::new();
-            let mut passes = |row| {
-                renderer.value(block, row, &mut value);
-                filter.passes_predicates(b"", &value)
-            };
-            let also = tests_rows.then_some::<&mut dyn FnMut(usize) -> bool>(&mut passes);
+            let render = |row, value: &mut Vec<u8>| renderer.value(block, row, value);
             let place = |row| source.place(block.row_offset(row));
             projection
-                .emit(block.text, block.rows, also, place, |batch| consume(worker, batch))
+                .emit(block.text, block.rows, &render, place, |batch| consume(worker, batch))
                 .map_err(Stop::Caller)
         });
         match read {

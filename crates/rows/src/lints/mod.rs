@@ -42,8 +42,9 @@ impl<'a> Lints<'a> {
 
     /// Fails at once if a comparison that was decoded would not have parsed.
     pub fn new(filter: &'a Filter, fields: impl IntoIterator<Item = &'a str>) -> Result<Self, FilterError> {
-        filter.comparisons().iter().try_for_each(|comparison| comparison.check_syntax())?;
-        let compared = filter.comparisons().iter().map(|test| Subject::new(test.field(), Some(test)));
+        let tests = filter.comparisons();
+        tests.iter().try_for_each(|test| test.check_syntax())?;
+        let compared = tests.into_iter().map(|test| Subject::new(test.field(), Some(test)));
         let mut subjects: Vec<_> =
             compared.chain(fields.into_iter().map(|name| Subject::new(name, None))).collect();
         subjects.retain(|subject| !subject.is_cleared());

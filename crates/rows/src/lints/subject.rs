@@ -7,7 +7,7 @@ use keyfold_wire::Value;
 use super::names::{self, Likeness};
 use super::word::Word;
 use crate::fields::raw_field;
-use crate::{Comparison, FilterError, Op, Raw};
+use crate::{FieldTest, FilterError, Op, Raw};
 
 const DATE_LEN: usize = 10;
 /// A date and a time, to the second.
@@ -18,7 +18,7 @@ const QUOTED_CHARS: usize = 40;
 pub(super) struct Subject<'a> {
     pub(super) name: &'a str,
     /// `None` for a field of a group.
-    comparison: Option<&'a Comparison>,
+    comparison: Option<FieldTest<'a>>,
     pub(super) has_field: bool,
     /// A row has the `ship` of `ship.city`, which is thus no table's name.
     has_parent: bool,
@@ -31,9 +31,9 @@ pub(super) struct Subject<'a> {
 }
 
 impl<'a> Subject<'a> {
-    pub(super) fn new(name: &'a str, comparison: Option<&'a Comparison>) -> Self {
+    pub(super) fn new(name: &'a str, comparison: Option<FieldTest<'a>>) -> Self {
         let word = comparison.and_then(Word::of);
-        let is_unchecked = comparison.is_some_and(Comparison::has_unchecked_field);
+        let is_unchecked = comparison.is_some_and(FieldTest::has_unchecked_field);
         let fitting = usize::from(is_unchecked || comparison.is_none_or(suits_any_type));
         Self {
             name,
@@ -131,7 +131,7 @@ impl<'a> Subject<'a> {
 }
 
 /// Null can be looked for in any field, and so can quoted text, unless it is a number or the like in quotes.
-fn suits_any_type(comparison: &Comparison) -> bool {
+fn suits_any_type(comparison: FieldTest<'_>) -> bool {
     match comparison.value() {
         Value::Null => true,
         Value::Text(text) => {
@@ -144,7 +144,7 @@ fn suits_any_type(comparison: &Comparison) -> bool {
 }
 
 /// Whether `found` is of a type that the comparison can match. To unquoted text, a date is a type of its own.
-fn fits(comparison: &Comparison, found: &Value<'_>) -> bool {
+fn fits(comparison: FieldTest<'_>, found: &Value<'_>) -> bool {
     let is_equality = comparison.op().is_equality();
     match (found, comparison.value(), comparison.bare_text()) {
         (Value::Text(found), _, Some(text)) if is_date(found) => {
@@ -177,7 +177,7 @@ fn is_date(text: &str) -> bool {
         .any(|date| shape(text).eq(date.bytes()))
 }
 
-fn describe_misfit(comparison: &Comparison, found: &Value<'_>) -> String {
+fn describe_misfit(comparison: FieldTest<'_>, found: &Value<'_>) -> String {
     let held = match found {
         Value::Text(text) if is_date(text) => "dates written as text",
         Value::Text(_) => "text",

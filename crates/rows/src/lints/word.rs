@@ -8,7 +8,7 @@ use keyfold_wire::Value;
 use super::Lints;
 use super::syntax::{self, Code, ONE_AT_A_TIME};
 use crate::fields::raw_field;
-use crate::{Comparison, Op, Raw};
+use crate::{FieldTest, Op, Raw};
 
 /// What may stand between the values of a list, or between a value and more SQL.
 const SEPARATORS: [&str; 7] = [" or ", " and ", ",", "|", ";", " limit ", " order by "];
@@ -46,7 +46,7 @@ struct Overlap {
 
 impl<'a> Word<'a> {
     /// `None` if the value can be nothing but itself.
-    pub(super) fn of(comparison: &'a Comparison) -> Option<Self> {
+    pub(super) fn of(comparison: FieldTest<'a>) -> Option<Self> {
         let (text, op) = (comparison.bare_text()?, comparison.op());
         let guise = Guise::of(op, text);
         if guise.is_none() && text.starts_with(|first: char| first.is_ascii_digit()) {

@@ -59,7 +59,11 @@ fn comparisons_parse_and_print_back() {
 fn a_filter_narrows_the_keys_and_names_its_best_predicate() -> Result<(), FilterError> {
     let filter = Filter::all().contains("needle")?.prefix("e")?.prefix("eu/")?;
     assert_eq!(filter.key_bounds(), (Included(b"eu/".into()), Excluded(b"eu0".into())));
-    assert_eq!(filter.index_predicate(), &Predicate::key_starts_with("eu/")?);
+    let terms = filter.expr().index_terms();
+    assert_eq!(
+        Vec::from_iter(terms.iter().map(|term| term.predicate())),
+        [Predicate::key_starts_with("eu/")?]
+    );
     assert!(
         filter.matches(b"eu/1", b"a needle")
             && !filter.matches(b"eu/1", b"hay")

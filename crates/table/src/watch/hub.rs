@@ -201,9 +201,6 @@ impl Version for Snapshot {
 
     fn rows_by_key(&self, filter: &Filter) -> Result<Rows> {
         // Rows are tested by the subscriber, which can pause between them.
-        use keyfold_wire::Predicate::{KeyEquals, KeyStartsWith};
-        let on_keys =
-            filter.predicates().iter().filter(|test| matches!(test, KeyEquals(_) | KeyStartsWith(_)));
-        Ok(self.scan(&Scan::from(on_keys.cloned().fold(Filter::all(), Filter::and))))
+        Ok(self.scan(&Scan::from(filter.on_keys())))
     }
 }

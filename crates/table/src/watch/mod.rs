@@ -7,12 +7,12 @@
 mod backfill;
 mod changes;
 mod event;
+mod filter_index;
 mod hub;
 mod member;
 mod options;
 mod origin;
 mod replay;
-mod shelf;
 mod subscriber_set;
 mod subscription;
 #[cfg(test)]

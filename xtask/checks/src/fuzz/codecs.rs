@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use keyfold::coord::{Entry, Key, RoleInfo, RoleStateBuilder};
 use keyfold::log::{Headers, Record};
-use keyfold::rows::{Comparison, FilterError, Lints, field};
+use keyfold::rows::{Batcher, Comparison, Fields, FilterError, Lints};
 use keyfold::table::{Change, Changes};
 use keyfold::wire::{DecodeError, Dialect, IndexKey, Number, Predicate, Reader, Value, varint};
 use keyfold::{Batch, Filter, Position, Query, Store, Token};
@@ -214,17 +214,24 @@ pub(super) const FILTER: Target = Target {
             assert_eq!(lint(&literal.parse().unwrap()), Ok(()));
         }
         for (key, row) in ROWS.map(|(key, row)| (key.as_bytes(), row.as_bytes())) {
-            let expected = filter.predicates().iter().all(|test| test.matches(key, Some(row)))
-                && filter.comparisons().iter().all(|test| test.matches(&field(row, test.field())));
-            assert_eq!(filter.matches(key, row), expected);
-            assert!(!expected || filter.key_bounds().contains(&key.to_vec()));
-            assert!(!expected || filter.index_predicate().matches(key, Some(row)));
+            let matches = filter.matches(key, row);
+            let (on_rows, on_fields) = filter.split_off_fields();
+            let (mut batch, mut selected) = (Batcher::new(&Fields::new(filter.fields())), vec![0]);
+            batch.push(row);
+            batch.finish();
+            on_fields.expr().select(&batch, &mut selected);
+            assert_eq!(on_rows.matches(key, row) && selected == [0], matches);
+            assert!(!matches || filter.key_bounds().contains(&key.to_vec()));
+            let terms = filter.expr().index_terms();
+            assert!(!matches || terms.iter().any(|term| term.predicate().matches(key, Some(row))));
         }
     },
     samples: || {
         let texts = ["n >= -1.50e3", r#""a<b" != "é\n""#, "g == x y", "o = [1, {}]", "o.p <> null"];
         let mistakes = ["g = x or g = 'É'", "G = (x, İ) OR y%", "n < now()", "o.P = NULL"];
-        [samples_of(texts), samples_of(mistakes), vec![bytes_of(|out| sample_filter().encode(out))]].concat()
+        let compound = sample_filter().not().unwrap().or(Filter::all().field("g = x").unwrap()).unwrap();
+        let encoded = [sample_filter(), compound].map(|filter| bytes_of(|out| filter.encode(out)));
+        [samples_of(texts), samples_of(mistakes), encoded.into()].concat()
     },
 };
 

@@ -1,0 +1,109 @@
+//! Fields, literals and patterns.
+
+use std::cmp::Ordering;
+use std::hash::{Hash, Hasher};
+
+use keyfold_wire::{Operand, Value};
+use memchr::memmem::Finder;
+
+use super::op::Op;
+
+/// A part of an expression that does not change its meaning, and so tells no two expressions apart.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Note<T>(pub(crate) T);
+
+impl<T> PartialEq for Note<T> {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl<T> Eq for Note<T> {}
+
+impl<T> PartialOrd for Note<T> {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl<T> Ord for Note<T> {
+    fn cmp(&self, _: &Self) -> Ordering {
+        Ordering::Equal
+    }
+}
+
+impl<T> Hash for Note<T> {
+    fn hash<H: Hasher>(&self, _: &mut H) {}
+}
+
+/// A field that an expression reads.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Field {
+    name: Box<str>,
+    /// Its place among the fields of the filter that holds it, which spares each row a search by name.
+    pub(crate) slot: Note<u32>,
+    /// Lints take it as written, whatever the rows hold.
+    pub(crate) is_unchecked: Note<bool>,
+}
+
+impl Field {
+    pub(crate) fn new(name: String, is_unchecked: bool) -> Self {
+        Self { name: name.into(), slot: Note(0), is_unchecked: Note(is_unchecked) }
+    }
+
+    /// Its name, with dots for a nested field.
+    #[inline]
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+}
+
+/// A constant in an expression.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Literal {
+    pub(crate) value: Value<'static>,
+    /// The value as JSON, with a number's digits as they were given.
+    pub(crate) spelling: Box<str>,
+    /// It is text that was written without quotes.
+    pub(crate) is_bare: Note<bool>,
+}
+
+impl Literal {
+    /// The value of `found OP self`. In an equality, a number also stands for text of its spelling.
+    #[inline]
+    pub(crate) fn compare(&self, found: &Value<'_>, op: Op) -> Option<bool> {
+        match (found, &self.value) {
+            (Value::Text(_), Value::Number(_)) if op.is_equality() => {
+                op.apply(found, &(*self.spelling).into())
+            }
+            _ => op.apply(found, &self.value),
+        }
+    }
+}
+
+/// What some bytes must be, start with or hold.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Pattern(pub(crate) Shape, pub(crate) Operand);
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Shape {
+    Whole,
+    Prefix,
+    /// Preparing a search costs more than running it on a row.
+    Substring(Note<Box<Finder<'static>>>),
+}
+
+impl Pattern {
+    pub(crate) fn substring(text: Operand) -> Self {
+        Self(Shape::Substring(Note(Finder::new(text.as_bytes()).into_owned().into())), text)
+    }
+
+    #[inline]
+    pub(super) fn matches(&self, bytes: &[u8]) -> bool {
+        match &self.0 {
+            Shape::Whole => bytes == self.1.as_bytes(),
+            Shape::Prefix => bytes.starts_with(self.1.as_bytes()),
+            Shape::Substring(Note(search)) => search.find(bytes).is_some(),
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! One expression tree, for filters and for queries.
+//!
+//! `qty > 5` on keys that start with `eu/` is
+//!
+//! ```text
+//! And ─┬─ Match(Key, Prefix "eu/")
+//!      └─ Compare(Field "qty", Gt, Literal 5)
+//! ```
+//!
+//! `row` evaluates a tree on one row and `batch` on columns. `narrow` derives from it the keys to read and the terms
+//! for an index. An operator's meaning is in `op` or `leaf`, and nowhere else.
+
+mod batch;
+mod leaf;
+mod narrow;
+mod op;
+mod row;
+
+pub use self::batch::RowBatch;
+pub(crate) use self::leaf::Note;
+pub use self::leaf::{Field, Literal, Pattern};
+pub use self::narrow::{FieldRange, IndexTerm};
+pub use self::op::{Op, Side};
+pub(crate) use self::row::Row;
+
+/// A value that is computed from a row.
+///
+/// A condition is true, false or null, as in SQL, and a row passes it only if it is true.
+///
+/// ```
+/// use keyfold_rows::{Batcher, Expr, Fields, Filter};
+///
+/// let filter = Filter::all().field("qty > 5")?.not()?;
+/// assert!(matches!(filter.expr(), Expr::Not(_)));
+///
+/// let mut batch = Batcher::new(&Fields::new(["qty"]));
+/// [r#"{"qty":9}"#, r#"{"qty":2}"#, "{}"].iter().for_each(|row| batch.push(row.as_bytes()));
+/// batch.finish();
+/// let mut rows = vec![0, 1, 2];
+/// filter.expr().select(&batch, &mut rows);
+/// assert_eq!(rows, [1]);
+/// # Ok::<(), keyfold_rows::FilterError>(())
+/// ```
+// Sorted operands are tested in the order of the variants, so those that need no parsing come first.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Expr {
+    /// The row's key. As a value it is text, or null if it is not UTF-8.
+    Key,
+    /// The row's whole value, in the same way.
+    Value,
+    /// Whether the bytes of a key, a value or text fit a pattern. It is null for anything else.
+    Match(Box<Expr>, Pattern),
+    /// A field of the row's value, or null if there is none.
+    Field(Field),
+    /// A constant.
+    Literal(Box<Literal>),
+    /// Two values, compared.
+    Compare(Box<Expr>, Op, Box<Expr>),
+    /// Whether a value is null.
+    IsNull(Box<Expr>),
+    /// True for false, and false for true.
+    Not(Box<Expr>),
+    /// False if any operand is false, true if all are true, and otherwise null.
+    And(Vec<Expr>),
+    /// True if any operand is true, false if all are false, and otherwise null.
+    Or(Vec<Expr>),
+}
+
+impl Expr {
+    /// The condition that every row passes.
+    pub const TRUE: Self = Self::And(Vec::new());
+
+    /// The field `name`.
+    pub fn field(name: impl Into<String>) -> Self {
+        Self::Field(Field::new(name.into(), false))
+    }
+
+    /// Every one of `conditions`. The result is the same in whatever order they come.
+    pub(crate) fn all(conditions: impl IntoIterator<Item = Self>) -> Self {
+        let flatten =
+            |condition| if let Self::And(operands) = condition { operands } else { vec![condition] };
+        Self::join(conditions.into_iter().flat_map(flatten).collect(), Self::And)
+    }
+
+    /// Any one of `conditions`, likewise.
+    pub(crate) fn any(conditions: impl IntoIterator<Item = Self>) -> Self {
+        let flatten = |condition| if let Self::Or(operands) = condition { operands } else { vec![condition] };
+        Self::join(conditions.into_iter().flat_map(flatten).collect(), Self::Or)
+    }
+
+    fn join(mut operands: Vec<Self>, connective: fn(Vec<Self>) -> Self) -> Self {
+        operands.sort();
+        operands.dedup();
+        <[Self; 1]>::try_from(operands).map_or_else(connective, |[only]| only)
+    }
+
+    pub(crate) fn negated(self) -> Self {
+        if let Self::Not(operand) = self { *operand } else { Self::Not(self.into()) }
+    }
+
+    /// The conditions that must all be true for it to be true.
+    #[inline]
+    pub(crate) fn conjuncts(&self) -> &[Self] {
+        if let Self::And(operands) = self { operands } else { std::slice::from_ref(self) }
+    }
+
+    #[inline]
+    pub(crate) fn operands(&self) -> impl Iterator<Item = &Self> {
+        let (first, others) = match self {
+            Self::Key | Self::Value | Self::Field(_) | Self::Literal(_) => (None, &[][..]),
+            Self::Match(operand, _) | Self::IsNull(operand) | Self::Not(operand) => {
+                (Some(&**operand), &[][..])
+            }
+            Self::Compare(left, _, right) => (Some(&**left), std::slice::from_ref(&**right)),
+            Self::And(operands) | Self::Or(operands) => (None, &operands[..]),
+        };
+        first.into_iter().chain(others)
+    }
+
+    /// Gives `visit` every node that has no operands.
+    pub(crate) fn visit_leaves(&mut self, visit: &mut impl FnMut(&mut Self)) {
+        match self {
+            Self::Key | Self::Value | Self::Field(_) | Self::Literal(_) => visit(self),
+            Self::Match(operand, _) | Self::IsNull(operand) | Self::Not(operand) => {
+                operand.visit_leaves(visit)
+            }
+            Self::Compare(left, _, right) => {
+                [left, right].into_iter().for_each(|side| side.visit_leaves(visit))
+            }
+            Self::And(operands) | Self::Or(operands) => {
+                operands.iter_mut().for_each(|operand| operand.visit_leaves(visit));
+            }
+        }
+    }
+
+    fn contains(&self, is_wanted: fn(&Self) -> bool) -> bool {
+        is_wanted(self) || self.operands().any(|operand| operand.contains(is_wanted))
+    }
+
+    /// Whether it depends on the row's key.
+    pub fn reads_key(&self) -> bool {
+        self.contains(|node| matches!(node, Self::Key))
+    }
+
+    /// Whether it depends on the bytes of the row's value, and not only on its fields.
+    pub fn reads_value(&self) -> bool {
+        self.contains(|node| matches!(node, Self::Value))
+    }
+
+    fn reads_only_key(&self) -> bool {
+        !self.contains(|node| matches!(node, Self::Value | Self::Field(_)))
+    }
+}

@@ -1,0 +1,41 @@
+//! Why a filter is refused.
+
+use crate::lints::syntax;
+
+/// Why a filter cannot be made.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum FilterError {
+    /// The text is not a comparison.
+    #[error("{0:?} is not FIELD OP VALUE, such as 'price < 10'; OP is one of = != < <= > >={hint}", hint = syntax::hint(.0))]
+    Syntax(String),
+    /// The comparison is valid, but would not mean what it seems to.
+    #[error(
+        "cannot filter by `{comparison}`: {cause}. Only if that is no mistake, skip this check with `{literal}`"
+    )]
+    Doubtful {
+        /// What was written.
+        comparison: String,
+        /// What is wrong with it, and what to do.
+        cause: String,
+        /// The same comparison in a spelling that is not refused.
+        literal: String,
+    },
+    /// A group names a field that no row has, and that is like one that some row has.
+    #[error("{0}. To ask for it all the same, write its name in double quotes")]
+    UnknownField(String),
+    /// Null was given to an operator that needs an order.
+    #[error("nothing is less or greater than null; use '= null' or '!= null'")]
+    OrderedNull,
+    /// A name or value is too long.
+    #[error("a filter's operand has {0} bytes; the limit is 65,535")]
+    TooLong(usize),
+    /// `or` and `not` nest too deep, or join too many tests.
+    #[error("a filter may have 10,000 tests, and nest `or` and `not` 32 deep; split it into several")]
+    TooLarge,
+}
+
+impl From<keyfold_wire::OperandTooLong> for FilterError {
+    fn from(error: keyfold_wire::OperandTooLong) -> Self {
+        Self::TooLong(error.len)
+    }
+}
