@@ -5,6 +5,7 @@ mod bench;
 mod ci;
 mod crashes;
 mod dist;
+mod flags;
 mod fuzz;
 mod kafka;
 mod results;

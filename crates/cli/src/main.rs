@@ -5,6 +5,7 @@ mod absent_fields;
 mod commands;
 mod context;
 mod filter;
+mod flags;
 mod kafka;
 mod live_screen;
 mod mapped_files;
@@ -57,7 +58,7 @@ fn main() -> ExitCode {
         if error.downcast_ref().is_some_and(|cause: &io::Error| cause.kind() == io::ErrorKind::BrokenPipe) {
             return ExitCode::SUCCESS;
         }
-        output::note(format_args!("error: {error:#}"));
+        output::note(format_args!("error: {}", flags::spell_error(&error)));
         let kind = error.downcast_ref().map(keyfold::Error::kind);
         if kind == Some(ErrorKind::NotFound) {
             context.note_missing_store();

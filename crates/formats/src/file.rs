@@ -4,13 +4,15 @@ use std::num::NonZero;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
+use keyfold_message::{Message, Setting, message};
 use keyfold_rows::parse::Cpu;
 use keyfold_rows::{Filter, FilterError, Lints};
 
 use super::batch::Projection;
 use super::csv::Csv;
-use super::error::{BadRows, Flaw, listed, quoted};
+use super::error::{BadRows, Flaw};
 use super::input::Opened;
+use super::quote::{listed, quoted};
 use super::text::{Stop, Text};
 use super::{
     Batch, FieldTypes, FileError, Format, Input, Pass, Place, Problem, ReadOptions, Skipped, TextColumn,
@@ -221,8 +223,14 @@ impl DataFile {
         consume: impl Fn(&mut W, &Batch<'_>) -> Result<(), E> + Sync,
     ) -> Result<Pass, E> {
         if self.format() != Format::Rows && filter.expr().reads_key() {
-            let problem =
-                Problem::BadOption("its rows have no keys; use --where instead of --key or --prefix");
+            let problem = Problem::BadOption(message!(
+                "its rows have no keys; use ",
+                Setting::FieldFilter,
+                " instead of ",
+                Setting::KeyFilter,
+                " or ",
+                Setting::PrefixFilter
+            ));
             return Err(self.source.error(Flaw { offset: 0, problem }).into());
         }
         let names = Projection::names(fields, filter);
@@ -250,7 +258,8 @@ impl DataFile {
     /// CSV file lacks. Call [`scan`](Self::scan) first, which settles the types.
     pub fn lint(&self, fields: &[String], filter: &Filter) -> Result<(), FileError> {
         let refusal = |mistake| FileError::new(self.name(), None, Problem::Query(mistake));
-        let mut lints = Lints::new(filter, fields.iter().map(String::as_str)).map_err(refusal)?;
+        let mut lints = Lints::new(filter, fields.iter().map(String::as_str))
+            .map_err(|mistake| refusal(mistake.to_string().into()))?;
         let columns = self.csv.as_ref().map_or(&[][..], |csv| &csv.header.names);
         lints.respell(|name| find_name(columns, name).map_or(name, |column| &columns[column]));
         let mut seen = 0;
@@ -264,24 +273,30 @@ impl DataFile {
             if lints.wants_rows() { Ok(()) } else { Err(None) }
         });
         read.err().flatten().map_or(Ok(()), Err)?;
-        lints.finish().map_err(|mistake| refusal(self.with_text_cause(mistake, filter)))?;
+        lints.finish().map_err(|mistake| refusal(self.explain(&mistake, filter)))?;
         let Some(csv) = &self.csv else { return Ok(()) };
         let checked = filter.comparisons().into_iter().filter(|test| !test.has_unchecked_field());
         let names: Vec<_> = checked.map(|test| test.field().to_owned()).chain(fields.to_vec()).collect();
         csv.columns(&names).map(drop).map_err(|flaw| self.source.error(flaw))
     }
 
-    /// Where a number is compared with a column that one cell made text, that cell is what to mend.
-    fn with_text_cause(&self, mut mistake: FilterError, filter: &Filter) -> FilterError {
-        if let FilterError::Doubtful { comparison, cause, .. } = &mut mistake
+    /// The message for `mistake`. If it compares a number with a column that one cell made text, it names that cell.
+    fn explain(&self, mistake: &FilterError, filter: &Filter) -> Message {
+        if let FilterError::Doubtful { comparison, literal, .. } = mistake
             && let Some(test) = filter.comparisons().into_iter().find(|test| test.as_written() == *comparison)
             && test.value().as_number().is_some()
             && let Some(why) = self.why_text(test.field())
-            && self.text_columns().iter().any(|mixed| mixed.to_string() == why)
+            && self.text_columns().iter().any(|mixed| mixed.message() == why)
         {
-            *cause = format!("{why}; mend that, or name such cells with --null");
+            return message!(
+                "cannot filter by `{comparison}`: ",
+                why,
+                "; mend that, or name such cells with ",
+                Setting::Nulls,
+                ". Only if that is no mistake, skip this check with `{literal}`"
+            );
         }
-        mistake
+        mistake.to_string().into()
     }
 
     fn set_skipped(&mut self, bad_rows: BadRows) {
@@ -303,9 +318,9 @@ impl DataFile {
     }
 
     /// Why `field` is text, if it is a CSV column that was read.
-    pub fn why_text(&self, field: &str) -> Option<String> {
+    pub fn why_text(&self, field: &str) -> Option<Message> {
         let csv = self.csv.as_ref()?;
-        csv.why_text(&self.source, find_name(&csv.header.names, field)?).map(|column| column.to_string())
+        csv.why_text(&self.source, find_name(&csv.header.names, field)?).map(|column| column.message())
     }
 
     /// The bad records that the last pass left out.
@@ -314,14 +329,15 @@ impl DataFile {
     }
 
     /// All that a user should hear about the last pass, a line each.
-    pub fn notes(&self) -> Vec<String> {
-        let text_columns = self.text_columns().into_iter().map(|column| column.to_string());
-        let skipped = self.skipped.iter().map(Skipped::to_string);
+    pub fn notes(&self) -> Vec<Message> {
+        let text_columns = self.text_columns().into_iter().map(|column| column.message());
+        let skipped = self.skipped.iter().map(Skipped::message);
         self.guesses()
             .into_iter()
+            .map(Message::from)
             .chain(text_columns)
             .chain(skipped)
-            .chain(self.absent.iter().cloned())
+            .chain(self.absent.iter().cloned().map(Message::from))
             .collect()
     }
 }

@@ -10,7 +10,7 @@ use encoding_rs::{Decoder, DecoderResult, Encoding, UTF_8};
 use flate2::read::MultiGzDecoder;
 use keyfold_rows::parse::is_space;
 
-use super::error::in_temp_file;
+use super::problem::in_temp_file;
 use super::text::{StableFile, Text};
 use super::{FileError, Format, MAX_VALUE_LEN, Place, Problem, ReadOptions, array, events};
 

@@ -32,6 +32,8 @@ mod key;
 mod lines;
 mod names;
 mod options;
+mod problem;
+mod quote;
 mod report;
 mod stream;
 #[cfg(test)]
@@ -40,13 +42,15 @@ mod text;
 
 pub use batch::{Batch, Pass};
 pub use csv::{CsvExport, CsvLine};
-pub use error::{FileError, Place, Problem, listed, quoted};
+pub use error::{FileError, Place};
 pub use events::{Event, EventStream};
 use file::Source;
 pub use file::{Checked, DataFile, Record};
 pub use input::Input;
 pub use keyfold_rows::Column;
 pub use options::{Decimal, Format, ReadOptions};
+pub use problem::Problem;
+pub use quote::{listed, quoted};
 pub use report::{FieldType, FieldTypes, Skipped, TextColumn};
 pub use stream::{LineStream, Reader};
 

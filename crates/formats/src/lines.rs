@@ -10,8 +10,9 @@ use keyfold_rows::{Fields, Filter, Raw, members};
 use smallvec::{SmallVec, smallvec};
 
 use super::batch::{Batch, Projection};
-use super::error::{BadRows, Flaw, listed, quoted};
+use super::error::{BadRows, Flaw};
 use super::names::Names;
+use super::quote::{listed, quoted};
 use super::text::{READ_LEN, Stop, Text, Window};
 use super::{FieldType, FieldTypes, Format, MAX_KEY_LEN, MAX_VALUE_LEN, Problem, Record, Source, find_name};
 use crate::key;

@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
+use keyfold_message::{Message, Setting, message};
 use keyfold_rows::Raw;
 
-use super::error::quoted;
+use super::quote::quoted;
 use super::{Place, Problem};
 
 /// The two types that CSV can confuse.
@@ -43,14 +44,21 @@ pub struct TextColumn {
     pub(crate) has_decimal_commas: bool,
 }
 
+impl TextColumn {
+    /// A note that names the column and the cell.
+    pub fn message(&self) -> Message {
+        let Self { name, place, cell, has_decimal_commas } = self;
+        let mut message = message!("column ", quoted(name), " is text because {place} has {cell}");
+        if *has_decimal_commas {
+            message.push(message!("; ", Setting::DecimalComma, " reads it as a number"));
+        }
+        message
+    }
+}
+
 impl fmt::Display for TextColumn {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "column {} is text because {} has {}", quoted(&self.name), self.place, self.cell)?;
-        formatter.write_str(if self.has_decimal_commas {
-            "; --decimal comma reads it as a number"
-        } else {
-            ""
-        })
+        self.message().fmt(formatter)
     }
 }
 
@@ -62,22 +70,27 @@ pub struct Skipped {
     /// Where the first is.
     pub first: Place,
     /// What is wrong with the first.
-    pub cause: String,
+    pub cause: Message,
 }
 
 impl Skipped {
     pub(crate) fn new(count: u64, first: Place, problem: &Problem) -> Self {
-        Self { count, first, cause: problem.to_string() }
+        Self { count, first, cause: problem.message() }
+    }
+
+    /// A note that counts them, and says what is wrong with the first.
+    pub fn message(&self) -> Message {
+        match self {
+            Self { count: 1, first, cause } => message!("skipped 1 bad row, at {first}: ", cause),
+            Self { count, first, cause } => {
+                message!("skipped {count} bad rows, the first at {first}: ", cause)
+            }
+        }
     }
 }
 
 impl fmt::Display for Skipped {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.count {
-            1 => write!(formatter, "skipped 1 bad row, at {}: {}", self.first, self.cause),
-            count => {
-                write!(formatter, "skipped {count} bad rows, the first at {}: {}", self.first, self.cause)
-            }
-        }
+        self.message().fmt(formatter)
     }
 }

@@ -5,6 +5,7 @@ use std::task::Waker;
 use std::time::{Duration, Instant};
 
 use keyfold_log::{Error, Follower, Position, Record, Reset, Result, Step};
+use keyfold_message::{Setting, message};
 
 use crate::OpenTransaction;
 use crate::native::{Code, Consumer, Failure, Fetched};
@@ -290,10 +291,13 @@ fn halt_for(topic: &Topic, partition: u32, offset: u64, failure: Failure) -> Hal
 /// Refuses a topic that has lost records, unless the user allows it.
 fn check_whole(topic: &Topic, survey: &Survey) -> Result<()> {
     match survey.spans.iter().find(|span| span.start > 0) {
-        Some(span) if !topic.cluster.options.allow_partial => Err(Error::Invalid(format!(
-            "the topic {:?} has lost the records before offset {} of partition {}, so rows may be missing: \
-             give --allow-partial to read what is left",
-            topic.name, span.start, span.partition
+        Some(span) if !topic.cluster.options.allow_partial => Err(Error::NeedsSetting(message!(
+            format!(
+                "the topic {:?} has lost the records before offset {} of partition {}, so rows may be missing: \
+                 to read what is left, allow partial topics with ",
+                topic.name, span.start, span.partition
+            ),
+            Setting::AllowPartial
         ))),
         _ => Ok(()),
     }

@@ -21,6 +21,7 @@
 //! This crate only re-exports, and must hold no logic.
 
 pub use keyfold_log::{Batch, Position, Settings};
+pub use keyfold_message::{Message, Setting};
 #[cfg(feature = "net")]
 pub use keyfold_net::{self as net, Client, ClientOptions, QueryCache, Server, ServerOptions};
 pub use keyfold_open::{Address, OpenOptions, open};

@@ -27,6 +27,9 @@ pub enum Error {
     /// A name, setting or store that cannot be used as it is.
     #[error("{0}")]
     Invalid(String),
+    /// A store that can be used only with the setting that the message names.
+    #[error("{0}")]
+    NeedsSetting(keyfold_message::Message),
     /// Something that this kind of store cannot do.
     #[error("{0}")]
     Unsupported(String),

@@ -6,6 +6,7 @@ use std::path::Path;
 use std::str::FromStr;
 use std::sync::Arc;
 
+use keyfold_message::{Message, Setting, message};
 use keyfold_table::{Error, ErrorKind, Result};
 use subtle::ConstantTimeEq;
 
@@ -78,7 +79,7 @@ impl Access {
         let writes = holds(&options.write_token);
         if !(writes | holds(&options.read_token) | options.read_token.is_none()) {
             let message = match token {
-                [] => "this server needs a token: give --token-file FILE, or set KEYFOLD_TOKEN",
+                [] => "this server needs a token",
                 _ => "the token is not one of this server's",
             };
             return Err(Error::new(ErrorKind::Denied, message));
@@ -96,11 +97,19 @@ impl Access {
     pub(crate) fn check_write(self) -> Result<()> {
         let message = match self {
             Self::Write => return Ok(()),
-            Self::Read => "writing needs the server's write token: give it by --token-file or KEYFOLD_TOKEN",
-            Self::ReadOnlyServer => "this server is read-only: start it with --writable to write through it",
+            Self::Read => "writing needs the server's write token",
+            Self::ReadOnlyServer => {
+                "this server is read-only: to write through it, its owner must start it as writable"
+            }
         };
         Err(Error::new(ErrorKind::Denied, message))
     }
+}
+
+/// What a client adds to a server's refusal that a token would settle. The server cannot know what the client calls
+/// that setting.
+pub(crate) fn token_advice() -> Message {
+    message!("; give a token with ", Setting::Token)
 }
 
 pub(crate) fn is_loopback(address: IpAddr) -> bool {
@@ -109,27 +118,26 @@ pub(crate) fn is_loopback(address: IpAddr) -> bool {
 
 /// Refuses options that would expose the store. It runs before anything is bound.
 pub(crate) fn check_exposure(options: &ServerOptions) -> Result<()> {
-    const READ_TOKEN: &str = "a read token (--read-token-file FILE, or KEYFOLD_READ_TOKEN)";
-    const WRITE_TOKEN: &str = "a write token (--write-token-file FILE, or KEYFOLD_WRITE_TOKEN)";
-    const TLS: &str = "TLS (--tls-cert FILE and --tls-key FILE)";
+    let write_token = message!("a write token (", Setting::WriteToken, ")");
 
     let lacks_write_token = options.writable && options.write_token.is_none();
     let mut addresses = options.http.iter().chain([&options.listen]);
     if let Some(address) = addresses.find(|address: &&SocketAddr| !is_loopback(address.ip())) {
         let needs = [
-            (options.read_token.is_none(), READ_TOKEN),
-            (lacks_write_token, WRITE_TOKEN),
-            (options.tls.is_none(), TLS),
+            (options.read_token.is_none(), message!("a read token (", Setting::ReadToken, ")")),
+            (lacks_write_token, write_token.clone()),
+            (options.tls.is_none(), message!("TLS (", Setting::Tls, ")")),
         ];
-        let missing: Vec<_> = needs.iter().filter(|(lacks, _)| *lacks).map(|(_, what)| *what).collect();
-        if !missing.is_empty() {
-            let missing = missing.join(" and ");
-            return Err(Error::invalid(format!("other machines can reach {address}, so it needs {missing}")));
+        let missing = needs.into_iter().filter_map(|(lacks, what)| lacks.then_some(what));
+        if let Some(missing) = missing.reduce(|all, next| message!(all, " and ", next)) {
+            return Err(Error::invalid(format!("other machines can reach {address}, so it needs "))
+                .followed_by(missing));
         }
     }
     match (&options.read_token, &options.write_token) {
         (Some(_), None) if options.writable => {
-            Err(Error::invalid(format!("a writable server that has a read token also needs {WRITE_TOKEN}")))
+            Err(Error::invalid("a writable server that has a read token also needs ")
+                .followed_by(write_token))
         }
         (Some(read), Some(write)) if read.is(write.as_bytes()) => {
             Err(Error::invalid("the read token and the write token are the same: make two"))
@@ -185,11 +193,9 @@ mod tests {
             let address = address.parse().unwrap();
             let refusal = |options| check_exposure(&options).unwrap_err().to_string();
             let bare = refusal(ServerOptions { listen: address, ..options(true, None, None) });
-            assert!(
-                ["--read-token-file", "--write-token-file", "--tls-cert"].iter().all(|x| bare.contains(x))
-            );
+            assert!(["::read_token", "::write_token", "::tls"].iter().all(|x| bare.contains(x)));
             let http = refusal(ServerOptions { http: Some(address), ..options(false, Some(READ), None) });
-            assert!(http.contains("--tls-cert") && !http.contains("token"), "{http}");
+            assert!(http.contains("ServerOptions::tls") && !http.contains("token"), "{http}");
         }
     }
 

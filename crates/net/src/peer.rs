@@ -5,6 +5,7 @@
 use std::io;
 use std::net::SocketAddr;
 
+use keyfold_message::{Setting, message};
 use keyfold_table::{Error, ErrorKind, Result};
 
 use crate::ServerOptions;
@@ -21,7 +22,7 @@ impl Peer {
 
     pub(crate) fn of_user(user: io::Result<u32>) -> Self {
         let denied = |who: String| {
-            let advice = "its owner can start it with --read-token-file and share the token, or with --allow-local-users";
+            let advice = "its owner can start it with a read token and share that, or allow all local users";
             let message = format!("this server admits only its own user and root, and {who}: {advice}");
             Err(Error::new(ErrorKind::Denied, message))
         };
@@ -44,10 +45,17 @@ fn checks_users(options: &ServerOptions) -> bool {
 /// Refuses to serve on `listening` if users must be told apart, and the system cannot do that.
 pub(crate) fn check_support(listening: SocketAddr, options: &ServerOptions) -> Result<()> {
     match checks_users(options).then(|| owner(listening, SocketAddr::new(listening.ip(), 0))) {
-        Some(Err(cause)) => Err(Error::invalid(format!(
-            "this system cannot tell which user connects ({cause}), so every user could read the store: give a \
-             read token (--read-token-file FILE), or --allow-local-users if that is meant"
-        ))),
+        Some(Err(cause)) => Err(Error::with_message(
+            ErrorKind::Invalid,
+            message!(
+                "this system cannot tell which user connects ({cause}), so every user could read the store: give a \
+             read token (",
+                Setting::ReadToken,
+                "), or use ",
+                Setting::AllowLocalUsers,
+                " if that is meant"
+            ),
+        )),
         _ => Ok(()),
     }
 }

@@ -5,6 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use keyfold_log::AppendError;
+use keyfold_message::Message;
 use keyfold_runtime::{Interrupted, OverBudget};
 
 /// The result of an operation on a table.
@@ -15,7 +16,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[error("{message}")]
 pub struct Error {
     kind: ErrorKind,
-    message: Arc<str>,
+    message: Arc<Message>,
 }
 
 /// The kinds of [`Error`]. Their numbers are part of the network protocol.
@@ -87,7 +88,24 @@ impl ErrorKind {
 impl Error {
     /// An error whose message says what happened and what to do.
     pub fn new(kind: ErrorKind, message: impl Display) -> Self {
-        Self { kind, message: message.to_string().into() }
+        Self::with_message(kind, message.to_string())
+    }
+
+    /// The same for a message that may name settings, of which [`new`](Self::new) would keep only the text.
+    pub fn with_message(kind: ErrorKind, message: impl Into<Message>) -> Self {
+        Self { kind, message: Arc::new(message.into()) }
+    }
+
+    /// The same error, with `more` at the end of its message.
+    #[must_use]
+    pub fn followed_by(mut self, more: impl Into<Message>) -> Self {
+        Arc::make_mut(&mut self.message).push(more);
+        self
+    }
+
+    /// Its text, and the settings that it names. What a server has sent is text alone.
+    pub fn message(&self) -> &Message {
+        &self.message
     }
 
     /// An error of kind [`ErrorKind::Invalid`].
@@ -114,6 +132,7 @@ impl From<keyfold_log::Error> for Error {
         use keyfold_log::Error as Log;
         let kind = match error {
             Log::Interrupted(cause) => return cause.into(),
+            Log::NeedsSetting(message) => return Self::with_message(ErrorKind::Invalid, message),
             Log::NotFound { .. } => ErrorKind::NotFound,
             Log::AlreadyExists { .. } => ErrorKind::AlreadyExists,
             Log::Dropped { .. } => ErrorKind::Dropped,

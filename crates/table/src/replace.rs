@@ -5,6 +5,7 @@ use std::io::{Read, Seek, Write as _};
 
 use keyfold_index::{Sorter, TempFile};
 use keyfold_log::Batch;
+use keyfold_message::{Setting, message};
 use keyfold_rows::same_row;
 use keyfold_wire::frame;
 
@@ -36,14 +37,20 @@ pub struct ReplaceSummary {
 }
 
 impl ReplaceSummary {
-    fn refuse_mass_removal(&self) -> Result<()> {
+    /// Fails if this difference needs [`ReplaceOptions::allow_mass_removal`].
+    pub fn refuse_mass_removal(&self) -> Result<()> {
         let (removed, kept) = (self.removed, self.changed + self.unchanged);
         let cause = match (kept + self.added, removed > kept) {
             (0, _) => format!("the replacement has no rows, and would remove all {removed}"),
             (_, true) => format!("the replacement would remove {removed} of {} rows", removed + kept),
             _ => return Ok(()),
         };
-        Err(Error::invalid(format!("{cause}. Nothing was written; confirm with --yes if that is meant")))
+        let message = message!(
+            "{cause}. Nothing was written; confirm with ",
+            Setting::AllowMassRemoval,
+            " if that is meant"
+        );
+        Err(Error::with_message(ErrorKind::Invalid, message))
     }
 }
 

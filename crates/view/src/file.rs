@@ -1,6 +1,7 @@
 //! A query over a file.
 
 use keyfold_formats::{DataFile, FileError, Input, Pass, Problem, ReadOptions};
+use keyfold_message::Message;
 use keyfold_table::{Error, ErrorKind, Result};
 
 use crate::plan::Plan;
@@ -21,7 +22,7 @@ pub fn group_file_values(
     input: Input,
     options: &ReadOptions,
     query: &Query,
-) -> Result<(keyfold_group::Groups, Vec<String>)> {
+) -> Result<(keyfold_group::Groups, Vec<Message>)> {
     run(input, options, query).map(|outcome| (outcome.groups, outcome.notes))
 }
 
@@ -43,7 +44,9 @@ fn run(input: Input, options: &ReadOptions, query: &Query) -> Result<Outcome> {
     file.lint(&checked, &query.filter).map_err(|error| Failure::from(error).0)?;
     // In a CSV file one cell makes its whole column text, so that is the one to name.
     let complaint = offence.map(|offence| match file.why_text(&offence.field) {
-        Some(why) => Error::invalid(format!("cannot sum or average the field {:?}: {why}", offence.field)),
+        Some(why) => {
+            Error::invalid(format!("cannot sum or average the field {:?}: ", offence.field)).followed_by(why)
+        }
         None => offence.to_error(&offence.row.to_string()),
     });
     Ok(Outcome { plan, groups, complaint, notes: file.notes() })
@@ -59,6 +62,6 @@ impl From<FileError> for Failure {
             problem if problem.is_limit() => ErrorKind::Limit,
             _ => ErrorKind::Invalid,
         };
-        Self(Error::new(kind, error))
+        Self(Error::with_message(kind, error.message()))
     }
 }

@@ -73,7 +73,7 @@ pub struct OrderBy {
 }
 
 impl Query {
-    /// Reads two lists with commas between their items, as `--by` and `--agg` take them. Either may
+    /// Reads two lists with commas between their items, such as `origin,dest` and `count`. Either may
     /// be empty. A field in JSON's quotes, as in `sum:"price"`, is asked for whatever the rows hold.
     pub fn new(by: &str, aggregates: &str) -> Result<Self> {
         let mut unchecked = Vec::new();

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use keyfold_message::Message;
 use keyfold_table::{Error, ErrorKind, Pair, Result, RowSource, Rows};
 use rayon::prelude::*;
 
@@ -17,7 +18,7 @@ pub struct Groups {
     /// object of every column. If a sum met what is not a number, an error follows the last row.
     pub rows: Rows,
     /// What the user should be told, such as a field that no row has.
-    pub notes: Vec<String>,
+    pub notes: Vec<Message>,
 }
 
 /// A query that has been run, before it is printed.
@@ -26,7 +27,7 @@ pub(crate) struct Outcome {
     pub(crate) groups: keyfold_group::Groups,
     /// The error to end with.
     pub(crate) complaint: Option<Error>,
-    pub(crate) notes: Vec<String>,
+    pub(crate) notes: Vec<Message>,
 }
 
 impl Outcome {

@@ -41,7 +41,7 @@ pub fn group(snapshot: &Snapshot, query: &Query) -> Result<Groups> {
     if batches.iter().any(|batch| batch.has_had_rows) {
         for (field, name) in plan.fields.names().iter().enumerate() {
             if !batches.iter().any(|batch| batch.fields.seen(field)) {
-                notes.push(note_absent(snapshot, query, name)?);
+                notes.push(note_absent(snapshot, query, name)?.into());
             }
         }
     }

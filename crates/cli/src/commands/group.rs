@@ -11,6 +11,7 @@ use super::Outcome;
 use crate::absent_fields;
 use crate::context::Context;
 use crate::filter::FilterArgs;
+use crate::flags;
 use crate::live_screen;
 use crate::output::{self, Format, Shape};
 use crate::read::{ReadArgs, check_local};
@@ -85,7 +86,7 @@ impl Args {
             absent_fields::note(&table, &query.filter, [])?;
             groups
         };
-        groups.notes.iter().for_each(|note| output::note(format_args!("note: {note}")));
+        groups.notes.iter().for_each(|note| output::note(format_args!("note: {}", flags::spell(note))));
         output::print_rows(context.format(), Shape::Objects, groups.rows)?;
         Ok(ExitCode::SUCCESS)
     }

@@ -11,7 +11,7 @@ use super::Outcome;
 use crate::context::Context;
 use crate::read::{ReadArgs, check_local};
 use crate::role::{RoleArgs, Turn};
-use crate::{output, progress};
+use crate::{flags, output, progress};
 
 /// Load a CSV, TSV or JSON file into a table
 #[derive(clap::Args)]
@@ -85,8 +85,10 @@ impl Args {
         })?;
         let ImportSummary { guesses, text_columns, skipped, .. } = &summary;
         guesses.iter().for_each(output::note);
-        text_columns.iter().for_each(|column| output::note(format_args!("note: {column}")));
-        skipped.iter().for_each(output::note);
+        for column in text_columns {
+            output::note(format_args!("note: {}", flags::spell(&column.message())));
+        }
+        skipped.iter().for_each(|skipped| output::note(flags::spell(&skipped.message())));
         output::note(describe(&table, &summary, dry_run));
         Ok(ExitCode::SUCCESS)
     }

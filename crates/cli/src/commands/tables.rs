@@ -7,7 +7,7 @@ use keyfold::store::json;
 
 use super::Outcome;
 use crate::context::Context;
-use crate::output;
+use crate::{flags, output};
 
 /// List the tables, with their rows, size in bytes, position and any ttl or kept history
 #[derive(clap::Args)]
@@ -25,7 +25,7 @@ impl Args {
                 // It was dropped just now.
                 Err(error) if error.kind() == ErrorKind::NotFound => {}
                 Err(error) => {
-                    output::note(format_args!("error: {name}: {error}"));
+                    output::note(format_args!("error: {name}: {}", flags::spell(error.message())));
                     status = ExitCode::from(2);
                 }
             }

@@ -9,7 +9,7 @@ use keyfold::{Address, Store};
 
 use super::Outcome;
 use crate::context::Context;
-use crate::{output, progress};
+use crate::{flags, output, progress};
 
 /// Drop overwritten records from a table's log now. This also happens unasked
 #[derive(clap::Args)]
@@ -84,7 +84,7 @@ fn check(name: &str, verify: impl FnOnce() -> keyfold::Result<()>) -> bool {
     drop(spinner);
     match &outcome {
         Ok(()) => output::note(format_args!("{name}: ok")),
-        Err(error) => output::note(format_args!("error: {name}: {error}")),
+        Err(error) => output::note(format_args!("error: {name}: {}", flags::spell(error.message()))),
     }
     outcome.is_ok()
 }

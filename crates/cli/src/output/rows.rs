@@ -1,5 +1,8 @@
 //! Prints a stream of rows.
 
+use std::io::ErrorKind;
+
+use keyfold::formats::CsvExport;
 use keyfold::store::json;
 use keyfold::wire::Value;
 use keyfold::{Rows, rows};
@@ -35,10 +38,15 @@ pub(crate) fn print_rows(format: Format, shape: Shape, mut rows: Rows) -> anyhow
             filled?;
         }
         Format::Csv => {
-            let mut export = keyfold::formats::CsvExport::new(shape == Shape::Keyed);
+            let mut export = CsvExport::new(shape == Shape::Keyed);
             let mut gather = || -> anyhow::Result<()> {
                 while let Some((key, value)) = rows.next_row()? {
-                    export.push(key, value)?;
+                    match export.push(key, value) {
+                        Err(error) if error.kind() == ErrorKind::InvalidData => {
+                            anyhow::bail!("{error}; use --output jsonl")
+                        }
+                        pushed => pushed?,
+                    }
                 }
                 Ok(())
             };

@@ -160,5 +160,5 @@ pub(crate) fn resign(elector: &Elector) {
 }
 
 pub(crate) fn note_trouble(error: &keyfold::Error) {
-    output::note(format_args!("note: {error}; trying again"));
+    output::note(format_args!("note: {}; trying again", crate::flags::spell(error.message())));
 }

@@ -225,3 +225,18 @@ fn change_events_are_read_as_rows_and_a_bad_one_names_its_offset() {
     put(3, json!({"id": 3}));
     assert_has(&cli.fails(2, &scan), &["partition 0, offset 3", "no Debezium change event"]);
 }
+
+#[test]
+fn errors_and_notes_name_flags_and_leave_the_users_text_alone() {
+    let t = Import::on(Cli::on_any_store());
+    let error = t.refused("id,`ReadOptions::text`\na,\"1,234\"\n", "--key id");
+    assert_has(&error, &["--decimal point", "--decimal comma", "--text \"`ReadOptions::text`\" to keep"]);
+
+    let (text, notes) =
+        ("id,n\na,5\nb,\"1,5\"\nc,\"open\n", ["; --decimal comma reads it", "use --no-quotes"]);
+    assert_has(&t.ok(text, "--key id --skip-bad-rows"), &notes);
+    let group = ["group", "--file", "file", "--skip-bad-rows"];
+    assert_has(&t.cli.fails(0, &[&group[..], &["--by", "n"]].concat()), &notes);
+    assert_has(&t.cli.fails(2, &[&group[..], &["--agg", "sum:n"]].concat()), &notes[..1]);
+    assert_has(&t.cli.fails(2, &[&group[..], &["--where", "n > 1"]].concat()), &[notes[0], "with --null"]);
+}

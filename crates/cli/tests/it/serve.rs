@@ -98,7 +98,28 @@ fn tokens_come_from_files_and_the_environment() {
     let as_reader =
         |args: &[&str]| cli.command(args).args(["--store", &address]).env("KEYFOLD_TOKEN", READ).output();
     assert_eq!(as_reader(&["get", "t", "k"]).unwrap().stdout, b"1\n");
-    assert_eq!(as_reader(&["delete", "t", "k"]).unwrap().status.code(), Some(2));
+    let refused = as_reader(&["delete", "t", "k"]).unwrap();
+    assert_eq!(refused.status.code(), Some(2));
+    assert!(String::from_utf8_lossy(&refused.stderr).contains("--token-file"), "{refused:?}");
+}
+
+#[test]
+fn a_mass_removal_through_a_server_asks_for_yes() {
+    let cli = Cli::on_directory();
+    let (_server, address) = serve(cli.command(&["serve", "--writable"]));
+    let import = |input, more: &[&str]| {
+        cli.pipe(input, &[&["import", "t", "-", "--replace", "--store", &address], more].concat())
+    };
+    assert_eq!(import("id\na\nb\nc\n", &["--key", "id"]).code, Some(0));
+    let events =
+        concat!(r#"{"event":"insert","key":"a","value":1}"#, "\n", r#"{"event":"ready","position":""}"#);
+    for refused in [import("id\na\n", &["--key", "id"]), import(events, &[])] {
+        assert!(
+            refused.stderr.contains("remove 2 of 3 rows. Nothing was written; confirm with --yes if"),
+            "{refused:?}"
+        );
+    }
+    assert_eq!(cli.json(&["scan", "t"]).len(), 3);
 }
 
 #[test]
@@ -156,7 +177,7 @@ fn as_root_a_server_with_no_token_admits_only_its_own_user_and_root() {
             for output in [get, curl].map(|mut client| client.output().unwrap()) {
                 let said = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
                 assert!(
-                    said.contains(if is_admitted { "secret" } else { "--allow-local-users" }),
+                    said.contains(if is_admitted { "secret" } else { "allow all local users" }),
                     "{user}: {said}"
                 );
             }

@@ -10,9 +10,9 @@ use super::header::MAX_COLUMNS;
 use super::line::{CsvLine, cell_text};
 use super::number::{Form, is_missing};
 use super::typing::{Convention, Evidence, Kind};
-use crate::error::in_temp_file;
 use crate::key;
 use crate::names::Names;
+use crate::problem::in_temp_file;
 use crate::{FieldType, quoted};
 
 const SPOOL_IN_MEMORY: usize = 8 << 20;
@@ -132,11 +132,10 @@ impl CsvExport {
         }
     }
 
-    /// Adds a row. Bytes that are not UTF-8 are refused.
+    /// Adds a row. One that CSV cannot hold, such as bytes that are not UTF-8, is refused as
+    /// [`InvalidData`](io::ErrorKind::InvalidData).
     pub fn push(&mut self, key: &[u8], value: &[u8]) -> io::Result<()> {
-        let refuse = |cause: String| {
-            Err(io::Error::new(io::ErrorKind::InvalidData, format!("{cause}; use --output jsonl")))
-        };
+        let refuse = |cause: String| Err(io::Error::new(io::ErrorKind::InvalidData, cause));
         let key = if self.key_sources.is_some() { key } else { &[] };
         let has_fields = is_object(value);
         if str::from_utf8(key).is_err() || (!has_fields && str::from_utf8(value).is_err()) {

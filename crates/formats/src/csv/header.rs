@@ -3,11 +3,13 @@
 use std::cmp::Reverse;
 use std::collections::HashMap;
 
+use keyfold_message::{Setting, message};
 use keyfold_wire::Number;
 
 use super::cell::{Cell, trim};
 use super::split::{Layout, Syntax, next_line};
-use crate::error::{Flaw, quoted};
+use crate::error::Flaw;
+use crate::quote::quoted;
 use crate::text::Text;
 use crate::{Format, MAX_VALUE_LEN, Problem, ReadOptions, find_name};
 
@@ -145,7 +147,7 @@ impl Header {
         }
         Err(Flaw {
             offset: 0,
-            problem: Problem::BadOption("its header and first rows are not in its first 128 MiB"),
+            problem: Problem::BadOption("its header and first rows are not in its first 128 MiB".into()),
         })
     }
 
@@ -172,8 +174,11 @@ impl Header {
                 Some(start) => start,
                 None if !is_last => return Ok(None),
                 None => {
-                    let problem =
-                        Problem::BadOption("the file ends before the line that --header-line names");
+                    let problem = Problem::BadOption(message!(
+                        "the file ends before the line that ",
+                        Setting::HeaderLine,
+                        " names"
+                    ));
                     return Err(flaw(text.len(), problem));
                 }
             };
@@ -182,7 +187,10 @@ impl Header {
         if given
             .is_some_and(|byte| !byte.is_ascii() || byte.is_ascii_alphanumeric() || b"\"\r\n".contains(&byte))
         {
-            return Err(flaw(0, Problem::BadOption("the delimiter must be an ASCII sign, and not a quote")));
+            return Err(flaw(
+                0,
+                Problem::BadOption("the delimiter must be an ASCII sign, and not a quote".into()),
+            ));
         }
 
         let mut samples = Vec::new();

@@ -5,7 +5,8 @@ use keyfold_wire::Number;
 
 use super::number::{Form, Style};
 use super::split::Block;
-use crate::error::{Flaw, quoted};
+use crate::error::Flaw;
+use crate::quote::quoted;
 use crate::{Decimal, Problem};
 
 /// The type of a column.

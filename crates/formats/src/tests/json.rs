@@ -41,7 +41,7 @@ fn every_layout_of_json_gives_the_same_rows() {
 #[test]
 fn a_bad_record_names_its_place_and_cause() {
     for (line, cause) in [
-        (r#"{"id":NaN}"#, r#"not valid JSON, from "NaN}" on (--skip-bad-rows"#),
+        (r#"{"id":NaN}"#, r#"not valid JSON, from "NaN}" on (`ReadOptions::skip_bad_rows"#),
         (r#"{"id":2"#, "ends too soon"),
         ("[2]", "not a JSON object"),
         (r#"{"di":2}"#, r#""id" is missing; the record has "di""#),

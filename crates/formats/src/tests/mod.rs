@@ -37,7 +37,11 @@ fn read_with(text: impl AsRef<[u8]>, keys: &str, options: &ReadOptions) -> Strin
     let read = || -> Result<Vec<String>, FileError> {
         let mut file = DataFile::open(input("f", text), options, &names(keys))?;
         let records = records(&mut file, &names(keys))?;
-        Ok(records.into_iter().map(|(key, value)| format!("{key} {value}")).chain(file.notes()).collect())
+        Ok(records
+            .into_iter()
+            .map(|(key, value)| format!("{key} {value}"))
+            .chain(file.notes().iter().map(ToString::to_string))
+            .collect())
     };
     read().map_or_else(|error| error.to_string(), |lines| lines.join("\n"))
 }

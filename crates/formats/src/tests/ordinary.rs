@@ -63,7 +63,7 @@ fn quotes_hold_delimiters_and_line_breaks_but_are_plain_in_mid_cell() {
 b {"k":"b","v":"5\" disk"}"#
     );
     let text = "k\tv\na\t\"Hi\" she said\n";
-    assert_has(&read(text, "k"), &["line 2", "--no-quotes"]);
+    assert_has(&read(text, "k"), &["line 2", "ReadOptions::no_quotes"]);
     assert_has(
         &read_with(text, "k", &ReadOptions { no_quotes: true, ..skipping() }),
         &[r#""v":"\"Hi\" she said""#],
@@ -84,7 +84,10 @@ fn an_unclosed_quote_names_its_line() {
 #[test]
 fn a_short_or_long_row_names_its_line_and_both_counts() {
     let text = "a,b,c,d\n1,2,3,4\n5,6\n7,8,9,0\n";
-    assert_has(&read(text, "a"), &["line 3: the row has 2 fields, but the header has 4", "--skip-bad-rows"]);
+    assert_has(
+        &read(text, "a"),
+        &["line 3: the row has 2 fields, but the header has 4", "ReadOptions::skip_bad_rows"],
+    );
     assert_has(&read_with(text, "a", &skipping()), &["1 {", "7 {", "skipped 1 bad row, at line 3"]);
     // Neither may pass for a title or a trailing delimiter.
     assert_has(&read("a,b\n1,2,3\n4,5,6\n", "a"), &["line 2: the row has 3 fields"]);
@@ -94,7 +97,7 @@ fn a_short_or_long_row_names_its_line_and_both_counts() {
 #[test]
 fn a_legacy_encoding_must_be_named() {
     let text = b"k,v\na,b\nc,\xe9\n";
-    assert_has(&read(text, "k"), &["line 3", "not UTF-8", "--encoding"]);
+    assert_has(&read(text, "k"), &["line 3", "not UTF-8", "ReadOptions::encoding"]);
     let named = |label: &str| {
         read_with(text, "k", &ReadOptions { encoding: Some(label.into()), ..ReadOptions::default() })
     };
@@ -108,7 +111,10 @@ fn a_legacy_encoding_must_be_named() {
 fn headers_can_be_renamed_moved_or_absent() {
     let with =
         |header_line, columns| ReadOptions { header_line, columns: names(columns), ..ReadOptions::default() };
-    assert_has(&read("a,b,a\n1,2,3\n", "a"), &["line 1: columns 1 and 3 are both named \"a\"", "--columns"]);
+    assert_has(
+        &read("a,b,a\n1,2,3\n", "a"),
+        &["line 1: columns 1 and 3 are both named \"a\"", "ReadOptions::columns"],
+    );
     assert_eq!(read_with("a,b,a\n1,2,3\n", "a", &with(None, "a,b,c")), r#"1 {"a":1,"b":2,"c":3}"#);
     assert_eq!(read_with("x,y\na,b\n1,2\n", "a", &with(Some(2), "")), r#"1 {"a":1,"b":2}"#);
     assert_eq!(read_with("1,2\n", "column2", &with(Some(0), "")), r#"2 {"column1":1,"column2":2}"#);

@@ -51,10 +51,10 @@ fn a_comma_in_a_number_is_read_only_once_it_is_settled() {
     let decimal = |decimal| ReadOptions { decimal, ..ReadOptions::default() };
     assert_has(
         &column(r#"5|"1,234""#),
-        &[r#"line 3: "1,234" in column "v" is ambiguous"#, "--decimal", "--text"],
+        &[r#"line 3: "1,234" in column "v" is ambiguous"#, "ReadOptions::decimal", "ReadOptions::text"],
     );
     assert_has(&column_with(';', "5|1,234", &decimal(None)), &["line 3", "ambiguous"]);
-    assert_has(&column(r#"5|"1,5""#), &[r#""5" "1,5""#, "line 3", "--decimal comma"]);
+    assert_has(&column(r#"5|"1,5""#), &[r#""5" "1,5""#, "line 3", "Decimal::Comma"]);
     assert_eq!(
         column_with(',', r#""1,234"|"1,234,567.5""#, &decimal(Some(Decimal::Point))),
         "1234 1234567.5"

@@ -5,6 +5,7 @@ mod departures;
 mod drops;
 #[cfg(feature = "net")]
 mod flags;
+mod messages;
 mod scheduler;
 
 /// The example called `name`, which `cargo test` has built.

@@ -5,12 +5,13 @@ use std::io;
 use std::net::{Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
+use keyfold_message::{Setting, message};
 use keyfold_table::{Error, ErrorKind, Result};
 use rustls::pki_types::ServerName;
 use tokio::net::{TcpStream, lookup_host};
 use tokio_rustls::TlsConnector;
 
-use crate::access::is_loopback;
+use crate::access::{is_loopback, token_advice};
 use crate::protocol::frame::{self, Inbox, Outbox};
 use crate::protocol::{Answer, Hello, LONGEST_HELLO, Welcome, decode_all};
 use crate::socket::{Socket, poll_receive, poll_send};
@@ -59,14 +60,14 @@ impl Servers {
             match tokio::time::timeout(GREETING_TIMEOUT, self.greet(host, *port)).await.unwrap_or_else(silent)
             {
                 Ok((socket, inbox, welcome)) => return Ok(Admitted { socket, inbox, welcome, name }),
-                Err(error) => {
-                    failures.push((error.kind(), format!("cannot use the server at {name}: {error}")))
-                }
+                Err(error) => failures
+                    .push((error.kind(), message!("cannot use the server at {name}: ", error.message()))),
             }
         }
         let (kinds, messages): (Vec<_>, Vec<_>) = failures.into_iter().unzip();
         let kind = if kinds.contains(&ErrorKind::Unavailable) { ErrorKind::Unavailable } else { kinds[0] };
-        Err(Error::new(kind, messages.join("; ")))
+        let message = messages.into_iter().reduce(|all, next| message!(all, "; ", next));
+        Err(Error::with_message(kind, message.unwrap_or_default()))
     }
 
     async fn greet(&self, host: &str, port: u16) -> Result<(Socket, Inbox, Welcome)> {
@@ -96,7 +97,11 @@ impl Servers {
             };
             let welcome = match Answer::from_code(frame.kind) {
                 Ok(Answer::Welcome) => decode_all(frame.body)?,
-                Ok(Answer::Failed) => return Err(decode_all(frame.body)?),
+                Ok(Answer::Failed) => {
+                    let refusal: Error = decode_all(frame.body)?;
+                    let lacks_token = refusal.kind() == ErrorKind::Denied && self.token.is_none();
+                    return Err(if lacks_token { refusal.followed_by(token_advice()) } else { refusal });
+                }
                 _ => return Err(stranger()),
             };
             inbox.keep_last(unread.len());
@@ -135,12 +140,12 @@ fn check_private(addresses: &[SocketAddr]) -> Result<()> {
 fn tls_failure(cause: io::Error) -> Error {
     let advice = match cause.get_ref().and_then(|inner| inner.downcast_ref()) {
         Some(rustls::Error::InvalidCertificate(_)) => {
-            "check the host name, or name its authority with --ca-file"
+            message!("check the host name, or name its authority with ", Setting::CaFile)
         }
-        Some(rustls::Error::InvalidMessage(_)) => "if the server has no certificate, use tcp://",
+        Some(rustls::Error::InvalidMessage(_)) => "if the server has no certificate, use tcp://".into(),
         _ => return unavailable(cause),
     };
-    Error::new(ErrorKind::Denied, format!("{cause}: {advice}"))
+    Error::with_message(ErrorKind::Denied, message!("{cause}: ", advice))
 }
 
 pub(super) fn unavailable(cause: impl std::fmt::Display) -> Error {

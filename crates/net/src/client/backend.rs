@@ -77,7 +77,10 @@ impl TableBackend for Blocking<RemoteTable> {
 
     fn group(&self, query: &Query) -> Result<Groups> {
         let rows = self.0.group(query).wait()?;
-        Ok(Groups { notes: rows.notes().to_vec(), rows: rows.into_blocking() })
+        Ok(Groups {
+            notes: rows.notes().iter().map(|note| note.as_str().into()).collect(),
+            rows: rows.into_blocking(),
+        })
     }
 
     fn watch_groups(&self, query: &Query) -> Result<Subscription> {

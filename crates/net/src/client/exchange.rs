@@ -11,6 +11,7 @@ use keyfold_wire::DecodeError;
 use slab::Slab;
 
 use super::inflow::{Inflow, Item, Restart};
+use crate::access::{Access, token_advice};
 use crate::protocol::frame::{Frame, Outbox};
 use crate::protocol::{Answer, Call, Request, Welcome, decode_all};
 
@@ -292,6 +293,11 @@ impl Exchange {
         if let Some(stream) = slot.stream.as_mut().filter(|stream| stream.subscription.is_none()) {
             stream.inflow.release();
         }
+        let outcome = outcome.map_err(|error| {
+            let is_reader = matches!(self.link, Link::Up(Welcome { access: Access::Read, .. }));
+            let lacks_token = is_reader && error.kind() == ErrorKind::Denied && slot.changes_rows;
+            if lacks_token { error.followed_by(token_advice()) } else { error }
+        });
         (slot.sent, slot.outcome) = (false, Some(outcome));
         // One task usually waits for many answers.
         let is_new = |waker: &Waker| !self.to_wake.last().is_some_and(|last| last.will_wake(waker));

@@ -30,7 +30,9 @@ pub(super) fn check_source<'a>(
         {
             Ok(None)
         }
-        _ => denied("pages from other origins may not read this server: name the origin with --allow-origin"),
+        _ => denied(
+            "pages from other origins may not read this server: its owner can start it with this one as an allowed origin",
+        ),
     }
 }
 

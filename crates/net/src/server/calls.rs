@@ -78,7 +78,7 @@ impl Session {
             }
             Call::Group(query) => self.stream(head, Heavy, at, move |table| {
                 let groups = table.group(&shared.bounded_query(*query))?;
-                Ok((packed(groups.rows), groups.notes))
+                Ok((packed(groups.rows), groups.notes.iter().map(ToString::to_string).collect()))
             }),
             Call::WatchGroups(query) => {
                 at.check_reach()?;

@@ -50,7 +50,7 @@ fn assert_cannot_write(client: &Client, advice: &str) {
 #[test]
 fn a_server_is_read_only_unless_told_otherwise() {
     let scene = Scene::with(ServerOptions { listen: writable().listen, ..ServerOptions::default() });
-    assert_cannot_write(&connect(&scene.server.url()), "--writable");
+    assert_cannot_write(&connect(&scene.server.url()), "start it as writable");
 }
 
 #[test]
@@ -125,7 +125,7 @@ fn a_client_verifies_the_certificate_and_its_name() {
     {
         let refusal = trusting(&scene.server.url(), authority).unwrap_err();
         assert!(
-            refusal.kind() == ErrorKind::Denied && refusal.to_string().contains("--ca-file"),
+            refusal.kind() == ErrorKind::Denied && refusal.to_string().contains("ClientOptions::ca_file"),
             "{refusal}"
         );
     }

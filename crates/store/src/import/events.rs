@@ -1,18 +1,21 @@
 //! Keeps a table equal to a stream of events, such as a watch prints.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
 use std::{mem, thread};
 
+use bytes::Bytes;
 use crossbeam_channel::{Receiver, Sender};
 use keyfold_formats::{Event, EventStream, quoted};
 use keyfold_log::Batch;
+use keyfold_message::{Setting, message};
 use keyfold_table::{Error, ErrorKind, ReplaceOptions, Result, Rows, Scan};
 
+use super::error::{invalid, refusal, with_committed};
+use super::pipeline::{BATCH_BYTES, join};
 use super::standby::{self, Arrival, LAG_MS, Standby};
-use super::{
-    BATCH_BYTES, ImportOptions, ImportProgress, ImportStage, ImportSummary, OnProgress, join, refusal,
-    with_committed,
-};
+use super::summary::OnProgress;
+use super::{ImportOptions, ImportProgress, ImportStage, ImportSummary, replace};
 use crate::Table;
 
 /// How many commits may wait for the writer, which writes them together.
@@ -227,10 +230,12 @@ impl<'a> Mirror<'a> {
         if mem::take(&mut self.may_have_strays)
             && let Some(key) = first_key(table, |key| !self.changes.contains_key(key))?
         {
-            return Err(Error::invalid(format!(
-                "the stream was reset, and the table has rows that it has not named, such as {}, which may be stale; \
-                 pass --replace to make the table equal to the stream",
-                quoted(key)
+            return Err(invalid(message!(
+                "the stream was reset, and the table has rows that it has not named, such as ",
+                quoted(key),
+                ", which may be stale; use ",
+                Setting::Replace,
+                " to make the table equal to the stream"
             )));
         }
         let changes = mem::take(&mut self.changes);
@@ -258,13 +263,24 @@ impl<'a> Mirror<'a> {
             && !allow_mass_removal
             && first_key(table, |key| !rows.contains_key(key))?.is_some()
         {
-            return Err(Error::invalid(
-                "the stream starts with no rows. If it comes from --changes-only or --resume, leave out --replace; \
-                 if its source is empty, confirm with --yes",
-            ));
+            return Err(invalid(message!(
+                "the stream starts with no rows. If it comes from ",
+                Setting::ChangesOnly,
+                " or ",
+                Setting::Resume,
+                ", leave out ",
+                Setting::Replace,
+                "; if its source is empty, confirm with ",
+                Setting::AllowMassRemoval
+            )));
         }
-        let rows = rows.into_iter().filter_map(|(key, value)| Some((key, value?)));
-        table.replace(Rows::from_pairs(rows), ReplaceOptions { dry_run, allow_mass_removal }).map(drop)
+        let rows = rows.into_iter().filter_map(|(key, value)| Some((Bytes::from(key), Bytes::from(value?))));
+        let rows: Arc<[_]> = rows.collect();
+        let read = || {
+            let rows = Arc::clone(&rows);
+            Rows::from_pairs((0..rows.len()).map(move |index| rows[index].clone()))
+        };
+        replace::apply(table, read(), ReplaceOptions { dry_run, allow_mass_removal }, || Ok(read())).map(drop)
     }
 
     /// Lets go of the deletes whose row the table lacks, once a leader that lags can no longer be about to insert it.

@@ -4,7 +4,8 @@ use keyfold_formats::{Checked, DataFile};
 use keyfold_log::Batch;
 use keyfold_table::{Error, ErrorKind, Result};
 
-use super::{Failure, ImportOptions};
+use super::ImportOptions;
+use super::error::ImportError;
 use crate::Table;
 
 /// Fails if a row is past the limit of the table's own log, as a Kafka topic has. That is known only once the
@@ -39,9 +40,9 @@ fn refuse_long_rows(file: &DataFile, checked: &Checked, key: &[String], limit: u
             file.name(),
             file.place(record.offset)
         );
-        Err(Failure(Error::new(ErrorKind::Limit, message)))
+        Err(ImportError(Error::new(ErrorKind::Limit, message)))
     })
-    .map_err(|Failure(error)| error)
+    .map_err(|ImportError(error)| error)
 }
 
 #[test]

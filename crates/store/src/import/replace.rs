@@ -1,13 +1,14 @@
 //! Sorts a file by key, for the table to take the difference.
 
-use std::fmt::Write;
-
 use keyfold_formats::{Checked, DataFile, quoted};
 use keyfold_index::{Cursor, Sorter};
-use keyfold_table::{Error, ReplaceOptions, ReplaceSummary, Result, RowSource, Rows};
+use keyfold_message::{Message, Setting, message};
+use keyfold_table::{Error, ErrorKind, ReplaceOptions, ReplaceSummary, Result, RowSource, Rows};
 
 use super::distinct::DistinctKeys;
-use super::{BATCH_BYTES, Failure, ImportOptions, ImportStage, limit};
+use super::error::{ImportError, invalid};
+use super::pipeline::BATCH_BYTES;
+use super::{ImportOptions, ImportStage, limit};
 use crate::Table;
 
 const SORT_BYTES: usize = 128 << 20;
@@ -21,9 +22,40 @@ pub(super) fn import(
     options: &ImportOptions,
     report: &dyn Fn(ImportStage, u64),
 ) -> Result<ReplaceSummary> {
+    let rows = sort(file, &options.key, report)?;
+    limit::check(table, file, checked, options)?;
+    report(ImportStage::Comparing, file.size());
+    let ImportOptions { dry_run, allow_mass_removal, .. } = *options;
+    apply(table, rows, ReplaceOptions { dry_run, allow_mass_removal }, || {
+        sort(file, &options.key, &|_, _| {})
+    })
+}
+
+/// [`Table::replace`], with a refusal of mass removal that names its setting even through a server.
+///
+/// A server sends only an error's kind and text. So a dry run on `same_rows` finds out whether that was the cause.
+pub(super) fn apply(
+    table: &Table,
+    rows: Rows,
+    options: ReplaceOptions,
+    same_rows: impl FnOnce() -> Result<Rows>,
+) -> Result<ReplaceSummary> {
+    table.replace(rows, options).map_err(|error| {
+        let is_guarded = !options.dry_run && !options.allow_mass_removal;
+        if !is_guarded || error.kind() != ErrorKind::Invalid || error.message().settings().next().is_some() {
+            return error;
+        }
+        let summary =
+            same_rows().and_then(|rows| table.replace(rows, ReplaceOptions { dry_run: true, ..options }));
+        summary.ok().and_then(|summary| summary.refuse_mass_removal().err()).unwrap_or(error)
+    })
+}
+
+/// The rows of `file` in key order. It fails if a key repeats.
+fn sort(file: &DataFile, key: &[String], report: &dyn Fn(ImportStage, u64)) -> Result<Rows> {
     let (mut sorter, mut keys) = (Sorter::new(SORT_BYTES, std::env::temp_dir()), DistinctKeys::new());
     let (mut entry, mut reported) = (Vec::new(), 0);
-    file.each_record(&options.key, |record| {
+    file.each_record(key, |record| {
         if record.offset >= reported {
             report(ImportStage::Sorting, record.offset as u64);
             reported = record.offset + BATCH_BYTES;
@@ -32,17 +64,14 @@ pub(super) fn import(
         entry.extend_from_slice(&(record.offset as u64).to_le_bytes());
         entry.extend_from_slice(record.value);
         sorter.push(record.key, &entry).map_err(Error::from)?;
-        Ok::<_, Failure>(keys.add(record.key)?)
+        Ok::<_, ImportError>(keys.add(record.key)?)
     })
-    .map_err(|Failure(error)| error)?;
+    .map_err(|ImportError(error)| error)?;
     let sorted = Sorted(sorter.finish()?);
     if let repeats @ 1.. = keys.repeats()? {
-        return Err(Error::invalid(describe_repeats(sorted, repeats, file)?));
+        return Err(invalid(describe_repeats(sorted, repeats, file)?));
     }
-    limit::check(table, file, checked, options)?;
-    report(ImportStage::Comparing, file.size());
-    let ImportOptions { dry_run, allow_mass_removal, .. } = *options;
-    table.replace(Rows::new(sorted), ReplaceOptions { dry_run, allow_mass_removal })
+    Ok(Rows::new(sorted))
 }
 
 /// Entries in key order. Each holds its record's offset in the file, then its value.
@@ -60,7 +89,7 @@ impl RowSource for Sorted {
     }
 }
 
-fn describe_repeats(Sorted(mut entries): Sorted, repeats: u64, file: &DataFile) -> Result<String> {
+fn describe_repeats(Sorted(mut entries): Sorted, repeats: u64, file: &DataFile) -> Result<Message> {
     let mut keys: Vec<(Vec<u8>, Vec<usize>)> = Vec::new();
     while let Some((key, entry)) = entries.next_row()? {
         if keys.last().is_none_or(|(last, _)| last != key) {
@@ -75,14 +104,15 @@ fn describe_repeats(Sorted(mut entries): Sorted, repeats: u64, file: &DataFile) 
         }
     }
     let records = if repeats == 1 { "record repeats" } else { "records repeat" };
-    let mut message =
-        format!("--replace allows no duplicate keys, but {repeats} {records} one. Nothing was written");
+    let mut message = message!(
+        Setting::Replace,
+        " allows no duplicate keys, but {repeats} {records} one. Nothing was written"
+    );
     for (key, offsets) in keys.iter().filter(|(_, offsets)| offsets.len() > 1) {
         let places: Vec<_> =
             offsets.iter().take(MOST_NAMED).map(|&offset| file.place(offset).to_string()).collect();
         let more = if offsets.len() > MOST_NAMED { " and more" } else { "" };
-        // Writing to a string cannot fail.
-        let _ = write!(message, "\n  {} is at {}{more}", quoted(key), places.join(", "));
+        message.push(format!("\n  {} is at {}{more}", quoted(key), places.join(", ")));
     }
     Ok(message)
 }

@@ -8,7 +8,8 @@ use keyfold_formats::{DataFile, quoted};
 use keyfold_log::Position;
 use keyfold_table::{Error, ErrorKind, Result, Scan};
 
-use super::{Failure, ImportOptions, Takeover};
+use super::error::ImportError;
+use super::{ImportOptions, Takeover};
 use crate::Table;
 
 /// How often the records that the leader has written too are let go, and how long each is held at least.
@@ -132,8 +133,8 @@ pub(super) fn refuse_stale(
         return Ok(());
     }
     file.each_record(&options.key, |record| match newer(record.key)? {
-        Some(row) if row.value != record.value => Err(Failure(stale(record.key))),
+        Some(row) if row.value != record.value => Err(ImportError(stale(record.key))),
         _ => Ok(()),
     })
-    .map_err(|Failure(error)| error)
+    .map_err(|ImportError(error)| error)
 }

@@ -9,12 +9,12 @@ use keyfold_table::Result;
 
 use super::backlog::Backlog;
 use super::distinct::DistinctKeys;
+use super::error::{refusal, with_committed};
+use super::pipeline::{BATCH_BYTES, join};
 use super::standby::{self, Arrival, Standby};
+use super::summary::OnProgress;
 use super::types::TableTypes;
-use super::{
-    BATCH_BYTES, ImportOptions, ImportProgress, ImportStage, ImportSummary, OnProgress, join, refusal,
-    with_committed,
-};
+use super::{ImportOptions, ImportProgress, ImportStage, ImportSummary};
 use crate::Table;
 
 /// How many reads may wait for the writer, which commits them together.

@@ -44,6 +44,8 @@ pub struct ImportProgress {
     pub total: Option<u64>,
 }
 
+pub(super) type OnProgress<'a> = &'a (dyn Fn(ImportProgress) + Sync);
+
 /// The passes of an import.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ImportStage {

@@ -3,9 +3,11 @@
 use std::collections::BTreeSet;
 
 use keyfold_formats::{DataFile, FieldType, FieldTypes, Format, quoted};
+use keyfold_message::{Setting, message};
 use keyfold_rows::{Comparison, Filter, Number, Op, Value, members};
 use keyfold_table::{Error, ErrorKind, Result, Scan};
 
+use super::error::invalid;
 use crate::Table;
 
 const SAMPLE_ROWS: u64 = 200;
@@ -90,20 +92,29 @@ impl<'a> TableTypes<'a> {
         let csv = file.filter(|file| matches!(file.format(), Format::Csv | Format::Tsv));
         let (change, way_out) = match (in_file, csv) {
             (FieldType::Number, Some(_)) => {
-                ("text to numbers", format!("Pass --text {field} to keep it text, or"))
+                ("text to numbers", message!("Use ", Setting::Text(field.clone()), " to keep it text, or "))
             }
-            (FieldType::Number, None) => ("text to numbers", "Pass".to_owned()),
+            (FieldType::Number, None) => ("text to numbers", "Use ".into()),
             (FieldType::Text, Some(file)) => {
-                let cause = file.why_text(name).unwrap_or_else(|| "the column has no number".to_owned());
+                let cause = file.why_text(name).unwrap_or_else(|| "the column has no number".into());
                 (
                     "numbers to text",
-                    format!("In the file, {cause}. Mend that, name such cells with --null, or pass"),
+                    message!(
+                        "In the file, ",
+                        cause,
+                        ". Mend that, name such cells with ",
+                        Setting::Nulls,
+                        ", or use "
+                    ),
                 )
             }
-            (FieldType::Text, None) => ("numbers to text", "Pass".to_owned()),
+            (FieldType::Text, None) => ("numbers to text", "Use ".into()),
         };
-        Error::invalid(format!(
-            "this would change the field {field} of table {table:?} from {change}. {way_out} --retype to allow the change"
+        invalid(message!(
+            "this would change the field {field} of table {table:?} from {change}. ",
+            way_out,
+            Setting::Retype,
+            " to allow the change"
         ))
     }
 }
