@@ -6,13 +6,13 @@ use std::thread;
 
 use keyfold_message::{Message, Setting, message};
 use keyfold_rows::parse::Cpu;
-use keyfold_rows::{Filter, FilterError, Lints};
+use keyfold_rows::{FieldNotes, Filter, FilterError, Lints};
 
 use super::batch::Projection;
 use super::csv::Csv;
 use super::error::{BadRows, Flaw};
 use super::input::Opened;
-use super::quote::{listed, quoted};
+use super::quote::quoted;
 use super::text::{Stop, Text};
 use super::{
     Batch, FieldTypes, FileError, Format, Input, Pass, Place, Problem, ReadOptions, Skipped, TextColumn,
@@ -244,9 +244,7 @@ impl DataFile {
             Ok((bad_rows, are_absent)) => {
                 self.set_skipped(bad_rows);
                 let absent = names.iter().zip(are_absent).filter(|&(_, is_absent)| is_absent);
-                let note = |name| {
-                    format!("no row has the field {}; the fields are {}", quoted(name), listed(&self.names()))
-                };
+                let note = |name: &String| FieldNotes::absent("no row", name, &self.names());
                 self.absent = absent.map(|(name, _)| note(name)).collect();
                 Ok(Pass::Done)
             }

@@ -33,5 +33,5 @@ pub use fields::{Fields, field, is_object, members, same_row};
 pub use filter::{Comparison, FieldTest, Filter, FilterError};
 pub use json::{MAX_DEPTH, Raw};
 pub use keyfold_wire::{Number, Value};
-pub use lints::Lints;
+pub use lints::{FieldNotes, Lints};
 pub use mapped::Mapped;

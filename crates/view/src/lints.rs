@@ -1,6 +1,6 @@
 //! Checks a query against the table that it is about to be run on.
 
-use keyfold_rows::{Filter, Lints};
+use keyfold_rows::{FieldNotes, Filter, Lints};
 use keyfold_table::{Error, Result, Scan, Snapshot, WatchOptions};
 
 use crate::Query;
@@ -30,6 +30,21 @@ pub fn lint_watch(snapshot: &Snapshot, options: &WatchOptions) -> Result<()> {
 /// The same for a group's filter and fields.
 pub fn lint_query(snapshot: &Snapshot, query: &Query) -> Result<()> {
     lint(snapshot, &query.filter, query.checked_fields(), || Scan::all().at_most(Lints::SAMPLE_ROWS))
+}
+
+/// A note on each of `names`, which none of the rows that match `filter` has.
+pub(crate) fn note_absent<'a>(
+    snapshot: &Snapshot,
+    filter: &Filter,
+    names: impl IntoIterator<Item = &'a str>,
+) -> Result<Vec<String>> {
+    let (all, names) = (Filter::all(), Vec::from_iter(names));
+    let mut notes = FieldNotes::new(&all, names);
+    let mut sample = snapshot.scan(&Scan::from(filter.clone()).at_most(notes.rows_wanted()));
+    while let Some((_, row)) = sample.next_row()? {
+        notes.see(row);
+    }
+    Ok(notes.finish_for(if filter.is_all() { "no row" } else { "no matching row" }))
 }
 
 /// The `sample` is taken from the keys that the query reads. Only a doubt that it raises costs a look at the rest.

@@ -1,12 +1,11 @@
 //! A query over a snapshot of a table.
 
-use std::collections::BTreeSet;
-
-use keyfold_rows::{Batcher, members};
-use keyfold_table::{Result, Rows, Scan, Snapshot};
+use keyfold_rows::Batcher;
+use keyfold_table::{Result, Rows, Snapshot};
 use parking_lot::Mutex;
 use rayon::prelude::*;
 
+use crate::lints::note_absent;
 use crate::plan::Plan;
 use crate::result::Outcome;
 use crate::worker::{Worker, grouping};
@@ -17,8 +16,6 @@ const RANGES_PER_THREAD: usize = 8;
 const BATCH_ROWS: usize = 1024;
 /// A batch ends early when its rows come to so many bytes.
 const BATCH_BYTES: usize = 1 << 20;
-/// So many rows are asked for their fields, and so many of those listed, when a field is in none.
-const SAMPLE: usize = 100;
 
 /// Runs `query` on `snapshot`, with ranges of keys side by side on every core.
 pub fn group(snapshot: &Snapshot, query: &Query) -> Result<Groups> {
@@ -37,27 +34,12 @@ pub fn group(snapshot: &Snapshot, query: &Query) -> Result<Groups> {
     let (groups, offence) = Worker::finish(&grouping, crew)?;
     let complaint = offence
         .map(|offence| offence.to_error(&format!("the row {:?}", String::from_utf8_lossy(&offence.row))));
-    let mut notes = Vec::new();
-    if batches.iter().any(|batch| batch.has_had_rows) {
-        for (field, name) in plan.fields.names().iter().enumerate() {
-            if !batches.iter().any(|batch| batch.fields.seen(field)) {
-                notes.push(note_absent(snapshot, query, name)?.into());
-            }
-        }
-    }
+    let has_rows = batches.iter().any(|batch| batch.has_had_rows);
+    let is_absent =
+        |&(field, _): &(usize, _)| has_rows && !batches.iter().any(|batch| batch.fields.seen(field));
+    let absent = plan.fields.names().iter().enumerate().filter(is_absent).map(|(_, name)| name.as_str());
+    let notes = note_absent(snapshot, &query.filter, absent)?.into_iter().map(Into::into).collect();
     Ok(Outcome { plan, groups, complaint, notes }.into_json())
-}
-
-fn note_absent(snapshot: &Snapshot, query: &Query, name: &str) -> Result<String> {
-    let mut sample = snapshot.scan(&Scan::from(query.filter.clone()).at_most(SAMPLE as u64));
-    let mut known = BTreeSet::new();
-    while let Some((_, row)) = sample.next_row()? {
-        known.extend(members(row).into_iter().flatten().map(|(name, _)| name.into_owned()));
-    }
-    let scope = if query.filter.is_all() { "no row" } else { "no matching row" };
-    let hint = if known.is_empty() { "the values are not JSON objects" } else { "the fields are: " };
-    let known = known.into_iter().take(SAMPLE).collect::<Vec<_>>().join(", ");
-    Ok(format!("{scope} has a field {name:?}, so it counts as null; {hint}{known}"))
 }
 
 /// Some rows' keys, and their fields column by column.

@@ -137,7 +137,7 @@ fn one_pass_is_enough_unless_a_late_cell_changes_a_type() {
     let text = format!("k,a,b\n{}", "r,1,\"x\"\n".repeat(500));
     let mut file = open(&text, &ReadOptions::default(), 100, Cpu::best());
     assert_eq!(scan(&mut file, &Filter::all()).unwrap().1, 1);
-    assert_eq!(file.notes(), [r#"no row has the field "c"; the fields are "k", "a", "b""#]);
+    assert_eq!(file.notes(), [r#"no row has a field "c", so it counts as null; the fields are: k, a, b"#]);
 
     let mut file = open(&format!("{text}r,TBC,x\n"), &ReadOptions::default(), 100, Cpu::best());
     let (rows, passes) = scan(&mut file, &Filter::all()).unwrap();

@@ -1,11 +1,13 @@
 //! Refuses filters and field names that are valid, but would not mean what their writer meant.
 
 mod names;
+mod notes;
 mod subject;
 pub(crate) mod syntax;
 mod word;
 
 use self::names::Paths;
+pub use self::notes::FieldNotes;
 use self::subject::Subject;
 use crate::{Filter, FilterError};
 
@@ -29,6 +31,7 @@ use crate::{Filter, FilterError};
 /// assert!(lints.finish().unwrap_err().to_string().contains(r#"the nearest is "origin""#));
 /// # Ok::<(), keyfold_rows::FilterError>(())
 /// ```
+#[derive(Debug)]
 pub struct Lints<'a> {
     /// Those that have not been cleared.
     subjects: Vec<Subject<'a>>,
@@ -38,7 +41,7 @@ pub struct Lints<'a> {
 
 impl<'a> Lints<'a> {
     /// So many rows make a sample, if the query reads at least as many itself.
-    pub const SAMPLE_ROWS: u64 = 1000;
+    pub const SAMPLE_ROWS: u64 = word::SAMPLE_ROWS as u64;
 
     /// Fails at once if a comparison that was decoded would not have parsed.
     pub fn new(filter: &'a Filter, fields: impl IntoIterator<Item = &'a str>) -> Result<Self, FilterError> {

@@ -13,7 +13,7 @@ const MOST_NAMES: usize = 2000;
 const MAX_TYPO_LEN: usize = 64;
 
 /// The names that rows have had, with dots for nested ones.
-#[derive(Default)]
+#[derive(Debug, Default)]
 pub(super) struct Paths(HashSet<String>);
 
 impl Paths {
@@ -22,6 +22,13 @@ impl Paths {
         let mut new = Vec::new();
         self.walk(row, &mut String::new(), DEPTH, &mut new);
         new
+    }
+
+    /// Those at the top first.
+    pub(super) fn into_sorted(self) -> Vec<String> {
+        let mut names = Vec::from_iter(self.0);
+        names.sort_by_cached_key(|name| (name.matches('.').count(), name.clone()));
+        names
     }
 
     fn walk(&mut self, object: &[u8], path: &mut String, depth: usize, new: &mut Vec<String>) {

@@ -15,6 +15,7 @@ const TIMESTAMP_LEN: usize = 19;
 /// So many characters of a value are quoted in a message.
 const QUOTED_CHARS: usize = 40;
 
+#[derive(Debug)]
 pub(super) struct Subject<'a> {
     pub(super) name: &'a str,
     /// `None` for a field of a group.

@@ -11,6 +11,7 @@ pub(super) const ONE_AT_A_TIME: &str =
     "give each comparison on its own, and all must hold; for \"or\", run one query for each";
 
 /// Text that does not read as one plain value.
+#[derive(Debug)]
 pub(super) struct Code<'a> {
     /// What to do instead.
     pub(super) advice: String,

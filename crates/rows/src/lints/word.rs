@@ -5,7 +5,6 @@ use std::hash::BuildHasher;
 
 use keyfold_wire::Value;
 
-use super::Lints;
 use super::syntax::{self, Code, ONE_AT_A_TIME};
 use crate::fields::raw_field;
 use crate::{FieldTest, Op, Raw};
@@ -13,7 +12,10 @@ use crate::{FieldTest, Op, Raw};
 /// What may stand between the values of a list, or between a value and more SQL.
 const SEPARATORS: [&str; 7] = [" or ", " and ", ",", "|", ";", " limit ", " order by "];
 const WILDCARDS: [char; 2] = ['%', '*'];
+/// So many rows make a sample, and so many of a field's values are remembered.
+pub(super) const SAMPLE_ROWS: usize = 1000;
 
+#[derive(Debug)]
 pub(super) struct Word<'a> {
     text: &'a str,
     op: Op,
@@ -26,6 +28,7 @@ pub(super) struct Word<'a> {
     overlap: Overlap,
 }
 
+#[derive(Debug)]
 enum Guise<'a> {
     Code(Code<'a>),
     /// `NULL`, `None` or `True`, and what JSON calls it.
@@ -37,7 +40,7 @@ enum Guise<'a> {
 }
 
 /// Whether two fields have held the same text, as `city` and `ship_city` do, and `status` and `error` do not.
-#[derive(Default)]
+#[derive(Debug, Default)]
 struct Overlap {
     /// Hashes of each field's first values.
     values: [HashSet<u64>; 2],
@@ -155,7 +158,7 @@ impl Overlap {
             let Some(text) = text.filter(|text| !text.is_empty()) else { continue };
             let hash = self.values[0].hasher().hash_one(text);
             self.is_found |= self.values[1 - side].contains(&hash);
-            if self.values[side].len() < Lints::SAMPLE_ROWS as usize {
+            if self.values[side].len() < SAMPLE_ROWS {
                 self.values[side].insert(hash);
             }
         }
