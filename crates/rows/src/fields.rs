@@ -8,7 +8,7 @@ use smallvec::{SmallVec, smallvec};
 
 use crate::flat::{FlatRow, is_plain};
 use crate::json::{Raw, each_member};
-use crate::lanes::Cpu;
+use crate::simd::Cpu;
 
 /// Up to this many names are each tried on each member of a row. More are searched by halves.
 const FEW_NAMES: usize = 16;

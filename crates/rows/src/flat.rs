@@ -2,7 +2,7 @@
 //! comma and colon. Such a row is checked 64 bytes at a time, with no branch on its content.
 
 use crate::json::Raw;
-use crate::lanes::{Kernel, Lanes};
+use crate::simd::{Kernel, Simd};
 
 /// Checks that `row` is a flat object, and finds `names` in it. False means only that it cannot tell.
 pub(crate) struct FlatRow<'a, 'b, N> {
@@ -51,36 +51,36 @@ struct Checker {
 impl Checker {
     /// Checks the block at `start`, and returns its colons and the ends of its values.
     #[inline(always)]
-    fn step<L: Lanes>(&mut self, lanes: L, block: L::Block, row: &[u8], start: usize) -> [u64; 2] {
+    fn step<S: Simd>(&mut self, simd: S, block: S::Block, row: &[u8], start: usize) -> [u64; 2] {
         let rest = row.len() - start;
         let valid = u64::MAX >> 64_usize.saturating_sub(rest);
         let (first, last) = (u64::from(start == 0), 1_u64.unbounded_shl(rest as u32 - 1));
         let spread = |mask: u64| ((mask as i64) >> 63) as u64;
 
-        let quotes = lanes.equal(block, b'"');
-        let in_string = lanes.prefix_xor(quotes) ^ self.in_string;
+        let quotes = simd.equal(block, b'"');
+        let in_string = simd.prefix_xor(quotes) ^ self.in_string;
         let outside = !(in_string | quotes) & valid;
-        let colons = lanes.equal(block, b':') & outside;
-        let commas = (lanes.equal(block, b',') | last) & outside;
-        let spaces = lanes.equal(block, b' ') & outside;
+        let colons = simd.equal(block, b':') & outside;
+        let commas = (simd.equal(block, b',') | last) & outside;
+        let spaces = simd.equal(block, b' ') & outside;
         let separators = colons | commas | first;
         let scalars = outside & !(separators | spaces);
 
         // Colons and commas take turns, and after each comes one string or, as a value, one scalar.
-        let in_value = lanes.prefix_xor(colons | commas) ^ self.in_value;
+        let in_value = simd.prefix_xor(colons | commas) ^ self.in_value;
         let after_separator = self.separator.after(separators);
         let starts = (after_separator | self.space.after(spaces)) & !spaces & valid;
-        let mut faults = ((lanes.between(block, 0, 0x1f) | lanes.equal(block, b'\\')) & valid)
+        let mut faults = ((simd.between(block, 0, 0x1f) | simd.equal(block, b'\\')) & valid)
             | (last & in_string)
             | ((colons | scalars) & !in_value)
             | (commas & in_value)
             | (spaces & !after_separator)
             | (starts ^ ((quotes & in_string) | (scalars & !self.scalar.after(scalars))));
 
-        let digits = lanes.between(block, b'0', b'9') & scalars;
-        let (minuses, dots) = (lanes.equal(block, b'-') & scalars, lanes.equal(block, b'.') & scalars);
+        let digits = simd.between(block, b'0', b'9') & scalars;
+        let (minuses, dots) = (simd.equal(block, b'-') & scalars, simd.equal(block, b'.') & scalars);
         let (after_minus, after_dot) = (self.minus.after(minuses), self.dot.after(dots));
-        let leading_zeros = lanes.equal(block, b'0') & digits & (starts | after_minus);
+        let leading_zeros = simd.equal(block, b'0') & digits & (starts | after_minus);
         // Adding carries a bit from the start of each fraction to the byte after its digits.
         let (past_fraction, in_fraction) = digits.overflowing_add(after_dot | u64::from(self.in_fraction));
         faults |= (minuses & !starts)
@@ -102,7 +102,7 @@ impl Checker {
         (self.in_string, self.in_value, self.in_fraction) =
             (spread(in_string), spread(in_value), in_fraction);
         self.faults |= faults;
-        self.non_ascii |= lanes.non_ascii(block);
+        self.non_ascii |= simd.non_ascii(block);
         [colons, commas]
     }
 }
@@ -111,15 +111,15 @@ impl<N: AsRef<str>> Kernel for FlatRow<'_, '_, N> {
     type Output = bool;
 
     #[inline(always)]
-    fn run<L: Lanes>(self, lanes: L) -> bool {
+    fn run<S: Simd>(self, simd: S) -> bool {
         let Self { row, names, found } = self;
         if !matches!(row, [b'{', .., b'}']) {
             return false;
         }
         let (mut checker, mut has_open_value) = (Checker::default(), false);
         for start in (0..row.len()).step_by(64) {
-            let block = lanes.load_up_to(&row[start..]);
-            let [colons, ends] = checker.step(lanes, block, row, start);
+            let block = simd.load_up_to(&row[start..]);
+            let [colons, ends] = checker.step(simd, block, row, start);
             if checker.faults != 0 {
                 return false;
             }
@@ -132,8 +132,7 @@ impl<N: AsRef<str>> Kernel for FlatRow<'_, '_, N> {
                     *slot = None;
                 }
                 if slot.is_none()
-                    && let Some(bit) =
-                        find_colon(lanes, block, (row, start), colons, name.as_ref().as_bytes())
+                    && let Some(bit) = find_colon(simd, block, (row, start), colons, name.as_ref().as_bytes())
                 {
                     let colon = start + bit;
                     let end = if ends >> bit == 0 {
@@ -162,9 +161,9 @@ fn close_values(found: &mut [Option<Raw<'_>>], row: &[u8], end: usize) {
 
 /// Which of `colons`, in the block at `start`, is the first that follows `name`.
 #[inline(always)]
-fn find_colon<L: Lanes>(
-    lanes: L,
-    block: L::Block,
+fn find_colon<S: Simd>(
+    simd: S,
+    block: S::Block,
     (row, start): (&[u8], usize),
     colons: u64,
     name: &[u8],
@@ -172,12 +171,12 @@ fn find_colon<L: Lanes>(
     // What lies in the block before is taken to fit, until the name is compared.
     let fits = |mask: u64, distance: usize| !(!mask).unbounded_shl(distance as u32);
     let mut candidates =
-        colons & fits(lanes.equal(block, *name.last()?), 2) & fits(lanes.equal(block, b'"'), name.len() + 2);
+        colons & fits(simd.equal(block, *name.last()?), 2) & fits(simd.equal(block, b'"'), name.len() + 2);
     while candidates != 0 {
         let bit = candidates.trailing_zeros() as usize;
         if let Some([b'"', written @ .., _]) =
             (start + bit).checked_sub(name.len() + 2).map(|quote| &row[quote..start + bit])
-            && lanes.same(written, name)
+            && simd.same(written, name)
         {
             return Some(bit);
         }
@@ -190,7 +189,7 @@ fn find_colon<L: Lanes>(
 mod tests {
     use super::*;
     use crate::json::each_member;
-    use crate::lanes::Cpu;
+    use crate::simd::Cpu;
 
     #[test]
     fn it_accepts_only_valid_objects_and_finds_what_the_scanner_does() {

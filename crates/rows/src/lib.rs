@@ -20,10 +20,10 @@ mod fields;
 mod filter;
 mod flat;
 mod json;
-mod lanes;
 mod lints;
 mod mapped;
 pub mod parse;
+mod simd;
 
 pub use batcher::Batcher;
 pub use column::Column;

@@ -5,4 +5,4 @@ pub use crate::column::{ColumnBuffer, Holding, rescale};
 pub use crate::digits::{POWERS_OF_TEN, eight_digits, non_digits, short_number};
 pub use crate::fields::raw_field;
 pub use crate::json::{Fault, Name, Scanner, each_member, is_space};
-pub use crate::lanes::{Cpu, Kernel, Lanes};
+pub use crate::simd::{Cpu, Kernel, Simd};

@@ -1,6 +1,6 @@
 //! The vector splitter: marks the delimiters and line ends that are outside quotes.
 
-use keyfold_rows::parse::{Kernel, Lanes};
+use keyfold_rows::parse::{Kernel, Simd};
 
 use super::split::Syntax;
 
@@ -43,17 +43,17 @@ struct State {
 
 impl State {
     #[inline(always)]
-    fn step<L: Lanes>(&mut self, lanes: L, bytes: &[u8; 64], base: usize, syntax: Syntax, marks: &mut [u32]) {
-        let block = lanes.load(bytes);
-        let mut newlines = lanes.equal(block, syntax.newline);
-        let mut separators = newlines | lanes.equal(block, syntax.delimiter);
-        let mut strays = lanes.equal(block, syntax.newline ^ b'\n' ^ b'\r');
-        let quotes = lanes.equal(block, b'"') & if syntax.quotes { !0 } else { 0 };
-        self.non_ascii |= lanes.non_ascii(block);
+    fn step<S: Simd>(&mut self, simd: S, bytes: &[u8; 64], base: usize, syntax: Syntax, marks: &mut [u32]) {
+        let block = simd.load(bytes);
+        let mut newlines = simd.equal(block, syntax.newline);
+        let mut separators = newlines | simd.equal(block, syntax.delimiter);
+        let mut strays = simd.equal(block, syntax.newline ^ b'\n' ^ b'\r');
+        let quotes = simd.equal(block, b'"') & if syntax.quotes { !0 } else { 0 };
+        self.non_ascii |= simd.non_ascii(block);
         if quotes | strays | self.inside | self.closed | self.stray == 0 {
             self.may_open = separators >> 63;
         } else {
-            let inside = lanes.prefix_xor(quotes) ^ self.inside;
+            let inside = simd.prefix_xor(quotes) ^ self.inside;
             (newlines, separators, strays) = (newlines & !inside, separators & !inside, strays & !inside);
             let (opening, closing) = (quotes & inside, quotes & !inside);
             let may_open = separators | closing;
@@ -67,7 +67,7 @@ impl State {
             self.returns |= strays;
         }
         if let Some(out) = marks[self.marks..].first_chunk_mut() {
-            lanes.positions(separators, base as u32 + 1, out);
+            simd.positions(separators, base as u32 + 1, out);
         }
         self.marks += separators.count_ones() as usize;
         self.rows += newlines.count_ones() as usize;
@@ -78,7 +78,7 @@ impl Kernel for Marker<'_> {
     type Output = Option<Marked>;
 
     #[inline(always)]
-    fn run<L: Lanes>(self, lanes: L) -> Option<Marked> {
+    fn run<S: Simd>(self, simd: S) -> Option<Marked> {
         let Self { text, syntax, marks } = self;
         let text = &text[..=memchr::memrchr(syntax.newline, text)?];
         if marks.len() < text.len() + 129 {
@@ -88,12 +88,12 @@ impl Kernel for Marker<'_> {
         let mut state = State { marks: 1, may_open: 1, ..State::default() };
         let (blocks, tail) = text.as_chunks();
         for (index, bytes) in blocks.iter().enumerate() {
-            lanes.prefetch(bytes, 4096);
-            state.step(lanes, bytes, 64 * index, syntax, marks);
+            simd.prefetch(bytes, 4096);
+            state.step(simd, bytes, 64 * index, syntax, marks);
         }
         let mut padded = [b'0'; 64];
         padded[..tail.len()].copy_from_slice(tail);
-        state.step(lanes, &padded, 64 * blocks.len(), syntax, marks);
+        state.step(simd, &padded, 64 * blocks.len(), syntax, marks);
 
         // The last line break may be inside quotes, which leaves a part of a row.
         let last =

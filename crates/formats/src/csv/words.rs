@@ -1,6 +1,6 @@
 //! Reads a column of short numbers with no branches, in a loop that compiles to vector code.
 
-use keyfold_rows::parse::{Kernel, Lanes, POWERS_OF_TEN, eight_digits, non_digits};
+use keyfold_rows::parse::{Kernel, POWERS_OF_TEN, Simd, eight_digits, non_digits};
 
 /// Stands for a cell that this path cannot read.
 pub(super) const UNREAD: i64 = i64::MIN;
@@ -31,7 +31,7 @@ impl Kernel for ReadWords<'_> {
     type Output = bool;
 
     #[inline(always)]
-    fn run<L: Lanes>(self, _: L) -> bool {
+    fn run<S: Simd>(self, _: S) -> bool {
         let Self { words, mark, scale, mantissas } = self;
         let rows = mantissas.len();
         let (first, second, lens) = (&words.first[..rows], &words.second[..rows], &words.lens[..rows]);

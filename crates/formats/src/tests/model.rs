@@ -104,9 +104,13 @@ fn a_scan_gives_the_values_and_errors_of_an_import() {
             ..ReadOptions::default()
         };
         let text = random_csv(&mut random, delimiter, &kinds);
-        let filter = match random.u8(..4) {
+        let filter = match random.u8(..5) {
             0 => Filter::all().field("a > 2").unwrap(),
             1 => Filter::all().contains("\"b\":3").unwrap().field("c != null").unwrap(),
+            2 => Filter::all()
+                .field("a > 2")
+                .and_then(|few| few.not()?.or(Filter::all().contains("\"b\":3")?))
+                .unwrap(),
             _ => Filter::all(),
         };
         let imported = records(&mut open(&text, &options, 1 << 20, Cpu::best()), &names("k"));

@@ -40,6 +40,18 @@ fn a_row_that_leaves_the_filter_is_removed() {
 }
 
 #[test]
+fn or_and_not_reach_the_server() {
+    let scene = Scene::new();
+    let filter = over_five().not().unwrap().or(Filter::all().prefix("vip/").unwrap()).unwrap();
+    let mut listener = ready(&scene, filter.clone());
+    for (key, row) in [("many", qty(9)), ("none", "{}".into()), ("few", qty(1)), ("vip/1", qty(9))] {
+        scene.table.put(key, row).unwrap();
+    }
+    assert_eq!(listener.until(&scene.rows(&filter)), ["insert few", "insert vip/1"]);
+    assert_eq!(scene.remote().count(filter).wait(), Ok(2));
+}
+
+#[test]
 fn a_row_that_never_matched_is_not_mentioned() {
     let scene = Scene::new();
     let mut listener = ready(&scene, over_five());

@@ -103,3 +103,33 @@ fn a_batch_holds_the_values_of_its_rows_whatever_their_mix() {
         batcher.clear();
     }
 }
+
+#[test]
+fn many_names_find_what_each_finds_alone() {
+    fn object(random: &mut fastrand::Rng, depth: u8) -> String {
+        let member = |_| {
+            let value = if depth > 0 && random.bool() {
+                object(random, depth - 1)
+            } else {
+                random.u8(..).to_string()
+            };
+            format!(r#""{}":{value}"#, random.choice(["a", "b", "a.b", "a-", "", r"\u0061", "a."]).unwrap())
+        };
+        format!("{{{}}}", (0..4).map(member).collect::<Vec<_>>().join(","))
+    }
+    let parts = ["a", "b", "a-", ""];
+    let pairs = parts.iter().flat_map(|first| parts.map(|second| format!("{first}.{second}")));
+    let triples = pairs.clone().flat_map(|pair| parts.map(|third| format!("{pair}.{third}")));
+    let dotted: Vec<_> = triples.chain(pairs).chain(parts.map(String::from)).chain(["a".into()]).collect();
+    let undotted: Vec<_> = parts.repeat(5).into_iter().map(String::from).collect();
+    let mut random = fastrand::Rng::with_seed(1);
+    for names in [dotted, undotted] {
+        let fields = Fields::new(&names);
+        for round in 0..300 {
+            let row = object(&mut random, 2) + if round % 50 == 0 { "}" } else { "" };
+            let mut values = vec![Value::Null; names.len()];
+            fields.extract(row.as_bytes(), &mut values);
+            assert_eq!(values, Vec::from_iter(names.iter().map(|name| field(row.as_bytes(), name))), "{row}");
+        }
+    }
+}

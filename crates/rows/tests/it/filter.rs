@@ -89,3 +89,83 @@ fn a_filter_encodes_alike_in_any_order_and_decodes_only_whole() -> Result<(), Fi
     assert_eq!(Filter::decode(&mut Reader::new(&[0, 0])), Ok(Filter::all()));
     Ok(())
 }
+
+fn bytes(filter: &Filter, encode: fn(&Filter, &mut Vec<u8>)) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    encode(filter, &mut bytes);
+    bytes
+}
+
+/// Clients send these bytes, and resume tokens hold a hash of them, so they must never change.
+#[test]
+fn filters_without_or_and_not_keep_their_bytes() -> Result<(), FilterError> {
+    let all = Filter::all;
+    let predicates =
+        all().prefix("b")?.contains("z")?.key("k")?.value("v")?.prefix("a")?.contains("é")?.key("j")?;
+    assert_eq!(
+        bytes(&predicates, Filter::encode),
+        b"\x07\x02\0\0\0\x01j\x02\0\0\0\x01k\x03\0\0\0\x01v\x04\0\0\0\x01a\x04\0\0\0\x01b\x05\0\0\0\x01z\
+          \x05\0\0\0\x02\xc3\xa9\0"
+    );
+    let texts = ["b != null", "b = null", "a >= 1e1", "b < 2", "b = 1.0", "b = 1", "b = x"];
+    assert_eq!(
+        bytes(&texts.into_iter().try_fold(all(), Filter::field)?, Filter::encode),
+        b"\0\x07\x01a\x05\x031e1\x01b\0\x04null\x01b\0\x011\x01b\0\x031.0\x01b\0\x03\"x\"\x01b\x01\x04null\x01b\x02\x012"
+    );
+    let texts = [r#""a" > x"#, r#"a <= "y""#, "a == true", "a <> [1, {}]"];
+    let quoted = texts.into_iter().try_fold(all(), Filter::field)?.prefix("")?;
+    let head = b"\x01\x04\0\0\0\0\x04\x01a\0\x04true\x01a\x01\x06[1,{}]\x01a\x03\x03\"y\"";
+    assert_eq!(bytes(&quoted, Filter::encode), [head, &b"\x01a\x04\x03\"x\""[..]].concat());
+    assert_eq!(bytes(&quoted, Filter::encode_as_written), [head, &b"\x01a\x84\x01x"[..]].concat());
+    Ok(())
+}
+
+#[test]
+fn or_and_not_have_their_documented_bytes() -> Result<(), FilterError> {
+    let (key, field) = (Filter::all().key("k")?, Filter::all().field("a = 1")?);
+    let either = field.clone().or(key.clone())?;
+    assert_eq!(either, key.or(field.clone())?);
+    assert_eq!(bytes(&either, Filter::encode), b"\x01\x80\x02\x01\x02\0\0\0\x01k\0\0\x01\x01a\0\x011\0");
+    assert_eq!(bytes(&field.not()?, Filter::encode), b"\x01\x81\0\x01\x01a\0\x011\0");
+    Ok(())
+}
+
+#[test]
+fn an_or_is_narrowed_only_if_every_side_is() -> Result<(), FilterError> {
+    let either = Filter::all().prefix("d")?.field("a = 1")?.or(Filter::all().key("b")?)?;
+    assert_eq!(either.key_bounds(), (Included(b"b".into()), Excluded(b"e".into())));
+    assert!(either.matches_key(b"d1") && !either.matches_key(b"c"));
+    assert_eq!(either.expr().index_terms().len(), 2);
+    for wide in [either.clone().or(Filter::all().field("a != 1")?)?, either.not()?] {
+        assert_eq!(wide.key_bounds(), (Unbounded, Unbounded));
+        assert_eq!(wide.expr().index_terms(), [Default::default()]);
+    }
+    Ok(())
+}
+
+#[test]
+fn the_deepest_filter_that_can_be_built_decodes_and_no_deeper_one_does() -> Result<(), FilterError> {
+    let deepen = |filter: Filter| filter.key("k")?.not();
+    let deepest = (0..32).try_fold(Filter::all(), |filter, _| deepen(filter))?;
+    assert_eq!(Filter::decode(&mut Reader::new(&bytes(&deepest, Filter::encode))).as_ref(), Ok(&deepest));
+    assert_eq!(deepen(deepest), Err(FilterError::TooLarge));
+    let refusal = Filter::decode(&mut Reader::new(&b"\x01\x81".repeat(1 << 20))).unwrap_err();
+    assert!(refusal.to_string().contains("32 deep"));
+    Ok(())
+}
+
+#[test]
+fn a_huge_filter_is_refused_before_much_of_it_is_decoded() {
+    let list = |head: &[u8], count: u64, item: &[u8]| {
+        let mut bytes = head.to_vec();
+        keyfold_wire::varint::put(&mut bytes, count);
+        [bytes, item.repeat(count as usize)].concat()
+    };
+    let comparisons = |count| list(b"\0", count, b"\x01a\0\x011");
+    assert!(Filter::decode(&mut Reader::new(&comparisons(10_000))).is_ok());
+    for huge in [comparisons(10_001), comparisons(1 << 20), list(b"\x01\x80", 1 << 20, b"\0\0")] {
+        let mut reader = Reader::new(&huge);
+        assert!(Filter::decode(&mut reader).unwrap_err().to_string().contains("10,000 tests"));
+        assert!(huge.len() - reader.rest().len() < 100_000);
+    }
+}

@@ -178,3 +178,28 @@ fn with_no_rows_sql_quotes_are_refused_and_text_with_brackets_is_not() {
     assert!(lint("origin = 'JFK'").is_err());
     assert_eq!(lint("type = varchar(255)"), Ok(()));
 }
+
+#[test]
+fn a_mistake_is_found_under_an_or_and_a_not() -> Result<(), keyfold_rows::FilterError> {
+    let filter = Filter::all().field("Origin = JFK")?.not()?.or(Filter::all().key("k")?)?;
+    for (filter, is_refused) in [(filter.clone(), true), (filter.unchecked(), false)] {
+        let mut lints = Lints::new(&filter, [])?;
+        lints.see(br#"{"origin":"JFK"}"#);
+        assert_eq!(lints.finish().is_err(), is_refused);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_note_lists_the_real_fields_without_their_control_characters() {
+    let filter = Filter::all().field("qty = ship").unwrap();
+    let mut notes = keyfold_rows::FieldNotes::new(&filter, ["ship.city", "tax", "qty"]);
+    notes.see(br#"{"ship":{"city":null},"qty":"a","z\u001b":1}"#);
+    assert_eq!(
+        notes.finish(),
+        [
+            r#"ship is compared as text, and not as the field of that name; write "ship" to say so"#,
+            r#"no row has a field "tax", so it counts as null; the fields are: qty, ship, z\u{1b}, ship.city"#
+        ]
+    );
+}

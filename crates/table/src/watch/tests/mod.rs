@@ -2,6 +2,7 @@
 
 mod encoding;
 mod events;
+mod filters;
 mod model;
 mod resume;
 mod slow;

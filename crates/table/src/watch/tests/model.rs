@@ -9,7 +9,7 @@ use crate::{Snapshot, WatchOptions};
 
 fn filter(choice: u8) -> Filter {
     let all = Filter::all;
-    match choice % 15 {
+    match choice % 17 {
         0 => Ok(all()),
         1 => Ok(prefix("a")),
         2 => all().key("b1"),
@@ -24,6 +24,8 @@ fn filter(choice: u8) -> Filter {
         11 => all().field(r#"n < "2""#),
         12 => all().field("n != 2"),
         13 => all().field("n > 1").and_then(|filter| filter.field("n < 3")),
+        14 => prefix("a").field("n < 2").and_then(|filter| filter.or(all().key("c1")?)),
+        15 => prefix("a").field("n = 2").and_then(Filter::not),
         _ => prefix("b").field("n = 2").and_then(|filter| filter.contains(".")),
     }
     .unwrap()

@@ -1,12 +1,12 @@
 //! Turns 64 bytes at a time into bit masks, with the widest vectors that the CPU has.
 //!
-//! A [`Kernel`] is written once over [`Lanes`] and compiled for AVX-512, AVX2 and plain integers.
+//! A [`Kernel`] is written once over [`Simd`] and compiled for AVX-512, AVX2 and plain integers.
 //! `unsafe` is here because vector instructions may run only once the CPU is known to have them.
 
 #![allow(unsafe_code)]
 
 /// Operations on a block of 64 bytes. Bit `i` of a mask is about byte `i`.
-pub trait Lanes: Copy {
+pub trait Simd: Copy {
     /// 64 bytes in registers.
     type Block: Copy;
 
@@ -64,13 +64,13 @@ pub trait Lanes: Copy {
     }
 }
 
-/// Work to compile for each kind of [`Lanes`]. `run` must be `#[inline(always)]`.
+/// Work to compile for each kind of [`Simd`]. `run` must be `#[inline(always)]`.
 pub trait Kernel {
     /// What the work returns.
     type Output;
 
-    /// Does the work with `lanes`.
-    fn run<L: Lanes>(self, lanes: L) -> Self::Output;
+    /// Does the work with `simd`.
+    fn run<S: Simd>(self, simd: S) -> Self::Output;
 }
 
 /// An instruction set that this CPU has.
@@ -163,7 +163,7 @@ impl Portable {
     }
 }
 
-impl Lanes for Portable {
+impl Simd for Portable {
     type Block = [u64; 8];
 
     #[inline(always)]
@@ -197,7 +197,7 @@ impl Lanes for Portable {
 mod x86 {
     use std::arch::x86_64::*;
 
-    use super::{Kernel, Lanes};
+    use super::{Kernel, Simd};
 
     /// Exists only inside [`run_avx2`], so holding one proves that its instructions can run.
     #[derive(Clone, Copy)]
@@ -219,7 +219,7 @@ mod x86 {
         kernel.run(Avx512)
     }
 
-    impl Lanes for Avx2 {
+    impl Simd for Avx2 {
         type Block = [__m256i; 2];
 
         #[inline(always)]
@@ -273,7 +273,7 @@ mod x86 {
         }
     }
 
-    impl Lanes for Avx512 {
+    impl Simd for Avx512 {
         type Block = __m512i;
 
         #[inline(always)]
