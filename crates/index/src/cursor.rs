@@ -4,8 +4,8 @@ use std::cmp::Ordering;
 
 use crate::key::Buffer;
 use crate::map::MapWalk;
+use crate::pairs::PairsWalk;
 use crate::run::{Damage, RunWalk};
-use crate::sorter::PairsWalk;
 use crate::{Direction, Entry, KeyRange, Map, Result, Row, Run, key};
 
 enum Walk {
@@ -67,6 +67,23 @@ pub struct Cursor {
     repeats: bool,
     started: bool,
     damage: Option<(Run, Damage)>,
+}
+
+impl Run {
+    /// A cursor over `range`.
+    pub fn cursor(&self, range: &KeyRange, direction: Direction) -> Cursor {
+        Cursor::newest(&[], std::slice::from_ref(self), range, direction)
+    }
+
+    /// The lowest key that has a value, and that value.
+    pub fn first(&self) -> Result<Option<Row>> {
+        self.cursor(&KeyRange::all(), Direction::Forward).into_first()
+    }
+
+    /// The highest key that has a value, and that value.
+    pub fn last(&self) -> Result<Option<Row>> {
+        self.cursor(&KeyRange::all(), Direction::Reverse).into_first()
+    }
 }
 
 impl Cursor {

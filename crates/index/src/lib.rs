@@ -31,6 +31,7 @@ mod hash;
 mod key;
 mod layers;
 mod map;
+mod pairs;
 #[cfg(feature = "polaris")]
 pub mod polaris;
 mod range;
@@ -39,18 +40,20 @@ mod sorter;
 mod spills;
 mod stripes;
 mod temp_file;
+mod write_buffer;
 
 pub use cpu::{prefer_huge_pages, prefetch, prefetch_all, relocate};
 pub use cursor::Cursor;
 pub use error::{Error, Result};
 pub use layers::Layers;
-pub use map::{Map, MapCursor};
+pub use map::{Map, MapCursor, Meter};
 pub use range::{Direction, KeyRange};
 pub use run::{Markers, Run, RunBuilder};
-pub use sorter::{Sorter, WriteBuffer};
+pub use sorter::Sorter;
 pub use spills::Spills;
 pub use stripes::{Stripe, Stripes};
 pub use temp_file::TempFile;
+pub use write_buffer::WriteBuffer;
 
 /// The longest key of a [`Map`].
 pub const MAX_KEY_LEN: usize = u16::MAX as usize;

@@ -88,7 +88,9 @@ impl Doorbell {
         self.armed = false;
     }
 
-    fn poll_once<T>(&mut self, poll: &mut impl FnMut(&mut Context<'_>) -> Poll<T>) -> Poll<T> {
+    /// Calls `poll` once, with the waker that rings the bell.
+    #[inline]
+    pub fn poll_once<T>(&mut self, poll: &mut impl FnMut(&mut Context<'_>) -> Poll<T>) -> Poll<T> {
         let polled = poll(&mut Context::from_waker(&self.waker));
         self.armed = polled.is_pending();
         polled

@@ -44,6 +44,12 @@ pub enum Popped<T, B = ()> {
 #[derive(Debug, Default)]
 pub struct Wakeups(SmallVec<[Waker; 4]>);
 
+impl Extend<Waker> for Wakeups {
+    fn extend<I: IntoIterator<Item = Waker>>(&mut self, wakers: I) {
+        self.0.extend(wakers);
+    }
+}
+
 impl Drop for Wakeups {
     fn drop(&mut self) {
         // One reader's broken executor must not leave the others asleep, nor stop the sender.
@@ -62,18 +68,19 @@ impl<T, B> Queue<T, B> {
         Self { limit, state: Mutex::new(state) }
     }
 
-    /// Adds an item that owns `heap_bytes`, or else opens a gap, asking `bookmark` for one.
+    /// Adds an item that owns `heap_bytes`, or else opens a gap, asking `bookmark` for one. Returns true if
+    /// the item now waits behind others.
     pub fn push(
         &self,
         item: T,
         heap_bytes: usize,
         bookmark: impl FnOnce() -> Option<B>,
         wakeups: &mut Wakeups,
-    ) {
+    ) -> bool {
         let bytes = heap_bytes + size_of::<(T, usize)>();
         let mut state = self.lock();
         if state.has_gap || state.closed {
-            return;
+            return false;
         }
         if state.items.is_empty() || state.bytes + bytes <= self.limit {
             state.bytes += bytes;
@@ -82,6 +89,7 @@ impl<T, B> Queue<T, B> {
             state.open_gap(bookmark());
         }
         wakeups.0.extend(state.reader.take());
+        !state.has_gap && state.items.len() > 1
     }
 
     /// Opens a gap now. If there is one already it keeps its bookmark, unless `bookmark` is `None`.
@@ -131,6 +139,12 @@ impl<T, B> Queue<T, B> {
     /// The bytes that are queued.
     pub fn bytes(&self) -> usize {
         self.lock().bytes
+    }
+
+    /// Shows `look` the queued items, oldest first, and the bookmark. The queue is locked meanwhile.
+    pub fn inspect<R>(&self, look: impl FnOnce(&mut dyn Iterator<Item = &T>, Option<&B>) -> R) -> R {
+        let state = self.lock();
+        look(&mut state.items.iter().map(|(item, _)| item), state.bookmark.as_ref())
     }
 
     /// Whether a gap is open.

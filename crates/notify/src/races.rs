@@ -175,7 +175,7 @@ fn a_reader_is_always_woken_and_told_of_any_loss() {
         let queue = Arc::new(Queue::<u8>::new(0));
         let sender = queue.clone();
         let sender = thread::spawn(move || {
-            (0..3).for_each(|item| sender.push(item, 0, || None, &mut Wakeups::default()));
+            (0..3).for_each(|item| _ = sender.push(item, 0, || None, &mut Wakeups::default()));
             sender.close(&mut Wakeups::default());
         });
         let waker = Waker::from(Arc::new(Unpark(thread::current())));

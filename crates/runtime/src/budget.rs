@@ -50,6 +50,15 @@ impl Default for Budget {
     }
 }
 
+/// Clones are equal. Two budgets of one size are not.
+impl PartialEq for Budget {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for Budget {}
+
 impl Budget {
     /// A budget of `bytes`.
     pub fn new(bytes: usize) -> Self {

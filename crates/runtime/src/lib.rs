@@ -31,6 +31,7 @@ mod wait;
 pub use budget::{Budget, OverBudget, Reservation, Share};
 pub use cancel::{CancelToken, Interrupted, check_cancelled, uncancelled};
 pub use job::Job;
+pub use memory_limit::is_address_space_limited;
 pub use pool::{Pool, Queue, blocking, cores};
 pub use task::{Next, Step, Task};
 pub use wait::{Wait, lock};

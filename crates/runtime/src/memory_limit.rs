@@ -14,6 +14,16 @@ pub(crate) fn default_budget() -> usize {
     usize::try_from(rlimit().map_or(budget, |bytes| budget.min(bytes / 3))).unwrap_or(usize::MAX)
 }
 
+/// Whether an rlimit bounds the process's address space, so that mapped files use it up as the heap does.
+pub fn is_address_space_limited() -> bool {
+    #[cfg(unix)]
+    {
+        rustix::process::getrlimit(rustix::process::Resource::As).current.is_some()
+    }
+    #[cfg(not(unix))]
+    false
+}
+
 /// The least limit of the process's cgroups and their ancestors, in either version.
 fn cgroup_limit(root: &Path, cgroups: &str) -> Option<u64> {
     let limits = cgroups.lines().filter_map(|line| {

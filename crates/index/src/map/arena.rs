@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::{ptr, slice};
 
+use super::meter::Counted;
 use crate::{MAX_VALUE_LEN, cpu};
 
 const MIN_CHUNK: usize = 4096;
@@ -27,6 +28,7 @@ struct Chunk {
     /// How much has been handed out. Clones of a map may append to one chunk at once.
     claimed: AtomicUsize,
     bytes: Box<[MaybeUninit<UnsafeCell<u8>>]>,
+    _counted: Counted,
 }
 
 // SAFETY: each byte is written once, by the thread that claimed it, before a `Stored` names it.
@@ -74,7 +76,8 @@ impl Arena {
     #[cold]
     fn grow(&mut self, len: usize) -> usize {
         let size = (self.capacity / 8).clamp(MIN_CHUNK, MAX_VALUE_LEN).max(len);
-        let chunk = Chunk { claimed: AtomicUsize::new(len), bytes: Box::new_uninit_slice(size / len * len) };
+        let bytes = Box::new_uninit_slice(size / len * len);
+        let chunk = Chunk { claimed: AtomicUsize::new(len), _counted: Counted::new(bytes.len()), bytes };
         self.capacity += chunk.bytes.len();
         self.chunks = self.chunks.iter().cloned().chain([Arc::new(chunk)]).collect();
         0

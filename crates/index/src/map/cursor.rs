@@ -8,12 +8,34 @@ use smallvec::SmallVec;
 use super::Map;
 use super::page::{Page, Payload};
 use crate::key::Buffer;
-use crate::{Direction, Entry, KeyRange};
+use crate::{Direction, Entry, KeyRange, Row};
+
+impl Map {
+    /// A cursor over `range` of the map as it is now.
+    pub fn cursor(&self, range: &KeyRange, direction: Direction) -> MapCursor {
+        let mut key = Buffer::default();
+        MapCursor { walk: MapWalk::new(self.clone(), range, direction, &mut key), key }
+    }
+
+    /// The lowest key that has a value, and that value.
+    pub fn first(&self) -> Option<Row> {
+        self.edge(Direction::Forward)
+    }
+
+    /// The highest key that has a value, and that value.
+    pub fn last(&self) -> Option<Row> {
+        self.edge(Direction::Reverse)
+    }
+
+    fn edge(&self, direction: Direction) -> Option<Row> {
+        self.cursor(&KeyRange::all(), direction).next_row().map(|(key, value)| (key.to_vec(), value.to_vec()))
+    }
+}
 
 /// Lends the entries of a range of a [`Map`], one at a time. It holds a snapshot of its own.
 pub struct MapCursor {
-    pub(super) walk: MapWalk,
-    pub(super) key: Buffer,
+    walk: MapWalk,
+    key: Buffer,
 }
 
 impl MapCursor {
@@ -70,7 +92,6 @@ fn visit_rows<'a>(
 
 /// A place in a map. Its key is in a buffer that the caller keeps, and passes to every step.
 pub(crate) struct MapWalk {
-    map: Map,
     range: KeyRange,
     direction: Direction,
     /// The branches above `leaf`, each with the children that are still to visit.
@@ -79,6 +100,8 @@ pub(crate) struct MapWalk {
     /// The entries of `leaf` that are still to visit.
     ahead: Range<usize>,
     at: usize,
+    /// Last, so that it is the one to free the pages above, and its meter hears of that.
+    map: Map,
 }
 
 impl MapWalk {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use super::meter::Counted;
 use crate::hash::Hash;
 
 /// Fewer keys than this lie in the cache, and are searched about as fast as they are filtered.
@@ -18,13 +19,19 @@ pub(super) struct Filter {
     words: Arc<[AtomicU64]>,
     /// How many more keys it is good for.
     room: usize,
+    _counted: Option<Arc<Counted>>,
 }
 
 impl Filter {
     /// An empty filter for a map of `keys` keys that may grow.
     pub(super) fn new(keys: usize) -> Self {
         let words = if keys < MIN_KEYS { 0 } else { 4 * keys / KEYS_PER_WORD };
-        Self { words: (0..words).map(|_| AtomicU64::new(0)).collect(), room: (4 * keys).max(MIN_KEYS) }
+        let _counted = (words > 0).then(|| Arc::new(Counted::new(words * size_of::<AtomicU64>())));
+        Self {
+            words: (0..words).map(|_| AtomicU64::new(0)).collect(),
+            room: (4 * keys).max(MIN_KEYS),
+            _counted,
+        }
     }
 
     /// Whether a map of `keys` keys needs a new one.

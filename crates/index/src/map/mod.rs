@@ -3,6 +3,7 @@
 mod arena;
 mod cursor;
 mod filter;
+mod meter;
 mod page;
 mod search;
 mod tree;
@@ -12,13 +13,15 @@ use std::{fmt, mem};
 pub use cursor::MapCursor;
 pub(crate) use cursor::MapWalk;
 use filter::Filter;
+pub use meter::Meter;
+use meter::Recorder;
 use page::{MAX_INLINE, Page, Payload};
 use tree::Contents;
 
 use crate::error::check_len;
 use crate::hash::Hash;
 use crate::key::{self, Buffer};
-use crate::{BATCH, Direction, KeyRange, MAX_KEY_LEN, MAX_VALUE_LEN, Result, Row};
+use crate::{BATCH, KeyRange, MAX_KEY_LEN, MAX_VALUE_LEN, Result};
 
 /// An ordered map of bytes to bytes, whose snapshots cost the same at any size.
 ///
@@ -29,19 +32,33 @@ pub struct Map {
     root: Page,
     contents: Contents,
     filter: Option<Filter>,
+    /// Last, so that it records what dropping the other fields has freed.
+    recorder: Recorder,
 }
 
 impl Map {
     /// An empty map.
     pub fn new() -> Self {
-        let mut contents = Contents::default();
-        Self { root: contents.empty_root(), contents, filter: None }
+        Self::empty(None, None)
     }
 
     /// An empty map that is to lie over runs in [`Layers`](crate::Layers). For up to four more bytes a
     /// key, it lets most look-ups of keys that it lacks pass by without a search.
     pub fn with_filter() -> Self {
-        Self { filter: Some(Filter::new(0)), ..Self::new() }
+        Self::empty(Some(Filter::new(0)), None)
+    }
+
+    /// An empty map whose memory, and that of its snapshots, counts on `meter`. It has a filter, as
+    /// [`with_filter`](Self::with_filter) gives, if `has_filter`.
+    pub fn metered(meter: &Meter, has_filter: bool) -> Self {
+        Self::empty(has_filter.then(|| Filter::new(0)), Some(meter.clone()))
+    }
+
+    fn empty(filter: Option<Filter>, meter: Option<Meter>) -> Self {
+        let mut contents = Contents::default();
+        let map = Self { root: contents.empty_root(), contents, filter, recorder: Recorder(meter) };
+        map.recorder.record();
+        map
     }
 
     /// The map as it is now, whatever is written later.
@@ -130,6 +147,7 @@ impl Map {
             self.root.for_each_key(&mut Buffer::default(), &mut |key| filter.add(Hash::new(key)));
             self.filter = Some(filter);
         }
+        self.recorder.record();
     }
 
     /// The value of `key`.
@@ -176,26 +194,6 @@ impl Map {
             }
             found(at, payload.map(|payload| self.contents.value(payload)));
         });
-    }
-
-    /// A cursor over `range` of the map as it is now.
-    pub fn cursor(&self, range: &KeyRange, direction: Direction) -> MapCursor {
-        let mut key = Buffer::default();
-        MapCursor { walk: MapWalk::new(self.clone(), range, direction, &mut key), key }
-    }
-
-    /// The lowest key that has a value, and that value.
-    pub fn first(&self) -> Option<Row> {
-        self.edge(Direction::Forward)
-    }
-
-    /// The highest key that has a value, and that value.
-    pub fn last(&self) -> Option<Row> {
-        self.edge(Direction::Reverse)
-    }
-
-    fn edge(&self, direction: Direction) -> Option<Row> {
-        self.cursor(&KeyRange::all(), direction).next_row().map(|(key, value)| (key.to_vec(), value.to_vec()))
     }
 
     /// About `count` or more keys, spread evenly over `range`, each with the number of entries that

@@ -20,6 +20,7 @@ use std::sync::atomic::{self, AtomicUsize};
 use std::{mem, slice};
 
 use super::arena::Stored;
+use super::meter;
 use crate::{cpu, key};
 
 /// The longest value that lies in a page.
@@ -193,6 +194,7 @@ impl Page {
         assert!(used < 1 << 24);
         let size = used.next_multiple_of(GRAIN);
         let prefix_len = u16::try_from(prefix_len).expect("keys are within their limit");
+        meter::count_allocated(size);
         // SAFETY: the size is not zero, and has room for the header.
         unsafe {
             let Some(header) = NonNull::new(alloc::alloc(Self::layout(size)).cast::<Header>()) else {
@@ -518,6 +520,7 @@ impl Page {
     /// This must be the last handle, and is not to be used again.
     unsafe fn free(&mut self) {
         self.children().for_each(|child| cpu::prefetch(child.base(), 1));
+        meter::count_freed(self.size());
         // SAFETY: the page owns one share in each child, and was allocated with this layout.
         unsafe {
             if self.level() > 0 {

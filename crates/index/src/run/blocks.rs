@@ -76,18 +76,14 @@ impl Blocks {
         blocks.filter(|&block| !self.is_checked(block)).try_for_each(|block| self.check_block(block))
     }
 
-    /// Checks every block, even those that have been checked before, and tells `passed` of each
-    /// long stretch that it is done with.
-    pub(super) fn check_all(&self, passed: impl Fn(Range<usize>)) -> Result<(), Damage> {
-        const STRETCH: usize = 2048 * BLOCK;
-        for block in 0..self.body_len.div_ceil(BLOCK) {
-            self.check_block(block)?;
-            let end = (block + 1) * BLOCK;
-            if end.is_multiple_of(STRETCH) {
-                passed(end - STRETCH..end);
-            }
-        }
-        Ok(())
+    /// Checks every block, even those that have been checked before. Each step gives the range that it checked.
+    pub(super) fn check_all(&self) -> impl Iterator<Item = Result<Range<usize>, Damage>> {
+        const STEP: usize = 2048 * BLOCK;
+        (0..self.body_len).step_by(STEP).map(|start| {
+            let end = self.body_len.min(start + STEP);
+            (start / BLOCK..end.div_ceil(BLOCK)).try_for_each(|block| self.check_block(block))?;
+            Ok(start..end)
+        })
     }
 
     fn check_block(&self, block: usize) -> Result<(), Damage> {

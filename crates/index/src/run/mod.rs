@@ -7,6 +7,7 @@ mod cursor;
 mod directory;
 mod entry;
 mod lookup;
+mod mapped;
 mod memory;
 
 use std::fmt;
@@ -26,7 +27,7 @@ use entry::Entry;
 pub(crate) use lookup::Probe;
 use memory::Mapping;
 
-use crate::{BATCH, Cursor, Direction, Error, KeyRange, Result, Row, key};
+use crate::{BATCH, Error, KeyRange, Result, key};
 
 /// The most entries that share one restart.
 const RESTART_INTERVAL: usize = 16;
@@ -128,24 +129,25 @@ impl Run {
         Ok(values)
     }
 
-    /// A cursor over `range`.
-    pub fn cursor(&self, range: &KeyRange, direction: Direction) -> Cursor {
-        Cursor::newest(&[], std::slice::from_ref(self), range, direction)
-    }
-
-    /// The lowest key that has a value, and that value.
-    pub fn first(&self) -> Result<Option<Row>> {
-        self.cursor(&KeyRange::all(), Direction::Forward).into_first()
-    }
-
-    /// The highest key that has a value, and that value.
-    pub fn last(&self) -> Result<Option<Row>> {
-        self.cursor(&KeyRange::all(), Direction::Reverse).into_first()
-    }
-
     /// Checks every byte of the run against its checksums, even those that were checked before.
     pub fn verify(&self) -> Result<()> {
-        self.blocks().check_all(|checked| self.release(checked)).map_err(|damage| self.error(damage))
+        self.verify_in_steps().collect()
+    }
+
+    /// Like [`verify`](Self::verify), but each step of the iterator checks a few MiB, so that the caller can stop.
+    pub fn verify_in_steps(&self) -> impl Iterator<Item = Result<()>> {
+        let steps = self.blocks().check_all();
+        steps.map(|step| step.map(|checked| self.release(checked)).map_err(|damage| self.error(damage)))
+    }
+
+    /// Whether one is a clone of the other.
+    pub fn ptr_eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    /// Whether a clone of it, or a cursor over it, is alive.
+    pub fn is_shared(&self) -> bool {
+        Arc::strong_count(&self.0) > 1
     }
 
     /// About `count` keys, spread evenly over `range`, each with the number of entries that it

@@ -1,8 +1,8 @@
 use std::thread;
 
-use keyfold_index::{Error, KeyRange, MAX_KEY_LEN, Map};
+use keyfold_index::{Error, KeyRange, MAX_KEY_LEN, Map, Meter};
 
-use crate::model::{DIRECTIONS, Inputs, Model, check, expected, rows};
+use crate::model::{DIRECTIONS, Inputs, Model, check, expected, rows, scaled};
 
 fn assert_matches(map: &Map, model: &Model, inputs: &mut Inputs) {
     assert_eq!(map.len(), model.len());
@@ -51,7 +51,7 @@ fn a_map_and_its_snapshots_match_the_model_as_it_grows_and_shrinks() {
     check(16, |seed| {
         let mut inputs = Inputs::new(seed);
         let (mut map, mut model, mut snapshots) = (Map::new(), Model::new(), Vec::new());
-        let steps = inputs.rng.usize(..4000);
+        let steps = inputs.rng.usize(..scaled(4000));
         for removals_in_ten in [0, 1, 5, 9, 10] {
             for _ in 0..steps {
                 write(&mut map, &mut model, &mut inputs, removals_in_ten);
@@ -68,12 +68,12 @@ fn a_map_and_its_snapshots_match_the_model_as_it_grows_and_shrinks() {
 fn clones_written_on_several_threads_stay_apart() {
     let mut inputs = Inputs::new(1);
     let (mut map, mut model) = (Map::new(), Model::new());
-    (0..3000).for_each(|_| write(&mut map, &mut model, &mut inputs, 0));
+    (0..scaled(3000)).for_each(|_| write(&mut map, &mut model, &mut inputs, 0));
     thread::scope(|scope| {
         for seed in 0..4 {
             let (mut map, mut model, mut inputs) = (map.clone(), model.clone(), Inputs::new(seed));
             scope.spawn(move || {
-                (0..3000).for_each(|_| write(&mut map, &mut model, &mut inputs, 3));
+                (0..scaled(3000)).for_each(|_| write(&mut map, &mut model, &mut inputs, 3));
                 assert_matches(&map, &model, &mut inputs);
             });
         }
@@ -82,6 +82,32 @@ fn clones_written_on_several_threads_stay_apart() {
 }
 
 #[test]
+fn a_meter_counts_what_snapshots_keep_until_they_are_dropped() {
+    check(8, |seed| {
+        let (mut inputs, meter) = (Inputs::new(seed), Meter::default());
+        let (mut map, mut model, mut unmetered) = (Map::metered(&meter, true), Model::new(), Map::new());
+        let mut cursors = Vec::new();
+        for removals_in_ten in [0, 0, 5, 9] {
+            for _ in 0..scaled(2000) {
+                write(&mut map, &mut model, &mut inputs, removals_in_ten);
+                unmetered.put(inputs.key(), "").unwrap();
+            }
+            match cursors.len() {
+                0 => assert_eq!(meter.bytes(), map.heap_bytes()),
+                _ => assert!(meter.bytes() > map.heap_bytes()),
+            }
+            cursors.push(map.cursor(&KeyRange::all(), DIRECTIONS[0]));
+            cursors.iter_mut().for_each(|cursor| _ = cursor.next_entry());
+        }
+        thread::spawn(move || drop(cursors)).join().unwrap();
+        assert_eq!(meter.bytes(), map.heap_bytes());
+        drop(map);
+        assert_eq!(meter.bytes(), 0);
+    });
+}
+
+#[test]
+#[cfg_attr(miri, ignore = "needs more speed than Miri has")]
 fn removing_and_overwriting_give_memory_back() {
     for value in [&[1; 16][..], &[1; 500]] {
         let mut map = Map::new();
@@ -96,6 +122,7 @@ fn removing_and_overwriting_give_memory_back() {
 }
 
 #[test]
+#[cfg_attr(miri, ignore = "needs more speed than Miri has")]
 fn keys_are_taken_up_to_the_limit_and_refused_past_it() {
     let key = |n: usize| [vec![n as u8 % 2; MAX_KEY_LEN - 1], vec![n as u8]].concat();
     let mut map = Map::new();

@@ -13,7 +13,13 @@ pub(crate) const DIRECTIONS: [Direction; 2] = [Direction::Forward, Direction::Re
 
 /// Runs `property` on `cases` seeds, the same ones each time.
 pub(crate) fn check(cases: u64, property: fn(u64)) {
+    let cases = if cfg!(miri) { 1 } else { cases };
     QuickCheck::new().rng(Gen::from_size_and_seed(100, 7)).tests(cases).quickcheck(property);
+}
+
+/// A number of steps, or a small part of it under Miri, which is thousands of times slower.
+pub(crate) fn scaled(steps: usize) -> usize {
+    if cfg!(miri) { steps / 30 } else { steps }
 }
 
 /// Makes keys of one family, so that they meet, share prefixes and are prefixes of each other.

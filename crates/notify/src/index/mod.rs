@@ -5,17 +5,11 @@ mod prefixes;
 mod substrings;
 
 use keyfold_wire::Predicate;
-use smallvec::SmallVec;
 
-use self::operands::Operands;
+pub(crate) use self::operands::Slot;
+use self::operands::{Members, Operands};
 use self::prefixes::Prefixes;
 use self::substrings::Substrings;
-
-/// Numbers a subscription. Numbers are reused, so they stay small.
-pub(crate) type Slot = u32;
-
-/// The subscriptions that share one predicate.
-type Members = SmallVec<[Slot; 4]>;
 
 /// Predicates by kind. Adding and removing take amortised constant time.
 #[derive(Default)]

@@ -6,7 +6,11 @@ use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 use smallvec::SmallVec;
 
-use super::{Members, Slot};
+/// Numbers a subscription. Numbers are reused, so they stay small.
+pub(crate) type Slot = u32;
+
+/// The subscriptions that share one predicate.
+pub(super) type Members = SmallVec<[Slot; 4]>;
 
 /// Operands, hashed a word at a time so that the prefixes of one key can share the work.
 #[derive(Default)]

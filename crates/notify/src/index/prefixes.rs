@@ -1,7 +1,6 @@
 //! The prefixes that a key starts with: one hash look-up for each length in use.
 
-use super::operands::Operands;
-use super::{Members, Slot};
+use super::operands::{Members, Operands, Slot};
 
 #[derive(Default)]
 pub(super) struct Prefixes {

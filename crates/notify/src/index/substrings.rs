@@ -12,8 +12,7 @@ use hashbrown::HashMap;
 use memchr::memmem;
 use smallvec::SmallVec;
 
-use super::operands::{Operands, short_word};
-use super::{Members, Slot};
+use super::operands::{Members, Operands, Slot, short_word};
 
 const WIDEST: usize = 8;
 /// Up to this many patterns, searching for each is quicker than sliding a window.

@@ -27,7 +27,7 @@ fn a_slow_subscriber_is_bounded_and_told_and_holds_up_nobody() {
 #[test]
 fn a_bookmark_keeps_what_was_queued_before_a_gap() {
     let queue = Queue::new(250);
-    (0..5).for_each(|item| queue.push(item, 100, || Some(item), &mut Wakeups::default()));
+    (0..5).for_each(|item| _ = queue.push(item, 100, || Some(item), &mut Wakeups::default()));
     queue.cut(Some(9), &mut Wakeups::default());
     let popped = [(); 4].map(|()| queue.poll_pop(&mut Context::from_waker(Waker::noop())));
     assert_eq!(

@@ -1,7 +1,7 @@
 //! Writes that nobody reads until they are sorted.
 
-use super::{Pairs, READ_AHEAD};
 use crate::Result;
+use crate::pairs::{Pairs, READ_AHEAD};
 
 /// Collects writes and sorts them once, which is cheaper than keeping a [`Map`](crate::Map) in order.
 #[derive(Default)]
