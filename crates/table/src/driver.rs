@@ -1,23 +1,24 @@
-//! Moves a fold forward: for a caller who waits for something, or on a thread of its own.
+//! Moves a fold forward: for a caller who waits for something, or else as a task on a shared pool.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::cell::Cell;
+use std::ops::{Deref, DerefMut};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
+use std::task::Waker;
 use std::time::{Duration, Instant};
 
 use keyfold_log::{Position, Step};
-use parking_lot::{Mutex, MutexGuard};
+use keyfold_runtime::{Next, Task, Wait, blocking, check_cancelled, uncancelled};
+use parking_lot::Mutex;
 
 use crate::checkpoint::Merge;
 use crate::event_count::EventCount;
-use crate::fold::{FOLD, Fold, Shown};
-use crate::table_log::{POLL_INTERVAL, TableLog};
+use crate::fold::{FOLD, Fold, SLICE, Shown};
+use crate::log_wait::LogWait;
+use crate::pace::Pace;
+use crate::table_log::TableLog;
+use crate::waking_mutex::{WakingGuard, WakingMutex};
 use crate::{Error, ErrorKind, Result, TableOptions, catch_panic};
-
-/// Under steady small writes, how long a checkpoint may be put off.
-const SAVE_INTERVAL: Duration = Duration::from_secs(60);
-
-/// Rows that fall due within this time of each other expire in one commit.
-const EXPIRY_GRAIN: Duration = Duration::from_millis(10);
 
 /// How far a table is from its log.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -38,43 +39,122 @@ pub(crate) struct Driver {
     pub(crate) source: Arc<TableLog>,
     pub(crate) shown: Arc<Shown>,
     /// Whoever needs progress takes this and folds, so a writer waits for no other thread.
-    pub(crate) fold: Mutex<Fold>,
-    pub(crate) bell: Arc<EventCount>,
+    fold: WakingMutex<DrivenFold>,
+    task: Waker,
     health: Mutex<Health>,
-    is_closing: AtomicBool,
+    /// Twice the number of requests for a catch-up that have been made of the log, plus one during a request.
+    requests: AtomicU64,
+    is_following: AtomicBool,
+    is_closed: AtomicBool,
+}
+
+/// What the fold's lock guards.
+struct DrivenFold {
+    fold: Fold,
+    pace: Pace,
+    /// The last request for a catch-up that was not interrupted: the value of `requests` during it, and either
+    /// how many catch-ups had been proven before it or why it failed.
+    last_request: (u64, Result<u64>),
+}
+
+thread_local! {
+    /// How many folds this thread has locked.
+    static LOCKED_FOLDS: Cell<usize> = const { Cell::new(0) };
+}
+
+/// Whether this thread is inside a fold, as it is when a fold wakes a subscriber.
+pub(crate) fn is_inside_fold() -> bool {
+    LOCKED_FOLDS.get() > 0
+}
+
+/// The locked fold. Unlocking it wakes the task, if what the holder did has made the task's alarm too late.
+pub(crate) struct FoldGuard<'a> {
+    driver: &'a Driver,
+    driven: WakingGuard<'a, DrivenFold>,
 }
 
 impl Driver {
     /// Folds until the first catch-up.
-    pub(crate) fn open(source: TableLog, options: &TableOptions) -> Result<Self> {
-        let (source, bell) = (Arc::new(source), Arc::new(EventCount::default()));
-        let fold = Fold::new(Arc::clone(&source), Arc::clone(&bell), options)?;
-        let (shown, fold) = (Arc::clone(&fold.shown), Mutex::new(fold));
-        let driver = Self { source, shown, fold, bell, health: Mutex::default(), is_closing: false.into() };
+    pub(crate) fn open(source: TableLog, options: &TableOptions) -> Result<Arc<Self>> {
+        let source = Arc::new(source);
+        let fold = Fold::new(Arc::clone(&source), options)?;
+        let driver = Arc::new_cyclic(|own: &Weak<Self>| Self {
+            task: {
+                let task = Task::new(&source.steps, own.clone());
+                source.events.set_task(task.clone());
+                task.waker()
+            },
+            source,
+            shown: Arc::clone(&fold.shown),
+            fold: WakingMutex::new(DrivenFold { fold, pace: Pace::new(), last_request: (0, Ok(0)) }),
+            health: Mutex::default(),
+            requests: 0.into(),
+            is_following: false.into(),
+            is_closed: false.into(),
+        });
         driver.drive(None, |fold| fold.catch_ups > 0)?;
         Ok(driver)
     }
 
+    pub(crate) fn events(&self) -> &EventCount {
+        &self.source.events
+    }
+
+    /// Has the task follow the log from now on.
+    pub(crate) fn follow(&self) {
+        if !self.is_following() && !self.is_following.swap(true, Ordering::AcqRel) {
+            self.task.wake_by_ref();
+        }
+    }
+
+    #[inline]
+    pub(crate) fn is_following(&self) -> bool {
+        self.is_following.load(Ordering::Acquire)
+    }
+
+    pub(crate) fn status(&self) -> Status {
+        let health = self.health.lock();
+        Status {
+            lag: health.lag,
+            outage: health.outage.clone().map(|(since, error)| (since.elapsed(), error)),
+        }
+    }
+
     pub(crate) fn catch_up(&self) -> Result<()> {
-        let proven = {
-            let mut fold = self.fold.lock();
-            // A table that has stopped, or must be rebuilt, finds that out here.
-            self.step(&mut fold).or_else(ignore_outage)?;
-            fold.ask_to_catch_up()?;
-            fold.catch_ups
-        };
+        let proven = self.request_catch_up()?;
         self.drive(None, |fold| fold.catch_ups > proven)
     }
 
-    pub(crate) fn wait_for(&self, position: &Position, timeout: Option<Duration>) -> Result<()> {
+    /// Returns how many catch-ups were proven before the one that covers this call. Asking a remote log can take
+    /// seconds, so callers that arrive together share one request, or its failure.
+    fn request_catch_up(&self) -> Result<u64> {
+        let arrival = self.requests.load(Ordering::SeqCst);
+        let mut fold = self.lock(None)?;
+        // A table that has stopped, or must be rebuilt, finds that out here.
+        self.step_fold(&mut fold).or_else(ignore_outage)?;
+        match &fold.driven.last_request {
+            // One that was under way on arrival may have missed a commit, so only its failure counts.
+            (number, Ok(proven)) if *number > arrival => return Ok(*proven),
+            (number, Err(error)) if *number >= arrival => return Err(error.clone()),
+            _ => {}
+        }
+        let number = self.requests.fetch_add(1, Ordering::SeqCst) + 1;
+        let outcome = fold.ask_to_catch_up().map(|()| fold.catch_ups);
+        self.requests.fetch_add(1, Ordering::SeqCst);
+        if !outcome.as_ref().is_err_and(Error::is_interruption) {
+            fold.driven.last_request = (number, outcome.clone());
+        }
+        outcome
+    }
+
+    pub(crate) fn wait_for(&self, position: &Position, timeout: Duration) -> Result<()> {
         let mut wanted = position.clone();
         if let Some(folded) = &self.source.partitions {
             let others = (0..).zip(&mut wanted.offsets).filter(|(partition, _)| !folded.contains(partition));
             others.for_each(|(_, offset)| *offset = 0);
         }
-        let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
         let mut is_foreign = false;
-        self.drive(deadline, |fold| {
+        self.drive(Instant::now().checked_add(timeout), |fold| {
             fold.current().is_some_and(|snapshot| {
                 is_foreign = snapshot.position().log_id != wanted.log_id;
                 is_foreign || snapshot.position().covers(&wanted)
@@ -90,112 +170,221 @@ impl Driver {
     }
 
     /// Folds until `is_done`. With a deadline it rides out an outage until then; without, it reports one.
-    fn drive(&self, deadline: Option<Instant>, mut is_done: impl FnMut(&Fold) -> bool) -> Result<()> {
+    fn drive(&self, deadline: Option<Instant>, mut is_done: impl FnMut(&mut Fold) -> bool) -> Result<()> {
+        let mut wait = LogWait::new(&*self.source.log);
         loop {
-            let heard = self.bell.rings();
-            let mut fold = self.fold.lock();
-            let step = self.step(&mut fold);
-            if is_done(&fold) && !self.source.is_damaged() {
+            let seen = self.events().count();
+            let mut fold = self.lock(deadline)?;
+            let step = self.step_fold(&mut fold);
+            if is_done(&mut fold) && !self.source.is_damaged() {
                 return Ok(());
             }
             let step = if deadline.is_some() { step.or_else(ignore_outage) } else { step }?;
-            let must_wait = step == Step::Idle && fold.watch_log()?;
+            let obstacle = (step == Step::Idle && fold.watch_log()?).then(|| fold.waiting_for());
             drop(fold);
-            let left =
-                deadline.map_or(POLL_INTERVAL, |deadline| deadline.saturating_duration_since(Instant::now()));
-            if left.is_zero() {
-                let message = format!("{:?} did not reach the position in time", self.source.log.name());
-                return Err(Error::new(ErrorKind::TimedOut, message));
-            }
-            if must_wait {
-                self.bell.wait(heard, left.min(POLL_INTERVAL));
+            let left = self.time_left(deadline)?;
+            match obstacle {
+                Some(obstacle) => wait.block(self.events(), seen, left, obstacle)?,
+                None => check_cancelled()?,
             }
         }
     }
 
-    fn step(&self, fold: &mut Fold) -> Result<Step> {
+    fn time_left(&self, deadline: Option<Instant>) -> Result<Duration> {
+        let left =
+            deadline.map_or(Duration::MAX, |deadline| deadline.saturating_duration_since(Instant::now()));
+        if left.is_zero() {
+            let message = format!("{:?} did not reach the position in time", self.source.log.name());
+            return Err(Error::new(ErrorKind::TimedOut, message));
+        }
+        Ok(left)
+    }
+
+    /// Waits for the fold's lock. A deadline is noticed only after a slice of the wait, which outlasts an ordinary
+    /// step of another thread.
+    fn lock(&self, deadline: Option<Instant>) -> Result<FoldGuard<'_>> {
+        if let Some(driven) = self.fold.try_lock() {
+            return Ok(self.guard(driven));
+        }
+        let mut wait = Wait::new(|| {
+            let name = self.source.log.name();
+            match self.requests.load(Ordering::SeqCst) % 2 {
+                1 => format!("the log of the table {name:?} to say where it ends"),
+                _ => format!("the table {name:?}, which is applying other changes"),
+            }
+        });
+        loop {
+            if let Some(driven) = self.fold.try_lock_for(wait.slice()?) {
+                return Ok(self.guard(driven));
+            }
+            self.time_left(deadline)?;
+        }
+    }
+
+    fn guard<'a>(&'a self, driven: WakingGuard<'a, DrivenFold>) -> FoldGuard<'a> {
+        LOCKED_FOLDS.set(LOCKED_FOLDS.get() + 1);
+        FoldGuard { driver: self, driven }
+    }
+
+    fn step_fold(&self, fold: &mut Fold) -> Result<Step> {
         let step = fold.step();
-        let mut health = self.health.lock();
-        let since = health.outage.take().map(|(since, _)| since);
-        health.lag = fold.lag();
-        health.outage = step.as_ref().err().map(|error| (since.unwrap_or_else(Instant::now), error.clone()));
+        if !step.as_ref().is_err_and(Error::is_interruption) {
+            let (lag, mut health) = (fold.lag(), self.health.lock());
+            let since = health.outage.take().map(|(since, _)| since);
+            health.lag = lag;
+            health.outage =
+                step.as_ref().err().map(|error| (since.unwrap_or_else(Instant::now), error.clone()));
+        }
         step
     }
 
     /// Locks the fold, once its subscribers have been told of every row that had expired before this call.
-    pub(crate) fn expire_and_lock(&self) -> Result<MutexGuard<'_, Fold>> {
-        let horizon = self.source.horizon();
+    pub(crate) fn expire_and_lock(&self) -> Result<FoldGuard<'_>> {
+        let (horizon, mut wait) = (self.source.horizon(), None);
+        let describe = || format!("the search for expired rows of the table {:?}", self.source.log.name());
         loop {
-            let heard = self.bell.rings();
-            let mut fold = self.fold.lock();
+            let seen = self.events().count();
+            let mut fold = self.lock(None)?;
             if fold.expire_rows(horizon)? {
                 return Ok(fold);
             }
             drop(fold);
-            self.bell.wait(heard, POLL_INTERVAL);
+            self.events().wait(
+                seen,
+                Duration::MAX,
+                wait.get_or_insert_with(|| Wait::new(describe)),
+                |_| (),
+            )?;
         }
     }
 
-    pub(crate) fn status(&self) -> Status {
-        let health = self.health.lock();
-        Status {
-            lag: health.lag,
-            outage: health.outage.clone().map(|(since, error)| (since.elapsed(), error)),
-        }
-    }
-
-    /// Follows the log until [`close`](Self::close), or until the table stops.
-    pub(crate) fn follow(&self) {
-        let followed = catch_panic(FOLD, || {
-            self.follow_until_closed();
-            Ok(())
-        });
-        if let Err(error) = followed {
-            self.fold.lock().stop(error);
-        }
-    }
-
-    fn follow_until_closed(&self) {
-        let (mut ticked, mut saved) = (Instant::now(), Instant::now());
-        let mut ticked_offsets = None;
+    /// Merges the checkpoint into one run, where the table has checkpoints at all. The caller waits for the
+    /// folder's lock, so that no thread of a pool does, and writers go on meanwhile.
+    pub(crate) fn compact(&self) -> Result<()> {
+        let Some(folder) = &self.source.checkpoints else { return Ok(()) };
+        let (mut lock, mut pending) = (Some(folder.lock(&*self.source.log)?), None);
+        self.drive(None, |fold| {
+            pending = pending.take().or_else(|| fold.compact(&mut lock));
+            pending.is_some()
+        })?;
+        let Some(pending) = pending else { return Ok(()) };
+        let mut wait = Wait::new(|| format!("the checkpoint of the table {:?}", self.source.log.name()));
         loop {
-            let heard = self.bell.rings();
-            if self.is_closing.load(Ordering::Acquire) {
-                return;
+            let seen = self.events().count();
+            if let Some(outcome) = pending.outcome() {
+                return outcome.map(drop);
             }
-            let mut fold = self.fold.lock();
-            let Ok(step) = self.step(&mut fold).or_else(ignore_outage) else { return };
-            if ticked.elapsed() >= POLL_INTERVAL {
-                ticked = Instant::now();
-                if let Some(snapshot) = fold.current() {
-                    fold.hub.tick(&snapshot);
-                }
-                // Other processes open the table from its checkpoint, so one is left when writes pause.
-                let offsets = fold.current().map(|snapshot| snapshot.position().offsets.clone());
-                let is_quiet = offsets == ticked_offsets;
-                ticked_offsets = offsets;
-                if (is_quiet && fold.has_unsaved()) || saved.elapsed() >= SAVE_INTERVAL {
-                    saved = ticked;
-                    fold.save_if_worthwhile(if is_quiet { Merge::AtRest } else { Merge::BySize });
-                }
-            }
-            // If the system has no watches left, the poll at each tick still follows the log.
-            let must_wait = step == Step::Idle && fold.watch_log().unwrap_or(true);
-            let limit = if must_wait { i64::MAX } else { fold.horizon_of_last_record() };
-            // Whatever made this fail, the next step meets too, or else the next tick tries again.
-            let until_expiry = fold.expire_rows(limit).ok().and_then(|_| fold.until_expiry());
-            drop(fold);
-            let wait = until_expiry.map_or(POLL_INTERVAL, |until| until.max(EXPIRY_GRAIN));
-            if must_wait {
-                self.bell.wait_as_folder(heard, wait.min(POLL_INTERVAL.saturating_sub(ticked.elapsed())));
-            }
+            self.events().wait(seen, Duration::MAX, &mut wait, |_| ())?;
         }
     }
 
-    /// Ends [`follow`](Self::follow).
+    /// Leaves a checkpoint that is as recent as is worthwhile. Failing costs the next open some time.
+    pub(crate) fn save(&self) {
+        blocking(|| {
+            uncancelled(|| {
+                let lock = || self.guard(self.fold.lock());
+                let finish_checkpoint = || {
+                    let pending = lock().pending_checkpoint();
+                    pending.inspect(|pending| pending.finish());
+                };
+                finish_checkpoint();
+                lock().save_at_once(Merge::BySize);
+                finish_checkpoint();
+            })
+        });
+    }
+
+    /// Ends the task, and saves.
     pub(crate) fn close(&self) {
-        self.is_closing.store(true, Ordering::Release);
-        self.bell.ring();
+        self.is_closed.store(true, Ordering::Release);
+        self.save();
+    }
+
+    /// One slice of the task's work on a table that follows its log.
+    fn follow_log(&self, DrivenFold { fold, pace, .. }: &mut DrivenFold) -> Result<Next> {
+        let start = Instant::now();
+        loop {
+            let step = self.step_fold(fold);
+            let is_outage = step.is_err();
+            let is_idle = match step {
+                Err(error) if error.is_interruption() => true,
+                step => step.or_else(ignore_outage)? == Step::Idle,
+            };
+            let is_watching = if is_idle { fold.watch_log() } else { Ok(false) };
+            if is_outage {
+                fold.maintain();
+            }
+            let now = Instant::now();
+            pace.keep_up_with(fold);
+            pace.tick(fold, now);
+            // No wake-up can be relied on in an outage, or if the system has no watches left.
+            if is_outage || is_watching.is_err() {
+                pace.quicken();
+            }
+            // Whatever made this fail, the next step meets too, or else the next tick tries again.
+            let expired = fold.expire_rows(if is_idle { i64::MAX } else { fold.horizon_of_last_record() });
+            if is_watching.unwrap_or(true) {
+                let alarm = pace.alarm(fold, now);
+                return Ok(Next::At(if expired.is_ok() { alarm } else { pace.next_tick() }));
+            }
+            if now - start >= SLICE {
+                return Ok(Next::Again);
+            }
+        }
+    }
+}
+
+impl keyfold_runtime::Step for Driver {
+    fn step(&self) -> Next {
+        let Some(driven) = self.fold.try_lock_or_wake(&self.task) else { return Next::WhenWoken };
+        let mut fold = self.guard(driven);
+        if self.is_closed.load(Ordering::Acquire) {
+            return Next::Done;
+        }
+        let stepped = catch_panic(FOLD, || {
+            if self.is_following() {
+                return self.follow_log(&mut fold.driven);
+            }
+            fold.maintain();
+            Ok(Next::WhenWoken)
+        });
+        stepped.unwrap_or_else(|error| {
+            fold.stop(error);
+            Next::Done
+        })
+    }
+}
+
+impl FoldGuard<'_> {
+    /// Call it when a subscriber has joined, which may stall at once.
+    pub(crate) fn quicken_ticks(&mut self) {
+        if self.driven.pace.quicken() {
+            self.driver.task.wake_by_ref();
+        }
+    }
+}
+
+impl Drop for FoldGuard<'_> {
+    fn drop(&mut self) {
+        LOCKED_FOLDS.set(LOCKED_FOLDS.get() - 1);
+        let DrivenFold { fold, pace, .. } = &mut *self.driven;
+        if self.driver.is_following() && pace.keep_up_with(fold) {
+            self.driver.task.wake_by_ref();
+        }
+    }
+}
+
+impl Deref for FoldGuard<'_> {
+    type Target = Fold;
+
+    fn deref(&self) -> &Fold {
+        &self.driven.fold
+    }
+}
+
+impl DerefMut for FoldGuard<'_> {
+    fn deref_mut(&mut self) -> &mut Fold {
+        &mut self.driven.fold
     }
 }
 

@@ -14,6 +14,9 @@ use smallvec::SmallVec;
 
 use crate::Row;
 
+/// The header that marks a tombstone in the log as an expiry.
+pub(crate) const EXPIRED: &str = "keyfold-expired";
+
 const FOLLOWED: u64 = 1;
 const TOMBSTONE: u64 = 2;
 

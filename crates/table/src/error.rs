@@ -117,6 +117,11 @@ impl Error {
     pub fn kind(&self) -> ErrorKind {
         self.kind
     }
+
+    /// True if the caller gave up, which says nothing about the table or its log.
+    pub(crate) fn is_interruption(&self) -> bool {
+        matches!(self.kind, ErrorKind::Cancelled | ErrorKind::TimedOut)
+    }
 }
 
 /// Runs `work`, and turns a panic into an error, so that whoever waits for `who` can be told.

@@ -1,70 +1,94 @@
-//! Wakes the threads that wait for a log to grow.
+//! Wakes those who wait for a log to grow, or for a table's background job to end.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::task::Wake;
 use std::thread::{self, ThreadId};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use keyfold_runtime::{Interrupted, Task, Wait};
 use parking_lot::{Condvar, Mutex};
 
-/// Counts its rings, so that one between a poll and the wait after it is not lost.
+/// How long a caller waits before it polls the log again, in case a wake-up was lost.
+pub(crate) const POLL_INTERVAL: Duration = Duration::from_secs(1);
+
+/// Counts its notifications, so that one between a poll and the wait after it is not lost.
 #[derive(Default)]
 pub(crate) struct EventCount {
-    state: Mutex<Counter>,
+    counter: Mutex<Counter>,
     callers: Condvar,
-    folder: Condvar,
+    task: OnceLock<Task>,
 }
 
 #[derive(Default)]
 struct Counter {
-    rings: u64,
-    /// The writers that fold their own writes, and so need not wake the fold's thread.
-    hushed: Vec<ThreadId>,
+    count: u64,
+    /// The writers that fold their own writes, and so need not wake the task.
+    muted: Vec<ThreadId>,
 }
 
 impl EventCount {
-    pub(crate) fn rings(&self) -> u64 {
-        self.state.lock().rings
+    /// Has notifications wake `task` too.
+    pub(crate) fn set_task(&self, task: Task) {
+        self.task.get_or_init(|| task);
     }
 
-    pub(crate) fn ring(&self) {
-        let mut state = self.state.lock();
-        state.rings += 1;
-        let is_hushed = !state.hushed.is_empty() && state.hushed.contains(&thread::current().id());
-        drop(state);
+    pub(crate) fn count(&self) -> u64 {
+        self.counter.lock().count
+    }
+
+    pub(crate) fn notify(&self) {
+        let mut counter = self.counter.lock();
+        counter.count += 1;
+        let is_muted = !counter.muted.is_empty() && counter.muted.contains(&thread::current().id());
+        drop(counter);
         self.callers.notify_all();
-        if !is_hushed {
-            self.folder.notify_all();
+        if !is_muted {
+            self.wake_task();
         }
     }
 
-    /// Waits until it has rung more than `heard` times.
-    pub(crate) fn wait(&self, heard: u64, timeout: Duration) {
-        self.callers.wait_while_for(&mut self.state.lock(), |state| state.rings == heard, timeout);
+    pub(crate) fn wake_task(&self) {
+        self.task.get().inspect(|task| task.wake());
     }
 
-    /// The same for the fold's own thread, which sleeps through the rings of hushed writers.
-    pub(crate) fn wait_as_folder(&self, heard: u64, timeout: Duration) {
-        self.folder.wait_while_for(&mut self.state.lock(), |state| state.rings == heard, timeout);
+    /// Blocks, as part of `wait`, until the count has passed `seen` or it is time to poll again: after `timeout` or
+    /// [`POLL_INTERVAL`]. `report` is told once if the whole wait grows long.
+    pub(crate) fn wait(
+        &self,
+        seen: u64,
+        timeout: Duration,
+        wait: &mut Wait<impl Fn() -> String>,
+        report: impl Fn(&str),
+    ) -> Result<(), Interrupted> {
+        let until = Instant::now() + timeout.min(POLL_INTERVAL);
+        loop {
+            let slice_end = until.min(Instant::now() + wait.slice_reporting(&report)?);
+            let mut counter = self.counter.lock();
+            self.callers.wait_while_until(&mut counter, |counter| counter.count == seen, slice_end);
+            if counter.count != seen || slice_end == until {
+                return Ok(());
+            }
+        }
     }
 
-    pub(crate) fn hush(&self, writer: ThreadId) {
-        self.state.lock().hushed.push(writer);
+    /// Keeps notifications from the thread `writer` from waking the task.
+    pub(crate) fn mute(&self, writer: ThreadId) {
+        self.counter.lock().muted.push(writer);
     }
 
-    /// Undoes one [`hush`](Self::hush).
-    pub(crate) fn unhush(&self, writer: ThreadId) {
-        let hushed = &mut self.state.lock().hushed;
-        hushed.iter().position(|&other| other == writer).map(|at| hushed.swap_remove(at));
+    /// Undoes one [`mute`](Self::mute).
+    pub(crate) fn unmute(&self, writer: ThreadId) {
+        let muted = &mut self.counter.lock().muted;
+        muted.iter().position(|&other| other == writer).map(|at| muted.swap_remove(at));
     }
 }
 
 impl Wake for EventCount {
     fn wake(self: Arc<Self>) {
-        self.ring();
+        self.notify();
     }
 
     fn wake_by_ref(self: &Arc<Self>) {
-        self.ring();
+        self.notify();
     }
 }

@@ -7,11 +7,12 @@ use keyfold_log::{Batch, Headers, Write, partition_of};
 use crate::entry::{self, Candidate};
 use crate::{Error, ErrorKind, Result, Snapshot};
 
-/// The header of a tombstone that withdraws one partition's record, and says nothing of the row.
+/// The header of a tombstone that removes a key's record from one partition, without deleting the row.
 pub(crate) const EVICTED: &str = "keyfold-evicted";
 
-/// Tombstones for the records of `written`'s keys that were there `before` it and still are `after`, or that it
-/// hides. They would otherwise outvote it, or come back once its own tombstone has been compacted away.
+/// Tombstones for the older records that `written`'s keys have in other partitions. `before` and `after` are the
+/// table around that write. Left alone, such a record could win by a later timestamp, or come back once a delete
+/// has been compacted away.
 pub(crate) fn evictions(written: &Batch, before: &Snapshot, after: &Snapshot) -> Result<Batch> {
     let mut evictions = Batch::new();
     let count = after.source().log.settings().partitions.unwrap_or(1);
@@ -54,7 +55,7 @@ fn push_eviction(evictions: &mut Batch, key: &[u8], partition: u32) {
     evictions.push(Write { key, value: None, headers: Headers(&header), partition: Some(partition) });
 }
 
-/// The error of a write whose evictions failed. It must not pass for a refusal.
+/// The error of a write whose evictions failed. The write itself was stored, so it is not a refusal.
 pub(crate) fn unfinished(cause: Error) -> Error {
     let cause =
         if cause.kind() == ErrorKind::Fenced { "the role was lost".into() } else { cause.to_string() };

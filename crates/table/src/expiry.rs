@@ -7,30 +7,34 @@ use std::collections::VecDeque;
 use std::path::PathBuf;
 
 use keyfold_log::{Batch, Follower, Headers, Position, Step, Write};
+use keyfold_runtime::check_cancelled;
 use keyfold_wire::{Reader, frame};
 
-use crate::snapshot::NO_HORIZON;
-use crate::table_log::{self, TableLog};
-use crate::{Error, LiveTable, Result, Row, Snapshot};
-
-/// The header that marks a tombstone as an expiry.
-pub(crate) const EXPIRED: &str = "keyfold-expired";
+use crate::entry::EXPIRED;
+use crate::table_log::{self, NO_HORIZON, TableLog};
+use crate::{Error, Result, Row, Snapshot};
 
 /// A write stamped this far in the future comes from a wrong clock, and must not hold up those after it.
 const FAR_AHEAD_MS: i64 = 60_000;
 
 const BOOKMARK_VERSION: u8 = 1;
 
-/// A write that has been read, and is not known to be due yet.
-struct Pending {
+/// A write that may have outlived the `ttl`.
+pub(crate) struct DueWrite {
     key: Vec<u8>,
     version: u64,
     timestamp: i64,
 }
 
 pub(crate) struct Sweeper {
-    follower: Box<dyn Follower>,
-    pending: VecDeque<Pending>,
+    /// It is dropped between sweeps, where another is cheap to make, so that an idle table holds no file.
+    follower: Option<Box<dyn Follower>>,
+    /// Writes that the follower has given, and that were not due yet.
+    pending: VecDeque<DueWrite>,
+    /// Where a new follower starts, to read `pending` again.
+    restart: Option<Position>,
+    /// The timestamp of the first write that was pending when the last sweep ended.
+    next_due: Option<i64>,
     /// Every write before this has been dealt with.
     swept: Option<Position>,
     /// The earliest timestamp among the writes that were passed over for being stamped in the future. `swept`
@@ -46,27 +50,44 @@ impl Sweeper {
             Error::invalid(format!("rows of {name:?} never expire: the table was created without a ttl"))
         })?;
         let swept = read_bookmark(source);
-        let follower = source.follow(swept.as_ref())?;
-        Ok(Self { follower, pending: VecDeque::new(), swept, postponed: None, ttl_ms })
+        let (pending, restart) = (VecDeque::new(), swept.clone());
+        Ok(Self { follower: None, pending, restart, next_due: None, swept, postponed: None, ttl_ms })
     }
 
-    /// Deletes what is due, and says how many rows that was.
-    pub(crate) fn sweep(&mut self, table: &LiveTable) -> Result<u64> {
-        let source = table.source();
+    /// Gives `delete` the writes that are due, and adds up how many rows it says that it deleted.
+    pub(crate) fn sweep(
+        &mut self,
+        source: &TableLog,
+        mut delete: impl FnMut(&[DueWrite]) -> Result<u64>,
+    ) -> Result<u64> {
         let horizon = source.clock.now_ms().saturating_sub(self.ttl_ms);
         let before = self.swept.clone();
         if self.postponed.take_if(|earliest| *earliest <= horizon).is_some() {
-            self.follower = source.follow(before.as_ref())?;
+            (self.follower, self.restart) = (None, before.clone());
             self.pending.clear();
+        } else if self.next_due.is_some_and(|next| next > horizon) {
+            return Ok(0);
         }
+        let mut follower = self.follower.take().map_or_else(|| source.follow(self.restart.as_ref()), Ok)?;
         let mut expired = 0;
         loop {
             let due = self.pending.iter().take_while(|write| write.timestamp <= horizon).count();
-            expired += delete_unless_rewritten(table, &self.pending.make_contiguous()[..due])?;
+            if due > 0 {
+                expired += delete(&self.pending.make_contiguous()[..due])?;
+            }
             self.pending.drain(..due);
-            if !self.pending.is_empty() || !self.read_on(horizon)? {
+            if !self.pending.is_empty() || !self.read_on(&mut *follower, horizon)? {
                 break;
             }
+        }
+        self.next_due = self.pending.front().map(|write| write.timestamp);
+        if source.abilities.shared_logs {
+            self.follower = Some(follower);
+        } else {
+            if self.pending.is_empty() {
+                self.restart = Some(follower.position().clone());
+            }
+            self.pending = VecDeque::new();
         }
         if self.swept != before {
             self.write_bookmark(source);
@@ -75,20 +96,22 @@ impl Sweeper {
     }
 
     /// Reads writes until there are enough to share a sync, or one that is not due. False at the log's end.
-    fn read_on(&mut self, horizon: i64) -> Result<bool> {
+    fn read_on(&mut self, follower: &mut dyn Follower, horizon: i64) -> Result<bool> {
+        self.restart = Some(follower.position().clone());
         if self.postponed.is_none() {
-            self.swept = Some(self.follower.position().clone());
+            self.swept.clone_from(&self.restart);
         }
         let future = horizon.saturating_add(self.ttl_ms).saturating_add(FAR_AHEAD_MS);
         while self.pending.len() < 10_000 && self.pending.back().is_none_or(|last| last.timestamp <= horizon)
         {
-            let step = table_log::poll(&mut *self.follower, |record| {
+            check_cancelled()?;
+            let step = table_log::poll(follower, |record| {
                 if let (Some(key), Some(_)) = (record.key, record.value) {
                     let (version, timestamp) = (record.offset, record.timestamp);
                     if timestamp > future {
                         self.postponed = Some(timestamp.min(self.postponed.unwrap_or(i64::MAX)));
                     } else {
-                        self.pending.push_back(Pending { key: key.to_vec(), version, timestamp });
+                        self.pending.push_back(DueWrite { key: key.to_vec(), version, timestamp });
                     }
                 }
                 Ok(())
@@ -97,7 +120,8 @@ impl Sweeper {
                 Step::Idle => break,
                 Step::Reset(_) => {
                     self.pending.clear();
-                    (self.swept, self.postponed) = (Some(self.follower.position().clone()), None);
+                    self.restart = Some(follower.position().clone());
+                    (self.swept, self.postponed) = (self.restart.clone(), None);
                 }
                 _ => {}
             }
@@ -125,25 +149,8 @@ fn read_bookmark(source: &TableLog) -> Option<Position> {
     Position::decode(&mut Reader::new(payload)).ok()
 }
 
-fn delete_unless_rewritten(table: &LiveTable, due: &[Pending]) -> Result<u64> {
-    if due.is_empty() {
-        return Ok(0);
-    }
-    // Most writes have been overwritten by now, and finding that out needs no lock.
-    table.catch_up()?;
-    if table.read(|snapshot| tombstones(snapshot, due))?.is_empty() {
-        return Ok(0);
-    }
-    let mut count = 0;
-    table.transact(|transaction| {
-        let batch = table.read(|snapshot| tombstones(snapshot, due))?;
-        count = batch.len() as u64;
-        Ok(transaction.write(&batch)?)
-    })?;
-    Ok(count)
-}
-
-fn tombstones(snapshot: &Snapshot, due: &[Pending]) -> Result<Batch> {
+/// Deletes for those of `due` that are still the last write of their key.
+pub(crate) fn tombstones(snapshot: &Snapshot, due: &[DueWrite]) -> Result<Batch> {
     let mut header = Vec::new();
     Headers::pack(&mut header, EXPIRED, b"");
     let (snapshot, mut batch) = (snapshot.with_horizon(NO_HORIZON), Batch::new());

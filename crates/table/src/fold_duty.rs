@@ -4,12 +4,16 @@ use std::thread::{self, ThreadId};
 use std::time::Duration;
 
 use keyfold_log::Position;
+use keyfold_runtime::CancelToken;
 
 use crate::Result;
 use crate::driver::Driver;
 
-/// While it lives, the writes of the thread that took it do not wake the table's own thread, which would only
-/// compete with the writer. Dropping it without a [`fold`](Self::fold) hands them to that thread.
+/// How long a writer that has been cancelled still tries to fold, so that it can report success.
+const GRACE: Duration = Duration::from_millis(500);
+
+/// While it lives, the writes of the thread that took it do not wake the table's task, which would only compete
+/// with the writer. Dropping it without a [`fold`](Self::fold) hands them to that task.
 #[must_use]
 pub(crate) struct FoldDuty<'a> {
     driver: &'a Driver,
@@ -20,13 +24,19 @@ pub(crate) struct FoldDuty<'a> {
 impl<'a> FoldDuty<'a> {
     pub(crate) fn new(driver: &'a Driver) -> Self {
         let writer = thread::current().id();
-        driver.bell.hush(writer);
+        driver.events().mute(writer);
         Self { driver, writer, is_done: false }
     }
 
     /// Folds up to `end`, which is that of the last of those writes.
     pub(crate) fn fold(mut self, end: &Position, timeout: Duration) -> Result<()> {
-        self.driver.wait_for(end, Some(timeout))?;
+        let fold = || self.driver.wait_for(end, timeout);
+        match fold() {
+            Err(error) if error.is_interruption() => {
+                CancelToken::new().timeout(GRACE).run(fold).map_err(|_| error)?
+            }
+            outcome => outcome?,
+        }
         self.is_done = true;
         Ok(())
     }
@@ -34,9 +44,9 @@ impl<'a> FoldDuty<'a> {
 
 impl Drop for FoldDuty<'_> {
     fn drop(&mut self) {
-        self.driver.bell.unhush(self.writer);
+        self.driver.events().unmute(self.writer);
         if !self.is_done {
-            self.driver.bell.ring();
+            self.driver.events().notify();
         }
     }
 }

@@ -1,31 +1,31 @@
-//! The table: a fold, its thread, and a writer.
+//! The table: a fold, its task, and a writer.
 
 use std::sync::{Arc, OnceLock};
-use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use bytes::Bytes;
 use keyfold_log::{Batch, Fence, Log, LogStore, Position, Transaction, Writer};
-use keyfold_runtime::Queue;
-use parking_lot::{Mutex, MutexGuard};
+use keyfold_runtime::{Queue, lock};
+use parking_lot::Mutex;
 
-use crate::driver::{Driver, Status};
-use crate::expiry::Sweeper;
-use crate::fold::Fold;
+use crate::driver::{self, Driver, FoldGuard, Status};
+use crate::expiry::{self, DueWrite, Sweeper};
 use crate::fold_duty::FoldDuty;
 use crate::table_log::TableLog;
 use crate::{
-    Condition, Error, ErrorKind, Result, Revision, Row, Snapshot, Subscription, TableOptions, WatchOptions,
-    eviction,
+    Condition, Error, ErrorKind, Result, Revision, Snapshot, Subscription, TableOptions, WatchOptions,
+    eviction, history,
 };
 
 /// How long a writer waits to read its own write, should the log go out of reach just after taking it.
 const READ_BACK_TIMEOUT: Duration = Duration::from_secs(120);
 
-/// So few bytes are folded sooner than another thread is woken for them.
+/// A writer folds up to this many bytes itself, since that is quicker than waking the task.
 const FOLDED_AT_ONCE: usize = 1 << 10;
 
 /// A log folded into an ordered table. Clones share the fold, which lasts as long as any clone or subscription.
+///
+/// Every call that waits or reads much can be cancelled with a [`CancelToken`](keyfold_runtime::CancelToken).
+/// Dropping the last clone waits for a checkpoint, if one is worthwhile.
 #[derive(Clone)]
 pub struct LiveTable {
     shared: Arc<OpenTable>,
@@ -35,30 +35,29 @@ pub struct LiveTable {
 
 struct OpenTable {
     driver: Arc<Driver>,
-    thread: Mutex<Option<JoinHandle<()>>>,
+    /// Shared with the subscriptions. It is `None` only while this is dropped.
+    keep_open: Option<Arc<KeepOpen>>,
     sweeper: Mutex<Option<Sweeper>>,
 }
+
+/// Closes the table in the background when it is dropped, which may be on an async worker or inside a fold.
+struct KeepOpen(Option<Arc<Driver>>);
 
 impl LiveTable {
     /// Folds `log`, a log of `store`, from its checkpoint, and returns once it has caught up.
     pub fn open(store: &dyn LogStore, log: Arc<dyn Log>, options: &TableOptions) -> Result<Self> {
-        let driver = Arc::new(Driver::open(TableLog::new(store, log, options), options)?);
-        let shared = Arc::new(OpenTable { driver, thread: Mutex::default(), sweeper: Mutex::default() });
-        let table = Self { shared, writer: Arc::default() };
+        let driver = Driver::open(TableLog::new(store, log, options), options)?;
         if options.follow {
-            table.follow()?;
+            driver.follow();
         }
-        Ok(table)
+        let keep_open = Some(Arc::new(KeepOpen(Some(Arc::clone(&driver)))));
+        let shared = Arc::new(OpenTable { driver, keep_open, sweeper: Mutex::default() });
+        Ok(Self { shared, writer: Arc::default() })
     }
 
     /// Starts following other writers, if it does not already.
     pub fn follow(&self) -> Result<()> {
-        let mut thread = self.shared.thread.lock();
-        if thread.is_none() {
-            let driver = Arc::clone(&self.shared.driver);
-            *thread =
-                Some(thread::Builder::new().name("keyfold-fold".into()).spawn(move || driver.follow())?);
-        }
+        self.shared.driver.follow();
         Ok(())
     }
 
@@ -90,28 +89,37 @@ impl LiveTable {
     }
 
     /// The table as of its last whole batch. This takes no lock, and fails only if the table has stopped.
+    ///
+    /// If its checkpoint has been found damaged, a table that follows its log gives the old snapshot while it is
+    /// rebuilt in the background. Use [`read`](Self::read) to wait for the new one.
     #[inline]
     pub fn snapshot(&self) -> Result<Snapshot> {
-        self.read(|snapshot| Ok(snapshot.clone()))
+        let clone = |snapshot: &Snapshot| Ok(snapshot.clone());
+        if self.shared.driver.is_following() { self.read_shown(clone) } else { self.read(clone) }
     }
 
     /// Runs `reader` on a snapshot, and once more on a rebuilt one if it meets a damaged checkpoint.
     #[inline]
     pub fn read<T>(&self, mut reader: impl FnMut(&Snapshot) -> Result<T>) -> Result<T> {
         let driver = &self.shared.driver;
-        let mut attempt = || match &**driver.shown.load() {
-            Ok(shown) if driver.source.ttl_ms.is_none() => reader(shown),
-            Ok(shown) => reader(&shown.with_horizon(driver.source.horizon())),
-            Err(error) => Err(error.clone()),
-        };
         if !driver.source.is_damaged() {
-            match attempt() {
+            match self.read_shown(&mut reader) {
                 Err(error) if error.kind() == ErrorKind::Damaged => {}
                 outcome => return outcome,
             }
         }
         driver.catch_up()?;
-        attempt()
+        self.read_shown(reader)
+    }
+
+    #[inline]
+    fn read_shown<T>(&self, reader: impl FnOnce(&Snapshot) -> Result<T>) -> Result<T> {
+        let driver = &self.shared.driver;
+        match &**driver.shown.load() {
+            Ok(shown) if driver.source.ttl_ms.is_none() => reader(shown),
+            Ok(shown) => reader(&shown.with_horizon(driver.source.horizon())),
+            Err(error) => Err(error.clone()),
+        }
     }
 
     /// Whether it has stopped for good: its log was dropped, or holds something that cannot be read.
@@ -132,21 +140,18 @@ impl LiveTable {
 
     /// Returns once snapshots hold `position`, or fails with [`ErrorKind::TimedOut`].
     pub fn wait_for(&self, position: &Position, timeout: Duration) -> Result<()> {
-        self.shared.driver.wait_for(position, Some(timeout))
+        self.shared.driver.wait_for(position, timeout)
     }
 
     /// The matching rows, `Ready`, then every change.
     pub fn watch(&self, options: &WatchOptions) -> Result<Subscription> {
-        self.follow()?;
         let driver = &self.shared.driver;
-        let fold = self.lock_at_present()?;
+        driver.follow();
+        let mut fold = self.lock_at_present()?;
         let snapshot = (**driver.shown.load()).clone()?;
         let subscription = fold.hub.subscribe(options.clone(), &snapshot)?;
-        if fold.hub.subscription_count() == 1 && driver.source.ttl_ms.is_some() {
-            // The table's thread now has expiries to wait for.
-            driver.bell.ring();
-        }
-        Ok(subscription.holding(self.clone()))
+        fold.quicken_ticks();
+        Ok(subscription.holding(self.shared.keep_open.clone()))
     }
 
     /// Returns once every subscription has been given the removal of each row that has expired by now.
@@ -155,7 +160,7 @@ impl LiveTable {
         self.source().ttl_ms.map_or(Ok(()), |_| self.lock_at_present().map(drop))
     }
 
-    fn lock_at_present(&self) -> Result<MutexGuard<'_, Fold>> {
+    fn lock_at_present(&self) -> Result<FoldGuard<'_>> {
         let driver = &self.shared.driver;
         match driver.expire_and_lock() {
             Err(error) if error.kind() == ErrorKind::Damaged => {
@@ -256,40 +261,36 @@ impl LiveTable {
 
     /// The writes of `key` that the log still has, oldest first.
     pub fn history(&self, key: &[u8]) -> Result<Vec<Revision>> {
-        let mut revisions = Vec::new();
-        self.source().read_whole(|record| {
-            let Some(record) = record else {
-                revisions.clear();
-                return Ok(());
-            };
-            if let Some((_, value)) = self.source().effect(&record)?.filter(|(found, _)| **found == *key)
-                && record.headers.get(eviction::EVICTED).is_none()
-            {
-                let value = value.as_deref().map(Bytes::copy_from_slice);
-                revisions.push((
-                    record.partition,
-                    Row { value, version: record.offset, timestamp: record.timestamp },
-                ));
-            }
-            Ok(())
-        })?;
-        if revisions.windows(2).any(|pair| pair[0].0 != pair[1].0) {
-            revisions.sort_by_key(|(partition, revision)| (revision.timestamp, *partition));
-        }
-        Ok(revisions.into_iter().map(|(_, revision)| revision).collect())
+        history::history(self.source(), key)
     }
 
     /// Deletes the expired rows from the log, which frees their space, and says how many there were.
     /// Several processes may: each delete is conditional on the row not having been written since.
     pub fn expire(&self) -> Result<u64> {
-        let mut slot = self.shared.sweeper.lock();
+        let describe = || format!("another sweep of the table {:?}", self.log().name());
+        let mut slot = lock(&self.shared.sweeper, describe)?;
         // After a failure a new one starts from the bookmark.
         let mut sweeper = slot.take().map_or_else(|| Sweeper::new(self.source()), Ok)?;
         // Refuses a mapped table, whose rows the log's keys would not find.
         self.writer()?;
-        let expired = sweeper.sweep(self)?;
+        let expired = sweeper.sweep(self.source(), |due| self.delete_unless_rewritten(due))?;
         *slot = Some(sweeper);
         Ok(expired)
+    }
+
+    fn delete_unless_rewritten(&self, due: &[DueWrite]) -> Result<u64> {
+        // Most writes have been overwritten by now, and finding that out needs no lock.
+        self.catch_up()?;
+        if self.read(|snapshot| expiry::tombstones(snapshot, due))?.is_empty() {
+            return Ok(0);
+        }
+        let mut count = 0;
+        self.transact(|transaction| {
+            let batch = self.read(|snapshot| expiry::tombstones(snapshot, due))?;
+            count = batch.len() as u64;
+            Ok(transaction.write(&batch)?)
+        })?;
+        Ok(count)
     }
 
     /// Compacts the log, and merges the checkpoint into one run.
@@ -297,11 +298,12 @@ impl LiveTable {
         self.catch_up()?;
         self.log().compact()?;
         self.catch_up()?;
-        self.read(|_| {
-            // Writers and subscribers need the fold while the runs are merged.
-            let report = self.shared.driver.fold.lock().compact();
-            report.and_then(|report| report.recv().ok()).unwrap_or(Ok(()))
-        })?;
+        match self.shared.driver.compact() {
+            Err(error) if error.kind() == ErrorKind::Damaged => {
+                self.catch_up().and_then(|()| self.shared.driver.compact())?
+            }
+            outcome => outcome?,
+        }
         self.catch_up()
     }
 
@@ -310,20 +312,32 @@ impl LiveTable {
     pub fn verify(store: &dyn LogStore, log: Arc<dyn Log>, options: &TableOptions) -> Result<()> {
         log.verify()?;
         let source = TableLog::new(store, log, options);
-        source.checkpoints.iter().try_for_each(|folder| folder.verify().map_err(|cause| source.damage(cause)))
+        match source.checkpoints.as_ref().map_or(Ok(()), |folder| folder.verify()) {
+            Err(keyfold_log::Error::Interrupted(cause)) => Err(cause.into()),
+            outcome => outcome.map_err(|cause| source.damage(cause)),
+        }
     }
 }
 
 impl Drop for OpenTable {
+    /// Saves on this thread, even if subscriptions keep the table open, since the process may be about to exit.
     fn drop(&mut self) {
-        self.driver.close();
-        match self.thread.get_mut().take() {
-            // A subscriber that the fold woke has let go of the last handle, and the fold is locked.
-            Some(own) if own.thread().id() == thread::current().id() => return,
-            Some(other) => drop(other.join()),
-            None => {}
+        // A subscriber that a fold woke has let go of the last handle, and waiting here could deadlock.
+        if driver::is_inside_fold() {
+            return;
         }
-        self.driver.fold.lock().close();
+        match self.keep_open.take().and_then(Arc::into_inner) {
+            Some(mut last) => last.0.take().into_iter().for_each(|driver| driver.close()),
+            None => self.driver.save(),
+        }
+    }
+}
+
+impl Drop for KeepOpen {
+    fn drop(&mut self) {
+        if let Some(driver) = self.0.take() {
+            driver.source.background.clone().push(move || driver.close());
+        }
     }
 }
 

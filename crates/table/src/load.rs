@@ -1,17 +1,17 @@
 //! The fast way through a batch that is larger than memory, such as the first read of a topic.
 //!
-//! Nobody reads the layers inside a batch, so its writes need no map. They fill one buffer while a thread sorts
-//! the other into a spill.
+//! Nobody reads the layers inside a batch, so its writes need no memtable. They fill one buffer while a background
+//! job sorts the other into a spill.
 
 use std::sync::Arc;
-use std::thread::JoinHandle;
 
 use keyfold_index::{Map, Run, WriteBuffer};
+use keyfold_runtime::{Job, Share};
 
 use crate::table_log::TableLog;
 use crate::{Result, checkpoint};
 
-/// A buffer's writes, and the spill that stands for them and for that many of the newest spills.
+/// A buffer, the spill that it was written to, and how many of the newest spills were merged into that.
 type Written = (WriteBuffer, Result<(Run, usize)>);
 
 /// Writes that are newer than all of a table's layers. An empty entry is a removal.
@@ -19,9 +19,12 @@ type Written = (WriteBuffer, Result<(Run, usize)>);
 pub(crate) struct Load {
     pub(crate) filling: WriteBuffer,
     /// Older than `filling`.
-    writing: Option<JoinHandle<Written>>,
+    writing: Option<Job<Written>>,
     /// Older than `filling`, and holds writes only if they could not be spilled.
     spare: WriteBuffer,
+    /// The most that `filling` held before, and the most that the other buffer has held.
+    filling_room: usize,
+    other_room: usize,
 }
 
 impl Load {
@@ -32,17 +35,23 @@ impl Load {
         if self.spare.bytes() > 0 {
             return false;
         }
-        let (source, newest) = (Arc::clone(source), spills[..spills.len() - held].to_vec());
-        // The buffer is handed over only once there is a thread to give it back.
-        let (sender, receiver) = std::sync::mpsc::channel();
-        let spawned = std::thread::Builder::new().name("keyfold-load".into()).spawn(move || {
-            let mut buffer: WriteBuffer = receiver.recv().unwrap_or_default();
-            let spill = checkpoint::spill_buffer(&source, &mut buffer, &newest);
+        // An emptied buffer keeps its memory.
+        if source.budget.is_exceeded(Share::Writes) {
+            (self.spare, self.other_room) = (WriteBuffer::default(), 0);
+        }
+        (self.filling_room, self.other_room) = (self.other_room, self.filling_room.max(self.filling.bytes()));
+        let mut buffer = std::mem::replace(&mut self.filling, std::mem::take(&mut self.spare));
+        let (table, newest) = (Arc::clone(source), spills[..spills.len() - held].to_vec());
+        self.writing = Some(source.background.spawn(move || {
+            let spill = checkpoint::spill_buffer(&table, &mut buffer, &newest);
             (buffer, spill)
-        });
-        self.writing = spawned.ok();
-        self.writing.is_some()
-            && sender.send(std::mem::replace(&mut self.filling, std::mem::take(&mut self.spare))).is_ok()
+        }));
+        true
+    }
+
+    /// The memory of both buffers.
+    pub(crate) fn bytes(&self) -> usize {
+        self.filling_room.max(self.filling.bytes()) + self.other_room
     }
 
     /// Leaves every write in `spills` or in `map`.
@@ -55,9 +64,9 @@ impl Load {
     }
 
     fn collect(&mut self, spills: &mut Vec<Run>) {
-        let Some(thread) = self.writing.take() else { return };
+        let Some(job) = self.writing.take() else { return };
         let spill;
-        (self.spare, spill) = thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        (self.spare, spill) = job.wait();
         if let Ok((run, merged)) = spill {
             spills.splice(..merged, [run]);
             self.spare.clear();

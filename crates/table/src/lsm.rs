@@ -1,41 +1,42 @@
-//! The layers of a table, and when recent ones move to disk.
+//! A table's LSM tree: its layers, and when the recent ones move to disk.
 //!
 //! ```text
-//! load     takes the writes of a batch that has outgrown memory, until the batch ends
-//! map      takes the writes
-//! frozen   the map before, on its way into a checkpoint
-//! spills   private runs, for when memory is full and no checkpoint can be made yet
-//! base     the checkpoint
+//! load      takes the writes of a batch that has outgrown memory, until the batch ends
+//! memtable  takes the writes
+//! frozen    the memtable before, on its way into a checkpoint
+//! spills    private runs, for when memory is full and no checkpoint can be made yet
+//! base      the checkpoint
 //! ```
 
 use std::sync::Arc;
-use std::sync::mpsc::{self, Receiver, TryRecvError};
 use std::time::{Duration, Instant};
 
 use keyfold_index::{Direction, KeyRange, Layers, Map, Run};
 use keyfold_log::Position;
 
-use crate::checkpoint::{self, Checkpoint, Job, Merge};
-use crate::event_count::EventCount;
+use crate::Result;
+use crate::checkpoint::{self, Checkpoint, CheckpointJob, Lock, Merge, PendingCheckpoint};
 use crate::load::Load;
+use crate::memory::Usage;
 use crate::table_log::TableLog;
-use crate::{Error, Result, catch_panic};
 
-/// The least of the log that is worth a checkpoint: less is read again in about a millisecond.
+/// What one write may cost while an older version is held: the page that it copies.
+pub(crate) const PINNED_BYTES_PER_WRITE: u64 = 4096;
+
+/// While the budget for writes is far exceeded, whoever fills a memtable to this size spills it before going on.
+const STALLED_MEMTABLE: usize = 256 << 10;
+
+/// Fewer unsaved bytes than this are not worth a checkpoint: the log gives them again in about a millisecond.
 const WORTH_SAVING: usize = 64 << 10;
 
-/// The wait after finding that another process is writing a checkpoint. Meanwhile a full map spills.
+/// The wait after finding that another process is writing a checkpoint. Meanwhile a full memtable spills.
 const DELAY_WHEN_BUSY: Duration = Duration::from_millis(250);
 
 /// The wait after the disk has refused a checkpoint or a spill. Each attempt takes room that the log may need.
 const DELAY_WHEN_REFUSED: Duration = Duration::from_secs(10);
 
-/// Tells how a checkpoint went, to one who waits for it without the fold's lock.
-pub(crate) type Report = Receiver<Result<()>>;
-
 pub(crate) struct Lsm {
     source: Arc<TableLog>,
-    bell: Arc<EventCount>,
     memory: usize,
     load: Option<Load>,
     /// Whether the fold has looked a key up since the last spill, which a load cannot do.
@@ -44,10 +45,12 @@ pub(crate) struct Lsm {
     frozen: Option<Map>,
     spills: Vec<Run>,
     base: Option<Checkpoint>,
-    /// All but `map`.
+    /// All but `memtable`.
     lower: Layers,
     /// The bytes of log folded since the last checkpoint began.
     unsaved: usize,
+    /// See [`Usage::churn`].
+    churn: u64,
     saving: Option<Saving>,
     save_after: Option<Instant>,
     spill_after: Option<Instant>,
@@ -55,36 +58,31 @@ pub(crate) struct Lsm {
     suspects: Vec<u64>,
 }
 
-/// A checkpoint that is under way. It stands for all that was frozen or spilled when it began.
+/// A checkpoint that is under way, or that is another process's and ahead of the fold. It replaces all that was
+/// frozen or spilled when it began.
 struct Saving {
-    outcome: Receiver<Result<Option<Checkpoint>>>,
-    /// Another process's checkpoint, which is of use once the fold gets that far.
-    ahead: Option<Checkpoint>,
+    pending: Arc<PendingCheckpoint>,
+    /// The memory of the frozen memtable, which the job holds even if a spill has taken its place.
+    frozen_bytes: usize,
     spills: usize,
-    bytes: usize,
+    unsaved: usize,
 }
 
 impl Lsm {
-    pub(crate) fn new(
-        source: Arc<TableLog>,
-        bell: Arc<EventCount>,
-        memory: usize,
-        base: Option<Checkpoint>,
-    ) -> Self {
-        let memtable = if base.is_some() { Map::with_filter() } else { Map::new() };
+    pub(crate) fn new(source: Arc<TableLog>, memory: usize, base: Option<Checkpoint>) -> Self {
         let (frozen, spills, lower) = Default::default();
         let mut lsm = Self {
+            memtable: source.memory.new_memtable(base.is_some()),
             source,
-            bell,
             memory,
             load: None,
             was_read: false,
-            memtable,
             frozen,
             spills,
             base,
             lower,
             unsaved: 0,
+            churn: 0,
             saving: None,
             save_after: None,
             spill_after: None,
@@ -97,7 +95,7 @@ impl Lsm {
     /// Forgets all, and the checkpoint too.
     pub(crate) fn clear(&mut self) {
         // A job that is left running would publish what is being forgotten.
-        self.saving.take().map(|saving| saving.outcome.recv());
+        self.saving.take().inspect(|saving| saving.pending.abandon());
         if let Some(folder) = &self.source.checkpoints {
             folder.discard();
         }
@@ -105,10 +103,11 @@ impl Lsm {
             Some(base) => base.runs.iter().map(|named| named.id).collect(),
             None => std::mem::take(&mut self.suspects),
         };
-        *self = Self {
-            suspects,
-            ..Self::new(Arc::clone(&self.source), Arc::clone(&self.bell), self.memory, None)
-        };
+        self.churn += self.memtable.heap_bytes() as u64;
+        (self.frozen, self.spills, self.base) = Default::default();
+        self.relayer();
+        *self =
+            Self { suspects, churn: self.churn, ..Self::new(Arc::clone(&self.source), self.memory, None) };
     }
 
     fn runs(&self) -> Vec<Run> {
@@ -122,7 +121,13 @@ impl Lsm {
     }
 
     fn relayer(&mut self) {
-        self.lower = Layers::new(self.frozen.clone(), self.runs());
+        let lower = Layers::new(self.frozen.clone(), self.runs());
+        let before = std::mem::replace(&mut self.lower, lower);
+        self.churn += before.maps().iter().map(|frozen| frozen.heap_bytes() as u64).sum::<u64>();
+        for run in before.runs().iter().filter(|run| !self.lower.runs().iter().any(|kept| kept.ptr_eq(run))) {
+            self.churn += run.size();
+            self.source.memory.retire(run);
+        }
     }
 
     /// All of it, as it is now.
@@ -143,6 +148,7 @@ impl Lsm {
     #[inline]
     pub(crate) fn put(&mut self, key: &[u8], head: &[u8], value: &[u8]) -> Result<()> {
         self.unsaved += key.len() + head.len() + value.len();
+        self.churn += PINNED_BYTES_PER_WRITE + value.len() as u64;
         match &mut self.load {
             Some(load) => Ok(load.filling.push(key, &[head, value])?),
             None => Ok(self.memtable.put_parts(key, &[head, value])?),
@@ -151,6 +157,7 @@ impl Lsm {
 
     pub(crate) fn remove(&mut self, key: &[u8]) -> Result<()> {
         self.unsaved += key.len() + 1;
+        self.churn += PINNED_BYTES_PER_WRITE;
         if let Some(load) = &mut self.load {
             load.filling.push(key, &[])?;
         } else if self.source.checkpoints.is_some() {
@@ -164,26 +171,35 @@ impl Lsm {
     /// Keeps memory in bounds. `position` is `None` inside a batch, where no checkpoint may fall.
     /// Returns whether the layers changed.
     pub(crate) fn maintain(&mut self, position: Option<&Position>, keyless_records: u64) -> bool {
-        if self.source.checkpoints.is_none() {
-            return false;
-        }
+        let is_changed = self.source.checkpoints.is_some() && self.flush_if_full(position, keyless_records);
+        self.record_usage();
+        is_changed
+    }
+
+    fn flush_if_full(&mut self, position: Option<&Position>, keyless_records: u64) -> bool {
+        let (is_requested, must_stall) =
+            (self.source.memory.take_flush_request(), self.source.memory.must_stall());
+        let most = if must_stall { STALLED_MEMTABLE.min(self.memory / 2) } else { self.memory / 2 };
         if let Some(load) = self.load.as_mut().filter(|_| position.is_none()) {
             let held = self.saving.as_ref().map_or(0, |saving| saving.spills);
-            if load.filling.bytes() <= self.memory / 2 || load.turn(&self.source, &mut self.spills, held) {
+            let is_full = load.filling.bytes() > if is_requested { 0 } else { most };
+            if !is_full || load.turn(&self.source, &mut self.spills, held) {
                 return false;
             }
         }
         self.end_load();
-        let installed = position.is_some_and(|position| self.install(position, false));
-        let is_full = self.memtable.heap_bytes() > self.memory / 2;
+        let installed = position.is_some_and(|position| self.install(position));
+        let is_full = self.memtable.heap_bytes() > most || (is_requested && !self.memtable.is_empty());
+        let may_spill = is_full && has_come(self.spill_after);
         match position {
-            Some(position) if self.may_save() => {
-                if is_full || !self.spills.is_empty() || self.unsaved > self.memory {
-                    self.begin(position, keyless_records, Merge::BySize);
+            Some(position) if self.may_save() && !(must_stall && may_spill) => {
+                let is_due = is_full || !self.spills.is_empty() || self.unsaved > self.memory;
+                if is_due {
+                    self.begin(position, keyless_records, Merge::BySize, None);
                 }
                 installed
             }
-            _ if is_full && has_come(self.spill_after) => {
+            _ if may_spill => {
                 let spilled = self.spill();
                 let was_read = std::mem::take(&mut self.was_read);
                 self.load = (spilled && position.is_none() && !was_read).then(Load::default);
@@ -191,6 +207,21 @@ impl Lsm {
             }
             _ => installed,
         }
+    }
+
+    fn record_usage(&self) {
+        self.source.memory.record(Usage {
+            memtable: self.memtable.heap_bytes(),
+            frozen: self.saving.as_ref().map_or(0, |saving| saving.frozen_bytes),
+            load: self.load.as_ref().map_or(0, Load::bytes),
+            can_flush: self.source.checkpoints.is_some() && has_come(self.spill_after),
+            churn: self.churn,
+        });
+    }
+
+    /// See [`Usage::churn`].
+    pub(crate) fn churn(&self) -> u64 {
+        self.churn
     }
 
     fn may_save(&self) -> bool {
@@ -216,33 +247,35 @@ impl Lsm {
         let moved = self.base.as_ref().is_none_or(|base| base.position != *position);
         let is_worthwhile = self.unsaved >= WORTH_SAVING || (self.source.abilities.partitions && moved);
         if is_worthwhile && self.may_save() {
-            self.begin(position, keyless_records, merge);
+            self.begin(position, keyless_records, merge, None);
         }
     }
 
-    /// Starts a checkpoint of one run, where the table has checkpoints at all.
-    pub(crate) fn compact(&mut self, position: &Position, keyless_records: u64) -> Option<Report> {
-        self.install(position, true);
-        self.begin(position, keyless_records, Merge::All)
+    /// Lets the next checkpoint start without the delay that follows a failure.
+    pub(crate) fn end_delay(&mut self) {
+        self.save_after = None;
     }
 
-    /// Finishes with a checkpoint that is as recent as is worthwhile. Failing costs the next open some time.
-    pub(crate) fn close(&mut self, position: Option<&Position>, keyless_records: u64) {
-        if let Some(position) = position {
-            self.install(position, true);
-            self.save_after = None;
-            self.save_if_worthwhile(position, keyless_records, Merge::BySize);
-        }
-        self.saving.take().map(|saving| saving.outcome.recv());
+    /// The checkpoint that is being written.
+    pub(crate) fn pending_checkpoint(&self) -> Option<Arc<PendingCheckpoint>> {
+        let pending = &self.saving.as_ref()?.pending;
+        pending.outcome().is_none().then(|| Arc::clone(pending))
     }
 
-    fn begin(&mut self, position: &Position, keyless_records: u64, merge: Merge) -> Option<Report> {
+    /// Starts a checkpoint, where the table has checkpoints at all. None may be pending.
+    pub(crate) fn begin(
+        &mut self,
+        position: &Position,
+        keyless_records: u64,
+        merge: Merge,
+        lock: Option<Lock>,
+    ) -> Option<Arc<PendingCheckpoint>> {
         self.source.checkpoints.as_ref()?;
         self.thaw();
-        self.frozen =
-            Some(std::mem::replace(&mut self.memtable, Map::with_filter())).filter(|map| !map.is_empty());
+        let frozen = std::mem::replace(&mut self.memtable, self.source.memory.new_memtable(true));
+        self.frozen = Some(frozen).filter(|frozen| !frozen.is_empty());
         self.relayer();
-        let job = Job {
+        let pending = PendingCheckpoint::start(CheckpointJob {
             source: Arc::clone(&self.source),
             base: self.base.clone(),
             suspects: self.suspects.clone(),
@@ -251,51 +284,41 @@ impl Lsm {
             position: position.clone(),
             keyless_records,
             merge,
-        };
-        let ((sender, outcome), (reporter, report)) = (mpsc::channel(), mpsc::channel());
-        let bell = Arc::clone(&self.bell);
-        // If the thread cannot start, the sender is dropped, which reads as a checkpoint not written.
-        let _ = std::thread::Builder::new().name("keyfold-checkpoint".into()).spawn(move || {
-            let outcome = catch_panic("the checkpoint", || job.run());
-            let summary = outcome.as_ref().map(drop).map_err(Error::clone);
-            let _ = (sender.send(outcome), reporter.send(summary));
-            bell.ring();
+            lock,
         });
-        let bytes = std::mem::take(&mut self.unsaved) + self.saving.take().map_or(0, |saving| saving.bytes);
-        self.saving = Some(Saving { outcome, ahead: None, spills: self.spills.len(), bytes });
-        Some(report)
+        self.saving = Some(Saving {
+            pending: Arc::clone(&pending),
+            frozen_bytes: self.frozen.as_ref().map_or(0, Map::heap_bytes),
+            spills: self.spills.len(),
+            unsaved: std::mem::take(&mut self.unsaved)
+                + self.saving.take().map_or(0, |saving| saving.unsaved),
+        });
+        self.record_usage();
+        Some(pending)
     }
 
-    /// Puts a finished checkpoint in place of the layers that it stands for.
-    fn install(&mut self, position: &Position, wait: bool) -> bool {
-        let Some(mut saving) = self.saving.take() else { return false };
-        let outcome = match saving.ahead.take() {
-            Some(ahead) => Ok(Ok(Some(ahead))),
-            None if wait => saving.outcome.recv().map_err(TryRecvError::from),
-            None => saving.outcome.try_recv(),
+    /// Puts a finished checkpoint in place of the layers that it replaces, once the fold has reached it.
+    fn install(&mut self, position: &Position) -> bool {
+        let Some(outcome) = self.saving.as_ref().and_then(|saving| saving.pending.outcome()) else {
+            return false;
         };
-        match outcome {
-            Ok(Ok(Some(checkpoint))) if position.covers(&checkpoint.position) => {
-                self.frozen = None;
-                self.spills.truncate(self.spills.len() - saving.spills);
-                self.base = Some(checkpoint);
-                self.relayer();
-                return true;
-            }
-            Ok(Ok(Some(ahead))) => self.saving = Some(Saving { ahead: Some(ahead), ..saving }),
-            Err(TryRecvError::Empty) => self.saving = Some(saving),
-            unwritten => {
-                self.unsaved += saving.bytes;
-                self.thaw();
-                let delay =
-                    if matches!(unwritten, Ok(Ok(None))) { DELAY_WHEN_BUSY } else { DELAY_WHEN_REFUSED };
-                self.save_after = Some(Instant::now() + delay);
-            }
+        let is_ahead = matches!(&outcome, Ok(Some(checkpoint)) if !position.covers(&checkpoint.position));
+        let Some(saving) = self.saving.take_if(|_| !is_ahead) else { return false };
+        if let Ok(Some(checkpoint)) = outcome {
+            self.frozen = None;
+            self.spills.truncate(self.spills.len() - saving.spills);
+            self.base = Some(checkpoint);
+            self.relayer();
+            return true;
         }
+        self.unsaved += saving.unsaved;
+        self.thaw();
+        self.save_after =
+            Some(Instant::now() + if outcome.is_ok() { DELAY_WHEN_BUSY } else { DELAY_WHEN_REFUSED });
         false
     }
 
-    /// Makes one map of the two again, so that layers do not pile up while checkpoints fail.
+    /// Makes one memtable of the two again, so that layers do not pile up while checkpoints fail.
     fn thaw(&mut self) {
         let Some(frozen) = self.frozen.take() else { return };
         let newer = std::mem::replace(&mut self.memtable, frozen);
@@ -318,7 +341,8 @@ impl Lsm {
             return false;
         };
         self.spills.splice(..merged, [run]);
-        (self.memtable, self.frozen) = (Map::with_filter(), None);
+        self.churn += self.memtable.heap_bytes() as u64;
+        (self.memtable, self.frozen) = (self.source.memory.new_memtable(true), None);
         self.relayer();
         true
     }

@@ -9,10 +9,11 @@ use crate::Mapper;
 /// How a process folds a table. None of it is stored in the log.
 #[derive(Clone)]
 pub struct TableOptions {
-    /// Whether a thread follows other writers from the start. Without it the table moves only when it is
+    /// Whether the table follows other writers from the start. Without it the table moves only when it is
     /// written, watched or asked to catch up, which suits a program that reads once and exits.
     pub follow: bool,
-    /// The bytes of recent changes that are kept in memory before they go to a checkpoint.
+    /// The bytes of recent changes that are kept in memory before they go to a checkpoint. They go sooner when
+    /// the budget is short.
     pub memory: usize,
     /// The memory that this table shares with the others that are opened with the same budget.
     pub budget: Budget,

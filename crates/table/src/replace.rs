@@ -7,6 +7,7 @@ use keyfold_index::{Sorter, TempFile};
 use keyfold_log::Batch;
 use keyfold_message::{Setting, message};
 use keyfold_rows::same_row;
+use keyfold_runtime::{check_cancelled, uncancelled};
 use keyfold_wire::frame;
 
 use crate::{Error, ErrorKind, LiveTable, Result, Rows, Scan, eviction};
@@ -90,7 +91,7 @@ impl LiveTable {
             }
             Err(error) => return Err(error),
             Ok(_) if before.position().offsets.len() > 1 => {
-                spool.for_each(|part| self.evict(part, &before))?
+                uncancelled(|| spool.for_each(|part| self.evict(part, &before)))?
             }
             Ok(_) => {}
         }
@@ -140,6 +141,7 @@ fn difference(
     let mut last_key = Vec::new();
     loop {
         if part.as_bytes().len() >= PART_BYTES || (old.is_none() && new.is_none() && rewritten.is_empty()) {
+            check_cancelled()?;
             part.check_limits()?;
             emit(&part)?;
             part.clear();
@@ -213,6 +215,7 @@ impl Spool {
     fn for_each(&mut self, mut visit: impl FnMut(&Batch) -> Result<()>) -> Result<()> {
         self.file.rewind()?;
         for _ in 0..self.parts {
+            check_cancelled()?;
             let mut header = [0; frame::HEADER_LEN];
             self.file.read_exact(&mut header)?;
             let mut framed = header.to_vec();

@@ -1,5 +1,7 @@
 //! A stream of rows, wherever they come from.
 
+use std::task::Poll;
+
 use bytes::Bytes;
 
 use crate::Result;
@@ -11,6 +13,12 @@ pub type Pair<'a> = (&'a [u8], &'a [u8]);
 pub trait RowSource: Send {
     /// The next row, or `None` at the end.
     fn next_row(&mut self) -> Result<Option<Pair<'_>>>;
+
+    /// The same for a caller that must not block for long. It may be pending after passing over many keys that
+    /// gave no row, and can then be called again at once.
+    fn next_row_or_pause(&mut self) -> Result<Poll<Option<Pair<'_>>>> {
+        self.next_row().map(Poll::Ready)
+    }
 }
 
 /// The rows of a scan or a query. [`next_row`](Self::next_row) lends each; as an iterator it copies them.
@@ -38,6 +46,12 @@ impl Rows {
     #[inline]
     pub fn next_row(&mut self) -> Result<Option<Pair<'_>>> {
         self.source.next_row()
+    }
+
+    /// See [`RowSource::next_row_or_pause`].
+    #[inline]
+    pub fn next_row_or_pause(&mut self) -> Result<Poll<Option<Pair<'_>>>> {
+        self.source.next_row_or_pause()
     }
 }
 

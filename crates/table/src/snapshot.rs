@@ -2,25 +2,27 @@
 
 use std::borrow::Cow;
 use std::sync::Arc;
-use std::thread;
+use std::task::Poll;
 
 use keyfold_index::{Cursor, Direction, KeyRange, Layers, Run};
 use keyfold_log::{Position, Record};
 use keyfold_rows::Filter;
-use keyfold_runtime::Budget;
+use keyfold_runtime::{Budget, CancelToken, Job, Pool, Queue, check_cancelled, cores};
 
-use crate::table_log::{Build, TableLog};
+use crate::lsm::Lsm;
+use crate::memory::ReleaseOnDrop;
+use crate::table_log::{Build, NO_HORIZON, TableLog};
 use crate::{Error, Pair, Result, Row, RowSource, Rows, Scan, entry};
 
 const ROWS_WORTH_THREADS: u64 = 50_000;
 
-/// The horizon at which no row has expired.
-pub(crate) const NO_HORIZON: i64 = i64::MIN;
+/// A scan checks for cancellation, or pauses, after passing over this many keys.
+const KEYS_BETWEEN_CHECKS: u32 = 2048;
 
 /// The table at one position, without the rows that had outlived its `ttl` when the snapshot was taken.
 ///
 /// It never changes, takes no lock, and costs nothing to clone. While it is held, the rows that have since been
-/// overwritten are too.
+/// overwritten are too, and they count against the readers' share of the memory budget.
 #[derive(Clone)]
 pub struct Snapshot {
     contents: Arc<Contents>,
@@ -32,6 +34,10 @@ struct Contents {
     source: Arc<TableLog>,
     build: Build,
     layers: Layers,
+    /// After `layers`, so that the budget sees them gone.
+    _release: ReleaseOnDrop,
+    /// [`Lsm::churn`] when it was taken.
+    churn: u64,
     position: Position,
     keyless_records: u64,
 }
@@ -39,13 +45,26 @@ struct Contents {
 impl Snapshot {
     pub(crate) fn new(
         source: Arc<TableLog>,
-        layers: Layers,
+        lsm: &Lsm,
         position: Position,
         keyless_records: u64,
         horizon: i64,
     ) -> Self {
-        let contents = Contents { build: source.build(), source, layers, position, keyless_records };
+        let contents = Contents {
+            build: source.build(),
+            layers: lsm.layers(),
+            churn: lsm.churn(),
+            _release: ReleaseOnDrop(Arc::clone(&source.memory)),
+            source,
+            position,
+            keyless_records,
+        };
         Self { contents: Arc::new(contents), horizon }
+    }
+
+    /// At most how many bytes it keeps alive that the table no longer needs, and a measure of its age.
+    pub(crate) fn pinned(&self) -> (usize, u64) {
+        self.source().memory.pinned_since(self.contents.churn)
     }
 
     /// The same position at another instant.
@@ -91,26 +110,19 @@ impl Snapshot {
 
     /// How many rows `scan` selects. A large table is counted on every core.
     pub fn count(&self, scan: &Scan) -> Result<u64> {
-        let count_in = |range: &KeyRange| {
-            let (mut rows, mut count) = (self.matches(scan, range), 0);
-            while rows.advance()? {
-                count += 1;
-            }
-            Ok(count)
-        };
         let stored: u64 = self.contents.layers.runs().iter().map(Run::len).sum();
         if scan.limit.is_some() || stored < ROWS_WORTH_THREADS {
-            return count_in(&key_range(scan));
+            return self.matches(scan, &key_range(scan)).count();
         }
-        let cores = thread::available_parallelism().map_or(1, usize::from);
         let ranges =
-            self.contents.layers.split(&key_range(scan), cores).map_err(|cause| self.damage(cause))?;
-        thread::scope(|scope| {
-            let spawn = |range| thread::Builder::new().spawn_scoped(scope, move || count_in(range));
-            let others = ranges[1..].iter().map(spawn).collect::<Result<Vec<_>, _>>()?;
-            let others = others.into_iter().map(|other| other.join().expect("counting does not panic"));
-            std::iter::once(count_in(&ranges[0])).chain(others).sum()
-        })
+            self.contents.layers.split(&key_range(scan), cores()).map_err(|cause| self.damage(cause))?;
+        let (queue, token) = (Queue::new(Pool::scans()), CancelToken::current().unwrap_or_default());
+        let count_in = |range| {
+            let (rows, token) = (self.matches(scan, range), token.clone());
+            move || token.run(|| rows.count())
+        };
+        let others: Vec<_> = ranges[1..].iter().map(|range| queue.spawn(count_in(range))).collect();
+        std::iter::once(count_in(&ranges[0])()).chain(others.into_iter().map(Job::wait)).sum()
     }
 
     /// The rows that match `filter`, in at most `parts` rising ranges of similar size, to be read side by side.
@@ -145,10 +157,9 @@ impl Snapshot {
             cursor: self.contents.layers.cursor(range, direction),
             filter: Some(&scan.filter).filter(|filter| !filter.is_all()).cloned(),
             left: scan.limit.unwrap_or(u64::MAX),
-            horizon: self.horizon,
+            until_pause: KEYS_BETWEEN_CHECKS,
             value: 0..0,
-            source: Arc::clone(&self.contents.source),
-            build: self.contents.build,
+            snapshot: self.clone(),
         }
     }
 
@@ -160,7 +171,12 @@ impl Snapshot {
     /// Visits each key with its entry, in order, even if a tombstone won.
     pub(crate) fn for_each_entry(&self, mut visit: impl FnMut(&[u8], &[u8])) -> Result<()> {
         let mut cursor = self.contents.layers.cursor(&key_range(&Scan::all()), Direction::Forward);
+        let mut passed = 0_u32;
         while cursor.advance().map_err(|cause| self.damage(cause))? {
+            passed = passed.wrapping_add(1);
+            if passed.is_multiple_of(KEYS_BETWEEN_CHECKS) {
+                check_cancelled()?;
+            }
             visit(cursor.key(), cursor.value().unwrap_or_default());
         }
         Ok(())
@@ -194,7 +210,7 @@ impl std::fmt::Debug for Snapshot {
 
 #[inline(always)]
 fn unexpired(stored: &[u8], horizon: i64) -> Option<Row<&[u8]>> {
-    // Apart, so that a scan of a table with no ttl only steps over timestamps.
+    // A separate branch, so that a scan of a table with no ttl does not decode timestamps.
     if horizon == NO_HORIZON {
         entry::row(stored)
     } else {
@@ -211,35 +227,68 @@ struct Matches {
     cursor: Cursor,
     filter: Option<Filter>,
     left: u64,
-    horizon: i64,
+    until_pause: u32,
     /// Where the current row's value is in its entry.
     value: std::ops::Range<usize>,
-    source: Arc<TableLog>,
-    build: Build,
+    /// After `cursor`, so that the budget sees its layers gone.
+    snapshot: Snapshot,
 }
 
 impl Matches {
     #[inline]
     fn advance(&mut self) -> Result<bool> {
-        while self.left > 0
-            && self.cursor.advance().map_err(|cause| self.source.damage_in(self.build, cause))?
-        {
+        loop {
+            match self.advance_or_pause()? {
+                Poll::Ready(is_found) => return Ok(is_found),
+                Poll::Pending => check_cancelled()?,
+            }
+        }
+    }
+
+    /// It is pending once for every [`KEYS_BETWEEN_CHECKS`] keys, whether or not they match.
+    #[inline(always)]
+    fn advance_or_pause(&mut self) -> Result<Poll<bool>> {
+        while self.left > 0 {
+            self.until_pause -= 1;
+            if self.until_pause == 0 {
+                self.until_pause = KEYS_BETWEEN_CHECKS;
+                return Ok(Poll::Pending);
+            }
+            if !self.cursor.advance().map_err(|cause| self.snapshot.damage(cause))? {
+                break;
+            }
             let Some(stored) = self.cursor.value() else { continue };
-            let Some(Row { value, .. }) = unexpired(stored, self.horizon) else { continue };
+            let Some(Row { value, .. }) = unexpired(stored, self.snapshot.horizon) else { continue };
             if self.filter.as_ref().is_none_or(|filter| filter.matches(self.cursor.key(), value)) {
                 let start = value.as_ptr().addr() - stored.as_ptr().addr();
                 self.value = start..start + value.len();
                 self.left -= 1;
-                return Ok(true);
+                return Ok(Poll::Ready(true));
             }
         }
-        Ok(false)
+        Ok(Poll::Ready(false))
+    }
+
+    #[inline]
+    fn row(&self) -> Pair<'_> {
+        (self.cursor.key(), &self.cursor.value().unwrap_or_default()[self.value.clone()])
+    }
+
+    fn count(mut self) -> Result<u64> {
+        let mut count = 0;
+        while self.advance()? {
+            count += 1;
+        }
+        Ok(count)
     }
 }
 
 impl RowSource for Matches {
     fn next_row(&mut self) -> Result<Option<Pair<'_>>> {
-        let found = self.advance()?;
-        Ok(found.then(|| (self.cursor.key(), &self.cursor.value().unwrap_or_default()[self.value.clone()])))
+        Ok(self.advance()?.then(|| self.row()))
+    }
+
+    fn next_row_or_pause(&mut self) -> Result<Poll<Option<Pair<'_>>>> {
+        Ok(self.advance_or_pause()?.map(|is_found| is_found.then(|| self.row())))
     }
 }

@@ -12,16 +12,16 @@ use keyfold_wire::{frame, varint};
 
 use crate::checkpoint::Folder;
 use crate::event_count::EventCount;
-use crate::snapshot::NO_HORIZON;
+use crate::memory::MemoryAccount;
 use crate::{Error, ErrorKind, Mapped, Mapper, Result, TableOptions};
 
-/// How long a wait for the log goes without a poll, in case a wake-up was lost.
-pub(crate) const POLL_INTERVAL: std::time::Duration = std::time::Duration::from_secs(1);
+/// The horizon at which no row has expired.
+pub(crate) const NO_HORIZON: i64 = i64::MIN;
 
 /// What a record does to the table: its key there, and its value or `None` for a delete.
 pub(crate) type Effect<'a> = (Cow<'a, [u8]>, Option<Cow<'a, [u8]>>);
 
-/// Tells the layers from before a rebuild, which snapshots may still hold, from those after it.
+/// Numbers the rebuilds of a table. A snapshot may still hold the layers of an earlier one.
 #[derive(Clone, Copy)]
 pub(crate) struct Build(u64);
 
@@ -32,13 +32,18 @@ pub(crate) struct TableLog {
     pub(crate) budget: Budget,
     /// Where the fold and the live queries over it take their turns.
     pub(crate) steps: Queue,
+    /// Where its checkpoints, spills and searches take their turns.
+    pub(crate) background: Queue,
+    /// Notified when the log grows, a background job ends or damage is found.
+    pub(crate) events: Arc<EventCount>,
+    pub(crate) memory: Arc<MemoryAccount>,
     pub(crate) ttl_ms: Option<i64>,
     pub(crate) mapper: Option<Arc<dyn Mapper>>,
     pub(crate) partitions: Option<Vec<u32>>,
-    /// Tells this reading of the log from others, in checkpoints and tokens.
+    /// A hash of the mapper and the partitions, which checkpoints and tokens must match.
     pub(crate) identity: u64,
     pub(crate) checkpoints: Option<Folder>,
-    /// Whether a tombstone may have to outvote a record in another partition, now or once more are added.
+    /// True if deletes are stored as tombstones, to hide older records of the key in other partitions.
     pub(crate) keeps_tombstones: bool,
     /// Twice the number of rebuilds so far, plus one if damage calls for another.
     rebuilds: AtomicU64,
@@ -62,6 +67,7 @@ impl TableLog {
         let folder =
             |cache: PathBuf| Folder::new(cache.join(format!("{identity:08x}")), log.files(), description);
         let checkpoints = log.cache_dir().map(folder);
+        let events = Arc::new(EventCount::default());
         Self {
             // Only a checkpoint clears old tombstones, so a table without one keeps none that it can spare.
             keeps_tombstones: store.abilities().partitions
@@ -73,6 +79,9 @@ impl TableLog {
             clock: store.clock(),
             budget: options.budget.clone(),
             steps: Queue::new(Pool::steps()),
+            background: Queue::new(Pool::background()),
+            memory: MemoryAccount::new(&options.budget, Arc::clone(&events)),
+            events,
             mapper: options.mapper.clone(),
             partitions,
             identity: identity.into(),
@@ -112,26 +121,6 @@ impl TableLog {
         first.is_ok_and(|step| !matches!(step, Step::Reset(_)))
     }
 
-    /// Reads all that the log has now. After a reset, `visit` is given `None` and the records start again.
-    pub(crate) fn read_whole(&self, mut visit: impl FnMut(Option<Record<'_>>) -> Result<()>) -> Result<()> {
-        let bell = Arc::new(EventCount::default());
-        let mut follower = self.follow(None)?;
-        let mut is_watching = false;
-        loop {
-            let heard = bell.rings();
-            match poll(&mut *follower, |record| visit(Some(record)))? {
-                Step::CaughtUp => return Ok(()),
-                Step::Reset(_) => visit(None)?,
-                Step::Idle if is_watching => bell.wait(heard, POLL_INTERVAL),
-                Step::Idle => {
-                    follower.set_waker(Arc::clone(&bell).into())?;
-                    is_watching = true;
-                }
-                Step::More | Step::Commit => {}
-            }
-        }
-    }
-
     /// What `record` does to the table, if anything.
     #[inline]
     pub(crate) fn effect<'a>(&self, record: &Record<'a>) -> Result<Option<Effect<'a>>> {
@@ -164,10 +153,9 @@ impl TableLog {
     /// The same for damage to the layers of `build`. If they have been replaced, nothing is set aside.
     #[cold]
     pub(crate) fn damage_in(&self, build: Build, cause: impl std::fmt::Display) -> Error {
-        if self.rebuilds.compare_exchange(build.0, build.0 | 1, Ordering::AcqRel, Ordering::Acquire).is_ok()
-            && let Some(folder) = &self.checkpoints
-        {
-            folder.discard();
+        if self.rebuilds.compare_exchange(build.0, build.0 | 1, Ordering::AcqRel, Ordering::Acquire).is_ok() {
+            self.checkpoints.iter().for_each(Folder::discard);
+            self.events.notify();
         }
         let message =
             format!("{cause}. That file is only a checkpoint, and the next read rebuilds it from the log");

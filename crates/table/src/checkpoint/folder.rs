@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use keyfold_index::{Run, TempFile};
 use keyfold_log::{DRAFT_SUFFIX, Draft, Error, Files, Log, Result};
+use keyfold_runtime::check_cancelled;
 
 use super::lock::Lock;
 use super::manifest::Manifest;
@@ -83,7 +84,10 @@ impl Folder {
     pub(crate) fn verify(&self) -> Result<()> {
         let runs = self.load(&[])?.into_iter().flat_map(|checkpoint| checkpoint.runs);
         runs.into_iter().try_for_each(|named| {
-            named.run.verify().map_err(|cause| index_error(&self.run_path(named.id), cause))
+            named.run.verify_in_steps().try_for_each(|step| {
+                step.map_err(|cause| index_error(&self.run_path(named.id), cause))?;
+                check_cancelled().map_err(Error::Interrupted)
+            })
         })
     }
 
@@ -114,7 +118,7 @@ impl Folder {
     }
 
     /// Waits for the lock, and tells the user of `log` if that takes long.
-    pub(super) fn lock(&self, log: &dyn Log) -> Result<Lock> {
+    pub(crate) fn lock(&self, log: &dyn Log) -> Result<Lock> {
         self.create()?;
         Lock::take(&self.path, &self.files, log)
     }

@@ -8,8 +8,10 @@ use std::sync::Arc;
 
 use keyfold_index::{Direction, KeyRange, Layers, Map, Run, RunBuilder, TempFile, WriteBuffer};
 use keyfold_log::{Position, TOMBSTONE_LIFE};
+use keyfold_runtime::{check_cancelled, uncancelled};
 
 use super::Checkpoint;
+use super::lock::Lock;
 use crate::table_log::TableLog;
 use crate::{Error, Result, entry};
 
@@ -17,6 +19,10 @@ use crate::{Error, Result, entry};
 const FAN_IN: usize = 4;
 /// The same during a load, when nothing reads them and the next checkpoint merges them all.
 const LOAD_FAN_IN: usize = 64;
+/// A table of up to this many bytes is always kept as one run. Each run is a mapping, and a process gets about 65,000.
+const SMALL_TABLE: u64 = 1 << 20;
+/// A merge checks for cancellation after this many keys.
+const KEYS_BETWEEN_CHECKS: usize = 4096;
 
 /// How many runs a checkpoint merges.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -30,7 +36,7 @@ pub(crate) enum Merge {
     All,
 }
 
-pub(crate) struct Job {
+pub(crate) struct CheckpointJob {
     pub(crate) source: Arc<TableLog>,
     pub(crate) base: Option<Checkpoint>,
     /// The ids of runs that may be damaged.
@@ -41,18 +47,18 @@ pub(crate) struct Job {
     pub(crate) position: Position,
     pub(crate) keyless_records: u64,
     pub(crate) merge: Merge,
+    /// The folder's lock, if the caller has waited for it. The job itself never waits.
+    pub(crate) lock: Option<Lock>,
 }
 
-impl Job {
+impl CheckpointJob {
     /// A checkpoint at or past the job's position, or `None` if another process is writing one.
-    pub(crate) fn run(self) -> Result<Option<Checkpoint>> {
+    pub(crate) fn run(mut self) -> Result<Option<Checkpoint>> {
         let Some(folder) = &self.source.checkpoints else { return Ok(None) };
-        let lock = if self.merge == Merge::All {
-            Some(folder.lock(&*self.source.log)?)
-        } else {
-            folder.try_lock()?
+        check_cancelled()?;
+        let Some(lock) = self.lock.take().map_or_else(|| folder.try_lock(), |lock| Ok(Some(lock)))? else {
+            return Ok(None);
         };
-        let Some(lock) = lock else { return Ok(None) };
         let own_runs = self.base.as_ref().map_or(&[][..], |base| &base.runs);
         let found = folder.load(own_runs).ok().flatten().filter(|found| self.can_build_on(found));
         let (mut runs, merged) = match found {
@@ -66,6 +72,7 @@ impl Job {
                 let oldest = runs.clone().next_back().map_or(0, Run::size);
                 let merged = match self.merge {
                     Merge::All => found.runs.len(),
+                    _ if total <= SMALL_TABLE => found.runs.len(),
                     Merge::AtRest if oldest <= total - total / 5 => found.runs.len(),
                     Merge::AtRest | Merge::BySize => runs_to_merge(self.recent_size(), runs),
                 };
@@ -88,7 +95,7 @@ impl Job {
         Ok(Some(checkpoint))
     }
 
-    /// Offsets alone do not tell: a process that was paused may have left a checkpoint of a history that has
+    /// Comparing offsets is not enough: a process that was paused may have left a checkpoint of a history that has
     /// since been rewritten, or one that lacks a delete which the log has forgotten.
     fn can_build_on(&self, found: &Checkpoint) -> bool {
         let base = self.base.as_ref().map(|base| &base.position);
@@ -98,7 +105,8 @@ impl Job {
             && (base == Some(&found.position) || self.source.resumes_from(&found.position))
     }
 
-    /// Whether it is worth replacing a checkpoint at the same offsets: to merge it, or to renew its proof.
+    /// True if a checkpoint at the same offsets is worth replacing: to merge its runs, or because the log may soon
+    /// refuse to resume from its older position.
     fn improves_on(&self, found: &Checkpoint) -> bool {
         self.position.covers(&found.position) && (self.merge == Merge::All || self.position != found.position)
     }
@@ -125,8 +133,9 @@ fn runs_to_merge<'a>(new_size: u64, runs: impl Iterator<Item = &'a Run>) -> usiz
 /// Returns it, and how many of `spills` went into it.
 pub(crate) fn spill(source: &TableLog, maps: Vec<Map>, spills: &[Run]) -> Result<(Run, usize)> {
     let merged = runs_to_merge(maps.iter().map(|map| map.heap_bytes() as u64).sum(), spills.iter());
-    let file =
-        write_run(source, &Layers::new(maps, spills[..merged].to_vec()), false, scratch_file(source)?)?;
+    let (layers, file) = (Layers::new(maps, spills[..merged].to_vec()), scratch_file(source)?);
+    // The thread that folds may be that of a caller who has given up.
+    let file = uncancelled(|| write_run(source, &layers, false, file))?;
     Ok((Run::from_temp_file(file)?, merged))
 }
 
@@ -154,12 +163,16 @@ fn scratch_file(source: &TableLog) -> Result<TempFile> {
     folder.scratch_file()
 }
 
-/// With nothing beneath them, removals have nothing to hide and are left out.
+/// Writes `layers` as one run. If `is_bottom`, no older run lies beneath it, so removals are left out.
 fn write_run<W: Write>(source: &TableLog, layers: &Layers, is_bottom: bool, out: W) -> Result<W> {
     let horizon = source.clock.now_ms().saturating_sub(TOMBSTONE_LIFE.as_millis() as i64);
     let mut builder = RunBuilder::new(out);
     let mut cursor = layers.cursor(&KeyRange::all(), Direction::Forward).read_once();
-    while let Some((key, stored)) = cursor.next_entry().map_err(|cause| source.damage(cause))? {
+    for passed in 0.. {
+        if passed % KEYS_BETWEEN_CHECKS == 0 {
+            check_cancelled()?;
+        }
+        let Some((key, stored)) = cursor.next_entry().map_err(|cause| source.damage(cause))? else { break };
         if !is_bottom || stored.is_some_and(|stored| !entry::is_spent(stored, horizon)) {
             builder.push(key, stored)?;
         }

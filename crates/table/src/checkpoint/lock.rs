@@ -2,17 +2,17 @@
 
 use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use keyfold_log::{Error, Files, Log, Result};
+use keyfold_runtime::Wait;
 
 /// The file that holds the id of the process with the lock. It serves only for messages.
 const NOTE: &str = "writer";
-const PATIENCE: Duration = Duration::from_secs(1);
 const POLL_INTERVAL: Duration = Duration::from_millis(5);
 
 /// The right to change a folder. It ends with its process.
-pub(super) struct Lock {
+pub(crate) struct Lock {
     /// Closing it unlocks.
     _folder: File,
     note: PathBuf,
@@ -32,17 +32,19 @@ impl Lock {
 
     /// Waits for the lock, and tells the user of `log` if that takes long.
     pub(super) fn take(path: &Path, files: &Files, log: &dyn Log) -> Result<Self> {
-        let start = Instant::now();
-        while start.elapsed() < PATIENCE {
+        let holder = || fs::read_to_string(path.join(NOTE)).ok().and_then(|id| id.parse::<u32>().ok());
+        let activity = format!("writing a checkpoint of the table {:?}", log.name());
+        let mut wait = Wait::new(|| match holder() {
+            Some(process) => format!("process {process}, which is {activity}"),
+            None => format!("a process that is {activity}"),
+        });
+        loop {
             if let Some(lock) = Self::try_take(path, files)? {
                 return Ok(lock);
             }
-            std::thread::sleep(POLL_INTERVAL);
+            let slice = wait.slice_reporting(|_| log.report_wait(holder(), activity.clone()));
+            std::thread::sleep(slice.map_err(Error::Interrupted)?.min(POLL_INTERVAL));
         }
-        let process = fs::read_to_string(path.join(NOTE)).ok().and_then(|id| id.parse().ok());
-        log.report_wait(process, format!("writing a checkpoint of the table {:?}", log.name()));
-        let locked = File::open(path).and_then(|folder| folder.lock().map(|()| folder));
-        Ok(Self::noted(locked.map_err(|cause| Error::io(path, cause))?, path, files))
     }
 
     /// A note that cannot be written costs only a number in a message.

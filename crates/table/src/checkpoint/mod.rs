@@ -4,11 +4,14 @@ mod folder;
 mod job;
 mod lock;
 mod manifest;
+mod pending;
 
 pub(crate) use folder::Folder;
-pub(crate) use job::{Job, Merge, spill, spill_buffer};
+pub(crate) use job::{CheckpointJob, Merge, spill, spill_buffer};
 use keyfold_index::Run;
 use keyfold_log::Position;
+pub(crate) use lock::Lock;
+pub(crate) use pending::PendingCheckpoint;
 
 /// The table at `position`.
 #[derive(Clone)]

@@ -6,14 +6,18 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::sync::Arc;
-use std::sync::mpsc::{self, Receiver};
 
-use crate::event_count::EventCount;
+use keyfold_runtime::{Budget, CancelToken, Job, Reservation, Share};
+
 use crate::touched_keys::TouchedKeys;
 use crate::{Result, Snapshot, catch_panic};
 
 const LEAST_BUDGET: usize = 8 << 20;
 const BUDGET_PER_ROW: usize = 8;
+/// Memory is reserved in steps of this size.
+const RESERVATION_STEP: usize = 4 << 10;
+/// This much is allowed however short memory is.
+const ALWAYS_ALLOWED: usize = 64 << 10;
 /// What an entry costs, beside its key.
 const ENTRY_OVERHEAD: usize = 48;
 
@@ -24,13 +28,15 @@ pub(crate) struct Deadlines {
     limit: i64,
     bytes: usize,
     budget: usize,
+    /// `bytes`, rounded up.
+    reservation: Reservation,
     coverage: Coverage,
 }
 
 enum Coverage {
     Unknown,
-    /// It has the rows that were written since another thread began to look for the others.
-    Searching(Receiver<Result<Found>>),
+    /// It has the rows that were written since a search began to look for the others.
+    Searching(Search),
     /// It has every row before its limit.
     Complete,
 }
@@ -43,20 +49,35 @@ struct Found {
     rows: usize,
 }
 
-impl Default for Deadlines {
-    fn default() -> Self {
-        Self::with_budget(LEAST_BUDGET)
+/// Dropping it cancels the job.
+struct Search {
+    job: Job<Result<Found>>,
+    token: CancelToken,
+}
+
+impl Drop for Search {
+    fn drop(&mut self) {
+        self.token.cancel();
     }
 }
 
 impl Deadlines {
-    fn with_budget(budget: usize) -> Self {
-        Self { soonest: BinaryHeap::new(), limit: i64::MIN, bytes: 0, budget, coverage: Coverage::Unknown }
+    pub(crate) fn new(memory: &Budget) -> Self {
+        Self::with_budget(LEAST_BUDGET, memory)
+    }
+
+    fn with_budget(budget: usize, memory: &Budget) -> Self {
+        let (soonest, reservation) = (BinaryHeap::new(), memory.reservation(Share::Readers));
+        Self { soonest, limit: i64::MIN, bytes: 0, budget, reservation, coverage: Coverage::Unknown }
+    }
+
+    fn emptied(&self) -> Self {
+        Self::with_budget(self.budget, self.reservation.budget())
     }
 
     /// Call it whenever rows appear without [`add`](Self::add) being told.
     pub(crate) fn forget(&mut self) {
-        *self = Self::with_budget(self.budget);
+        *self = self.emptied();
     }
 
     /// Notes a write.
@@ -65,13 +86,27 @@ impl Deadlines {
         if timestamp < self.limit {
             self.soonest.push(Reverse((timestamp, key.into())));
             self.bytes += cost(key);
-            if self.bytes > self.budget {
-                self.halve();
+            if self.bytes > self.budget.min(self.reservation.bytes()) {
+                self.make_room();
             }
         }
     }
 
+    /// This memory cannot be taken back on demand, so it grows only while half the readers' share is free.
     #[cold]
+    fn make_room(&mut self) {
+        let memory = self.reservation.budget();
+        let is_short = memory.free(Share::Readers) < memory.limit(Share::Readers) / 2;
+        if self.bytes > self.budget || (is_short && self.bytes > ALWAYS_ALLOWED) {
+            self.halve();
+        }
+        self.reserve();
+    }
+
+    fn reserve(&mut self) {
+        self.reservation.resize(self.bytes.next_multiple_of(RESERVATION_STEP));
+    }
+
     fn halve(&mut self) {
         let mut entries = std::mem::take(&mut self.soonest).into_vec();
         let middle = entries.len() / 2;
@@ -101,37 +136,38 @@ impl Deadlines {
             self.bytes -= cost(&key);
             due.add(&key, true);
         }
+        if self.soonest.len() < self.soonest.capacity() / 4 {
+            self.soonest.shrink_to_fit();
+        }
+        self.reserve();
         due
     }
 
-    /// Starts again from `snapshot`, on another thread, unless a search is under way.
-    pub(crate) fn start_search(
-        &mut self,
-        snapshot: Snapshot,
-        horizon: i64,
-        bell: Arc<EventCount>,
-    ) -> Result<()> {
+    /// Starts again from `snapshot`, in the background, unless a search is under way.
+    pub(crate) fn start_search(&mut self, snapshot: Snapshot, horizon: i64) {
         if matches!(self.coverage, Coverage::Searching(_)) {
-            return Ok(());
+            return;
         }
-        let empty = || Self { limit: i64::MAX, ..Self::with_budget(self.budget) };
-        let (found, (sender, outcome)) =
-            (Found { horizon, due: TouchedKeys::default(), upcoming: empty(), rows: 0 }, mpsc::channel());
-        std::thread::Builder::new().name("keyfold-expiry".into()).spawn(move || {
-            let _ = sender.send(catch_panic("the search for expired rows", || found.fill(&snapshot)));
-            bell.ring();
-        })?;
-        *self = Self { coverage: Coverage::Searching(outcome), ..empty() };
-        Ok(())
+        let empty = || Self { limit: i64::MAX, ..self.emptied() };
+        let found = Found { horizon, due: TouchedKeys::default(), upcoming: empty(), rows: 0 };
+        let (queue, events) = (snapshot.source().background.clone(), Arc::clone(&snapshot.source().events));
+        let token = CancelToken::new();
+        let job = queue.spawn({
+            let token = token.clone();
+            move || token.run(|| catch_panic("the search for expired rows", || found.fill(&snapshot)))
+        });
+        job.wake_when_finished(events.into());
+        *self = Self { coverage: Coverage::Searching(Search { job, token }), ..empty() };
     }
 
     /// If a search has ended, this takes in what it found, and gives its horizon and the keys that were due then.
     pub(crate) fn end_search(&mut self) -> Result<Option<(TouchedKeys, i64)>> {
-        let Coverage::Searching(outcome) = &self.coverage else { return Ok(None) };
-        let Ok(found) = outcome.try_recv() else { return Ok(None) };
+        let Coverage::Searching(search) = &mut self.coverage else { return Ok(None) };
+        let Some(found) = search.job.try_take() else { return Ok(None) };
         let Found { horizon, mut due, upcoming, rows } = found.inspect_err(|_| self.forget())?;
         self.budget = LEAST_BUDGET.max(rows * BUDGET_PER_ROW);
         (self.limit, self.coverage) = (self.limit.min(upcoming.limit), Coverage::Complete);
+        drop(upcoming.reservation);
         upcoming.soonest.into_iter().for_each(|Reverse((timestamp, key))| self.add(timestamp, &key));
         if self.limit <= horizon {
             due.give_up();
@@ -168,7 +204,7 @@ mod tests {
 
     /// Each step adds a row, or asks for those that are due.
     fn gives_every_due_key_or_asks_for_a_search(steps: Vec<(bool, u8)>) -> bool {
-        let room = Deadlines::with_budget(8 * cost(&[0; 8]));
+        let room = Deadlines::with_budget(8 * cost(&[0; 8]), &Budget::default());
         let (mut deadlines, mut rows) =
             (Deadlines { limit: i64::MAX, coverage: Coverage::Complete, ..room }, Vec::new());
         for (number, (adds, time)) in (0u64..).zip(steps) {

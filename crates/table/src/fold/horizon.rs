@@ -3,10 +3,10 @@
 //! They all hold the table at one horizon, the timestamp up to which rows have expired. Moving it is a commit at
 //! the same position, whose changes are removes.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Fold, net_changes};
+use super::Fold;
+use super::applier::net_changes;
 use crate::Result;
 use crate::touched_keys::TouchedKeys;
 
@@ -18,16 +18,19 @@ impl Fold {
     }
 
     /// Tells subscribers of the rows that have expired by now, and are no later than `limit`. False if that has
-    /// to wait for a search, which rings the bell when it is done.
+    /// to wait for a search, which notifies the event count when it ends.
     pub(crate) fn expire_rows(&mut self, limit: i64) -> Result<bool> {
+        if self.applier.source.ttl_ms.is_none() {
+            return Ok(true);
+        }
         if let Some((due, horizon)) = self.applier.deadlines.end_search()? {
-            self.expire(&due, horizon.max(self.horizon))?;
+            self.expire(&due, horizon.max(self.horizon()))?;
         }
         let Some(horizon) = self.expire_known_rows(limit)? else { return Ok(true) };
-        // The start of a batch would be neither in the snapshot nor among the writes that follow it.
+        // Inside a batch, the search would miss its first writes: they are not in the snapshot, and came before it.
         if !self.is_inside_batch {
             let shown = (**self.shown.load()).clone()?;
-            self.applier.deadlines.start_search(shown, horizon, Arc::clone(&self.bell))?;
+            self.applier.deadlines.start_search(shown, horizon);
         }
         Ok(false)
     }
@@ -37,9 +40,10 @@ impl Fold {
         if self.applier.source.ttl_ms.is_none() {
             return Ok(None);
         }
-        let horizon = self.applier.source.horizon().min(limit.max(self.horizon));
+        let told = self.horizon();
+        let horizon = self.applier.source.horizon().min(limit.max(told));
         let deadlines = &mut self.applier.deadlines;
-        if horizon < self.horizon {
+        if horizon < told {
             // The clock was set back, and the rows that it revives have no deadlines.
             deadlines.forget();
         } else if !self.hub.is_listening() {
@@ -62,11 +66,16 @@ impl Fold {
         Ok(())
     }
 
-    /// How long subscribers can go without [`expire_rows`](Self::expire_rows).
+    /// The timestamp of the next row whose expiry subscribers must hear of: `i64::MAX` if there is none, and `None`
+    /// if finding it takes a search.
+    pub(crate) fn next_expiry(&self) -> Option<i64> {
+        let is_awaited = self.applier.source.ttl_ms.is_some() && self.hub.is_listening();
+        if is_awaited { self.applier.deadlines.next() } else { Some(i64::MAX) }
+    }
+
+    /// How long subscribers can go without [`expire_rows`](Self::expire_rows), if nothing is written meanwhile.
     pub(crate) fn until_expiry(&self) -> Option<Duration> {
-        let ttl = self.applier.source.ttl_ms.filter(|_| self.hub.is_listening())?;
-        let next = self.applier.deadlines.next()?.saturating_sub(self.applier.source.horizon());
-        // A row that is written meanwhile has a whole `ttl` to go.
-        Some(Duration::from_millis(next.min(ttl).max(0).unsigned_abs()))
+        let next = self.next_expiry()?.saturating_sub(self.applier.source.horizon());
+        Some(Duration::from_millis(next.max(0).unsigned_abs()))
     }
 }

@@ -1,29 +1,28 @@
 //! Applies a log's records to the layers, and shows each whole batch to readers and subscribers.
 
+mod applier;
 mod deadlines;
 mod horizon;
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
-use keyfold_log::{Follower, MAX_KEY_LEN, Position, Record, Step, partition_of};
+use keyfold_log::{Follower, Position, Step};
 
-use self::deadlines::Deadlines;
-use crate::checkpoint::Merge;
-use crate::entry::{self, Candidate};
-use crate::event_count::EventCount;
-use crate::eviction::EVICTED;
-use crate::expiry::EXPIRED;
-use crate::lsm::{Lsm, Report};
-use crate::snapshot::NO_HORIZON;
-use crate::table_log::{self, TableLog};
-use crate::touched_keys::{MAX_BATCH_BYTES, TouchedKeys};
-use crate::watch::{Cause, Change, Changes, ChangesBuilder, Hub};
+use self::applier::Applier;
+use crate::checkpoint::{Lock, Merge, PendingCheckpoint};
+use crate::table_log::{self, NO_HORIZON, TableLog};
+use crate::watch::{Changes, Hub};
 use crate::{Error, ErrorKind, Result, Snapshot, TableOptions, catch_panic};
 
-/// A batch waits to be shown only for so many offsets, and with so many other batches.
+/// Small batches that nobody subscribes to share one snapshot, if the log is at most this many offsets ahead.
 const MOST_AWAITED: u64 = 1 << 13;
+/// The most batches that share one.
 const MOST_UNSHOWN: u32 = 256;
+
+/// After this long the fold lets others have its lock and its thread, even inside a batch.
+pub(crate) const SLICE: Duration = Duration::from_millis(2);
 
 pub(crate) const FOLD: &str = "the table's fold";
 
@@ -33,61 +32,28 @@ pub(crate) type Shown = ArcSwap<Result<Snapshot>>;
 pub(crate) struct Fold {
     follower: Box<dyn Follower>,
     applier: Applier,
-    bell: Arc<EventCount>,
     pub(crate) hub: Hub,
     pub(crate) shown: Arc<Shown>,
-    /// The timestamp up to which subscribers have been told that rows expired.
-    horizon: i64,
-    /// From the start or a reset until the catch-up, the layers are no state worth showing.
+    /// From the start or a reset until the catch-up, the layers are incomplete, and are not shown.
     is_rebuilding: bool,
     is_inside_batch: bool,
     is_watching: bool,
-    /// The whole batches that this step has folded and not shown.
+    /// The whole batches that have been folded and not shown.
     unshown: u32,
     /// How many catch-ups have been proven.
     pub(crate) catch_ups: u64,
 }
 
-/// The part of a fold that records change.
-struct Applier {
-    source: Arc<TableLog>,
-    lsm: Lsm,
-    touched: TouchedKeys,
-    deadlines: Deadlines,
-    keyless_records: u64,
-    /// The count of partitions by which Java would have placed every record so far. Without one, a key may be
-    /// in two partitions.
-    placement: Option<u32>,
-    /// That of the last record.
-    timestamp: i64,
-    scratch: Vec<u8>,
-}
-
 impl Fold {
-    pub(crate) fn new(source: Arc<TableLog>, bell: Arc<EventCount>, options: &TableOptions) -> Result<Self> {
-        // One that cannot be read is as good as none.
+    pub(crate) fn new(source: Arc<TableLog>, options: &TableOptions) -> Result<Self> {
+        // A checkpoint that cannot be read is as good as none.
         let base = source.checkpoints.as_ref().and_then(|folder| folder.load(&[]).ok().flatten());
-        let position = base.as_ref().map(|base| &base.position);
         let not_ready = Error::new(ErrorKind::Unavailable, "the table has not caught up yet");
         Ok(Self {
-            follower: source.follow(position)?,
+            follower: source.follow(base.as_ref().map(|base| &base.position))?,
             hub: Hub::new(source.identity),
-            applier: Applier {
-                touched: TouchedKeys::default(),
-                deadlines: Deadlines::default(),
-                keyless_records: base.as_ref().map_or(0, |base| base.keyless_records),
-                placement: match position {
-                    Some(position) => (position.offsets.len() <= 1).then_some(1),
-                    None => Some(source.log.settings().partitions.unwrap_or(1)),
-                },
-                timestamp: i64::MIN,
-                scratch: Vec::new(),
-                lsm: Lsm::new(Arc::clone(&source), Arc::clone(&bell), options.memory, base),
-                source,
-            },
-            bell,
+            applier: Applier::new(source, options.memory, base),
             shown: Arc::new(ArcSwap::from_pointee(Err(not_ready))),
-            horizon: NO_HORIZON,
             is_rebuilding: true,
             is_inside_batch: false,
             is_watching: false,
@@ -96,13 +62,11 @@ impl Fold {
         })
     }
 
-    /// Folds the next batch, if there is one. Any error but an outage stops the table for good.
+    /// Folds the next batch, or a [`SLICE`] of it. Any error but an outage or an interruption stops the table
+    /// for good.
     pub(crate) fn step(&mut self) -> Result<Step> {
-        if let Err(error) = &**self.shown.load()
-            && error.kind() != ErrorKind::Unavailable
-        {
-            return Err(error.clone());
-        }
+        self.check_running()?;
+        let mut start = None;
         loop {
             // A panic may leave half a batch in the layers.
             let step = catch_panic(FOLD, || {
@@ -113,22 +77,32 @@ impl Fold {
                 }
             });
             match step {
-                Ok(Step::More) => {}
-                Err(error) if error.kind() != ErrorKind::Unavailable => {
+                Ok(Step::More) if start.get_or_insert_with(Instant::now).elapsed() < SLICE => {}
+                Err(error) if error.kind() != ErrorKind::Unavailable && !error.is_interruption() => {
                     self.stop(error.clone());
                     return Err(error);
                 }
                 outcome => {
-                    // The batches that they waited for may not have come. A commit or a catch-up has shown them.
-                    let is_shown = matches!(outcome, Ok(Step::Commit | Step::CaughtUp));
-                    let is_whole = !self.is_rebuilding && !self.is_inside_batch;
-                    if std::mem::take(&mut self.unshown) > 0 && is_whole && !is_shown {
+                    // Batches that were held back to share a snapshot are shown before the lock is given up.
+                    if self.unshown > 0 && self.is_whole() && !self.applier.source.is_damaged() {
                         self.show();
                     }
                     return outcome;
                 }
             }
         }
+    }
+
+    fn check_running(&self) -> Result<()> {
+        match &**self.shown.load() {
+            Err(error) if error.kind() != ErrorKind::Unavailable => Err(error.clone()),
+            _ => Ok(()),
+        }
+    }
+
+    /// True if the layers hold whole batches, up to a position that may be shown.
+    fn is_whole(&self) -> bool {
+        !self.is_rebuilding && !self.is_inside_batch
     }
 
     fn start_again_if_damaged(&mut self) -> Result<()> {
@@ -141,10 +115,10 @@ impl Fold {
     }
 
     fn poll(&mut self) -> Result<Step> {
-        let is_heard = !self.is_rebuilding && self.hub.is_listening();
+        let has_subscribers = !self.is_rebuilding && self.hub.is_listening();
         let step = table_log::poll(&mut *self.follower, |record| {
             self.is_inside_batch = true;
-            self.applier.apply(&record, is_heard)
+            self.applier.apply(&record, has_subscribers)
         })?;
         match step {
             Step::Reset(_) => self.start_again(),
@@ -152,21 +126,16 @@ impl Fold {
             Step::CaughtUp => self.catch_ups += 1,
             Step::More | Step::Idle => {}
         }
-        let position = self.follower.position();
-        let relayered = self
-            .applier
-            .lsm
-            .maintain((!self.is_inside_batch).then_some(position), self.applier.keyless_records);
+        let relayered = self.maintain_layers();
         match step {
             Step::CaughtUp if self.is_rebuilding => {
-                self.is_rebuilding = false;
+                (self.is_rebuilding, self.unshown) = (false, 0);
                 self.applier.touched.clear();
                 self.applier.deadlines.forget();
                 self.publish(None, self.snapshot());
             }
             _ if self.is_rebuilding || self.is_inside_batch => {}
             Step::Commit if self.is_last_batch_unneeded() => {
-                self.applier.touched.clear();
                 self.unshown += 1;
                 return Ok(Step::More);
             }
@@ -178,8 +147,21 @@ impl Fold {
         Ok(step)
     }
 
-    /// Whether nobody hears of the last batch, and a few more are ready to follow it. After each snapshot, the map
-    /// copies every page that it writes to.
+    fn maintain_layers(&mut self) -> bool {
+        let position = (!self.is_inside_batch).then_some(self.follower.position());
+        self.applier.lsm.maintain(position, self.applier.keyless_records)
+    }
+
+    /// Takes up a finished checkpoint, and flushes the memtable if memory is short, without reading the log.
+    pub(crate) fn maintain(&mut self) {
+        let is_sound = self.check_running().is_ok() && !self.applier.source.is_damaged();
+        if is_sound && self.maintain_layers() && self.is_whole() {
+            self.show();
+        }
+    }
+
+    /// True if the table has no subscribers and a few more batches are ready, so that the last needs no snapshot of
+    /// its own. After each snapshot, the memtable copies every page that it writes to.
     fn is_last_batch_unneeded(&self) -> bool {
         self.applier.source.abilities.atomic_batches
             && !self.hub.is_listening()
@@ -188,21 +170,30 @@ impl Fold {
     }
 
     fn start_again(&mut self) {
-        self.applier.lsm.clear();
-        self.applier.source.start_next_build();
-        self.applier.keyless_records = 0;
-        self.applier.placement = Some(self.applier.source.log.settings().partitions.unwrap_or(1));
+        self.applier.clear();
         (self.is_rebuilding, self.is_inside_batch) = (true, false);
+    }
+
+    /// The timestamp up to which subscribers have been told that rows expired.
+    fn horizon(&self) -> i64 {
+        (**self.shown.load()).as_ref().map_or(NO_HORIZON, Snapshot::horizon)
     }
 
     fn snapshot(&self) -> Snapshot {
         let Applier { source, lsm, keyless_records, .. } = &self.applier;
-        let position = self.follower.position().clone();
-        Snapshot::new(Arc::clone(source), lsm.layers(), position, *keyless_records, self.horizon)
+        let horizon = if source.ttl_ms.is_some() { self.horizon() } else { NO_HORIZON };
+        Snapshot::new(Arc::clone(source), lsm, self.follower.position().clone(), *keyless_records, horizon)
     }
 
-    fn show(&self) {
-        self.shown.store(Arc::new(Ok(self.snapshot())));
+    /// Shows the layers, when subscribers have nothing to be told.
+    fn show(&mut self) {
+        let snapshot = self.snapshot();
+        self.applier.touched.clear();
+        self.unshown = 0;
+        if self.hub.is_listening() {
+            self.hub.refresh(&snapshot);
+        }
+        self.shown.store(Arc::new(Ok(snapshot)));
     }
 
     fn commit(&mut self) -> Result<()> {
@@ -210,19 +201,19 @@ impl Fold {
             // A row that comes back after expiring is a remove and an insert.
             self.expire_known_rows(self.horizon_of_last_record())?;
             let (before, after) = ((**self.shown.load()).clone()?, self.snapshot());
-            // This may meet damage. The hub takes what is shown for what it has published, so that comes after.
-            let changes = net_changes(&self.applier.touched, &before, &after)?;
+            // This may meet damage, so it comes first: what is shown must be what the hub has published.
+            let changes = applier::net_changes(&self.applier.touched, &before, &after)?;
             self.publish(changes, after);
+            self.applier.touched.clear();
+            self.unshown = 0;
         } else {
             self.show();
         }
-        self.applier.touched.clear();
         Ok(())
     }
 
     /// Shows `after`, and tells subscribers. Without `changes`, they work out the difference.
     fn publish(&mut self, changes: Option<Changes>, after: Snapshot) {
-        self.horizon = after.horizon();
         self.shown.store(Arc::new(Ok(after.clone())));
         match changes {
             Some(changes) => self.hub.publish(&changes, &after),
@@ -233,7 +224,7 @@ impl Fold {
     /// Ends the table's reads and subscriptions with `error`.
     pub(crate) fn stop(&mut self, error: Error) {
         self.shown.store(Arc::new(Err(error.clone())));
-        self.bell.ring();
+        self.applier.source.events.notify();
         self.hub.end(error);
     }
 
@@ -244,19 +235,29 @@ impl Fold {
 
     pub(crate) fn ask_to_catch_up(&mut self) -> Result<()> {
         let asked = self.follower.catch_up().map_err(Error::from);
-        // Whoever learns of a drop here lets go of the table, so its other holders must not go on reading it.
+        // The table must stop for all its handles, and not only fail for this caller.
         if let Some(error) = asked.as_ref().err().filter(|error| error.kind() == ErrorKind::Dropped) {
             self.stop(error.clone());
         }
         asked
     }
 
-    /// Has the bell rung when the log grows. Returns false if it did not before, so that a ring may be lost.
+    /// Has the log notify the event count when it grows. Returns false the first time, when the caller must poll
+    /// again before it waits.
     pub(crate) fn watch_log(&mut self) -> Result<bool> {
         if !self.is_watching {
-            self.follower.set_waker(Arc::clone(&self.bell).into())?;
+            self.follower.set_waker(Arc::clone(&self.applier.source.events).into())?;
         }
         Ok(std::mem::replace(&mut self.is_watching, true))
+    }
+
+    pub(crate) fn waiting_for(&self) -> Option<String> {
+        self.follower.waiting_for()
+    }
+
+    /// A number that changes whenever a batch has been folded.
+    pub(crate) fn progress(&self) -> u64 {
+        self.follower.position().offsets.iter().fold(0, |sum, &offset| sum.wrapping_add(offset))
     }
 
     pub(crate) fn lag(&self) -> u64 {
@@ -279,74 +280,27 @@ impl Fold {
         }
     }
 
-    pub(crate) fn compact(&mut self) -> Option<Report> {
-        let position = self.boundary()?;
-        self.applier.lsm.compact(&position, self.applier.keyless_records)
+    /// Like [`save_if_worthwhile`](Self::save_if_worthwhile), even if the last attempt has just failed.
+    pub(crate) fn save_at_once(&mut self, merge: Merge) {
+        self.maintain();
+        self.applier.lsm.end_delay();
+        self.save_if_worthwhile(merge);
     }
 
-    pub(crate) fn close(&mut self) {
-        let position = self.boundary();
-        self.applier.lsm.close(position.as_ref(), self.applier.keyless_records);
+    pub(crate) fn pending_checkpoint(&self) -> Option<Arc<PendingCheckpoint>> {
+        self.applier.lsm.pending_checkpoint()
     }
-}
 
-impl Applier {
-    #[inline]
-    fn apply(&mut self, record: &Record<'_>, is_heard: bool) -> Result<()> {
-        let Some((key, value)) = self.source.effect(record)? else {
-            self.keyless_records += u64::from(record.key.is_none());
-            return Ok(());
-        };
-        if key.len() > MAX_KEY_LEN {
-            let cause = format!("its key is {} bytes long, and the limit is {MAX_KEY_LEN}", key.len());
-            return Err(self.source.unreadable(record, cause));
-        }
-        let is_tombstone_with = |header| value.is_none() && record.headers.get(header).is_some();
-        if is_heard {
-            self.touched.add(&key, is_tombstone_with(EXPIRED));
-        } else {
-            self.touched.give_up();
-        }
-        let Record { partition, offset, timestamp, .. } = *record;
-        self.timestamp = timestamp;
-        if value.is_some() {
-            self.deadlines.add(timestamp, &key);
-        }
-        let is_kept = value.is_some() || (self.source.keeps_tombstones && !is_tombstone_with(EVICTED));
-        let candidate =
-            is_kept.then_some(Candidate { partition, offset, timestamp, value: value.as_deref() });
-        let home = |count| if count == 1 { 0 } else { partition_of(&key, count) };
-        self.placement = self.placement.filter(|&count| home(count) == partition);
-        let stored = if self.placement.is_none() { self.lsm.get(&key)? } else { None };
-        self.scratch.clear();
-        let mut tail = &[][..];
-        match (
-            stored.filter(|stored| entry::candidates(stored).any(|other| other.partition != partition)),
-            candidate,
-        ) {
-            (Some(contested), _) => entry::put_merged(&mut self.scratch, contested, partition, candidate),
-            (None, Some(candidate)) => {
-                candidate.put_head(&mut self.scratch, false);
-                tail = candidate.value.unwrap_or_default();
-            }
-            (None, None) => return self.lsm.remove(&key),
-        }
-        self.lsm.put(&key, &self.scratch, tail)
+    /// Takes the folder's `lock` and starts a checkpoint of one run, unless none can start yet.
+    pub(crate) fn compact(&mut self, lock: &mut Option<Lock>) -> Option<Arc<PendingCheckpoint>> {
+        let position = self.boundary().filter(|_| self.pending_checkpoint().is_none())?;
+        self.applier.lsm.begin(&position, self.applier.keyless_records, Merge::All, lock.take())
     }
-}
 
-/// `None` if they are not all known, or are too large to hold.
-fn net_changes(touched: &TouchedKeys, before: &Snapshot, after: &Snapshot) -> Result<Option<Changes>> {
-    let Some(keys) = touched.complete() else { return Ok(None) };
-    let mut changes = ChangesBuilder::default();
-    for (key, expired) in keys {
-        let [old, new] = [before.get(key)?, after.get(key)?].map(|row| row.map(|row| row.value));
-        if let Some(change) = Change::between(key, old, new) {
-            changes.push(Change { cause: expired.then_some(Cause::Expired), ..change });
-        }
-        if changes.byte_len() > MAX_BATCH_BYTES {
-            return Ok(None);
+    /// Frees what a quiet table does not need.
+    pub(crate) fn free_buffers(&mut self) {
+        if self.is_whole() {
+            self.applier.free_buffers();
         }
     }
-    Ok(Some(changes.finish()))
 }

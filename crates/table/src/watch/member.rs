@@ -9,41 +9,71 @@
 //! ```
 //!
 //! A subscriber that keeps reading, however slowly, is brought from the version that it holds to the latest
-//! by their difference. Only one that stalls loses its versions, and is reset.
+//! by their difference. Only one that stalls, or that lags while memory is short, loses its versions and is reset.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
-use std::task::{Context, Poll, Waker, ready};
+use std::sync::{Arc, Weak};
+use std::task::Waker;
+use std::time::{Duration, Instant};
 
 use keyfold_log::Position;
-use keyfold_notify::{Popped, Queue, Wakeups};
-use keyfold_rows::Filter;
+use keyfold_notify::{Queue, Wakeups};
+use keyfold_runtime::{Budget, Reservation, Share};
 use parking_lot::Mutex;
 
 use super::backfill::Backfill;
-use super::{Changes, Feed, Origin, SubscriberId, Token, Update, Version, WatchOptions};
-use crate::{Error, ErrorKind, Result};
+use super::{Changes, Token, Update, Version};
+use crate::Error;
+use crate::lsm::PINNED_BYTES_PER_WRITE;
+use crate::reclaim::{self, Holder, Offer, PASS_INTERVAL};
 
 /// A subscriber that has updates, and takes none of their events for this many ticks, of about a second, has stalled.
-const PATIENCE_TICKS: u32 = 10;
-/// A subscriber that is reset more often than this with no commit between will not converge.
-const MOST_RESETS: u32 = 5;
-/// What one write may cost while an older version is held: the page that it copies.
-const PINNED_BYTES_PER_RECORD: u64 = 4096;
+pub(super) const PATIENCE_TICKS: u32 = 10;
+
+/// While memory is short, a subscriber lags if a batch has waited for it this long, or it has not read for this long.
+const LAG: Duration = Duration::from_millis(300);
+/// While memory is short, even a subscriber that reads keeps one costly version only for this long.
+const LONGEST_HOLD: Duration = Duration::from_secs(10);
+
+/// A batch in a subscriber's queue.
+pub(super) struct Queued {
+    pub(super) changes: Changes,
+    pub(super) token: Token,
+    pub(super) charge: Option<Arc<Charge>>,
+}
+
+/// Counts queued bytes against the budget, once for all the queues that share them.
+pub(super) struct Charge {
+    _reservation: Reservation,
+    since: Instant,
+}
+
+impl Charge {
+    pub(super) fn new(budget: &Budget, bytes: usize) -> Arc<Self> {
+        let mut reservation = budget.reservation(Share::Readers);
+        reservation.resize(bytes);
+        reclaim::start_if_exceeded(budget, Share::Readers);
+        Arc::new(Self { _reservation: reservation, since: Instant::now() })
+    }
+}
 
 /// The part of a subscription that its publisher shares.
 pub(super) struct Member {
-    pub(super) queue: Queue<(Changes, Token), Arc<dyn Version>>,
+    pub(super) queue: Queue<Queued, Arc<dyn Version>>,
     queue_limit: usize,
-    phase: Mutex<Phase>,
+    budget: Budget,
+    pub(super) phase: Mutex<Phase>,
     /// Whether `phase` has, or is about to have, a version. The publisher reads it without waiting.
-    has_version: AtomicBool,
+    pub(super) has_version: AtomicBool,
     unread_ticks: AtomicU32,
+    /// The passes of the reclaimer in which it held a costly version: since it last read, and since it took that version.
+    unread_passes: AtomicU32,
+    held_passes: AtomicU32,
 }
 
 pub(super) enum Phase {
-    /// Another thread is reading the log from the subscriber's token.
+    /// A background task is reading the log from the subscriber's token.
     Replaying(Option<Waker>),
     /// The subscriber needs no snapshot, only to be told that it is ready.
     UpToDate(Token),
@@ -56,7 +86,7 @@ pub(super) enum Phase {
     Holding(Arc<dyn Version>),
     /// It takes batches from the queue.
     Following,
-    /// It has met a damaged checkpoint, and waits for the gap that ends the rebuild.
+    /// It has met a damaged checkpoint. When the table has been rebuilt, a gap in its queue says so.
     AwaitingRebuild,
     /// It must be told to reset.
     Lost,
@@ -81,14 +111,25 @@ impl Phase {
 }
 
 impl Member {
-    pub(super) fn new(queue_limit: usize) -> Self {
-        Self {
+    pub(super) fn new(queue_limit: usize, budget: &Budget) -> Arc<Self> {
+        let member = Arc::new(Self {
             queue: Queue::new(queue_limit),
             queue_limit,
+            budget: budget.clone(),
             phase: Mutex::new(Phase::Replaying(None)),
             has_version: AtomicBool::new(true),
             unread_ticks: AtomicU32::new(0),
-        }
+            unread_passes: AtomicU32::new(0),
+            held_passes: AtomicU32::new(0),
+        });
+        reclaim::register(Arc::downgrade(&member) as Weak<Self>);
+        member
+    }
+
+    #[inline]
+    pub(super) fn note_read(&self) {
+        self.unread_ticks.store(0, Relaxed);
+        self.unread_passes.store(0, Relaxed);
     }
 
     /// Leaves [`Phase::Replaying`], which is where a member starts.
@@ -101,42 +142,109 @@ impl Member {
         }
     }
 
-    /// Whether it should be given a version to carry on from when its queue overflows.
-    pub(super) fn wants_bookmark(&self) -> bool {
-        !self.has_version.load(Relaxed) && self.unread_ticks.load(Relaxed) < PATIENCE_TICKS
+    /// The version to carry on from when its queue overflows, unless it has one already or has stalled.
+    pub(super) fn bookmark(
+        &self,
+        before: &mut dyn FnMut() -> Option<Arc<dyn Version>>,
+    ) -> Option<Arc<dyn Version>> {
+        let is_wanted = !self.has_version.load(Relaxed) && self.unread_ticks.load(Relaxed) < PATIENCE_TICKS;
+        is_wanted.then(before).flatten()
     }
 
     /// Takes from a stalled subscriber the versions that are costly to keep, now that the table is at `now`.
-    pub(super) fn tick(&self, now: &Position, wakeups: &mut Wakeups) {
+    /// Returns true if it has updates to read, and may yet stall.
+    pub(super) fn tick(&self, now: &Position, wakeups: &mut Wakeups) -> bool {
         // If it is locked, the subscriber is reading.
-        let Some(mut phase) = self.phase.try_lock() else { return };
+        let Some(mut phase) = self.phase.try_lock() else { return true };
         let (has_gap, pinned) = (self.queue.has_gap(), phase.version().map(Version::position));
         let has_unread = pinned.is_some() || has_gap || self.queue.bytes() > 0;
         if !has_unread || matches!(*phase, Phase::Replaying(_)) {
-            return self.unread_ticks.store(0, Relaxed);
+            self.unread_ticks.store(0, Relaxed);
+            return matches!(*phase, Phase::Replaying(_));
         }
         if self.unread_ticks.fetch_add(1, Relaxed) < PATIENCE_TICKS {
-            return;
+            return true;
         }
         let is_costly = |pinned| {
-            records_between(pinned, now).saturating_mul(PINNED_BYTES_PER_RECORD) > self.queue_limit as u64
+            records_between(pinned, now).saturating_mul(PINNED_BYTES_PER_WRITE) > self.queue_limit as u64
         };
-        match pinned {
-            Some(pinned) if is_costly(pinned) => match *phase {
-                Phase::Pulling { .. } => drop(self.enter(&mut phase, Phase::Lost)),
-                // It has all of that version, and its queue may yet be enough.
-                _ => drop(self.enter(&mut phase, Phase::Following)),
-            },
-            _ => {}
+        if pinned.is_some_and(is_costly) {
+            self.drop_version(&mut phase);
         }
         if has_gap || matches!(*phase, Phase::Lost) {
             self.queue.cut(None, wakeups);
         }
+        false
     }
 
-    fn enter(&self, phase: &mut Phase, next: Phase) -> Phase {
+    fn drop_version(&self, phase: &mut Phase) {
+        match phase {
+            Phase::Pulling { .. } => drop(self.enter(phase, Phase::Lost)),
+            // It has all of that version, and its queue may yet be enough.
+            Phase::Holding(_) => drop(self.enter(phase, Phase::Following)),
+            _ => {}
+        }
+    }
+
+    pub(super) fn enter(&self, phase: &mut Phase, next: Phase) -> Phase {
         self.has_version.store(next.version().is_some(), Relaxed);
+        self.held_passes.store(0, Relaxed);
         std::mem::replace(phase, next)
+    }
+
+    /// The bytes of its queue, if it lags.
+    fn lagging_bytes(&self) -> usize {
+        let oldest =
+            self.queue.inspect(|queued, _| queued.filter_map(|it| Some(it.charge.as_ref()?.since)).next());
+        if oldest.is_some_and(|since| since.elapsed() >= LAG) { self.queue.bytes() } else { 0 }
+    }
+
+    /// The [cost](Version::cost) of the version or the bookmark that it holds.
+    fn version_cost(&self, phase: &Phase) -> (usize, u64) {
+        let bookmark = self.queue.inspect(|_, bookmark| bookmark.cloned());
+        let held = match phase {
+            Phase::Pulling { backfill, .. } => backfill.cost(),
+            _ => phase.version().map_or((0, 0), Version::cost),
+        };
+        held.max(bookmark.map_or((0, 0), |version| version.cost()))
+    }
+
+    fn has_held_too_long(&self) -> bool {
+        let time = |passes: &AtomicU32| PASS_INTERVAL * passes.load(Relaxed);
+        time(&self.unread_passes) > LAG || time(&self.held_passes) > LONGEST_HOLD
+    }
+}
+
+impl Holder for Member {
+    fn account(&self) -> (&Budget, Share) {
+        (&self.budget, Share::Readers)
+    }
+
+    fn offer(&self) -> Offer {
+        // If it is locked, the subscriber is reading, and the next pass will do.
+        let Some(phase) = self.phase.try_lock() else { return Offer::default() };
+        let (pinned, staleness) = self.version_cost(&phase);
+        if pinned > 0 {
+            self.unread_passes.fetch_add(1, Relaxed);
+            self.held_passes.fetch_add(1, Relaxed);
+        }
+        let bytes = self.lagging_bytes().max(if self.has_held_too_long() { pinned } else { 0 });
+        Offer { bytes, leaving: 0, staleness }
+    }
+
+    /// Without its queue a subscriber gets a difference, if it still has a version. Otherwise it is reset.
+    fn release(&self) -> usize {
+        let mut wakeups = Wakeups::default();
+        let Some(mut phase) = self.phase.try_lock() else { return 0 };
+        let (queued, (pinned, _)) = (self.lagging_bytes(), self.version_cost(&phase));
+        let loses_version = self.has_held_too_long() && pinned > queued;
+        if loses_version {
+            self.drop_version(&mut phase);
+        }
+        if queued > 0 || (loses_version && (self.queue.has_gap() || matches!(*phase, Phase::Lost))) {
+            self.queue.cut(None, &mut wakeups);
+        }
+        0
     }
 }
 
@@ -144,154 +252,4 @@ fn records_between(earlier: &Position, later: &Position) -> u64 {
     let apart =
         (0..).zip(&later.offsets).map(|(partition, offset)| offset.abs_diff(earlier.offset(partition)));
     if earlier.log_id == later.log_id { apart.fold(0, u64::saturating_add) } else { u64::MAX }
-}
-
-/// The subscriber's own part.
-pub(super) struct MemberFeed {
-    member: Arc<Member>,
-    origin: Arc<dyn Origin>,
-    id: SubscriberId,
-    filter: Filter,
-    keys_only: bool,
-    scope: u64,
-    /// Closes the changes that were given last.
-    commit: Option<Token>,
-    resets_in_a_row: u32,
-}
-
-impl MemberFeed {
-    pub(super) fn new(
-        member: Arc<Member>,
-        origin: Arc<dyn Origin>,
-        id: SubscriberId,
-        scope: u64,
-        options: &WatchOptions,
-    ) -> Self {
-        let (filter, keys_only) = (options.filter.clone(), options.keys_only);
-        Self { member, origin, id, filter, keys_only, scope, commit: None, resets_in_a_row: 0 }
-    }
-
-    /// Damage that is met in a version is in a checkpoint. Damage to the log fails a replay, or ends the origin.
-    fn is_mended_by_rebuild(&self, error: &Error) -> bool {
-        error.kind() == ErrorKind::Damaged
-            && self.resets_in_a_row < MOST_RESETS
-            && !matches!(*self.member.phase.lock(), Phase::Failed(_))
-    }
-
-    fn advance(&mut self, context: &mut Context<'_>) -> Poll<Result<Update>> {
-        let member = &*self.member;
-        member.unread_ticks.store(0, Relaxed);
-        let mut phase = member.phase.lock();
-        let start_again = || {
-            member.has_version.store(true, Relaxed);
-            self.origin.current(&|| member.queue.reopen())
-        };
-        loop {
-            let next = match &mut *phase {
-                Phase::Replaying(waker) => {
-                    *waker = Some(context.waker().clone());
-                    return Poll::Pending;
-                }
-                Phase::UpToDate(token) => {
-                    let update = Update::Ready(token.clone());
-                    member.enter(&mut phase, Phase::Following);
-                    return Poll::Ready(Ok(update));
-                }
-                Phase::Pulling { backfill, close } => {
-                    let chunk = backfill.next_chunk(&self.filter, self.keys_only)?;
-                    if !chunk.is_empty() {
-                        return Poll::Ready(Ok(Update::Changes(chunk)));
-                    }
-                    if !backfill.is_done() {
-                        context.waker().wake_by_ref();
-                        return Poll::Pending;
-                    }
-                    let version = backfill.version.clone();
-                    let update = close(Token::new(version.position().clone(), self.scope));
-                    member.enter(&mut phase, Phase::Holding(version));
-                    return Poll::Ready(Ok(update));
-                }
-                Phase::Holding(_) | Phase::Following => {
-                    let popped = member.queue.poll_pop(context);
-                    let held = match member.enter(&mut phase, Phase::Following) {
-                        Phase::Holding(version) => Some(version),
-                        _ => None,
-                    };
-                    match popped {
-                        Poll::Pending => {
-                            self.resets_in_a_row = 0;
-                            return Poll::Pending;
-                        }
-                        Poll::Ready(Popped::Item((changes, token))) if changes.is_empty() => {
-                            return Poll::Ready(Ok(Update::Commit(token)));
-                        }
-                        Poll::Ready(Popped::Item((changes, token))) => {
-                            self.commit = Some(token);
-                            return Poll::Ready(Ok(Update::Changes(changes)));
-                        }
-                        // The origin says why it closed.
-                        Poll::Ready(Popped::Closed) => start_again().map(|_| Phase::Lost)?,
-                        Poll::Ready(Popped::Gap(bookmark)) => match (bookmark.or(held), start_again()?) {
-                            (Some(held), latest) if latest.position().covers(held.position()) => {
-                                let backfill = Backfill::difference(&*held, latest, &self.filter)?;
-                                Phase::Pulling { backfill, close: Update::Commit }
-                            }
-                            _ => Phase::Lost,
-                        },
-                    }
-                }
-                Phase::AwaitingRebuild => match ready!(member.queue.poll_pop(context)) {
-                    Popped::Item(_) => continue,
-                    Popped::Gap(_) => Phase::Lost,
-                    Popped::Closed => start_again().map(|_| Phase::Lost)?,
-                },
-                Phase::Lost if self.resets_in_a_row == MOST_RESETS => Phase::Failed(too_slow()),
-                Phase::Lost => {
-                    self.resets_in_a_row += 1;
-                    member.enter(&mut phase, Phase::Restarting);
-                    return Poll::Ready(Ok(Update::Reset));
-                }
-                Phase::Restarting => Phase::until_ready(Backfill::listing(start_again()?, &self.filter)?),
-                Phase::Failed(error) => return Poll::Ready(Err(error.clone())),
-            };
-            member.enter(&mut phase, next);
-        }
-    }
-}
-
-fn too_slow() -> Error {
-    let message = format!(
-        "the subscriber is too slow: it was reset {MOST_RESETS} times without catching up; \
-         read at least every {PATIENCE_TICKS} seconds, or narrow the filter"
-    );
-    Error::new(ErrorKind::TooSlow, message)
-}
-
-impl Feed for MemberFeed {
-    fn poll_update(&mut self, context: &mut Context<'_>) -> Poll<Result<Update>> {
-        let polled = match self.commit.take() {
-            Some(token) => Poll::Ready(Ok(Update::Commit(token))),
-            None => self.advance(context),
-        };
-        match &polled {
-            Poll::Ready(Ok(Update::Commit(_))) => self.resets_in_a_row = 0,
-            Poll::Ready(Err(error)) if self.is_mended_by_rebuild(error) => {
-                let next = if self.origin.is_rebuilding() { Phase::AwaitingRebuild } else { Phase::Lost };
-                self.member.enter(&mut self.member.phase.lock(), next);
-                return self.advance(context);
-            }
-            _ => {}
-        }
-        polled
-    }
-
-    fn keep_alive(&mut self) {
-        self.member.unread_ticks.store(0, Relaxed);
-    }
-}
-
-impl Drop for MemberFeed {
-    fn drop(&mut self) {
-        self.origin.leave(self.id);
-    }
 }

@@ -10,6 +10,7 @@ mod event;
 mod filter_index;
 mod hub;
 mod member;
+mod member_feed;
 mod options;
 mod origin;
 mod replay;

@@ -2,30 +2,33 @@
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
-use std::thread;
-use std::time::Duration;
+use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
 
 use keyfold_index::{Cursor, Sorter};
-use keyfold_log::{Position, Record, Step};
+use keyfold_log::{Follower, Position, Record, Step};
 use keyfold_rows::Filter;
+use keyfold_runtime::{Next, Pool, Queue, Reservation, Share, Task, blocking};
 use parking_lot::Mutex;
+use slab::Slab;
 
 use super::backfill::{Backfill, Steps};
 use super::member::{Member, Phase};
 use super::{Change, ChangeKind};
-use crate::snapshot::NO_HORIZON;
-use crate::{ErrorKind, Result, Snapshot, catch_panic, table_log};
+use crate::table_log::{self, NO_HORIZON};
+use crate::{ErrorKind, Result, Snapshot, catch_panic};
 
 /// A crowd that reconnects at once takes turns, so that it neither swamps the log nor fills memory.
-const MOST_THREADS: usize = 4;
-/// ReplayedKeys keys past the subscriber's queue limit, kept within these bounds, are sorted on disk.
+const MOST_AT_ONCE: usize = 4;
+/// Touched keys past the subscriber's queue limit, kept within these bounds, are sorted on disk.
 const SORT_MEMORY: (usize, usize) = (256 << 10, 16 << 20);
-/// How long to wait for a log, or a fold, that has nothing new yet.
-const PAUSE: Duration = Duration::from_millis(2);
-const OUTAGE_PAUSE: Duration = Duration::from_millis(200);
+/// How long a replay reads before others have their turn.
+const SLICE: Duration = Duration::from_millis(5);
+/// How long to wait for a log, or a fold, that has nothing new yet. It doubles from the first to the second.
+const PAUSE: (Duration, Duration) = (Duration::from_millis(2), Duration::from_millis(200));
 
-/// Gives the table as it is now, and calls its argument before anything more is published.
-type Latest = Box<dyn Fn(&dyn Fn()) -> Result<Arc<Snapshot>> + Send>;
+/// Gives the table as it is now, and calls its last argument before anything more is published.
+type Latest = Box<dyn Fn(&mut Context<'_>, &dyn Fn()) -> Poll<Result<Arc<Snapshot>>> + Send>;
 
 /// The work of resuming one subscriber.
 pub(super) struct Replay {
@@ -38,44 +41,81 @@ pub(super) struct Replay {
     pub(super) member: Weak<Member>,
 }
 
+/// What a replay has once its turn has come.
+struct Reading {
+    follower: Box<dyn Follower>,
+    keys: Sorter,
+    reservation: Reservation,
+    is_at_commit: bool,
+    pause: Duration,
+}
+
+/// How far a slice of a replay got.
+enum Progress {
+    Finished(Phase),
+    Unfinished(Next),
+}
+
 impl Replay {
-    fn run(mut self) {
-        if self.member.strong_count() > 0 {
-            let phase =
-                catch_panic("the replay of the log", || self.read_log()).unwrap_or_else(Phase::Failed);
-            self.member.upgrade().inspect(|member| member.begin(phase));
-        }
+    fn start_reading(&self) -> Result<Reading> {
+        let source = self.snapshot.source();
+        let memory = self.memory.min(source.budget.free(Share::Readers) / (2 * MOST_AT_ONCE));
+        Ok(Reading {
+            // A remote log asks its brokers here.
+            follower: blocking(|| source.follow(Some(&self.from)))?,
+            keys: Sorter::new(memory.clamp(SORT_MEMORY.0, SORT_MEMORY.1), std::env::temp_dir()),
+            reservation: source.budget.reservation(Share::Readers),
+            is_at_commit: false,
+            pause: PAUSE.0,
+        })
     }
 
     /// Reads to a commit at or past the snapshot. A key that is touched only after the snapshot is mentioned
     /// too, since its record may have replaced, in compaction, one that came before.
-    fn read_log(&mut self) -> Result<Phase> {
-        let mut follower = self.snapshot.source().follow(Some(&self.from))?;
-        let mut keys = Sorter::new(self.memory.clamp(SORT_MEMORY.0, SORT_MEMORY.1), std::env::temp_dir());
-        let mut is_at_commit = false;
-        while let Some(member) = self.member.upgrade() {
-            if is_at_commit && !self.snapshot.position().covers(&self.from) {
+    fn read_log(&mut self, slot: &mut Option<Reading>, context: &mut Context<'_>) -> Result<Progress> {
+        let Some(member) = self.member.upgrade() else { return Ok(Progress::Finished(Phase::Lost)) };
+        let mut reading = slot.take().map_or_else(|| self.start_reading(), Ok)?;
+        let start = Instant::now();
+        let next = loop {
+            if reading.is_at_commit && !self.snapshot.position().covers(&self.from) {
                 // The log knows the token, and the fold has yet to get there.
-                thread::sleep(PAUSE);
-                self.snapshot = (self.latest)(&|| member.queue.reopen())?;
-                continue;
+                if let Poll::Ready(latest) = (self.latest)(context, &|| member.queue.reopen())? {
+                    self.snapshot = latest;
+                }
+                if !self.snapshot.position().covers(&self.from) {
+                    break reading.pause();
+                }
             }
-            if is_at_commit && follower.position().covers(self.snapshot.position()) {
-                self.note_expired(&mut keys)?;
-                let touched =
-                    ReplayedKeys { keys: keys.finish()?, last_key: None, snapshot: self.snapshot.clone() };
-                return Ok(Phase::until_ready(Backfill::new(self.snapshot.clone(), touched)));
+            if reading.is_at_commit && reading.follower.position().covers(self.snapshot.position()) {
+                return self.finish(reading).map(Progress::Finished);
             }
-            match table_log::poll(&mut *follower, |record| self.note(&record, &mut keys)) {
-                Ok(Step::More) => is_at_commit = false,
-                Ok(Step::Commit | Step::CaughtUp) => is_at_commit = true,
-                Ok(Step::Idle) => self.pause(PAUSE)?,
-                Ok(Step::Reset(_)) => break,
-                Err(error) if error.kind() == ErrorKind::Unavailable => self.pause(OUTAGE_PAUSE)?,
-                Err(error) => return Err(error),
+            match table_log::poll(&mut *reading.follower, |record| self.note(&record, &mut reading.keys)) {
+                Ok(Step::More) => reading.is_at_commit = false,
+                Ok(Step::Commit | Step::CaughtUp) => reading.is_at_commit = true,
+                Ok(Step::Reset(_)) => return Ok(Progress::Finished(Phase::Lost)),
+                Err(error) if error.kind() != ErrorKind::Unavailable => return Err(error),
+                Ok(Step::Idle) | Err(_) => {
+                    // This fails if the table has ended meanwhile.
+                    let _ = (self.latest)(context, &|| ())?;
+                    break reading.pause();
+                }
             }
-        }
-        Ok(Phase::Lost)
+            reading.pause = PAUSE.0;
+            if start.elapsed() >= SLICE {
+                break Next::Again;
+            }
+        };
+        reading.reservation.resize(reading.keys.heap_bytes());
+        *slot = Some(reading);
+        Ok(Progress::Unfinished(next))
+    }
+
+    fn finish(&self, Reading { mut keys, mut reservation, .. }: Reading) -> Result<Phase> {
+        self.note_expired(&mut keys)?;
+        reservation.resize(keys.heap_bytes());
+        let snapshot = self.snapshot.clone();
+        let keys = ReplayedKeys { keys: keys.finish()?, reservation, last_key: None, snapshot };
+        Ok(Phase::until_ready(Backfill::new(self.snapshot.clone(), keys)))
     }
 
     fn note(&self, record: &Record<'_>, keys: &mut Sorter) -> Result<()> {
@@ -99,60 +139,107 @@ impl Replay {
             Ok(())
         })
     }
+}
 
-    /// Fails if the table has ended meanwhile.
-    fn pause(&self, length: Duration) -> Result<()> {
-        thread::sleep(length);
-        (self.latest)(&|| ()).map(drop)
+impl Reading {
+    fn pause(&mut self) -> Next {
+        let until = Instant::now() + self.pause;
+        self.pause = PAUSE.1.min(2 * self.pause);
+        Next::At(until)
     }
 }
 
 /// For each touched key, its value now or its removal. What the subscriber held is not known.
 struct ReplayedKeys {
     keys: Cursor,
+    reservation: Reservation,
     last_key: Option<Vec<u8>>,
     snapshot: Arc<Snapshot>,
 }
 
 impl Steps for ReplayedKeys {
-    fn step(&mut self, filter: &Filter, emit: &mut dyn FnMut(Change<'_>)) -> Result<bool> {
-        let Some((key, _)) = self.keys.next_row()? else { return Ok(false) };
+    fn step(&mut self, filter: &Filter, emit: &mut dyn FnMut(Change<'_>)) -> Result<Poll<bool>> {
+        let Some((key, _)) = self.keys.next_row()? else { return Ok(Poll::Ready(false)) };
         if self.last_key.as_deref() != Some(key) {
             key.clone_into(self.last_key.get_or_insert_default());
             let new = self.snapshot.get(key)?.map(|row| row.value).filter(|value| filter.matches(key, value));
             let kind = if new.is_some() { ChangeKind::Update } else { ChangeKind::Remove };
             emit(Change { kind, key, old: None, new, cause: None });
         }
-        Ok(true)
+        Ok(Poll::Ready(true))
+    }
+
+    fn cost(&self) -> (usize, u64) {
+        (self.reservation.bytes(), 0)
     }
 }
 
-/// Threads that exist while there are replays to run. Logs may block, and a subscriber's poll must not.
-#[derive(Default)]
-pub(super) struct Replayers(Arc<Mutex<Waiting>>);
+/// Runs a table's replays as background tasks, since logs may block and a subscriber's poll must not. They have a
+/// queue of their own, so that they do not delay the table's checkpoints.
+pub(super) struct Replayers {
+    queue: Queue,
+    backlog: Arc<Mutex<ReplayBacklog>>,
+}
 
 #[derive(Default)]
-struct Waiting {
-    replays: VecDeque<Replay>,
-    threads: usize,
+struct ReplayBacklog {
+    waiting: VecDeque<Replay>,
+    /// Each is kept alive here until no replay is left for it.
+    running: Slab<Arc<Replayer>>,
+}
+
+/// Runs one replay after another.
+struct Replayer {
+    id: usize,
+    task: Task,
+    backlog: Arc<Mutex<ReplayBacklog>>,
+    current: Mutex<Option<(Replay, Option<Reading>)>>,
 }
 
 impl Replayers {
-    pub(super) fn start(&self, replay: Replay) -> Result<()> {
-        let mut waiting = self.0.lock();
-        if waiting.threads < MOST_THREADS {
-            let shared = self.0.clone();
-            let next = move || {
-                let mut waiting = shared.lock();
-                let replay = waiting.replays.pop_front();
-                waiting.threads -= usize::from(replay.is_none());
-                replay
-            };
-            let work = move || std::iter::from_fn(next).for_each(Replay::run);
-            thread::Builder::new().name("keyfold-resume".into()).spawn(work)?;
-            waiting.threads += 1;
+    pub(super) fn new() -> Self {
+        Self { queue: Queue::new(Pool::background()), backlog: Arc::default() }
+    }
+
+    pub(super) fn start(&self, replay: Replay) {
+        let mut backlog = self.backlog.lock();
+        backlog.waiting.push_back(replay);
+        if backlog.running.len() < MOST_AT_ONCE {
+            let replayer = Arc::new_cyclic(|own: &Weak<Replayer>| Replayer {
+                id: backlog.running.vacant_key(),
+                task: Task::new(&self.queue, own.clone()),
+                backlog: Arc::clone(&self.backlog),
+                current: Mutex::default(),
+            });
+            replayer.task.wake();
+            backlog.running.insert(replayer);
         }
-        waiting.replays.push_back(replay);
-        Ok(())
+    }
+}
+
+impl keyfold_runtime::Step for Replayer {
+    fn step(&self) -> Next {
+        let mut current = self.current.lock();
+        let (replay, reading) = match &mut *current {
+            Some(current) => current,
+            None => {
+                let mut backlog = self.backlog.lock();
+                let Some(replay) = backlog.waiting.pop_front() else {
+                    backlog.waiting = VecDeque::new();
+                    backlog.running.remove(self.id);
+                    return Next::Done;
+                };
+                current.insert((replay, None))
+            }
+        };
+        let waker = self.task.waker();
+        let read = || replay.read_log(reading, &mut Context::from_waker(&waker));
+        let phase = match catch_panic("the replay of the log", read) {
+            Ok(Progress::Unfinished(next)) => return next,
+            Ok(Progress::Finished(phase)) => phase,
+            Err(error) => Phase::Failed(error),
+        };
+        current.take().and_then(|(replay, _)| replay.member.upgrade()).inspect(|member| member.begin(phase));
+        Next::Again
     }
 }

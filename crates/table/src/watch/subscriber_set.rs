@@ -4,11 +4,17 @@ use std::sync::Arc;
 
 use keyfold_log::Position;
 use keyfold_notify::Wakeups;
+use keyfold_runtime::Budget;
 use slab::Slab;
 
 use super::backfill::Backfill;
-use super::member::{Member, MemberFeed, Phase};
+use super::member::{Charge, Member, Phase, Queued};
+use super::member_feed::MemberFeed;
 use super::{Changes, Origin, SubscriberId, Subscription, Token, Version, WatchOptions};
+
+/// Small batches count against the budget together, once they come to this many bytes. The [`Charge`] goes with the
+/// last of them, which is the last to leave each queue.
+const LEAST_CHARGE: usize = 2 << 10;
 
 /// Gives the version before the changes that are being published, if one can be spared.
 pub type Bookmark<'a> = &'a mut dyn FnMut() -> Option<Arc<dyn Version>>;
@@ -21,6 +27,10 @@ pub struct SubscriberSet {
     latest: Token,
     /// Counts the changes of `latest`.
     moves: u64,
+    /// That of the members' origin.
+    budget: Option<Budget>,
+    /// The bytes that have been queued since the last [`Charge`].
+    uncharged: usize,
 }
 
 struct Enrolled {
@@ -32,7 +42,13 @@ struct Enrolled {
 impl SubscriberSet {
     /// An empty set, whose tokens have `scope`.
     pub fn new(scope: u64) -> Self {
-        Self { members: Slab::with_capacity(1), latest: Token::new(Position::default(), scope), moves: 0 }
+        Self {
+            members: Slab::with_capacity(1),
+            latest: Token::new(Position::default(), scope),
+            moves: 0,
+            budget: None,
+            uncharged: 0,
+        }
     }
 
     /// Whether it has no members.
@@ -67,7 +83,8 @@ impl SubscriberSet {
         origin: Arc<dyn Origin>,
     ) -> (Arc<Member>, Subscription) {
         self.move_to(position);
-        let member = Arc::new(Member::new(options.queue_limit));
+        let member =
+            Member::new(options.queue_limit, self.budget.get_or_insert_with(|| origin.budget().clone()));
         let id = SubscriberId(self.members.insert(Enrolled { member: member.clone(), told: self.moves }));
         let feed = MemberFeed::new(member.clone(), origin, id, self.latest.scope(), options);
         (member, Subscription::new(feed))
@@ -92,9 +109,14 @@ impl SubscriberSet {
     ) {
         self.move_to(position);
         let bytes = changes.as_bytes().len() + size_of::<Position>();
+        self.uncharged += bytes;
+        let budget = self.budget.as_ref().filter(|_| self.uncharged >= LEAST_CHARGE);
+        let charge = budget.map(|budget| Charge::new(budget, std::mem::take(&mut self.uncharged)));
         for (_, Enrolled { member, told }) in &mut self.members {
-            let bookmark = || member.wants_bookmark().then(&mut *before).flatten();
-            member.queue.push((changes.clone(), self.latest.clone()), bytes, bookmark, wakeups);
+            let queued =
+                Queued { changes: changes.clone(), token: self.latest.clone(), charge: charge.clone() };
+            let is_backlog = member.queue.push(queued, bytes, || member.bookmark(before), wakeups);
+            self.uncharged += usize::from(is_backlog) * size_of::<(Queued, usize)>();
             *told = self.moves;
         }
     }
@@ -102,24 +124,29 @@ impl SubscriberSet {
     /// Says that the rows have changed in ways that were not published.
     pub fn interrupt(&mut self, before: Bookmark<'_>, wakeups: &mut Wakeups) {
         for (_, Enrolled { member, .. }) in &self.members {
-            member.queue.cut(member.wants_bookmark().then(&mut *before).flatten(), wakeups);
+            member.queue.cut(member.bookmark(before), wakeups);
         }
     }
 
     /// Call it about once a second. It tells quiet members of `position`, and notices stalled ones.
-    pub fn tick(&mut self, position: &Position, wakeups: &mut Wakeups) {
+    ///
+    /// Returns false if no more ticks are needed until the position moves or a subscriber joins.
+    pub fn tick(&mut self, position: &Position, wakeups: &mut Wakeups) -> bool {
         self.move_to(position);
+        let mut has_laggards = false;
         for (_, Enrolled { member, told }) in &mut self.members {
-            member.tick(position, wakeups);
+            has_laggards |= member.tick(position, wakeups);
             // Bare commits do not pile up behind unread ones.
             if *told != self.moves && member.queue.bytes() == 0 {
-                member.queue.push((Changes::default(), self.latest.clone()), 0, || None, wakeups);
+                let bare = Queued { changes: Changes::default(), token: self.latest.clone(), charge: None };
+                member.queue.push(bare, 0, || None, wakeups);
                 *told = self.moves;
             }
         }
+        has_laggards
     }
 
-    /// Ends every subscription, after what is queued, with the error that [`Origin::current`] now gives.
+    /// Ends every subscription, after what is queued, with the error that [`Origin::poll_current`] now gives.
     pub fn close(&mut self, wakeups: &mut Wakeups) {
         self.members.iter().for_each(|(_, enrolled)| enrolled.member.queue.close(wakeups));
     }
@@ -129,5 +156,11 @@ impl SubscriberSet {
             self.latest = Token::new(position.clone(), self.latest.scope());
             self.moves += 1;
         }
+    }
+}
+
+impl std::fmt::Debug for SubscriberSet {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("SubscriberSet").field("len", &self.members.len()).finish_non_exhaustive()
     }
 }

@@ -6,6 +6,7 @@ use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
 use keyfold_notify::Doorbell;
+use keyfold_runtime::{CancelToken, Wait, blocking};
 
 use super::{Changes, Event, Update};
 use crate::{Error, Result};
@@ -29,6 +30,8 @@ pub trait Feed: Send {
 ///
 /// It can be read by blocking, by polling, in a crossbeam `select!`, or from async code on any runtime. Once
 /// it has failed, every read gives the same error; as an iterator or a stream it gives that once and ends.
+///
+/// A blocking read can be cancelled with a [`CancelToken`]. That fails the one call, and loses nothing.
 pub struct Subscription {
     reader: FeedReader,
     doorbell: Doorbell,
@@ -57,7 +60,7 @@ impl Subscription {
 
     /// Waits for the next event.
     pub fn recv(&mut self) -> Result<Event> {
-        self.doorbell.wait(|context| self.reader.poll_to_block(context, FeedReader::poll_event))
+        wait(&mut self.doorbell, |context| self.reader.poll_to_block(context, FeedReader::poll_event))
     }
 
     /// The next event, if there is one now.
@@ -68,7 +71,7 @@ impl Subscription {
     /// The next event, if one comes in time.
     pub fn recv_timeout(&mut self, timeout: Duration) -> Result<Option<Event>> {
         let deadline = Instant::now().checked_add(timeout);
-        self.doorbell.wait_until(deadline, |context| self.reader.poll_event(context)).transpose()
+        wait_until(&mut self.doorbell, deadline, |context| self.reader.poll_event(context))
     }
 
     /// The next event. Dropping the future loses nothing.
@@ -79,7 +82,7 @@ impl Subscription {
 
     /// Waits for the next update.
     pub fn recv_update(&mut self) -> Result<Update> {
-        self.doorbell.wait(|context| self.reader.poll_to_block(context, FeedReader::poll_update))
+        wait(&mut self.doorbell, |context| self.reader.poll_to_block(context, FeedReader::poll_update))
     }
 
     /// The next update, if there is one now.
@@ -90,7 +93,7 @@ impl Subscription {
     /// The next update, if one comes in time.
     pub fn recv_update_timeout(&mut self, timeout: Duration) -> Result<Option<Update>> {
         let deadline = Instant::now().checked_add(timeout);
-        self.doorbell.wait_until(deadline, |context| self.reader.poll_update(context)).transpose()
+        wait_until(&mut self.doorbell, deadline, |context| self.reader.poll_update(context))
     }
 
     /// The next update. Dropping the future loses nothing.
@@ -109,6 +112,34 @@ impl Subscription {
     /// may yet find nothing. Ask for the channel anew for each `select!`.
     pub fn ready(&mut self) -> crossbeam_channel::Receiver<()> {
         self.doorbell.ready()
+    }
+}
+
+#[inline]
+fn wait<T>(doorbell: &mut Doorbell, poll: impl FnMut(&mut Context<'_>) -> Poll<Result<T>>) -> Result<T> {
+    wait_until(doorbell, None, poll).map(|item| item.expect("only a deadline ends a wait with nothing"))
+}
+
+#[inline]
+fn wait_until<T>(
+    doorbell: &mut Doorbell,
+    deadline: Option<Instant>,
+    mut poll: impl FnMut(&mut Context<'_>) -> Poll<Result<T>>,
+) -> Result<Option<T>> {
+    if let Poll::Ready(item) = doorbell.poll_once(&mut poll) {
+        return item.map(Some);
+    }
+    if CancelToken::current().is_none() {
+        return blocking(|| doorbell.wait_until(deadline, poll)).transpose();
+    }
+    let mut wait = Wait::new(|| "the next event of a subscription".into());
+    loop {
+        let slice_end = Instant::now() + wait.slice()?;
+        let until = deadline.map_or(slice_end, |deadline| deadline.min(slice_end));
+        let item = doorbell.wait_until(Some(until), &mut poll);
+        if item.is_some() || Some(until) == deadline {
+            return item.transpose();
+        }
     }
 }
 

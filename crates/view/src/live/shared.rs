@@ -2,10 +2,12 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
+use std::task::{Context, Poll};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use keyfold_log::Position;
+use keyfold_runtime::Budget;
 use keyfold_table::watch::{Origin, SubscriberId, SubscriberSet, Version, Wakeups};
 use keyfold_table::{
     Error, ErrorKind, LiveTable, Result, Subscription, Token, Update, WatchOptions, catch_panic,
@@ -46,7 +48,7 @@ impl LiveGroups {
         table.publish_expiries()?;
         let now = table.snapshot()?.token();
         loop {
-            let running = self.find_or_add(&now, query)?;
+            let running = self.find_or_add(&now, query, table.snapshot()?.budget())?;
             let mut wakeups = Wakeups::default();
             let mut state = running.state.lock();
             match &state.input {
@@ -63,7 +65,7 @@ impl LiveGroups {
         }
     }
 
-    fn find_or_add(&self, now: &Token, query: &Query) -> Result<Arc<Running>> {
+    fn find_or_add(&self, now: &Token, query: &Query, budget: &Budget) -> Result<Arc<Running>> {
         let identity = (now.position().log_id, now.scope(), query.clone());
         let mut all = self.running.lock();
         if let Some(running) = all.get(&identity).and_then(Weak::upgrade) {
@@ -78,7 +80,7 @@ impl LiveGroups {
             audience: SubscriberSet::new(Token::scope_of(&description)),
             listing: Weak::new(),
         };
-        let running = Arc::new(Running { state: Mutex::new(state) });
+        let running = Arc::new(Running { state: Mutex::new(state), budget: budget.clone() });
         all.retain(|_, other| other.strong_count() > 0);
         all.insert(identity, Arc::downgrade(&running));
         Ok(running)
@@ -93,6 +95,7 @@ impl std::fmt::Debug for LiveGroups {
 
 struct Running {
     state: Mutex<State>,
+    budget: Budget,
 }
 
 struct State {
@@ -207,10 +210,14 @@ impl State {
 }
 
 impl Origin for Running {
-    fn current(&self, meanwhile: &dyn Fn()) -> Result<Arc<dyn Version>> {
+    fn poll_current(&self, _: &mut Context<'_>, meanwhile: &dyn Fn()) -> Poll<Result<Arc<dyn Version>>> {
         let mut state = self.state.lock();
         meanwhile();
-        Ok(state.listing()?)
+        Poll::Ready(Ok(state.listing()?))
+    }
+
+    fn budget(&self) -> &Budget {
+        &self.budget
     }
 
     fn leave(&self, seat: SubscriberId) {

@@ -83,7 +83,7 @@ impl Rig {
     }
 
     fn wait_seconds(&self, seconds: u32) {
-        (0..seconds).for_each(|_| self.hub.tick(&self.published));
+        (0..seconds).for_each(|_| _ = self.hub.tick(&self.published));
     }
 
     fn watch(&self, options: impl Into<WatchOptions>) -> Cache {

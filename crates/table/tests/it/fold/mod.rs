@@ -1,22 +1,32 @@
 //! The fold, its checkpoints and its writes.
 
+mod budget;
 mod checkpoints;
 mod edits;
+mod idle;
 mod load;
 mod model;
 mod panics;
 mod partitions;
 mod rebuilds;
+mod script;
+mod waits;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
+use std::sync::atomic::{AtomicI64, Ordering};
+use std::time::{Duration, Instant};
 
-use keyfold_log::{Clock, Follower, Log, LogStore, MemoryStore, Position, Result, Settings, Writer};
+use keyfold_log::{Batch, Clock, Follower, Log, LogStore, MemoryStore, Position, Result, Settings, Writer};
 use keyfold_table::{LiveTable, Scan, Snapshot, TableOptions};
 use parking_lot::Mutex;
 use tempfile::TempDir;
+
+use self::script::{Script, Scripted};
+
+/// Only a hang takes this long.
+const PATIENCE: Duration = Duration::from_secs(60);
 
 type Contents = BTreeMap<Vec<u8>, Vec<u8>>;
 
@@ -32,8 +42,7 @@ struct LogWithFolder {
     folder: TempDir,
     /// Where each follower started.
     starts: Mutex<Vec<Option<Position>>>,
-    /// Whether followers panic.
-    panics: Arc<AtomicBool>,
+    script: Arc<Script>,
 }
 
 impl World {
@@ -42,8 +51,8 @@ impl World {
         let time = Arc::clone(&now);
         let store = MemoryStore::with_clock(Clock::from_fn(move || time.load(Ordering::SeqCst)));
         let inner = store.create("t", settings).unwrap();
-        let (starts, panics) = Default::default();
-        let log = Arc::new(LogWithFolder { inner, folder: TempDir::new().unwrap(), starts, panics });
+        let (starts, script) = Default::default();
+        let log = Arc::new(LogWithFolder { inner, folder: TempDir::new().unwrap(), starts, script });
         Self { store, log, now }
     }
 
@@ -74,6 +83,22 @@ fn caught_up(table: &LiveTable) -> Contents {
     table.read(contents).unwrap()
 }
 
+#[track_caller]
+fn wait_until(mut holds: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !holds() {
+        assert!(start.elapsed() < PATIENCE, "it never came to hold");
+        std::thread::sleep(Duration::from_millis(5));
+    }
+}
+
+/// Sets `count` keys to values of `len` bytes.
+fn rows(count: usize, len: usize, byte: u8) -> Batch {
+    let mut batch = Batch::new();
+    (0..count).for_each(|number| _ = batch.put(format!("{number:06}"), vec![byte; len]));
+    batch
+}
+
 impl Log for LogWithFolder {
     fn name(&self) -> &str {
         self.inner.name()
@@ -93,7 +118,7 @@ impl Log for LogWithFolder {
 
     fn follow(&self, from: Option<&Position>, partitions: Option<&[u32]>) -> Result<Box<dyn Follower>> {
         self.starts.lock().push(from.cloned());
-        Ok(Box::new(panics::Fragile(self.inner.follow(from, partitions)?, Arc::clone(&self.panics))))
+        Ok(Box::new(Scripted(self.inner.follow(from, partitions)?, Arc::clone(&self.script))))
     }
 
     fn compact(&self) -> Result<()> {
@@ -102,6 +127,10 @@ impl Log for LogWithFolder {
 
     fn verify(&self) -> Result<()> {
         self.inner.verify()
+    }
+
+    fn report_wait(&self, _: Option<u32>, activity: String) {
+        self.script.reports.lock().push(activity);
     }
 
     fn cache_dir(&self) -> Option<PathBuf> {

@@ -1,45 +1,13 @@
-//! A panic on a table's thread leaves nobody waiting.
+//! A panic in a table's background work leaves nobody waiting.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 use std::task::{Context, Wake, Waker};
-use std::time::Duration;
 
-use keyfold_log::{Batch, Follower, Log, Position, Record, Result, Settings, Step};
+use keyfold_log::{Batch, Log, Settings};
 use keyfold_table::{Event, Feed, Subscription, WatchOptions};
 
-use super::{World, caught_up};
-
-/// Only a hang takes this long.
-const PATIENCE: Duration = Duration::from_secs(60);
-
-/// Panics at a record once the flag is set.
-pub(super) struct Fragile(pub(super) Box<dyn Follower>, pub(super) Arc<AtomicBool>);
-
-impl Follower for Fragile {
-    fn poll(&mut self, sink: &mut dyn FnMut(Record<'_>)) -> Result<Step> {
-        self.0.poll(&mut |record| {
-            sink(record);
-            assert!(!self.1.load(Ordering::SeqCst), "a broken follower");
-        })
-    }
-
-    fn position(&self) -> &Position {
-        self.0.position()
-    }
-
-    fn catch_up(&mut self) -> Result<()> {
-        self.0.catch_up()
-    }
-
-    fn set_waker(&mut self, waker: Waker) -> Result<()> {
-        self.0.set_waker(waker)
-    }
-
-    fn lag(&self) -> u64 {
-        self.0.lag()
-    }
-}
+use super::{PATIENCE, World, caught_up};
 
 fn next(events: &mut Subscription) -> keyfold_table::Result<Event> {
     events.recv_timeout(PATIENCE).map(|event| event.expect("it is left waiting"))
@@ -52,15 +20,15 @@ fn a_panic_in_a_fold_or_a_replay_ends_its_subscriptions_and_shows_no_part_of_a_b
     let mut events = table.watch(&WatchOptions::default()).unwrap();
     let Ok(Event::Ready(start)) = next(&mut events) else { panic!("the table is empty") };
 
-    world.log.panics.store(true, Ordering::SeqCst);
+    world.log.script.panics.store(true, Ordering::SeqCst);
     world.log.writer().unwrap().append(Batch::new().put("a", "1").put("b", "1")).unwrap();
     assert!(next(&mut events).unwrap_err().to_string().contains("a broken follower"));
     assert!(table.has_stopped() && table.catch_up().is_err());
 
-    world.log.panics.store(false, Ordering::SeqCst);
+    world.log.script.panics.store(false, Ordering::SeqCst);
     let table = world.open();
     assert_eq!(caught_up(&table).len(), 2);
-    world.log.panics.store(true, Ordering::SeqCst);
+    world.log.script.panics.store(true, Ordering::SeqCst);
     let mut resumed = table.watch(&WatchOptions::default().resume(start)).unwrap();
     assert!(next(&mut resumed).unwrap_err().to_string().contains("a broken follower"));
 }
