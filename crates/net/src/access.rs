@@ -1,80 +1,16 @@
 //! Who may read and write, and on which addresses a server may listen.
 
-use std::fmt;
 use std::net::{IpAddr, SocketAddr};
-use std::path::Path;
-use std::str::FromStr;
-use std::sync::Arc;
 
 use keyfold_message::{Message, Setting, message};
 use keyfold_table::{Error, ErrorKind, Result};
-use subtle::ConstantTimeEq;
 
-use crate::ServerOptions;
 use crate::peer::Peer;
+use crate::protocol::Access;
+use crate::{AccessToken, ServerOptions};
 
-const SHORTEST_TOKEN: usize = 16;
-pub(crate) const LONGEST_TOKEN: usize = 512;
-
-/// A secret that admits a client: 16 to 512 printable ASCII characters. It is never printed.
-#[derive(Clone)]
-pub struct AccessToken(Arc<str>);
-
-impl AccessToken {
-    /// The token that is the content of a file.
-    pub fn from_file(path: impl AsRef<Path>) -> Result<Self> {
-        let in_file =
-            |cause: &dyn fmt::Display| Error::invalid(format!("{}: {cause}", path.as_ref().display()));
-        let text = std::fs::read_to_string(&path).map_err(|cause| in_file(&cause))?;
-        text.parse().map_err(|cause| in_file(&cause))
-    }
-
-    pub(crate) fn as_bytes(&self) -> &[u8] {
-        self.0.as_bytes()
-    }
-
-    fn is(&self, offered: &[u8]) -> bool {
-        self.as_bytes().ct_eq(offered).into()
-    }
-}
-
-/// White space around the token is ignored.
-impl FromStr for AccessToken {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        let text = text.trim();
-        if (SHORTEST_TOKEN..=LONGEST_TOKEN).contains(&text.len())
-            && text.bytes().all(|b| b.is_ascii_graphic())
-        {
-            return Ok(Self(text.into()));
-        }
-        Err(Error::invalid(format!(
-            "a token is {SHORTEST_TOKEN} to {LONGEST_TOKEN} printable ASCII characters with no spaces: \
-             make one with `openssl rand -hex 32`"
-        )))
-    }
-}
-
-impl fmt::Debug for AccessToken {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("AccessToken(..)")
-    }
-}
-
-/// What an admitted client may do.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Access {
-    /// It may read, and the server takes no writes.
-    ReadOnlyServer,
-    /// It may read; writing needs another token.
-    Read,
-    Write,
-}
-
-impl Access {
     /// What the holder of `token` may do. An empty one is none.
-    pub(crate) fn of(token: &[u8], peer: &Peer, options: &ServerOptions) -> Result<Self> {
+    pub(crate) fn access_of(token: &[u8], peer: &Peer, options: &ServerOptions) -> Result<Access> {
         let holds = |wanted: &Option<AccessToken>| wanted.as_ref().is_some_and(|wanted| wanted.is(token));
         let writes = holds(&options.write_token);
         if !(writes | holds(&options.read_token) | options.read_token.is_none()) {
@@ -88,23 +24,12 @@ impl Access {
             peer.check()?;
         }
         Ok(match options.writable {
-            false => Self::ReadOnlyServer,
-            true if writes || options.write_token.is_none() => Self::Write,
-            true => Self::Read,
+            false => Access::ReadOnlyServer,
+            true if writes || options.write_token.is_none() => Access::Write,
+            true => Access::Read,
         })
     }
 
-    pub(crate) fn check_write(self) -> Result<()> {
-        let message = match self {
-            Self::Write => return Ok(()),
-            Self::Read => "writing needs the server's write token",
-            Self::ReadOnlyServer => {
-                "this server is read-only: to write through it, its owner must start it as writable"
-            }
-        };
-        Err(Error::new(ErrorKind::Denied, message))
-    }
-}
 
 /// What a client adds to a server's refusal that a token would settle. The server cannot know what the client calls
 /// that setting.
@@ -158,14 +83,14 @@ mod tests {
         ServerOptions { writable, read_token: parse(read), write_token: parse(write), ..Default::default() }
     }
 
-    fn access_of(user: u32, options: &ServerOptions) -> [Option<Access>; 4] {
+    fn accesses(user: u32, options: &ServerOptions) -> [Option<Access>; 4] {
         let (tokens, peer) = (["", "some-other-long-token", READ, WRITE], Peer::of_user(Ok(user)));
-        tokens.map(|token| Access::of(token.as_bytes(), &peer, options).ok())
+        tokens.map(|token| access_of(token.as_bytes(), &peer, options).ok())
     }
 
     #[test]
     fn another_user_needs_a_token() {
-        let access = |options| access_of(rustix::process::geteuid().as_raw() + 1, &options);
+        let access = |options| accesses(rustix::process::geteuid().as_raw() + 1, &options);
         let (read, write) = (Some(Access::Read), Some(Access::Write));
         assert_eq!(access(ServerOptions::default()), [None; 4]);
         assert_eq!(access(options(true, None, Some(WRITE))), [None, None, None, write]);
@@ -174,7 +99,7 @@ mod tests {
 
     #[test]
     fn each_token_gives_its_own_access() {
-        let access = |options: &ServerOptions| access_of(0, options);
+        let access = |options: &ServerOptions| accesses(0, options);
         let (only, read, write) = (Some(Access::ReadOnlyServer), Some(Access::Read), Some(Access::Write));
         assert_eq!(access(&ServerOptions::default()), [only; 4]);
         assert_eq!(access(&options(true, None, None)), [write; 4]);

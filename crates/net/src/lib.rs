@@ -31,8 +31,8 @@ mod protocol;
 mod server;
 mod socket;
 mod tls;
+mod token;
 
-pub use access::AccessToken;
 pub use client::{
     CacheSnapshot, Client, ClientOptions, Freshness, QueryCache, RemoteRows, RemoteTable, Reply,
 };
@@ -42,3 +42,4 @@ pub use protocol::DEFAULT_PORT;
 pub use protocol::round_trips::check_frames;
 pub use server::{Limits, Server, ServerOptions, Stats};
 pub use tls::TlsIdentity;
+pub use token::AccessToken;

@@ -89,6 +89,18 @@ pub fn table_info(out: &mut Vec<u8>, name: &str, info: &TableInfo) {
     out.push(b'}');
 }
 
+/// Appends `{"error":…}`, with a first field that says what failed if there is one.
+pub fn error(out: &mut Vec<u8>, subject: Option<(&str, &str)>, error: &keyfold_table::Error) {
+    let message = error.to_string();
+    for (index, (name, text)) in subject.into_iter().chain([("error", &*message)]).enumerate() {
+        out.push(if index == 0 { b'{' } else { b',' });
+        write_json_string(out, name.as_bytes());
+        out.push(b':');
+        write_json_string(out, text.as_bytes());
+    }
+    out.push(b'}');
+}
+
 /// Whether `value` can stand in a line of JSON as it is, and be read back to the same bytes.
 #[inline]
 pub fn is_embeddable(value: &[u8]) -> bool {

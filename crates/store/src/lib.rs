@@ -12,18 +12,27 @@
 //! This crate must not know about directories, Kafka, the network or terminals.
 
 mod backend;
+pub mod codec;
 mod envelope;
 mod finite;
+mod group_commit;
 mod import;
+mod info;
 pub mod json;
 mod local;
 mod local_table;
+mod names;
+mod request;
 mod roles;
 mod store;
 mod table;
 mod typed;
 
-pub use backend::{StoreBackend, TableBackend, TableInfo};
+pub use backend::{StoreBackend, TableBackend};
+pub use group_commit::{Outcomes, Writes};
+pub use info::TableInfo;
+pub use local_table::{Bounds, LocalTable};
+pub use request::{Cost, Effect, Permission, Replacement, Request, RequestKind, Response, ResponseKind, Subject};
 pub use envelope::Debezium;
 pub use import::{ImportOptions, ImportProgress, ImportStage, ImportSummary, Takeover};
 pub use keyfold_coord::{Candidate, LeaderInfo, RoleInfo};

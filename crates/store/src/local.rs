@@ -3,13 +3,16 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use keyfold_coord::{COORDINATION_LOG, RoleInfo};
-use keyfold_log::{Fence, LogStore, Settings};
+use keyfold_coord::COORDINATION_LOG;
+use keyfold_log::{Fence, LogStore};
+use keyfold_runtime::Budget;
 use keyfold_table::{Error, ErrorKind, Result, TableOptions};
 use parking_lot::Mutex;
 
+use crate::backend::misdirected;
 use crate::local_table::{LocalTable, Origin};
-use crate::{StoreBackend, TableBackend};
+use crate::names::table_names;
+use crate::{Request, Response, StoreBackend, TableBackend};
 
 /// The tables of any [`LogStore`], each folded once however many handles there are. Clones share them.
 #[derive(Clone)]
@@ -32,6 +35,11 @@ impl LocalStore {
         &self.logs
     }
 
+    /// The memory that its tables share.
+    pub fn budget(&self) -> &Budget {
+        &self.options.budget
+    }
+
     /// The same tables, written through `fence`. Each catches up at its first use.
     pub fn fenced(&self, fence: Arc<dyn Fence>) -> Self {
         Self { fence: Some((Arc::new(self.clone()), fence)), tables: Arc::default(), ..self.clone() }
@@ -46,7 +54,9 @@ impl LocalStore {
         })
     }
 
-    fn local_table(&self, name: &str) -> Result<Arc<LocalTable>> {
+    /// The table called `name`, which need not exist.
+    pub fn table(&self, name: &str) -> Result<Arc<LocalTable>> {
+        keyfold_log::check_name(name)?;
         if name == COORDINATION_LOG {
             return Err(Error::invalid(format!("{name:?} holds the store's roles, and is not a table")));
         }
@@ -55,74 +65,35 @@ impl LocalStore {
             return Ok(Arc::clone(table));
         }
         let origin = match &self.fence {
-            Some((plain, fence)) => Origin::Fenced(plain.local_table(name)?, Arc::clone(fence)),
+            Some((plain, fence)) => Origin::Fenced(plain.table(name)?, Arc::clone(fence)),
             None => Origin::Log,
         };
         // Names that were asked for and led nowhere must not pile up.
         if tables.len() == tables.capacity() {
             tables.retain(|_, table| Arc::strong_count(table) > 1 || table.opened().is_some());
         }
-        let table = Arc::new(LocalTable::new(name, Arc::clone(&self.logs), self.options.clone(), origin));
+        let table = LocalTable::new(name, Arc::clone(&self.logs), self.options.clone(), origin);
         tables.insert(name.into(), Arc::clone(&table));
         Ok(table)
     }
 }
 
 impl StoreBackend for LocalStore {
-    fn table_names(&self) -> Result<Vec<String>> {
-        table_names(&*self.logs)
+    fn call(&self, request: Request<'_>) -> Result<Response> {
+        Ok(match request {
+            Request::Tables => table_names(&*self.logs)?.into(),
+            Request::Roles => keyfold_coord::describe_all(&*self.logs)?.into(),
+            _ => return Err(misdirected(&request)),
+        })
     }
 
-    fn create(&self, name: &str, settings: &Settings) -> Result<()> {
-        if settings.ttl.is_some() && !self.logs.abilities().conditional_appends {
-            let message = "a ttl needs conditional writes, which this store lacks: without them, a row that \
-                           had just been written again could be removed";
-            return Err(Error::new(ErrorKind::Unsupported, message));
-        }
-        let table = self.local_table(name)?;
-        table.create_log(settings)?;
-        // A table of that name may have been dropped by another process, and its fold not know yet.
-        table.notice_drop();
-        Ok(())
-    }
-
-    fn drop_table(&self, name: &str) -> Result<()> {
-        let table = self.local_table(name)?;
-        if self.fence.is_some() {
-            return Err(Error::new(ErrorKind::Unsupported, "no fence covers a drop: use the store itself"));
-        }
-        self.logs.remove(name).map_err(|error| with_real_names(error.into(), &*self.logs))?;
-        table.notice_drop();
-        Ok(())
-    }
-
-    fn table(&self, name: &str) -> Result<Arc<dyn TableBackend>> {
-        Ok(self.local_table(name)?)
-    }
-
-    fn roles(&self) -> Result<Vec<RoleInfo>> {
-        Ok(keyfold_coord::describe_all(&*self.logs)?)
-    }
-
-    fn local(&self) -> Option<&LocalStore> {
-        Some(self)
+    fn bind(&self, name: &str) -> Result<Arc<dyn TableBackend>> {
+        Ok(self.table(name)?)
     }
 }
 
-fn table_names(logs: &dyn LogStore) -> Result<Vec<String>> {
-    Ok(logs.list()?.into_iter().filter(|name| name != COORDINATION_LOG).collect())
-}
-
-/// Adds the tables that there are to an error about one that there is not.
-pub(crate) fn with_real_names(error: Error, logs: &dyn LogStore) -> Error {
-    const MOST_LISTED: usize = 40;
-    let Some(Ok(names)) = (error.kind() == ErrorKind::NotFound).then(|| table_names(logs)) else {
-        return error;
-    };
-    let hint = match names.split_at(names.len().min(MOST_LISTED)) {
-        ([], _) => "the store has no tables yet".to_owned(),
-        (listed, []) => format!("the tables are: {}", listed.join(", ")),
-        (listed, rest) => format!("the tables are: {} and {} more", listed.join(", "), rest.len()),
-    };
-    Error::new(ErrorKind::NotFound, format!("{error}; {hint}"))
+impl std::fmt::Debug for LocalStore {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("LocalStore").finish_non_exhaustive()
+    }
 }

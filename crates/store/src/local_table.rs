@@ -1,19 +1,32 @@
 //! A table's name in a local store, and the fold that stands behind it for now.
 
-use std::sync::Arc;
-use std::time::Duration;
+use std::sync::{Arc, Weak};
+use std::time::Instant;
 
 use arc_swap::ArcSwapOption;
 use keyfold_log::{Batch, Fence, Log, LogStore, Position, Settings};
+use keyfold_runtime::CancelToken;
 use keyfold_table::{
-    Condition, ErrorKind, LiveTable, ReplaceOptions, ReplaceSummary, Result, Revision, Row, Rows, Scan,
-    Snapshot, Subscription, TableOptions, WatchOptions, check_first_replacement,
+    Condition, Error, ErrorKind, LiveTable, ReplaceOptions, ReplaceSummary, Result, Row, Rows, Scan,
+    Snapshot, TableOptions, WatchOptions, check_first_replacement,
 };
-use keyfold_view::{Groups, LiveGroups, Query, lint_query, lint_scan, lint_watch};
+use keyfold_view::{LiveGroups, lint_query, lint_scan, lint_watch};
+use keyfold_wire::Reader;
 use parking_lot::Mutex;
 
-use crate::local::with_real_names;
-use crate::{TableBackend, TableInfo};
+use crate::backend::misdirected;
+use crate::group_commit::{self, Destination, GroupCommit, Outcomes, Writes};
+use crate::names::with_real_names;
+use crate::{Replacement, Request, Response, TableBackend, TableInfo};
+
+/// The most that one request may ask for, within the store's budget.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Bounds {
+    /// The bytes of changes that wait for a subscriber.
+    pub queue_bytes: Option<usize>,
+    /// The memory of a GROUP BY, past which it spills.
+    pub group_bytes: Option<u64>,
+}
 
 pub(crate) enum Origin {
     Log,
@@ -27,13 +40,17 @@ enum IfMissing<'a> {
     Create(&'a [Condition]),
 }
 
-pub(crate) struct LocalTable {
+/// A table of a [`LocalStore`](crate::LocalStore), for code that carries requests to it, as a server does.
+pub struct LocalTable {
+    this: Weak<Self>,
     name: String,
     logs: Arc<dyn LogStore>,
     options: TableOptions,
     origin: Origin,
     open: ArcSwapOption<Open>,
-    opening: Mutex<()>,
+    /// Held while opening. It has the last failure to reach the log, and when that ended.
+    opening: Mutex<Option<(Instant, Error)>>,
+    group_commit: GroupCommit,
 }
 
 struct Open {
@@ -42,29 +59,65 @@ struct Open {
 }
 
 impl LocalTable {
-    pub(crate) fn new(name: &str, logs: Arc<dyn LogStore>, options: TableOptions, origin: Origin) -> Self {
-        Self {
+    pub(crate) fn new(name: &str, logs: Arc<dyn LogStore>, options: TableOptions, origin: Origin) -> Arc<Self> {
+        Arc::new_cyclic(|this| Self {
+            this: this.clone(),
             name: name.into(),
             logs,
             options,
             origin,
             open: ArcSwapOption::empty(),
-            opening: Mutex::new(()),
-        }
+            opening: Mutex::new(None),
+            group_commit: GroupCommit::new(),
+        })
+    }
+
+    /// Its fold, which is opened if need be.
+    pub fn live(&self) -> Result<LiveTable> {
+        Ok(self.open(IfMissing::Fail)?.table.clone())
+    }
+
+    /// Commits `writes` together with any others that wait, and never blocks. Another thread calls `report` once they
+    /// are durable, which may be before they are [in a snapshot](Self::has_answered_writes).
+    pub fn submit(
+        self: Arc<Self>,
+        writes: Writes,
+        caller: CancelToken,
+        report: impl FnOnce(Outcomes) + Send + 'static,
+    ) {
+        group_commit::submit(self, writes, caller, report);
+    }
+
+    /// Whether `snapshot` has every write that [`submit`](Self::submit) has reported.
+    #[inline]
+    pub fn has_answered_writes(&self, snapshot: &Snapshot) -> bool {
+        self.group_commit.is_in(snapshot)
     }
 
     /// The fold, if it is open and running.
-    pub(crate) fn opened(&self) -> Option<LiveTable> {
+    pub fn opened(&self) -> Option<LiveTable> {
         self.open.load().as_ref().map(|open| open.table.clone()).filter(|table| !table.has_stopped())
     }
 
+    /// Whether it has a fold, running or stopped.
+    pub fn has_fold(&self) -> bool {
+        self.open.load().is_some()
+    }
+
+    /// Why its fold has stopped, if it has one that has. The next request opens the table again.
+    pub fn stopped_by(&self) -> Option<Error> {
+        self.open.load().as_ref().filter(|open| open.table.has_stopped())?.table.snapshot().err()
+    }
+
     /// Lets go of the fold if its log is gone, which also ends its subscriptions.
-    pub(crate) fn notice_drop(&self) {
+    fn notice_drop(&self) {
         // One that learns of a drop stops. No other may be let go: a server's connections would read on from it,
         // while their writes went to its successor.
-        let _ = self.opened().map(|table| table.catch_up());
-        let _opening = self.opening.lock();
-        if self.opened().is_none() {
+        let _ = keyfold_runtime::uncancelled(|| self.opened().map(|table| table.catch_up()));
+        // Whoever is opening it has let go already.
+        if let Some(_opening) = self.opening.try_lock()
+            && self.opened().is_none()
+        {
             self.open.store(None);
         }
     }
@@ -90,12 +143,25 @@ impl LocalTable {
         if let Some(open) = running() {
             return Ok(open);
         }
-        let _opening = self.opening.lock();
+        let asked = Instant::now();
+        let mut last_outage = keyfold_runtime::lock(&self.opening, || format!("the table {:?} to open", self.name))?;
         if let Some(open) = running() {
             return Ok(open);
         }
+        // Those who waited for an attempt share its failure, and do not each make their own in turn.
+        if let Some((_, error)) = last_outage.as_ref().filter(|(ended, _)| *ended > asked) {
+            return Err(error.clone());
+        }
         self.open.store(None);
-        let open = Arc::new(match &self.origin {
+        let opened = self.open_fold(log).map(Arc::new);
+        let outage = opened.as_ref().err().filter(|error| error.kind() == ErrorKind::Unavailable);
+        *last_outage = outage.map(|error| (Instant::now(), error.clone()));
+        self.open.store(opened.clone().ok());
+        opened
+    }
+
+    fn open_fold(&self, log: Option<Arc<dyn Log>>) -> Result<Open> {
+        Ok(match &self.origin {
             Origin::Log => {
                 let log = log.map_or_else(|| self.logs.open(&self.name), Ok)?;
                 Open { table: LiveTable::open(&*self.logs, log, &self.options)?, groups: Arc::default() }
@@ -104,9 +170,7 @@ impl LocalTable {
                 let plain = plain.fold(log)?;
                 Open { table: plain.table.fenced(&**fence)?, groups: Arc::clone(&plain.groups) }
             }
-        });
-        self.open.store(Some(Arc::clone(&open)));
-        Ok(open)
+        })
     }
 
     /// A table that a refused write left behind would keep `create` from giving it settings.
@@ -122,7 +186,7 @@ impl LocalTable {
         conditions.iter().try_for_each(|condition| condition.check(None))
     }
 
-    pub(crate) fn create_log(&self, settings: &Settings) -> Result<Arc<dyn Log>> {
+    fn create_log(&self, settings: &Settings) -> Result<Arc<dyn Log>> {
         Ok(match &self.origin {
             Origin::Log => self.logs.create(&self.name, settings)?,
             Origin::Fenced(_, fence) => fence.create(&self.name, settings)?,
@@ -140,8 +204,9 @@ impl LocalTable {
         }
     }
 
+    /// Runs `reader` on the latest snapshot.
     #[inline]
-    fn read<T>(&self, mut reader: impl FnMut(&Snapshot) -> Result<T>) -> Result<T> {
+    pub fn read<T>(&self, mut reader: impl FnMut(&Snapshot) -> Result<T>) -> Result<T> {
         // The usual case touches no shared counter, so that readers on many cores do not slow each other.
         if let Some(open) = &*self.open.load() {
             match open.table.read(&mut reader) {
@@ -153,43 +218,87 @@ impl LocalTable {
     }
 }
 
-impl TableBackend for LocalTable {
-    fn info(&self) -> Result<TableInfo> {
-        self.with(IfMissing::Fail, |Open { table, .. }| {
-            table.read(|snapshot| {
-                Ok(TableInfo {
-                    rows: snapshot.count(&Scan::all())?,
-                    bytes: table.log().size()?,
-                    position: snapshot.token(),
-                    keyless_records: snapshot.keyless_records(),
-                    settings: table.log().settings(),
-                })
-            })
+/// What each request does.
+impl LocalTable {
+    /// Answers `request`, and gives it no more than `bounds` allow. It blocks.
+    pub fn call_within(&self, request: Request<'_>, bounds: Bounds) -> Result<Response> {
+        use IfMissing::Fail;
+        let queue_limit = |asked: usize| bounds.queue_bytes.map_or(asked, |most| asked.min(most));
+        Ok(match request {
+            Request::Get(key) => self.get(key)?,
+            Request::GetMany(keys) => self.get_many(keys)?.into(),
+            Request::Write(conditions, batch) => {
+                let shared = || self.this.upgrade().expect("it is in use");
+                group_commit::write(self, shared, &batch, &conditions)?.into()
+            }
+            Request::Scan(scan) => self.read(|rows| lint_scan(rows, &scan).map(|()| rows.scan(&scan)))?.into(),
+            Request::Count(scan) => {
+                self.read(|rows| lint_scan(rows, &scan).and_then(|()| rows.count(&scan)))?.into()
+            }
+            Request::Watch(options) => {
+                let options = WatchOptions { queue_limit: queue_limit(options.queue_limit), ..options };
+                self.read(|rows| lint_watch(rows, &options))?;
+                self.with(Fail, |open| open.table.watch(&options))?.into()
+            }
+            Request::Group(mut query) => {
+                query.memory = query.memory.into_iter().chain(bounds.group_bytes).min();
+                self.read(|rows| keyfold_view::group(rows, &query))?.into()
+            }
+            Request::WatchGroups(query) => {
+                self.read(|rows| lint_query(rows, &query))?;
+                self.with(Fail, |open| open.groups.watch(&open.table, &query))?.into()
+            }
+            Request::History(key) => self.with(Fail, |open| open.table.history(key))?.into(),
+            Request::Info => self.with(Fail, |open| info(&open.table))?.into(),
+            Request::CatchUp => self.with(Fail, |open| open.table.catch_up())?.into(),
+            Request::WaitFor(position, timeout) => {
+                self.with(Fail, |open| open.table.wait_for(&position, timeout))?.into()
+            }
+            Request::Create(settings) => self.create(&settings)?.into(),
+            Request::Drop => self.drop_log()?.into(),
+            Request::Replace(Replacement::Rows(rows), options) => self.replace(rows, options)?.into(),
+            Request::Expire => self.with(Fail, |open| open.table.expire())?.into(),
+            Request::Compact => self.with(Fail, |open| open.table.compact())?.into(),
+            Request::Verify => self.verify()?.into(),
+            Request::Replace(Replacement::Uploaded { .. }, _) => {
+                return Err(Error::invalid("only the server that took an upload has its rows"));
+            }
+            Request::Tables | Request::Roles => return Err(misdirected(&request)),
         })
     }
 
-    fn get(&self, key: &[u8]) -> Result<Option<Row>> {
-        self.read(|snapshot| Ok(snapshot.get(key)?.map(Row::from)))
+    #[inline]
+    fn get(&self, key: &[u8]) -> Result<Response> {
+        self.read(|rows| Ok(rows.get(key)?.map(Row::from).into()))
     }
 
-    fn get_many(&self, keys: &[&[u8]]) -> Result<Vec<Option<Row>>> {
-        self.read(|snapshot| Ok(snapshot.get_many(keys)?.into_iter().map(|row| row.map(Row::from)).collect()))
+    fn get_many(&self, packed_keys: &[u8]) -> Result<Vec<Option<Row>>> {
+        let (mut reader, mut keys) = (Reader::new(packed_keys), Vec::new());
+        while !reader.is_empty() {
+            keys.push(reader.bytes()?);
+        }
+        self.read(|rows| Ok(rows.get_many(&keys)?.into_iter().map(|row| row.map(Row::from)).collect()))
     }
 
-    fn scan(&self, scan: &Scan) -> Result<Rows> {
-        self.read(|snapshot| lint_scan(snapshot, scan).map(|()| snapshot.scan(scan)))
+    fn create(&self, settings: &Settings) -> Result<()> {
+        if settings.ttl.is_some() && !self.logs.abilities().conditional_appends {
+            let message = "a ttl needs conditional writes, which this store lacks: without them, a row that \
+                           had just been written again could be removed";
+            return Err(Error::new(ErrorKind::Unsupported, message));
+        }
+        self.create_log(settings)?;
+        // A table of that name may have been dropped by another process, and its fold not know yet.
+        self.notice_drop();
+        Ok(())
     }
 
-    fn count(&self, scan: &Scan) -> Result<u64> {
-        self.read(|snapshot| lint_scan(snapshot, scan).and_then(|()| snapshot.count(scan)))
-    }
-
-    fn history(&self, key: &[u8]) -> Result<Vec<Revision>> {
-        self.with(IfMissing::Fail, |open| open.table.history(key))
-    }
-
-    fn write(&self, batch: &Batch, conditions: &[Condition]) -> Result<Position> {
-        self.with(IfMissing::Create(conditions), |open| open.table.write(batch, conditions))
+    fn drop_log(&self) -> Result<()> {
+        if matches!(self.origin, Origin::Fenced(..)) {
+            return Err(Error::new(ErrorKind::Unsupported, "no fence covers a drop: use the store itself"));
+        }
+        self.logs.remove(&self.name).map_err(|error| with_real_names(error.into(), &*self.logs))?;
+        self.notice_drop();
+        Ok(())
     }
 
     fn replace(&self, sorted_rows: Rows, options: ReplaceOptions) -> Result<ReplaceSummary> {
@@ -205,42 +314,55 @@ impl TableBackend for LocalTable {
         }
     }
 
-    fn watch(&self, options: &WatchOptions) -> Result<Subscription> {
-        self.read(|snapshot| lint_watch(snapshot, options))?;
-        self.with(IfMissing::Fail, |open| open.table.watch(options))
-    }
-
-    fn group(&self, query: &Query) -> Result<Groups> {
-        self.read(|snapshot| keyfold_view::group(snapshot, query))
-    }
-
-    fn watch_groups(&self, query: &Query) -> Result<Subscription> {
-        self.read(|snapshot| lint_query(snapshot, query))?;
-        self.with(IfMissing::Fail, |open| open.groups.watch(&open.table, query))
-    }
-
-    fn catch_up(&self) -> Result<()> {
-        self.with(IfMissing::Fail, |open| open.table.catch_up())
-    }
-
-    fn wait_for(&self, position: &Position, timeout: Duration) -> Result<()> {
-        self.with(IfMissing::Fail, |open| open.table.wait_for(position, timeout))
-    }
-
-    fn expire(&self) -> Result<u64> {
-        self.with(IfMissing::Fail, |open| open.table.expire())
-    }
-
-    fn compact(&self) -> Result<()> {
-        self.with(IfMissing::Fail, |open| open.table.compact())
-    }
-
     fn verify(&self) -> Result<()> {
         let log = self.logs.open(&self.name).map_err(|error| with_real_names(error.into(), &*self.logs))?;
         LiveTable::verify(&*self.logs, log, &self.options)
     }
+}
 
-    fn live(&self) -> Result<LiveTable> {
-        Ok(self.open(IfMissing::Fail)?.table.clone())
+fn info(table: &LiveTable) -> Result<TableInfo> {
+    table.read(|snapshot| {
+        Ok(TableInfo {
+            rows: snapshot.count(&Scan::all())?,
+            bytes: table.log().size()?,
+            position: snapshot.token(),
+            keyless_records: snapshot.keyless_records(),
+            settings: table.log().settings(),
+        })
+    })
+}
+
+impl TableBackend for LocalTable {
+    #[inline]
+    fn call(&self, request: Request<'_>) -> Result<Response> {
+        match request {
+            // The general call has a large stack frame, which a get would feel.
+            Request::Get(key) => self.get(key),
+            _ => self.call_within(request, Bounds::default()),
+        }
+    }
+}
+
+impl Destination for LocalTable {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn group_commit(&self) -> &GroupCommit {
+        &self.group_commit
+    }
+
+    fn opened(&self) -> Option<LiveTable> {
+        self.opened()
+    }
+
+    fn write_alone(&self, batch: &Batch, conditions: &[Condition]) -> Result<Position> {
+        self.with(IfMissing::Create(conditions), |open| open.table.write(batch, conditions))
+    }
+}
+
+impl std::fmt::Debug for LocalTable {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("LocalTable").field(&self.name).finish()
     }
 }

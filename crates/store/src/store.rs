@@ -1,12 +1,13 @@
 //! The handle on a store.
 
+use std::any::Any;
 use std::sync::Arc;
 
 use keyfold_coord::RoleInfo;
 use keyfold_log::{MemoryStore, Settings, check_name};
 use keyfold_table::{Error, ErrorKind, Result, TableOptions};
 
-use crate::{LocalStore, StoreBackend, Table};
+use crate::{LocalStore, Request, StoreBackend, Table};
 
 /// A set of tables and roles: a directory, a Kafka cluster, a server, or memory. Clones share all.
 #[derive(Clone)]
@@ -29,13 +30,13 @@ impl Store {
     /// fail with [`ErrorKind::NotFound`].
     pub fn table(&self, name: &str) -> Result<Table> {
         check_name(name)?;
-        Ok(Table::new(name, self.backend.table(name)?))
+        Ok(Table::new(name, self.backend.bind(name)?))
     }
 
     /// Makes an empty table, or fails with [`ErrorKind::AlreadyExists`].
     pub fn create(&self, name: &str, settings: &Settings) -> Result<Table> {
         let table = self.table(name)?;
-        self.backend.create(name, settings)?;
+        table.call::<()>(Request::Create(settings.clone()))?;
         Ok(table)
     }
 
@@ -49,23 +50,22 @@ impl Store {
 
     /// Deletes a table and all its rows. Its subscriptions end with [`ErrorKind::Dropped`].
     pub fn drop_table(&self, name: &str) -> Result<()> {
-        check_name(name)?;
-        self.backend.drop_table(name)
+        self.table(name)?.call(Request::Drop)
     }
 
     /// The names of its tables, in order.
     pub fn table_names(&self) -> Result<Vec<String>> {
-        self.backend.table_names()
+        self.backend.call(Request::Tables)?.try_into()
     }
 
     /// Each role's leader and roster.
     pub fn roles(&self) -> Result<Vec<RoleInfo>> {
-        self.backend.roles()
+        self.backend.call(Request::Roles)?.try_into()
     }
 
     /// The store's own log and open tables. Behind a server there are none, so `purpose` is refused by name.
     pub fn local(&self, purpose: &str) -> Result<&LocalStore> {
-        self.backend.local().ok_or_else(|| {
+        (&*self.backend as &dyn Any).downcast_ref().ok_or_else(|| {
             let message = format!("{purpose} does not work through a server: open the server's store itself");
             Error::new(ErrorKind::Unsupported, message)
         })

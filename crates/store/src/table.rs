@@ -1,5 +1,7 @@
 //! The handle on a table.
 
+use std::any::Any;
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,7 +13,8 @@ use keyfold_table::{
 };
 use keyfold_view::{Groups, Query};
 
-use crate::{TableBackend, TableInfo, Typed};
+use crate::codec::pack_keys;
+use crate::{LocalTable, Replacement, Request, Response, TableBackend, TableInfo};
 
 /// An ordered table of byte keys and values that follows its log. Clones share all.
 ///
@@ -27,6 +30,11 @@ impl Table {
         Self { name: name.into(), backend }
     }
 
+    #[inline]
+    pub(crate) fn call<T: TryFrom<Response, Error = Error>>(&self, request: Request<'_>) -> Result<T> {
+        self.backend.call(request)?.try_into()
+    }
+
     /// Its name in the store.
     pub fn name(&self) -> &str {
         &self.name
@@ -34,12 +42,7 @@ impl Table {
 
     /// Its size, position and settings. This counts the rows.
     pub fn info(&self) -> Result<TableInfo> {
-        self.backend.info()
-    }
-
-    /// The same table, with values written and read as JSON through serde.
-    pub fn typed<T>(&self) -> Typed<T> {
-        Typed::new(self.clone())
+        self.call(Request::Info)
     }
 
     /// The value of `key`.
@@ -49,37 +52,39 @@ impl Table {
 
     /// The value of `key`, with the version and time of its last write.
     pub fn get_row(&self, key: impl AsRef<[u8]>) -> Result<Option<Row>> {
-        self.backend.get(key.as_ref())
+        self.call(Request::Get(key.as_ref()))
     }
 
     /// The rows of `keys`, in their order and all at one position.
     pub fn get_many(&self, keys: &[impl AsRef<[u8]>]) -> Result<Vec<Option<Row>>> {
-        self.backend.get_many(&keys.iter().map(AsRef::as_ref).collect::<Vec<_>>())
+        self.call(Request::GetMany(&pack_keys(keys)))
     }
 
     /// The rows that a [`Scan`] or a plain filter selects, in key order and all at one position.
     pub fn scan(&self, scan: impl Into<Scan>) -> Result<Rows> {
-        self.backend.scan(&scan.into())
+        self.call(Request::Scan(scan.into()))
     }
 
     /// How many rows [`scan`](Self::scan) would give.
     pub fn count(&self, scan: impl Into<Scan>) -> Result<u64> {
-        self.backend.count(&scan.into())
+        self.call(Request::Count(scan.into()))
     }
 
     /// The writes of `key` that the log still has, oldest first. This reads the whole log.
     pub fn history(&self, key: impl AsRef<[u8]>) -> Result<Vec<Revision>> {
-        self.backend.history(key.as_ref())
+        self.call(Request::History(key.as_ref()))
     }
 
     /// The table as it is now, to read at leisure with no lock and no copies. A server does not offer this.
     pub fn snapshot(&self) -> Result<Snapshot> {
-        self.backend.live()?.snapshot()
+        self.live()?.snapshot()
     }
 
     /// The fold behind this table, which tells its lag and staleness. A server does not offer this.
     pub fn live(&self) -> Result<LiveTable> {
-        self.backend.live()
+        let refusal = "a table behind a server has no snapshots here: scan it, or keep a QueryCache of it";
+        let local = (&*self.backend as &dyn Any).downcast_ref::<LocalTable>();
+        local.ok_or_else(|| Error::new(ErrorKind::Unsupported, refusal))?.live()
     }
 
     /// Sets `key`.
@@ -101,7 +106,7 @@ impl Table {
     /// On Kafka, conditions need a fenced writer.
     pub fn write_if(&self, batch: &Batch, conditions: &[Condition]) -> Result<Position> {
         batch.check_limits()?;
-        self.backend.write(batch, conditions)
+        self.call(Request::Write(Cow::Borrowed(conditions), Cow::Borrowed(batch)))
     }
 
     /// Reads `key`, and writes what `change` makes of its value, or deletes it for `None`. If someone else
@@ -147,48 +152,48 @@ impl Table {
     /// Makes the table equal to `sorted_rows`, whose keys must rise, by writing only the difference.
     /// In a directory that is one atomic batch, however large.
     pub fn replace(&self, sorted_rows: Rows, options: ReplaceOptions) -> Result<ReplaceSummary> {
-        self.backend.replace(sorted_rows, options)
+        self.call(Request::Replace(Replacement::Rows(sorted_rows), options))
     }
 
     /// The rows that [`WatchOptions`] or a plain filter select, then `Ready`, then every change to them.
     pub fn watch(&self, options: impl Into<WatchOptions>) -> Result<Subscription> {
-        self.backend.watch(&options.into())
+        self.call(Request::Watch(options.into()))
     }
 
     /// Runs a GROUP BY once.
     pub fn group(&self, query: &Query) -> Result<Groups> {
-        self.backend.group(query)
+        self.call(Request::Group(query.clone()))
     }
 
     /// The groups of `query`, then `Ready`, then every change to them.
     pub fn watch_groups(&self, query: &Query) -> Result<Subscription> {
-        self.backend.watch_groups(query)
+        self.call(Request::WatchGroups(query.clone()))
     }
 
     /// Returns once reads see all that anyone had committed before this call.
     pub fn catch_up(&self) -> Result<()> {
-        self.backend.catch_up()
+        self.call(Request::CatchUp)
     }
 
     /// Returns once reads see `position`, or fails with [`ErrorKind::TimedOut`].
     pub fn wait_for(&self, position: &Position, timeout: Duration) -> Result<()> {
-        self.backend.wait_for(position, timeout)
+        self.call(Request::WaitFor(position.clone(), timeout))
     }
 
     /// Frees the space of the rows that have outlived the table's `ttl`, and says how many there were. Reads pass
     /// over those rows with or without this.
     pub fn expire(&self) -> Result<u64> {
-        self.backend.expire()
+        self.call(Request::Expire)
     }
 
     /// Compacts the log and the checkpoint now. Both also happen unasked.
     pub fn compact(&self) -> Result<()> {
-        self.backend.compact()
+        self.call(Request::Compact)
     }
 
     /// Reads all that is stored, and fails with the file and offset of any damage.
     pub fn verify(&self) -> Result<()> {
-        self.backend.verify()
+        self.call(Request::Verify)
     }
 }
 

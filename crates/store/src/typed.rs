@@ -17,11 +17,14 @@ pub struct Typed<T> {
     values: PhantomData<fn(T) -> T>,
 }
 
-impl<T> Typed<T> {
-    pub(crate) fn new(table: Table) -> Self {
-        Self { table, values: PhantomData }
+impl Table {
+    /// The same table, with values written and read as JSON through serde.
+    pub fn typed<T>(&self) -> Typed<T> {
+        Typed { table: self.clone(), values: PhantomData }
     }
+}
 
+impl<T> Typed<T> {
     /// The table beneath, for deletes, watches and groups.
     pub fn table(&self) -> &Table {
         &self.table
@@ -86,6 +89,6 @@ impl<T: Serialize + DeserializeOwned> Typed<T> {
 
 impl<T> Clone for Typed<T> {
     fn clone(&self) -> Self {
-        Self::new(self.table.clone())
+        self.table.typed()
     }
 }

@@ -4,7 +4,9 @@ use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use bytesize::ByteSize;
 use clap::builder::RangedU64ValueParser;
+use keyfold::Budget;
 use keyfold::net::{DEFAULT_PORT, Limits, NoticeHook, Server, ServerOptions, TlsIdentity};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
@@ -54,6 +56,10 @@ pub(crate) struct Args {
     /// Let pages from this origin, such as https://example.com, read through HTTP (repeatable)
     #[arg(long, value_name = "ORIGIN", requires = "http")]
     allow_origin: Vec<String>,
+    /// The memory for all tables' recent writes, queries and slow readers, such as 4GiB. Past it a query spills or is
+    /// refused [default: half of the machine's or the cgroup's memory, or a third of an rlimit]
+    #[arg(long, value_name = "SIZE", value_parser = budget)]
+    memory: Option<Budget>,
     /// The most connections
     #[arg(long, value_name = "N", value_parser = positive(), default_value_t = Limits::default().connections)]
     max_connections: usize,
@@ -91,6 +97,7 @@ impl Args {
 
         let mut opening = context.open_options()?;
         opening.tables.follow = true;
+        opening.tables.budget = self.memory.unwrap_or_default();
         let server = Server::start(opening.open(&context.store)?, options)?;
         let (address, http) =
             (server.url(), server.http_address().map(|address| format!("{scheme}://{address}")));
@@ -106,6 +113,14 @@ impl Args {
         let _ = std::io::Write::write_all(&mut std::io::stdout(), (line + "\n").as_bytes());
         server.wait();
         Ok(ExitCode::SUCCESS)
+    }
+}
+
+fn budget(text: &str) -> Result<Budget, String> {
+    const LEAST: ByteSize = ByteSize::mib(16);
+    match text.parse::<ByteSize>()? {
+        size if size < LEAST => Err(format!("a server needs at least {LEAST}; give a unit, as in 512MiB")),
+        size => Ok(Budget::new(size.as_u64().try_into().unwrap_or(usize::MAX))),
     }
 }
 

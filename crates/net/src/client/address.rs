@@ -6,6 +6,7 @@ use std::net::{Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
 use keyfold_message::{Setting, message};
+use keyfold_store::codec::decode_all;
 use keyfold_table::{Error, ErrorKind, Result};
 use rustls::pki_types::ServerName;
 use tokio::net::{TcpStream, lookup_host};
@@ -13,7 +14,7 @@ use tokio_rustls::TlsConnector;
 
 use crate::access::{is_loopback, token_advice};
 use crate::protocol::frame::{self, Inbox, Outbox};
-use crate::protocol::{Answer, Hello, LONGEST_HELLO, Welcome, decode_all};
+use crate::protocol::{Answer, Hello, LONGEST_HELLO, Welcome};
 use crate::socket::{Socket, poll_receive, poll_send};
 use crate::{AccessToken, ClientOptions, DEFAULT_PORT, tls};
 

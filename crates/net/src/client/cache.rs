@@ -13,9 +13,9 @@ use keyfold_table::{Error, Result, Rows, Token, Update};
 use tokio::sync::{oneshot, watch};
 
 use super::address::unavailable;
-use super::reply::Home;
+use super::link::{Home, Link};
+use super::reply::Reply;
 use super::stream::Stream;
-use super::{Client, Reply};
 
 /// An ordered copy of a table's matching rows that keeps itself current, across connections and servers.
 ///
@@ -50,11 +50,11 @@ struct Contents {
 }
 
 impl QueryCache {
-    pub(super) fn fill(stream: Stream, client: &Client) -> Reply<Self> {
-        let home = client.0.home;
+    pub(super) fn fill(stream: Stream, link: &Link) -> Reply<Self> {
+        let home = link.home;
         let (mut report, filled) = oneshot::channel();
         let mut copier = Copier { stream, rows: Map::new() };
-        client.0.runtime.spawn(async move {
+        link.runtime.spawn(async move {
             let first = tokio::select! {
                 first = copier.first() => first,
                 () = report.closed() => return,

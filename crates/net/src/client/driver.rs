@@ -5,15 +5,17 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
+use keyfold_store::codec::{Decode, decode_all};
 use keyfold_table::{Error, ErrorKind};
+use keyfold_wire::Reader;
 use parking_lot::Mutex;
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep};
 
 use super::address::{Admitted, Servers, unavailable};
 use super::exchange::Exchange;
-use crate::ClientOptions;
+use super::options::ClientOptions;
 use crate::protocol::frame::{self, FrameError, Outbox};
-use crate::protocol::{Answer, HEARTBEAT, LONGEST_ANSWER, decode_all};
+use crate::protocol::{Answer, HEARTBEAT, LONGEST_ANSWER};
 use crate::socket::{poll_receive, poll_send};
 
 const TICK: Duration = Duration::from_secs(1);
@@ -93,6 +95,8 @@ impl Driver {
                     exchange.report_progress();
                 }),
             }
+            let notices = self.exchange.lock().take_notices();
+            notices.iter().for_each(|notice| self.options.on_notice.tell(notice));
             connection.silent_ticks += 1;
             if connection.silent_ticks > SILENT_TICKS {
                 return "the server has gone silent".into();
@@ -162,7 +166,10 @@ impl Connection {
 fn deliver(unread: &mut &[u8], exchange: &mut Exchange) -> Result<(), Break> {
     while let Some(frame) = frame::take(unread, LONGEST_ANSWER)? {
         match Answer::from_code(frame.kind).map_err(FrameError::from)? {
-            Answer::Alive => {}
+            Answer::Alive => {
+                let mut reader = Reader::new(frame.body);
+                exchange.note_waits(std::iter::from_fn(|| String::take(&mut reader).ok()).collect());
+            }
             Answer::Goodbye => {
                 return Err(Break { cause: "the server is stopping".into(), was_goodbye: true });
             }

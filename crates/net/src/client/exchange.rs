@@ -5,27 +5,21 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll, Waker};
 
 use bytes::Bytes;
+use keyfold_store::codec::decode_all;
+use keyfold_store::{Effect, Permission, Request, ResponseKind};
 use keyfold_table::{Error, ErrorKind, Result, WatchOptions};
-use keyfold_view::Query;
 use keyfold_wire::DecodeError;
 use slab::Slab;
 
 use super::inflow::{Inflow, Item, Restart};
 use crate::access::{Access, token_advice};
 use crate::protocol::frame::{Frame, Outbox};
-use crate::protocol::{Answer, Call, Request, Welcome, decode_all};
+use crate::protocol::{Answer, Message, Welcome, put_request};
 
 /// A read is given up once this many connections have broken under it.
 const MOST_BREAKS: u8 = 8;
 const MOST_SPARE_BUFFERS: usize = 1024;
 const LARGEST_SPARE_BUFFER: usize = 2 << 10;
-
-/// What a subscription follows, kept so that it can be asked for again.
-#[derive(Debug)]
-pub(super) enum Subject {
-    Rows(WatchOptions),
-    Groups(Query),
-}
 
 #[derive(Debug)]
 struct Slot {
@@ -33,7 +27,7 @@ struct Slot {
     bytes: Vec<u8>,
     /// Requests are sent again in their first order.
     order: u64,
-    changes_rows: bool,
+    effect: Effect,
     /// Whether the current connection has it, and has not ended it.
     sent: bool,
     breaks: u8,
@@ -48,13 +42,24 @@ struct Stream {
     inflow: Inflow,
     /// The notes of the server's `Opened`.
     opened: Option<Vec<String>>,
-    subscription: Option<(String, Subject)>,
+    /// Whether the current connection has accepted it.
+    is_accepted: bool,
+    subscription: Option<Subscribed>,
     /// Whether the reader has got any further since the server was last told.
     has_progressed: Arc<AtomicBool>,
 }
 
+/// What a subscription follows, kept so that it can be asked for again.
 #[derive(Debug)]
-enum Link {
+struct Subscribed {
+    table: String,
+    request: Request<'static>,
+    /// Whether it began with neither a snapshot nor a token.
+    skips_snapshot: bool,
+}
+
+#[derive(Debug)]
+enum LinkState {
     Up(Welcome),
     Down,
     Closed(Error),
@@ -64,7 +69,7 @@ enum Link {
 pub(super) struct Exchange {
     /// A request's id is its index plus one.
     slots: Slab<Slot>,
-    link: Link,
+    link: LinkState,
     outbox: Outbox,
     driver: Option<Waker>,
     /// Woken by the driver once it has let go of the lock.
@@ -72,6 +77,12 @@ pub(super) struct Exchange {
     spare_buffers: Vec<Vec<u8>>,
     requests: u64,
     has_unsent: bool,
+    /// What the user should be told, and has not been.
+    notices: Vec<String>,
+    /// What the server last said that requests are waiting for.
+    waits: Vec<String>,
+    /// Whether the user has been told that subscriptions are held back by the server.
+    is_put_off: bool,
 }
 
 fn id(index: usize) -> u64 {
@@ -89,35 +100,27 @@ impl Stream {
     fn is_open(&self) -> bool {
         match &self.subscription {
             // Until it has a token, asking again would skip the changes in between.
-            Some((_, Subject::Rows(WatchOptions { changes_only: true, resume: None, .. }))) => {
+            Some(Subscribed { skips_snapshot: true, .. }) => {
                 self.inflow.restart() != &Restart::AsAtFirst
             }
             _ => self.opened.is_some(),
         }
     }
 
-    /// Appends the request that carries on from what the reader has seen.
-    fn put_subscription(&mut self, out: &mut Vec<u8>, id: u64) {
-        let Some((table, subject)) = &self.subscription else { return };
-        let resume = match (self.inflow.restart(), subject) {
-            (Restart::From(token), Subject::Rows(_)) => decode_all(token).ok(),
-            _ => None,
+    /// Replaces a subscription's `frame` with one that carries on from what the reader has seen, if it has seen anything.
+    fn resume(&mut self, frame: &mut Vec<u8>, id: u64) {
+        let token = match self.inflow.restart() {
+            Restart::AsAtFirst => return,
+            Restart::From(token) => decode_all(token).ok(),
+            Restart::Torn => None,
         };
-        let is_first = self.inflow.restart() == &Restart::AsAtFirst;
-        if !is_first && resume.is_none() {
+        let Some(Subscribed { table, request, .. }) = &self.subscription else { return };
+        let Some((request, resumes)) = request.resumed(token) else { return };
+        if !resumes {
             self.inflow.receive(Answer::Reset, Bytes::new());
         }
-        let call = match subject {
-            Subject::Rows(options) if is_first => Call::Watch(options.clone().into()),
-            Subject::Groups(query) if is_first => Call::WatchGroups(query.clone().into()),
-            // The filter was checked against the rows when the subscription began, and must not start to fail now.
-            Subject::Rows(options) => {
-                let filter = options.filter.clone().unchecked();
-                Call::Watch(WatchOptions { filter, resume, changes_only: false, ..options.clone() }.into())
-            }
-            Subject::Groups(query) => Call::WatchGroups(query.clone().unchecked().into()),
-        };
-        Request::Table(table, call).put(out, id);
+        frame.clear();
+        put_request(frame, id, table, &request);
     }
 }
 
@@ -126,52 +129,60 @@ impl Exchange {
     pub(super) fn new(welcome: Welcome) -> Self {
         Self {
             slots: Slab::new(),
-            link: Link::Up(welcome),
+            link: LinkState::Up(welcome),
             outbox: Outbox::default(),
             driver: None,
             to_wake: Vec::new(),
             spare_buffers: Vec::new(),
             requests: 0,
             has_unsent: false,
+            notices: Vec::new(),
+            waits: Vec::new(),
+            is_put_off: false,
         }
     }
 
     /// Sends a request that has one answer, and gives the index at which to wait for it.
     #[inline]
-    pub(super) fn call(&mut self, request: &Request) -> usize {
-        self.start(Some(request), None)
+    pub(super) fn call(&mut self, table: &str, request: &Request) -> usize {
+        self.start(request.kind().effect(), None, |out, id| put_request(out, id, table, request))
     }
 
-    /// Sends a request that is answered in parts.
-    pub(super) fn open(&mut self, request: &Request) -> (usize, Arc<AtomicBool>) {
-        self.start_stream(Some(request), None)
+    /// The same for a message about an upload.
+    pub(super) fn message(&mut self, message: &Message) -> usize {
+        self.start(Effect::Upkeep, None, |out, id| message.put(out, id))
     }
 
-    pub(super) fn subscribe(&mut self, table: &str, subject: Subject) -> (usize, Arc<AtomicBool>) {
-        self.start_stream(None, Some((table.into(), subject)))
-    }
-
-    /// Gives the stream's index, and the flag by which its reader reports progress.
-    fn start_stream(
-        &mut self,
-        request: Option<&Request>,
-        subscription: Option<(String, Subject)>,
-    ) -> (usize, Arc<AtomicBool>) {
-        let flag = Arc::new(AtomicBool::new(false));
-        let stream =
-            Stream { inflow: Inflow::new(), opened: None, subscription, has_progressed: flag.clone() };
-        (self.start(request, Some(stream.into())), flag)
+    /// Sends a request that is answered in parts. It gives the stream's index, and the flag by which its reader
+    /// reports progress.
+    pub(super) fn open(&mut self, table: &str, request: &Request) -> (usize, Arc<AtomicBool>) {
+        let has_progressed = Arc::new(AtomicBool::new(false));
+        let subscription = request.resumed(None).map(|(again, _)| Subscribed {
+            table: table.into(),
+            request: again,
+            skips_snapshot: matches!(request, Request::Watch(WatchOptions { changes_only: true, resume: None, .. })),
+        });
+        debug_assert_eq!(subscription.is_some(), request.kind().response() == ResponseKind::Subscription);
+        let stream = Stream {
+            inflow: Inflow::new(),
+            opened: None,
+            is_accepted: false,
+            subscription,
+            has_progressed: Arc::clone(&has_progressed),
+        };
+        let put = |out: &mut Vec<u8>, id| put_request(out, id, table, request);
+        (self.start(request.kind().effect(), Some(stream.into()), put), has_progressed)
     }
 
     #[inline]
-    fn start(&mut self, request: Option<&Request>, stream: Option<Box<Stream>>) -> usize {
+    fn start(&mut self, effect: Effect, stream: Option<Box<Stream>>, put: impl FnOnce(&mut Vec<u8>, u64)) -> usize {
         let mut bytes = self.spare_buffers.pop().unwrap_or_default();
-        request.inspect(|request| request.put(&mut bytes, id(self.slots.vacant_key())));
+        put(&mut bytes, id(self.slots.vacant_key()));
         self.requests += 1;
         let index = self.slots.insert(Slot {
             bytes,
             order: self.requests,
-            changes_rows: request.is_some_and(Request::changes_rows),
+            effect,
             sent: false,
             breaks: 0,
             abandoned: false,
@@ -186,25 +197,25 @@ impl Exchange {
     #[inline]
     fn send(&mut self, index: usize) {
         let welcome = match &self.link {
-            Link::Up(welcome) => *welcome,
-            Link::Down => return self.has_unsent = true,
-            Link::Closed(why) => return self.end(index, Err(why.clone())),
+            LinkState::Up(welcome) => *welcome,
+            LinkState::Down => return self.has_unsent = true,
+            LinkState::Closed(why) => return self.end(index, Err(why.clone())),
         };
         let slot = &mut self.slots[index];
-        if let Some(stream) = slot.stream.as_mut().filter(|stream| stream.subscription.is_some()) {
-            slot.bytes.clear();
-            stream.put_subscription(&mut slot.bytes, id(index));
+        if let Some(stream) = &mut slot.stream {
+            stream.is_accepted = false;
+            stream.resume(&mut slot.bytes, id(index));
         }
         if slot.bytes.len() > welcome.longest_request {
             let (len, limit) = (slot.bytes.len(), welcome.longest_request);
             let too_long = format!("the request is {len} bytes long, and the server's limit is {limit}");
-            let denial = welcome.access.check_write().err().filter(|_| slot.changes_rows);
+            let denial = welcome.access.check(Permission::Write).err().filter(|_| slot.effect.changes_rows());
             return self.end(index, Err(denial.unwrap_or_else(|| Error::new(ErrorKind::Limit, too_long))));
         }
         slot.sent = true;
         self.outbox.tail().extend_from_slice(&slot.bytes);
         if let Some(stream) = &mut slot.stream {
-            Request::Credit(stream.inflow.opening_credit() as u64).put(self.outbox.tail(), id(index));
+            Message::Credit(stream.inflow.opening_credit() as u64).put(self.outbox.tail(), id(index));
         }
         self.wake_driver();
     }
@@ -255,7 +266,7 @@ impl Exchange {
             };
         };
         if let Some(credit) = credit.filter(|_| slot.sent) {
-            Request::Credit(credit as u64).put(self.outbox.tail(), id(index));
+            Message::Credit(credit as u64).put(self.outbox.tail(), id(index));
             self.wake_driver();
         }
         Poll::Ready(Ok(Some(item)))
@@ -268,8 +279,8 @@ impl Exchange {
             return self.free(index);
         }
         slot.abandoned = true;
-        if slot.stream.take().is_some() {
-            Request::Cancel.put(self.outbox.tail(), id(index));
+        if slot.stream.take().is_some() || slot.effect == Effect::Read {
+            Message::Cancel.put(self.outbox.tail(), id(index));
             self.wake_driver();
         }
     }
@@ -306,7 +317,7 @@ impl Exchange {
     }
 
     pub(super) fn is_connected(&self) -> bool {
-        matches!(self.link, Link::Up(_))
+        matches!(self.link, LinkState::Up(_))
     }
 }
 
@@ -321,8 +332,8 @@ fn wait<T>(slot: &mut Slot, cx: &mut Context) -> Poll<T> {
 /// What the driver does.
 impl Exchange {
     pub(super) fn connected(&mut self, welcome: Welcome) {
-        if !matches!(self.link, Link::Closed(_)) {
-            self.link = Link::Up(welcome);
+        if !matches!(self.link, LinkState::Closed(_)) {
+            self.link = LinkState::Up(welcome);
             self.send_unsent();
         }
     }
@@ -343,7 +354,7 @@ impl Exchange {
                 && stream.has_progressed.swap(false, Ordering::Relaxed)
                 && stream.inflow.has_backlog()
             {
-                Request::Credit(0).put(self.outbox.tail(), id(index));
+                Message::Credit(0).put(self.outbox.tail(), id(index));
             }
         }
     }
@@ -378,7 +389,11 @@ impl Exchange {
             (Answer::Failed, _) => self.fail(index, decode_all(frame.body)?),
             (_, None) => {}
             (Answer::Opened, Some(stream)) => {
-                stream.opened = Some(decode_all(frame.body)?);
+                let was_open = stream.opened.replace(decode_all(frame.body)?).is_some();
+                stream.is_accepted = true;
+                if was_open && std::mem::take(&mut self.is_put_off) {
+                    self.notices.push("following again".into());
+                }
                 self.to_wake.extend(slot.waker.take());
             }
             (_, Some(stream)) => {
@@ -390,11 +405,29 @@ impl Exchange {
         Ok(())
     }
 
+    /// Takes a heartbeat's list of what this client's requests have long been waiting for.
+    pub(super) fn note_waits(&mut self, waits: Vec<String>) {
+        self.notices.extend(waits.iter().filter(|wait| !self.waits.contains(wait)).cloned());
+        self.waits = waits;
+    }
+
+    pub(super) fn take_notices(&mut self) -> Vec<String> {
+        std::mem::take(&mut self.notices)
+    }
+
     fn fail(&mut self, index: usize, error: Error) {
+        let is_accepted = self.slots[index].stream.as_ref().is_some_and(|stream| stream.is_accepted);
         match error.kind() {
             _ if !self.slots[index].is_established() => self.end(index, Err(error)),
+            // It has outgrown the server's memory, and would again.
+            ErrorKind::Limit if is_accepted => self.end(index, Err(error)),
             // The server's log is out of reach, or the server is full. Both pass.
-            ErrorKind::Unavailable | ErrorKind::Limit => self.interrupt(index),
+            ErrorKind::Unavailable | ErrorKind::Limit => {
+                if !std::mem::replace(&mut self.is_put_off, true) {
+                    self.notices.push(format!("the rows may be stale until the server can follow them again: {error}"));
+                }
+                self.interrupt(index);
+            }
             ErrorKind::NotFound => {
                 let message = format!("the table was dropped while the server was away: {error}");
                 self.end(index, Err(Error::new(ErrorKind::Dropped, message)));
@@ -415,7 +448,7 @@ impl Exchange {
     /// The connection has ended. After a goodbye, all that is unanswered is known not to have been done.
     pub(super) fn disconnected(&mut self, cause: &Error, after_goodbye: bool) {
         if self.is_connected() {
-            self.link = Link::Down;
+            self.link = LinkState::Down;
         }
         self.outbox = Outbox::default();
         for index in self.unanswered(|slot| slot.sent) {
@@ -423,7 +456,7 @@ impl Exchange {
             slot.breaks = slot.breaks.saturating_add(1);
             let is_torn =
                 slot.stream.as_ref().is_some_and(|stream| stream.inflow.restart() == &Restart::Torn);
-            if slot.changes_rows && !after_goodbye {
+            if slot.effect.changes_rows() && !after_goodbye {
                 let message = format!("the write may or may not have been stored: {cause}");
                 self.end(index, Err(Error::new(ErrorKind::UnknownOutcome, message)));
             } else if slot.abandoned || (!slot.is_established() && (is_torn || slot.breaks >= MOST_BREAKS)) {
@@ -444,8 +477,8 @@ impl Exchange {
     /// Ends every request, now and later.
     pub(super) fn close(&mut self, cause: &Error) {
         self.disconnected(cause, false);
-        if !matches!(self.link, Link::Closed(_)) {
-            self.link = Link::Closed(cause.clone());
+        if !matches!(self.link, LinkState::Closed(_)) {
+            self.link = LinkState::Closed(cause.clone());
         }
         self.unanswered(|_| true).into_iter().for_each(|index| self.end(index, Err(cause.clone())));
     }

@@ -6,19 +6,19 @@ mod cache;
 mod driver;
 mod exchange;
 mod inflow;
+mod link;
+mod options;
 mod reply;
 mod stream;
 mod table;
 
-use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
 use keyfold_coord::RoleInfo;
-use keyfold_log::{Settings, check_name};
-use keyfold_store::Store;
+use keyfold_log::Settings;
+use keyfold_store::{Request, Store};
 use keyfold_table::Result;
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 use tokio::runtime::{self, Handle, RuntimeFlavor};
 use tokio::sync::oneshot;
 
@@ -27,50 +27,17 @@ pub use cache::{CacheSnapshot, Freshness, QueryCache};
 use driver::Driver;
 use exchange::Exchange;
 pub use reply::Reply;
-use reply::{Home, block_on};
+use link::{Home, Link};
+pub use options::ClientOptions;
+use reply::block_on;
 pub use stream::RemoteRows;
 pub use table::RemoteTable;
-
-use crate::protocol::{Call, Request};
-use crate::{AccessToken, NoticeHook};
-
-/// How to reach a server.
-#[derive(Clone, Debug)]
-pub struct ClientOptions {
-    /// The server's read token, or its write token, which also reads.
-    pub token: Option<AccessToken>,
-    /// A PEM file of the only authorities to trust for `tls://`. By default they are the system's.
-    pub ca_file: Option<PathBuf>,
-    /// How long requests wait for a lost connection to come back. Subscriptions wait for ever.
-    pub patience: Duration,
-    /// Hears of lost and regained connections.
-    pub on_notice: NoticeHook,
-}
-
-impl Default for ClientOptions {
-    fn default() -> Self {
-        Self {
-            token: None,
-            ca_file: None,
-            patience: Duration::from_secs(10),
-            on_notice: NoticeHook::default(),
-        }
-    }
-}
 
 /// One connection, to any of several servers over the same log, for any number of requests and subscriptions.
 ///
 /// It reconnects by itself. Clones share it, and it closes when they and all that they gave are dropped.
 #[derive(Clone)]
-pub struct Client(Arc<Shared>);
-
-struct Shared {
-    exchange: Arc<Mutex<Exchange>>,
-    runtime: Handle,
-    home: Home,
-    /// Dropping it stops the driver.
-    _running: oneshot::Sender<()>,
-}
+pub struct Client(Arc<Link>);
 
 impl Client {
     /// Connects to `tcp://HOST:PORT` or `tls://HOST:PORT`, or to the first that answers of
@@ -137,49 +104,43 @@ impl Client {
                 _ = stopped => {}
             }
         };
-        let shared = Shared { exchange, runtime: Handle::current(), home: Home::here(), _running: running };
-        Ok((Self(Arc::new(shared)), driver))
-    }
-
-    #[inline]
-    fn exchange(&self) -> MutexGuard<'_, Exchange> {
-        self.0.exchange.lock()
+        let link = Link { exchange, runtime: Handle::current(), home: Home::here(), _running: running };
+        Ok((Self(Arc::new(link)), driver))
     }
 
     /// The same connection behind the blocking interface of a local store.
     pub fn store(&self) -> Store {
-        Store::new(backend::Blocking(self.clone()))
+        Store::new(backend::RemoteStore(Arc::clone(&self.0)))
     }
 
     /// The table called `name`. It need not exist yet: the first write creates it.
     pub fn table(&self, name: &str) -> Result<RemoteTable> {
-        check_name(name)?;
-        Ok(RemoteTable { client: self.clone(), name: name.into() })
+        RemoteTable::new(&self.0, name)
     }
 
     /// Makes an empty table.
     pub fn create(&self, name: &str, settings: &Settings) -> Reply<()> {
-        Reply::to(self, &Request::Table(name, Call::Create(settings.clone().into())))
+        Reply::to(&self.0, name, &Request::Create(settings.clone()))
     }
 
     /// Deletes a table and all its rows.
     pub fn drop_table(&self, name: &str) -> Reply<()> {
-        Reply::to(self, &Request::Table(name, Call::Drop))
+        Reply::to(&self.0, name, &Request::Drop)
     }
 
     /// The names of the tables, in order.
     pub fn table_names(&self) -> Reply<Vec<String>> {
-        Reply::to(self, &Request::Tables)
+        Reply::to(&self.0, "", &Request::Tables)
     }
 
     /// Each role's leader and roster.
     pub fn roles(&self) -> Reply<Vec<RoleInfo>> {
-        Reply::to(self, &Request::Roles)
+        Reply::to(&self.0, "", &Request::Roles)
     }
 
     /// Whether it has a connection now.
     pub fn is_connected(&self) -> bool {
-        self.exchange().is_connected()
+        self.0.exchange().is_connected()
     }
 }
 

@@ -2,77 +2,82 @@
 
 use std::cell::RefCell;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
-use std::thread::{self, ThreadId};
 use std::time::{Duration, Instant};
 
 use keyfold_notify::Doorbell;
+use keyfold_runtime::{CancelToken, Interrupted, Wait};
+use keyfold_store::Request;
+use keyfold_store::codec::{Decode, decode_all};
 use keyfold_table::{Error, ErrorKind, Result};
 
-use super::Client;
-use crate::protocol::{Decode, Request, decode_all};
+use super::link::{Home, Link};
+use crate::protocol::Message;
 
 /// The answer to a request that has already been sent. Await it, or block for it with [`wait`](Self::wait).
 ///
 /// To pipeline, make many requests before awaiting any. If a write's reply is dropped, it may yet be stored.
 #[must_use = "only the reply says whether the request succeeded"]
-pub struct Reply<T>(State<T>);
-
-/// The one thread that drives a client's connection. Blocking there would be for ever.
-#[derive(Clone, Copy)]
-pub(super) struct Home(ThreadId);
-
-impl Home {
-    pub(super) fn here() -> Self {
-        Self(thread::current().id())
-    }
-
-    pub(super) fn check_blocking(self) -> Result<()> {
-        if self.0 == thread::current().id() {
-            return Err(Error::invalid(
-                "blocking here would stop the client's own runtime: await the reply, or use connect_blocking",
-            ));
-        }
-        Ok(())
-    }
+pub struct Reply<T> {
+    awaited: Awaited<T>,
+    changes_rows: bool,
 }
 
-enum State<T> {
-    Single { client: Client, index: usize, decode: fn(&[u8]) -> Result<T> },
+enum Awaited<T> {
+    Single { link: Arc<Link>, index: usize, decode: fn(&[u8]) -> Result<T> },
     Composed(Pin<Box<dyn Future<Output = Result<T>> + Send>>, Home),
     Taken,
 }
 
 impl<T> Reply<T> {
     #[inline]
-    pub(super) fn to(client: &Client, request: &Request) -> Self
+    pub(super) fn to(link: &Arc<Link>, table: &str, request: &Request) -> Self
     where
         T: Decode,
     {
-        Self::decoded(client, request, |body| Ok(decode_all(body)?))
+        Self::decoded(link, table, request, |body| Ok(decode_all(body)?))
     }
 
     #[inline]
-    pub(super) fn decoded(client: &Client, request: &Request, decode: fn(&[u8]) -> Result<T>) -> Self {
-        let index = client.exchange().call(request);
-        Self(State::Single { client: client.clone(), index, decode })
+    pub(super) fn decoded(link: &Arc<Link>, table: &str, request: &Request, decode: fn(&[u8]) -> Result<T>) -> Self {
+        let index = link.exchange().call(table, request);
+        let awaited = Awaited::Single { link: Arc::clone(link), index, decode };
+        Self { awaited, changes_rows: request.kind().effect().changes_rows() }
+    }
+
+    /// Sends a message that the server answers with nothing.
+    pub(super) fn to_message(link: &Arc<Link>, message: &Message<'_>) -> Self
+    where
+        T: Decode,
+    {
+        let (index, decode) = (link.exchange().message(message), |body: &[u8]| Ok(decode_all(body)?));
+        Self { awaited: Awaited::Single { link: Arc::clone(link), index, decode }, changes_rows: false }
     }
 
     pub(super) fn composed(home: Home, future: impl Future<Output = Result<T>> + Send + 'static) -> Self {
-        Self(State::Composed(Box::pin(future), home))
+        Self { awaited: Awaited::Composed(Box::pin(future), home), changes_rows: false }
     }
 
-    /// Blocks until the answer has come. Async code awaits the reply instead.
+    /// The same reply, to something that may be stored though its caller gives up.
+    pub(super) fn changing_rows(mut self) -> Self {
+        self.changes_rows = true;
+        self
+    }
+
+    /// Blocks until the answer has come, or this thread's [`CancelToken`] ends the wait. Async code awaits the reply
+    /// instead.
     pub fn wait(self) -> Result<T> {
         self.check_thread()?;
-        block_on(self)
+        let changes_rows = self.changes_rows;
+        block_until_cancelled(self).map_err(|why| interruption(why, changes_rows))?
     }
 
     fn check_thread(&self) -> Result<()> {
-        match &self.0 {
-            State::Single { client, .. } => client.0.home.check_blocking(),
-            State::Composed(_, home) => home.check_blocking(),
-            State::Taken => Ok(()),
+        match &self.awaited {
+            Awaited::Single { link, .. } => link.home.check_blocking(),
+            Awaited::Composed(_, home) => home.check_blocking(),
+            Awaited::Taken => Ok(()),
         }
     }
 
@@ -92,12 +97,12 @@ impl<T> Future for Reply<T> {
 
     #[inline]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<Result<T>> {
-        let answer = ready!(match &mut self.0 {
-            State::Single { client, index, decode } => client.exchange().poll_answer(*index, cx, *decode),
-            State::Composed(future, _) => future.as_mut().poll(cx),
-            State::Taken => panic!("a reply was polled after it was ready"),
+        let answer = ready!(match &mut self.awaited {
+            Awaited::Single { link, index, decode, .. } => link.exchange().poll_answer(*index, cx, *decode),
+            Awaited::Composed(future, _) => future.as_mut().poll(cx),
+            Awaited::Taken => panic!("a reply was polled after it was ready"),
         });
-        self.0 = State::Taken;
+        self.awaited = Awaited::Taken;
         Poll::Ready(answer)
     }
 }
@@ -105,8 +110,8 @@ impl<T> Future for Reply<T> {
 impl<T> Drop for Reply<T> {
     #[inline]
     fn drop(&mut self) {
-        if let State::Single { client, index, .. } = &self.0 {
-            client.exchange().abandon(*index);
+        if let Awaited::Single { link, index, .. } = &self.awaited {
+            link.exchange().abandon(*index);
         }
     }
 }
@@ -114,6 +119,28 @@ impl<T> Drop for Reply<T> {
 impl<T> std::fmt::Debug for Reply<T> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Reply").finish_non_exhaustive()
+    }
+}
+
+/// A write that has been sent may be stored, whatever becomes of its caller.
+fn interruption(why: Interrupted, changes_rows: bool) -> Error {
+    if changes_rows {
+        return Error::new(ErrorKind::UnknownOutcome, format!("the write may or may not have been stored: {why}"));
+    }
+    why.into()
+}
+
+pub(super) fn block_until_cancelled<T>(future: impl Future<Output = T>) -> Result<T, Interrupted> {
+    if CancelToken::current().is_none() {
+        return Ok(block_on(future));
+    }
+    let mut future = std::pin::pin!(tokio::task::unconstrained(future));
+    let (mut wait, mut doorbell) = (Wait::new(|| "the server's answer".into()), Doorbell::default());
+    loop {
+        let deadline = Instant::now() + wait.slice()?;
+        if let Some(output) = doorbell.wait_until(Some(deadline), |cx| future.as_mut().poll(cx)) {
+            return Ok(output);
+        }
     }
 }
 

@@ -6,42 +6,38 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
+use keyfold_store::Request;
+use keyfold_store::codec::{Decode, decode_all};
 use keyfold_table::{Changes, Error, Feed, Result, Rows, Update};
 use keyfold_wire::Reader;
 
-use super::Client;
-use super::exchange::Subject;
 use super::inflow::Item;
-use super::reply::block_on;
-use crate::protocol::{Answer, Decode, Request, decode_all, rows};
+use super::link::Link;
+use super::reply::block_until_cancelled;
+use crate::protocol::{Answer, rows};
 
 /// Dropping it ends the stream on the server too.
 pub(super) struct Stream {
-    client: Client,
+    link: Arc<Link>,
     index: usize,
     /// Set as the reader gets through what it has taken, without the exchange's lock.
     has_progressed: Arc<AtomicBool>,
 }
 
 impl Stream {
-    pub(super) fn open(client: &Client, request: &Request) -> Self {
-        let (index, has_progressed) = client.exchange().open(request);
-        Self { client: client.clone(), index, has_progressed }
-    }
-
-    pub(super) fn subscribe(client: &Client, table: &str, subject: Subject) -> Self {
-        let (index, has_progressed) = client.exchange().subscribe(table, subject);
-        Self { client: client.clone(), index, has_progressed }
+    pub(super) fn open(link: &Arc<Link>, table: &str, request: &Request) -> Self {
+        let (index, has_progressed) = link.exchange().open(table, request);
+        Self { link: Arc::clone(link), index, has_progressed }
     }
 
     /// Waits for the server to accept it, and gives its notes.
     pub(super) async fn opened(&self) -> Result<Vec<String>> {
-        poll_fn(|cx| self.client.exchange().poll_opened(self.index, cx)).await
+        poll_fn(|cx| self.link.exchange().poll_opened(self.index, cx)).await
     }
 
     async fn next_part(&mut self) -> Result<Option<Bytes>> {
         loop {
-            match poll_fn(|cx| self.client.exchange().poll_item(self.index, cx)).await? {
+            match poll_fn(|cx| self.link.exchange().poll_item(self.index, cx)).await? {
                 Some(Item::Frame(_, part)) => return Ok(Some(part)),
                 Some(Item::Interrupted) => {}
                 None => return Ok(None),
@@ -62,7 +58,7 @@ impl Stream {
 
     /// A subscription's next update, or `None` where its connection broke.
     pub(super) fn poll_step(&mut self, cx: &mut Context) -> Poll<Result<Option<Update>>> {
-        let item = ready!(self.client.exchange().poll_item(self.index, cx))?;
+        let item = ready!(self.link.exchange().poll_item(self.index, cx))?;
         self.keep_alive();
         Poll::Ready(Ok(Some(match item {
             Some(Item::Interrupted) => return Poll::Ready(Ok(None)),
@@ -89,13 +85,13 @@ impl Feed for Stream {
     }
 
     fn check_blocking(&self) -> Result<()> {
-        self.client.0.home.check_blocking()
+        self.link.home.check_blocking()
     }
 }
 
 impl Drop for Stream {
     fn drop(&mut self) {
-        self.client.exchange().abandon(self.index);
+        self.link.exchange().abandon(self.index);
     }
 }
 
@@ -132,7 +128,7 @@ impl RemoteRows {
     pub fn into_blocking(self) -> Rows {
         let (mut stream, mut first) = (self.stream, Some(self.part));
         rows::unpack(move || match first.take() {
-            None => stream.check_blocking().and_then(|()| block_on(stream.next_part())),
+            None => stream.check_blocking().and_then(|()| block_until_cancelled(stream.next_part())?),
             first => Ok(first),
         })
     }

@@ -6,19 +6,21 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use keyfold_log::{Batch, Position, Write};
+use keyfold_log::{Batch, Position, Write, check_name};
 use keyfold_rows::Filter;
-use keyfold_store::TableInfo;
+use keyfold_store::codec::{Decode, decode_all, pack_keys};
+use keyfold_store::{Replacement, Request, TableInfo};
 use keyfold_table::{
     Condition, ReplaceOptions, ReplaceSummary, Result, Revision, Row, Rows, Scan, Subscription, WatchOptions,
 };
 use keyfold_view::Query;
 use keyfold_wire::varint;
 
-use super::exchange::Subject;
-use super::stream::Stream;
-use super::{Client, QueryCache, RemoteRows, Reply};
-use crate::protocol::{Call, Decode, Encode, Request, decode_all, rows};
+use super::cache::QueryCache;
+use super::link::Link;
+use super::reply::Reply;
+use super::stream::{RemoteRows, Stream};
+use crate::protocol::{Message, rows};
 
 /// How many parts of a replacement are on their way at once.
 const PARTS_IN_FLIGHT: usize = 8;
@@ -26,28 +28,37 @@ const PARTS_IN_FLIGHT: usize = 8;
 /// The calls of [`Table`](keyfold_store::Table), each giving a [`Reply`]. Clones share all.
 ///
 /// Writes are applied in the order in which they are made. A read sees the writes that have been answered.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct RemoteTable {
-    pub(super) client: Client,
-    pub(super) name: Arc<str>,
+    pub(super) link: Arc<Link>,
+    name: Arc<str>,
 }
 
 impl RemoteTable {
-    #[inline]
-    fn call<T: Decode>(&self, call: Call) -> Reply<T> {
-        Reply::to(&self.client, &Request::Table(&self.name, call))
+    pub(super) fn new(link: &Arc<Link>, name: &str) -> Result<Self> {
+        check_name(name)?;
+        Ok(Self { link: Arc::clone(link), name: name.into() })
     }
 
-    fn open(&self, call: Call) -> Stream {
-        Stream::open(&self.client, &Request::Table(&self.name, call))
+    #[inline]
+    fn value<T: Decode>(&self, request: &Request) -> Reply<T> {
+        Reply::to(&self.link, &self.name, request)
     }
 
     fn compose<T>(&self, future: impl Future<Output = Result<T>> + Send + 'static) -> Reply<T> {
-        Reply::composed(self.client.0.home, future)
+        Reply::composed(self.link.home, future)
     }
 
-    fn subscribe(&self, subject: Subject) -> Reply<Subscription> {
-        let stream = Stream::subscribe(&self.client, &self.name, subject);
+    pub(super) fn list<T: Decode + Send + 'static>(&self, request: &Request) -> Reply<Vec<T>> {
+        self.compose(Stream::open(&self.link, &self.name, request).collect())
+    }
+
+    pub(super) fn rows(&self, request: &Request) -> Reply<RemoteRows> {
+        self.compose(RemoteRows::new(Stream::open(&self.link, &self.name, request)))
+    }
+
+    pub(super) fn subscribe(&self, request: &Request) -> Reply<Subscription> {
+        let stream = Stream::open(&self.link, &self.name, request);
         self.compose(async move { stream.opened().await.map(|_| Subscription::new(stream)) })
     }
 
@@ -58,43 +69,40 @@ impl RemoteTable {
 
     /// Its size, position and settings.
     pub fn info(&self) -> Reply<TableInfo> {
-        self.call(Call::Info)
+        self.value(&Request::Info)
     }
 
     /// The value of `key`.
     #[inline]
     pub fn get(&self, key: impl AsRef<[u8]>) -> Reply<Option<Bytes>> {
-        let request = Request::Table(&self.name, Call::Get { key: key.as_ref() });
-        Reply::decoded(&self.client, &request, |body| {
+        Reply::decoded(&self.link, &self.name, &Request::Get(key.as_ref()), |body| {
             Ok(decode_all::<Option<Row>>(body)?.map(|row| row.value))
         })
     }
 
     /// The value of `key`, with the version and time of its last write.
     pub fn get_row(&self, key: impl AsRef<[u8]>) -> Reply<Option<Row>> {
-        self.call(Call::Get { key: key.as_ref() })
+        self.value(&Request::Get(key.as_ref()))
     }
 
     /// The rows of `keys`, in their order and all at one position.
     pub fn get_many(&self, keys: &[impl AsRef<[u8]>]) -> Reply<Vec<Option<Row>>> {
-        let mut packed = Vec::new();
-        keys.iter().for_each(|key| key.as_ref().put(&mut packed));
-        self.compose(self.open(Call::GetMany { keys: &packed }).collect())
+        self.list(&Request::GetMany(&pack_keys(keys)))
     }
 
     /// The rows that a [`Scan`] or a plain filter selects, in key order and all at one position.
     pub fn scan(&self, scan: impl Into<Scan>) -> Reply<RemoteRows> {
-        self.compose(RemoteRows::new(self.open(Call::Scan(scan.into().into()))))
+        self.rows(&Request::Scan(scan.into()))
     }
 
     /// How many rows [`scan`](Self::scan) would give.
     pub fn count(&self, scan: impl Into<Scan>) -> Reply<u64> {
-        self.call(Call::Count(scan.into().into()))
+        self.value(&Request::Count(scan.into()))
     }
 
     /// The writes of `key` that the log still has, oldest first.
     pub fn history(&self, key: impl AsRef<[u8]>) -> Reply<Vec<Revision>> {
-        self.compose(self.open(Call::History { key: key.as_ref() }).collect())
+        self.list(&Request::History(key.as_ref()))
     }
 
     /// Sets `key`.
@@ -108,9 +116,8 @@ impl RemoteTable {
     }
 
     fn write_one(&self, key: &[u8], value: Option<&[u8]>) -> Reply<Position> {
-        let mut batch = Vec::with_capacity(key.len() + value.map_or(0, <[u8]>::len) + 2 * varint::MAX_LEN);
-        Write { key, value, ..Write::default() }.encode(&mut batch);
-        self.call(Call::Write { conditions: Cow::Borrowed(&[]), batch: &batch })
+        let mut batch = Batch::with_capacity(key.len() + value.map_or(0, <[u8]>::len) + 2 * varint::MAX_LEN);
+        self.write(batch.push(Write { key, value, ..Write::default() }))
     }
 
     /// Writes `batch`. If the connection breaks before the answer, the error is of kind `UnknownOutcome`, and
@@ -121,71 +128,77 @@ impl RemoteTable {
 
     /// Writes `batch` if all `conditions` hold.
     pub fn write_if(&self, batch: &Batch, conditions: &[Condition]) -> Reply<Position> {
-        self.call(Call::Write { conditions: conditions.into(), batch: batch.as_bytes() })
+        self.value(&Request::Write(Cow::Borrowed(conditions), Cow::Borrowed(batch)))
     }
 
     /// Makes the table equal to `sorted_rows`, which are sent only while the reply is awaited.
     pub fn replace(&self, mut sorted_rows: Rows, options: ReplaceOptions) -> Reply<ReplaceSummary> {
         let table = self.clone();
         self.compose(async move {
-            let staging = Staging { client: &table.client, upload: fastrand::u64(..) };
+            let staging = Staging { link: &table.link, upload: fastrand::u64(..) };
             let len = staging.send(&mut sorted_rows).await?;
-            table.call(Call::Replace { upload: staging.upload, len, options }).await
+            table.value(&Request::Replace(Replacement::Uploaded { upload: staging.upload, len }, options)).await
         })
+        .changing_rows()
     }
 
     /// The rows that [`WatchOptions`] or a plain filter select, then `Ready`, then every change to them.
     ///
     /// It outlives its connection: on the next one it gives the net changes and `Ready`, or else a `Reset`.
     pub fn watch(&self, options: impl Into<WatchOptions>) -> Reply<Subscription> {
-        self.subscribe(Subject::Rows(options.into()))
+        self.subscribe(&Request::Watch(options.into()))
     }
 
     /// A local copy of the rows that match `filter`, kept current. The reply comes once it is filled.
     pub fn cache(&self, filter: Filter) -> Reply<QueryCache> {
-        let stream = Stream::subscribe(&self.client, &self.name, Subject::Rows(filter.into()));
-        QueryCache::fill(stream, &self.client)
+        QueryCache::fill(Stream::open(&self.link, &self.name, &Request::Watch(filter.into())), &self.link)
     }
 
     /// Runs a GROUP BY once. A row's key is the JSON array of its group values.
     pub fn group(&self, query: &Query) -> Reply<RemoteRows> {
-        self.compose(RemoteRows::new(self.open(Call::Group(query.clone().into()))))
+        self.rows(&Request::Group(query.clone()))
     }
 
     /// The groups of `query`, then `Ready`, then every change to them. A new connection starts with a `Reset`.
     pub fn watch_groups(&self, query: &Query) -> Reply<Subscription> {
-        self.subscribe(Subject::Groups(query.clone()))
+        self.subscribe(&Request::WatchGroups(query.clone()))
     }
 
     /// Answers once reads see all that anyone had committed before this call.
     pub fn catch_up(&self) -> Reply<()> {
-        self.call(Call::CatchUp)
+        self.value(&Request::CatchUp)
     }
 
     /// Answers once reads see `position`, or fails after `timeout`.
     pub fn wait_for(&self, position: &Position, timeout: Duration) -> Reply<()> {
-        self.call(Call::WaitFor(position.clone().into(), timeout))
+        self.value(&Request::WaitFor(position.clone(), timeout))
     }
 
     /// Deletes the rows that have outlived the table's `ttl`, and says how many.
     pub fn expire(&self) -> Reply<u64> {
-        self.call(Call::Expire)
+        self.value(&Request::Expire)
     }
 
     /// Compacts the log and the checkpoint now.
     pub fn compact(&self) -> Reply<()> {
-        self.call(Call::Compact)
+        self.value(&Request::Compact)
     }
 
     /// Has the server read all that is stored, and report any damage.
     pub fn verify(&self) -> Reply<()> {
-        self.call(Call::Verify)
+        self.value(&Request::Verify)
+    }
+}
+
+impl std::fmt::Debug for RemoteTable {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("RemoteTable").field(&self.name).finish()
     }
 }
 
 /// An upload, which the server discards when this is dropped.
 struct Staging<'a> {
-    client: &'a Client,
+    link: &'a Arc<Link>,
     upload: u64,
 }
 
@@ -196,9 +209,9 @@ impl Staging<'_> {
         while has_more {
             part.clear();
             has_more = rows::pack(sorted_rows, &mut part)?;
-            in_flight.push_back(Reply::to(
-                self.client,
-                &Request::Stage { upload: self.upload, offset, rows: &part },
+            in_flight.push_back(Reply::to_message(
+                self.link,
+                &Message::Stage { upload: self.upload, offset, rows: &part },
             ));
             offset += part.len() as u64;
             while in_flight.len() > if has_more { PARTS_IN_FLIGHT } else { 0 } {
@@ -211,6 +224,6 @@ impl Staging<'_> {
 
 impl Drop for Staging<'_> {
     fn drop(&mut self) {
-        drop(Reply::<()>::to(self.client, &Request::Unstage { upload: self.upload }));
+        drop(Reply::<()>::to_message(self.link, &Message::Unstage { upload: self.upload }));
     }
 }

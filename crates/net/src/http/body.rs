@@ -1,12 +1,17 @@
-//! The body of a response: whole, or made while the client reads it.
+//! Responses, whose body is whole or made while the client reads it.
 
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use hyper::body::{Frame, SizeHint};
+use hyper::header::{self, HeaderValue};
 use keyfold_table::{Error, Result};
 use tokio::sync::mpsc::Receiver;
+
+pub(super) const JSON: &str = "application/json";
+
+pub(super) type Response = hyper::Response<Body>;
 
 pub(super) struct Body {
     first: Option<Bytes>,
@@ -15,10 +20,6 @@ pub(super) struct Body {
 }
 
 impl Body {
-    pub(super) fn whole(bytes: Vec<u8>) -> Self {
-        Self { first: Some(bytes.into()), rest: None }
-    }
-
     pub(super) fn continued_by(self, rest: Receiver<Result<Bytes>>) -> Self {
         Self { rest: Some(rest), ..self }
     }
@@ -42,4 +43,13 @@ impl hyper::body::Body for Body {
             None => SizeHint::with_exact(self.first.as_ref().map_or(0, Bytes::len) as u64),
         }
     }
+}
+
+pub(super) fn whole(content_type: &'static str, bytes: impl Into<Bytes>) -> Response {
+    with_header(Response::new(Body { first: Some(bytes.into()), rest: None }), header::CONTENT_TYPE, content_type)
+}
+
+pub(super) fn with_header(mut response: Response, name: header::HeaderName, value: &'static str) -> Response {
+    response.headers_mut().insert(name, HeaderValue::from_static(value));
+    response
 }

@@ -8,7 +8,7 @@ use hyper::http::uri::{Authority, Uri};
 use keyfold_table::{Error, ErrorKind, Result};
 
 use crate::ServerOptions;
-use crate::access::{Access, is_loopback};
+use crate::access::{access_of, is_loopback};
 use crate::peer::Peer;
 
 /// Refuses what a foreign page may have sent, and gives the origin of an allowed one.
@@ -52,7 +52,7 @@ pub(super) fn check_token(headers: &HeaderMap, peer: &Peer, options: &ServerOpti
         Some(_) => Error::new(ErrorKind::Denied, "send this server's token as `Authorization: Bearer TOKEN`"),
         None => refusal,
     };
-    Access::of(token.trim().as_bytes(), peer, options).map(drop).map_err(advice)
+    access_of(token.trim().as_bytes(), peer, options).map(drop).map_err(advice)
 }
 
 /// Refuses an origin that no browser would send, and so would never match.

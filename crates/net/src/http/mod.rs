@@ -1,10 +1,12 @@
 //! The read-only HTTP face, as docs/server.md describes it.
 
 mod body;
+mod events;
 mod guard;
 mod metrics;
 mod params;
 mod routes;
+mod visitor;
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -16,44 +18,22 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Method, Request, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
-use keyfold_table::{Error, ErrorKind, Result};
-use parking_lot::Mutex;
-use tokio::sync::{Notify, OwnedSemaphorePermit};
+use keyfold_table::{Error, ErrorKind};
 
-use body::Body;
+use body::{JSON, Response, whole, with_header};
+use visitor::Visitor;
 pub(crate) use guard::check_origins;
 
 use crate::peer::Peer;
 use crate::server::listener::Newcomer;
-use crate::server::shared::{Attached, Attachments, Shared};
+use crate::server::state::ServerState;
 use crate::socket::Socket;
 
 /// The longest request head.
 const BUFFER_BYTES: usize = 64 << 10;
-const JSON: &str = "application/json";
 
-type Response = hyper::Response<Body>;
-
-/// One HTTP connection.
-struct Visitor {
-    shared: Arc<Shared>,
-    peer: Peer,
-    newcomer: Newcomer,
-    permit: Mutex<Option<OwnedSemaphorePermit>>,
-    tables: Mutex<Attachments>,
-    /// Closes the connection.
-    stalled: Notify,
-}
-
-pub(crate) async fn serve(shared: Arc<Shared>, socket: Socket, peer: Peer, newcomer: Newcomer) {
-    let visitor = Arc::new(Visitor {
-        shared: Arc::clone(&shared),
-        peer,
-        newcomer,
-        permit: Mutex::default(),
-        tables: Mutex::default(),
-        stalled: Notify::new(),
-    });
+pub(crate) async fn serve(server: Arc<ServerState>, socket: Socket, peer: Peer, newcomer: Newcomer) {
+    let visitor = Arc::new(Visitor::new(Arc::clone(&server), peer, newcomer));
     let service = service_fn(|request| {
         let visitor = Arc::clone(&visitor);
         async move { Ok::<_, Infallible>(visitor.respond(request).await) }
@@ -61,21 +41,21 @@ pub(crate) async fn serve(shared: Arc<Shared>, socket: Socket, peer: Peer, newco
     let mut builder = http1::Builder::new();
     builder
         .timer(TokioTimer::new())
-        .header_read_timeout(shared.options.limits.stall)
+        .header_read_timeout(server.options.limits.stall)
         .max_buf_size(BUFFER_BYTES);
     let mut connection = std::pin::pin!(builder.serve_connection(TokioIo::new(socket), service));
     tokio::select! {
         _ = &mut connection => return,
         () = visitor.stalled.notified() => return,
-        () = shared.stopped() => connection.as_mut().graceful_shutdown(),
+        () = server.stopped() => connection.as_mut().graceful_shutdown(),
     }
     let _ = connection.await;
 }
 
 impl Visitor {
     async fn respond(self: Arc<Self>, request: Request<Incoming>) -> Response {
-        let options = &self.shared.options;
-        self.shared.requests.fetch_add(1, Relaxed);
+        let options = &self.server.options;
+        self.server.requests.fetch_add(1, Relaxed);
         let origin = guard::check_source(request.headers(), options);
         let mut response = match (&origin, request.method()) {
             (Err(refusal), _) => failure(StatusCode::FORBIDDEN, refusal),
@@ -97,7 +77,7 @@ impl Visitor {
     }
 
     async fn respond_in_private(self: &Arc<Self>, request: &Request<Incoming>) -> Response {
-        if let Err(refusal) = guard::check_token(request.headers(), &self.peer, &self.shared.options) {
+        if let Err(refusal) = guard::check_token(request.headers(), &self.peer, &self.server.options) {
             return with_header(
                 failure(StatusCode::UNAUTHORIZED, &refusal),
                 header::WWW_AUTHENTICATE,
@@ -117,19 +97,6 @@ impl Visitor {
         }
         self.route(request).await.unwrap_or_else(|error| failure(status_of(&error), &error))
     }
-
-    fn admit(&self) -> Result<()> {
-        let mut permit = self.permit.lock();
-        if permit.is_none() {
-            *permit = Some(self.shared.admit_connection()?);
-            self.newcomer.admit();
-        }
-        Ok(())
-    }
-
-    fn attach(&self, table: &str) -> Result<Arc<Attached>> {
-        self.tables.lock().get(&self.shared, table)
-    }
 }
 
 fn status_of(error: &Error) -> StatusCode {
@@ -143,19 +110,10 @@ fn status_of(error: &Error) -> StatusCode {
 }
 
 fn failure(status: StatusCode, error: &Error) -> Response {
-    let mut line = b"{\"error\":".to_vec();
-    keyfold_wire::write_json_string(&mut line, error.to_string().as_bytes());
-    line.extend_from_slice(b"}\n");
+    let mut line = Vec::new();
+    keyfold_store::json::error(&mut line, None, error);
+    line.push(b'\n');
     let mut response = whole(JSON, line);
     *response.status_mut() = status;
-    response
-}
-
-fn whole(content_type: &'static str, bytes: Vec<u8>) -> Response {
-    with_header(Response::new(Body::whole(bytes)), header::CONTENT_TYPE, content_type)
-}
-
-fn with_header(mut response: Response, name: header::HeaderName, value: &'static str) -> Response {
-    response.headers_mut().insert(name, HeaderValue::from_static(value));
     response
 }

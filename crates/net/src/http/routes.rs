@@ -1,42 +1,44 @@
 //! What each path gives.
 
-use std::future::poll_fn;
 use std::sync::Arc;
-use std::task::Poll;
 use std::time::Duration;
 
-use bytes::Bytes;
-use hyper::Request;
 use hyper::body::Incoming;
 use hyper::header::HeaderValue;
-use keyfold_store::Table;
+use keyfold_runtime::Share;
 use keyfold_store::json::{self, Keys};
-use keyfold_table::{Changes, Error, ErrorKind, Feed, Result, Row, Rows, Subscription, Update, WatchOptions};
+use keyfold_store::{Request, RequestKind, TableInfo};
+use keyfold_table::{Error, ErrorKind, Result, Rows, Snapshot};
+use keyfold_view::Groups;
 use percent_encoding::{CONTROLS, percent_decode_str, utf8_percent_encode};
-use tokio::sync::mpsc::{self, Sender};
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
+use super::body::{JSON, Response, whole};
+use super::events::{EventStream, Start};
+use super::metrics;
 use super::params::Params;
-use super::{JSON, Response, Visitor, metrics, whole};
-use crate::protocol::{HEARTBEAT, PART_LEN};
-use crate::server::shared::Lane;
+use super::visitor::Visitor;
+use crate::protocol::PART_LEN;
+use crate::server::attached::Attached;
+use crate::server::cursors::Holds;
+use crate::server::health::Side;
+use crate::server::part::Part;
+use crate::server::state::{DECODED_GROWTH, StreamPermit};
 
 const JSON_LINES: &str = "application/x-ndjson";
-/// The event id while a snapshot is unfinished. A client that comes back with it is told to reset.
-const UNFINISHED: &str = "snapshot";
-
-const KEEP_ALIVE: Duration = Duration::from_secs(1);
 
 type WriteRow = fn(&mut Vec<u8>, &[u8], &[u8]);
 
 impl Visitor {
-    pub(super) async fn route(self: &Arc<Self>, request: &Request<Incoming>) -> Result<Response> {
-        let mut params = Params::new(request.uri().query().unwrap_or_default());
+    pub(super) async fn route(self: &Arc<Self>, request: &hyper::Request<Incoming>) -> Result<Response> {
+        let query = request.uri().query().unwrap_or_default();
+        let mut params = Params::new(query);
         let last_id = request.headers().get("last-event-id").filter(|id| !id.is_empty());
         let segments: Vec<_> = request.uri().path().splitn(5, '/').skip(1).collect();
+        let permit = || self.server.admit_stream(query.len() * DECODED_GROWTH);
         match segments[..] {
-            ["healthz"] => metrics::check_health(&self.shared).map(|()| whole("text/plain", "ok\n".into())),
-            ["metrics"] => Ok(whole("text/plain; version=0.0.4", metrics::render(&self.shared).into())),
+            ["healthz"] => metrics::check_health(&self.server).map(|()| whole("text/plain", "ok\n")),
+            ["metrics"] => Ok(whole("text/plain; version=0.0.4", metrics::render(&self.server))),
             ["tables"] => {
                 params.finish()?;
                 self.tables().await
@@ -49,54 +51,34 @@ impl Visitor {
             ["tables", table, "rows"] => {
                 let (scan, counts) = (params.scan()?, params.flag("count")?);
                 params.finish()?;
+                let permit = permit()?;
                 if counts {
-                    let count = self.on_table(table, Lane::Heavy, |table| table.count(scan)).await?;
-                    return Ok(whole(JSON, format!("{count}\n").into()));
+                    let count: u64 = self.attach(table, RequestKind::Count)?.call(Request::Count(scan)).await?;
+                    return Ok(whole(JSON, format!("{count}\n")));
                 }
-                self.rows(self.on_table(table, Lane::Brief, |table| table.scan(scan)).await?, json::row).await
+                let at = self.attach(table, RequestKind::Scan)?;
+                let rows = at.call(Request::Scan(scan)).await?;
+                self.lines(&at, at.holds_snapshot(), rows, json::row, permit).await
             }
             ["tables", table, "watch"] => {
-                let mut options = self.shared.bounded_watch(params.watch()?);
+                let options = params.watch()?;
                 params.finish()?;
-                if let Some(id) = last_id {
-                    let resume = id.to_str().ok().and_then(|id| id.parse().ok());
-                    options = WatchOptions {
-                        filter: options.filter.unchecked(),
-                        resume,
-                        changes_only: false,
-                        ..options
-                    };
-                }
-                let start = match (&options.resume, last_id) {
-                    (Some(_), _) => Start::Resume,
-                    (None, Some(_)) => Start::Reset,
-                    (None, None) => Start::Afresh,
-                };
-                self.events(
-                    self.on_table(table, Lane::Brief, |table| table.watch(options)).await?,
-                    Keys::Bytes,
-                    start,
-                )
+                let start = if options.resume.is_some() { Start::Resume } else { Start::Afresh };
+                self.subscribe(table, Request::Watch(options), Keys::Bytes, (start, last_id), permit()?).await
             }
             ["tables", table, "groups"] => {
-                let (mut query, is_live) = (params.query()?, params.flag("watch")?);
+                let (query, is_live) = (params.query()?, params.flag("watch")?);
                 params.finish()?;
+                let permit = permit()?;
                 if is_live {
-                    if last_id.is_some() {
-                        query = query.unchecked();
-                    }
-                    let groups =
-                        self.on_table(table, Lane::Heavy, move |table| table.watch_groups(&query)).await?;
-                    return self.events(
-                        groups,
-                        Keys::Groups,
-                        last_id.map_or(Start::Afresh, |_| Start::Reset),
-                    );
+                    let start = (Start::Afresh, last_id);
+                    return self.subscribe(table, Request::WatchGroups(query), Keys::Groups, start, permit).await;
                 }
-                let query = self.shared.bounded_query(query);
-                let groups = self.on_table(table, Lane::Heavy, move |table| table.group(&query)).await?;
-                let mut response = self.rows(groups.rows, |out, _, row| out.extend_from_slice(row)).await?;
-                let notes = groups.notes.iter().map(|note| utf8_percent_encode(note, CONTROLS).to_string());
+                let at = self.attach(table, RequestKind::Group)?;
+                let Groups { rows, notes, .. } = at.call(Request::Group(query)).await?;
+                let write: WriteRow = |out, _, row| out.extend_from_slice(row);
+                let mut response = self.lines(&at, Holds::Result(Share::Queries), rows, write, permit).await?;
+                let notes = notes.iter().map(|note| utf8_percent_encode(note, CONTROLS).to_string());
                 for note in notes.filter_map(|note| HeaderValue::try_from(note).ok()) {
                     response.headers_mut().append("keyfold-note", note);
                 }
@@ -110,205 +92,98 @@ impl Visitor {
         }
     }
 
-    async fn on_table<T: Send + 'static>(
-        &self,
-        name: &str,
-        lane: Lane,
-        work: impl FnOnce(&Table) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        let attached = self.attach(name)?;
-        self.shared.run(lane, move || work(attached.caught_up()?)).await
+    async fn tables(&self) -> Result<Response> {
+        let mut lines = Vec::new();
+        for name in self.server.table_names().await? {
+            match self.info(&name).await {
+                Ok(info) => json::table_info(&mut lines, &name, &info),
+                Err(error) if error.kind() == ErrorKind::NotFound => continue,
+                // Each of the others would take as long to fail.
+                Err(error) if error.kind() == ErrorKind::Unavailable => return Err(error),
+                Err(error) => json::error(&mut lines, Some(("table", &name)), &error),
+            }
+            lines.push(b'\n');
+        }
+        Ok(whole(JSON_LINES, lines))
     }
 
-    async fn tables(&self) -> Result<Response> {
-        let store = self.shared.store.clone();
-        let list = move || {
-            let mut lines = Vec::new();
-            for name in store.table_names()? {
-                match store.table(&name).and_then(|table| table.catch_up().and_then(|()| table.info())) {
-                    Ok(info) => json::table_info(&mut lines, &name, &info),
-                    Err(error) if error.kind() == ErrorKind::NotFound => continue,
-                    // Each of the others would take as long to fail.
-                    Err(error) if error.kind() == ErrorKind::Unavailable => return Err(error),
-                    Err(error) => {
-                        lines.extend_from_slice(br#"{"table":"#);
-                        keyfold_wire::write_json_string(&mut lines, name.as_bytes());
-                        lines.extend_from_slice(br#","error":"#);
-                        keyfold_wire::write_json_string(&mut lines, error.to_string().as_bytes());
-                        lines.push(b'}');
-                    }
-                }
-                lines.push(b'\n');
+    /// It gives up on a table that is stuck, so that the others are listed.
+    async fn info(&self, name: &str) -> Result<TableInfo> {
+        let at = self.attach(name, RequestKind::Info)?;
+        let (health, was_sound) = (&at.table.health, at.table.health.failure().is_none());
+        let mut info = std::pin::pin!(at.table.catch_up());
+        let caught_up = loop {
+            match (timeout(Duration::from_millis(100), &mut info).await, health.stuck(Side::Reads)) {
+                (Ok(caught_up), _) => break caught_up,
+                (Err(_), Some(wait)) => return Err(Error::new(ErrorKind::TimedOut, wait)),
+                (Err(_), None) => {}
             }
-            Ok(whole(JSON_LINES, lines))
         };
-        self.shared.run(Lane::Heavy, list).await
+        // That a topic which nobody has asked for cannot be read is no fault of this server's.
+        if caught_up.is_err() && was_sound && self.server.shares_tables() {
+            health.forget_failure();
+        }
+        caught_up?;
+        at.call(Request::Info).await
     }
 
     async fn row(&self, table: &str, key: Vec<u8>, with_meta: bool) -> Result<Response> {
-        let show = move |key: &[u8], row: Option<Row<&[u8]>>| {
-            let missing = || {
-                Error::new(ErrorKind::NotFound, format!("there is no key {:?}", String::from_utf8_lossy(key)))
-            };
-            let (row, mut line) = (row.ok_or_else(missing)?, Vec::new());
-            if with_meta {
-                json::row_with_meta(&mut line, key, row.map(Some))
-            } else {
-                json::row(&mut line, key, row.value)
+        let (at, budget) = (self.attach(table, RequestKind::Get)?, self.server.budget().clone());
+        // It gives nothing for a value that is longer than `longest`.
+        let show = move |rows: &Snapshot, longest: usize| {
+            let missing = || format!("there is no key {:?}", String::from_utf8_lossy(&key));
+            let row = rows.get(&key)?.ok_or_else(|| Error::new(ErrorKind::NotFound, missing()))?;
+            if row.value.len() > longest {
+                return Ok(None);
             }
-            line.push(b'\n');
-            Ok(whole(JSON, line))
+            let mut line = Part::new(&budget);
+            let out = line.room_for(row.value.len())?;
+            if with_meta { json::row_with_meta(out, &key, row.map(Some)) } else { json::row(out, &key, row.value) }
+            out.push(b'\n');
+            Ok::<_, Error>(Some(line.finish()))
         };
-        if let Some(snapshot) = self.attach(table)?.snapshot()
-            && let Ok(row) = snapshot.get(&key)
-        {
-            return show(&key, row);
-        }
-        self.on_table(table, Lane::Brief, move |table| table.live()?.read(|rows| show(&key, rows.get(&key)?)))
-            .await
-    }
-
-    /// JSON Lines. The first chunk is made before the status is sent, so most errors get a status of their own.
-    async fn rows(self: &Arc<Self>, rows: Rows, write: WriteRow) -> Result<Response> {
-        let permit = self.shared.admit_stream()?;
-        let (first, mut rest) = self.next_lines(rows, write).await?;
-        if rest.is_none() {
-            return Ok(whole(JSON_LINES, first));
-        }
-        let (visitor, (sender, chunks)) = (Arc::clone(self), mpsc::channel(1));
-        tokio::spawn(async move {
-            let _permit = permit;
-            while let Some(rows) = rest.take() {
-                let chunk = visitor.next_lines(rows, write).await.map(|(lines, more)| {
-                    rest = more;
-                    lines
-                });
-                if !visitor.send(&sender, chunk).await {
-                    break;
-                }
-            }
-        });
-        Ok(whole(JSON_LINES, first).map(|body| body.continued_by(chunks)))
-    }
-
-    async fn next_lines(&self, mut rows: Rows, write: WriteRow) -> Result<(Vec<u8>, Option<Rows>)> {
-        let fill = move || {
-            let mut lines = Vec::new();
-            while lines.len() < PART_LEN {
-                let Some((key, value)) = rows.next_row()? else { return Ok((lines, None)) };
-                write(&mut lines, key, value);
-                lines.push(b'\n');
-            }
-            Ok((lines, Some(rows)))
+        at.prepare_to_read().await?;
+        let line = match at.latest().map(|rows| show(&rows, PART_LEN)) {
+            Some(Ok(Some(line))) => Some(line),
+            Some(Err(error)) if error.kind() == ErrorKind::NotFound => return Err(error),
+            _ => at.run(RequestKind::Get, move |table| table.read(|rows| show(rows, usize::MAX))).await?,
         };
-        self.shared.run(Lane::Brief, fill).await
+        Ok(whole(JSON, line.unwrap_or_default()))
     }
 
-    fn events(self: &Arc<Self>, subscription: Subscription, keys: Keys, start: Start) -> Result<Response> {
-        let permit = self.shared.admit_stream()?;
-        let mut stream = EventStream { subscription, keys, rest: Changes::default(), has_ended: false };
-        let first = match start {
-            Start::Resume => ":\n\n".into(),
-            Start::Afresh => format!("id: {UNFINISHED}\n\n"),
-            Start::Reset => format!("id: {UNFINISHED}\ndata: {}\n\n", json::RESET),
+    async fn lines(
+        self: &Arc<Self>,
+        at: &Attached,
+        holds: Holds,
+        mut rows: Rows,
+        write: WriteRow,
+        permit: StreamPermit,
+    ) -> Result<Response> {
+        let write_line = move |out: &mut Vec<u8>, key: &[u8], value: &[u8]| {
+            write(out, key, value);
+            out.push(b'\n');
         };
-        let (visitor, (sender, chunks)) = (Arc::clone(self), mpsc::channel(1));
-        tokio::spawn(async move {
-            let (_permit, mut stopped) = (permit, std::pin::pin!(visitor.shared.stopped()));
-            while !stream.has_ended {
-                let chunk = tokio::select! {
-                    chunk = stream.next_chunk() => chunk,
-                    () = sleep(HEARTBEAT) => ":\n\n".into(),
-                    () = sender.closed() => break,
-                    () = &mut stopped => break,
-                };
-                tokio::select! {
-                    biased;
-                    is_read = visitor.send(&sender, Ok(chunk)) => if !is_read { break },
-                    () = stream.keep_alive() => {}
-                }
-            }
-        });
-        Ok(whole("text/event-stream", first.into()).map(|body| body.continued_by(chunks)))
+        let fill = Box::new(move |part: &mut Part| part.fill(&mut rows, write_line));
+        self.parts(JSON_LINES, self.server.cursors.add(&at.table, holds, fill), permit).await
     }
 
-    /// Says whether the client is still reading.
-    async fn send(&self, sender: &Sender<Result<Bytes>>, chunk: Result<Vec<u8>>) -> bool {
-        let sent = timeout(self.shared.options.limits.stall, sender.send(chunk.map(Bytes::from))).await;
-        sent.inspect_err(|_| self.stalled.notify_one()).is_ok_and(|sent| sent.is_ok())
+    /// A client that comes back with the id of its last event carries on from there, if it can.
+    async fn subscribe(
+        self: &Arc<Self>,
+        table: &str,
+        request: Request<'static>,
+        keys: Keys,
+        (start, last_id): (Start, Option<&HeaderValue>),
+        permit: StreamPermit,
+    ) -> Result<Response> {
+        let resumed = last_id.and_then(|id| request.resumed(id.to_str().ok().and_then(|id| id.parse().ok())));
+        let (request, start) = match resumed {
+            Some((request, true)) => (request, Start::Resume),
+            Some((request, false)) => (request, Start::Reset),
+            None => (request, start),
+        };
+        let at = self.attach(table, request.kind())?;
+        let stream = EventStream::new(at.call(request).await?, keys);
+        Ok(self.events(Arc::clone(&at.table), stream, start, permit))
     }
-}
-
-enum Start {
-    Afresh,
-    Resume,
-    /// The client holds rows, and no position that accounts for them.
-    Reset,
-}
-
-/// A subscription as server-sent events.
-struct EventStream {
-    subscription: Subscription,
-    keys: Keys,
-    rest: Changes,
-    has_ended: bool,
-}
-
-impl EventStream {
-    /// The events that are there, once there is one. Dropping the future loses none.
-    async fn next_chunk(&mut self) -> Vec<u8> {
-        poll_fn(|cx| {
-            let mut out = Vec::new();
-            while out.len() < PART_LEN && !self.has_ended {
-                if self.rest.is_empty() {
-                    let Poll::Ready(update) = self.subscription.poll_update(cx) else { break };
-                    self.write(&mut out, update);
-                }
-                for change in self.rest.split_front(PART_LEN).iter() {
-                    event(&mut out, None, |out| json::change(out, &change, self.keys));
-                }
-            }
-            if out.is_empty() { Poll::Pending } else { Poll::Ready(out) }
-        })
-        .await
-    }
-
-    /// A socket shows a slow reader's progress only now and then, so its own limit judges whether it has stalled.
-    async fn keep_alive(&mut self) {
-        loop {
-            sleep(KEEP_ALIVE).await;
-            self.subscription.keep_alive();
-        }
-    }
-
-    fn write(&mut self, out: &mut Vec<u8>, update: Result<Update>) {
-        match update {
-            Ok(Update::Changes(changes)) => self.rest = changes,
-            Ok(Update::Ready(token)) => event(out, Some(&token.to_string()), |out| json::ready(out, &token)),
-            Ok(Update::Commit(token)) => {
-                event(out, Some(&token.to_string()), |out| json::commit(out, &token))
-            }
-            Ok(Update::Reset) => {
-                event(out, Some(UNFINISHED), |out| out.extend_from_slice(json::RESET.as_bytes()))
-            }
-            Err(error) => {
-                self.has_ended = true;
-                event(out, None, |out| {
-                    out.extend_from_slice(br#"{"event":"error","error":"#);
-                    keyfold_wire::write_json_string(out, error.to_string().as_bytes());
-                    out.push(b'}');
-                });
-            }
-        }
-    }
-}
-
-#[inline]
-fn event(out: &mut Vec<u8>, id: Option<&str>, write_data: impl FnOnce(&mut Vec<u8>)) {
-    if let Some(id) = id {
-        out.extend_from_slice(format!("id: {id}\n").as_bytes());
-    }
-    out.extend_from_slice(b"data: ");
-    write_data(out);
-    out.extend_from_slice(b"\n\n");
 }

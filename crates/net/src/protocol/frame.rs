@@ -69,12 +69,20 @@ pub(crate) fn take<'a>(bytes: &mut &'a [u8], limit: usize) -> Result<Option<Fram
     Ok(Some(frame))
 }
 
+/// The kind and id of a frame of which at least those have come. Its body is what has come so far.
+pub(crate) fn head(bytes: &[u8]) -> Result<Frame<'_>, FrameError> {
+    let mut reader = Reader::new(bytes.get(LENGTH_LEN..).unwrap_or_default());
+    Ok(Frame { kind: reader.byte()?, id: reader.varint()?, body: reader.rest() })
+}
+
 /// Bytes received and not yet handled. It grows with what arrives, never with what a length announces.
 #[derive(Debug, Default)]
 pub(crate) struct Inbox {
     buffer: Vec<u8>,
     start: usize,
     end: usize,
+    /// How many of the bytes to come belong to a frame that was refused.
+    skipping: usize,
 }
 
 impl Inbox {
@@ -97,14 +105,36 @@ impl Inbox {
         }
         if self.end == size || (was_filled && size < USUAL_BUFFER) {
             self.buffer.resize((size * 2).max(SMALLEST_BUFFER), 0);
-        } else if size > USUAL_BUFFER && self.end == 0 {
-            self.buffer = vec![0; USUAL_BUFFER];
+        } else if size > USUAL_BUFFER && self.end < USUAL_BUFFER {
+            self.buffer.truncate(USUAL_BUFFER);
+            self.buffer.shrink_to_fit();
         }
         &mut self.buffer[self.end..]
     }
 
     pub(crate) fn filled(&mut self, len: usize) {
-        self.end += len;
+        let skipped = len.min(self.skipping);
+        self.skipping -= skipped;
+        (self.start, self.end) = (self.start + skipped, self.end + len);
+    }
+
+    /// Forgets the unfinished frame that it holds, and the rest of that frame as it comes.
+    pub(crate) fn skip_frame(&mut self) {
+        let Some((len, rest)) = self.unread().split_first_chunk() else { return };
+        *self = Self { skipping: (u32::from_le_bytes(*len) as usize).saturating_sub(rest.len()), ..Self::default() };
+    }
+
+    /// Gives back the memory that no unread byte needs, unless much is unread.
+    pub(crate) fn shrink(&mut self) {
+        if self.unread().len() <= SMALLEST_BUFFER && self.buffer.len() > SMALLEST_BUFFER {
+            self.buffer = self.unread().to_vec();
+            (self.start, self.end) = (0, self.buffer.len());
+        }
+    }
+
+    /// Its memory, without what one large frame takes.
+    pub(crate) fn usual_bytes(&self) -> usize {
+        self.buffer.len().min(USUAL_BUFFER)
     }
 }
 
@@ -141,6 +171,11 @@ impl Outbox {
     #[inline]
     pub(crate) fn len(&self) -> usize {
         self.sealed_len + self.open.len() - self.open_sent
+    }
+
+    /// Its memory, without the shared bodies, which are counted where they are made.
+    pub(crate) fn own_bytes(&self) -> usize {
+        self.open.capacity()
     }
 
     pub(crate) fn is_empty(&self) -> bool {

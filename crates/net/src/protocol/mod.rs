@@ -1,19 +1,19 @@
 //! The bytes that a client and a server exchange, as docs/protocol.md specifies them. Nothing here does I/O.
 
-mod codec;
 pub(crate) mod frame;
-mod request;
+mod message;
 #[cfg(feature = "fuzzing")]
 pub(crate) mod round_trips;
 pub(crate) mod rows;
 
 use std::time::Duration;
 
+use keyfold_store::Permission;
+use keyfold_store::codec::{Decode, Encode};
 use keyfold_table::{Error, ErrorKind, Result};
 use keyfold_wire::{DecodeError, Reader};
 
-pub(crate) use codec::{Decode, Encode, decode_all};
-pub(crate) use request::{Call, Request};
+pub(crate) use message::{Message, put_request};
 
 pub(crate) const VERSION: u64 = 1;
 const MAGIC: &[u8] = b"keyfold";
@@ -103,10 +103,48 @@ impl<'a> Hello<'a> {
     }
 }
 
+/// What an admitted client may do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Access {
+    /// It may read, and the server takes no writes.
+    ReadOnlyServer,
+    /// It may read; writing needs another token.
+    Read,
+    Write,
+}
+
+impl Access {
+    #[inline]
+    pub(crate) fn check(self, needed: Permission) -> Result<()> {
+        let message = match self {
+            _ if needed == Permission::Read => return Ok(()),
+            Self::Write => return Ok(()),
+            Self::Read => "writing needs the server's write token",
+            Self::ReadOnlyServer => "this server is read-only: to write through it, its owner must start it as writable",
+        };
+        Err(Error::new(ErrorKind::Denied, message))
+    }
+}
+
 /// The answer to a good [`Hello`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Welcome {
-    pub(crate) access: crate::access::Access,
+    pub(crate) access: Access,
     /// The longest frame that this client may send.
     pub(crate) longest_request: usize,
+}
+
+impl Encode for Welcome {
+    fn put(&self, out: &mut Vec<u8>) {
+        out.push(self.access as u8);
+        self.longest_request.put(out);
+    }
+}
+
+impl Decode for Welcome {
+    fn take(reader: &mut Reader<'_>) -> Result<Self, DecodeError> {
+        let access = [Access::ReadOnlyServer, Access::Read, Access::Write].get(usize::from(reader.byte()?)).copied();
+        let access = access.ok_or(DecodeError::Invalid("the access is of an unknown kind"))?;
+        Ok(Self { access, longest_request: Decode::take(reader)? })
+    }
 }

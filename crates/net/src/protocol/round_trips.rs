@@ -4,11 +4,12 @@ use std::fmt::Debug;
 
 use bytes::Bytes;
 use keyfold_log::Position;
-use keyfold_store::{RoleInfo, TableInfo};
+use keyfold_store::codec::{Decode, Encode, decode_all};
+use keyfold_store::{Request, RoleInfo, TableInfo};
 use keyfold_table::{Error, ReplaceSummary, Revision, Row, Rows, Token};
 
 use super::frame::{self, Frame, Inbox};
-use super::{Answer, Decode, Encode, Hello, Request, Welcome, decode_all, rows};
+use super::{Answer, Hello, Message, Welcome, rows};
 
 const LIMIT: usize = 1 << 16;
 
@@ -38,11 +39,22 @@ pub fn check_frames(stream: &[u8]) {
 }
 
 fn check_frame(frame: Frame<'_>) {
-    if let Ok(request) = Request::from_frame(frame) {
+    if let Ok(message) = Message::from_frame(frame) {
         let mut bytes = Vec::new();
-        request.put(&mut bytes, frame.id);
+        message.put(&mut bytes, frame.id);
         let again = frame::take(&mut &bytes[..], usize::MAX).unwrap().unwrap();
-        assert_eq!((again.id, Request::from_frame(again)), (frame.id, Ok(request)));
+        assert_eq!((again.id, Message::from_frame(again)), (frame.id, Ok(message)));
+        if let Message::Request { kind, arguments, .. } = message
+            && let Ok(request) = Request::decode(kind, arguments)
+        {
+            let encoded = |request: Request<'_>| {
+                let mut bytes = Vec::new();
+                request.encode(&mut bytes);
+                bytes
+            };
+            let once = encoded(request);
+            assert_eq!(encoded(Request::decode(kind, &once).unwrap()), once);
+        }
     }
     if let Ok(hello) = Hello::from_frame(frame) {
         assert!(hello.token.len() < frame.body.len());

@@ -6,12 +6,17 @@ use keyfold_wire::{Reader, varint};
 
 use super::PART_LEN;
 
+#[inline]
+pub(crate) fn put(part: &mut Vec<u8>, key: &[u8], value: &[u8]) {
+    varint::put_bytes(part, key);
+    varint::put_bytes(part, value);
+}
+
 /// Fills an empty `part` with the next rows, and says whether there may be more.
 pub(crate) fn pack(rows: &mut Rows, part: &mut Vec<u8>) -> Result<bool> {
     while part.len() < PART_LEN {
         let Some((key, value)) = rows.next_row()? else { return Ok(false) };
-        varint::put_bytes(part, key);
-        varint::put_bytes(part, value);
+        put(part, key, value);
     }
     Ok(true)
 }

@@ -1,209 +1,273 @@
 //! What a session does for each request that it cannot answer at once.
+//!
+//! A request needs nothing here: its kind says where it runs and how it is answered. The few that are named can be
+//! served with less memory, or with no thread.
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use keyfold_log::Position;
-use keyfold_store::Table;
-use keyfold_table::{Changes, Error, ErrorKind, Result, Rows, Snapshot, Subscription};
+use keyfold_runtime::{CancelToken, Share};
+use keyfold_store::codec::Encode;
+use keyfold_store::{
+    Cost, Effect, LocalTable, Replacement, Request, RequestKind, Response, ResponseKind, StoreBackend,
+    TableBackend,
+};
+use keyfold_table::{Changes, Error, ErrorKind, Result, Revision, Rows, Snapshot};
 use keyfold_wire::Reader;
 use tokio::time::Instant;
 
-use super::order::Effect::{self, Define, Read, Replace};
-use super::session::{Event, Session};
-use super::shared::Lane::{self, Brief, Heavy};
-use super::shared::{Attached, Shared};
-use super::streams::{Head, Parts, Source, StreamKey};
-use crate::protocol::{Answer, Call, Encode, PART_LEN, Request, rows};
+use super::attached::Attached;
+use super::cursors::{Fill, Holds};
+use super::events::{Ending, Event, StreamSource};
+use super::jobs::Jobs;
+use super::order::Ticket;
+use super::part::Part;
+use super::state::{DECODED_GROWTH, ServerState};
+use super::streams::Streams;
+use super::upload::Uploads;
+use crate::protocol::frame::Outbox;
+use crate::protocol::{Answer, PART_LEN, rows};
 
 /// A wait looks at its table at growing intervals, up to this.
 const LONGEST_PAUSE: Duration = Duration::from_millis(20);
 /// It has room for several predicates of the longest kind. Every change of a table is tested against them.
-const LONGEST_QUESTION: usize = 256 << 10;
+pub(super) const LONGEST_QUESTION: usize = 256 << 10;
+/// What the server keeps for a request that waits for a thread, beside its arguments.
+const JOB_BYTES: usize = 1 << 10;
 const KEYS_TOGETHER: usize = 256;
+const MOST_KEYS_AT_ONCE: usize = 1024;
 
-impl Session {
-    pub(super) fn call_store(&mut self, id: u64, request: Request) -> Result<()> {
-        let store = self.shared.store.clone();
-        match request {
-            Request::Tables => self.job(id, Brief, move || store.table_names()),
-            Request::Roles => self.job(id, Brief, move || store.roles()),
-            Request::Stage { upload, offset, rows } => {
-                let spool = self.uploads.stage(
-                    upload,
-                    offset,
-                    rows.into(),
-                    self.shared.options.limits.upload_bytes,
-                )?;
-                self.job(id, Brief, spool)
-            }
-            Request::Unstage { upload } => {
-                self.uploads.discard(upload);
-                Answer::put_end(self.outbox.tail(), id, Ok(&()));
-                Ok(())
-            }
-            Request::Credit(_) | Request::Cancel | Request::Table(..) => {
-                unreachable!("the session handles those")
-            }
-        }
+/// The parts of a session that its requests use.
+pub(super) struct Calls {
+    pub(super) server: Arc<ServerState>,
+    pub(super) outbox: Outbox,
+    pub(super) jobs: Jobs,
+    pub(super) streams: Streams,
+    pub(super) uploads: Uploads,
+}
+
+type Opened = (StreamSource, Vec<String>);
+
+impl Calls {
+    pub(super) fn stage(&mut self, id: u64, upload: u64, offset: u64, rows: &[u8]) -> Result<()> {
+        let spool = self.uploads.stage(upload, offset, rows.into(), self.server.options.limits.upload_bytes)?;
+        let spooling = self.server.workers.run(Cost::Brief, CancelToken::new(), spool);
+        let work = async move { spooling.await.map(|()| Bytes::new()) };
+        self.jobs.add(id, Ticket::for_store(rows.len()), work, move |done| Ending::Value(id, done));
+        Ok(())
     }
 
-    pub(super) fn call_table(&mut self, id: u64, at: Arc<Attached>, call: Call, len: usize) -> Result<()> {
-        if len > LONGEST_QUESTION && !matches!(call, Call::GetMany { .. }) {
-            let message = format!("the request is {len} bytes long, and the limit is {LONGEST_QUESTION}");
-            return Err(Error::new(ErrorKind::Limit, message));
+    pub(super) fn call_store(&mut self, id: u64, kind: RequestKind, arguments: &[u8]) -> Result<()> {
+        check_length(arguments)?;
+        let (ticket, arguments) = (Ticket::for_store(arguments.len()), arguments.to_vec());
+        let answering = self.server.call(kind.cost(), move |store| store.call(Request::decode(kind, &arguments)?));
+        let work = async move { answering.await.map(encoded) };
+        self.jobs.add(id, ticket, work, move |done| Ending::Value(id, done));
+        Ok(())
+    }
+
+    pub(super) fn call_table(&mut self, id: u64, at: Arc<Attached>, kind: RequestKind, arguments: &[u8]) -> Result<()> {
+        if kind == RequestKind::GetMany {
+            return self.get_many(id, at, arguments);
         }
-        let (shared, head) = (Arc::clone(&self.shared), Head { id, len });
-        match call {
-            Call::Get { key } => {
-                let key = key.to_vec();
-                self.table_job(id, Brief, at, Read, |at| at.caught_up()?.get_row(key))
-            }
-            Call::GetMany { keys } => {
-                let keys = keys.to_vec();
-                let Some(snapshot) = at.snapshot().filter(|_| self.may_read_at_once(at.table.name())) else {
-                    return self.stream(head, Brief, at, |table| Ok(plain(look_up(table.snapshot()?, keys))));
+        check_length(arguments)?;
+        let (len, bounds, table) = (arguments.len(), self.server.bounds(), Arc::clone(&at));
+        match kind {
+            RequestKind::Get => {
+                let (key, mut part) = (arguments.to_vec(), Part::new(self.server.budget()));
+                let get = move |table: &LocalTable| {
+                    table.read(|rows| rows.get(&key).and_then(|row| put_row(&mut part, &row)))?;
+                    Ok(part.finish())
                 };
-                let key = self.add_stream(head, at)?;
-                self.streams.opened(key, Ok(plain(look_up(snapshot, keys))), &mut self.outbox);
-                Ok(())
+                self.value(id, &at, kind, len, async move { table.run(kind, get).await })
             }
-            Call::Scan(scan) => self.stream(head, Brief, at, |table| Ok(plain(packed(table.scan(*scan)?)))),
-            Call::Count(scan) => self.table_job(id, Heavy, at, Read, |at| at.caught_up()?.count(*scan)),
-            Call::Watch(options) => {
-                at.check_reach()?;
-                self.stream(head, Brief, at, move |table| {
-                    table.watch(shared.bounded_watch(*options)).map(feed)
-                })
+            RequestKind::CatchUp => {
+                Request::decode(kind, arguments)?;
+                self.value(id, &at, kind, len, async move { table.table.catch_up().await.map(|()| Bytes::new()) })
             }
-            Call::Group(query) => self.stream(head, Heavy, at, move |table| {
-                let groups = table.group(&shared.bounded_query(*query))?;
-                Ok((packed(groups.rows), groups.notes.iter().map(ToString::to_string).collect()))
-            }),
-            Call::WatchGroups(query) => {
-                at.check_reach()?;
-                self.stream(head, Heavy, at, move |table| table.watch_groups(&query).map(feed))
+            RequestKind::WaitFor => {
+                let Request::WaitFor(position, timeout) = Request::decode(kind, arguments)? else { unreachable!() };
+                self.wait_for(id, at, position, timeout, len)
             }
-            Call::History { key } => {
-                let key = key.to_vec();
-                self.stream(head, Heavy, at, |table| Ok(plain(listed(table.history(key)?))))
+            RequestKind::Replace => {
+                let Request::Replace(Replacement::Uploaded { upload, len: bytes }, options) =
+                    Request::decode(kind, arguments)?
+                else {
+                    unreachable!()
+                };
+                let rows = self.uploads.finish(upload, bytes);
+                let replace = move |table: &LocalTable| table.call(Request::Replace(Replacement::Rows(rows()?), options));
+                self.value(id, &at, kind, len, async move { table.run(kind, replace).await.map(encoded) })
             }
-            Call::Info => self.table_job(id, Heavy, at, Read, |at| at.caught_up()?.info()),
-            Call::CatchUp => self.table_job(id, Brief, at, Read, |at| at.table.catch_up()),
-            Call::WaitFor(position, timeout) => {
-                let permit = shared.admit_stream()?;
-                self.await_event(async move {
-                    let outcome = wait_for(&shared, at, *position, timeout).await;
-                    drop(permit);
-                    Event::Waited(end_frame(id, outcome))
-                });
-                Ok(())
+            _ => {
+                let arguments = arguments.to_vec();
+                let call = move |table: &LocalTable| table.call_within(Request::decode(kind, &arguments)?, bounds);
+                if kind.response().decoder().is_some() {
+                    return self.value(id, &at, kind, len, async move { table.run(kind, call).await.map(encoded) });
+                }
+                if kind.response() == ResponseKind::Subscription {
+                    at.table.check_reach()?;
+                }
+                let open = move |local: &LocalTable| source(&table, call(local)?);
+                self.stream(id, at, kind, len * DECODED_GROWTH, open)
             }
-            Call::Create(settings) => self.table_job(id, Brief, at, Define, move |at| {
-                shared.store.create(at.table.name(), &settings).map(drop)
-            }),
-            Call::Drop => self.table_job(id, Brief, at, Define, move |at| shared.drop_table(at.table.name())),
-            Call::Replace { upload, len, options } => {
-                let rows = self.uploads.finish(upload, len);
-                self.table_job(id, Heavy, at, Replace, move |at| at.table.replace(rows()?, options))
-            }
-            Call::Expire => self.table_job(id, Heavy, at, Read, |at| at.table.expire()),
-            Call::Compact => self.table_job(id, Heavy, at, Read, |at| at.table.compact()),
-            Call::Verify => self.table_job(id, Heavy, at, Read, |at| at.table.verify()),
-            Call::Write { .. } => unreachable!("the session handles writes"),
         }
     }
 
-    fn job<T: Encode>(
+    fn value(
         &mut self,
         id: u64,
-        lane: Lane,
-        work: impl FnOnce() -> Result<T> + Send + 'static,
+        at: &Attached,
+        kind: RequestKind,
+        len: usize,
+        work: impl Future<Output = Result<Bytes>> + Send + 'static,
     ) -> Result<()> {
-        self.jobs += 1;
-        self.spawn(lane, move || Ok(end_frame(id, work())), move |frame| answered(id, frame));
+        let ticket = self.jobs.ticket(&at.table, kind.effect(), len)?;
+        let mut memory = self.server.budget().reservation(Share::Requests);
+        if kind.effect() == Effect::Read {
+            memory.try_resize(JOB_BYTES + len * DECODED_GROWTH, "the request")?;
+        }
+        let work = async move { (work.await, memory).0 };
+        self.jobs.add(id, ticket, work, move |done| Ending::Value(id, done));
         Ok(())
     }
 
-    fn table_job<T: Encode>(
-        &mut self,
-        id: u64,
-        lane: Lane,
-        attached: Arc<Attached>,
-        effect: Effect,
-        work: impl FnOnce(&Attached) -> Result<T> + Send + 'static,
-    ) -> Result<()> {
-        self.jobs += 1;
-        let ticket = attached.ticket(effect);
-        let work = move || Ok(end_frame(id, work(&attached)));
-        self.spawn_in_order(ticket, lane, work, move |frame| answered(id, frame));
-        Ok(())
-    }
-
+    /// Opens a stream whose request takes `bytes` for as long as it lasts.
     fn stream(
         &mut self,
-        head: Head,
-        lane: Lane,
-        attached: Arc<Attached>,
-        open: impl FnOnce(&Table) -> Result<(Source, Vec<String>)> + Send + 'static,
+        id: u64,
+        at: Arc<Attached>,
+        kind: RequestKind,
+        bytes: usize,
+        open: impl FnOnce(&LocalTable) -> Result<Opened> + Send + 'static,
     ) -> Result<()> {
-        let key = self.add_stream(head, Arc::clone(&attached))?;
-        self.jobs += 1;
-        let ticket = attached.ticket(Read);
-        let open = move || open(attached.caught_up()?);
-        self.spawn_in_order(ticket, lane, open, move |source| Event::Opened(key, source));
+        let ticket = self.jobs.ticket(&at.table, kind.effect(), bytes)?;
+        let key = self.streams.add(id, &at, bytes)?;
+        let work = async move { at.run(kind, open).await };
+        self.jobs.add(id, ticket, work, move |opened| Ending::Stream(key, opened));
         Ok(())
     }
 
-    fn add_stream(&mut self, head: Head, table: Arc<Attached>) -> Result<StreamKey> {
-        let limit = self.shared.options.limits.streams_per_connection;
-        if self.streams.len() >= limit {
-            let message = format!("the connection is at its limit of {limit} subscriptions and scans");
-            return Err(Error::new(ErrorKind::Limit, message));
+    /// The rows are looked up as they are sent, since they may be far larger than their keys.
+    fn get_many(&mut self, id: u64, at: Arc<Attached>, keys: &[u8]) -> Result<()> {
+        let snapshot = at.snapshot().filter(|_| self.jobs.may_read_at_once(&at.table.name));
+        if let Some(part) = snapshot.and_then(|snapshot| only_part(keys, &snapshot)) {
+            let (key, source) = (self.streams.add(id, &at, part.len())?, StreamSource::Ready(part));
+            self.streams.opened(key, Ok((source, Vec::new())), &mut self.outbox);
+            return Ok(());
         }
-        self.streams.add(head, table, self.shared.admit_stream()?, &self.events)
+        let (table, len, keys) = (Arc::clone(&at), keys.len(), keys.to_vec());
+        self.stream(id, at, RequestKind::GetMany, len, move |local| {
+            let snapshot = local.read(|rows| Ok(rows.clone()))?;
+            Ok((cursor(&table, Holds::Snapshot(snapshot.position().clone()), look_up(snapshot, keys)), Vec::new()))
+        })
+    }
+
+    /// Waits without holding a thread, since clients choose for how long.
+    fn wait_for(&mut self, id: u64, at: Arc<Attached>, position: Position, timeout: Duration, len: usize) -> Result<()> {
+        let permit = self.server.admit_stream(len * DECODED_GROWTH)?;
+        let waiting = async move {
+            let (_permit, start, mut pause) = (permit, Instant::now(), Duration::from_millis(1));
+            loop {
+                let look = at.call(Request::WaitFor(position.clone(), Duration::ZERO));
+                let patience = timeout.saturating_sub(start.elapsed()).max(Duration::from_secs(1));
+                match tokio::time::timeout(patience, look).await.unwrap_or_else(|_| Err(still_waiting(&at))) {
+                    Err(error) if error.kind() == ErrorKind::TimedOut && start.elapsed() < timeout => {}
+                    outcome => return outcome,
+                }
+                tokio::time::sleep(pause).await;
+                pause = (pause * 2).min(LONGEST_PAUSE);
+            }
+        };
+        let events = self.jobs.events();
+        events.spawn(events.closed(), waiting, move |outcome: Result<()>| {
+            let mut frame = Vec::new();
+            Answer::put_end(&mut frame, id, outcome.as_ref());
+            Event::Waited(frame)
+        });
+        Ok(())
     }
 }
 
-fn end_frame<T: Encode>(id: u64, outcome: Result<T>) -> Vec<u8> {
-    let mut frame = Vec::new();
-    Answer::put_end(&mut frame, id, outcome.as_ref());
-    frame
+fn still_waiting(at: &Attached) -> Error {
+    let cause = at.table.health.longest_wait().map_or(String::new(), |(_, wait)| format!(": {wait}"));
+    Error::new(ErrorKind::TimedOut, format!("{:?} did not reach the position in time{cause}", at.table.name))
 }
 
-fn answered(id: u64, frame: Result<Vec<u8>>) -> Event {
-    Event::Answered(frame.unwrap_or_else(|error| end_frame::<()>(id, Err(error))))
+fn check_length(arguments: &[u8]) -> Result<()> {
+    if arguments.len() > LONGEST_QUESTION {
+        let message = format!("the request is {} bytes long, and the limit is {LONGEST_QUESTION}", arguments.len());
+        return Err(Error::new(ErrorKind::Limit, message));
+    }
+    Ok(())
 }
 
-/// A source with no notes.
-fn plain(source: Source) -> (Source, Vec<String>) {
-    (source, Vec::new())
+fn encoded(value: Response) -> Bytes {
+    let mut bytes = Vec::new();
+    value.put(&mut bytes);
+    bytes.into()
 }
 
-fn feed(subscription: Subscription) -> (Source, Vec<String>) {
-    plain(Source::Feed(subscription, Changes::default()))
-}
-
-fn packed(mut rows: Rows) -> Source {
-    Source::Slow(Box::new(move |part| rows::pack(&mut rows, part)))
-}
-
-fn listed<T: Encode + Send + 'static>(items: Vec<T>) -> Source {
-    let mut items = items.into_iter();
-    Source::Quick(Box::new(move |part| {
-        while part.len() < PART_LEN
-            && let Some(item) = items.next()
-        {
-            item.put(part);
+/// The source of the stream that sends `response`, and its notes.
+fn source(at: &Attached, response: Response) -> Result<Opened> {
+    let packed = |mut rows: Rows| -> Fill { Box::new(move |part| part.fill(&mut rows, rows::put)) };
+    Ok(match response {
+        Response::Subscription(subscription) => (StreamSource::Feed(subscription, Changes::default()), Vec::new()),
+        Response::Rows(rows) => (cursor(at, at.holds_snapshot(), packed(rows)), Vec::new()),
+        Response::Groups(groups) => (cursor(at, Holds::Result(Share::Queries), packed(groups.rows)), groups.notes.iter().map(ToString::to_string).collect()),
+        Response::Revisions(revisions) => {
+            (cursor(at, Holds::Result(Share::Readers), listed(&at.server, revisions)?), Vec::new())
         }
-        Ok(items.len() > 0)
+        _ => return Err(Error::new(ErrorKind::Unsupported, "the server cannot send such an answer in parts")),
+    })
+}
+
+fn cursor(at: &Attached, holds: Holds, fill: Fill) -> StreamSource {
+    StreamSource::Cursor(at.server.cursors.add(&at.table, holds, fill))
+}
+
+fn listed(server: &ServerState, revisions: Vec<Revision>) -> Result<Fill> {
+    let len = |revision: &Revision| size_of::<Revision>() + revision.value.as_ref().map_or(0, Bytes::len);
+    let memory = server.budget().reserve(Share::Readers, revisions.iter().map(len).sum(), "the key's history")?;
+    let mut revisions = revisions.into_iter();
+    Ok(Box::new(move |part| {
+        let _held = &memory;
+        while !part.is_full()
+            && let Some(revision) = revisions.next()
+        {
+            revision.put(part.room_for(len(&revision))?);
+        }
+        Ok(revisions.len() > 0)
     }))
 }
 
-fn look_up(snapshot: Snapshot, keys: Vec<u8>) -> Source {
+#[inline]
+fn put_row(part: &mut Part, row: &Option<keyfold_table::Row<&[u8]>>) -> Result<()> {
+    row.put(part.room_for(row.map_or(0, |row| row.value.len()))?);
+    Ok(())
+}
+
+/// All the rows, if they are so few and small that another thread would only add to the time.
+fn only_part(packed_keys: &[u8], snapshot: &Snapshot) -> Option<Bytes> {
+    let (mut reader, mut keys, mut part) = (Reader::new(packed_keys), Vec::new(), Vec::new());
+    while !reader.is_empty() {
+        keys.push(reader.bytes().ok().filter(|_| keys.len() < MOST_KEYS_AT_ONCE)?);
+    }
+    for row in snapshot.get_many(&keys).ok()? {
+        if part.len() + row.map_or(0, |row| row.value.len()) > PART_LEN {
+            return None;
+        }
+        row.put(&mut part);
+    }
+    Some(part.into())
+}
+
+fn look_up(snapshot: Snapshot, keys: Vec<u8>) -> Fill {
     let mut read = 0;
-    let parts: Parts = Box::new(move |part| {
-        while read < keys.len() && part.len() < PART_LEN {
+    Box::new(move |part| {
+        while read < keys.len() && !part.is_full() {
             let mut reader = Reader::new(&keys[read..]);
             let (mut some_keys, mut ends) = (Vec::new(), Vec::new());
             while !reader.is_empty() && some_keys.len() < KEYS_TOGETHER {
@@ -211,33 +275,13 @@ fn look_up(snapshot: Snapshot, keys: Vec<u8>) -> Source {
                 ends.push(keys.len() - reader.rest().len());
             }
             for (row, end) in snapshot.get_many(&some_keys)?.iter().zip(ends) {
-                row.put(part);
+                put_row(part, row)?;
                 read = end;
-                if part.len() >= PART_LEN {
+                if part.is_full() {
                     break;
                 }
             }
         }
         Ok(read < keys.len())
-    });
-    Source::Quick(parts)
-}
-
-/// Waits without holding a thread, since clients choose for how long.
-async fn wait_for(
-    shared: &Shared,
-    attached: Arc<Attached>,
-    position: Position,
-    timeout: Duration,
-) -> Result<()> {
-    let (start, mut pause) = (Instant::now(), Duration::from_millis(1));
-    loop {
-        let (attached, position) = (Arc::clone(&attached), position.clone());
-        match shared.run(Brief, move || attached.caught_up()?.wait_for(&position, Duration::ZERO)).await {
-            Err(error) if error.kind() == ErrorKind::TimedOut && start.elapsed() < timeout => {}
-            outcome => return outcome,
-        }
-        tokio::time::sleep(pause).await;
-        pause = (pause * 2).min(LONGEST_PAUSE);
-    }
+    })
 }

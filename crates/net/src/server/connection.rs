@@ -1,53 +1,65 @@
 //! Drives a [`Session`] with a socket and a clock.
 
 use std::future::poll_fn;
+use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use keyfold_runtime::{Reservation, Share};
 use keyfold_table::{Error, ErrorKind, Result};
 use tokio::io::AsyncWriteExt;
 use tokio::sync::mpsc::{self, UnboundedReceiver};
-use tokio::time::{Instant, MissedTickBehavior, interval_at, timeout};
+use tokio::time::{Instant, MissedTickBehavior, Sleep, interval_at, sleep, timeout};
 
 use super::listener::Newcomer;
-use super::session::{Event, Events, Session};
-use super::shared::Shared;
-use crate::access::Access;
+use super::events::{Event, Events};
+use super::session::Session;
+use super::state::ServerState;
+use crate::access::access_of;
 use crate::peer::Peer;
 use crate::protocol::frame::{self, FrameError, Inbox, Outbox};
-use crate::protocol::{Answer, HEARTBEAT, Hello, LONGEST_HELLO};
+use crate::protocol::{Access, Answer, HEARTBEAT, Hello, LONGEST_HELLO};
 use crate::socket::{Socket, poll_receive, poll_send};
 
 /// How long a closing connection waits for its last frames to be taken.
 const LINGER: Duration = Duration::from_secs(1);
+/// How often a connection that is held up looks at why.
+const RECHECK: Duration = Duration::from_millis(500);
 /// A busy connection lets others run after this many passes.
 const PASSES: usize = 4;
 
-pub(super) async fn serve(shared: Arc<Shared>, mut socket: Socket, peer: Peer, newcomer: Newcomer) {
+pub(super) async fn serve(server: Arc<ServerState>, mut socket: Socket, peer: Peer, newcomer: Newcomer) {
     let (mut inbox, mut outbox) = (Inbox::default(), Outbox::default());
-    let greeted = greet(&shared, &mut socket, &peer, &mut inbox).await;
-    match greeted.and_then(|access| Ok((access, shared.admit_connection()?))) {
+    let greeted = greet(&server, &mut socket, &peer, &mut inbox).await;
+    match greeted.and_then(|access| Ok((access, server.admit_connection()?))) {
         Ok((access, _permit)) => {
             newcomer.admit();
             let (sender, events) = mpsc::unbounded_channel();
-            let session = Session::new(shared, access, Events(sender));
-            let mut connection =
-                Connection { socket: &mut socket, inbox, session, events, sent: 0, queued: 0 };
+            let mut connection = Connection {
+                socket: &mut socket,
+                inbox,
+                buffers: server.budget().reservation(Share::Readers),
+                session: Session::new(server, access, Events(sender)),
+                events,
+                sent: 0,
+                queued: 0,
+                held_up: None,
+            };
             connection.run().await;
-            outbox = std::mem::take(&mut connection.session.outbox);
+            outbox = std::mem::take(&mut connection.session.calls.outbox);
         }
         Err(refusal) => Answer::put_end(outbox.tail(), 0, Err::<&(), _>(&refusal)),
     }
     let _ = timeout(LINGER, close(socket, outbox)).await;
 }
 
-async fn greet(shared: &Shared, socket: &mut Socket, peer: &Peer, inbox: &mut Inbox) -> Result<Access> {
+async fn greet(server: &ServerState, socket: &mut Socket, peer: &Peer, inbox: &mut Inbox) -> Result<Access> {
     loop {
         let mut unread = inbox.unread();
         if let Some(frame) = frame::take(&mut unread, LONGEST_HELLO).map_err(|_| Hello::missing())? {
-            let access = Access::of(Hello::from_frame(frame)?.token, peer, &shared.options);
+            let access = access_of(Hello::from_frame(frame)?.token, peer, &server.options);
             inbox.keep_last(unread.len());
             return access;
         }
@@ -70,6 +82,9 @@ struct Connection<'a> {
     sent: usize,
     /// Its share of the server's count.
     queued: usize,
+    buffers: Reservation,
+    /// While it can neither send nor take requests: when to look again, and how much it had sent.
+    held_up: Option<(Pin<Box<Sleep>>, usize)>,
 }
 
 enum End {
@@ -80,12 +95,12 @@ enum End {
 
 impl Connection<'_> {
     async fn run(&mut self) {
-        let shared = Arc::clone(&self.session.shared);
-        let stall = shared.options.limits.stall;
+        let server = Arc::clone(&self.session.calls.server);
+        let stall = server.options.limits.stall;
         let period = HEARTBEAT.min(stall).max(Duration::from_millis(1));
         let mut heartbeat = interval_at(Instant::now() + period, period);
         heartbeat.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let (mut stopped, mut is_stopping) = (std::pin::pin!(shared.stopped()), false);
+        let (mut stopped, mut is_stopping) = (std::pin::pin!(server.stopped()), false);
         let mut last_progress = (Instant::now(), 0);
         let end = loop {
             tokio::select! {
@@ -95,10 +110,14 @@ impl Connection<'_> {
                     self.session.drain();
                 }
                 now = heartbeat.tick() => {
-                    self.session.streams.end_stale(&mut self.session.outbox);
-                    if self.session.outbox.is_empty() || self.sent != last_progress.1 {
+                    self.session.calls.streams.end_stale(&mut self.session.calls.outbox);
+                    if self.session.calls.outbox.is_empty() {
+                        self.inbox.shrink();
+                        self.session.calls.outbox = Outbox::default();
+                    }
+                    if self.session.calls.outbox.is_empty() || self.sent != last_progress.1 {
                         last_progress = (now, self.sent);
-                        frame::put(self.session.outbox.tail(), Answer::Alive as u8, 0, |_| {});
+                        self.session.beat();
                     } else if now - last_progress.0 >= stall {
                         break End::Lost;
                     }
@@ -106,7 +125,7 @@ impl Connection<'_> {
                 end = poll_fn(|cx| self.poll(cx)) => break end,
             }
         };
-        let outbox = &mut self.session.outbox;
+        let outbox = &mut self.session.calls.outbox;
         match end {
             End::Drained => frame::put(outbox.tail(), Answer::Goodbye as u8, 0, |_| {}),
             End::Lost => *outbox = Outbox::default(),
@@ -150,25 +169,47 @@ impl Connection<'_> {
         let was_full = !self.session.wants_requests();
         self.session.produce();
 
-        let before = self.session.outbox.len();
-        if let Poll::Ready(Err(_)) = poll_send(self.socket, cx, &mut self.session.outbox) {
+        let before = self.session.calls.outbox.len();
+        if let Poll::Ready(Err(_)) = poll_send(self.socket, cx, &mut self.session.calls.outbox) {
             return Err(End::Lost);
         }
-        self.count(before - self.session.outbox.len(), self.session.outbox.len());
-        if self.session.is_drained() && self.session.outbox.is_empty() {
+        self.count(before - self.session.calls.outbox.len(), self.session.calls.outbox.len());
+        if self.session.is_drained() && self.session.calls.outbox.is_empty() {
             return Err(End::Drained);
         }
+        may_have_more |= self.recheck(cx)?;
         Ok(may_have_more || (was_full && self.session.wants_requests()) || self.session.can_produce())
     }
 
+    /// Lets requests past those for a stuck table, and ends a client that takes nothing while memory is short.
+    /// It says whether it has looked.
+    fn recheck(&mut self, cx: &mut Context) -> Result<bool, End> {
+        let calls = &mut self.session.calls;
+        if calls.outbox.is_empty() && !calls.jobs.is_full() {
+            self.held_up = None;
+            return Ok(false);
+        }
+        let (timer, sent) = self.held_up.get_or_insert_with(|| (Box::pin(sleep(RECHECK)), self.sent));
+        if timer.as_mut().poll(cx).is_pending() {
+            return Ok(false);
+        }
+        if !calls.outbox.is_empty() && *sent == self.sent && calls.server.budget().is_exceeded(Share::Readers) {
+            return Err(End::Lost);
+        }
+        calls.jobs.look_for_stuck_tables();
+        self.held_up = None;
+        Ok(true)
+    }
+
     fn count(&mut self, sent: usize, queued: usize) {
-        let shared = &self.session.shared;
+        self.buffers.resize(self.inbox.usual_bytes() + self.session.calls.outbox.own_bytes());
+        let server = &self.session.calls.server;
         if sent > 0 {
             self.sent = self.sent.wrapping_add(sent);
-            shared.sent_bytes.fetch_add(sent as u64, Relaxed);
+            server.sent_bytes.fetch_add(sent as u64, Relaxed);
         }
         if queued != self.queued {
-            shared.queued_bytes.fetch_add(queued.wrapping_sub(self.queued), Relaxed);
+            server.queued_bytes.fetch_add(queued.wrapping_sub(self.queued), Relaxed);
             self.queued = queued;
         }
     }

@@ -10,7 +10,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::shared::Shared;
+use super::state::ServerState;
 use crate::peer::Peer;
 use crate::socket::Socket;
 
@@ -35,12 +35,12 @@ impl Newcomer {
 /// Gives each connection to `serve` until the server stops, then waits for them to drain.
 pub(super) async fn accept<F>(
     listener: TcpListener,
-    shared: Arc<Shared>,
-    serve: fn(Arc<Shared>, Socket, Peer, Newcomer) -> F,
+    server: Arc<ServerState>,
+    serve: fn(Arc<ServerState>, Socket, Peer, Newcomer) -> F,
 ) where
     F: Future<Output = ()> + Send + 'static,
 {
-    let limits = shared.options.limits;
+    let limits = server.options.limits;
     let mut connections = JoinSet::new();
     let mut newcomers = VecDeque::<(Instant, Newcomer, AbortHandle)>::new();
     let turn_away = |(_, newcomer, task): (Instant, Newcomer, AbortHandle)| {
@@ -51,7 +51,7 @@ pub(super) async fn accept<F>(
     loop {
         let next_deadline = newcomers.front().map(|(deadline, ..)| *deadline);
         tokio::select! {
-            () = shared.stopped() => break,
+            () = server.stopped() => break,
             Some(_) = connections.join_next() => {}
             () = sleep_until(next_deadline.unwrap_or_else(Instant::now)), if next_deadline.is_some() => {
                 newcomers.pop_front().map(turn_away);
@@ -66,11 +66,11 @@ pub(super) async fn accept<F>(
                     newcomers.retain(|(_, newcomer, task)| !newcomer.is_admitted() && !task.is_finished());
                     newcomers.drain(..usize::from(newcomers.len() >= MOST_NEWCOMERS)).for_each(turn_away);
                 }
-                let (shared, newcomer) = (Arc::clone(&shared), Newcomer::default());
+                let (server, newcomer) = (Arc::clone(&server), Newcomer::default());
                 let ticket = newcomer.clone();
                 let task = connections.spawn(async move {
-                    if let Ok((socket, peer)) = secure(stream, &shared).await {
-                        serve(shared, socket, peer, ticket).await;
+                    if let Ok((socket, peer)) = secure(stream, &server).await {
+                        serve(server, socket, peer, ticket).await;
                     }
                 });
                 newcomers.push_back((Instant::now() + limits.admission, newcomer, task));
@@ -82,10 +82,10 @@ pub(super) async fn accept<F>(
     let _ = timeout(limits.drain, async { while connections.join_next().await.is_some() {} }).await;
 }
 
-async fn secure(stream: TcpStream, shared: &Shared) -> std::io::Result<(Socket, Peer)> {
+async fn secure(stream: TcpStream, server: &ServerState) -> std::io::Result<(Socket, Peer)> {
     stream.set_nodelay(true)?;
-    let peer = Peer::at(stream.peer_addr()?, stream.local_addr()?, &shared.options);
-    Ok(match &shared.options.tls {
+    let peer = Peer::at(stream.peer_addr()?, stream.local_addr()?, &server.options);
+    Ok(match &server.options.tls {
         Some(identity) => (Box::new(identity.0.accept(stream).await?), peer),
         None => (Box::new(stream), peer),
     })

@@ -1,16 +1,23 @@
 //! Serves a store's tables.
 
+pub(crate) mod attached;
 mod calls;
-mod committer;
 mod connection;
+pub(crate) mod cursors;
+mod events;
+pub(crate) mod health;
+mod jobs;
 pub(crate) mod listener;
-mod options;
+pub(crate) mod options;
 mod order;
+pub(crate) mod part;
+pub(crate) mod served_table;
 mod session;
-pub(crate) mod shared;
+pub(crate) mod state;
 mod streams;
 mod upkeep;
 mod upload;
+mod workers;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -24,8 +31,8 @@ use tokio::runtime;
 use tokio::signal::unix::{SignalKind, signal};
 
 pub use options::{Limits, ServerOptions};
-use shared::Shared;
-pub use shared::Stats;
+use state::ServerState;
+pub use state::Stats;
 
 use crate::access::check_exposure;
 
@@ -35,7 +42,7 @@ const LAST_WAIT: Duration = Duration::from_secs(2);
 
 /// A running server, on threads of its own. Dropping it stops it as [`stop`](Self::stop) does.
 pub struct Server {
-    shared: Arc<Shared>,
+    state: Arc<ServerState>,
     address: SocketAddr,
     http_address: Option<SocketAddr>,
     thread: Option<JoinHandle<()>>,
@@ -46,20 +53,19 @@ impl Server {
     pub fn start(store: Store, options: ServerOptions) -> Result<Self> {
         check_exposure(&options)?;
         crate::http::check_origins(&options.allowed_origins)?;
-        store.local("serving")?;
-        let shared = Arc::new(Shared::new(store, options));
+        let state = Arc::new(ServerState::new(store.local("serving")?.clone(), options));
         let (report, started) = std::sync::mpsc::channel();
         let thread = thread::Builder::new().name("keyfold-serve".into()).spawn({
-            let shared = Arc::clone(&shared);
+            let state = Arc::clone(&state);
             // The runtime begins and ends on this thread, so the caller may be async code.
             move || {
                 let report = |addresses| drop(report.send(addresses));
-                run(&shared, |address, http| report(Ok((address, http))))
+                run(&state, |address, http| report(Ok((address, http))))
                     .unwrap_or_else(|error| report(Err(error)));
             }
         })?;
         let (address, http_address) = started.recv().map_err(|cause| Error::new(ErrorKind::Io, cause))??;
-        Ok(Self { shared, address, http_address, thread: Some(thread) })
+        Ok(Self { state, address, http_address, thread: Some(thread) })
     }
 
     /// Where it listens for keyfold's protocol.
@@ -69,7 +75,7 @@ impl Server {
 
     /// The address to give a client, such as `tcp://127.0.0.1:7171`.
     pub fn url(&self) -> String {
-        format!("{}://{}", if self.shared.options.tls.is_some() { "tls" } else { "tcp" }, self.address)
+        format!("{}://{}", if self.state.options.tls.is_some() { "tls" } else { "tcp" }, self.address)
     }
 
     /// Where it listens for HTTP.
@@ -79,7 +85,7 @@ impl Server {
 
     /// What it holds and has done.
     pub fn stats(&self) -> Stats {
-        self.shared.stats()
+        self.state.stats()
     }
 
     /// Takes no more requests, finishes those that it has within [`Limits::drain`], and returns.
@@ -99,7 +105,7 @@ impl Server {
 
 impl Drop for Server {
     fn drop(&mut self) {
-        self.shared.stopping.send_replace(true);
+        self.state.stopping.send_replace(true);
         self.join();
     }
 }
@@ -110,24 +116,24 @@ impl std::fmt::Debug for Server {
     }
 }
 
-fn run(shared: &Arc<Shared>, on_listening: impl FnOnce(SocketAddr, Option<SocketAddr>)) -> Result<()> {
+fn run(state: &Arc<ServerState>, on_listening: impl FnOnce(SocketAddr, Option<SocketAddr>)) -> Result<()> {
     let runtime = runtime::Builder::new_multi_thread().thread_name("keyfold-serve").enable_all().build()?;
     let outcome = runtime.block_on(async {
-        let listener = bind(shared.options.listen)?;
-        crate::peer::check_support(listener.local_addr()?, &shared.options)?;
-        let http = shared.options.http.map(bind).transpose()?;
+        let listener = bind(state.options.listen)?;
+        crate::peer::check_support(listener.local_addr()?, &state.options)?;
+        let http = state.options.http.map(bind).transpose()?;
         // HTTP has no credit. Unbounded, its sockets would take megabytes ahead of a slow client, and then show no
         // progress for minutes. They inherit this from the listener.
         #[cfg(target_os = "linux")]
         let _ = http.as_ref().map(|http| socket2::SockRef::from(http).set_tcp_notsent_lowat(128 << 10));
-        if shared.options.stop_on_signals {
-            stop_on_signals(shared)?;
+        if state.options.stop_on_signals {
+            stop_on_signals(state)?;
         }
         on_listening(listener.local_addr()?, http.as_ref().map(TcpListener::local_addr).transpose()?);
-        upkeep::start(shared);
-        let accepting = tokio::spawn(listener::accept(listener, Arc::clone(shared), connection::serve));
+        upkeep::start(state);
+        let accepting = tokio::spawn(listener::accept(listener, Arc::clone(state), connection::serve));
         if let Some(http) = http {
-            listener::accept(http, Arc::clone(shared), crate::http::serve).await;
+            listener::accept(http, Arc::clone(state), crate::http::serve).await;
         }
         let _ = accepting.await;
         Ok(())
@@ -146,13 +152,13 @@ fn bind(address: SocketAddr) -> Result<TcpListener> {
     listen().map_err(|cause| Error::new(ErrorKind::Io, format!("cannot listen on {address}: {cause}")))
 }
 
-fn stop_on_signals(shared: &Arc<Shared>) -> Result<()> {
+fn stop_on_signals(state: &Arc<ServerState>) -> Result<()> {
     for kind in [SignalKind::terminate(), SignalKind::interrupt()] {
         let mut signal = signal(kind)?;
-        let shared = Arc::clone(shared);
+        let state = Arc::clone(state);
         tokio::spawn(async move {
             signal.recv().await;
-            shared.stopping.send_replace(true);
+            state.stopping.send_replace(true);
         });
     }
     Ok(())

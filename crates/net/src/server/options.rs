@@ -12,7 +12,7 @@ use crate::{AccessToken, DEFAULT_PORT, NoticeHook, TlsIdentity};
 pub struct ServerOptions {
     /// The address for keyfold's protocol. With port 0 the system picks one.
     pub listen: SocketAddr,
-    /// The address for read-only HTTP. With it, all tables are opened at the start, for `/healthz`.
+    /// The address for read-only HTTP. With it, all of a directory's tables are opened at the start, for `/healthz`.
     pub http: Option<SocketAddr>,
     /// Whether to take writes, and to delete the rows that have outlived their table's `ttl`.
     pub writable: bool,
@@ -33,7 +33,7 @@ pub struct ServerOptions {
     pub stop_on_signals: bool,
     /// What it spends on its clients.
     pub limits: Limits,
-    /// Hears of tables that cannot be opened or swept.
+    /// Hears of tables that cannot be read or swept, of those that are held up, and of their recovery.
     pub on_notice: NoticeHook,
 }
 
@@ -57,6 +57,8 @@ impl Default for ServerOptions {
 }
 
 /// What a server spends on its clients. A request past a limit is refused by name.
+///
+/// The limit on memory is the store's: see [`TableOptions::budget`](keyfold_table::TableOptions::budget).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Limits {
     /// Admitted connections, HTTP's included.

@@ -5,28 +5,20 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-/// What a request does to its table.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Effect {
-    /// It changes no row that a reader can see.
-    Read,
-    /// The table's committer keeps these in order among themselves.
-    Write,
-    Replace,
-    /// It creates or drops the table.
-    Define,
-}
+use keyfold_store::Effect;
 
-impl Effect {
-    const ALL: [Self; 4] = [Self::Read, Self::Write, Self::Replace, Self::Define];
+/// The least weight of a request that is not a write.
+pub(super) const JOB_WEIGHT: usize = 128 << 10;
 
-    /// A read does not wait for writes: if it did, a client that mixes the two could share no syncs.
-    fn conflicts_with(self, other: Self) -> bool {
-        match (self, other) {
-            (Self::Define, _) | (_, Self::Define) => true,
-            (Self::Read, _) | (_, Self::Read) => false,
-            _ => self == Self::Replace || other == Self::Replace,
-        }
+const EFFECTS: [Effect; 5] = [Effect::Read, Effect::Upkeep, Effect::Write, Effect::Replace, Effect::Define];
+
+/// A read does not wait for writes: if it did, a client that mixes the two could share no syncs. The table's group
+/// commit keeps writes in order among themselves.
+fn conflict(one: Effect, other: Effect) -> bool {
+    match (one, other) {
+        (Effect::Define, _) | (_, Effect::Define) => true,
+        (Effect::Replace, other) | (other, Effect::Replace) => other.changes_rows(),
+        _ => false,
     }
 }
 
@@ -35,12 +27,22 @@ impl Effect {
 pub(super) struct Ticket {
     pub(super) table: Arc<str>,
     pub(super) effect: Effect,
+    /// What it counts against its connection's limit.
+    pub(super) weight: usize,
+}
+
+impl Ticket {
+    /// For a request that is about no table, and so follows nothing.
+    pub(super) fn for_store(len: usize) -> Self {
+        Self { table: "".into(), effect: Effect::Read, weight: JOB_WEIGHT + len }
+    }
 }
 
 /// The unfinished requests of one connection. `T` is what it takes to start one.
-pub(super) struct Order<T>(foldhash::HashMap<Arc<str>, Queue<T>>);
+pub(super) struct Order<T>(foldhash::HashMap<Arc<str>, TableOrder<T>>);
 
-struct Queue<T> {
+struct TableOrder<T> {
+    weight: usize,
     running: Counts,
     /// Counts `waiting` too.
     unfinished: Counts,
@@ -49,7 +51,7 @@ struct Queue<T> {
 
 /// How many requests there are of each effect.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-struct Counts([usize; Effect::ALL.len()]);
+struct Counts([usize; EFFECTS.len()]);
 
 impl Counts {
     fn of(&mut self, effect: Effect) -> &mut usize {
@@ -57,7 +59,7 @@ impl Counts {
     }
 
     fn blocks(&self, effect: Effect) -> bool {
-        Effect::ALL.iter().any(|&other| self.0[other as usize] > 0 && other.conflicts_with(effect))
+        EFFECTS.iter().any(|&other| self.0[other as usize] > 0 && conflict(other, effect))
     }
 }
 
@@ -74,15 +76,22 @@ impl<T> Order<T> {
         self.0.get(table).is_some_and(|queue| queue.unfinished.blocks(Effect::Read))
     }
 
+    /// The weight of the unfinished requests for `table`.
+    pub(super) fn weight(&self, table: &str) -> usize {
+        self.0.get(table).map_or(0, |queue| queue.weight)
+    }
+
     /// Gives `request` back if it may start now.
-    pub(super) fn admit(&mut self, Ticket { table, effect }: Ticket, request: T) -> Option<T> {
-        let queue = self.0.entry(table).or_insert_with(|| Queue {
+    pub(super) fn admit(&mut self, Ticket { table, effect, weight }: Ticket, request: T) -> Option<T> {
+        let queue = self.0.entry(table).or_insert_with(|| TableOrder {
+            weight: 0,
             running: Counts::default(),
             unfinished: Counts::default(),
             waiting: VecDeque::new(),
         });
         let must_wait = queue.unfinished.blocks(effect);
         *queue.unfinished.of(effect) += 1;
+        queue.weight += weight;
         if must_wait {
             queue.waiting.push_back((effect, request));
             return None;
@@ -92,10 +101,11 @@ impl<T> Order<T> {
     }
 
     /// Ends a request that was started, and gives those that may start now, in the order sent.
-    pub(super) fn finish(&mut self, Ticket { table, effect }: &Ticket) -> Vec<T> {
+    pub(super) fn finish(&mut self, Ticket { table, effect, weight }: &Ticket) -> Vec<T> {
         let Some(queue) = self.0.get_mut(table) else { return Vec::new() };
         *queue.running.of(*effect) -= 1;
         *queue.unfinished.of(*effect) -= 1;
+        queue.weight -= weight;
         let mut started = Vec::new();
         if queue.unfinished == Counts::default() {
             self.0.remove(table);
@@ -128,7 +138,7 @@ mod tests {
             let choice = usize::from(choice);
             if admits || running.is_empty() {
                 let ticket =
-                    Ticket { table: ["a", "b"][choice / 4 % 2].into(), effect: Effect::ALL[choice % 4] };
+                    Ticket { table: ["a", "b"][choice / 5 % 2].into(), effect: EFFECTS[choice % 5], weight: 1 };
                 unfinished.push((number, ticket.clone()));
                 running.extend(order.admit(ticket, number));
             } else {
@@ -142,7 +152,7 @@ mod tests {
                 !unfinished.iter().any(|(earlier, other)| {
                     earlier < number
                         && other.table == ticket.table
-                        && other.effect.conflicts_with(ticket.effect)
+                        && conflict(other.effect, ticket.effect)
                 })
             };
             running.sort_unstable();

@@ -5,129 +5,103 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll, Wake, Waker};
 
+use bytes::Bytes;
+use keyfold_store::codec::Encode;
 use keyfold_table::{Changes, Error, ErrorKind, Feed, Result, Subscription, Update};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::oneshot;
 
-use super::session::{Event, Events};
-use super::shared::Attached;
+use super::attached::Attached;
+use super::events::{Event, Events, Interest, StreamKey, StreamSource};
+use super::served_table::ServedTable;
+use super::state::{ServerState, StreamPermit};
 use crate::protocol::frame::{self, Outbox};
-use crate::protocol::{Answer, Encode, PART_LEN, cost};
+use crate::protocol::{Answer, PART_LEN, cost};
 
-/// How many of a connection's streams may be making a part at once.
+/// How many of a connection's streams over one table may be making a part at once.
 const MOST_AWAY: usize = 4;
-/// The requests of a connection's open streams may add up to this.
-const KEPT_BYTES: usize = 64 << 20;
-
-/// Fills an empty part, and says whether more may follow.
-pub(super) type Parts = Box<dyn FnMut(&mut Vec<u8>) -> Result<bool> + Send>;
-
-/// Where a stream's frames come from.
-pub(super) enum Source {
-    /// The changes are what is left of an update that was too large for one frame.
-    Feed(Subscription, Changes),
-    /// Each part is made at once.
-    Quick(Parts),
-    /// A part may take long, so another thread makes it.
-    Slow(Parts),
-}
-
-/// Names a stream. A client may use an id again, while events about its last use are on their way.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct StreamKey {
-    id: u64,
-    serial: u64,
-}
-
-/// The id and length of the request that opens a stream.
-#[derive(Clone, Copy)]
-pub(super) struct Head {
-    pub(super) id: u64,
-    pub(super) len: usize,
-}
-
-/// What is left of [`KEPT_BYTES`].
-struct Room(Arc<Semaphore>);
-
-impl Default for Room {
-    fn default() -> Self {
-        Self(Semaphore::new(KEPT_BYTES).into())
-    }
-}
 
 struct Stream {
     key: StreamKey,
-    table: Arc<Attached>,
-    /// `None` while another thread has it.
-    source: Option<Source>,
+    table: Arc<ServedTable>,
+    /// `None` until it has been opened.
+    source: Option<StreamSource>,
     credit: i64,
     is_in_line: bool,
-    bell: Arc<Bell>,
-    _permits: [OwnedSemaphorePermit; 2],
+    /// Set while another thread makes its next part.
+    filling: Option<Interest>,
+    waker: Arc<StreamWaker>,
+    _permit: StreamPermit,
 }
 
-struct Bell {
+struct StreamWaker {
     key: StreamKey,
     events: Events,
-    has_rung: AtomicBool,
+    is_woken: AtomicBool,
 }
 
-impl Wake for Bell {
+impl Wake for StreamWaker {
     fn wake(self: Arc<Self>) {
         self.wake_by_ref();
     }
 
     fn wake_by_ref(self: &Arc<Self>) {
-        if !self.has_rung.swap(true, Ordering::AcqRel) {
+        if !self.is_woken.swap(true, Ordering::AcqRel) {
             self.events.send(Event::Woken(self.key));
         }
     }
 }
 
+/// The cursors over one table whose parts are being made, and those that wait for them.
 #[derive(Default)]
+struct Filling {
+    away: usize,
+    waiting: VecDeque<StreamKey>,
+}
+
 pub(super) struct Streams {
+    server: Arc<ServerState>,
+    events: Events,
     open: foldhash::HashMap<u64, Stream>,
     serials: u64,
-    room: Room,
     /// Those that may have something to send.
     line: VecDeque<StreamKey>,
-    /// Those that wait for a thread.
-    slow_line: VecDeque<StreamKey>,
-    away: usize,
+    filling: foldhash::HashMap<Arc<str>, Filling>,
 }
 
 impl Streams {
-    pub(super) fn len(&self) -> usize {
-        self.open.len()
+    pub(super) fn new(server: Arc<ServerState>, events: Events) -> Self {
+        let (open, line, filling) = Default::default();
+        Self { server, events, open, serials: 0, line, filling }
     }
 
     /// Whether any will end by itself.
     pub(super) fn has_finite(&self) -> bool {
-        self.open.values().any(|stream| !matches!(stream.source, Some(Source::Feed(..))))
+        self.open.values().any(|stream| !matches!(stream.source, Some(StreamSource::Feed(..))))
     }
 
-    /// Adds a stream whose source is still to come.
-    pub(super) fn add(
-        &mut self,
-        Head { id, len }: Head,
-        table: Arc<Attached>,
-        permit: OwnedSemaphorePermit,
-        events: &Events,
-    ) -> Result<StreamKey> {
+    /// Adds a stream whose source is still to come, and whose request takes `bytes` for as long as it lasts.
+    pub(super) fn add(&mut self, id: u64, at: &Attached, bytes: usize) -> Result<StreamKey> {
+        let limit = self.server.options.limits.streams_per_connection;
+        if self.open.len() >= limit {
+            let message = format!("the connection is at its limit of {limit} subscriptions and scans");
+            return Err(Error::new(ErrorKind::Limit, message));
+        }
         if self.open.contains_key(&id) {
             return Err(Error::invalid(format!("the id {id} is that of a stream which is still open")));
         }
-        let room = Arc::clone(&self.room.0).try_acquire_many_owned(len as u32).map_err(|_| {
-            let message =
-                format!("the keys and filters of a connection's streams are past {KEPT_BYTES} bytes");
-            Error::new(ErrorKind::Limit, message)
-        })?;
         self.serials += 1;
         let key = StreamKey { id, serial: self.serials };
-        let bell = Bell { key, events: events.clone(), has_rung: AtomicBool::new(false) }.into();
-        self.open.insert(
-            id,
-            Stream { key, table, source: None, credit: 0, is_in_line: false, bell, _permits: [permit, room] },
-        );
+        let stream = Stream {
+            _permit: self.server.admit_stream(bytes)?,
+            key,
+            table: Arc::clone(&at.table),
+            source: None,
+            credit: 0,
+            is_in_line: false,
+            filling: None,
+            waker: StreamWaker { key, events: self.events.clone(), is_woken: AtomicBool::new(false) }.into(),
+        };
+        self.open.insert(id, stream);
         Ok(key)
     }
 
@@ -138,10 +112,10 @@ impl Streams {
     pub(super) fn opened(
         &mut self,
         key: StreamKey,
-        source: Result<(Source, Vec<String>)>,
+        source: Result<(StreamSource, Vec<String>)>,
         outbox: &mut Outbox,
     ) {
-        let Some(stream) = self.get(key) else { return };
+        let Some(stream) = self.get(key) else { return self.server.workers.discard(source) };
         match source {
             Ok((source, notes)) => {
                 frame::put(outbox.tail(), Answer::Opened as u8, key.id, |out| notes.put(out));
@@ -155,7 +129,7 @@ impl Streams {
     pub(super) fn credit(&mut self, id: u64, amount: u64) {
         if let Some(stream) = self.open.get_mut(&id) {
             stream.credit = stream.credit.saturating_add_unsigned(amount);
-            if let Some(Source::Feed(subscription, _)) = &mut stream.source {
+            if let Some(StreamSource::Feed(subscription, _)) = &mut stream.source {
                 subscription.keep_alive();
             }
             let key = stream.key;
@@ -164,18 +138,24 @@ impl Streams {
     }
 
     pub(super) fn end(&mut self, id: u64, outcome: Result<()>, outbox: &mut Outbox) {
-        if self.open.remove(&id).is_some() {
-            Answer::put_end(outbox.tail(), id, outcome.as_ref());
+        let Some(stream) = self.open.remove(&id) else { return };
+        Answer::put_end(outbox.tail(), id, outcome.as_ref());
+        if stream.filling.is_some() {
+            self.end_filling(&stream.table.name);
+        }
+        if let Some(StreamSource::Feed(subscription, _)) = stream.source {
+            stream.table.workers.discard(subscription);
         }
     }
 
     /// Ends the subscriptions whose logs are out of reach. Their clients know then, and resume later.
     pub(super) fn end_stale(&mut self, outbox: &mut Outbox) {
-        self.open.retain(|&id, stream| {
-            let Some(Source::Feed(..)) = stream.source else { return true };
-            let reach = stream.table.check_reach();
-            reach.inspect_err(|error| Answer::put_end(outbox.tail(), id, Err::<&(), _>(error))).is_ok()
+        let mut reach = foldhash::HashMap::default();
+        let feeds = self.open.values().filter(|stream| matches!(stream.source, Some(StreamSource::Feed(..))));
+        let stale = feeds.filter_map(|Stream { key, table, .. }| {
+            Some((key.id, reach.entry(&table.name).or_insert_with(|| table.check_reach()).clone().err()?))
         });
+        stale.collect::<Vec<_>>().into_iter().for_each(|(id, outage)| self.end(id, Err(outage), outbox));
     }
 
     pub(super) fn wake(&mut self, key: StreamKey) {
@@ -186,24 +166,18 @@ impl Streams {
     }
 
     pub(super) fn has_work(&self) -> bool {
-        !self.line.is_empty() || (!self.slow_line.is_empty() && self.away < MOST_AWAY)
+        !self.line.is_empty()
     }
 
-    /// Gives the next stream its turn. If its next part must be made elsewhere, that work is returned, and
-    /// its result goes to [`filled`](Self::filled).
-    pub(super) fn take_turn(&mut self, outbox: &mut Outbox) -> Option<(StreamKey, Parts)> {
-        let slow = if self.away < MOST_AWAY { self.slow_line.pop_front() } else { None };
-        let key = slow.or_else(|| self.line.pop_front())?;
-        let stream = self.open.get_mut(&key.id).filter(|stream| stream.key == key)?;
-        if matches!(stream.source, Some(Source::Slow(_))) && self.away >= MOST_AWAY {
-            self.slow_line.push_back(key);
-            return None;
-        }
-        stream.is_in_line = false;
+    /// Gives the next stream its turn. A part that is made elsewhere comes to [`filled`](Self::filled).
+    pub(super) fn take_turn(&mut self, outbox: &mut Outbox) {
+        let Some(key) = self.line.pop_front() else { return };
+        let Some(stream) = self.open.get_mut(&key.id).filter(|stream| stream.key == key) else { return };
         match &mut stream.source {
-            Some(Source::Feed(subscription, rest)) => {
-                stream.bell.has_rung.swap(false, Ordering::AcqRel);
-                let waker = Waker::from(Arc::clone(&stream.bell));
+            Some(StreamSource::Feed(subscription, rest)) => {
+                stream.is_in_line = false;
+                stream.waker.is_woken.swap(false, Ordering::AcqRel);
+                let waker = Waker::from(Arc::clone(&stream.waker));
                 let mut sink = Sink { id: key.id, outbox, credit: &mut stream.credit };
                 match sink.forward(subscription, rest, &mut Context::from_waker(&waker)) {
                     Poll::Ready(Ok(())) => self.wake(key),
@@ -211,46 +185,62 @@ impl Streams {
                     Poll::Pending => {}
                 }
             }
-            Some(Source::Quick(parts)) => {
-                let mut part = Vec::new();
-                let more = parts(&mut part);
-                self.send_part(key, part, more, outbox);
+            Some(StreamSource::Ready(part)) => {
+                let part = std::mem::take(part);
+                self.send_part(key, &part, Ok(false), outbox);
             }
-            Some(Source::Slow(_)) => {
-                let Some(Source::Slow(parts)) = stream.source.take() else { return None };
-                self.away += 1;
-                return Some((key, parts));
+            // It counts as in line until its part has come.
+            Some(StreamSource::Cursor(cursor)) => {
+                let filling = self.filling.entry(Arc::clone(&stream.table.name)).or_default();
+                if filling.away >= MOST_AWAY {
+                    return filling.waiting.push_back(key);
+                }
+                filling.away += 1;
+                let (interest, interest_ended) = oneshot::channel();
+                stream.filling = Some(interest);
+                self.events.spawn(interest_ended, cursor.next_part(), move |part| Event::Filled(key, part));
             }
-            None => {}
+            None => stream.is_in_line = false,
         }
-        None
     }
 
-    /// Takes a part that another thread made, with the source if it has more.
-    pub(super) fn filled(
-        &mut self,
-        key: StreamKey,
-        part: Vec<u8>,
-        rest: Result<Option<Parts>>,
-        outbox: &mut Outbox,
-    ) {
-        self.away -= 1;
+    /// Takes a part that another thread made.
+    pub(super) fn filled(&mut self, key: StreamKey, filled: Result<(Bytes, Result<bool>)>, outbox: &mut Outbox) {
         let Some(stream) = self.get(key) else { return };
-        let more = rest.map(|rest| {
-            stream.source = rest.map(Source::Slow);
-            stream.source.is_some()
-        });
-        self.send_part(key, part, more, outbox);
+        (stream.filling, stream.is_in_line) = (None, false);
+        let table = Arc::clone(&stream.table.name);
+        self.end_filling(&table);
+        let (part, more) = filled.unwrap_or_else(|error| (Bytes::new(), Err(error)));
+        self.send_part(key, &part, more, outbox);
     }
 
-    fn send_part(&mut self, key: StreamKey, part: Vec<u8>, more: Result<bool>, outbox: &mut Outbox) {
+    fn end_filling(&mut self, table: &str) {
+        let Some(filling) = self.filling.get_mut(table) else { return };
+        filling.away -= 1;
+        // Some that waited may have ended since, so all try again once no other is left to wake them.
+        let woken = if filling.away == 0 { filling.waiting.len() } else { filling.waiting.len().min(1) };
+        self.line.extend(filling.waiting.drain(..woken));
+        if filling.away == 0 {
+            self.filling.remove(table);
+        }
+    }
+
+    fn send_part(&mut self, key: StreamKey, part: &Bytes, more: Result<bool>, outbox: &mut Outbox) {
         if let Some(stream) = self.get(key).filter(|_| !part.is_empty()) {
             stream.credit -= cost(part.len()) as i64;
-            outbox.put_shared(Answer::Part as u8, key.id, &part.into());
+            outbox.put_shared(Answer::Part as u8, key.id, part);
         }
         match more {
             Ok(true) => self.wake(key),
             end => self.end(key.id, end.map(drop), outbox),
+        }
+    }
+}
+
+impl Drop for Streams {
+    fn drop(&mut self) {
+        if !self.open.is_empty() {
+            self.server.workers.discard(std::mem::take(&mut self.open));
         }
     }
 }

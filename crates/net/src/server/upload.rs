@@ -64,8 +64,9 @@ impl Uploads {
         })
     }
 
-    pub(super) fn discard(&mut self, number: u64) {
-        self.0.remove(&number);
+    /// Takes an upload out, for another thread to drop.
+    pub(super) fn take(&mut self, number: u64) -> Option<impl Send + use<>> {
+        self.0.remove(&number)
     }
 
     /// Takes an upload's rows, unless it lacks any of its `len` bytes.

@@ -1,39 +1,75 @@
-//! The encoding of each type that a frame carries. Types that have their own encoding keep it.
+//! The bytes of requests and responses, as docs/protocol.md gives them. Types that have their own encoding keep it.
 
+use std::borrow::Cow;
 use std::time::Duration;
 
 use bytes::Bytes;
 use keyfold_coord::RoleInfo;
-use keyfold_log::{Position, Settings};
+use keyfold_log::{Batch, Position, Settings};
 use keyfold_rows::Filter;
-use keyfold_store::TableInfo;
 use keyfold_table::{
     Condition, Error, ErrorKind, ReplaceOptions, ReplaceSummary, Row, Scan, Token, WatchOptions,
 };
 use keyfold_view::Query;
 use keyfold_wire::{DecodeError, Reader, varint};
 
-use super::Welcome;
-use crate::access::Access;
+use crate::info::TableInfo;
 
 type Result<T> = std::result::Result<T, DecodeError>;
 
 /// Something that can be sent.
-pub(crate) trait Encode {
+pub trait Encode {
+    /// Appends its bytes.
     fn put(&self, out: &mut Vec<u8>);
 }
 
 /// Something that can be received.
-pub(crate) trait Decode: Sized {
+pub trait Decode: Sized {
+    /// Reads one, and leaves what follows it.
     fn take(reader: &mut Reader<'_>) -> Result<Self>;
 }
 
 /// Reads a `T` that is the whole of `bytes`.
 #[inline]
-pub(crate) fn decode_all<T: Decode>(bytes: &[u8]) -> Result<T> {
+pub fn decode_all<T: Decode>(bytes: &[u8]) -> Result<T> {
     let mut reader = Reader::new(bytes);
     let value = T::take(&mut reader)?;
     reader.finish().map(|()| value)
+}
+
+/// The argument of [`Request::GetMany`](crate::Request::GetMany).
+pub fn pack_keys(keys: &[impl AsRef<[u8]>]) -> Vec<u8> {
+    let mut packed = Vec::with_capacity(keys.iter().map(|key| key.as_ref().len() + 1).sum());
+    keys.iter().for_each(|key| key.as_ref().put(&mut packed));
+    packed
+}
+
+/// An argument of a request. The last may borrow the rest of the bytes.
+pub(crate) trait Argument<'a>: Sized {
+    fn put_argument(&self, out: &mut Vec<u8>);
+    fn take_argument(reader: &mut Reader<'a>) -> Result<Self>;
+}
+
+impl<T: Encode + Decode> Argument<'_> for T {
+    #[inline]
+    fn put_argument(&self, out: &mut Vec<u8>) {
+        self.put(out);
+    }
+
+    fn take_argument(reader: &mut Reader<'_>) -> Result<Self> {
+        T::take(reader)
+    }
+}
+
+impl<'a> Argument<'a> for &'a [u8] {
+    #[inline]
+    fn put_argument(&self, out: &mut Vec<u8>) {
+        out.extend_from_slice(self);
+    }
+
+    fn take_argument(reader: &mut Reader<'a>) -> Result<Self> {
+        reader.take(reader.rest().len())
+    }
 }
 
 macro_rules! codec {
@@ -81,7 +117,6 @@ fields! {
     Settings { partitions, replicas, keep_history, ttl }
     TableInfo { rows, bytes, position, keyless_records, settings }
     WatchOptions { filter, changes_only, keys_only, resume, queue_limit }
-    Welcome { access, longest_request }
 }
 
 codec!((), |_nothing, _out| {}, |_reader| Ok(()));
@@ -100,9 +135,10 @@ codec!(bool, |flag, out| out.push(u8::from(*flag)), |reader| match reader.byte()
     flag @ (0 | 1) => Ok(flag == 1),
     _ => Err(DecodeError::Invalid("a flag is neither 0 nor 1")),
 });
-codec!(Access, |access, out| out.push(*access as u8), |reader| {
-    let access = [Self::ReadOnlyServer, Self::Read, Self::Write].get(usize::from(reader.byte()?)).copied();
-    access.ok_or(DecodeError::Invalid("the access is of an unknown kind"))
+codec!(Cow<'_, [Condition]>, |conditions, out| conditions[..].put(out), |reader| Ok(Vec::take(reader)?.into()));
+codec!(Cow<'_, Batch>, |batch, out| out.extend_from_slice(batch.as_bytes()), |reader| {
+    let mut batch = Batch::new();
+    batch.extend_from_bytes(<&[u8]>::take_argument(reader)?).map(|()| Cow::Owned(batch))
 });
 codec!(Error, |error, out| (u32::from(error.kind() as u8), error.to_string()).put(out), |reader| {
     Ok(Self::new(ErrorKind::from_code(reader.byte()?).unwrap_or(ErrorKind::Invalid), reader.text()?))

@@ -1,0 +1,134 @@
+//! Tables as one connection uses them, in either protocol. Every request for a table passes the guard here.
+
+use std::sync::{Arc, OnceLock};
+
+use keyfold_store::{Effect, LocalTable, Request, RequestKind, Response};
+use keyfold_table::{Error, ErrorKind, LiveTable, Result, Snapshot};
+
+use super::cursors::Holds;
+use super::health::Side;
+use super::served_table::ServedTable;
+use super::state::ServerState;
+use crate::protocol::Access;
+
+/// A connection remembers this many tables.
+const MOST_ATTACHED: usize = 256;
+
+pub(crate) struct Attached {
+    pub(crate) server: Arc<ServerState>,
+    pub(crate) table: Arc<ServedTable>,
+    /// The fold, once this connection has caught it up.
+    live: OnceLock<LiveTable>,
+}
+
+impl Attached {
+    /// The table as this connection may read it, if that takes no waiting.
+    #[inline]
+    pub(crate) fn snapshot(&self) -> Option<Snapshot> {
+        self.latest().filter(|snapshot| self.table.local.has_answered_writes(snapshot))
+    }
+
+    /// The same, though it may lack writes that have just been answered.
+    #[inline]
+    pub(crate) fn latest(&self) -> Option<Snapshot> {
+        self.live.get()?.snapshot().ok()
+    }
+
+    /// Catches the table up if it lacks answered writes, or if this is the connection's first read of it. So a client
+    /// sees all that was committed before it connected, whichever server it wrote through.
+    pub(crate) async fn prepare_to_read(&self) -> Result<()> {
+        if self.snapshot().is_none() {
+            self.table.catch_up().await?;
+            self.table.local.opened().map(|live| self.live.set(live));
+        }
+        Ok(())
+    }
+
+    /// What a read that begins now keeps in memory.
+    pub(crate) fn holds_snapshot(&self) -> Holds {
+        Holds::Snapshot(self.latest().map(|snapshot| snapshot.position().clone()).unwrap_or_default())
+    }
+
+    /// Runs the work of a request of this `kind` on a thread that may block. Dropping the future cancels it.
+    pub(crate) async fn run<T, W>(&self, kind: RequestKind, work: W) -> Result<T>
+    where
+        T: Send + 'static,
+        W: FnOnce(&LocalTable) -> Result<T> + Send + 'static,
+    {
+        match kind.effect() {
+            Effect::Read => {
+                self.prepare_to_read().await?;
+                self.table.run(kind.cost(), work).await
+            }
+            Effect::Upkeep => self.table.run(kind.cost(), work).await,
+            Effect::Write | Effect::Replace | Effect::Define => {
+                self.table.run_watched(Side::Writes, kind.cost(), work).await
+            }
+        }
+    }
+
+    /// Answers `request` within the server's limits.
+    pub(crate) async fn call<T: TryFrom<Response, Error = Error>>(&self, request: Request<'static>) -> Result<T> {
+        let bounds = self.server.bounds();
+        self.run(request.kind(), move |table| table.call_within(request, bounds)).await?.try_into()
+    }
+}
+
+/// The tables that one connection has used, and what it may do to them.
+pub(crate) struct Attachments {
+    server: Arc<ServerState>,
+    access: Access,
+    tables: foldhash::HashMap<Arc<str>, Arc<Attached>>,
+}
+
+impl Attachments {
+    pub(crate) fn new(server: Arc<ServerState>, access: Access) -> Self {
+        Self { server, access, tables: foldhash::HashMap::default() }
+    }
+
+    /// The table called `name`, if this connection may send it a request of this `kind`.
+    #[inline]
+    pub(crate) fn get(&mut self, name: &str, kind: RequestKind) -> Result<Arc<Attached>> {
+        self.access.check(kind.permission())?;
+        if kind == RequestKind::Drop {
+            self.check_drop(name)?;
+        }
+        match self.tables.get(name).filter(|known| !known.live.get().is_some_and(LiveTable::has_stopped)) {
+            Some(known) => Ok(Arc::clone(known)),
+            None => self.attach(name),
+        }
+    }
+
+    fn attach(&mut self, name: &str) -> Result<Arc<Attached>> {
+        let (server, table) = (Arc::clone(&self.server), self.server.table(name)?);
+        let attached = Arc::new(Attached { server, table, live: OnceLock::new() });
+        if self.tables.len() >= MOST_ATTACHED {
+            self.server.workers.discard(std::mem::take(&mut self.tables));
+        }
+        // It may have the last handle to a fold that has stopped.
+        if let Some(stopped) = self.tables.insert(Arc::clone(&attached.table.name), Arc::clone(&attached)) {
+            self.server.workers.discard(stopped);
+        }
+        Ok(attached)
+    }
+
+    /// A request carries no confirmation, so whoever started the server must have given it.
+    fn check_drop(&self, name: &str) -> Result<()> {
+        if self.server.shares_tables() && !self.server.options.allow_drop_topics {
+            let message = format!(
+                "this would delete the Kafka topic {name:?} for every program that uses it: drop it through \
+                 Kafka's own address, or start the server with the option that allows dropping topics"
+            );
+            return Err(Error::new(ErrorKind::Denied, message));
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Attachments {
+    fn drop(&mut self) {
+        if self.tables.values().any(|known| known.live.get().is_some_and(LiveTable::has_stopped)) {
+            self.server.workers.discard(std::mem::take(&mut self.tables));
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! Results that clients read a part at a time. Each holds memory for as long as its reader takes, so the server
+//! takes back those of the slowest readers when the budget runs out.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use keyfold_log::Position;
+use keyfold_runtime::{Budget, Share};
+use keyfold_store::Cost;
+use keyfold_table::{Error, ErrorKind, Result};
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use super::part::Part;
+use super::served_table::ServedTable;
+use super::workers::Running;
+
+/// How often the budget is looked at while there are cursors.
+const CHECK_INTERVAL: Duration = Duration::from_millis(20);
+/// A scan that is younger than this is left to finish.
+const SCAN_GRACE: Duration = Duration::from_millis(500);
+/// The result of a query is left alone unless its reader has taken nothing for this long.
+const RESULT_GRACE: Duration = Duration::from_secs(5);
+
+/// Fills an empty part, and says whether more may follow.
+pub(crate) type Fill = Box<dyn FnMut(&mut Part) -> Result<bool> + Send>;
+
+/// What a cursor keeps in memory.
+#[derive(Clone)]
+pub(crate) enum Holds {
+    /// The table at this position, which costs nothing until it is written.
+    Snapshot(Position),
+    /// A finished result, counted in this share.
+    Result(Share),
+}
+
+/// All of a server's cursors.
+pub(crate) struct Cursors {
+    open: Mutex<HashMap<usize, Arc<Reading>>>,
+    budget: Budget,
+    opened: Notify,
+}
+
+struct Reading {
+    /// `None` once it has been taken back. It is locked while a part is made.
+    fill: Mutex<Option<Fill>>,
+    table: Arc<ServedTable>,
+    holds: Holds,
+    began: Instant,
+    last_read: Mutex<Instant>,
+}
+
+/// One result that is being read.
+pub(crate) struct Cursor {
+    reading: Arc<Reading>,
+    all: Arc<Cursors>,
+}
+
+impl Cursors {
+    pub(crate) fn new(budget: Budget) -> Arc<Self> {
+        Arc::new(Self { open: Mutex::default(), budget, opened: Notify::new() })
+    }
+
+    pub(crate) fn add(self: &Arc<Self>, table: &Arc<ServedTable>, holds: Holds, fill: Fill) -> Cursor {
+        let (fill, table, began) = (Mutex::new(Some(fill)), Arc::clone(table), Instant::now());
+        let reading = Arc::new(Reading { fill, table, holds, began, last_read: began.into() });
+        let mut open = self.open.lock();
+        open.insert(Arc::as_ptr(&reading).addr(), Arc::clone(&reading));
+        if open.len() == 1 {
+            self.opened.notify_one();
+        }
+        Cursor { reading, all: Arc::clone(self) }
+    }
+
+    /// Takes cursors back whenever memory is short. It never returns.
+    pub(crate) async fn reclaim(self: Arc<Self>) {
+        loop {
+            if self.open.lock().is_empty() {
+                self.opened.notified().await;
+            }
+            tokio::time::sleep(CHECK_INTERVAL).await;
+            if ![Share::Readers, Share::Queries].into_iter().any(|share| self.is_short(share)) {
+                continue;
+            }
+            let mut open: Vec<_> = self.open.lock().values().cloned().collect();
+            open.sort_by_cached_key(|reading| *reading.last_read.lock());
+            for reading in open {
+                if let Some(fill) = self.is_costly(&reading).then(|| reading.fill.try_lock()?.take()).flatten() {
+                    // Its memory must be back before the next is judged.
+                    let _ = tokio::task::spawn_blocking(move || drop(fill)).await;
+                }
+            }
+        }
+    }
+
+    /// Queries never exceed their share, so they are short of memory when a new one would get next to none.
+    fn is_short(&self, share: Share) -> bool {
+        match share {
+            Share::Queries => self.budget.free(share) < self.budget.limit(share) / 8,
+            _ => self.budget.is_exceeded(share),
+        }
+    }
+
+    fn is_costly(&self, reading: &Reading) -> bool {
+        match &reading.holds {
+            Holds::Snapshot(position) => {
+                let latest = || reading.table.local.opened()?.snapshot().ok();
+                self.is_short(Share::Readers)
+                    && reading.began.elapsed() >= SCAN_GRACE
+                    && latest().is_none_or(|latest| latest.position() != position)
+            }
+            Holds::Result(share) => self.is_short(*share) && reading.last_read.lock().elapsed() >= RESULT_GRACE,
+        }
+    }
+}
+
+impl Cursor {
+    /// The next part, and whether more may follow. Dropping the future cancels the work.
+    pub(crate) fn next_part(&self) -> Running<(Bytes, Result<bool>)> {
+        let (reading, budget) = (Arc::clone(&self.reading), self.all.budget.clone());
+        self.reading.table.run(Cost::Partial, move |_| {
+            let (mut fill, mut part) = (reading.fill.lock(), Part::new(&budget));
+            let more = fill.as_mut().ok_or_else(taken_back)?(&mut part);
+            fill.take_if(|_| !matches!(more, Ok(true)));
+            *reading.last_read.lock() = Instant::now();
+            Ok((part.finish(), more))
+        })
+    }
+}
+
+fn taken_back() -> Error {
+    let message = "the server ran out of its memory budget and ended this read, which was among the slowest: read \
+                   faster, or a part at a time with a limit";
+    Error::new(ErrorKind::Limit, message)
+}
+
+impl Drop for Cursor {
+    fn drop(&mut self) {
+        self.all.open.lock().remove(&Arc::as_ptr(&self.reading).addr());
+        // If it is locked, the thread that is making a part has the last handle.
+        if let Some(fill) = self.reading.fill.try_lock().and_then(|mut fill| fill.take()) {
+            self.reading.table.workers.discard(fill);
+        }
+    }
+}

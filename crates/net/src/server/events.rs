@@ -1,0 +1,97 @@
+//! What other threads and tasks tell a session. Each follows from a request, so the queue of them is bounded.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use keyfold_table::{Changes, Result, Subscription};
+use tokio::sync::mpsc::UnboundedSender;
+use tokio::sync::oneshot;
+
+use super::attached::Attached;
+use super::cursors::Cursor;
+use super::order::Ticket;
+
+pub(super) enum Event {
+    /// A job has ended, and the requests that follow it may start.
+    Finished { job: usize, ticket: Ticket, ending: Ending },
+    /// The frames that answer some writes.
+    Written { answers: Vec<u8>, ticket: Ticket },
+    /// The frame that ends a wait for a position, which is no job since it holds no thread.
+    Waited(Vec<u8>),
+    /// A stream's next part, and whether more may follow.
+    Filled(StreamKey, Result<(Bytes, Result<bool>)>),
+    Woken(StreamKey),
+    /// Whether the table now has the writes that had been answered when the session paused.
+    Folded(Arc<Attached>, bool),
+}
+
+/// What a job comes to.
+pub(super) enum Ending {
+    /// The id of its request, and the bytes of its result.
+    Value(u64, Result<Bytes>),
+    /// The stream that it was to open, with its source and its notes.
+    Stream(StreamKey, Result<(StreamSource, Vec<String>)>),
+}
+
+/// Where a stream's frames come from.
+pub(super) enum StreamSource {
+    /// The changes are what is left of an update that was too large for one frame.
+    Feed(Subscription, Changes),
+    /// Its only part.
+    Ready(Bytes),
+    /// Another thread makes each part.
+    Cursor(Cursor),
+}
+
+/// Names a stream. A client may use an id again, while events about its last use are on their way.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct StreamKey {
+    pub(super) id: u64,
+    pub(super) serial: u64,
+}
+
+#[derive(Clone)]
+pub(super) struct Events(pub(super) UnboundedSender<Event>);
+
+/// Dropping it cancels the work that it was made for.
+pub(super) type Interest = oneshot::Sender<()>;
+
+impl Events {
+    pub(super) fn send(&self, event: Event) {
+        // The connection may have gone.
+        let _ = self.0.send(event);
+    }
+
+    /// Sends what `report` makes of the outcome of `work`, or of its cancellation once `interest` has ended.
+    pub(super) fn report<T, I, W, R>(&self, interest: I, work: W, report: R) -> impl Future<Output = ()> + use<T, I, W, R>
+    where
+        I: Future,
+        W: Future<Output = Result<T>>,
+        R: FnOnce(Result<T>) -> Event,
+    {
+        let events = self.clone();
+        async move {
+            events.send(tokio::select! {
+                biased;
+                outcome = work => report(outcome),
+                _ = interest => report(Err(keyfold_runtime::Interrupted::Cancelled(None).into())),
+            });
+        }
+    }
+
+    /// The same on a task of its own.
+    pub(super) fn spawn<T: Send + 'static>(
+        &self,
+        interest: impl Future<Output: Send> + Send + 'static,
+        work: impl Future<Output = Result<T>> + Send + 'static,
+        report: impl FnOnce(Result<T>) -> Event + Send + 'static,
+    ) {
+        tokio::spawn(self.report(interest, work, report));
+    }
+
+    /// Ready once the connection has ended.
+    pub(super) fn closed(&self) -> impl Future<Output = ()> + use<> {
+        let events = self.clone();
+        async move { events.0.closed().await }
+    }
+}

@@ -1,0 +1,247 @@
+//! The requests of one connection that other threads are at work on, or that wait their turn.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use keyfold_runtime::CancelToken;
+use keyfold_store::{Effect, Writes};
+use keyfold_table::{Error, ErrorKind, Result};
+use slab::Slab;
+use tokio::sync::oneshot;
+
+use super::events::{Ending, Event, Events, Interest};
+use super::health::Side;
+use super::order::{JOB_WEIGHT, Order, Ticket};
+use super::served_table::ServedTable;
+use crate::protocol::Answer;
+
+/// Nothing more is read from a connection whose unfinished requests weigh this much, those for stuck tables aside.
+/// A write weighs about its bytes.
+const MOST_WEIGHT: usize = 16 << 20;
+const WRITE_WEIGHT: usize = 128;
+/// The most weight of one connection that waits for stuck tables. Past it, their requests are refused.
+const MOST_STUCK_WEIGHT: usize = 4 * MOST_WEIGHT;
+/// What a client sent just before it left is still written, unless that has to wait for this long.
+const WRITE_GRACE: Duration = Duration::from_secs(1);
+const USUAL_ANSWER: usize = 40;
+
+/// A request, ready to start when its turn comes.
+enum Work {
+    Writes(Gathered),
+    Job(Pin<Box<dyn Future<Output = ()> + Send>>),
+}
+
+/// Writes to one table that have been read together.
+struct Gathered {
+    table: Arc<ServedTable>,
+    ids: Vec<u64>,
+    writes: Writes,
+    weight: usize,
+}
+
+pub(super) struct Jobs {
+    events: Events,
+    order: Order<Work>,
+    /// The id of each job's request, and for one that changes no rows, what cancels it.
+    running: Slab<(u64, Option<Interest>)>,
+    /// Not yet in `order`.
+    gathered: Option<Gathered>,
+    weight: usize,
+    /// The part of `weight` that is for tables which were stuck at the last look.
+    stuck_weight: usize,
+    /// The tables that `order` has requests for.
+    tables: foldhash::HashMap<Arc<str>, Arc<ServedTable>>,
+    /// Ends the waits of writes.
+    writer: CancelToken,
+}
+
+impl Jobs {
+    pub(super) fn new(events: Events) -> Self {
+        Self {
+            events,
+            order: Order::default(),
+            running: Slab::new(),
+            gathered: None,
+            weight: 0,
+            stuck_weight: 0,
+            tables: foldhash::HashMap::default(),
+            writer: CancelToken::new(),
+        }
+    }
+
+    pub(super) fn events(&self) -> &Events {
+        &self.events
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.weight == 0
+    }
+
+    #[inline]
+    pub(super) fn is_full(&self) -> bool {
+        self.weight.saturating_sub(self.stuck_weight) >= MOST_WEIGHT
+    }
+
+    #[inline]
+    pub(super) fn may_read_at_once(&self, table: &str) -> bool {
+        !self.order.blocks_reads(table)
+    }
+
+    /// A sentence for each table whose requests have long been waiting. From now on they keep no others from being read.
+    pub(super) fn look_for_stuck_tables(&mut self) -> Vec<String> {
+        let waits = self.tables.values().filter_map(|table| Some((table, table.health.longest_wait()?.1)));
+        let (weights, waits): (Vec<_>, _) = waits.map(|(table, wait)| (self.order.weight(&table.name), wait)).unzip();
+        self.stuck_weight = weights.into_iter().sum();
+        waits
+    }
+
+    /// The ticket for a request of `len` bytes, unless too many wait for a table that is stuck.
+    pub(super) fn ticket(&mut self, table: &Arc<ServedTable>, effect: Effect, len: usize) -> Result<Ticket> {
+        self.refuse_if_stuck(table)?;
+        self.tables.entry(Arc::clone(&table.name)).or_insert_with(|| Arc::clone(table));
+        Ok(Ticket { table: Arc::clone(&table.name), effect, weight: JOB_WEIGHT + len })
+    }
+
+    fn refuse_if_stuck(&self, table: &ServedTable) -> Result<()> {
+        let is_crowded = self.stuck_weight >= MOST_STUCK_WEIGHT
+            || (self.stuck_weight > 0 && self.order.weight(&table.name) >= MOST_WEIGHT);
+        match is_crowded.then(|| table.health.longest_wait()).flatten() {
+            Some((_, wait)) => {
+                let message = format!("nothing was done, since too many requests are held up already: {wait}");
+                Err(Error::new(ErrorKind::Unavailable, message))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// Runs `work` once the earlier requests that `ticket` must follow have finished.
+    pub(super) fn add<T: Send + 'static>(
+        &mut self,
+        id: u64,
+        ticket: Ticket,
+        work: impl Future<Output = Result<T>> + Send + 'static,
+        end: impl FnOnce(Result<T>) -> Ending + Send + 'static,
+    ) {
+        let ((interest, interest_ended), changes_rows) = (oneshot::channel(), ticket.effect.changes_rows());
+        if changes_rows {
+            self.submit_writes();
+        }
+        let job = self.running.insert((id, (!changes_rows).then_some(interest)));
+        let (events, finished) = (self.events.clone(), ticket.clone());
+        let given_up = async move {
+            let _ = interest_ended.await;
+            if changes_rows {
+                events.closed().await;
+                tokio::time::sleep(WRITE_GRACE).await;
+            }
+        };
+        let report = move |outcome| Event::Finished { job, ticket: finished, ending: end(outcome) };
+        self.weight += ticket.weight;
+        self.admit(ticket, Work::Job(Box::pin(self.events.report(given_up, work, report))));
+    }
+
+    /// Cancels the request `id`, unless it may change rows.
+    pub(super) fn cancel(&mut self, id: u64) {
+        self.running.iter_mut().filter(|(_, job)| job.0 == id).for_each(|(_, job)| job.1 = None);
+    }
+
+    /// The table whose writes are being gathered.
+    #[inline]
+    pub(super) fn gathering_for(&self) -> Option<&str> {
+        self.gathered.as_ref().map(|gathered| &*gathered.table.name)
+    }
+
+    /// Gathers writes for `table` from now on.
+    pub(super) fn gather_for(&mut self, table: &Arc<ServedTable>) -> Result<()> {
+        self.submit_writes();
+        self.refuse_if_stuck(table)?;
+        let (table, ids, writes) = (Arc::clone(table), Vec::new(), Writes::default());
+        self.gathered = Some(Gathered { table, ids, writes, weight: 0 });
+        Ok(())
+    }
+
+    #[inline]
+    pub(super) fn gather(&mut self, id: u64, arguments: &[u8]) {
+        let gathered = self.gathered.as_mut().expect("a table has been named");
+        gathered.ids.push(id);
+        gathered.writes.push(arguments);
+        gathered.weight += arguments.len() + WRITE_WEIGHT;
+        self.weight += arguments.len() + WRITE_WEIGHT;
+    }
+
+    pub(super) fn submit_writes(&mut self) {
+        if let Some(gathered) = self.gathered.take() {
+            let table = &gathered.table;
+            self.tables.entry(Arc::clone(&table.name)).or_insert_with(|| Arc::clone(table));
+            self.admit(gathered.ticket(), Work::Writes(gathered));
+        }
+    }
+
+    fn admit(&mut self, ticket: Ticket, work: Work) {
+        if let Some(work) = self.order.admit(ticket, work) {
+            self.start(work);
+        }
+    }
+
+    fn start(&self, work: Work) {
+        let gathered = match work {
+            Work::Job(job) => return drop(tokio::spawn(job)),
+            Work::Writes(gathered) => gathered,
+        };
+        let (ticket, events) = (gathered.ticket(), self.events.clone());
+        let Gathered { table, ids, writes, .. } = gathered;
+        let caller = table.health.token(Side::Writes, self.writer.clone());
+        Arc::clone(&table.local).submit(writes, caller, move |outcomes| {
+            let (mut answers, mut ids) = (Vec::with_capacity(ids.len() * USUAL_ANSWER), ids.into_iter());
+            for (count, outcome) in &outcomes {
+                ids.by_ref().take(*count).for_each(|id| Answer::put_end(&mut answers, id, outcome.as_ref()));
+            }
+            // A write that is refused may never have come to the table's lock.
+            if outcomes.iter().any(|(_, outcome)| outcome.is_ok()) {
+                table.health.note_end(Side::Writes, None);
+            }
+            events.send(Event::Written { answers, ticket });
+        });
+    }
+
+    /// Ends a job or some writes, and starts what waited for them.
+    pub(super) fn finish(&mut self, job: Option<usize>, ticket: &Ticket) {
+        job.map(|job| self.running.remove(job));
+        self.weight -= ticket.weight;
+        self.order.finish(ticket).into_iter().for_each(|next| self.start(next));
+        if self.order.weight(&ticket.table) == 0 {
+            self.tables.remove(&ticket.table);
+        }
+        if self.stuck_weight > 0 {
+            self.look_for_stuck_tables();
+        }
+    }
+}
+
+impl Gathered {
+    fn ticket(&self) -> Ticket {
+        Ticket { table: Arc::clone(&self.table.name), effect: Effect::Write, weight: self.weight }
+    }
+}
+
+impl Drop for Jobs {
+    fn drop(&mut self) {
+        if let (false, Ok(runtime)) = (self.is_empty(), tokio::runtime::Handle::try_current()) {
+            // A guard, so that a runtime that shuts down cancels them too.
+            let writer = CancelOnDrop(self.writer.clone());
+            runtime.spawn(async move {
+                tokio::time::sleep(WRITE_GRACE).await;
+                drop(writer);
+            });
+        }
+    }
+}
+
+struct CancelOnDrop(CancelToken);
+
+impl Drop for CancelOnDrop {
+    fn drop(&mut self) {
+        self.0.cancel();
+    }
+}

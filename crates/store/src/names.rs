@@ -1,0 +1,22 @@
+//! The names of a store's tables.
+
+use keyfold_log::{COORDINATION_LOG, LogStore};
+use keyfold_table::{Error, ErrorKind, Result};
+
+pub(crate) fn table_names(logs: &dyn LogStore) -> Result<Vec<String>> {
+    Ok(logs.list()?.into_iter().filter(|name| name != COORDINATION_LOG).collect())
+}
+
+/// Adds the tables that there are to an error about one that there is not.
+pub(crate) fn with_real_names(error: Error, logs: &dyn LogStore) -> Error {
+    const MOST_LISTED: usize = 40;
+    let Some(Ok(names)) = (error.kind() == ErrorKind::NotFound).then(|| table_names(logs)) else {
+        return error;
+    };
+    let hint = match names.split_at(names.len().min(MOST_LISTED)) {
+        ([], _) => "the store has no tables yet".to_owned(),
+        (listed, []) => format!("the tables are: {}", listed.join(", ")),
+        (listed, rest) => format!("the tables are: {} and {} more", listed.join(", "), rest.len()),
+    };
+    Error::new(ErrorKind::NotFound, format!("{error}; {hint}"))
+}
