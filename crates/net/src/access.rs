@@ -9,27 +9,26 @@ use crate::peer::Peer;
 use crate::protocol::Access;
 use crate::{AccessToken, ServerOptions};
 
-    /// What the holder of `token` may do. An empty one is none.
-    pub(crate) fn access_of(token: &[u8], peer: &Peer, options: &ServerOptions) -> Result<Access> {
-        let holds = |wanted: &Option<AccessToken>| wanted.as_ref().is_some_and(|wanted| wanted.is(token));
-        let writes = holds(&options.write_token);
-        if !(writes | holds(&options.read_token) | options.read_token.is_none()) {
-            let message = match token {
-                [] => "this server needs a token",
-                _ => "the token is not one of this server's",
-            };
-            return Err(Error::new(ErrorKind::Denied, message));
-        }
-        if !writes && options.read_token.is_none() {
-            peer.check()?;
-        }
-        Ok(match options.writable {
-            false => Access::ReadOnlyServer,
-            true if writes || options.write_token.is_none() => Access::Write,
-            true => Access::Read,
-        })
+/// What the holder of `token` may do. An empty one is none.
+pub(crate) fn access_of(token: &[u8], peer: &Peer, options: &ServerOptions) -> Result<Access> {
+    let holds = |wanted: &Option<AccessToken>| wanted.as_ref().is_some_and(|wanted| wanted.is(token));
+    let writes = holds(&options.write_token);
+    if !(writes | holds(&options.read_token) | options.read_token.is_none()) {
+        let message = match token {
+            [] => "this server needs a token",
+            _ => "the token is not one of this server's",
+        };
+        return Err(Error::new(ErrorKind::Denied, message));
     }
-
+    if !writes && options.read_token.is_none() {
+        peer.check()?;
+    }
+    Ok(match options.writable {
+        false => Access::ReadOnlyServer,
+        true if writes || options.write_token.is_none() => Access::Write,
+        true => Access::Read,
+    })
+}
 
 /// What a client adds to a server's refusal that a token would settle. The server cannot know what the client calls
 /// that setting.

@@ -135,7 +135,9 @@ codec!(bool, |flag, out| out.push(u8::from(*flag)), |reader| match reader.byte()
     flag @ (0 | 1) => Ok(flag == 1),
     _ => Err(DecodeError::Invalid("a flag is neither 0 nor 1")),
 });
-codec!(Cow<'_, [Condition]>, |conditions, out| conditions[..].put(out), |reader| Ok(Vec::take(reader)?.into()));
+codec!(Cow<'_, [Condition]>, |conditions, out| conditions[..].put(out), |reader| Ok(
+    Vec::take(reader)?.into()
+));
 codec!(Cow<'_, Batch>, |batch, out| out.extend_from_slice(batch.as_bytes()), |reader| {
     let mut batch = Batch::new();
     batch.extend_from_bytes(<&[u8]>::take_argument(reader)?).map(|()| Cow::Owned(batch))

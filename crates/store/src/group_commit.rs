@@ -261,7 +261,8 @@ impl<'a, D: Destination> Round<'a, D> {
     }
 
     fn run(mut self) {
-        let callers = CancelToken::for_all(self.submissions.iter().map(|submission| submission.caller.clone()));
+        let callers =
+            CancelToken::for_all(self.submissions.iter().map(|submission| submission.caller.clone()));
         let committed = catch_panic("the group commit", || Ok(callers.run(|| self.commit_all())));
         if let Err(error) = committed.unwrap_or_else(|panic| Err(unknown_outcome(panic))) {
             self.submissions.iter_mut().for_each(|submission| submission.fail_the_rest(error.clone()));
@@ -286,7 +287,8 @@ impl<'a, D: Destination> Round<'a, D> {
                 if is_plain && live.is_some() && len <= MOST_GATHERED {
                     self.gather(from, &batch);
                 } else {
-                    let outcome = conditions.and_then(|conditions| self.table.write_alone(&batch, &conditions));
+                    let outcome =
+                        conditions.and_then(|conditions| self.table.write_alone(&batch, &conditions));
                     self.answer(from, 1, outcome)?;
                 }
             }
@@ -341,8 +343,9 @@ impl<'a, D: Destination> Round<'a, D> {
         }
         // Nothing was written then. One caller's value past a Kafka topic's limit, or its partition that does not
         // exist, must not fail the others. And a write to a table that has just been dropped makes it again.
-        let is_worth_singly =
-            |error: &Error| matches!(error.kind(), ErrorKind::Limit | ErrorKind::Invalid | ErrorKind::Dropped);
+        let is_worth_singly = |error: &Error| {
+            matches!(error.kind(), ErrorKind::Limit | ErrorKind::Invalid | ErrorKind::Dropped)
+        };
         let members = std::mem::take(&mut self.members);
         if !outcome.as_ref().is_err_and(is_worth_singly) {
             members.iter().for_each(|&(from, count)| self.submissions[from].answer(count, outcome.clone()));
@@ -351,7 +354,8 @@ impl<'a, D: Destination> Round<'a, D> {
         let mut batch = Batch::new();
         for from in members.into_iter().flat_map(|(from, count)| std::iter::repeat_n(from, count)) {
             let Submission { writes, answered, .. } = &self.submissions[from];
-            let outcome = writes.read(*answered, &mut batch).and_then(|_| self.table.write_alone(&batch, &[]));
+            let outcome =
+                writes.read(*answered, &mut batch).and_then(|_| self.table.write_alone(&batch, &[]));
             self.answer(from, 1, outcome)?;
         }
         Ok(())

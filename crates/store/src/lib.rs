@@ -29,14 +29,16 @@ mod table;
 mod typed;
 
 pub use backend::{StoreBackend, TableBackend};
-pub use group_commit::{Outcomes, Writes};
-pub use info::TableInfo;
-pub use local_table::{Bounds, LocalTable};
-pub use request::{Cost, Effect, Permission, Replacement, Request, RequestKind, Response, ResponseKind, Subject};
 pub use envelope::Debezium;
+pub use group_commit::{Outcomes, Writes};
 pub use import::{ImportOptions, ImportProgress, ImportStage, ImportSummary, Takeover};
+pub use info::TableInfo;
 pub use keyfold_coord::{Candidate, LeaderInfo, RoleInfo};
 pub use local::LocalStore;
+pub use local_table::{Bounds, LocalTable};
+pub use request::{
+    Cost, Effect, Permission, Replacement, Request, RequestKind, Response, ResponseKind, Subject,
+};
 pub use roles::{Campaign, Elector, Leader, RoleEvent};
 pub use store::Store;
 pub use table::Table;

@@ -59,7 +59,12 @@ struct Open {
 }
 
 impl LocalTable {
-    pub(crate) fn new(name: &str, logs: Arc<dyn LogStore>, options: TableOptions, origin: Origin) -> Arc<Self> {
+    pub(crate) fn new(
+        name: &str,
+        logs: Arc<dyn LogStore>,
+        options: TableOptions,
+        origin: Origin,
+    ) -> Arc<Self> {
         Arc::new_cyclic(|this| Self {
             this: this.clone(),
             name: name.into(),
@@ -144,7 +149,8 @@ impl LocalTable {
             return Ok(open);
         }
         let asked = Instant::now();
-        let mut last_outage = keyfold_runtime::lock(&self.opening, || format!("the table {:?} to open", self.name))?;
+        let mut last_outage =
+            keyfold_runtime::lock(&self.opening, || format!("the table {:?} to open", self.name))?;
         if let Some(open) = running() {
             return Ok(open);
         }
@@ -231,7 +237,9 @@ impl LocalTable {
                 let shared = || self.this.upgrade().expect("it is in use");
                 group_commit::write(self, shared, &batch, &conditions)?.into()
             }
-            Request::Scan(scan) => self.read(|rows| lint_scan(rows, &scan).map(|()| rows.scan(&scan)))?.into(),
+            Request::Scan(scan) => {
+                self.read(|rows| lint_scan(rows, &scan).map(|()| rows.scan(&scan)))?.into()
+            }
             Request::Count(scan) => {
                 self.read(|rows| lint_scan(rows, &scan).and_then(|()| rows.count(&scan)))?.into()
             }

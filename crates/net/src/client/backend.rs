@@ -25,13 +25,19 @@ impl StoreBackend for RemoteStore {
 impl TableBackend for RemoteTable {
     fn call(&self, request: Request<'_>) -> Result<Response> {
         Ok(match (request.kind().response(), request) {
-            (_, Request::Replace(Replacement::Rows(rows), options)) => self.replace(rows, options).wait()?.into(),
+            (_, Request::Replace(Replacement::Rows(rows), options)) => {
+                self.replace(rows, options).wait()?.into()
+            }
             (ResponseKind::Found, request) => Response::Found(self.list(&request).wait()?),
             (ResponseKind::Revisions, request) => Response::Revisions(self.list(&request).wait()?),
             (ResponseKind::Rows, request) => self.rows(&request).wait()?.into_blocking().into(),
             (ResponseKind::Groups, request) => {
                 let rows = self.rows(&request).wait()?;
-                Groups { notes: rows.notes().iter().map(|note| note.as_str().into()).collect(), rows: rows.into_blocking() }.into()
+                Groups {
+                    notes: rows.notes().iter().map(|note| note.as_str().into()).collect(),
+                    rows: rows.into_blocking(),
+                }
+                .into()
             }
             (ResponseKind::Subscription, request) => self.subscribe(&request).wait()?.into(),
             (_, request) => value(&self.link, self.name(), &request)?,

@@ -12,9 +12,9 @@ use keyfold_wire::DecodeError;
 use slab::Slab;
 
 use super::inflow::{Inflow, Item, Restart};
-use crate::access::{Access, token_advice};
+use crate::access::token_advice;
 use crate::protocol::frame::{Frame, Outbox};
-use crate::protocol::{Answer, Message, Welcome, put_request};
+use crate::protocol::{Access, Answer, Message, Welcome, put_request};
 
 /// A read is given up once this many connections have broken under it.
 const MOST_BREAKS: u8 = 8;
@@ -100,9 +100,7 @@ impl Stream {
     fn is_open(&self) -> bool {
         match &self.subscription {
             // Until it has a token, asking again would skip the changes in between.
-            Some(Subscribed { skips_snapshot: true, .. }) => {
-                self.inflow.restart() != &Restart::AsAtFirst
-            }
+            Some(Subscribed { skips_snapshot: true, .. }) => self.inflow.restart() != &Restart::AsAtFirst,
             _ => self.opened.is_some(),
         }
     }
@@ -160,7 +158,10 @@ impl Exchange {
         let subscription = request.resumed(None).map(|(again, _)| Subscribed {
             table: table.into(),
             request: again,
-            skips_snapshot: matches!(request, Request::Watch(WatchOptions { changes_only: true, resume: None, .. })),
+            skips_snapshot: matches!(
+                request,
+                Request::Watch(WatchOptions { changes_only: true, resume: None, .. })
+            ),
         });
         debug_assert_eq!(subscription.is_some(), request.kind().response() == ResponseKind::Subscription);
         let stream = Stream {
@@ -175,7 +176,12 @@ impl Exchange {
     }
 
     #[inline]
-    fn start(&mut self, effect: Effect, stream: Option<Box<Stream>>, put: impl FnOnce(&mut Vec<u8>, u64)) -> usize {
+    fn start(
+        &mut self,
+        effect: Effect,
+        stream: Option<Box<Stream>>,
+        put: impl FnOnce(&mut Vec<u8>, u64),
+    ) -> usize {
         let mut bytes = self.spare_buffers.pop().unwrap_or_default();
         put(&mut bytes, id(self.slots.vacant_key()));
         self.requests += 1;
@@ -305,8 +311,8 @@ impl Exchange {
             stream.inflow.release();
         }
         let outcome = outcome.map_err(|error| {
-            let is_reader = matches!(self.link, Link::Up(Welcome { access: Access::Read, .. }));
-            let lacks_token = is_reader && error.kind() == ErrorKind::Denied && slot.changes_rows;
+            let is_reader = matches!(self.link, LinkState::Up(Welcome { access: Access::Read, .. }));
+            let lacks_token = is_reader && error.kind() == ErrorKind::Denied && slot.effect.changes_rows();
             if lacks_token { error.followed_by(token_advice()) } else { error }
         });
         (slot.sent, slot.outcome) = (false, Some(outcome));
@@ -424,7 +430,9 @@ impl Exchange {
             // The server's log is out of reach, or the server is full. Both pass.
             ErrorKind::Unavailable | ErrorKind::Limit => {
                 if !std::mem::replace(&mut self.is_put_off, true) {
-                    self.notices.push(format!("the rows may be stale until the server can follow them again: {error}"));
+                    self.notices.push(format!(
+                        "the rows may be stale until the server can follow them again: {error}"
+                    ));
                 }
                 self.interrupt(index);
             }

@@ -40,7 +40,12 @@ impl<T> Reply<T> {
     }
 
     #[inline]
-    pub(super) fn decoded(link: &Arc<Link>, table: &str, request: &Request, decode: fn(&[u8]) -> Result<T>) -> Self {
+    pub(super) fn decoded(
+        link: &Arc<Link>,
+        table: &str,
+        request: &Request,
+        decode: fn(&[u8]) -> Result<T>,
+    ) -> Self {
         let index = link.exchange().call(table, request);
         let awaited = Awaited::Single { link: Arc::clone(link), index, decode };
         Self { awaited, changes_rows: request.kind().effect().changes_rows() }
@@ -125,7 +130,10 @@ impl<T> std::fmt::Debug for Reply<T> {
 /// A write that has been sent may be stored, whatever becomes of its caller.
 fn interruption(why: Interrupted, changes_rows: bool) -> Error {
     if changes_rows {
-        return Error::new(ErrorKind::UnknownOutcome, format!("the write may or may not have been stored: {why}"));
+        return Error::new(
+            ErrorKind::UnknownOutcome,
+            format!("the write may or may not have been stored: {why}"),
+        );
     }
     why.into()
 }

@@ -137,7 +137,9 @@ impl RemoteTable {
         self.compose(async move {
             let staging = Staging { link: &table.link, upload: fastrand::u64(..) };
             let len = staging.send(&mut sorted_rows).await?;
-            table.value(&Request::Replace(Replacement::Uploaded { upload: staging.upload, len }, options)).await
+            table
+                .value(&Request::Replace(Replacement::Uploaded { upload: staging.upload, len }, options))
+                .await
         })
         .changing_rows()
     }

@@ -46,7 +46,11 @@ impl hyper::body::Body for Body {
 }
 
 pub(super) fn whole(content_type: &'static str, bytes: impl Into<Bytes>) -> Response {
-    with_header(Response::new(Body { first: Some(bytes.into()), rest: None }), header::CONTENT_TYPE, content_type)
+    with_header(
+        Response::new(Body { first: Some(bytes.into()), rest: None }),
+        header::CONTENT_TYPE,
+        content_type,
+    )
 }
 
 pub(super) fn with_header(mut response: Response, name: header::HeaderName, value: &'static str) -> Response {

@@ -59,7 +59,9 @@ impl EventStream {
                 }
                 let changes = self.rest.split_front(PART_LEN);
                 match part.room_for(changes.as_bytes().len()) {
-                    Ok(out) => changes.iter().for_each(|it| event(out, None, |out| json::change(out, &it, self.keys))),
+                    Ok(out) => changes
+                        .iter()
+                        .for_each(|it| event(out, None, |out| json::change(out, &it, self.keys))),
                     Err(refusal) => self.write(part.tail(), Err(refusal)),
                 }
             }

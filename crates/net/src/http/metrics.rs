@@ -59,7 +59,8 @@ pub(super) fn render(server: &ServerState) -> String {
         let status = table.local.opened().map(|live| live.status()).unwrap_or_default();
         let failure = table.health.failure().map(|(_, error)| error.kind());
         let is_unreachable = failure == Some(ErrorKind::Unavailable);
-        let waited = [Side::Reads, Side::Writes].map(|side| table.health.wait(side).map(|(waited, _)| waited));
+        let waited =
+            [Side::Reads, Side::Writes].map(|side| table.health.wait(side).map(|(waited, _)| waited));
         for (samples, value) in [
             (&mut lags, status.lag),
             (&mut outages, status.outage.map_or(is_unreachable.into(), |(span, _)| span.as_secs().max(1))),
@@ -72,6 +73,10 @@ pub(super) fn render(server: &ServerState) -> String {
     family("table_lag", "Offsets that the table is known to be behind its log.", &lags);
     family("table_outage_seconds", "How long the table's log has been out of reach.", &outages);
     family("table_wait_seconds", "How long the table's reads or writes have been held up.", &waits);
-    family("table_stopped", "1 if the table cannot be opened, or has met a record that it cannot read.", &stopped);
+    family(
+        "table_stopped",
+        "1 if the table cannot be opened, or has met a record that it cannot read.",
+        &stopped,
+    );
     out
 }

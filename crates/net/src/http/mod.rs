@@ -21,8 +21,8 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use keyfold_table::{Error, ErrorKind};
 
 use body::{JSON, Response, whole, with_header};
-use visitor::Visitor;
 pub(crate) use guard::check_origins;
+use visitor::Visitor;
 
 use crate::peer::Peer;
 use crate::server::listener::Newcomer;

@@ -53,7 +53,8 @@ impl Visitor {
                 params.finish()?;
                 let permit = permit()?;
                 if counts {
-                    let count: u64 = self.attach(table, RequestKind::Count)?.call(Request::Count(scan)).await?;
+                    let count: u64 =
+                        self.attach(table, RequestKind::Count)?.call(Request::Count(scan)).await?;
                     return Ok(whole(JSON, format!("{count}\n")));
                 }
                 let at = self.attach(table, RequestKind::Scan)?;
@@ -72,12 +73,15 @@ impl Visitor {
                 let permit = permit()?;
                 if is_live {
                     let start = (Start::Afresh, last_id);
-                    return self.subscribe(table, Request::WatchGroups(query), Keys::Groups, start, permit).await;
+                    return self
+                        .subscribe(table, Request::WatchGroups(query), Keys::Groups, start, permit)
+                        .await;
                 }
                 let at = self.attach(table, RequestKind::Group)?;
                 let Groups { rows, notes, .. } = at.call(Request::Group(query)).await?;
                 let write: WriteRow = |out, _, row| out.extend_from_slice(row);
-                let mut response = self.lines(&at, Holds::Result(Share::Queries), rows, write, permit).await?;
+                let mut response =
+                    self.lines(&at, Holds::Result(Share::Queries), rows, write, permit).await?;
                 let notes = notes.iter().map(|note| utf8_percent_encode(note, CONTROLS).to_string());
                 for note in notes.filter_map(|note| HeaderValue::try_from(note).ok()) {
                     response.headers_mut().append("keyfold-note", note);
@@ -138,7 +142,11 @@ impl Visitor {
             }
             let mut line = Part::new(&budget);
             let out = line.room_for(row.value.len())?;
-            if with_meta { json::row_with_meta(out, &key, row.map(Some)) } else { json::row(out, &key, row.value) }
+            if with_meta {
+                json::row_with_meta(out, &key, row.map(Some))
+            } else {
+                json::row(out, &key, row.value)
+            }
             out.push(b'\n');
             Ok::<_, Error>(Some(line.finish()))
         };

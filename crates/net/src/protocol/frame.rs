@@ -121,7 +121,10 @@ impl Inbox {
     /// Forgets the unfinished frame that it holds, and the rest of that frame as it comes.
     pub(crate) fn skip_frame(&mut self) {
         let Some((len, rest)) = self.unread().split_first_chunk() else { return };
-        *self = Self { skipping: (u32::from_le_bytes(*len) as usize).saturating_sub(rest.len()), ..Self::default() };
+        *self = Self {
+            skipping: (u32::from_le_bytes(*len) as usize).saturating_sub(rest.len()),
+            ..Self::default()
+        };
     }
 
     /// Gives back the memory that no unread byte needs, unless much is unread.

@@ -19,10 +19,20 @@ pub(crate) enum Message<'a> {
     /// Ends the stream or the read with the frame's id.
     Cancel,
     /// Adds rows to an upload, for a later [`Request::Replace`].
-    Stage { upload: u64, offset: u64, rows: &'a [u8] },
-    Unstage { upload: u64 },
+    Stage {
+        upload: u64,
+        offset: u64,
+        rows: &'a [u8],
+    },
+    Unstage {
+        upload: u64,
+    },
     /// Its arguments may be large, so they are left for the thread that runs it. One about the store has no table.
-    Request { kind: RequestKind, table: &'a str, arguments: &'a [u8] },
+    Request {
+        kind: RequestKind,
+        table: &'a str,
+        arguments: &'a [u8],
+    },
 }
 
 impl<'a> Message<'a> {
@@ -49,7 +59,11 @@ impl<'a> Message<'a> {
             CREDIT => Self::Credit(reader.varint()?),
             CANCEL => Self::Cancel,
             STAGE => {
-                return Ok(Self::Stage { upload: reader.varint()?, offset: reader.varint()?, rows: reader.rest() });
+                return Ok(Self::Stage {
+                    upload: reader.varint()?,
+                    offset: reader.varint()?,
+                    rows: reader.rest(),
+                });
             }
             UNSTAGE => Self::Unstage { upload: reader.varint()? },
             code => {
@@ -77,7 +91,13 @@ pub(crate) fn put_request(out: &mut Vec<u8>, id: u64, table: &str, request: &Req
 }
 
 #[inline]
-fn put_head(out: &mut Vec<u8>, id: u64, kind: RequestKind, table: &str, arguments: impl FnOnce(&mut Vec<u8>)) {
+fn put_head(
+    out: &mut Vec<u8>,
+    id: u64,
+    kind: RequestKind,
+    table: &str,
+    arguments: impl FnOnce(&mut Vec<u8>),
+) {
     frame::put(out, kind as u8, id, |out| {
         if kind.subject() == Subject::Table {
             table.as_bytes().put(out);

@@ -120,7 +120,9 @@ impl Access {
             _ if needed == Permission::Read => return Ok(()),
             Self::Write => return Ok(()),
             Self::Read => "writing needs the server's write token",
-            Self::ReadOnlyServer => "this server is read-only: to write through it, its owner must start it as writable",
+            Self::ReadOnlyServer => {
+                "this server is read-only: to write through it, its owner must start it as writable"
+            }
         };
         Err(Error::new(ErrorKind::Denied, message))
     }
@@ -143,7 +145,8 @@ impl Encode for Welcome {
 
 impl Decode for Welcome {
     fn take(reader: &mut Reader<'_>) -> Result<Self, DecodeError> {
-        let access = [Access::ReadOnlyServer, Access::Read, Access::Write].get(usize::from(reader.byte()?)).copied();
+        let access =
+            [Access::ReadOnlyServer, Access::Read, Access::Write].get(usize::from(reader.byte()?)).copied();
         let access = access.ok_or(DecodeError::Invalid("the access is of an unknown kind"))?;
         Ok(Self { access, longest_request: Decode::take(reader)? })
     }

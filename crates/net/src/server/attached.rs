@@ -68,7 +68,10 @@ impl Attached {
     }
 
     /// Answers `request` within the server's limits.
-    pub(crate) async fn call<T: TryFrom<Response, Error = Error>>(&self, request: Request<'static>) -> Result<T> {
+    pub(crate) async fn call<T: TryFrom<Response, Error = Error>>(
+        &self,
+        request: Request<'static>,
+    ) -> Result<T> {
         let bounds = self.server.bounds();
         self.run(request.kind(), move |table| table.call_within(request, bounds)).await?.try_into()
     }

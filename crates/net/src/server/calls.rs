@@ -52,7 +52,8 @@ type Opened = (StreamSource, Vec<String>);
 
 impl Calls {
     pub(super) fn stage(&mut self, id: u64, upload: u64, offset: u64, rows: &[u8]) -> Result<()> {
-        let spool = self.uploads.stage(upload, offset, rows.into(), self.server.options.limits.upload_bytes)?;
+        let spool =
+            self.uploads.stage(upload, offset, rows.into(), self.server.options.limits.upload_bytes)?;
         let spooling = self.server.workers.run(Cost::Brief, CancelToken::new(), spool);
         let work = async move { spooling.await.map(|()| Bytes::new()) };
         self.jobs.add(id, Ticket::for_store(rows.len()), work, move |done| Ending::Value(id, done));
@@ -62,13 +63,20 @@ impl Calls {
     pub(super) fn call_store(&mut self, id: u64, kind: RequestKind, arguments: &[u8]) -> Result<()> {
         check_length(arguments)?;
         let (ticket, arguments) = (Ticket::for_store(arguments.len()), arguments.to_vec());
-        let answering = self.server.call(kind.cost(), move |store| store.call(Request::decode(kind, &arguments)?));
+        let answering =
+            self.server.call(kind.cost(), move |store| store.call(Request::decode(kind, &arguments)?));
         let work = async move { answering.await.map(encoded) };
         self.jobs.add(id, ticket, work, move |done| Ending::Value(id, done));
         Ok(())
     }
 
-    pub(super) fn call_table(&mut self, id: u64, at: Arc<Attached>, kind: RequestKind, arguments: &[u8]) -> Result<()> {
+    pub(super) fn call_table(
+        &mut self,
+        id: u64,
+        at: Arc<Attached>,
+        kind: RequestKind,
+        arguments: &[u8],
+    ) -> Result<()> {
         if kind == RequestKind::GetMany {
             return self.get_many(id, at, arguments);
         }
@@ -85,10 +93,18 @@ impl Calls {
             }
             RequestKind::CatchUp => {
                 Request::decode(kind, arguments)?;
-                self.value(id, &at, kind, len, async move { table.table.catch_up().await.map(|()| Bytes::new()) })
+                self.value(
+                    id,
+                    &at,
+                    kind,
+                    len,
+                    async move { table.table.catch_up().await.map(|()| Bytes::new()) },
+                )
             }
             RequestKind::WaitFor => {
-                let Request::WaitFor(position, timeout) = Request::decode(kind, arguments)? else { unreachable!() };
+                let Request::WaitFor(position, timeout) = Request::decode(kind, arguments)? else {
+                    unreachable!()
+                };
                 self.wait_for(id, at, position, timeout, len)
             }
             RequestKind::Replace => {
@@ -98,14 +114,18 @@ impl Calls {
                     unreachable!()
                 };
                 let rows = self.uploads.finish(upload, bytes);
-                let replace = move |table: &LocalTable| table.call(Request::Replace(Replacement::Rows(rows()?), options));
+                let replace = move |table: &LocalTable| {
+                    table.call(Request::Replace(Replacement::Rows(rows()?), options))
+                };
                 self.value(id, &at, kind, len, async move { table.run(kind, replace).await.map(encoded) })
             }
             _ => {
                 let arguments = arguments.to_vec();
-                let call = move |table: &LocalTable| table.call_within(Request::decode(kind, &arguments)?, bounds);
+                let call =
+                    move |table: &LocalTable| table.call_within(Request::decode(kind, &arguments)?, bounds);
                 if kind.response().decoder().is_some() {
-                    return self.value(id, &at, kind, len, async move { table.run(kind, call).await.map(encoded) });
+                    return self
+                        .value(id, &at, kind, len, async move { table.run(kind, call).await.map(encoded) });
                 }
                 if kind.response() == ResponseKind::Subscription {
                     at.table.check_reach()?;
@@ -161,12 +181,22 @@ impl Calls {
         let (table, len, keys) = (Arc::clone(&at), keys.len(), keys.to_vec());
         self.stream(id, at, RequestKind::GetMany, len, move |local| {
             let snapshot = local.read(|rows| Ok(rows.clone()))?;
-            Ok((cursor(&table, Holds::Snapshot(snapshot.position().clone()), look_up(snapshot, keys)), Vec::new()))
+            Ok((
+                cursor(&table, Holds::Snapshot(snapshot.position().clone()), look_up(snapshot, keys)),
+                Vec::new(),
+            ))
         })
     }
 
     /// Waits without holding a thread, since clients choose for how long.
-    fn wait_for(&mut self, id: u64, at: Arc<Attached>, position: Position, timeout: Duration, len: usize) -> Result<()> {
+    fn wait_for(
+        &mut self,
+        id: u64,
+        at: Arc<Attached>,
+        position: Position,
+        timeout: Duration,
+        len: usize,
+    ) -> Result<()> {
         let permit = self.server.admit_stream(len * DECODED_GROWTH)?;
         let waiting = async move {
             let (_permit, start, mut pause) = (permit, Instant::now(), Duration::from_millis(1));
@@ -198,7 +228,8 @@ fn still_waiting(at: &Attached) -> Error {
 
 fn check_length(arguments: &[u8]) -> Result<()> {
     if arguments.len() > LONGEST_QUESTION {
-        let message = format!("the request is {} bytes long, and the limit is {LONGEST_QUESTION}", arguments.len());
+        let message =
+            format!("the request is {} bytes long, and the limit is {LONGEST_QUESTION}", arguments.len());
         return Err(Error::new(ErrorKind::Limit, message));
     }
     Ok(())
@@ -214,13 +245,20 @@ fn encoded(value: Response) -> Bytes {
 fn source(at: &Attached, response: Response) -> Result<Opened> {
     let packed = |mut rows: Rows| -> Fill { Box::new(move |part| part.fill(&mut rows, rows::put)) };
     Ok(match response {
-        Response::Subscription(subscription) => (StreamSource::Feed(subscription, Changes::default()), Vec::new()),
+        Response::Subscription(subscription) => {
+            (StreamSource::Feed(subscription, Changes::default()), Vec::new())
+        }
         Response::Rows(rows) => (cursor(at, at.holds_snapshot(), packed(rows)), Vec::new()),
-        Response::Groups(groups) => (cursor(at, Holds::Result(Share::Queries), packed(groups.rows)), groups.notes.iter().map(ToString::to_string).collect()),
+        Response::Groups(groups) => (
+            cursor(at, Holds::Result(Share::Queries), packed(groups.rows)),
+            groups.notes.iter().map(ToString::to_string).collect(),
+        ),
         Response::Revisions(revisions) => {
             (cursor(at, Holds::Result(Share::Readers), listed(&at.server, revisions)?), Vec::new())
         }
-        _ => return Err(Error::new(ErrorKind::Unsupported, "the server cannot send such an answer in parts")),
+        _ => {
+            return Err(Error::new(ErrorKind::Unsupported, "the server cannot send such an answer in parts"));
+        }
     })
 }
 
@@ -230,7 +268,8 @@ fn cursor(at: &Attached, holds: Holds, fill: Fill) -> StreamSource {
 
 fn listed(server: &ServerState, revisions: Vec<Revision>) -> Result<Fill> {
     let len = |revision: &Revision| size_of::<Revision>() + revision.value.as_ref().map_or(0, Bytes::len);
-    let memory = server.budget().reserve(Share::Readers, revisions.iter().map(len).sum(), "the key's history")?;
+    let memory =
+        server.budget().reserve(Share::Readers, revisions.iter().map(len).sum(), "the key's history")?;
     let mut revisions = revisions.into_iter();
     Ok(Box::new(move |part| {
         let _held = &memory;

@@ -13,8 +13,8 @@ use tokio::io::AsyncWriteExt;
 use tokio::sync::mpsc::{self, UnboundedReceiver};
 use tokio::time::{Instant, MissedTickBehavior, Sleep, interval_at, sleep, timeout};
 
-use super::listener::Newcomer;
 use super::events::{Event, Events};
+use super::listener::Newcomer;
 use super::session::Session;
 use super::state::ServerState;
 use crate::access::access_of;
@@ -193,7 +193,8 @@ impl Connection<'_> {
         if timer.as_mut().poll(cx).is_pending() {
             return Ok(false);
         }
-        if !calls.outbox.is_empty() && *sent == self.sent && calls.server.budget().is_exceeded(Share::Readers) {
+        if !calls.outbox.is_empty() && *sent == self.sent && calls.server.budget().is_exceeded(Share::Readers)
+        {
             return Err(End::Lost);
         }
         calls.jobs.look_for_stuck_tables();

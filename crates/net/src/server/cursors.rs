@@ -87,7 +87,9 @@ impl Cursors {
             let mut open: Vec<_> = self.open.lock().values().cloned().collect();
             open.sort_by_cached_key(|reading| *reading.last_read.lock());
             for reading in open {
-                if let Some(fill) = self.is_costly(&reading).then(|| reading.fill.try_lock()?.take()).flatten() {
+                if let Some(fill) =
+                    self.is_costly(&reading).then(|| reading.fill.try_lock()?.take()).flatten()
+                {
                     // Its memory must be back before the next is judged.
                     let _ = tokio::task::spawn_blocking(move || drop(fill)).await;
                 }
@@ -111,7 +113,9 @@ impl Cursors {
                     && reading.began.elapsed() >= SCAN_GRACE
                     && latest().is_none_or(|latest| latest.position() != position)
             }
-            Holds::Result(share) => self.is_short(*share) && reading.last_read.lock().elapsed() >= RESULT_GRACE,
+            Holds::Result(share) => {
+                self.is_short(*share) && reading.last_read.lock().elapsed() >= RESULT_GRACE
+            }
         }
     }
 }

@@ -13,9 +13,16 @@ use super::order::Ticket;
 
 pub(super) enum Event {
     /// A job has ended, and the requests that follow it may start.
-    Finished { job: usize, ticket: Ticket, ending: Ending },
+    Finished {
+        job: usize,
+        ticket: Ticket,
+        ending: Ending,
+    },
     /// The frames that answer some writes.
-    Written { answers: Vec<u8>, ticket: Ticket },
+    Written {
+        answers: Vec<u8>,
+        ticket: Ticket,
+    },
     /// The frame that ends a wait for a position, which is no job since it holds no thread.
     Waited(Vec<u8>),
     /// A stream's next part, and whether more may follow.
@@ -63,7 +70,12 @@ impl Events {
     }
 
     /// Sends what `report` makes of the outcome of `work`, or of its cancellation once `interest` has ended.
-    pub(super) fn report<T, I, W, R>(&self, interest: I, work: W, report: R) -> impl Future<Output = ()> + use<T, I, W, R>
+    pub(super) fn report<T, I, W, R>(
+        &self,
+        interest: I,
+        work: W,
+        report: R,
+    ) -> impl Future<Output = ()> + use<T, I, W, R>
     where
         I: Future,
         W: Future<Output = Result<T>>,

@@ -91,7 +91,8 @@ impl Jobs {
     /// A sentence for each table whose requests have long been waiting. From now on they keep no others from being read.
     pub(super) fn look_for_stuck_tables(&mut self) -> Vec<String> {
         let waits = self.tables.values().filter_map(|table| Some((table, table.health.longest_wait()?.1)));
-        let (weights, waits): (Vec<_>, _) = waits.map(|(table, wait)| (self.order.weight(&table.name), wait)).unzip();
+        let (weights, waits): (Vec<_>, _) =
+            waits.map(|(table, wait)| (self.order.weight(&table.name), wait)).unzip();
         self.stuck_weight = weights.into_iter().sum();
         waits
     }
@@ -108,7 +109,8 @@ impl Jobs {
             || (self.stuck_weight > 0 && self.order.weight(&table.name) >= MOST_WEIGHT);
         match is_crowded.then(|| table.health.longest_wait()).flatten() {
             Some((_, wait)) => {
-                let message = format!("nothing was done, since too many requests are held up already: {wait}");
+                let message =
+                    format!("nothing was done, since too many requests are held up already: {wait}");
                 Err(Error::new(ErrorKind::Unavailable, message))
             }
             None => Ok(()),

@@ -137,8 +137,11 @@ mod tests {
         for (number, (admits, choice)) in steps.into_iter().enumerate() {
             let choice = usize::from(choice);
             if admits || running.is_empty() {
-                let ticket =
-                    Ticket { table: ["a", "b"][choice / 5 % 2].into(), effect: EFFECTS[choice % 5], weight: 1 };
+                let ticket = Ticket {
+                    table: ["a", "b"][choice / 5 % 2].into(),
+                    effect: EFFECTS[choice % 5],
+                    weight: 1,
+                };
                 unfinished.push((number, ticket.clone()));
                 running.extend(order.admit(ticket, number));
             } else {
@@ -150,9 +153,7 @@ mod tests {
             }
             let is_free = |(number, ticket): &&(usize, Ticket)| {
                 !unfinished.iter().any(|(earlier, other)| {
-                    earlier < number
-                        && other.table == ticket.table
-                        && conflict(other.effect, ticket.effect)
+                    earlier < number && other.table == ticket.table && conflict(other.effect, ticket.effect)
                 })
             };
             running.sort_unstable();

@@ -44,7 +44,11 @@ impl Part {
 
     /// Fills it with rows as `write` spells them, and says whether there may be more.
     #[inline]
-    pub(crate) fn fill(&mut self, rows: &mut Rows, write: impl Fn(&mut Vec<u8>, &[u8], &[u8])) -> Result<bool> {
+    pub(crate) fn fill(
+        &mut self,
+        rows: &mut Rows,
+        write: impl Fn(&mut Vec<u8>, &[u8], &[u8]),
+    ) -> Result<bool> {
         while !self.is_full() {
             let Some((key, value)) = rows.next_row()? else { return Ok(false) };
             write(self.room_for(key.len() + value.len())?, key, value);

@@ -101,7 +101,9 @@ impl ServedTable {
     /// A sentence on what is wrong with it, if anything is.
     pub(crate) fn complaint(&self) -> Option<String> {
         let failure = || self.stopped_by().or_else(|| self.check_reach().err());
-        self.health.complaint().or_else(|| Some(format!("cannot read the table {:?}: {}", self.name, failure()?)))
+        self.health
+            .complaint()
+            .or_else(|| Some(format!("cannot read the table {:?}: {}", self.name, failure()?)))
     }
 
     /// Tells its health of an outage that the fold has met by itself.

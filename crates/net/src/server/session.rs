@@ -118,7 +118,8 @@ impl Session {
     fn admit_large_frame(&mut self, inbox: &mut Inbox) -> Result<(), FrameError> {
         // The inbox doubles as it grows.
         let (bytes, head) = (2 * inbox.unread().len(), frame::head(inbox.unread())?);
-        let reads = RequestKind::from_code(head.kind).is_some_and(|kind| kind.permission() == Permission::Read);
+        let reads =
+            RequestKind::from_code(head.kind).is_some_and(|kind| kind.permission() == Permission::Read);
         if self.welcome.access == Access::Write && !reads {
             self.arriving.resize(bytes);
         } else if let Err(refusal) = self.arriving.try_resize(bytes, "the request") {
@@ -213,7 +214,11 @@ impl Session {
                 calls.stage(id, upload, offset, rows)?;
             }
             Ok(Message::Unstage { upload }) => {
-                calls.uploads.take(upload).into_iter().for_each(|upload| calls.server.workers.discard(upload));
+                calls
+                    .uploads
+                    .take(upload)
+                    .into_iter()
+                    .for_each(|upload| calls.server.workers.discard(upload));
                 Answer::put_end(calls.outbox.tail(), id, Ok(&()));
             }
             Err(malformed) => return Err(malformed.into()),
@@ -227,7 +232,9 @@ impl Session {
             Event::Finished { job, ticket, ending } => {
                 match ending {
                     Ending::Value(id, Ok(value)) => outbox.put_shared(Answer::Done as u8, id, &value),
-                    Ending::Value(id, Err(error)) => Answer::put_end(outbox.tail(), id, Err::<&(), _>(&error)),
+                    Ending::Value(id, Err(error)) => {
+                        Answer::put_end(outbox.tail(), id, Err::<&(), _>(&error))
+                    }
                     Ending::Stream(key, source) => streams.opened(key, source, outbox),
                 }
                 jobs.finish(Some(job), &ticket);
@@ -264,7 +271,9 @@ impl Session {
     pub(super) fn beat(&mut self) {
         let mut waits = self.calls.jobs.look_for_stuck_tables();
         waits.sort();
-        frame::put(self.calls.outbox.tail(), Answer::Alive as u8, 0, |out| waits.iter().for_each(|wait| wait.put(out)));
+        frame::put(self.calls.outbox.tail(), Answer::Alive as u8, 0, |out| {
+            waits.iter().for_each(|wait| wait.put(out))
+        });
     }
 
     /// Starts nothing new from now on.

@@ -205,7 +205,12 @@ impl Streams {
     }
 
     /// Takes a part that another thread made.
-    pub(super) fn filled(&mut self, key: StreamKey, filled: Result<(Bytes, Result<bool>)>, outbox: &mut Outbox) {
+    pub(super) fn filled(
+        &mut self,
+        key: StreamKey,
+        filled: Result<(Bytes, Result<bool>)>,
+        outbox: &mut Outbox,
+    ) {
         let Some(stream) = self.get(key) else { return };
         (stream.filling, stream.is_in_line) = (None, false);
         let table = Arc::clone(&stream.table.name);

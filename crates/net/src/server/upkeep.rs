@@ -94,7 +94,9 @@ async fn probe(table: Arc<ServedTable>, must_reopen: bool) {
         let _ = table.catch_up().await;
     }
     if table.health.wait(Side::Writes).is_some() {
-        let _ = table.run_watched(Side::Writes, Cost::Brief, |table| table.live()?.write(&Batch::new(), &[])).await;
+        let _ = table
+            .run_watched(Side::Writes, Cost::Brief, |table| table.live()?.write(&Batch::new(), &[]))
+            .await;
     }
 }
 

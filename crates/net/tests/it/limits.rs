@@ -37,20 +37,13 @@ fn subscriptions_are_limited_on_each_connection_and_in_all() {
 }
 
 #[test]
-fn what_streams_keep_of_their_requests_is_limited() {
+fn the_length_of_a_filter_is_limited() {
     let scene = Scene::new();
     let narrowed = |filter: Filter, letter: &str| filter.contains(&letter.repeat(65_535)).unwrap();
     let watch =
         |letters: &[&str]| scene.remote().watch(letters.iter().copied().fold(Filter::all(), narrowed)).wait();
     assert!(watch(&["a", "b", "c"]).is_ok());
     assert_eq!(watch(&["a", "b", "c", "d", "e"]).unwrap_err().kind(), ErrorKind::Limit);
-
-    let (mut raw, keys) =
-        (Raw::admitted(scene.server.address()), [&b"\x01t"[..], &vec![0; 40 << 20]].concat());
-    raw.send(0x11, 1, &keys);
-    assert_eq!(raw.receive().0, 0x83);
-    raw.send(0x11, 2, &keys);
-    assert_eq!(raw.failure().0, ErrorKind::Limit);
 }
 
 #[test]

@@ -1,0 +1,170 @@
+//! Reads that would exhaust a server's memory are refused or ended by name, and the server goes on.
+
+use std::sync::Arc;
+
+use keyfold_disk::DiskStore;
+use keyfold_log::Batch;
+use keyfold_net::RemoteTable;
+use keyfold_rows::Filter;
+use keyfold_runtime::{Budget, Share};
+use keyfold_table::{Error, ErrorKind, Scan, TableOptions};
+use keyfold_view::Query;
+use tempfile::TempDir;
+
+use crate::harness::{Listener, eventually};
+use crate::raw::{DONE, Raw};
+use crate::served::Served;
+
+const ROWS: u32 = 40_000;
+
+struct Small {
+    budget: Budget,
+    served: Served,
+    table: RemoteTable,
+    _folder: TempDir,
+}
+
+impl Small {
+    /// A server with `mib` of memory, and a table `t` of about 4 MB whose field `id` is unique.
+    fn new(mib: usize) -> Self {
+        let (folder, budget) = (TempDir::new().unwrap(), Budget::new(mib << 20));
+        let logs = Arc::new(DiskStore::open(folder.path().join("store")).unwrap());
+        let served = Served::new(logs, TableOptions { budget: budget.clone(), ..TableOptions::default() });
+        let small = Self { budget, table: served.client().0.table("t").unwrap(), served, _folder: folder };
+        small.rewrite(0);
+        small
+    }
+
+    fn rewrite(&self, round: u32) {
+        let mut batch = Batch::new();
+        for id in 0..ROWS {
+            batch
+                .put(format!("{id:08}"), format!(r#"{{"id":"{id:060}","round":{round},"kind":{}}}"#, id % 3));
+        }
+        self.table.write(&batch).wait().unwrap();
+    }
+
+    /// Checks that `refusal` names the budget, and that small reads still work.
+    #[track_caller]
+    fn goes_on_after(&self, refusal: &Error) {
+        assert!(
+            refusal.kind() == ErrorKind::Limit && refusal.to_string().contains("memory budget"),
+            "{refusal}"
+        );
+        assert_eq!(self.table.count(Scan::all()).wait(), Ok(ROWS.into()));
+        assert!(self.table.get("00000007").wait().unwrap().is_some());
+    }
+}
+
+/// Queries that differ, so that none shares another's result.
+fn by_id(number: u32) -> Query {
+    Query::new("id", "count,max:round")
+        .unwrap()
+        .filter(Filter::all().field(&format!("kind != {}", number + 3)).unwrap())
+}
+
+#[test]
+fn live_groups_past_the_budget_are_refused() {
+    let small = Small::new(128);
+    let mut watches = Vec::new();
+    let refusal = loop {
+        match small.table.watch_groups(&by_id(watches.len() as u32)).wait() {
+            Ok(watch) => watches.push(watch),
+            Err(refusal) => break refusal,
+        }
+        assert!(watches.len() < 64 && !small.budget.is_exceeded(Share::Queries));
+    };
+    small.goes_on_after(&refusal);
+    assert!(!watches.is_empty());
+    drop(watches);
+    eventually(|| small.budget.used(Share::Queries) == 0);
+    assert_eq!(
+        Listener::new(small.table.watch_groups(&by_id(0)).wait().unwrap()).batch().len(),
+        ROWS as usize
+    );
+}
+
+#[test]
+fn groups_whose_readers_pause_stay_within_the_budget() {
+    let small = Small::new(64);
+    let paused: Vec<_> = (0..30).map(|number| small.table.group(&by_id(number)).wait()).collect();
+    assert!(!small.budget.is_exceeded(Share::Queries));
+    let mut whole = 0;
+    for rows in paused {
+        match rows.and_then(|rows| rows.into_blocking().collect::<Result<Vec<_>, _>>()) {
+            Ok(groups) => whole += usize::from(groups.len() == ROWS as usize),
+            Err(refusal) => small.goes_on_after(&refusal),
+        }
+    }
+    assert!(whole > 0);
+    eventually(|| small.budget.used(Share::Queries) == 0);
+}
+
+#[test]
+fn the_slowest_of_the_scans_that_pin_old_rows_are_ended() {
+    let small = Small::new(128);
+    let mut scans = Vec::new();
+    for round in 1..=20 {
+        scans.push(small.table.scan(Scan::all()).wait().unwrap());
+        small.rewrite(round);
+    }
+    eventually(|| !small.budget.is_exceeded(Share::Readers));
+    let ends: Vec<_> =
+        scans.into_iter().map(|rows| rows.into_blocking().collect::<Result<Vec<_>, _>>()).collect();
+    small.goes_on_after(ends[0].as_ref().map(Vec::len).unwrap_err());
+    assert_eq!(ends[19].as_ref().map(Vec::len), Ok(ROWS as usize));
+}
+
+#[test]
+fn large_values_that_nobody_takes_are_refused() {
+    let small = Small::new(128);
+    small.served.client().0.table("big").unwrap().put("k", vec![b'x'; 12 << 20]).wait().unwrap();
+    let deaf = |_| {
+        let mut raw = Raw::admitted(small.served.server.address());
+        raw.send(0x10, 1, b"\x03bigk");
+        let mut head = [0; 5];
+        std::io::Read::read_exact(&mut raw.0, &mut head).unwrap();
+        (raw, head[4])
+    };
+    let answers: Vec<_> = (0..10).map(deaf).collect();
+    assert_eq!(answers.iter().filter(|(_, kind)| *kind == DONE).count(), 2);
+    assert_eq!(small.served.get("/tables/big/rows/k").0, 429);
+    drop(answers);
+    eventually(|| small.served.get("/tables/big/rows/k").0 == 200);
+}
+
+#[test]
+fn a_large_read_is_refused_as_it_arrives_and_its_connection_goes_on() {
+    let small = Small::new(32);
+    let mut raw = Raw::admitted(small.served.server.address());
+    raw.send(0x11, 1, &[&b"\x01t"[..], &vec![0; 12 << 20]].concat());
+    let (kind, message) = raw.failure();
+    small.goes_on_after(&Error::new(kind, message));
+    raw.send(0x10, 2, b"\x01t00000007");
+    assert_eq!(raw.receive().0, DONE);
+}
+
+#[test]
+fn a_long_filter_is_refused_before_it_is_decoded() {
+    let small = Small::new(1024);
+    let mut raw = Raw::admitted(small.served.server.address());
+    // Decoding would find these bytes malformed.
+    raw.send(0x15, 1, &[&b"\x01t"[..], &vec![0xff; 15 << 20]].concat());
+    assert_eq!(raw.failure().0, ErrorKind::Limit);
+}
+
+#[test]
+fn what_streams_keep_of_their_requests_counts() {
+    let small = Small::new(128);
+    let (mut raw, keys) =
+        (Raw::admitted(small.served.server.address()), [&b"\x01t"[..], &vec![0; 200 << 10]].concat());
+    let mut opened = 0;
+    while opened < 100 {
+        raw.send(0x11, opened + 1, &keys);
+        match raw.receive().0 {
+            0x83 => opened += 1,
+            _ => break,
+        }
+    }
+    assert!((70..=82).contains(&opened), "16 MiB hold about 80, not {opened}");
+}
