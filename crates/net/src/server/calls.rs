@@ -21,7 +21,7 @@ use tokio::time::Instant;
 use super::attached::Attached;
 use super::cursors::{Fill, Holds};
 use super::events::{Ending, Event, StreamSource};
-use super::jobs::Jobs;
+use super::jobs::{Jobs, MOST_WEIGHT};
 use super::order::Ticket;
 use super::part::Part;
 use super::state::{DECODED_GROWTH, ServerState};
@@ -85,11 +85,17 @@ impl Calls {
         match kind {
             RequestKind::Get => {
                 let (key, mut part) = (arguments.to_vec(), Part::new(self.server.budget()));
+                let is_large = |rows: Snapshot| {
+                    rows.get(&key).is_ok_and(|row| row.is_some_and(|row| row.value.len() > PART_LEN))
+                };
+                // A connection gets large values one at a time, as its socket takes them.
+                let weight = if at.latest().is_some_and(is_large) { MOST_WEIGHT } else { len };
                 let get = move |table: &LocalTable| {
                     table.read(|rows| rows.get(&key).and_then(|row| put_row(&mut part, &row)))?;
                     Ok(part.finish())
                 };
-                self.value(id, &at, kind, len, async move { table.run(kind, get).await })
+                let ticket = self.jobs.ticket(&at.table, kind.effect(), weight)?;
+                self.answer(id, ticket, len, async move { table.run(kind, get).await })
             }
             RequestKind::CatchUp => {
                 Request::decode(kind, arguments)?;
@@ -145,9 +151,20 @@ impl Calls {
         work: impl Future<Output = Result<Bytes>> + Send + 'static,
     ) -> Result<()> {
         let ticket = self.jobs.ticket(&at.table, kind.effect(), len)?;
+        self.answer(id, ticket, len * DECODED_GROWTH, work)
+    }
+
+    /// Answers with the result of `work`. A read takes `bytes` of the budget until then.
+    fn answer(
+        &mut self,
+        id: u64,
+        ticket: Ticket,
+        bytes: usize,
+        work: impl Future<Output = Result<Bytes>> + Send + 'static,
+    ) -> Result<()> {
         let mut memory = self.server.budget().reservation(Share::Requests);
-        if kind.effect() == Effect::Read {
-            memory.try_resize(JOB_BYTES + len * DECODED_GROWTH, "the request")?;
+        if ticket.effect == Effect::Read {
+            memory.try_resize(JOB_BYTES + bytes, "the request")?;
         }
         let work = async move { (work.await, memory).0 };
         self.jobs.add(id, ticket, work, move |done| Ending::Value(id, done));

@@ -14,11 +14,12 @@ use super::events::{Ending, Event, Events, Interest};
 use super::health::Side;
 use super::order::{JOB_WEIGHT, Order, Ticket};
 use super::served_table::ServedTable;
+use super::state::ServerState;
 use crate::protocol::Answer;
 
 /// Nothing more is read from a connection whose unfinished requests weigh this much, those for stuck tables aside.
 /// A write weighs about its bytes.
-const MOST_WEIGHT: usize = 16 << 20;
+pub(super) const MOST_WEIGHT: usize = 16 << 20;
 const WRITE_WEIGHT: usize = 128;
 /// The most weight of one connection that waits for stuck tables. Past it, their requests are refused.
 const MOST_STUCK_WEIGHT: usize = 4 * MOST_WEIGHT;
@@ -50,14 +51,13 @@ pub(super) struct Jobs {
     weight: usize,
     /// The part of `weight` that is for tables which were stuck at the last look.
     stuck_weight: usize,
-    /// The tables that `order` has requests for.
-    tables: foldhash::HashMap<Arc<str>, Arc<ServedTable>>,
+    server: Arc<ServerState>,
     /// Ends the waits of writes.
     writer: CancelToken,
 }
 
 impl Jobs {
-    pub(super) fn new(events: Events) -> Self {
+    pub(super) fn new(server: Arc<ServerState>, events: Events) -> Self {
         Self {
             events,
             order: Order::default(),
@@ -65,7 +65,7 @@ impl Jobs {
             gathered: None,
             weight: 0,
             stuck_weight: 0,
-            tables: foldhash::HashMap::default(),
+            server,
             writer: CancelToken::new(),
         }
     }
@@ -90,24 +90,24 @@ impl Jobs {
 
     /// A sentence for each table whose requests have long been waiting. From now on they keep no others from being read.
     pub(super) fn look_for_stuck_tables(&mut self) -> Vec<String> {
-        let waits = self.tables.values().filter_map(|table| Some((table, table.health.longest_wait()?.1)));
-        let (weights, waits): (Vec<_>, _) =
-            waits.map(|(table, wait)| (self.order.weight(&table.name), wait)).unzip();
+        let stuck = self.order.weights().filter_map(|(name, weight)| {
+            Some((weight, self.server.known_table(name)?.health.longest_wait()?.1))
+        });
+        let (weights, waits): (Vec<_>, _) = stuck.unzip();
         self.stuck_weight = weights.into_iter().sum();
         waits
     }
 
     /// The ticket for a request of `len` bytes, unless too many wait for a table that is stuck.
-    pub(super) fn ticket(&mut self, table: &Arc<ServedTable>, effect: Effect, len: usize) -> Result<Ticket> {
-        self.refuse_if_stuck(table)?;
-        self.tables.entry(Arc::clone(&table.name)).or_insert_with(|| Arc::clone(table));
+    pub(super) fn ticket(&self, table: &ServedTable, effect: Effect, len: usize) -> Result<Ticket> {
+        self.refuse_if_stuck(table, if effect.changes_rows() { Side::Writes } else { Side::Reads })?;
         Ok(Ticket { table: Arc::clone(&table.name), effect, weight: JOB_WEIGHT + len })
     }
 
-    fn refuse_if_stuck(&self, table: &ServedTable) -> Result<()> {
+    fn refuse_if_stuck(&self, table: &ServedTable, side: Side) -> Result<()> {
         let is_crowded = self.stuck_weight >= MOST_STUCK_WEIGHT
             || (self.stuck_weight > 0 && self.order.weight(&table.name) >= MOST_WEIGHT);
-        match is_crowded.then(|| table.health.longest_wait()).flatten() {
+        match is_crowded.then(|| table.health.wait(side)).flatten() {
             Some((_, wait)) => {
                 let message =
                     format!("nothing was done, since too many requests are held up already: {wait}");
@@ -157,7 +157,7 @@ impl Jobs {
     /// Gathers writes for `table` from now on.
     pub(super) fn gather_for(&mut self, table: &Arc<ServedTable>) -> Result<()> {
         self.submit_writes();
-        self.refuse_if_stuck(table)?;
+        self.refuse_if_stuck(table, Side::Writes)?;
         let (table, ids, writes) = (Arc::clone(table), Vec::new(), Writes::default());
         self.gathered = Some(Gathered { table, ids, writes, weight: 0 });
         Ok(())
@@ -174,8 +174,6 @@ impl Jobs {
 
     pub(super) fn submit_writes(&mut self) {
         if let Some(gathered) = self.gathered.take() {
-            let table = &gathered.table;
-            self.tables.entry(Arc::clone(&table.name)).or_insert_with(|| Arc::clone(table));
             self.admit(gathered.ticket(), Work::Writes(gathered));
         }
     }
@@ -212,9 +210,6 @@ impl Jobs {
         job.map(|job| self.running.remove(job));
         self.weight -= ticket.weight;
         self.order.finish(ticket).into_iter().for_each(|next| self.start(next));
-        if self.order.weight(&ticket.table) == 0 {
-            self.tables.remove(&ticket.table);
-        }
         if self.stuck_weight > 0 {
             self.look_for_stuck_tables();
         }

@@ -81,6 +81,11 @@ impl<T> Order<T> {
         self.0.get(table).map_or(0, |queue| queue.weight)
     }
 
+    /// The same for each table that has any.
+    pub(super) fn weights(&self) -> impl Iterator<Item = (&str, usize)> {
+        self.0.iter().map(|(table, queue)| (&**table, queue.weight))
+    }
+
     /// Gives `request` back if it may start now.
     pub(super) fn admit(&mut self, Ticket { table, effect, weight }: Ticket, request: T) -> Option<T> {
         let queue = self.0.entry(table).or_insert_with(|| TableOrder {

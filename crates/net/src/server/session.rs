@@ -58,7 +58,7 @@ impl Session {
             is_draining: false,
             calls: Calls {
                 outbox,
-                jobs: Jobs::new(events.clone()),
+                jobs: Jobs::new(Arc::clone(&server), events.clone()),
                 streams: Streams::new(Arc::clone(&server), events),
                 uploads: Uploads::default(),
                 server,
@@ -157,16 +157,17 @@ impl Session {
         answered
     }
 
-    /// If the fold lacks writes that were just answered, this pauses the session until it has them. That takes
+    /// If the table must first catch up, this pauses the session until it has. That takes
     /// one turn of another thread for all the gets in the inbox, rather than one for each.
     fn snapshot(&mut self, table: &[u8]) -> Option<Snapshot> {
         let name = str::from_utf8(table).ok().filter(|name| self.calls.jobs.may_read_at_once(name))?;
         let attached = self.tables.get(name, RequestKind::Get).ok()?;
-        let snapshot = attached.latest()?;
+        let latest = attached.latest();
         match self.folded.iter().find(|(folded, _)| Arc::ptr_eq(folded, &attached)) {
-            Some((_, true)) => Some(snapshot),
-            _ if attached.table.local.has_answered_writes(&snapshot) => Some(snapshot),
+            Some((_, true)) => latest,
+            _ if latest.as_ref().is_some_and(|rows| attached.table.local.has_answered_writes(rows)) => latest,
             Some((_, false)) => None,
+            None if attached.table.health.is_troubled() => None,
             None => {
                 self.is_paused = true;
                 let table = Arc::clone(&attached);

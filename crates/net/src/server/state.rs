@@ -59,7 +59,13 @@ pub struct Stats {
 /// A stream's place within the server's limits.
 pub(crate) struct StreamPermit {
     _place: OwnedSemaphorePermit,
-    _memory: Reservation,
+    memory: Reservation,
+}
+
+impl StreamPermit {
+    pub(crate) fn bytes(&self) -> usize {
+        self.memory.bytes()
+    }
 }
 
 struct Quota {
@@ -136,7 +142,7 @@ impl ServerState {
     pub(crate) fn admit_stream(&self, bytes: usize) -> Result<StreamPermit> {
         Ok(StreamPermit {
             _place: self.streams.take("subscriptions and scans")?,
-            _memory: self.budget().reserve(Share::Requests, STREAM_BYTES + bytes, "the request")?,
+            memory: self.budget().reserve(Share::Requests, STREAM_BYTES + bytes, "the request")?,
         })
     }
 
@@ -161,9 +167,13 @@ impl ServerState {
         names?.try_into()
     }
 
+    pub(crate) fn known_table(&self, name: &str) -> Option<Arc<ServedTable>> {
+        self.tables.lock().get(name).cloned()
+    }
+
     pub(crate) fn table(&self, name: &str) -> Result<Arc<ServedTable>> {
-        if let Some(table) = self.tables.lock().get(name) {
-            return Ok(Arc::clone(table));
+        if let Some(table) = self.known_table(name) {
+            return Ok(table);
         }
         let table = ServedTable::new(name, self.store.table(name)?, self.options.on_notice.clone());
         Ok(Arc::clone(self.tables.lock().entry(Arc::clone(&table.name)).or_insert(table.into())))

@@ -6,6 +6,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll, Wake, Waker};
 
 use bytes::Bytes;
+use bytesize::ByteSize;
+use keyfold_runtime::Share;
 use keyfold_store::codec::Encode;
 use keyfold_table::{Changes, Error, ErrorKind, Feed, Result, Subscription, Update};
 use tokio::sync::oneshot;
@@ -30,7 +32,7 @@ struct Stream {
     /// Set while another thread makes its next part.
     filling: Option<Interest>,
     waker: Arc<StreamWaker>,
-    _permit: StreamPermit,
+    permit: StreamPermit,
 }
 
 struct StreamWaker {
@@ -63,6 +65,8 @@ pub(super) struct Streams {
     events: Events,
     open: foldhash::HashMap<u64, Stream>,
     serials: u64,
+    /// What the open ones have of the budget's share for requests.
+    kept_bytes: usize,
     /// Those that may have something to send.
     line: VecDeque<StreamKey>,
     filling: foldhash::HashMap<Arc<str>, Filling>,
@@ -71,7 +75,7 @@ pub(super) struct Streams {
 impl Streams {
     pub(super) fn new(server: Arc<ServerState>, events: Events) -> Self {
         let (open, line, filling) = Default::default();
-        Self { server, events, open, serials: 0, line, filling }
+        Self { server, events, open, serials: 0, kept_bytes: 0, line, filling }
     }
 
     /// Whether any will end by itself.
@@ -89,10 +93,21 @@ impl Streams {
         if self.open.contains_key(&id) {
             return Err(Error::invalid(format!("the id {id} is that of a stream which is still open")));
         }
+        // The rest is left for other connections.
+        let most = self.server.budget().limit(Share::Requests) / 4 * 3;
+        if self.kept_bytes + bytes > most {
+            let message = format!(
+                "the keys and filters of this connection's streams are past its part of the memory budget, {}",
+                ByteSize(most as u64)
+            );
+            return Err(Error::new(ErrorKind::Limit, message));
+        }
+        let permit = self.server.admit_stream(bytes)?;
+        self.kept_bytes += permit.bytes();
         self.serials += 1;
         let key = StreamKey { id, serial: self.serials };
         let stream = Stream {
-            _permit: self.server.admit_stream(bytes)?,
+            permit,
             key,
             table: Arc::clone(&at.table),
             source: None,
@@ -140,6 +155,7 @@ impl Streams {
     pub(super) fn end(&mut self, id: u64, outcome: Result<()>, outbox: &mut Outbox) {
         let Some(stream) = self.open.remove(&id) else { return };
         Answer::put_end(outbox.tail(), id, outcome.as_ref());
+        self.kept_bytes -= stream.permit.bytes();
         if stream.filling.is_some() {
             self.end_filling(&stream.table.name);
         }

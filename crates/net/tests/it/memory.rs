@@ -166,5 +166,6 @@ fn what_streams_keep_of_their_requests_counts() {
             _ => break,
         }
     }
-    assert!((70..=82).contains(&opened), "16 MiB hold about 80, not {opened}");
+    assert!((55..=62).contains(&opened), "three quarters of 16 MiB hold about 60, not {opened}");
+    assert_eq!(small.table.scan(Scan::all()).wait().unwrap().into_blocking().count(), ROWS as usize);
 }
