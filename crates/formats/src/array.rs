@@ -2,7 +2,8 @@
 
 use keyfold_rows::parse::{Fault, Scanner};
 
-use super::{MAX_VALUE_LEN, Problem};
+use super::Problem;
+use super::record::MAX_VALUE_LEN;
 
 #[derive(Clone, Copy, Default, PartialEq)]
 enum Expect {
@@ -16,7 +17,7 @@ enum Expect {
 
 /// Takes the text in pieces, and holds no more of it than twice the longest record.
 #[derive(Default)]
-pub(crate) struct Splitter {
+pub(crate) struct ArraySplitter {
     pending: Vec<u8>,
     /// An unfinished record is tried again only once it has doubled, which keeps the work linear.
     retry_len: usize,
@@ -24,7 +25,7 @@ pub(crate) struct Splitter {
     expect: Expect,
 }
 
-impl Splitter {
+impl ArraySplitter {
     /// Appends the records that `bytes` complete to `out`. No bytes mean the end. An error has its line.
     pub(crate) fn feed(&mut self, bytes: &[u8], out: &mut Vec<u8>) -> Result<(), (u64, Problem)> {
         self.pending.extend_from_slice(bytes);

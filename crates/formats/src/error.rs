@@ -65,12 +65,12 @@ impl fmt::Display for Place {
 pub(crate) struct BadRows {
     skip: bool,
     pub(crate) count: u64,
-    pub(crate) first: Option<Flaw>,
+    pub(crate) first: Option<ProblemAt>,
 }
 
 /// A problem at a byte offset, which becomes a line only if it is reported.
 #[derive(Debug)]
-pub(crate) struct Flaw {
+pub(crate) struct ProblemAt {
     pub(crate) offset: usize,
     pub(crate) problem: Problem,
 }
@@ -82,8 +82,8 @@ impl BadRows {
 
     /// Counts the record, or fails if it may not be skipped.
     #[cold]
-    pub(crate) fn report(&mut self, offset: usize, problem: Problem) -> Result<(), Flaw> {
-        let flaw = Flaw { offset, problem };
+    pub(crate) fn report(&mut self, offset: usize, problem: Problem) -> Result<(), ProblemAt> {
+        let flaw = ProblemAt { offset, problem };
         if !self.skip || !flaw.problem.is_of_one_record() {
             return Err(flaw);
         }

@@ -3,11 +3,9 @@
 use keyfold_rows::Raw;
 use keyfold_rows::parse::{Fault, Scanner};
 
-use super::error::Flaw;
-use super::input::Opened;
+use super::Problem;
 use super::lines::scanned_bytes;
-use super::stream::LineReader;
-use super::{FileError, MAX_KEY_LEN, MAX_VALUE_LEN, Problem};
+use super::record::{MAX_KEY_LEN, MAX_VALUE_LEN};
 
 const NAMES: [&str; 9] =
     ["event", "key", "key_base64", "value", "value_base64", "position", "old", "old_base64", "cause"];
@@ -15,7 +13,7 @@ const NAMES: [&str; 9] =
 /// One line of a watch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs, reason = "the variants are named as a watch prints them")]
-pub enum Event<'a> {
+pub enum WatchEvent<'a> {
     Insert { key: &'a [u8], value: &'a [u8] },
     Update { key: &'a [u8], value: &'a [u8] },
     Remove { key: &'a [u8] },
@@ -24,38 +22,13 @@ pub enum Event<'a> {
     Reset,
 }
 
-/// The events of a table's watch or of a live group, as JSON Lines. A group's key is its JSON array.
-pub struct EventStream(LineReader);
-
-impl EventStream {
-    pub(super) fn new(opened: Opened) -> Self {
-        Self(LineReader::new(opened))
-    }
-
-    /// The name that messages call it by.
-    pub fn name(&self) -> &str {
-        &self.0.opened.name
-    }
-
-    /// Waits for input, and gives `visit` the offset and event of each whole line that has come. Returns false
-    /// at the end. No bad line is skipped, since a copy that misses one event stays wrong.
-    pub fn read(&mut self, mut visit: impl FnMut(usize, Event<'_>)) -> Result<bool, FileError> {
-        self.0.read(|lines| {
-            lines.each(|offset, line| {
-                decode(line, |event| visit(lines.offset + offset, event))
-                    .map_err(|problem| Flaw { offset, problem })
-            })
-        })
-    }
-}
-
 /// The members of an event, in the order of [`NAMES`].
-struct Members<'a> {
+struct EventMembers<'a> {
     found: [Option<Raw<'a>>; NAMES.len()],
     has_others: bool,
 }
 
-impl<'a> Members<'a> {
+impl<'a> EventMembers<'a> {
     /// Those that come before any fault.
     fn scan(scanner: &mut Scanner<'a>) -> (Self, Result<(), Fault>) {
         let mut members = Self { found: Default::default(), has_others: false };
@@ -74,7 +47,8 @@ impl<'a> Members<'a> {
 /// Whether `head`, which may end anywhere, starts with an event and not with a record that merely has a field
 /// named `event`.
 pub(super) fn starts_with_event(head: &[u8]) -> bool {
-    let (Members { found, has_others }, _) = Members::scan(&mut Scanner::new(head.trim_ascii_start()));
+    let (EventMembers { found, has_others }, _) =
+        EventMembers::scan(&mut Scanner::new(head.trim_ascii_start()));
     let [event, key, key_base64, _, _, position, ..] = found;
     !has_others
         && match event.and_then(Raw::text).as_deref() {
@@ -84,9 +58,10 @@ pub(super) fn starts_with_event(head: &[u8]) -> bool {
         }
 }
 
-fn decode(line: &[u8], visit: impl FnOnce(Event<'_>)) -> Result<(), Problem> {
+/// Gives `visit` the event that `line` holds.
+pub(super) fn decode(line: &[u8], visit: impl FnOnce(WatchEvent<'_>)) -> Result<(), Problem> {
     let mut scanner = Scanner::new(line);
-    let (members, scanned) = Members::scan(&mut scanner);
+    let (members, scanned) = EventMembers::scan(&mut scanner);
     scanned.map_err(|fault| Problem::in_json(fault, &scanner))?;
     let [event, key, key_base64, value, value_base64, ..] = members.found;
     let key = || match scanned_bytes(key, key_base64).map_err(|_| Problem::NotAnEvent)? {
@@ -98,12 +73,12 @@ fn decode(line: &[u8], visit: impl FnOnce(Event<'_>)) -> Result<(), Problem> {
         value => Ok(value),
     };
     match event.and_then(Raw::text).as_deref() {
-        Some("insert") => visit(Event::Insert { key: &key()?, value: &value()? }),
-        Some("update") => visit(Event::Update { key: &key()?, value: &value()? }),
-        Some("remove") => visit(Event::Remove { key: &key()? }),
-        Some("ready") => visit(Event::Ready),
-        Some("commit") => visit(Event::Commit),
-        Some("reset") => visit(Event::Reset),
+        Some("insert") => visit(WatchEvent::Insert { key: &key()?, value: &value()? }),
+        Some("update") => visit(WatchEvent::Update { key: &key()?, value: &value()? }),
+        Some("remove") => visit(WatchEvent::Remove { key: &key()? }),
+        Some("ready") => visit(WatchEvent::Ready),
+        Some("commit") => visit(WatchEvent::Commit),
+        Some("reset") => visit(WatchEvent::Reset),
         _ => return Err(Problem::NotAnEvent),
     }
     Ok(())

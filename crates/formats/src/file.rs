@@ -1,7 +1,7 @@
 //! A whole file of records, which can be read many times.
 
 use std::num::NonZero;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::AtomicUsize;
 use std::thread;
 
 use keyfold_message::{Message, Setting, message};
@@ -10,25 +10,15 @@ use keyfold_rows::{FieldNotes, Filter, FilterError, Lints};
 
 use super::batch::Projection;
 use super::csv::Csv;
-use super::error::{BadRows, Flaw};
-use super::input::Opened;
+use super::error::{BadRows, ProblemAt};
+use super::input::OpenedInput;
+use super::names::find_name;
 use super::quote::quoted;
-use super::text::{Stop, Text};
+use super::source_file::SourceFile;
 use super::{
-    Batch, FieldTypes, FileError, Format, Input, Pass, Place, Problem, ReadOptions, Skipped, TextColumn,
-    find_name, lines,
+    Batch, FieldTypes, FileError, Format, Input, Pass, Place, Problem, ReadOptions, Record, Skipped,
+    TextColumn, lines,
 };
-
-/// One record of a file, as a row.
-#[derive(Clone, Copy, Debug)]
-pub struct Record<'a> {
-    /// Its key.
-    pub key: &'a [u8],
-    /// Its value: a JSON object, unless the format is [`Format::Rows`].
-    pub value: &'a [u8],
-    /// Where it starts in the text, for [`DataFile::place`] and for showing progress.
-    pub offset: usize,
-}
 
 /// What [`DataFile::check`] found.
 #[derive(Clone, Debug)]
@@ -41,56 +31,12 @@ pub struct Checked {
     pub row_len_bound: usize,
 }
 
-/// A file's text and how it is to be read.
-pub(crate) struct Source {
-    name: String,
-    pub(crate) text: Text,
-    pub(crate) format: Format,
-    /// Of JSON, the first line that is an object.
-    pub(crate) first_object: Vec<u8>,
-    pub(crate) options: ReadOptions,
-    pub(crate) max_record_len: usize,
-    /// How much text a thread takes at a time.
-    pub(crate) span_len: usize,
-    pub(crate) cpu: Cpu,
-    row_len_bound: AtomicUsize,
-}
-
-impl Source {
-    #[inline]
-    pub(crate) fn note_row_len(&self, len: usize) {
-        // Threads that only read the bound do not slow each other.
-        if len > self.row_len_bound.load(Ordering::Relaxed) {
-            self.row_len_bound.fetch_max(len, Ordering::Relaxed);
-        }
-    }
-
-    pub(crate) fn place(&self, offset: usize) -> Place {
-        let line = self.text.line(offset);
-        if self.format == Format::Json { Place::Record(line) } else { Place::Line(line) }
-    }
-
-    fn error(&self, Flaw { offset, problem }: Flaw) -> FileError {
-        let has_place = !matches!(problem, Problem::BadOption(_) | Problem::Binary | Problem::Changed);
-        FileError::new(&self.name, has_place.then(|| self.place(offset)), problem)
-    }
-
-    /// The error behind `stop`, or `None` if it only asks for another pass.
-    fn failure<E: From<FileError>>(&self, stop: Stop<E>) -> Option<E> {
-        match stop {
-            Stop::Flaw(flaw) => Some(self.error(flaw).among_records().into()),
-            Stop::Caller(error) => Some(error),
-            Stop::WrongType | Stop::WrongCut => None,
-        }
-    }
-}
-
 /// A file of records in any [`Format`].
 ///
 /// A plain file is read in place, and a pass fails with [`Problem::Changed`] once it has been written to.
 /// Anything else is first copied to an unnamed temporary file.
 pub struct DataFile {
-    pub(crate) source: Source,
+    pub(crate) source: SourceFile,
     /// `None` for JSON.
     csv: Option<Csv>,
     guesses: Vec<String>,
@@ -103,18 +49,18 @@ impl DataFile {
     /// Opens `input` and finds its format. `wanted` names some fields that it should have, which settles
     /// a close guess at a CSV file's delimiter or header.
     pub fn open(input: Input, options: &ReadOptions, wanted: &[String]) -> Result<Self, FileError> {
-        Self::from_opened(Opened::new(input, options)?, options, wanted)
+        Self::from_opened(OpenedInput::new(input, options)?, options, wanted)
     }
 
     pub(crate) fn from_opened(
-        mut opened: Opened,
+        mut opened: OpenedInput,
         options: &ReadOptions,
         wanted: &[String],
     ) -> Result<Self, FileError> {
         let (text, max_record_len) = (opened.text()?, opened.max_record_len());
-        let Opened { name, format, mut guesses, .. } = opened;
+        let OpenedInput { name, format, mut guesses, .. } = opened;
         let span_len = (text.len() / 32).clamp(256 << 10, 8 << 20);
-        let mut source = Source {
+        let mut source = SourceFile {
             name,
             text,
             format,
@@ -163,7 +109,7 @@ impl DataFile {
             return csv.header.names.clone();
         }
         let first = &self.source.first_object;
-        lines::Decoder::new(self.format(), &[], first)
+        lines::LineDecoder::new(self.format(), &[], first)
             .decode(first)
             .map_or(Vec::new(), |(_, row)| lines::names_of(row))
     }
@@ -231,7 +177,7 @@ impl DataFile {
                 " or ",
                 Setting::PrefixFilter
             ));
-            return Err(self.source.error(Flaw { offset: 0, problem }).into());
+            return Err(self.source.error(ProblemAt { offset: 0, problem }).into());
         }
         let names = Projection::names(fields, filter);
         let read = match &mut self.csv {

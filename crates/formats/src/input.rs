@@ -11,27 +11,28 @@ use flate2::read::MultiGzDecoder;
 use keyfold_rows::parse::is_space;
 
 use super::problem::in_temp_file;
+use super::record::MAX_VALUE_LEN;
 use super::text::{StableFile, Text};
-use super::{FileError, Format, MAX_VALUE_LEN, Place, Problem, ReadOptions, array, events};
+use super::{FileError, Format, Place, Problem, ReadOptions, array, events};
 
 const BUFFER_LEN: usize = 1 << 20;
 const UTF8_MARK: &[u8] = b"\xef\xbb\xbf";
 /// Real data packs 5 to 50 times, and deflate at most 1,032 times.
 const MAX_GZIP_RATIO: u64 = 250;
-/// Output that is never held against the ratio.
+/// Up to this much output, the ratio is not checked.
 const GZIP_ALLOWANCE: u64 = 64 << 20;
 
-type Bytes = Box<dyn Read + Send>;
+type ByteStream = Box<dyn Read + Send>;
 
 /// Where to read from.
 pub struct Input {
     name: String,
-    source: Source,
+    source: InputOrigin,
 }
 
-enum Source {
+enum InputOrigin {
     Path(PathBuf),
-    Pipe(Bytes),
+    Pipe(ByteStream),
 }
 
 impl Input {
@@ -39,20 +40,20 @@ impl Input {
     pub fn path(path: impl AsRef<Path>) -> Self {
         match path.as_ref() {
             path if path == "-" => Self::reader("standard input", io::stdin()),
-            path => Self { name: path.display().to_string(), source: Source::Path(path.to_owned()) },
+            path => Self { name: path.display().to_string(), source: InputOrigin::Path(path.to_owned()) },
         }
     }
 
     /// Anything else, which is treated like standard input. `name` appears in messages.
     pub fn reader(name: &str, reader: impl Read + Send + 'static) -> Self {
-        Self { name: name.to_owned(), source: Source::Pipe(Box::new(reader)) }
+        Self { name: name.to_owned(), source: InputOrigin::Pipe(Box::new(reader)) }
     }
 
     /// The same input once more, unless it is some kind of pipe, which can be read only once.
     pub fn try_clone(&self) -> Option<Self> {
         let is_pipe = |path: &Path| path.metadata().is_ok_and(|metadata| !metadata.is_file());
         match &self.source {
-            Source::Path(path) if !is_pipe(path) => Some(Self::path(path)),
+            InputOrigin::Path(path) if !is_pipe(path) => Some(Self::path(path)),
             _ => None,
         }
     }
@@ -65,32 +66,32 @@ impl<P: AsRef<Path>> From<P> for Input {
 }
 
 /// An input whose first bytes have been looked at.
-pub(crate) struct Opened {
+pub(crate) struct OpenedInput {
     pub(crate) name: String,
     pub(crate) format: Format,
     pub(crate) is_pipe: bool,
-    /// It starts with an event of a watch, and is not said to hold anything but rows.
+    /// It starts with an event of a watch, and the options name no format other than rows.
     pub(crate) has_events: bool,
     pub(crate) guesses: Vec<String>,
     /// UTF-8 with no byte-order mark.
-    pub(crate) reader: BufReader<Bytes>,
+    pub(crate) reader: BufReader<ByteStream>,
     /// The input, if it is a regular file.
     file: Option<StableFile>,
-    /// The length of its mark, if its bytes are the text.
+    /// If the file needs no unpacking or decoding: the length of its byte-order mark.
     in_place: Option<usize>,
 }
 
-impl Opened {
+impl OpenedInput {
     pub(crate) fn new(input: Input, options: &ReadOptions) -> Result<Self, FileError> {
         let name = input.name.clone();
         Self::open(input, options).map_err(|problem| FileError::new(&name, None, unwrap_io(problem)))
     }
 
     fn open(Input { name, source }: Input, options: &ReadOptions) -> Result<Self, Problem> {
-        let is_pipe = matches!(source, Source::Pipe(_));
-        let (mut bytes, file): (Bytes, _) = match source {
-            Source::Pipe(bytes) => (bytes, None),
-            Source::Path(path) => {
+        let is_pipe = matches!(source, InputOrigin::Pipe(_));
+        let (mut bytes, file): (ByteStream, _) = match source {
+            InputOrigin::Pipe(bytes) => (bytes, None),
+            InputOrigin::Path(path) => {
                 let file = File::open(path)?;
                 let metadata = file.metadata()?;
                 let bytes = Box::new(file.try_clone()?);
@@ -157,7 +158,7 @@ impl Opened {
     fn spool(&mut self) -> Result<Text, (Option<Place>, Problem)> {
         let spooling = |error| (None, in_temp_file(error).into());
         let mut spool = BufWriter::with_capacity(BUFFER_LEN, tempfile::tempfile().map_err(spooling)?);
-        let mut splitter = (self.format == Format::Json).then(array::Splitter::default);
+        let mut splitter = (self.format == Format::Json).then(array::ArraySplitter::default);
         let max_len = self.max_record_len();
         let (mut line, mut line_len, mut lines) = (1, 0, Vec::new());
         loop {
@@ -187,7 +188,7 @@ impl Opened {
     }
 }
 
-/// Takes back out a problem that passed through [`Read`].
+/// Recovers a problem that was wrapped in an I/O error to pass through [`Read`].
 pub(crate) fn unwrap_io(problem: Problem) -> Problem {
     match problem {
         Problem::Io(error) => error.downcast().unwrap_or_else(Problem::Io),
@@ -195,8 +196,8 @@ pub(crate) fn unwrap_io(problem: Problem) -> Problem {
     }
 }
 
-/// The first bytes of `bytes`, which will be read again. It waits for no more than are `enough`.
-fn peek(bytes: &mut Bytes, enough: impl Fn(&[u8]) -> bool) -> io::Result<Vec<u8>> {
+/// The first bytes of `bytes`, which will be read again. It stops reading once they are `enough`.
+fn peek(bytes: &mut ByteStream, enough: impl Fn(&[u8]) -> bool) -> io::Result<Vec<u8>> {
     let (mut head, mut buffer) = (Vec::new(), [0; 4096]);
     while !enough(&head) && head.len() < 16 * buffer.len() {
         match bytes.read(&mut buffer) {
@@ -236,23 +237,23 @@ fn guess_format(name: &str, head: &[u8]) -> Format {
 
 /// Unpacks gzip, and gives up on a bomb.
 struct Unpacked {
-    decoder: MultiGzDecoder<Counted>,
+    decoder: MultiGzDecoder<CountingReader>,
     packed: Arc<AtomicU64>,
     unpacked: u64,
 }
 
-struct Counted(Bytes, Arc<AtomicU64>);
+struct CountingReader(ByteStream, Arc<AtomicU64>);
 
-impl Read for Counted {
+impl Read for CountingReader {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.0.read(buffer).inspect(|&len| _ = self.1.fetch_add(len as u64, Relaxed))
     }
 }
 
 impl Unpacked {
-    fn new(bytes: Bytes) -> Self {
+    fn new(bytes: ByteStream) -> Self {
         let packed = Arc::default();
-        Self { decoder: MultiGzDecoder::new(Counted(bytes, Arc::clone(&packed))), packed, unpacked: 0 }
+        Self { decoder: MultiGzDecoder::new(CountingReader(bytes, Arc::clone(&packed))), packed, unpacked: 0 }
     }
 }
 
@@ -270,14 +271,14 @@ impl Read for Unpacked {
 
 /// Decodes to UTF-8. Malformed text is an error, since replacement characters could merge keys.
 struct Decoded {
-    bytes: BufReader<Bytes>,
+    bytes: BufReader<ByteStream>,
     decoder: Decoder,
     decoded: Cursor<Vec<u8>>,
     ended: Option<DecoderResult>,
 }
 
 impl Decoded {
-    fn new(bytes: Bytes, encoding: &'static Encoding) -> Self {
+    fn new(bytes: ByteStream, encoding: &'static Encoding) -> Self {
         let (bytes, decoder) = (BufReader::new(bytes), encoding.new_decoder_with_bom_removal());
         Self { bytes, decoder, decoded: Cursor::default(), ended: None }
     }

@@ -1,5 +1,8 @@
 //! The key of a record.
 
+use crate::Problem;
+use crate::record::MAX_KEY_LEN;
+
 /// Appends part `index` of a key of `parts`. One part is taken as it is. Several are joined by `/`, with
 /// `%` and `/` escaped.
 #[inline]
@@ -16,5 +19,17 @@ pub(crate) fn push_part(key: &mut Vec<u8>, part: &[u8], index: usize, parts: usi
             b'/' => key.extend_from_slice(b"%2F"),
             _ => key.push(byte),
         }
+    }
+}
+
+/// Refuses a key of `parts` that is too long, or whose parts are all blank.
+#[inline]
+pub(crate) fn check_key(key: &[u8], parts: usize) -> Result<(), Problem> {
+    if key.len() > MAX_KEY_LEN {
+        Err(Problem::KeyTooLong(key.len()))
+    } else if parts > 0 && key.iter().all(|&byte| byte == b' ' || (byte == b'/' && parts > 1)) {
+        Err(Problem::EmptyKey)
+    } else {
+        Ok(())
     }
 }

@@ -34,7 +34,9 @@ mod names;
 mod options;
 mod problem;
 mod quote;
+mod record;
 mod report;
+mod source_file;
 mod stream;
 #[cfg(test)]
 mod tests;
@@ -43,38 +45,13 @@ mod text;
 pub use batch::{Batch, Pass};
 pub use csv::{CsvExport, CsvLine};
 pub use error::{FileError, Place};
-pub use events::{Event, EventStream};
-use file::Source;
-pub use file::{Checked, DataFile, Record};
+pub use events::WatchEvent;
+pub use file::{Checked, DataFile};
 pub use input::Input;
 pub use keyfold_rows::Column;
 pub use options::{Decimal, Format, ReadOptions};
 pub use problem::Problem;
 pub use quote::{listed, quoted};
+pub use record::Record;
 pub use report::{FieldType, FieldTypes, Skipped, TextColumn};
-pub use stream::{LineStream, Reader};
-
-/// The limits of a table's rows, which this crate must meet without knowing of tables.
-const MAX_KEY_LEN: usize = 65_535;
-const MAX_VALUE_LEN: usize = 64 << 20;
-
-/// Where `name` is among `names`: exactly, or else in any letter case if only one fits.
-fn find_name(names: &[String], name: &str) -> Option<usize> {
-    names.iter().position(|known| known == name).or_else(|| {
-        let name = name.trim().to_lowercase();
-        let mut fitting = (0..names.len()).filter(|&index| names[index].to_lowercase() == name);
-        fitting.next().filter(|_| fitting.next().is_none())
-    })
-}
-
-/// Refuses a key of `parts` that is too long, or whose parts are all blank.
-#[inline]
-fn check_key(key: &[u8], parts: usize) -> Result<(), Problem> {
-    if key.len() > MAX_KEY_LEN {
-        Err(Problem::KeyTooLong(key.len()))
-    } else if parts > 0 && key.iter().all(|&byte| byte == b' ' || (byte == b'/' && parts > 1)) {
-        Err(Problem::EmptyKey)
-    } else {
-        Ok(())
-    }
-}
+pub use stream::{EventStream, InputReader, LineStream};

@@ -10,30 +10,32 @@ use keyfold_rows::{Fields, Filter, Raw, members};
 use smallvec::{SmallVec, smallvec};
 
 use super::batch::{Batch, Projection};
-use super::error::{BadRows, Flaw};
-use super::names::Names;
+use super::error::{BadRows, ProblemAt};
+use super::names::{Names, find_name};
 use super::quote::{listed, quoted};
+use super::record::{MAX_KEY_LEN, MAX_VALUE_LEN};
+use super::source_file::SourceFile;
 use super::text::{READ_LEN, Stop, Text, Window};
-use super::{FieldType, FieldTypes, Format, MAX_KEY_LEN, MAX_VALUE_LEN, Problem, Record, Source, find_name};
+use super::{FieldType, FieldTypes, Format, Problem, Record};
 use crate::key;
 
 const BATCH_ROWS: usize = 1024;
 const BATCH_LEN: usize = 1 << 20;
-/// So many lines are searched for the first object.
+/// How many lines are searched for the first object.
 const FIRST_LINES: usize = 100;
 /// Objects that are used as maps can have any number of names. The types of later ones are not tracked.
 const MAX_TRACKED_FIELDS: usize = 1000;
 
 /// Turns lines into keys and values.
 #[derive(Clone)]
-pub(crate) struct Decoder {
+pub(crate) struct LineDecoder {
     keys: Fields,
     is_rows: bool,
     key: Vec<u8>,
     value: Vec<u8>,
 }
 
-impl Decoder {
+impl LineDecoder {
     /// `first` is the first line, which shows how the names in `keys` are capitalised.
     pub(crate) fn new(format: Format, keys: &[String], first: &[u8]) -> Self {
         let known = names_of(first);
@@ -69,7 +71,7 @@ impl Decoder {
             };
             key::push_part(&mut self.key, &part, index, found.len());
         }
-        super::check_key(&self.key, found.len())?;
+        key::check_key(&self.key, found.len())?;
         if memchr::memchr3(b' ', b'\t', b'\\', line).is_none() {
             return Ok(Some(line));
         }
@@ -139,7 +141,7 @@ pub(crate) fn names_of(row: &[u8]) -> Vec<String> {
 /// Gives `visit` the offset and trimmed text of each line that starts in `span` and is not blank. Returns
 /// where the last one ends. `text` starts where the span does.
 #[inline]
-pub(crate) fn each_line<'a, E: From<Flaw>>(
+pub(crate) fn each_line<'a, E: From<ProblemAt>>(
     text: &'a [u8],
     span: Range<usize>,
     max_len: usize,
@@ -152,7 +154,7 @@ pub(crate) fn each_line<'a, E: From<Flaw>>(
         let mut line = &window[..memchr::memchr2(b'\n', b'\r', window).unwrap_or(window.len())];
         let next = start + (line.len() + 1).min(rest.len());
         if line.len() > max_len {
-            return Err(Flaw { offset: start, problem: Problem::RecordTooLong(max_len) }.into());
+            return Err(ProblemAt { offset: start, problem: Problem::RecordTooLong(max_len) }.into());
         }
         while let [first, rest @ ..] = line
             && is_space(*first)
@@ -174,7 +176,7 @@ pub(crate) fn each_line<'a, E: From<Flaw>>(
 
 /// [`each_line`] for a span of a file.
 #[inline]
-fn each_line_of<E: From<Flaw>>(
+fn each_line_of<E: From<ProblemAt>>(
     window: &mut Window<'_>,
     span: Range<usize>,
     max_len: usize,
@@ -203,8 +205,8 @@ pub(crate) fn first_object(text: &[u8]) -> &[u8] {
     lines.take(FIRST_LINES).find(|line| keyfold_rows::is_object(line)).unwrap_or_default()
 }
 
-/// The same for a file.
-pub(crate) fn read_first_object(text: &Text) -> Result<Vec<u8>, Flaw> {
+/// [`first_object`] for a file.
+pub(crate) fn read_first_object(text: &Text) -> Result<Vec<u8>, ProblemAt> {
     let (mut window, mut least) = (text.window(), READ_LEN);
     loop {
         let (head, is_last) = window.at(0, least)?;
@@ -218,12 +220,12 @@ pub(crate) fn read_first_object(text: &Text) -> Result<Vec<u8>, Flaw> {
 
 /// Which fields hold numbers and which hold text.
 #[derive(Clone, Default)]
-pub(crate) struct TypeTally {
+pub(crate) struct SeenTypes {
     names: Names,
     seen: Vec<[bool; 2]>,
 }
 
-impl TypeTally {
+impl SeenTypes {
     pub(crate) fn add(&mut self, row: &[u8]) {
         self.names.each_field(row, MAX_TRACKED_FIELDS, |field, raw| {
             if field == self.seen.len() {
@@ -245,7 +247,7 @@ impl TypeTally {
 
 /// Gives every line to `visit`, on a thread for each of `states`, and calls `rest` after each span.
 fn in_lines<S: Send, E: Send>(
-    source: &Source,
+    source: &SourceFile,
     states: &mut [S],
     visit: impl Fn(&mut S, usize, &[u8], &mut BadRows) -> Result<(), Stop<E>> + Sync,
     rest: impl Fn(&mut S, usize) -> Result<(), Stop<E>> + Sync,
@@ -268,22 +270,22 @@ fn in_lines<S: Send, E: Send>(
 
 /// Checks every line. Returns the count of good ones, the bad ones, and the types of the fields.
 pub(crate) fn check(
-    source: &Source,
+    source: &SourceFile,
     keys: &[String],
     threads: usize,
     progress: &(dyn Fn(u64) + Sync),
-) -> Result<(u64, BadRows, FieldTypes), Flaw> {
-    let decoder = Decoder::new(source.format, keys, &source.first_object);
-    let mut states = vec![(decoder, 0, TypeTally::default()); threads];
+) -> Result<(u64, BadRows, FieldTypes), ProblemAt> {
+    let decoder = LineDecoder::new(source.format, keys, &source.first_object);
+    let mut states = vec![(decoder, 0, SeenTypes::default()); threads];
     let read = in_lines::<_, Infallible>(
         source,
         &mut states,
-        |(decoder, records, tally), offset, line, bad_rows| {
+        |(decoder, records, seen_types), offset, line, bad_rows| {
             match decoder.decode(line) {
                 Ok((key, value)) => {
                     source.note_row_len(key.len() + value.len());
                     *records += 1;
-                    tally.add(value);
+                    seen_types.add(value);
                 }
                 Err(problem) => bad_rows.report(offset, problem)?,
             }
@@ -295,20 +297,20 @@ pub(crate) fn check(
         },
     );
     let bad_rows = read.map_err(|stop| match stop {
-        Stop::Flaw(flaw) => flaw,
-        _ => Flaw { offset: 0, problem: Problem::Changed },
+        Stop::ProblemAt(flaw) => flaw,
+        _ => ProblemAt { offset: 0, problem: Problem::Changed },
     })?;
-    let types = states.iter().flat_map(|(_, _, tally)| tally.types()).collect();
+    let types = states.iter().flat_map(|(_, _, seen_types)| seen_types.types()).collect();
     Ok((states.iter().map(|(_, records, _)| records).sum(), bad_rows, types))
 }
 
 /// Gives `visit` each good record in order.
 pub(crate) fn each_record<E>(
-    source: &Source,
+    source: &SourceFile,
     keys: &[String],
     mut visit: impl FnMut(Record<'_>) -> Result<(), E>,
 ) -> Result<(), Stop<E>> {
-    let mut decoder = Decoder::new(source.format, keys, &source.first_object);
+    let mut decoder = LineDecoder::new(source.format, keys, &source.first_object);
     let mut bad_rows = BadRows::new(source.options.skip_bad_rows);
     let mut window = source.text.window();
     source.text.in_order(0, source.span_len, |span| {
@@ -319,9 +321,9 @@ pub(crate) fn each_record<E>(
     })
 }
 
-struct Scan<'a, W> {
+struct ScanWorker<'a, W> {
     worker: &'a mut W,
-    decoder: Decoder,
+    decoder: LineDecoder,
     projection: Projection<'a>,
     /// Where each row of the batch starts.
     offsets: Vec<usize>,
@@ -330,7 +332,7 @@ struct Scan<'a, W> {
 
 /// Gives `consume` the fields `names`. Returns the bad rows, and whether each field is known to be in no row.
 pub(crate) fn scan<W: Send, E: Send>(
-    source: &Source,
+    source: &SourceFile,
     (names, filter): (&[String], &Filter),
     workers: &mut [W],
     consume: impl Fn(&mut W, &Batch<'_>) -> Result<(), E> + Sync,
@@ -338,22 +340,22 @@ pub(crate) fn scan<W: Send, E: Send>(
     // A batch keeps neither keys nor whole values, so what reads those is tested as each line is read.
     let (on_rows, on_fields) = filter.split_off_fields();
     let decodes = source.format == Format::Rows || !on_rows.is_all();
-    let scan = |worker| Scan {
+    let scan = |worker| ScanWorker {
         worker,
-        decoder: Decoder::new(source.format, &[], b""),
+        decoder: LineDecoder::new(source.format, &[], b""),
         projection: Projection::new(names, &on_fields),
         offsets: Vec::new(),
         has_rows: false,
     };
     let mut scans: Vec<_> = workers.iter_mut().map(scan).collect();
-    let emit = |Scan { worker, projection, offsets, has_rows, .. }: &mut Scan<'_, W>| {
+    let emit = |ScanWorker { worker, projection, offsets, has_rows, .. }: &mut ScanWorker<'_, W>| {
         let place = |row: usize| source.place(offsets[row]);
         let emitted = projection.emit(&[], offsets.len(), &|_, _| {}, place, |batch| consume(worker, batch));
         *has_rows |= !offsets.is_empty();
         offsets.clear();
         emitted.map_err(Stop::Caller)
     };
-    let visit = |scan: &mut Scan<'_, W>, offset: usize, line: &[u8], bad_rows: &mut BadRows| {
+    let visit = |scan: &mut ScanWorker<'_, W>, offset: usize, line: &[u8], bad_rows: &mut BadRows| {
         let batcher = &mut scan.projection.batcher;
         if decodes {
             match scan.decoder.decode(line) {

@@ -45,3 +45,12 @@ impl Names {
         });
     }
 }
+
+/// Where `name` is among `names`: exactly, or else in any letter case if only one fits.
+pub(crate) fn find_name(names: &[String], name: &str) -> Option<usize> {
+    names.iter().position(|known| known == name).or_else(|| {
+        let name = name.trim().to_lowercase();
+        let mut fitting = (0..names.len()).filter(|&index| names[index].to_lowercase() == name);
+        fitting.next().filter(|_| fitting.next().is_none())
+    })
+}

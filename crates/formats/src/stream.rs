@@ -1,16 +1,17 @@
-//! JSON Lines from a pipe, read as they come.
+//! Records and events that are read line by line, as they arrive.
 
 use std::io::{BufRead, ErrorKind};
 
-use super::error::Flaw;
-use super::input::{Opened, unwrap_io};
-use super::lines::{Decoder, TypeTally, each_line, first_object};
+use super::error::ProblemAt;
+use super::input::{OpenedInput, unwrap_io};
+use super::lines::{LineDecoder, SeenTypes, each_line, first_object};
 use super::{
-    DataFile, EventStream, FieldTypes, FileError, Format, Input, Place, Problem, ReadOptions, Record, Skipped,
+    DataFile, FieldTypes, FileError, Format, Input, Place, Problem, ReadOptions, Record, Skipped, WatchEvent,
+    events,
 };
 
 /// An input that is ready to be read.
-pub enum Reader {
+pub enum InputReader {
     /// It can be checked whole before any of it is used.
     File(Box<DataFile>),
     /// It is JSON Lines on a pipe, which may never end.
@@ -19,10 +20,10 @@ pub enum Reader {
     Events(Box<EventStream>),
 }
 
-impl Reader {
+impl InputReader {
     /// Opens `input`, whose records are keyed by the fields `keys`.
     pub fn open(input: Input, options: &ReadOptions, keys: &[String]) -> Result<Self, FileError> {
-        let mut opened = Opened::new(input, options)?;
+        let mut opened = OpenedInput::new(input, options)?;
         if opened.has_events {
             opened.format = Format::Rows;
             return Ok(Self::Events(Box::new(EventStream::new(opened))));
@@ -35,7 +36,7 @@ impl Reader {
             keys: keys.to_vec(),
             options: options.clone(),
             decoder: None,
-            tally: TypeTally::default(),
+            seen_types: SeenTypes::default(),
             skipped: None,
         })))
     }
@@ -47,8 +48,8 @@ pub struct LineStream {
     keys: Vec<String>,
     options: ReadOptions,
     /// Made from the first object.
-    decoder: Option<Decoder>,
-    tally: TypeTally,
+    decoder: Option<LineDecoder>,
+    seen_types: SeenTypes,
     skipped: Option<Skipped>,
 }
 
@@ -58,24 +59,24 @@ impl LineStream {
     pub fn read(&mut self, mut visit: impl FnMut(Record<'_>)) -> Result<bool, FileError> {
         let format = self.format();
         let read = self.lines.read(|lines| {
-            let new_decoder = || Decoder::new(format, &self.keys, first_object(lines.text));
+            let new_decoder = || LineDecoder::new(format, &self.keys, first_object(lines.text));
             let (mut decoder, mut has_decoded) = (self.decoder.take().unwrap_or_else(new_decoder), false);
             lines.each(|offset, line| {
                 match (decoder.decode(line), &mut self.skipped) {
                     (Ok((key, value)), _) => {
                         has_decoded = true;
-                        self.tally.add(value);
+                        self.seen_types.add(value);
                         visit(Record { key, value, offset: lines.offset + offset });
                     }
                     (Err(problem), _) if !self.options.skip_bad_rows || !problem.is_of_one_record() => {
-                        return Err(Flaw { offset, problem });
+                        return Err(ProblemAt { offset, problem });
                     }
                     (Err(_), Some(skipped)) => skipped.count += 1,
                     (Err(problem), none) => *none = Some(Skipped::new(1, lines.place(offset), &problem)),
                 }
                 Ok(())
             })?;
-            self.decoder = (has_decoded || self.tally.types().next().is_some()).then_some(decoder);
+            self.decoder = (has_decoded || self.seen_types.types().next().is_some()).then_some(decoder);
             Ok(())
         });
         read.map_err(FileError::among_records)
@@ -93,7 +94,7 @@ impl LineStream {
 
     /// The types of the fields so far.
     pub fn field_types(&self) -> FieldTypes {
-        self.tally.types().collect()
+        self.seen_types.types().collect()
     }
 
     /// The bad records that were left out so far.
@@ -102,9 +103,34 @@ impl LineStream {
     }
 }
 
+/// The events of a table's watch or of a live group, as JSON Lines. A group's key is its JSON array.
+pub struct EventStream(LineReader);
+
+impl EventStream {
+    fn new(opened: OpenedInput) -> Self {
+        Self(LineReader::new(opened))
+    }
+
+    /// The name that messages call it by.
+    pub fn name(&self) -> &str {
+        &self.0.opened.name
+    }
+
+    /// Waits for input, and gives `visit` the offset and event of each whole line that has come. Returns false
+    /// at the end. No bad line is skipped, since a copy that misses one event stays wrong.
+    pub fn read(&mut self, mut visit: impl FnMut(usize, WatchEvent<'_>)) -> Result<bool, FileError> {
+        self.0.read(|lines| {
+            lines.each(|offset, line| {
+                events::decode(line, |event| visit(lines.offset + offset, event))
+                    .map_err(|problem| ProblemAt { offset, problem })
+            })
+        })
+    }
+}
+
 /// Cuts what comes into whole lines.
-pub(super) struct LineReader {
-    pub(super) opened: Opened,
+struct LineReader {
+    opened: OpenedInput,
     /// The start of a line whose end has not come.
     pending: Vec<u8>,
     /// How many lines and bytes came before `pending`.
@@ -113,16 +139,16 @@ pub(super) struct LineReader {
 }
 
 /// The whole lines of one read.
-pub(super) struct Lines<'a> {
+struct Lines<'a> {
     text: &'a [u8],
     /// How many bytes and lines came before them.
-    pub(super) offset: usize,
+    offset: usize,
     lines: u64,
     max_len: usize,
 }
 
 impl Lines<'_> {
-    pub(super) fn each(&self, visit: impl FnMut(usize, &[u8]) -> Result<(), Flaw>) -> Result<(), Flaw> {
+    fn each(&self, visit: impl FnMut(usize, &[u8]) -> Result<(), ProblemAt>) -> Result<(), ProblemAt> {
         each_line(self.text, 0..self.text.len(), self.max_len, visit).map(drop)
     }
 
@@ -136,15 +162,12 @@ impl Lines<'_> {
 }
 
 impl LineReader {
-    pub(super) fn new(opened: Opened) -> Self {
+    fn new(opened: OpenedInput) -> Self {
         Self { opened, pending: Vec::new(), lines: 0, offset: 0 }
     }
 
     /// Waits for input, and gives `take` the lines that it completes. Returns false at the end.
-    pub(super) fn read(
-        &mut self,
-        take: impl FnOnce(&Lines<'_>) -> Result<(), Flaw>,
-    ) -> Result<bool, FileError> {
+    fn read(&mut self, take: impl FnOnce(&Lines<'_>) -> Result<(), ProblemAt>) -> Result<bool, FileError> {
         let (name, max_len) = (&self.opened.name, self.opened.max_record_len());
         let next_line = Some(Place::Line(self.lines + 1));
         let bytes = match self.opened.reader.fill_buf() {
@@ -162,10 +185,10 @@ impl LineReader {
         self.opened.check_unchanged()?;
 
         let lines = Lines { text: &self.pending[..whole], offset: self.offset, lines: self.lines, max_len };
-        let error = |Flaw { offset, problem }| FileError::new(name, Some(lines.place(offset)), problem);
+        let error = |ProblemAt { offset, problem }| FileError::new(name, Some(lines.place(offset)), problem);
         take(&lines).map_err(error)?;
         if self.pending.len() - whole > max_len {
-            return Err(error(Flaw { offset: whole, problem: Problem::RecordTooLong(max_len) }));
+            return Err(error(ProblemAt { offset: whole, problem: Problem::RecordTooLong(max_len) }));
         }
         (self.lines, self.offset) = (lines.lines_before(whole), self.offset + whole);
         self.pending.drain(..whole);

@@ -10,14 +10,14 @@ use std::time::SystemTime;
 use std::{io, thread};
 
 use super::Problem;
-use super::error::Flaw;
+use super::error::ProblemAt;
 
-/// How much is read at a time, where the reader has no length of its own. It stays in the cache.
+/// How much is read at a time, by default. It is small enough to stay in the CPU's cache.
 pub(crate) const READ_LEN: usize = 128 << 10;
-/// A cut is looked for in so many bytes first, and only then in a whole span.
+/// The start of a span's first record is looked for in this many bytes, and only then in the whole span.
 const CUT_LEN: usize = 16 << 10;
 
-/// A regular file, and what it was like when it was opened.
+/// A regular file, with its size and modification time when it was opened.
 pub(crate) struct StableFile {
     file: File,
     stamp: (u64, SystemTime),
@@ -55,7 +55,7 @@ pub(crate) struct Window<'a> {
 
 impl Window<'_> {
     /// The text from `offset` on: `least` bytes or more, unless it ends first. Also whether that is all of it.
-    pub(crate) fn at(&mut self, offset: usize, least: usize) -> Result<(&[u8], bool), Flaw> {
+    pub(crate) fn at(&mut self, offset: usize, least: usize) -> Result<(&[u8], bool), ProblemAt> {
         let end = (offset + least).min(self.text.len());
         if offset < self.held.start || end > self.held.end {
             self.held = 0..0;
@@ -64,7 +64,7 @@ impl Window<'_> {
             }
             self.text
                 .read(offset, &mut self.buffer[..end - offset])
-                .map_err(|problem| Flaw { offset, problem })?;
+                .map_err(|problem| ProblemAt { offset, problem })?;
             self.held = offset..end;
         }
         Ok((&self.buffer[offset - self.held.start..self.held.len()], self.held.end == self.text.len()))
@@ -73,7 +73,7 @@ impl Window<'_> {
 
 /// Why a pass over the text ended early.
 pub(crate) enum Stop<E> {
-    Flaw(Flaw),
+    ProblemAt(ProblemAt),
     /// A column is not of the type that its first rows suggested.
     WrongType,
     /// A span began inside a quoted cell.
@@ -81,9 +81,9 @@ pub(crate) enum Stop<E> {
     Caller(E),
 }
 
-impl<E> From<Flaw> for Stop<E> {
-    fn from(flaw: Flaw) -> Self {
-        Self::Flaw(flaw)
+impl<E> From<ProblemAt> for Stop<E> {
+    fn from(flaw: ProblemAt) -> Self {
+        Self::ProblemAt(flaw)
     }
 }
 
@@ -125,8 +125,8 @@ impl Text {
     /// Reads from `start` to the end, in spans of about `span_len` bytes, on one thread a worker.
     ///
     /// `cut` finds what seems to be the start of a record in some text. `read` reads the records that start
-    /// in a span, and returns where the last one ends; that proves or disproves the next cut. So the first
-    /// stop in the order of the text is a true one, and it is the one returned. One worker needs no cuts.
+    /// in a span, and returns where the last one ends; that proves or disproves the next cut. A wrong cut can
+    /// cause false errors only after it, so the error that comes first in the text is returned. One worker needs no cuts.
     pub(crate) fn in_spans<W: Send, E: Send>(
         &self,
         (start, span_len): (usize, usize),
@@ -141,7 +141,7 @@ impl Text {
             [only, ..] => return self.in_order(start, span_len, |span| read(only, span)),
         };
         let edge = |span: usize| (start + span * span_len).min(self.len());
-        let cut = |span: usize| -> Result<_, Flaw> {
+        let cut = |span: usize| -> Result<_, ProblemAt> {
             if span == 0 {
                 return Ok(Some(start));
             }

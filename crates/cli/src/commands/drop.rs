@@ -31,7 +31,7 @@ impl Args {
     }
 }
 
-/// A topic may be other programs' too.
+/// Asks first, since other programs may use the topic too.
 fn confirm(topic: &str) -> anyhow::Result<()> {
     let harm = format!("deletes the Kafka topic {topic:?} for every program that uses it");
     ensure!(io::stdin().is_terminal(), "this {harm}: give --yes if you mean that");

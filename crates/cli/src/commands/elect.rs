@@ -40,7 +40,7 @@ pub(crate) struct Args {
     command: Vec<OsString>,
 }
 
-enum Input {
+enum ElectInput {
     Role(keyfold::Result<RoleEvent>),
     Signal(i32),
     CommandEnded(u8, Ending),
@@ -55,8 +55,9 @@ impl Args {
         let elector = role::elector(&context.store()?, &self.role, &self.member, self.lease)?;
         let (inputs, queue) = mpsc::channel();
         let (from_signal, from_watchdog) = (inputs.clone(), inputs.clone());
-        let _signals = signals::on_termination(move |signal| _ = from_signal.send(Input::Signal(signal)))?;
-        let on_exit = move |status, ending| _ = from_watchdog.send(Input::CommandEnded(status, ending));
+        let _signals =
+            signals::on_termination(move |signal| _ = from_signal.send(ElectInput::Signal(signal)))?;
+        let on_exit = move |status, ending| _ = from_watchdog.send(ElectInput::CommandEnded(status, ending));
         let watchdog = match &self.command[..] {
             [] => None,
             command => Some(Watchdog::spawn(
@@ -67,15 +68,20 @@ impl Args {
             )?),
         };
         let mut campaign = elector.campaign();
-        thread::spawn(move || campaign.try_for_each(|event| inputs.send(Input::Role(event)).ok()));
+        thread::spawn(move || campaign.try_for_each(|event| inputs.send(ElectInput::Role(event)).ok()));
 
-        let outcome = self.stand(&queue, watchdog, &mut Events::new(context.format()));
+        let outcome = self.stand(&queue, watchdog, &mut RoleEventPrinter::new(context.format()));
         role::resign(&elector);
         outcome
     }
 
     /// The command has ended by the time that this returns, since the watchdog is dropped.
-    fn stand(&self, queue: &Receiver<Input>, watchdog: Option<Watchdog>, events: &mut Events) -> Outcome {
+    fn stand(
+        &self,
+        queue: &Receiver<ElectInput>,
+        watchdog: Option<Watchdog>,
+        events: &mut RoleEventPrinter,
+    ) -> Outcome {
         let (mut is_leading, mut has_waited) = (false, false);
         loop {
             let Ok(input) = queue.recv_timeout(Duration::from_secs(1)) else {
@@ -83,7 +89,7 @@ impl Args {
                 continue;
             };
             match input {
-                Input::Role(event) => match event? {
+                ElectInput::Role(event) => match event? {
                     RoleEvent::Leading(leader) => {
                         anyhow::ensure!(
                             !(has_waited && watchdog.is_some() && has_piped_backlog()?),
@@ -110,20 +116,22 @@ impl Args {
                     }
                     RoleEvent::Trouble(error) => return Err(error.into()),
                 },
-                Input::Signal(_) if watchdog.is_none() => return Ok(ExitCode::SUCCESS),
-                // Success would say that the command had run.
-                Input::Signal(signal) => return Ok(ExitCode::from(128 + signal as u8)),
-                Input::CommandEnded(..) => anyhow::bail!("the watchdog was ended, so the command cannot run"),
+                ElectInput::Signal(_) if watchdog.is_none() => return Ok(ExitCode::SUCCESS),
+                // Do not exit with 0, which would mean that the command had run.
+                ElectInput::Signal(signal) => return Ok(ExitCode::from(128 + signal as u8)),
+                ElectInput::CommandEnded(..) => {
+                    anyhow::bail!("the watchdog was ended, so the command cannot run")
+                }
             }
         }
     }
 
     fn supervise(
         &self,
-        queue: &Receiver<Input>,
+        queue: &Receiver<ElectInput>,
         watchdog: &Watchdog,
         leader: &Leader,
-        events: &mut Events,
+        events: &mut RoleEventPrinter,
     ) -> Outcome {
         watchdog
             .start(leader.term())
@@ -134,10 +142,10 @@ impl Args {
                 None => watchdog.stop(),
             }
             match queue.recv_timeout(self.lease / 20) {
-                Ok(Input::CommandEnded(status, ending)) => break (status, ending),
-                Ok(Input::Signal(_)) => watchdog.stop(),
-                Ok(Input::Role(Ok(RoleEvent::Trouble(error)))) => role::note_trouble(&error),
-                Ok(Input::Role(_)) | Err(_) => {}
+                Ok(ElectInput::CommandEnded(status, ending)) => break (status, ending),
+                Ok(ElectInput::Signal(_)) => watchdog.stop(),
+                Ok(ElectInput::Role(Ok(RoleEvent::Trouble(error)))) => role::note_trouble(&error),
+                Ok(ElectInput::Role(_)) | Err(_) => {}
             }
         };
         if ending == Ending::Lapsed || (ending == Ending::Stopped && !leader.is_leading()) {
@@ -160,12 +168,12 @@ fn has_piped_backlog() -> io::Result<bool> {
 }
 
 /// Prints each event at once.
-struct Events {
+struct RoleEventPrinter {
     out: Out,
     format: Format,
 }
 
-impl Events {
+impl RoleEventPrinter {
     fn new(format: Format) -> Self {
         Self { out: Out::new(), format }
     }

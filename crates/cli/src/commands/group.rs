@@ -13,7 +13,7 @@ use crate::context::Context;
 use crate::filter::FilterArgs;
 use crate::flags;
 use crate::live_screen;
-use crate::output::{self, Format, Shape};
+use crate::output::{self, Format, RowShape};
 use crate::read::{ReadArgs, check_local};
 
 /// Count, sum and compare the rows of a table or a file by group, once or live
@@ -87,7 +87,7 @@ impl Args {
             groups
         };
         groups.notes.iter().for_each(|note| output::note(format_args!("note: {}", flags::spell(note))));
-        output::print_rows(context.format(), Shape::Objects, groups.rows)?;
+        output::print_rows(context.format(), RowShape::Objects, groups.rows)?;
         Ok(ExitCode::SUCCESS)
     }
 }

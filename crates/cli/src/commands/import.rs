@@ -10,7 +10,7 @@ use keyfold::{ImportOptions, ImportSummary, ReplaceSummary};
 use super::Outcome;
 use crate::context::Context;
 use crate::read::{ReadArgs, check_local};
-use crate::role::{RoleArgs, Turn};
+use crate::role::{RoleArgs, WriteTurn};
 use crate::{flags, output, progress};
 
 /// Load a CSV, TSV or JSON file into a table
@@ -74,8 +74,10 @@ impl Args {
             let bar = progress::spinner("reading".into());
             let progress = |progress| show(&bar, progress);
             Ok(match turn {
-                Turn::Now(store) => store.table(&table)?.import_with_progress(&file, &options, progress)?,
-                Turn::Later(wait) => {
+                WriteTurn::Now(store) => {
+                    store.table(&table)?.import_with_progress(&file, &options, progress)?
+                }
+                WriteTurn::Later(wait) => {
                     let name = table.clone();
                     let lead = move || wait.until_leading()?.table(&name);
                     let note = |takeover| bar.suspend(|| note_takeover(takeover));

@@ -9,7 +9,7 @@ use super::Outcome;
 use crate::absent_fields;
 use crate::context::Context;
 use crate::filter::FilterArgs;
-use crate::output::{self, Out, Shape};
+use crate::output::{self, Out, RowShape};
 
 /// Print rows in key order
 #[derive(clap::Args)]
@@ -57,7 +57,7 @@ impl Args {
         } else {
             let rows = table.scan(scan.clone())?;
             absent_fields::note(&table, &scan.filter, [])?;
-            output::print_rows(context.format(), Shape::Keyed, rows)?;
+            output::print_rows(context.format(), RowShape::Keyed, rows)?;
         }
         Ok(ExitCode::SUCCESS)
     }

@@ -11,14 +11,14 @@ const NARROWEST_FRACTION: usize = 4;
 const GUTTER: usize = 2;
 
 /// A column, and the widest of what it has shown. Widths only grow, so that the table does not jitter.
-pub(super) struct Column {
+pub(super) struct ScreenColumn {
     name: String,
     text: usize,
     whole: usize,
     fraction: usize,
 }
 
-impl Column {
+impl ScreenColumn {
     pub(super) fn new(name: String) -> Self {
         Self { name, text: 0, whole: 0, fraction: 0 }
     }
@@ -46,7 +46,7 @@ impl Column {
         fit(&format!("{}{text}", " ".repeat(indent)), width)
     }
 
-    /// The width that is nearest to `cap`, of those that make sense.
+    /// The width nearest to `cap` that this column can be shown in.
     fn width_under(&self, cap: usize) -> usize {
         let width = |name, text, fraction| {
             self.name.width().min(name).max(self.text.min(text)).max(self.whole + self.fraction.min(fraction))
@@ -65,7 +65,7 @@ fn point_of(value: &Value<'_>, text: &str) -> Option<usize> {
 }
 
 /// The widths of as many columns as fit in the terminal. The widest give way first.
-pub(super) fn fitted_widths(columns: &[Column], terminal: usize) -> Vec<usize> {
+pub(super) fn fitted_widths(columns: &[ScreenColumn], terminal: usize) -> Vec<usize> {
     let widths = |count: usize, cap| columns[..count].iter().map(move |column| column.width_under(cap));
     let fits = |count, cap| widths(count, cap).map(|width| width + GUTTER).sum::<usize>() <= terminal + 1;
     let Some(count) = (1..=columns.len()).take_while(|&count| fits(count, 0)).last() else {
@@ -92,7 +92,7 @@ pub(super) fn fit(text: &str, width: usize) -> String {
 
 #[test]
 fn numbers_line_up_at_their_points_and_lose_only_their_fractions() {
-    let mut column = Column::new("avg".into());
+    let mut column = ScreenColumn::new("avg".into());
     let numbers = [1234.5, 0.015625, -3.0].map(Value::from);
     numbers.iter().for_each(|number| column.widen_for(number, &number.to_string()));
     let shown = |terminal| {

@@ -15,7 +15,7 @@ use keyfold::wire::Value;
 use keyfold::{Query, Subscription, Table, Update, rows};
 use unicode_width::UnicodeWidthStr;
 
-use self::columns::{Column, fit, fitted_widths};
+use self::columns::{ScreenColumn, fit, fitted_widths};
 use crate::output::{self, printable};
 
 const FRAME: Duration = Duration::from_millis(100);
@@ -74,23 +74,23 @@ fn draw(scroll: usize, lines: &[String]) -> io::Result<()> {
 struct Screen {
     title: String,
     order: RowOrder,
-    columns: Vec<Column>,
+    columns: Vec<ScreenColumn>,
     /// Every group, by sort key.
-    groups: BTreeMap<Vec<u8>, Group>,
+    groups: BTreeMap<Vec<u8>, ScreenGroup>,
     /// The cells of the last frame, by group key.
-    drawn: HashMap<Vec<u8>, Vec<Cell>>,
+    drawn: HashMap<Vec<u8>, Vec<ScreenCell>>,
     frames: u64,
     is_ready: bool,
 }
 
-struct Group {
+struct ScreenGroup {
     key: Vec<u8>,
     row: Vec<u8>,
-    /// The frame that first shows it like this, unless it is as the snapshot had it.
+    /// The frame that first showed its current value, or `None` if that is still the snapshot's.
     changed_for: Option<u64>,
 }
 
-struct Cell {
+struct ScreenCell {
     value: Value<'static>,
     text: String,
     mark: Option<(char, Instant)>,
@@ -102,7 +102,7 @@ impl Screen {
         Ok(Self {
             title: printable(table.as_bytes()),
             order: RowOrder::new(query)?,
-            columns: names.map(Column::new).collect(),
+            columns: names.map(ScreenColumn::new).collect(),
             groups: BTreeMap::new(),
             drawn: HashMap::new(),
             frames: 0,
@@ -123,8 +123,11 @@ impl Screen {
             self.groups.remove(&self.order.sort_key(old));
         }
         if let Some(row) = new {
-            let group =
-                Group { key: key.into(), row: row.into(), changed_for: self.is_ready.then_some(self.frames) };
+            let group = ScreenGroup {
+                key: key.into(),
+                row: row.into(),
+                changed_for: self.is_ready.then_some(self.frames),
+            };
             self.groups.insert(self.order.sort_key(row), group);
         }
     }
@@ -137,8 +140,9 @@ impl Screen {
             self.columns[column].widen_for(&cell.value, &cell.text);
         }
         let widths = fitted_widths(&self.columns, width);
-        let aligned =
-            |column: usize, cell: &Cell| self.columns[column].cell(&cell.value, &cell.text, widths[column]);
+        let aligned = |column: usize, cell: &ScreenCell| {
+            self.columns[column].cell(&cell.value, &cell.text, widths[column])
+        };
 
         let heading = self.columns.iter().zip(&widths).map(|(column, &width)| column.heading(width));
         let mut lines = vec![format!("{BOLD}{}{PLAIN}", heading.collect::<Vec<_>>().join("  "))];
@@ -157,7 +161,7 @@ impl Screen {
     }
 
     /// A cell is marked for a while after it differs from the last frame, or its group comes into view changed.
-    fn cells(&self, group: &Group, now: Instant) -> Vec<Cell> {
+    fn cells(&self, group: &ScreenGroup, now: Instant) -> Vec<ScreenCell> {
         let (drawn, is_fresh) = (self.drawn.get(&group.key), group.changed_for == Some(self.frames));
         let members = rows::members(&group.row).unwrap_or_default();
         let cells = members.iter().take(self.columns.len()).enumerate().map(|(column, (_, raw))| {
@@ -166,13 +170,13 @@ impl Screen {
                 (Some(last), _) if last.value == value => {
                     last.mark.filter(|(_, since)| now - *since < MARK_LIFE)
                 }
-                (Some(Cell { value: Value::Number(last), .. }), Value::Number(number)) => {
+                (Some(ScreenCell { value: Value::Number(last), .. }), Value::Number(number)) => {
                     Some((if number > last { '↑' } else { '↓' }, now))
                 }
                 (Some(_), _) => Some(('*', now)),
                 (None, _) => is_fresh.then_some(('*', now)),
             };
-            Cell { text: printable(output::shown(&value, *raw)), value, mark }
+            ScreenCell { text: printable(output::shown(&value, *raw)), value, mark }
         });
         cells.collect()
     }

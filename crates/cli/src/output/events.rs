@@ -12,7 +12,7 @@ use super::{Format, Out, note, printable};
 /// How often a quiet watch looks whether its reader and its store are still there.
 const CHECK_INTERVAL: Duration = Duration::from_millis(500);
 
-/// Output goes in steps of this size, each of which shows that a slow reader has not stalled.
+/// Output is flushed in parts of this size. Each flush shows the subscription that a slow reader has not stalled.
 const STEP_BYTES: usize = 16 << 10;
 
 /// `query` is given if the events are those of its groups.
@@ -24,9 +24,9 @@ pub(crate) fn print_events(
 ) -> anyhow::Result<()> {
     let (mut out, mut was_stale) = (Out::new(), false);
     let mut printer = match format {
-        Format::Table => Printer::Text,
-        Format::Jsonl => Printer::Json(if query.is_some() { Keys::Groups } else { Keys::Bytes }),
-        Format::Csv => Printer::Csv(EventCsv::start(&mut out, query)?),
+        Format::Table => EventPrinter::Text,
+        Format::Jsonl => EventPrinter::Json(if query.is_some() { Keys::Groups } else { Keys::Bytes }),
+        Format::Csv => EventPrinter::Csv(EventCsv::start(&mut out, query)?),
     };
     let live = table.live().ok();
     loop {
@@ -58,13 +58,13 @@ pub(crate) fn print_events(
     }
 }
 
-enum Printer {
+enum EventPrinter {
     Text,
     Json(Keys),
     Csv(EventCsv),
 }
 
-impl Printer {
+impl EventPrinter {
     fn change(&mut self, out: &mut Out, change: &Change<'_>) -> anyhow::Result<()> {
         let event = match change.kind {
             ChangeKind::Insert => "insert",

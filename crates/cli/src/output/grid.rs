@@ -16,7 +16,7 @@ const WIDEST_COLUMN: usize = 60;
 
 #[derive(Default)]
 pub(super) struct Grid {
-    columns: Vec<Column>,
+    columns: Vec<GridColumn>,
     /// A field may be called `key` or `value`, so the fixed columns are told from fields.
     places: HashMap<(String, bool), usize>,
     page: Vec<Vec<(usize, String)>>,
@@ -25,14 +25,14 @@ pub(super) struct Grid {
     last_heading: String,
 }
 
-struct Column {
+struct GridColumn {
     name: String,
     width: usize,
     is_numeric: bool,
 }
 
 /// A cell's text, and whether it is text, which aligns left, or a number or null.
-pub(super) struct Cell<'a> {
+pub(super) struct GridCell<'a> {
     pub(super) column: &'a str,
     pub(super) is_field: bool,
     pub(super) bytes: &'a [u8],
@@ -40,10 +40,10 @@ pub(super) struct Cell<'a> {
 }
 
 impl Grid {
-    pub(super) fn add(&mut self, cell: &Cell<'_>) {
+    pub(super) fn add(&mut self, cell: &GridCell<'_>) {
         let place = *self.places.entry((cell.column.into(), cell.is_field)).or_insert_with(|| {
             let name = printable(cell.column.as_bytes());
-            self.columns.push(Column { width: name.width(), name, is_numeric: true });
+            self.columns.push(GridColumn { width: name.width(), name, is_numeric: true });
             self.columns.len() - 1
         });
         let (column, text) = (&mut self.columns[place], printable(cell.bytes));

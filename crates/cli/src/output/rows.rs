@@ -7,26 +7,26 @@ use keyfold::store::json;
 use keyfold::wire::Value;
 use keyfold::{Rows, rows};
 
-use super::grid::{Cell, Grid};
+use super::grid::{Grid, GridCell};
 use super::{Format, Out, shown};
 
 /// What is printed of each row.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Shape {
+pub(crate) enum RowShape {
     /// A table's rows: key and value.
     Keyed,
     /// Results, such as groups: the value alone, which is a JSON object.
     Objects,
 }
 
-pub(crate) fn print_rows(format: Format, shape: Shape, mut rows: Rows) -> anyhow::Result<()> {
+pub(crate) fn print_rows(format: Format, shape: RowShape, mut rows: Rows) -> anyhow::Result<()> {
     let mut out = Out::new();
     match format {
         Format::Jsonl => {
             while let Some((key, value)) = rows.next_row()? {
                 match shape {
-                    Shape::Keyed => out.line_with(|line| json::row(line, key, value))?,
-                    Shape::Objects => out.line(value)?,
+                    RowShape::Keyed => out.line_with(|line| json::row(line, key, value))?,
+                    RowShape::Objects => out.line(value)?,
                 }
             }
         }
@@ -38,7 +38,7 @@ pub(crate) fn print_rows(format: Format, shape: Shape, mut rows: Rows) -> anyhow
             filled?;
         }
         Format::Csv => {
-            let mut export = CsvExport::new(shape == Shape::Keyed);
+            let mut export = CsvExport::new(shape == RowShape::Keyed);
             let mut gather = || -> anyhow::Result<()> {
                 while let Some((key, value)) = rows.next_row()? {
                     match export.push(key, value) {
@@ -70,22 +70,22 @@ pub(crate) fn print_objects<T>(
         write(&mut object, item);
         ([], object)
     });
-    print_rows(format, Shape::Objects, Rows::from_pairs(pairs.collect::<Vec<_>>()))
+    print_rows(format, RowShape::Objects, Rows::from_pairs(pairs.collect::<Vec<_>>()))
 }
 
-fn fill_grid(grid: &mut Grid, out: &mut Out, shape: Shape, mut rows: Rows) -> anyhow::Result<()> {
+fn fill_grid(grid: &mut Grid, out: &mut Out, shape: RowShape, mut rows: Rows) -> anyhow::Result<()> {
     while let Some((key, value)) = rows.next_row()? {
-        if shape == Shape::Keyed {
-            grid.add(&Cell { column: "KEY", is_field: false, bytes: key, is_text: true });
+        if shape == RowShape::Keyed {
+            grid.add(&GridCell { column: "KEY", is_field: false, bytes: key, is_text: true });
         }
         match rows::members(value).filter(|members| !members.is_empty()) {
             Some(members) => members.iter().for_each(|(column, raw)| {
                 let value = raw.value();
                 let bytes = shown(&value, *raw);
                 let is_text = !matches!(value, Value::Null | Value::Number(_));
-                grid.add(&Cell { column, is_field: true, bytes, is_text });
+                grid.add(&GridCell { column, is_field: true, bytes, is_text });
             }),
-            None => grid.add(&Cell { column: "VALUE", is_field: false, bytes: value, is_text: true }),
+            None => grid.add(&GridCell { column: "VALUE", is_field: false, bytes: value, is_text: true }),
         }
         grid.end_row(out)?;
     }

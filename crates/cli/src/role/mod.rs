@@ -39,8 +39,8 @@ impl RoleArgs {
         work: impl FnOnce(&Store) -> anyhow::Result<T>,
     ) -> anyhow::Result<T> {
         self.run_in_turn(store, |turn| match turn {
-            Turn::Now(store) => work(&store),
-            Turn::Later(wait) => work(&wait.until_leading()?),
+            WriteTurn::Now(store) => work(&store),
+            WriteTurn::Later(wait) => work(&wait.until_leading()?),
         })
     }
 
@@ -48,10 +48,10 @@ impl RoleArgs {
     pub(crate) fn run_in_turn<T>(
         &self,
         store: &Store,
-        work: impl FnOnce(Turn) -> anyhow::Result<T>,
+        work: impl FnOnce(WriteTurn) -> anyhow::Result<T>,
     ) -> anyhow::Result<T> {
         let (Some(role), Some(member)) = (&self.role, &self.member) else {
-            return work(Turn::Now(store.clone()));
+            return work(WriteTurn::Now(store.clone()));
         };
         let elector = elector(store, role, member, self.lease)?;
         let interrupted = elector.clone();
@@ -71,16 +71,16 @@ impl RoleArgs {
 }
 
 /// When a command may write, and to which store.
-pub(crate) enum Turn {
+pub(crate) enum WriteTurn {
     Now(Store),
     /// Another member leads.
-    Later(Wait),
+    Later(RoleWait),
 }
 
-/// Hears `None` for each other leader, and then how the wait ended.
-pub(crate) struct Wait(Receiver<Option<keyfold::Result<Leader>>>);
+/// Receives `None` each time that another member is found to lead, and then the result of the wait.
+pub(crate) struct RoleWait(Receiver<Option<keyfold::Result<Leader>>>);
 
-impl Wait {
+impl RoleWait {
     /// The fenced store.
     pub(crate) fn until_leading(self) -> keyfold::Result<Store> {
         let leader = self.0.iter().flatten().next().expect("the wait sends its outcome");
@@ -89,15 +89,15 @@ impl Wait {
 }
 
 /// Returns once the member leads or has met another leader. Resigning ends the wait.
-fn stand(elector: Elector) -> keyfold::Result<Turn> {
+fn stand(elector: Elector) -> keyfold::Result<WriteTurn> {
     let (sender, news) = mpsc::channel();
     thread::Builder::new().spawn(move || {
         let outcome = acquire(&elector, || drop(sender.send(None)));
         drop(sender.send(Some(outcome)));
     })?;
     Ok(match news.recv().expect("the wait sends its outcome") {
-        Some(leader) => Turn::Now(leader?.store().clone()),
-        None => Turn::Later(Wait(news)),
+        Some(leader) => WriteTurn::Now(leader?.store().clone()),
+        None => WriteTurn::Later(RoleWait(news)),
     })
 }
 

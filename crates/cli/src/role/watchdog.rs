@@ -9,7 +9,7 @@
 //! from watchdog:  the command's process group; then an Ending
 //! ```
 //!
-//! A deadline is a time on the machine's monotonic clock, so one that is delayed on the way is no later for it.
+//! A deadline is a time on the machine's monotonic clock, so a delay in sending it does not extend it.
 
 use std::ffi::OsString;
 use std::io::{self, IoSlice, IoSliceMut, IsTerminal, Read, Write};
@@ -124,7 +124,7 @@ pub(crate) struct Args {
     command: Vec<OsString>,
 }
 
-enum Input {
+enum WatchdogInput {
     Deadline(Duration),
     Stop,
     CommandExited,
@@ -140,7 +140,7 @@ impl Args {
         };
         let (inputs, queue) = mpsc::channel();
         let (from_signal, from_elect, reports) = (inputs.clone(), inputs.clone(), socket.try_clone()?);
-        let _signals = signals::on_termination(move |_| _ = from_signal.send(Input::Stop))?;
+        let _signals = signals::on_termination(move |_| _ = from_signal.send(WatchdogInput::Stop))?;
         let deadline = receive(&mut socket).map_or(Duration::ZERO, Duration::from_nanos);
         anyhow::ensure!(
             monotonic() < self.times(deadline).0,
@@ -158,14 +158,14 @@ impl Args {
         _ = send(&reports, child.id().into());
         thread::spawn(move || {
             while let Ok(deadline) = receive(&mut socket) {
-                _ = from_elect.send(Input::Deadline(Duration::from_nanos(deadline)));
+                _ = from_elect.send(WatchdogInput::Deadline(Duration::from_nanos(deadline)));
             }
-            _ = from_elect.send(Input::Stop);
+            _ = from_elect.send(WatchdogInput::Stop);
         });
         thread::spawn(move || {
             // Until it is reaped, no other process can get its number, so the group is safe to signal.
             _ = retry_on_intr(|| waitid(WaitId::Pid(group), WaitIdOptions::EXITED | WaitIdOptions::NOWAIT));
-            _ = inputs.send(Input::CommandExited);
+            _ = inputs.send(WatchdogInput::CommandExited);
         });
 
         let ending = self.guard(group, deadline, &queue);
@@ -176,23 +176,23 @@ impl Args {
     }
 
     /// Returns once the command has exited, or must be killed.
-    fn guard(&self, group: Pid, mut deadline: Duration, queue: &Receiver<Input>) -> Ending {
+    fn guard(&self, group: Pid, mut deadline: Duration, queue: &Receiver<WatchdogInput>) -> Ending {
         let next_before = |time: Duration| queue.recv_timeout(time.saturating_sub(monotonic()));
         let ending = loop {
             match next_before(self.times(deadline).0) {
-                Ok(Input::Deadline(later)) => deadline = later,
-                Ok(Input::CommandExited) => return Ending::ByItself,
-                Ok(Input::Stop) | Err(RecvTimeoutError::Disconnected) => break Ending::Stopped,
+                Ok(WatchdogInput::Deadline(later)) => deadline = later,
+                Ok(WatchdogInput::CommandExited) => return Ending::ByItself,
+                Ok(WatchdogInput::Stop) | Err(RecvTimeoutError::Disconnected) => break Ending::Stopped,
                 Err(RecvTimeoutError::Timeout) => break Ending::Lapsed,
             }
         };
         _ = kill_process_group(group, Signal::TERM);
         let kill_at = self.times(deadline).1.min(monotonic() + self.grace());
-        while let Ok(Input::Deadline(_) | Input::Stop) = next_before(kill_at) {}
+        while let Ok(WatchdogInput::Deadline(_) | WatchdogInput::Stop) = next_before(kill_at) {}
         ending
     }
 
-    /// When to send SIGTERM and SIGKILL, for a lease that ends at `deadline`. Waking may take a while.
+    /// When to send SIGTERM and SIGKILL, for a lease that ends at `deadline`. They leave a margin for waking late.
     fn times(&self, deadline: Duration) -> (Duration, Duration) {
         let kill_at = deadline.saturating_sub(self.lease / 20);
         (kill_at.saturating_sub(self.grace()), kill_at)
@@ -240,7 +240,7 @@ fn monotonic() -> Duration {
     Duration::new(now.tv_sec as u64, now.tv_nsec as u32)
 }
 
-/// As a shell reports it.
+/// The exit status as a shell reports it.
 fn exit_code(status: ExitStatus) -> u8 {
     status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(2) as u8
 }

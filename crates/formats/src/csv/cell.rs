@@ -1,11 +1,11 @@
-//! What one cell says.
+//! One cell, and the text that it stands for.
 
 use std::borrow::Cow;
 
 use super::number::Form;
-use super::split::Syntax;
+use super::syntax::{Syntax, trim};
 
-/// Put before text that a spreadsheet would take for a formula, or an import for a number.
+/// The quote that is put before text that a spreadsheet would take for a formula, or an import for a number.
 pub(crate) const GUARD: u8 = b'\'';
 
 /// A cell without its quotes.
@@ -58,18 +58,6 @@ fn undouble(inner: &[u8]) -> Vec<u8> {
         byte != b'"' || second
     };
     inner.iter().copied().filter(is_kept).collect()
-}
-
-/// Without the spaces around it, no-break spaces and tabs included.
-#[inline]
-pub(crate) fn trim(mut text: &[u8]) -> &[u8] {
-    while let [b' ' | b'\t', rest @ ..] | [0xc2, 0xa0, rest @ ..] = text {
-        text = rest;
-    }
-    while let [rest @ .., b' ' | b'\t'] | [rest @ .., 0xc2, 0xa0] = text {
-        text = rest;
-    }
-    text
 }
 
 /// Whether a spreadsheet would run `text` as a formula.

@@ -9,7 +9,7 @@ use tempfile::SpooledTempFile;
 use super::header::MAX_COLUMNS;
 use super::line::{CsvLine, cell_text};
 use super::number::{Form, is_missing};
-use super::typing::{Convention, Evidence, Kind};
+use super::typing::{ColumnKind, Convention, Evidence};
 use crate::key;
 use crate::names::Names;
 use crate::problem::in_temp_file;
@@ -189,7 +189,7 @@ impl CsvExport {
         let mut spool = BufReader::with_capacity(BUFFER_LEN, spool);
         let key_columns = self.key_sources.as_ref().map_or(Some(Vec::new()), KeySources::columns);
         let reads_as_number = |facts: &ColumnFacts| {
-            !facts.has_numbers && !matches!(facts.texts.kind("", Convention::default()), Ok(Kind::Text))
+            !facts.has_numbers && !matches!(facts.texts.kind("", Convention::default()), Ok(ColumnKind::Text))
         };
         let guards_numbers: Vec<_> = self.columns.iter().map(reads_as_number).collect();
 

@@ -6,20 +6,23 @@ use std::collections::HashMap;
 use keyfold_message::{Setting, message};
 use keyfold_wire::Number;
 
-use super::cell::{Cell, trim};
-use super::split::{Layout, Syntax, next_line};
-use crate::error::Flaw;
+use super::cell::Cell;
+use super::split::CsvLayout;
+use super::syntax::{Syntax, next_line, trim};
+use crate::error::ProblemAt;
+use crate::names::find_name;
 use crate::quote::quoted;
+use crate::record::MAX_VALUE_LEN;
 use crate::text::Text;
-use crate::{Format, MAX_VALUE_LEN, Problem, ReadOptions, find_name};
+use crate::{Format, Problem, ReadOptions};
 
 const DELIMITERS: [u8; 4] = *b",;\t|";
 const SAMPLE_RECORDS: usize = 64;
 const SAMPLE_LEN: usize = 256 << 10;
 pub(super) const MAX_COLUMNS: usize = 100_000;
 
-pub(crate) struct Header {
-    pub(crate) layout: Layout,
+pub(crate) struct CsvHeader {
+    pub(crate) layout: CsvLayout,
     pub(crate) names: Vec<String>,
     /// Where the rows start.
     pub(crate) body: usize,
@@ -57,16 +60,16 @@ impl Line<'_> {
 }
 
 /// The first records, as one syntax reads them.
-struct Sample<'a> {
+struct HeaderSample<'a> {
     syntax: Syntax,
     lines: Vec<Line<'a>>,
     /// The first record that could not be read.
-    flaw: Option<Flaw>,
+    flaw: Option<ProblemAt>,
     /// More text could have given another sample.
     reached_end: bool,
 }
 
-impl<'a> Sample<'a> {
+impl<'a> HeaderSample<'a> {
     fn new(text: &'a [u8], start: usize, syntax: Syntax) -> Self {
         let (mut at, mut lines, mut flaw) = (start, Vec::new(), None);
         while at < text.len() && lines.len() < SAMPLE_RECORDS && (lines.is_empty() || at - start < SAMPLE_LEN)
@@ -88,7 +91,7 @@ impl<'a> Sample<'a> {
                     lines.extend((line.used() > 0).then_some(line));
                 }
                 Err((problem, searched)) => {
-                    flaw = Some(Flaw { offset: searched.start, problem });
+                    flaw = Some(ProblemAt { offset: searched.start, problem });
                     at = searched.end;
                     break;
                 }
@@ -134,9 +137,9 @@ impl<'a> Sample<'a> {
     }
 }
 
-impl Header {
+impl CsvHeader {
     /// Reads the header. `wanted` names columns that the caller expects, which settles a close guess.
-    pub(crate) fn find(text: &Text, options: &ReadOptions, wanted: &[String]) -> Result<Self, Flaw> {
+    pub(crate) fn find(text: &Text, options: &ReadOptions, wanted: &[String]) -> Result<Self, ProblemAt> {
         let (mut window, mut least) = (text.window(), 2 * SAMPLE_LEN);
         while least <= 2 * MAX_VALUE_LEN {
             let (head, is_last) = window.at(0, least)?;
@@ -145,20 +148,20 @@ impl Header {
             }
             least *= 4;
         }
-        Err(Flaw {
+        Err(ProblemAt {
             offset: 0,
             problem: Problem::BadOption("its header and first rows are not in its first 128 MiB".into()),
         })
     }
 
-    /// The same in the start of a file. Unless that `is_last`, `None` asks for more of it.
+    /// Looks for the header in the first part of a file. `None` asks for a longer part, and never comes if `is_last`.
     fn find_in(
         text: &[u8],
         is_last: bool,
         options: &ReadOptions,
         wanted: &[String],
-    ) -> Result<Option<Self>, Flaw> {
-        let flaw = |offset, problem| Flaw { offset, problem };
+    ) -> Result<Option<Self>, ProblemAt> {
+        let flaw = |offset, problem| ProblemAt { offset, problem };
         if text[..text.len().min(64)]
             .split(|&byte| byte == b'\n')
             .next()
@@ -196,7 +199,7 @@ impl Header {
         let mut samples = Vec::new();
         for delimiter in given.map_or(DELIMITERS.to_vec(), |byte| vec![byte]) {
             let syntax = Syntax { delimiter, newline: b'\n', quotes: !options.no_quotes, padded: false };
-            let mut sample = Sample::new(text, start, syntax);
+            let mut sample = HeaderSample::new(text, start, syntax);
             if let Some(flaw) = sample.flaw.take_if(|flaw| flaw.problem.is_limit()) {
                 return Err(flaw);
             }
@@ -210,9 +213,9 @@ impl Header {
         });
         let best = candidates.rev().max_by_key(|&(index, titles)| samples[index].merit(titles, wanted));
         let (index, titles) = best.unwrap_or_default();
-        let Sample { mut syntax, mut lines, flaw: first_flaw, .. } = samples.swap_remove(index);
+        let HeaderSample { mut syntax, mut lines, flaw: first_flaw, .. } = samples.swap_remove(index);
         let Some(header) = lines.get(titles) else {
-            let layout = Layout { syntax, columns: 1, width: 1 };
+            let layout = CsvLayout { syntax, columns: 1, width: 1 };
             let empty = Self {
                 layout,
                 names: Vec::new(),
@@ -231,7 +234,7 @@ impl Header {
                 && line.cells[1..line.used()].iter().all(|cell| !cell.quoted && cell.inner.starts_with(b" "))
         };
         if is_spaced(header) {
-            let padded = Sample::new(text, start, Syntax { padded: true, ..syntax });
+            let padded = HeaderSample::new(text, start, Syntax { padded: true, ..syntax });
             if padded.reached_end && !is_last {
                 return Ok(None);
             }
@@ -303,7 +306,7 @@ impl Header {
         }
         let body = if has_header { header.next } else { header.start };
         Ok(Self {
-            layout: Layout { syntax, columns, width },
+            layout: CsvLayout { syntax, columns, width },
             names,
             body,
             start: header.start,

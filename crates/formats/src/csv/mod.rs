@@ -8,6 +8,7 @@ mod number;
 mod project;
 mod render;
 mod split;
+mod syntax;
 mod typing;
 mod vector;
 mod words;
@@ -16,18 +17,20 @@ use std::convert::Infallible;
 use std::ops::Range;
 
 pub use self::export::CsvExport;
-use self::header::Header;
+use self::header::CsvHeader;
 pub use self::line::CsvLine;
 use self::number::{Form, Style};
 use self::project::NumberReader;
 use self::render::Renderer;
-use self::split::{Block, Splitter};
-use self::typing::{Convention, Evidence, Kind};
+use self::split::{BlockSplitter, RowBlock};
+use self::typing::{ColumnKind, Convention, Evidence};
 use super::batch::{Batch, Projection};
-use super::error::{BadRows, Flaw};
+use super::error::{BadRows, ProblemAt};
+use super::names::find_name;
 use super::quote::{listed, quoted};
+use super::source_file::SourceFile;
 use super::text::Stop;
-use super::{FieldType, FieldTypes, Problem, Record, Source, TextColumn, find_name};
+use super::{FieldType, FieldTypes, Problem, Record, TextColumn};
 use keyfold_rows::Filter;
 use keyfold_rows::parse::Holding;
 
@@ -37,7 +40,7 @@ const SAMPLE_LEN: usize = 64 << 10;
 #[derive(Clone, Default)]
 struct ColumnType {
     evidence: Evidence,
-    kind: Option<Kind>,
+    kind: Option<ColumnKind>,
     /// `kind` is not a guess.
     settled: bool,
     /// The user made it text.
@@ -45,33 +48,37 @@ struct ColumnType {
 }
 
 pub(crate) struct Csv {
-    pub(crate) header: Header,
+    pub(crate) header: CsvHeader,
     types: Vec<ColumnType>,
     convention: Convention,
-    /// Cuts between threads have landed inside quotes, so one thread reads all.
+    /// An earlier pass split the file inside a quoted cell, so from now on one thread reads it.
     single_threaded: bool,
 }
 
 impl Csv {
-    pub(crate) fn open(source: &Source, wanted: &[String]) -> Result<Self, Flaw> {
-        let header = Header::find(&source.text, &source.options, wanted)?;
+    pub(crate) fn open(source: &SourceFile, wanted: &[String]) -> Result<Self, ProblemAt> {
+        let header = CsvHeader::find(&source.text, &source.options, wanted)?;
         let semicolons = header.layout.syntax.delimiter == b';';
         let convention =
             Convention { decimal: source.options.decimal, semicolons, has_decimal_commas: false };
         let types = vec![ColumnType::default(); header.layout.columns];
         let mut csv = Self { header, types, convention, single_threaded: false };
         for column in csv.columns(&source.options.text)? {
-            csv.types[column] =
-                ColumnType { kind: Some(Kind::Text), settled: true, forced: true, ..ColumnType::default() };
+            csv.types[column] = ColumnType {
+                kind: Some(ColumnKind::Text),
+                settled: true,
+                forced: true,
+                ..ColumnType::default()
+            };
         }
         Ok(csv)
     }
 
     /// The column of each name. A file with no header has no rows either, so any names will do.
-    pub(crate) fn columns(&self, names: &[String]) -> Result<Vec<usize>, Flaw> {
+    pub(crate) fn columns(&self, names: &[String]) -> Result<Vec<usize>, ProblemAt> {
         let known = &self.header.names;
         let column = |name: &String| {
-            find_name(known, name).or(known.is_empty().then_some(0)).ok_or_else(|| Flaw {
+            find_name(known, name).or(known.is_empty().then_some(0)).ok_or_else(|| ProblemAt {
                 offset: self.header.start,
                 problem: Problem::NoSuchColumn { name: quoted(name), known: listed(known) },
             })
@@ -82,9 +89,9 @@ impl Csv {
     /// Gives every block to `visit`, on a thread for each of `states`.
     fn in_blocks<S: Send, E: Send>(
         &self,
-        source: &Source,
+        source: &SourceFile,
         states: &mut [S],
-        visit: impl Fn(&mut S, &Block<'_>, &mut BadRows) -> Result<(), Stop<E>> + Sync,
+        visit: impl Fn(&mut S, &RowBlock<'_>, &mut BadRows) -> Result<(), Stop<E>> + Sync,
     ) -> Result<BadRows, Stop<E>> {
         let layout = self.header.layout;
         let states = states.iter_mut().take(if self.single_threaded { 1 } else { usize::MAX });
@@ -101,20 +108,20 @@ impl Csv {
         Ok(BadRows::sum(workers.into_iter().map(|(_, splitter)| splitter.into_bad_rows())))
     }
 
-    fn splitter<'a>(&self, source: &'a Source, skip_bad_rows: bool) -> Splitter<'a> {
-        Splitter::new(&source.text, self.header.layout, skip_bad_rows, source.cpu)
+    fn splitter<'a>(&self, source: &'a SourceFile, skip_bad_rows: bool) -> BlockSplitter<'a> {
+        BlockSplitter::new(&source.text, self.header.layout, skip_bad_rows, source.cpu)
     }
 
     /// Reads the whole file to learn the types of `columns`. With `keys`, it checks each row's key and
     /// size too. Returns the count of good rows, and the bad ones.
     fn settle(
         &mut self,
-        source: &Source,
+        source: &SourceFile,
         columns: &[usize],
         keys: Option<&[usize]>,
         threads: usize,
         progress: &(dyn Fn(u64) + Sync),
-    ) -> Result<(u64, BadRows), Flaw> {
+    ) -> Result<(u64, BadRows), ProblemAt> {
         // Where commas may be decimal marks, one column settles how another is read.
         let is_needed = |&column: &usize| {
             !self.types[column].forced && (self.convention.semicolons || columns.contains(&column))
@@ -123,11 +130,13 @@ impl Csv {
             Some(_) => (0..self.header.names.len()).filter(|&column| !self.types[column].forced).collect(),
             None => (0..self.header.names.len()).filter(is_needed).collect(),
         };
-        let checker = keys.map(|keys| self.renderer(source, keys, |_| Kind::Text));
-        let (tallies, bad_rows) = loop {
-            let mut tallies = vec![(0, vec![Evidence::default(); columns.len()]); threads];
-            let read =
-                self.in_blocks::<_, Infallible>(source, &mut tallies, |(rows, evidence), block, bad_rows| {
+        let checker = keys.map(|keys| self.renderer(source, keys, |_| ColumnKind::Text));
+        let (per_thread, bad_rows) = loop {
+            let mut per_thread = vec![(0, vec![Evidence::default(); columns.len()]); threads];
+            let read = self.in_blocks::<_, Infallible>(
+                source,
+                &mut per_thread,
+                |(rows, evidence), block, bad_rows| {
                     let skipped = checker
                         .as_ref()
                         .map_or(Ok(Vec::new()), |checker| checker.bad_rows(block, source, bad_rows))?;
@@ -137,15 +146,16 @@ impl Csv {
                     *rows += (block.rows - skipped.len()) as u64;
                     progress(block.offset as u64);
                     Ok(())
-                });
+                },
+            );
             match read {
-                Ok(bad_rows) => break (tallies, bad_rows),
-                Err(Stop::Flaw(flaw)) => return Err(flaw),
+                Ok(bad_rows) => break (per_thread, bad_rows),
+                Err(Stop::ProblemAt(flaw)) => return Err(flaw),
                 Err(_) => self.single_threaded = true,
             }
         };
         let mut rows = 0;
-        for (count, evidence) in tallies {
+        for (count, evidence) in per_thread {
             rows += count;
             evidence
                 .into_iter()
@@ -162,23 +172,26 @@ impl Csv {
     }
 
     /// Guesses the types of `columns` from the first rows. Returns whether a scan can check every guess.
-    fn guess(&mut self, source: &Source, columns: &[usize]) -> bool {
+    fn guess(&mut self, source: &SourceFile, columns: &[usize]) -> bool {
         let columns: Vec<_> = columns.iter().copied().filter(|&column| !self.types[column].settled).collect();
         let sample =
             self.header.body..source.text.len().min(self.header.body + SAMPLE_LEN.min(source.span_len));
         // A bad row is reported by the scan itself.
-        let _ = self.splitter(source, source.options.skip_bad_rows).each_block::<Flaw>(sample, |block, _| {
-            for &column in &columns {
-                self.types[column].evidence.add_column(block, column, &source.options.nulls, &[]);
-            }
-            Ok(())
-        });
+        let _ = self.splitter(source, source.options.skip_bad_rows).each_block::<ProblemAt>(
+            sample,
+            |block, _| {
+                for &column in &columns {
+                    self.types[column].evidence.add_column(block, column, &source.options.nulls, &[]);
+                }
+                Ok(())
+            },
+        );
         columns.iter().all(|&column| {
             let doubts_points = self.doubts_points(column);
             let ColumnType { evidence, kind, .. } = &mut self.types[column];
             *kind = evidence.kind("", self.convention).ok().filter(|&kind| match kind {
-                Kind::Text => evidence.has(Form::Text),
-                Kind::Numeric(_) => !(doubts_points && evidence.has(Form::PointOrThousands)),
+                ColumnKind::Text => evidence.has(Form::Text),
+                ColumnKind::Numeric(_) => !(doubts_points && evidence.has(Form::PointOrThousands)),
             });
             kind.is_some()
         })
@@ -195,18 +208,23 @@ impl Csv {
             && !evidence.has(Form::Comma)
     }
 
-    fn kind(&self, column: usize) -> Kind {
-        self.types[column].kind.unwrap_or(Kind::Text)
+    fn kind(&self, column: usize) -> ColumnKind {
+        self.types[column].kind.unwrap_or(ColumnKind::Text)
     }
 
-    fn renderer<'a>(&self, source: &'a Source, keys: &[usize], kind: impl Fn(usize) -> Kind) -> Renderer<'a> {
+    fn renderer<'a>(
+        &self,
+        source: &'a SourceFile,
+        keys: &[usize],
+        kind: impl Fn(usize) -> ColumnKind,
+    ) -> Renderer<'a> {
         Renderer::new(&self.header.names, kind, keys, &source.options.nulls)
     }
 
     /// Gives `consume` the fields `names`. After a wrong guess, it gets ready for another pass.
     pub(crate) fn scan<W: Send, E: Send>(
         &mut self,
-        source: &Source,
+        source: &SourceFile,
         (names, filter): (&[String], &Filter),
         workers: &mut [W],
         consume: impl Fn(&mut W, &Batch<'_>) -> Result<(), E> + Sync,
@@ -233,8 +251,8 @@ impl Csv {
             for (out, &column) in projection.batcher.buffers_mut().iter_mut().zip(&found) {
                 match column.map(|column| (column, self.kind(column))) {
                     None => (0..block.rows).for_each(|_| out.push_null()),
-                    Some((column, Kind::Text)) => project::texts(block, column, nulls, out),
-                    Some((column, Kind::Numeric(style))) => {
+                    Some((column, ColumnKind::Text)) => project::texts(block, column, nulls, out),
+                    Some((column, ColumnKind::Numeric(style))) => {
                         let fits = numbers.read(block, column, style, out);
                         if !fits
                             || (self.doubts_points(column)
@@ -254,7 +272,7 @@ impl Csv {
         match read {
             Err(Stop::WrongCut) => self.single_threaded = true,
             Err(Stop::WrongType) if needed.iter().all(|&column| self.types[column].settled) => {
-                return Err(Flaw { offset: 0, problem: Problem::Changed }.into());
+                return Err(ProblemAt { offset: 0, problem: Problem::Changed }.into());
             }
             Err(Stop::WrongType) => drop(self.settle(source, &needed, None, threads, &|_| {})?),
             _ => {}
@@ -265,11 +283,11 @@ impl Csv {
     /// Checks every row, and settles every type.
     pub(crate) fn check(
         &mut self,
-        source: &Source,
+        source: &SourceFile,
         keys: &[String],
         threads: usize,
         progress: &(dyn Fn(u64) + Sync),
-    ) -> Result<(u64, BadRows), Flaw> {
+    ) -> Result<(u64, BadRows), ProblemAt> {
         let keys = self.columns(keys)?;
         self.types.iter_mut().for_each(|column| column.evidence = Evidence::default());
         self.settle(source, &[], Some(&keys), threads, progress)
@@ -278,12 +296,12 @@ impl Csv {
     /// Gives `visit` each good record in order, after [`check`](Self::check).
     pub(crate) fn each_record<E>(
         &self,
-        source: &Source,
+        source: &SourceFile,
         keys: &[String],
         mut visit: impl FnMut(Record<'_>) -> Result<(), E>,
     ) -> Result<(), Stop<E>> {
         let keys = self.columns(keys)?;
-        let checker = self.renderer(source, &keys, |_| Kind::Text);
+        let checker = self.renderer(source, &keys, |_| ColumnKind::Text);
         let renderer = self.renderer(source, &keys, |column| self.kind(column));
         let mut splitter = self.splitter(source, source.options.skip_bad_rows);
         let (mut key, mut value) = (Vec::new(), Vec::new());
@@ -303,8 +321,8 @@ impl Csv {
     /// The type of each column that is not all null.
     pub(crate) fn field_types(&self) -> FieldTypes {
         let field = |(name, column): (&String, &ColumnType)| match column.kind? {
-            Kind::Numeric(_) => Some((name.clone(), FieldType::Number)),
-            Kind::Text => {
+            ColumnKind::Numeric(_) => Some((name.clone(), FieldType::Number)),
+            ColumnKind::Text => {
                 (column.forced || !column.evidence.is_empty()).then(|| (name.clone(), FieldType::Text))
             }
         };
@@ -312,22 +330,22 @@ impl Csv {
     }
 
     /// The cell that made `column` text.
-    pub(crate) fn why_text(&self, source: &Source, column: usize) -> Option<TextColumn> {
+    pub(crate) fn why_text(&self, source: &SourceFile, column: usize) -> Option<TextColumn> {
         let ColumnType { evidence, kind, .. } = &self.types[column];
-        let cause = evidence.cause_of_text(self.convention).filter(|_| *kind == Some(Kind::Text))?;
+        let cause = evidence.cause_of_text(self.convention).filter(|_| *kind == Some(ColumnKind::Text))?;
         let (name, cell) = (self.header.names[column].clone(), cause.cell.clone());
         let has_decimal_commas = evidence.proves_decimal_commas();
         Some(TextColumn { name, place: source.place(cause.offset), cell, has_decimal_commas })
     }
 
     /// The columns that have numbers and yet are text.
-    pub(crate) fn text_columns(&self, source: &Source) -> Vec<TextColumn> {
+    pub(crate) fn text_columns(&self, source: &SourceFile) -> Vec<TextColumn> {
         let mixed = (0..self.types.len()).filter(|&column| self.types[column].evidence.has_number());
         mixed.filter_map(|column| self.why_text(source, column)).collect()
     }
 
     pub(crate) fn guessed_decimal_commas(&self) -> bool {
         self.convention.decimal.is_none()
-            && self.types.iter().any(|column| column.kind == Some(Kind::Numeric(Style::Comma)))
+            && self.types.iter().any(|column| column.kind == Some(ColumnKind::Numeric(Style::Comma)))
     }
 }

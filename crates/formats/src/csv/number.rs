@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use keyfold_wire::Number;
 
-use super::cell::trim;
+use super::syntax::trim;
 
 /// How a column writes its numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -5,7 +5,7 @@ use keyfold_wire::Number;
 
 use super::cell::GUARD;
 use super::number::{Form, Style, is_missing};
-use super::split::Block;
+use super::split::RowBlock;
 use super::words::{MAX_SCALE, ReadWords, UNREAD, Words};
 
 /// Reads numeric columns.
@@ -26,7 +26,7 @@ impl<'a> NumberReader<'a> {
     /// Fills `out` from a column. Returns false if a cell is not a number in `style`.
     pub(super) fn read(
         &mut self,
-        block: &Block<'_>,
+        block: &RowBlock<'_>,
         column: usize,
         style: Style,
         out: &mut ColumnBuffer,
@@ -51,7 +51,7 @@ impl<'a> NumberReader<'a> {
     }
 
     /// The usual case: every cell is missing, or short and of no greater scale than the batch before.
-    fn read_short(&mut self, block: &Block<'_>, column: usize, mark: u8, out: &mut ColumnBuffer) -> bool {
+    fn read_short(&mut self, block: &RowBlock<'_>, column: usize, mark: u8, out: &mut ColumnBuffer) -> bool {
         let scale = out.scale;
         out.holding = Holding::Numbers;
         out.mantissas.resize(block.rows, UNREAD);
@@ -77,7 +77,7 @@ impl<'a> NumberReader<'a> {
     }
 
     /// Copies the start of each cell. It fails at the very end of the file.
-    fn gather(&mut self, block: &Block<'_>, column: usize) -> bool {
+    fn gather(&mut self, block: &RowBlock<'_>, column: usize) -> bool {
         let (Words { first, second, lens }, rows, text) = (&mut self.words, block.rows, block.text);
         if lens.len() < rows {
             (*first, *second, *lens) = (vec![0; 2 * rows], vec![0; 2 * rows], vec![0; 2 * rows]);
@@ -102,7 +102,7 @@ impl<'a> NumberReader<'a> {
 }
 
 /// Fills `out` from a text column.
-pub(super) fn texts(block: &Block<'_>, column: usize, nulls: &[String], out: &mut ColumnBuffer) {
+pub(super) fn texts(block: &RowBlock<'_>, column: usize, nulls: &[String], out: &mut ColumnBuffer) {
     if !block.layout.syntax.padded && texts_in_place(block, column, nulls, out) {
         return;
     }
@@ -113,7 +113,7 @@ pub(super) fn texts(block: &Block<'_>, column: usize, nulls: &[String], out: &mu
 }
 
 /// The usual case: no cell has anything to undo, so nothing is copied.
-fn texts_in_place(block: &Block<'_>, column: usize, nulls: &[String], out: &mut ColumnBuffer) -> bool {
+fn texts_in_place(block: &RowBlock<'_>, column: usize, nulls: &[String], out: &mut ColumnBuffer) -> bool {
     let text = block.text;
     let quotes = !block.bare && block.layout.syntax.quotes;
     let mut buffer = std::mem::take(&mut out.spans);

@@ -2,15 +2,17 @@
 
 use keyfold_wire::write_json_string;
 
-use super::split::Block;
-use super::typing::Kind;
-use crate::error::{BadRows, Flaw};
+use super::split::RowBlock;
+use super::typing::ColumnKind;
+use crate::Problem;
+use crate::error::{BadRows, ProblemAt};
 use crate::key;
-use crate::{MAX_KEY_LEN, MAX_VALUE_LEN, Problem, Source, check_key};
+use crate::record::{MAX_KEY_LEN, MAX_VALUE_LEN};
+use crate::source_file::SourceFile;
 
 pub(super) struct Renderer<'a> {
     /// What goes before each column's value, such as `,"qty":`, and the column's type.
-    columns: Vec<(Vec<u8>, Kind)>,
+    columns: Vec<(Vec<u8>, ColumnKind)>,
     keys: Vec<usize>,
     nulls: &'a [String],
     /// No row that is shorter than this can have a key or a value that is too long.
@@ -22,7 +24,7 @@ pub(super) struct Renderer<'a> {
 impl<'a> Renderer<'a> {
     pub(super) fn new(
         names: &[String],
-        kind: impl Fn(usize) -> Kind,
+        kind: impl Fn(usize) -> ColumnKind,
         keys: &[usize],
         nulls: &'a [String],
     ) -> Self {
@@ -40,28 +42,28 @@ impl<'a> Renderer<'a> {
     }
 
     #[inline]
-    pub(super) fn key(&self, block: &Block<'_>, row: usize, out: &mut Vec<u8>) {
+    pub(super) fn key(&self, block: &RowBlock<'_>, row: usize, out: &mut Vec<u8>) {
         out.clear();
         for (index, &column) in self.keys.iter().enumerate() {
             let cell = block.cell(row, column);
             let number = match self.columns[column].1 {
-                Kind::Numeric(style) => style.spell(cell.inner),
-                Kind::Text => None,
+                ColumnKind::Numeric(style) => style.spell(cell.inner),
+                ColumnKind::Text => None,
             };
             key::push_part(out, &number.unwrap_or_else(|| cell.text()), index, self.keys.len());
         }
     }
 
     #[inline]
-    pub(super) fn value(&self, block: &Block<'_>, row: usize, out: &mut Vec<u8>) {
+    pub(super) fn value(&self, block: &RowBlock<'_>, row: usize, out: &mut Vec<u8>) {
         out.clear();
         for (column, (opening, kind)) in self.columns.iter().enumerate() {
             out.extend_from_slice(opening);
             let cell = block.cell(row, column);
             match *kind {
                 _ if cell.is_null(self.nulls) => out.extend_from_slice(b"null"),
-                Kind::Text => write_json_string(out, &cell.text()),
-                Kind::Numeric(style) => {
+                ColumnKind::Text => write_json_string(out, &cell.text()),
+                ColumnKind::Numeric(style) => {
                     let is_json = block
                         .short_number(cell, style.mark())
                         .is_some_and(|(_, scale)| scale == 0 || style.mark() == b'.');
@@ -79,10 +81,10 @@ impl<'a> Renderer<'a> {
     /// Reports the rows whose key is empty or that are past a limit, and returns them.
     pub(super) fn bad_rows(
         &self,
-        block: &Block<'_>,
-        source: &Source,
+        block: &RowBlock<'_>,
+        source: &SourceFile,
         report: &mut BadRows,
-    ) -> Result<Vec<usize>, Flaw> {
+    ) -> Result<Vec<usize>, ProblemAt> {
         let (mut bad_rows, mut scratch, mut longest) = (Vec::new(), Vec::new(), 0);
         for row in 0..block.rows {
             let len = block.row_len(row);
@@ -93,7 +95,7 @@ impl<'a> Renderer<'a> {
                 continue;
             }
             self.key(block, row, &mut scratch);
-            let checked = check_key(&scratch, self.keys.len()).and_then(|()| {
+            let checked = key::check_key(&scratch, self.keys.len()).and_then(|()| {
                 self.value(block, row, &mut scratch);
                 if scratch.len() > MAX_VALUE_LEN { Err(Problem::ValueTooLong(scratch.len())) } else { Ok(()) }
             });

@@ -9,111 +9,29 @@ use std::ops::Range;
 use keyfold_rows::parse::{Cpu, short_number};
 
 use super::cell::Cell;
+use super::syntax::{MAX_REACH, RecordExtent, Syntax, next_line};
 use super::vector::{Marked, Marker};
-use crate::error::{BadRows, Flaw};
+use crate::Problem;
+use crate::error::{BadRows, ProblemAt};
+use crate::record::MAX_VALUE_LEN;
 use crate::text::{Text, Window};
-use crate::{MAX_VALUE_LEN, Problem};
 
 /// Small enough for a block's text, marks and columns to stay in the cache.
 const BLOCK_LEN: usize = 64 << 10;
 
-/// So much is read past a block, for the row that crosses its end and for readers that take 16 bytes at once.
+/// How much is read past a block, for the row that crosses its end and for readers that take 16 bytes at once.
 const SLACK: usize = 256;
-/// [`Syntax::record`] looks no further than this.
-const MAX_REACH: usize = MAX_VALUE_LEN + 2;
-
-/// How cells and rows are written.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Syntax {
-    pub(crate) delimiter: u8,
-    /// The last byte of the usual line ending.
-    pub(crate) newline: u8,
-    pub(crate) quotes: bool,
-    /// Spaces around cells are layout, as in `a, b, c`.
-    pub(crate) padded: bool,
-}
-
-/// One record, as [`Syntax::record`] found it.
-pub(crate) struct Record {
-    pub(crate) fields: usize,
-    /// Where the next one starts.
-    pub(crate) next: usize,
-}
-
-impl Syntax {
-    /// Reads the record at `start`, and shows the range of each cell to `cell`. An error comes with the
-    /// offset of its cell and how far the search went.
-    #[inline]
-    pub(crate) fn record(
-        &self,
-        text: &[u8],
-        start: usize,
-        mut cell: impl FnMut(Range<usize>),
-    ) -> Result<Record, (Problem, Range<usize>)> {
-        let text = &text[..text.len().min(start + MAX_REACH)];
-        let too_long = |end: usize| end - start > MAX_VALUE_LEN;
-        let past_spaces = |at: usize| {
-            at + text[at..].iter().take_while(|&&byte| byte == b' ' && byte != self.delimiter).count()
-        };
-        let ends_cell = |&byte: &u8| byte == self.delimiter || byte == b'\n' || byte == b'\r';
-        let (mut at, mut fields) = (start, 0);
-        loop {
-            let cell_start = at;
-            let opening = if self.padded { past_spaces(at) } else { at };
-            if self.quotes && text.get(opening) == Some(&b'"') {
-                at = opening;
-                while text.get(at) == Some(&b'"') {
-                    let Some(len) = memchr::memchr(b'"', &text[at + 1..]) else {
-                        let is_endless = too_long(text.len()) && !text[opening..].contains(&self.newline);
-                        let problem = if is_endless {
-                            Problem::RecordTooLong(MAX_VALUE_LEN)
-                        } else {
-                            Problem::UnclosedQuote
-                        };
-                        return Err((problem, opening..text.len()));
-                    };
-                    at += len + 2;
-                }
-                at = past_spaces(at);
-                if !text.get(at).is_none_or(ends_cell) {
-                    return Err((Problem::TextAfterQuote, opening..at));
-                }
-            } else {
-                at += text[at..].iter().position(ends_cell).unwrap_or(text.len() - at);
-            }
-            if too_long(at) {
-                return Err((Problem::RecordTooLong(MAX_VALUE_LEN), start..start));
-            }
-            cell(cell_start..at);
-            fields += 1;
-            match text[at..] {
-                [] => return Ok(Record { fields, next: at }),
-                [b'\r', b'\n', ..] => return Ok(Record { fields, next: at + 2 }),
-                [b'\r' | b'\n', ..] => return Ok(Record { fields, next: at + 1 }),
-                _ => at += 1,
-            }
-        }
-    }
-}
-
-/// Where the line after the one that holds `offset` starts.
-pub(crate) fn next_line(text: &[u8], offset: usize) -> usize {
-    match memchr::memchr2(b'\n', b'\r', &text[offset..]).map(|len| offset + len) {
-        Some(end) => end + 1 + usize::from(text[end..].starts_with(b"\r\n")),
-        None => text.len(),
-    }
-}
 
 /// The syntax of a file and the width of its rows.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Layout {
+pub(crate) struct CsvLayout {
     pub(crate) syntax: Syntax,
     pub(crate) columns: usize,
     /// The columns, and the empty cells that trailing delimiters add.
     pub(crate) width: usize,
 }
 
-impl Layout {
+impl CsvLayout {
     /// The first line after the start of `text` that several good records follow, which is seldom inside a quoted cell.
     pub(crate) fn likely_record(&self, text: &[u8]) -> Option<usize> {
         let good_record = |&start: &usize| {
@@ -128,13 +46,13 @@ impl Layout {
 
 /// Rows whose cells have been found. Each has all its columns and is UTF-8.
 #[derive(Clone, Copy)]
-pub(crate) struct Block<'a> {
+pub(crate) struct RowBlock<'a> {
     /// From the block's start to a little past its end.
     pub(crate) text: &'a [u8],
     /// Where `text` starts in the file.
     pub(crate) offset: usize,
     pub(crate) rows: usize,
-    pub(crate) layout: Layout,
+    pub(crate) layout: CsvLayout,
     /// No cell is quoted or padded.
     pub(crate) bare: bool,
     /// A quoted cell may have a quote before its last byte.
@@ -142,11 +60,11 @@ pub(crate) struct Block<'a> {
     /// Cell `c` of row `r` starts at mark `r * stride + c`, and ends one byte before the next mark.
     marks: &'a [u32],
     stride: usize,
-    /// The last cell of a row may seem to end with a return.
+    /// Lines end with CRLF, so the last cell of a row must lose its carriage return.
     returns: bool,
 }
 
-impl<'a> Block<'a> {
+impl<'a> RowBlock<'a> {
     /// Calls `visit` with the row number, start and end of each cell of a column, until it returns false.
     #[inline(always)]
     pub(crate) fn each_span(
@@ -203,7 +121,7 @@ impl<'a> Block<'a> {
 
     /// Whether the vector splitter's marks are whole rows, none of them blank.
     fn is_regular(&self) -> bool {
-        let Layout { syntax, columns, width } = self.layout;
+        let CsvLayout { syntax, columns, width } = self.layout;
         let may_be_blank = |byte: u8| byte <= b'"' || byte == syntax.delimiter;
         let (mut start, text) = (0, self.text);
         for &end in self.marks[width..].iter().step_by(width) {
@@ -217,7 +135,7 @@ impl<'a> Block<'a> {
 }
 
 /// Splits a file's text block by block.
-pub(crate) struct Splitter<'a> {
+pub(crate) struct BlockSplitter<'a> {
     window: Window<'a>,
     cpu: Cpu,
     rows: RowMarks,
@@ -225,17 +143,22 @@ pub(crate) struct Splitter<'a> {
 
 /// The cells of the last block, and the bad rows so far.
 struct RowMarks {
-    layout: Layout,
+    layout: CsvLayout,
     marks: Vec<u32>,
     bad_rows: BadRows,
-    /// How many more bytes may be searched in vain for closing quotes. It keeps skipping linear.
-    patience: usize,
+    /// How many more bytes may be searched for closing quotes that are not found. Without this limit, skipping bad
+    /// rows could take quadratic time.
+    search_budget: usize,
 }
 
-impl<'a> Splitter<'a> {
-    pub(crate) fn new(text: &'a Text, layout: Layout, skip_bad_rows: bool, cpu: Cpu) -> Self {
-        let (bad_rows, patience) = (BadRows::new(skip_bad_rows), 16 * text.len() + MAX_VALUE_LEN);
-        Self { window: text.window(), cpu, rows: RowMarks { layout, marks: Vec::new(), bad_rows, patience } }
+impl<'a> BlockSplitter<'a> {
+    pub(crate) fn new(text: &'a Text, layout: CsvLayout, skip_bad_rows: bool, cpu: Cpu) -> Self {
+        let (bad_rows, search_budget) = (BadRows::new(skip_bad_rows), 16 * text.len() + MAX_VALUE_LEN);
+        Self {
+            window: text.window(),
+            cpu,
+            rows: RowMarks { layout, marks: Vec::new(), bad_rows, search_budget },
+        }
     }
 
     pub(crate) fn into_bad_rows(self) -> BadRows {
@@ -243,10 +166,10 @@ impl<'a> Splitter<'a> {
     }
 
     /// Gives `visit` the records that start in `span`, and returns where the last one ends.
-    pub(crate) fn each_block<E: From<Flaw>>(
+    pub(crate) fn each_block<E: From<ProblemAt>>(
         &mut self,
         span: Range<usize>,
-        mut visit: impl FnMut(&Block<'_>, &mut BadRows) -> Result<(), E>,
+        mut visit: impl FnMut(&RowBlock<'_>, &mut BadRows) -> Result<(), E>,
     ) -> Result<usize, E> {
         let (layout, found) = (self.rows.layout, &mut self.rows);
         // Wide rows get longer blocks, so that a column still has a useful number of cells.
@@ -261,7 +184,7 @@ impl<'a> Splitter<'a> {
                 let (rows, marks) = (marked.rows, &found.marks[..marked.marks]);
                 let Marked { inner_quotes, returns, .. } = marked;
                 let bare = !marked.quoted && !layout.syntax.padded;
-                let block = Block {
+                let block = RowBlock {
                     text,
                     offset: at,
                     rows,
@@ -286,7 +209,7 @@ impl<'a> Splitter<'a> {
             let (marks, stride) = (&found.marks[..], layout.columns + 1);
             let rows = marks.len() / stride;
             if rows > 0 {
-                let block = Block {
+                let block = RowBlock {
                     text,
                     offset: at,
                     rows,
@@ -308,8 +231,13 @@ impl<'a> Splitter<'a> {
 impl RowMarks {
     /// Marks the good records that start in `block`, and returns how many bytes it has passed. `text` starts where
     /// the block does. Unless it `is_last`, a record that reaches its end is left for a longer text.
-    fn mark_carefully(&mut self, text: &[u8], is_last: bool, block: Range<usize>) -> (usize, Option<Flaw>) {
-        let Layout { syntax, columns, width } = self.layout;
+    fn mark_carefully(
+        &mut self,
+        text: &[u8],
+        is_last: bool,
+        block: Range<usize>,
+    ) -> (usize, Option<ProblemAt>) {
+        let CsvLayout { syntax, columns, width } = self.layout;
         self.marks.clear();
         let mut at = 0;
         while at < block.len() {
@@ -339,7 +267,7 @@ impl RowMarks {
             }
             let (problem, next) = match record {
                 Ok(record) if filled == 0 => (None, record.next),
-                Ok(Record { fields, next }) => match simdutf8::compat::from_utf8(&text[at..next]) {
+                Ok(RecordExtent { fields, next }) => match simdutf8::compat::from_utf8(&text[at..next]) {
                     Err(error) => (Some((at + error.valid_up_to(), Problem::NotUtf8)), next),
                     Ok(_) if filled > columns || !(columns..=width).contains(&fields) => {
                         (Some((at, Problem::FieldCount { found: fields, expected: columns })), next)
@@ -350,8 +278,8 @@ impl RowMarks {
                     }
                 },
                 Err((problem, searched)) => {
-                    self.patience = self.patience.saturating_sub(searched.len());
-                    let problem = if self.patience == 0 { Problem::ManyOpenQuotes } else { problem };
+                    self.search_budget = self.search_budget.saturating_sub(searched.len());
+                    let problem = if self.search_budget == 0 { Problem::ManyOpenQuotes } else { problem };
                     (Some((searched.start, problem)), next_line(text, searched.start))
                 }
             };

@@ -4,14 +4,14 @@ use keyfold_rows::parse::short_number;
 use keyfold_wire::Number;
 
 use super::number::{Form, Style};
-use super::split::Block;
-use crate::error::Flaw;
+use super::split::RowBlock;
+use crate::error::ProblemAt;
 use crate::quote::quoted;
 use crate::{Decimal, Problem};
 
 /// The type of a column.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Kind {
+pub(crate) enum ColumnKind {
     Numeric(Style),
     Text,
 }
@@ -30,9 +30,9 @@ pub(crate) struct Evidence([Option<Box<Example>>; Form::COUNT]);
 /// What a file says about all its numbers.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Convention {
-    /// What the user said.
+    /// The decimal mark that the user named.
     pub(crate) decimal: Option<Decimal>,
-    /// Semicolons are the delimiter wherever the comma is the decimal mark.
+    /// The delimiter is a semicolon, which suggests that commas mark decimals.
     pub(crate) semicolons: bool,
     /// Some column has decimal commas beyond doubt.
     pub(crate) has_decimal_commas: bool,
@@ -70,7 +70,7 @@ impl Evidence {
     /// Looks at a column of `block`, but not at the rows in `skipped`, which is sorted.
     pub(crate) fn add_column(
         &mut self,
-        block: &Block<'_>,
+        block: &RowBlock<'_>,
         column: usize,
         nulls: &[String],
         skipped: &[usize],
@@ -112,27 +112,29 @@ impl Evidence {
     }
 
     /// The type of the column `name`, or the cell that leaves it in doubt.
-    pub(crate) fn kind(&self, name: &str, convention: Convention) -> Result<Kind, Flaw> {
+    pub(crate) fn kind(&self, name: &str, convention: Convention) -> Result<ColumnKind, ProblemAt> {
         let fits = |style, misfits: &[Form]| {
             Ok(if self.has_number() && self.first(misfits).is_none() {
-                Kind::Numeric(style)
+                ColumnKind::Numeric(style)
             } else {
-                Kind::Text
+                ColumnKind::Text
             })
         };
         let doubt = |Example { offset, cell }: &Example| {
             let problem = Problem::AmbiguousNumber { column: quoted(name), cell: cell.clone() };
-            Err(Flaw { offset: *offset, problem })
+            Err(ProblemAt { offset: *offset, problem })
         };
         let file_has_commas = convention.semicolons && convention.has_decimal_commas;
         match convention.decimal {
             Some(Decimal::Point) => fits(Style::Thousands, &NOT_POINT),
             Some(Decimal::Comma) => fits(Style::Comma, &NOT_COMMA),
-            None if convention.semicolons && self.proves_decimal_commas() => Ok(Kind::Numeric(Style::Comma)),
-            None if self.first(&NOT_POINT).is_some() => Ok(Kind::Text),
+            None if convention.semicolons && self.proves_decimal_commas() => {
+                Ok(ColumnKind::Numeric(Style::Comma))
+            }
+            None if self.first(&NOT_POINT).is_some() => Ok(ColumnKind::Text),
             None => match self.first(&[Form::CommaOrThousands, Form::CommaThousands]) {
                 Some(_) if file_has_commas && self.first(&NOT_COMMA).is_none() => {
-                    Ok(Kind::Numeric(Style::Comma))
+                    Ok(ColumnKind::Numeric(Style::Comma))
                 }
                 Some(example) => doubt(example),
                 None => match self.first(&[Form::PointOrThousands]) {

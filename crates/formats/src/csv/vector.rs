@@ -2,7 +2,7 @@
 
 use keyfold_rows::parse::{Kernel, Simd};
 
-use super::split::Syntax;
+use super::syntax::Syntax;
 
 /// Marks the whole lines of `text`, which starts at a record. It gives `None` if there are none, or if a
 /// quote, a return or a byte is out of place.
@@ -23,7 +23,7 @@ pub(super) struct Marked {
 
 /// What one block of 64 bytes passes to the next.
 #[derive(Default)]
-struct State {
+struct MarkProgress {
     marks: usize,
     rows: usize,
     /// All ones while inside quotes.
@@ -41,7 +41,7 @@ struct State {
     faults: u64,
 }
 
-impl State {
+impl MarkProgress {
     #[inline(always)]
     fn step<S: Simd>(&mut self, simd: S, bytes: &[u8; 64], base: usize, syntax: Syntax, marks: &mut [u32]) {
         let block = simd.load(bytes);
@@ -85,7 +85,7 @@ impl Kernel for Marker<'_> {
             marks.resize(text.len() + 129, 0);
         }
         marks[0] = 0;
-        let mut state = State { marks: 1, may_open: 1, ..State::default() };
+        let mut state = MarkProgress { marks: 1, may_open: 1, ..MarkProgress::default() };
         let (blocks, tail) = text.as_chunks();
         for (index, bytes) in blocks.iter().enumerate() {
             simd.prefetch(bytes, 4096);

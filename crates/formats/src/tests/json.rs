@@ -3,7 +3,7 @@
 use std::io::{Read, Write};
 
 use super::*;
-use crate::{Format, Reader};
+use crate::{Format, InputReader};
 
 const ROWS: &str = r#"1 {"id":1,"at":{"city":"a b"}}
 x {"id":"x","n":1.50}"#;
@@ -71,8 +71,8 @@ fn a_scans_lines_give_their_keys_and_values_untouched() {
 fn a_stream_gives_each_line_as_it_comes_and_all_before_an_error() {
     let (pipe, mut writer) = std::io::pipe().unwrap();
     writer.write_all(b"{\"id\":1}\n{\"id\"").unwrap();
-    let opened = Reader::open(Input::reader("pipe", pipe), &ReadOptions::default(), &names("id"));
-    let Ok(Reader::Stream(mut stream)) = opened else { panic!("JSON Lines on a pipe are a stream") };
+    let opened = InputReader::open(Input::reader("pipe", pipe), &ReadOptions::default(), &names("id"));
+    let Ok(InputReader::Stream(mut stream)) = opened else { panic!("JSON Lines on a pipe are a stream") };
     let mut keys = Vec::new();
     assert!(stream.read(|record| keys.extend_from_slice(record.key)).unwrap());
     assert_eq!(keys, b"1");

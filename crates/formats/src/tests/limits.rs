@@ -3,7 +3,7 @@
 use std::io::{self, Read, Write};
 
 use super::*;
-use crate::{Problem, Reader};
+use crate::{InputReader, Problem};
 
 /// Gives its bytes again and again.
 struct Endless(Cursor<Vec<u8>>);
@@ -17,9 +17,9 @@ impl Read for Endless {
 
 fn refusal(start: &'static [u8], repeated: Vec<u8>) -> Box<Problem> {
     let input = Input::reader("f", start.chain(Endless(Cursor::new(repeated))));
-    match Reader::open(input, &ReadOptions::default(), &names("k")) {
-        Ok(Reader::File(_) | Reader::Events(_)) => panic!("the input has no end, and no events"),
-        Ok(Reader::Stream(mut lines)) => {
+    match InputReader::open(input, &ReadOptions::default(), &names("k")) {
+        Ok(InputReader::File(_) | InputReader::Events(_)) => panic!("the input has no end, and no events"),
+        Ok(InputReader::Stream(mut lines)) => {
             std::iter::repeat_with(|| lines.read(|_| {})).find_map(Result::err).unwrap().problem
         }
         Err(error) => error.problem,

@@ -1,4 +1,4 @@
-//! The records that came to a standby, less those that the table has been seen to get.
+//! The records that a standby has read, and has not yet seen the leader write.
 
 use std::collections::{HashMap, VecDeque};
 use std::hash::BuildHasher;
@@ -12,42 +12,43 @@ use super::Takeover;
 use super::standby::{LAG_MS, TICK, exists, now};
 use crate::Table;
 
-/// How far the leader's write of a record may be ahead of the record's arrival here.
+/// The leader may write a record up to this long before the same record arrives here.
 const LEAD_MS: i64 = TICK.as_millis() as i64;
-/// So many values of a key are remembered, to tell a leader that lagged from one that knew better.
+/// How many earlier values of a key are remembered. A leader that writes one of them is only lagging. One that
+/// writes any other value has newer data.
 const MOST_VALUES: usize = 32;
 
 /// The last record of each key that came during the wait, and that the table may lack.
 ///
-/// A row alone cannot tell that a record was written and then deleted, so the table's changes are followed. Writing
-/// the same bytes again is no change, so rows are looked up too.
-pub(super) struct Backlog<'a> {
+/// It watches the table, because a missing row does not show whether it was written and then deleted. It also looks
+/// rows up, because a watch does not report a write of the same bytes.
+pub(super) struct StandbyBacklog<'a> {
     table: &'a Table,
     changes: Result<Subscription, ErrorKind>,
-    records: HashMap<Vec<u8>, Held>,
+    records: HashMap<Vec<u8>, HeldRecord>,
     /// The time and hash of recent writes whose record has not come, the oldest first.
     ahead: HashMap<Vec<u8>, VecDeque<(i64, u64)>>,
     hasher: RandomState,
     takeover: Takeover,
 }
 
-struct Held {
+struct HeldRecord {
     value: Vec<u8>,
     came: i64,
     /// Hashes of the values that it replaced, from the one that the leader was last seen to write.
     earlier: VecDeque<u64>,
-    /// Since it came, its row was deleted, or given a value that is none of those.
+    /// After it came, its row was deleted, or given a value that is neither `value` nor in `earlier`.
     is_overtaken: bool,
 }
 
-impl<'a> Backlog<'a> {
+impl<'a> StandbyBacklog<'a> {
     pub(super) fn new(table: &'a Table) -> Self {
         let (records, ahead, hasher, takeover) = Default::default();
         Self { table, changes: watch(table), records, ahead, hasher, takeover }
     }
 
     pub(super) fn add(&mut self, batch: &Batch, came: i64) {
-        // Any other failure may take seconds, and so waits for a tick.
+        // After any other failure a retry may block for seconds, so it is left to the next tick.
         if matches!(self.changes, Err(ErrorKind::NotFound)) {
             self.watch_anew();
         }
@@ -72,12 +73,12 @@ impl<'a> Backlog<'a> {
             }
             self.records.insert(
                 write.key.to_vec(),
-                Held { value: value.to_vec(), came, earlier, is_overtaken: false },
+                HeldRecord { value: value.to_vec(), came, earlier, is_overtaken: false },
             );
         }
     }
 
-    /// Lets go of the records that the leader has had time to write, and has written or overtaken.
+    /// Drops the records that the leader has had time to write, and has written or overtaken.
     pub(super) fn prune(&mut self) -> Result<()> {
         self.prune_until(self.table, now() - LEAD_MS)
     }
@@ -119,7 +120,7 @@ impl<'a> Backlog<'a> {
         Ok(())
     }
 
-    /// Starts a watch, and asks the log about the rows that went while there was none.
+    /// Starts a watch, and searches the log for rows that were deleted while no watch ran.
     fn watch_anew(&mut self) {
         self.changes = watch(self.table);
         let start = Instant::now();
@@ -144,7 +145,7 @@ impl<'a> Backlog<'a> {
             match changes.try_recv_update() {
                 Ok(None) => return,
                 Ok(Some(Update::Changes(changes))) => {
-                    // A row expires for want of a write, and so overtakes nothing.
+                    // An expiry is not a newer write, so it does not overtake a record.
                     let (writes, seen) = (changes.iter().filter(|change| change.cause.is_none()), now());
                     writes.for_each(|change| self.see(change.key, change.new, seen));
                 }
@@ -195,7 +196,7 @@ mod tests {
             table.write(&Batch::new()).unwrap();
         }
         // All records come at the start, so that no step depends on how long the others take.
-        let (mut backlog, came) = (Backlog::new(&table), now());
+        let (mut backlog, came) = (StandbyBacklog::new(&table), now());
         for step in steps.split(' ') {
             match step.split_at(1) {
                 ("<", value) => backlog.add(Batch::new().put("k", value), came),
@@ -231,7 +232,7 @@ mod tests {
     fn nothing_is_held_of_a_queue_that_is_being_drained() {
         let table = Store::in_memory().table("t").unwrap();
         table.write(&Batch::new()).unwrap();
-        let mut backlog = Backlog::new(&table);
+        let mut backlog = StandbyBacklog::new(&table);
         backlog.add(Batch::new().put("job", "1"), now());
         table.put("job", "1").unwrap();
         table.delete("job").unwrap();

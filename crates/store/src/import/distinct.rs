@@ -8,30 +8,30 @@ use keyfold_index::TempFile;
 use keyfold_table::Result;
 
 const SHARES: usize = 256;
-/// So all shares together hold at most 16 MiB.
+/// So all partitions together hold at most 16 MiB.
 const PAGE_HASHES: usize = 4096;
 
-/// Stands for a key. With 128 random bits, two keys of one file do not collide.
-type Hash = [u8; 16];
+/// With 128 randomly seeded bits, a collision between two keys of one file is too unlikely to matter.
+type KeyHash = [u8; 16];
 
-/// The hashes are split by their first byte, so that each share can be counted alone.
+/// The hashes are split by their first byte, so that each partition can be counted alone.
 pub(super) struct DistinctKeys {
     hashers: [RandomState; 2],
-    shares: Vec<Share>,
+    partitions: Vec<HashPartition>,
     page_len: usize,
     /// Full pages, in a file with no name.
     spill: Option<TempFile>,
 }
 
 #[derive(Clone, Default)]
-struct Share {
-    hashes: Vec<Hash>,
+struct HashPartition {
+    hashes: Vec<KeyHash>,
     /// The offset and length of each page in the spill.
     pages: Vec<(u64, usize)>,
     repeats: u64,
 }
 
-impl Share {
+impl HashPartition {
     fn drop_repeats(&mut self) {
         let before = self.hashes.len();
         self.hashes.sort_unstable_by_key(|hash| u128::from_le_bytes(*hash));
@@ -46,22 +46,27 @@ impl DistinctKeys {
     }
 
     fn with_page_len(page_len: usize) -> Self {
-        Self { hashers: Default::default(), shares: vec![Share::default(); SHARES], page_len, spill: None }
+        Self {
+            hashers: Default::default(),
+            partitions: vec![HashPartition::default(); SHARES],
+            page_len,
+            spill: None,
+        }
     }
 
     #[inline]
     pub(super) fn add(&mut self, key: &[u8]) -> Result<()> {
         let [low, high] = self.hashers.each_ref().map(|hasher| u128::from(hasher.hash_one(key)));
         let hash = (high << 64 | low).to_le_bytes();
-        let share = &mut self.shares[usize::from(hash[0])];
-        share.hashes.push(hash);
-        if share.hashes.len() < self.page_len {
+        let partition = &mut self.partitions[usize::from(hash[0])];
+        partition.hashes.push(hash);
+        if partition.hashes.len() < self.page_len {
             return Ok(());
         }
         // A stream that goes on updating the same keys stays in memory, however long it runs.
-        if share.pages.is_empty() {
-            share.drop_repeats();
-            if share.hashes.len() < self.page_len * 3 / 4 {
+        if partition.pages.is_empty() {
+            partition.drop_repeats();
+            if partition.hashes.len() < self.page_len * 3 / 4 {
                 return Ok(());
             }
         }
@@ -69,25 +74,25 @@ impl DistinctKeys {
             Some(spill) => spill,
             none => none.insert(TempFile::new()?),
         };
-        share.pages.push((spill.stream_position()?, share.hashes.len()));
-        spill.write_all(share.hashes.as_flattened())?;
-        share.hashes.clear();
+        partition.pages.push((spill.stream_position()?, partition.hashes.len()));
+        spill.write_all(partition.hashes.as_flattened())?;
+        partition.hashes.clear();
         Ok(())
     }
 
     /// How many of the keys had been added before.
     pub(super) fn repeats(mut self) -> Result<u64> {
         let mut repeats = 0;
-        for mut share in self.shares {
-            for &(offset, len) in &share.pages {
+        for mut partition in self.partitions {
+            for &(offset, len) in &partition.pages {
                 let Some(spill) = &mut self.spill else { break };
-                let start = share.hashes.len();
-                share.hashes.resize(start + len, Hash::default());
+                let start = partition.hashes.len();
+                partition.hashes.resize(start + len, KeyHash::default());
                 spill.seek(SeekFrom::Start(offset))?;
-                spill.read_exact(share.hashes[start..].as_flattened_mut())?;
+                spill.read_exact(partition.hashes[start..].as_flattened_mut())?;
             }
-            share.drop_repeats();
-            repeats += share.repeats;
+            partition.drop_repeats();
+            repeats += partition.repeats;
         }
         Ok(repeats)
     }

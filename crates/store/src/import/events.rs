@@ -6,7 +6,7 @@ use std::{mem, thread};
 
 use bytes::Bytes;
 use crossbeam_channel::{Receiver, Sender};
-use keyfold_formats::{Event, EventStream, quoted};
+use keyfold_formats::{EventStream, WatchEvent, quoted};
 use keyfold_log::Batch;
 use keyfold_message::{Setting, message};
 use keyfold_table::{Error, ErrorKind, ReplaceOptions, Result, Rows, Scan};
@@ -23,13 +23,13 @@ const QUEUE_LEN: usize = 256;
 
 /// The events up to a `ready` or a `commit`.
 struct Commit {
-    kind: Kind,
+    kind: CommitKind,
     batch: Batch,
     offset: usize,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Kind {
+enum CommitKind {
     /// Inserts alone, up to the first `ready`. A watch that resumes starts with updates and removes instead.
     FirstSnapshot,
     SnapshotAfterReset,
@@ -98,9 +98,9 @@ fn stand_by(
                 for write in commit.batch.iter() {
                     removed_at.remove(write.key);
                 }
-                // The guards judge a snapshot by the table of its own time, as they did for the leader.
-                if commit.kind != Kind::Changes && mirror.replaces && !mirror.is_vetted {
-                    mirror.is_vetted = mirror.replace(table, mirror.changes.clone(), true).is_ok();
+                // Check for mass removal now, against the same table that the leader checked this snapshot against.
+                if commit.kind != CommitKind::Changes && mirror.replaces && !mirror.has_passed_guards {
+                    mirror.has_passed_guards = mirror.replace(table, mirror.changes.clone(), true).is_ok();
                 }
             }
             // It only saves memory, and the store may be out of reach for a while.
@@ -112,7 +112,7 @@ fn stand_by(
         }
         Ok(())
     })?;
-    // While its stream runs, that is as fresh as the leader's.
+    // A stream that is still running is as fresh as the leader's. One that has ended may be stale.
     if let Some(then) = table_at_end.filter(|_| mirror.is_due)
         && then != standby::end_of(&leaders_table)?
     {
@@ -126,48 +126,52 @@ fn stand_by(
 
 /// Gives `send` each whole commit, for as long as it returns true.
 fn read(mut events: EventStream, mut send: impl FnMut(Commit) -> bool) -> Result<()> {
-    let (mut kind, mut batch, mut is_wanted) = (Kind::FirstSnapshot, Batch::new(), true);
+    let (mut kind, mut batch, mut is_wanted) = (CommitKind::FirstSnapshot, Batch::new(), true);
     let mut has_more = true;
     while has_more && is_wanted {
         let more = events.read(|offset, event| {
-            if kind == Kind::FirstSnapshot && !matches!(event, Event::Insert { .. } | Event::Ready) {
-                kind = Kind::Changes;
+            if kind == CommitKind::FirstSnapshot
+                && !matches!(event, WatchEvent::Insert { .. } | WatchEvent::Ready)
+            {
+                kind = CommitKind::Changes;
             }
             match event {
-                Event::Insert { key, value } | Event::Update { key, value } => _ = batch.put(key, value),
-                Event::Remove { key } => _ = batch.delete(key),
-                Event::Reset => (kind, batch) = (Kind::SnapshotAfterReset, Batch::new()),
-                Event::Ready | Event::Commit => {
-                    let kind = mem::replace(&mut kind, Kind::Changes);
+                WatchEvent::Insert { key, value } | WatchEvent::Update { key, value } => {
+                    _ = batch.put(key, value)
+                }
+                WatchEvent::Remove { key } => _ = batch.delete(key),
+                WatchEvent::Reset => (kind, batch) = (CommitKind::SnapshotAfterReset, Batch::new()),
+                WatchEvent::Ready | WatchEvent::Commit => {
+                    let kind = mem::replace(&mut kind, CommitKind::Changes);
                     is_wanted &= send(Commit { kind, batch: mem::take(&mut batch), offset });
                 }
             }
         });
         has_more = more.map_err(refusal)?;
     }
-    if batch.is_empty() && kind != Kind::SnapshotAfterReset {
+    if batch.is_empty() && kind != CommitKind::SnapshotAfterReset {
         return Ok(());
     }
     Err(Error::invalid(format!("{}: the last events have no ready or commit after them", events.name())))
 }
 
-/// The net change of the commits that have not been written yet, and what it takes to follow a reset.
+/// The net change of the commits that have not been written yet, and the keys needed to follow a reset.
 struct Mirror<'a> {
     options: &'a ImportOptions,
     /// `None` for a delete.
     changes: BTreeMap<Vec<u8>, Option<Vec<u8>>>,
-    /// The changes are all that the table should hold.
+    /// `changes` holds the whole table, and so replaces it.
     replaces: bool,
-    /// They stem from a start with no rows, which an empty source and a watch with no snapshot give alike.
-    is_doubtful: bool,
-    /// A snapshot has passed the guards of a replacement. The table is then the stream's, whatever a reset brings.
-    is_vetted: bool,
+    /// The first snapshot had no rows. The source may be empty, or the watch may have left its snapshot out.
+    started_empty: bool,
+    /// A snapshot has passed the check for mass removal, so the snapshots after later resets are not checked.
+    has_passed_guards: bool,
     /// The keys that the stream holds, unless it may replace the table. A reset removes those and no others.
     own_keys: HashSet<Vec<u8>>,
     has_had_snapshot: bool,
     /// A reset came before any snapshot, so the table may hold rows of the stream that it never named.
     may_have_strays: bool,
-    /// The first commit makes the table, even if it is empty.
+    /// There is something to write. The first commit counts even if it is empty, since it creates the table.
     is_due: bool,
     has_begun: bool,
     summary: ImportSummary,
@@ -179,8 +183,8 @@ impl<'a> Mirror<'a> {
             options,
             changes: BTreeMap::new(),
             replaces: false,
-            is_doubtful: false,
-            is_vetted: false,
+            started_empty: false,
+            has_passed_guards: false,
             own_keys: HashSet::new(),
             has_had_snapshot: false,
             may_have_strays: false,
@@ -192,19 +196,20 @@ impl<'a> Mirror<'a> {
 
     fn add(&mut self, Commit { kind, batch, .. }: &Commit) {
         match kind {
-            Kind::Changes => {}
+            CommitKind::Changes => {}
             _ if self.options.replace => {
                 self.changes.clear();
-                (self.replaces, self.is_doubtful) = (true, *kind == Kind::FirstSnapshot && batch.is_empty());
+                (self.replaces, self.started_empty) =
+                    (true, *kind == CommitKind::FirstSnapshot && batch.is_empty());
             }
-            Kind::FirstSnapshot => self.has_had_snapshot = !batch.is_empty(),
-            Kind::SnapshotAfterReset => {
+            CommitKind::FirstSnapshot => self.has_had_snapshot = !batch.is_empty(),
+            CommitKind::SnapshotAfterReset => {
                 self.changes.extend(self.own_keys.drain().map(|key| (key, None)));
                 self.may_have_strays |= !mem::replace(&mut self.has_had_snapshot, true);
             }
         }
         self.is_due |=
-            !mem::replace(&mut self.has_begun, true) || *kind != Kind::Changes || !batch.is_empty();
+            !mem::replace(&mut self.has_begun, true) || *kind != CommitKind::Changes || !batch.is_empty();
         for write in batch.iter() {
             self.summary.records += 1;
             self.summary.removals =
@@ -241,7 +246,7 @@ impl<'a> Mirror<'a> {
         let changes = mem::take(&mut self.changes);
         if mem::take(&mut self.replaces) {
             self.replace(table, changes, dry_run)?;
-            self.is_vetted = true;
+            self.has_passed_guards = true;
         } else if !dry_run {
             let mut batch = Batch::new();
             for (key, value) in changes {
@@ -256,10 +261,11 @@ impl<'a> Mirror<'a> {
     }
 
     fn replace(&self, table: &Table, rows: BTreeMap<Vec<u8>, Option<Vec<u8>>>, dry_run: bool) -> Result<()> {
-        let allow_mass_removal =
-            self.options.allow_mass_removal || self.is_vetted || first_key(table, |_| true)?.is_none();
+        let allow_mass_removal = self.options.allow_mass_removal
+            || self.has_passed_guards
+            || first_key(table, |_| true)?.is_none();
         // A leader with the same source has written only keys that this stream has named too.
-        if self.is_doubtful
+        if self.started_empty
             && !allow_mass_removal
             && first_key(table, |key| !rows.contains_key(key))?.is_some()
         {
@@ -283,7 +289,7 @@ impl<'a> Mirror<'a> {
         replace::apply(table, read(), ReplaceOptions { dry_run, allow_mass_removal }, || Ok(read())).map(drop)
     }
 
-    /// Lets go of the deletes whose row the table lacks, once a leader that lags can no longer be about to insert it.
+    /// Drops each delete whose row is not in the table, once it is too old for a lagging leader to insert that row.
     /// `removed_at` has when each was first seen here.
     fn forget_removals(
         &mut self,
@@ -333,7 +339,7 @@ mod tests {
         table.put("left", "1").unwrap();
         let (mut mirror, mut batch, mut removed_at) = (Mirror::new(&options), Batch::new(), HashMap::new());
         batch.delete("gone").delete("left");
-        mirror.add(&Commit { kind: Kind::Changes, batch, offset: 0 });
+        mirror.add(&Commit { kind: CommitKind::Changes, batch, offset: 0 });
         mirror.forget_removals(&table, &mut removed_at, 0).unwrap();
         assert_eq!(mirror.changes.len(), 2);
         mirror.forget_removals(&table, &mut removed_at, LAG_MS).unwrap();

@@ -14,7 +14,7 @@ mod stream;
 mod summary;
 mod types;
 
-use keyfold_formats::{DataFile, Format, Input, Reader, listed};
+use keyfold_formats::{DataFile, Format, Input, InputReader, listed};
 use keyfold_message::{Setting, message};
 use keyfold_table::Result;
 
@@ -98,13 +98,13 @@ fn import(
         )));
     }
     let again = input.try_clone();
-    let mut file = match Reader::open(input, read, key).map_err(refusal)? {
-        Reader::File(file) => *file,
-        Reader::Stream(lines) if options.replace || options.dry_run || lacks_key(options) => {
+    let mut file = match InputReader::open(input, read, key).map_err(refusal)? {
+        InputReader::File(file) => *file,
+        InputReader::Stream(lines) if options.replace || options.dry_run || lacks_key(options) => {
             lines.into_file().map_err(refusal)?
         }
-        Reader::Stream(lines) => return stream::import(table, lines, options, progress, standby),
-        Reader::Events(_) if !key.is_empty() => {
+        InputReader::Stream(lines) => return stream::import(table, lines, options, progress, standby),
+        InputReader::Events(_) if !key.is_empty() => {
             return Err(invalid(message!(
                 "these are the events of a watch, which have keys of their own: leave out ",
                 Setting::ImportKey,
@@ -113,15 +113,15 @@ fn import(
                 " to store the events themselves as rows"
             )));
         }
-        Reader::Events(_) if read.skip_bad_rows => {
+        InputReader::Events(_) if read.skip_bad_rows => {
             return Err(invalid(message!(
                 "a table that misses an event stays wrong, so leave out ",
                 Setting::SkipBadRows
             )));
         }
-        Reader::Events(events) => {
+        InputReader::Events(events) => {
             if let Some(file) = again
-                && let Reader::Events(events) = Reader::open(file, read, key).map_err(refusal)?
+                && let InputReader::Events(events) = InputReader::open(file, read, key).map_err(refusal)?
             {
                 events::check(*events)?;
             }

@@ -67,7 +67,7 @@ fn sort(file: &DataFile, key: &[String], report: &dyn Fn(ImportStage, u64)) -> R
         Ok::<_, ImportError>(keys.add(record.key)?)
     })
     .map_err(|ImportError(error)| error)?;
-    let sorted = Sorted(sorter.finish()?);
+    let sorted = SortedRecords(sorter.finish()?);
     if let repeats @ 1.. = keys.repeats()? {
         return Err(invalid(describe_repeats(sorted, repeats, file)?));
     }
@@ -75,7 +75,7 @@ fn sort(file: &DataFile, key: &[String], report: &dyn Fn(ImportStage, u64)) -> R
 }
 
 /// Entries in key order. Each holds its record's offset in the file, then its value.
-struct Sorted(Cursor);
+struct SortedRecords(Cursor);
 
 fn split_entry(entry: &[u8]) -> (usize, &[u8]) {
     entry
@@ -83,13 +83,17 @@ fn split_entry(entry: &[u8]) -> (usize, &[u8]) {
         .map_or((0, entry), |(offset, value)| (u64::from_le_bytes(*offset) as usize, value))
 }
 
-impl RowSource for Sorted {
+impl RowSource for SortedRecords {
     fn next_row(&mut self) -> Result<Option<(&[u8], &[u8])>> {
         Ok(self.0.next_row()?.map(|(key, entry)| (key, split_entry(entry).1)))
     }
 }
 
-fn describe_repeats(Sorted(mut entries): Sorted, repeats: u64, file: &DataFile) -> Result<Message> {
+fn describe_repeats(
+    SortedRecords(mut entries): SortedRecords,
+    repeats: u64,
+    file: &DataFile,
+) -> Result<Message> {
     let mut keys: Vec<(Vec<u8>, Vec<usize>)> = Vec::new();
     while let Some((key, entry)) = entries.next_row()? {
         if keys.last().is_none_or(|(last, _)| last != key) {

@@ -1,4 +1,4 @@
-//! An import that waits for a role while its pipe fills, and must not take rows back in time when it leads.
+//! An import that waits for a role while its pipe fills, and must not overwrite newer rows once it leads.
 
 use std::thread;
 use std::time::{Duration, Instant, SystemTime};
@@ -12,7 +12,7 @@ use super::error::ImportError;
 use super::{ImportOptions, Takeover};
 use crate::Table;
 
-/// How often the records that the leader has written too are let go, and how long each is held at least.
+/// How often the standby drops the records that the leader has written too. Each is held at least this long.
 pub(super) const TICK: Duration = Duration::from_secs(1);
 /// A record that seems overtaken is held this long, in case the leader only lags far behind.
 pub(super) const LAG_MS: i64 = 60_000;
@@ -101,12 +101,12 @@ pub(super) fn exists(table: &Table) -> Result<bool> {
 
 /// How far the table has been written, if there is one.
 pub(super) fn end_of(table: &Table) -> Result<Option<Position>> {
-    // The proof moves on without a write.
+    // A position's proof can change without a write, so it is left out.
     exists(table)?.then(|| Ok(Position { proof: 0, ..table.info()?.position.position().clone() })).transpose()
 }
 
-/// Piped input that is written as a whole cannot tell when each record came. So it is refused if it would undo a
-/// write made `since` the wait began.
+/// Refuses piped input if it would undo a write made `since` the wait began. Such input is read as a whole, so it is
+/// not known when each record came.
 pub(super) fn refuse_stale(
     table: &Table,
     file: &DataFile,

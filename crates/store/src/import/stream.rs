@@ -7,7 +7,7 @@ use keyfold_formats::{FieldTypes, Format, LineStream};
 use keyfold_log::Batch;
 use keyfold_table::Result;
 
-use super::backlog::Backlog;
+use super::backlog::StandbyBacklog;
 use super::distinct::DistinctKeys;
 use super::error::{refusal, with_committed};
 use super::pipeline::{BATCH_BYTES, join};
@@ -21,7 +21,7 @@ use crate::Table;
 const QUEUE_LEN: usize = 32;
 
 /// The records of one read.
-struct Part {
+struct ReadChunk {
     batch: Batch,
     /// The types so far.
     types: FieldTypes,
@@ -52,11 +52,12 @@ pub(super) fn import(
     let mut types = checks_types.then(|| TableTypes::sample(&table)).transpose()?;
     let mut records = 0;
     let mut write_all = || {
-        while let Some(Part { mut batch, types: seen, mut offset, .. }) =
+        while let Some(ReadChunk { mut batch, types: seen, mut offset, .. }) =
             next.take().or_else(|| parts.recv().ok())
         {
             types.as_mut().map_or(Ok(()), |types| types.refuse_changes(&seen, None))?;
-            // A part that brings a new type starts the next commit, so that all before it is kept.
+            // A part that brings a new type starts the next commit, so that the records before it are stored even if
+            // its type is refused.
             while let Ok(part) = parts.try_recv() {
                 if part.types != seen || batch.as_bytes().len() >= BATCH_BYTES {
                     next = Some(part);
@@ -84,10 +85,10 @@ pub(super) fn import(
 fn stand_by(
     table: &Table,
     standby: &Standby<'_>,
-    parts: &Receiver<Part>,
+    parts: &Receiver<ReadChunk>,
     mut end: impl FnMut() -> Result<()>,
-) -> Result<(Table, Option<Part>, u64)> {
-    let (mut backlog, mut last) = (Backlog::new(table), None);
+) -> Result<(Table, Option<ReadChunk>, u64)> {
+    let (mut backlog, mut last) = (StandbyBacklog::new(table), None);
     let leaders_table = standby.gather(parts, |arrival| {
         match arrival {
             Arrival::Item(part) => {
@@ -102,11 +103,11 @@ fn stand_by(
     })?;
     let (batch, takeover) = backlog.finish(&leaders_table)?;
     (standby.on_takeover)(takeover);
-    let first = last.filter(|_| !batch.is_empty()).map(|last| Part { batch, ..last });
+    let first = last.filter(|_| !batch.is_empty()).map(|last| ReadChunk { batch, ..last });
     Ok((leaders_table, first, takeover.records - takeover.kept - takeover.overtaken))
 }
 
-fn read(mut lines: Box<LineStream>, parts: &Sender<Part>) -> Result<ImportSummary> {
+fn read(mut lines: Box<LineStream>, parts: &Sender<ReadChunk>) -> Result<ImportSummary> {
     let (mut keys, mut offset) = (DistinctKeys::new(), 0);
     loop {
         let mut batch = Batch::new();
@@ -115,7 +116,7 @@ fn read(mut lines: Box<LineStream>, parts: &Sender<Part>) -> Result<ImportSummar
             offset = record.offset;
         });
         batch.iter().try_for_each(|write| keys.add(write.key))?;
-        let part = |batch| Part { batch, types: lines.field_types(), offset, came: standby::now() };
+        let part = |batch| ReadChunk { batch, types: lines.field_types(), offset, came: standby::now() };
         let is_unwanted = !batch.is_empty() && parts.send(part(batch)).is_err();
         if !more.map_err(refusal)? || is_unwanted {
             let skipped = lines.skipped().cloned();

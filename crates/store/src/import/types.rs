@@ -11,7 +11,7 @@ use super::error::invalid;
 use crate::Table;
 
 const SAMPLE_ROWS: u64 = 200;
-/// The lowest number that a field can hold, near enough.
+/// A number below any that a field is likely to hold, so that `field >= LOWEST` finds numbers.
 const LOWEST: &str = "-1e999999999999999999";
 
 /// What is known of a table's fields. Its first rows usually settle all; the rest are searched on demand.

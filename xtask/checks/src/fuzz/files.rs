@@ -4,7 +4,7 @@ use std::io::Cursor;
 
 use keyfold::Filter;
 use keyfold::formats::{
-    Batch, CsvExport, DataFile, Decimal, FileError, Format, Input, Pass, ReadOptions, Reader,
+    Batch, CsvExport, DataFile, Decimal, FileError, Format, Input, InputReader, Pass, ReadOptions,
 };
 use keyfold::rows::{Value, field, is_object, members};
 use serde_json::value::RawValue;
@@ -167,13 +167,13 @@ fn check_json(bytes: &[u8]) {
     let mut choices = Choices(bytes);
     let format = choices.pick(&[Format::JsonLines, Format::Json, Format::Rows]);
     let (text, options) = (choices.0, ReadOptions { format: Some(format), ..ReadOptions::default() });
-    if let Ok(Reader::Events(mut events)) = Reader::open(input(text), &options, &[]) {
+    if let Ok(InputReader::Events(mut events)) = InputReader::open(input(text), &options, &[]) {
         while events.read(|_, _| {}).unwrap_or(false) {}
         return assert!(import(text, &options).is_err(), "events are never taken for rows");
     }
     let Some((names, rows)) = read_both_ways(text, &options) else { return };
     let key = &names[..names.len().min(usize::from(format != Format::Rows))];
-    if let Ok(Reader::Stream(mut lines)) = Reader::open(input(text), &options, key) {
+    if let Ok(InputReader::Stream(mut lines)) = InputReader::open(input(text), &options, key) {
         let mut streamed = Vec::new();
         while lines.read(|record| streamed.push(record.value.to_vec())).unwrap() {}
         assert_eq!(streamed, rows);
