@@ -1,5 +1,7 @@
 //! Some fields of some rows, column by column.
 
+use std::fmt;
+
 use keyfold_rows::parse::ColumnBuffer;
 use keyfold_rows::{Batcher, Column, Fields, Filter, RowBatch};
 
@@ -34,6 +36,12 @@ impl<'a> Batch<'a> {
     /// Where a row is in the file. This counts lines, so keep it for errors.
     pub fn place(&self, row: usize) -> Place {
         (self.place)(row)
+    }
+}
+
+impl fmt::Debug for Batch<'_> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Batch").field("len", &self.len).finish_non_exhaustive()
     }
 }
 

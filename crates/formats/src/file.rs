@@ -1,5 +1,6 @@
 //! A whole file of records, which can be read many times.
 
+use std::fmt;
 use std::num::NonZero;
 use std::sync::atomic::AtomicUsize;
 use std::thread;
@@ -283,5 +284,15 @@ impl DataFile {
             .chain(skipped)
             .chain(self.absent.iter().cloned().map(Message::from))
             .collect()
+    }
+}
+
+impl fmt::Debug for DataFile {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter
+            .debug_struct("DataFile")
+            .field("name", &self.name())
+            .field("format", &self.format())
+            .finish_non_exhaustive()
     }
 }

@@ -1,5 +1,6 @@
 //! From a path or a pipe to UTF-8 text: unpacking, decoding and spooling.
 
+use std::fmt;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, BufWriter, Cursor, Read, Write};
 use std::path::{Path, PathBuf};
@@ -56,6 +57,12 @@ impl Input {
             InputOrigin::Path(path) if !is_pipe(path) => Some(Self::path(path)),
             _ => None,
         }
+    }
+}
+
+impl fmt::Debug for Input {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Input").field("name", &self.name).finish_non_exhaustive()
     }
 }
 

@@ -1,5 +1,6 @@
 //! Records and events that are read line by line, as they arrive.
 
+use std::fmt;
 use std::io::{BufRead, ErrorKind};
 
 use super::error::ProblemAt;
@@ -11,6 +12,7 @@ use super::{
 };
 
 /// An input that is ready to be read.
+#[derive(Debug)]
 pub enum InputReader {
     /// It can be checked whole before any of it is used.
     File(Box<DataFile>),
@@ -103,6 +105,12 @@ impl LineStream {
     }
 }
 
+impl fmt::Debug for LineStream {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("LineStream").field("name", &self.lines.opened.name).finish_non_exhaustive()
+    }
+}
+
 /// The events of a table's watch or of a live group, as JSON Lines. A group's key is its JSON array.
 pub struct EventStream(LineReader);
 
@@ -125,6 +133,12 @@ impl EventStream {
                     .map_err(|problem| ProblemAt { offset, problem })
             })
         })
+    }
+}
+
+impl fmt::Debug for EventStream {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("EventStream").field("name", &self.name()).finish_non_exhaustive()
     }
 }
 

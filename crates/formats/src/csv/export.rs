@@ -1,5 +1,6 @@
 //! Rows as CSV that is safe to open in a spreadsheet, and that imports back to the same rows.
 
+use std::fmt;
 use std::io::{self, BufReader, BufWriter, Read, Seek, Write};
 
 use keyfold_rows::{Raw, is_object};
@@ -240,5 +241,11 @@ impl CsvExport {
             line.emit(&mut emit)?;
         }
         Ok(())
+    }
+}
+
+impl fmt::Debug for CsvExport {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("CsvExport").field("rows", &self.rows).finish_non_exhaustive()
     }
 }

@@ -23,7 +23,7 @@ pub(super) fn cell_text(cell: Raw<'_>) -> Cow<'_, [u8]> {
 /// line.emit(&mut |line| Ok(assert_eq!(line, br#"'=1+1,-5,"a,b""#)))?;
 /// # Ok::<(), std::io::Error>(())
 /// ```
-#[derive(Default)]
+#[derive(Debug, Default)]
 pub struct CsvLine(Vec<u8>);
 
 impl CsvLine {
