@@ -1,9 +1,10 @@
 //! `keyfold tables`
 
 use std::process::ExitCode;
+use std::sync::Arc;
 
-use keyfold::ErrorKind;
-use keyfold::store::json;
+use keyfold::store::{LocalStore, json};
+use keyfold::{ErrorKind, Store, TableInfo, TableOptions};
 
 use super::Outcome;
 use crate::context::Context;
@@ -16,11 +17,12 @@ pub(crate) struct Args {}
 
 impl Args {
     pub(super) fn run(self, context: &Context) -> Outcome {
-        let store = context.store()?;
+        let options = context.open_options()?;
+        let store = options.open(&context.store)?;
         context.note_missing_store();
         let (mut tables, mut status) = (Vec::new(), ExitCode::SUCCESS);
         for name in store.table_names()? {
-            match store.table(&name)?.info() {
+            match info_of(&store, &name, &options.tables) {
                 Ok(info) => tables.push((name, info)),
                 // It was dropped just now.
                 Err(error) if error.kind() == ErrorKind::NotFound => {}
@@ -40,5 +42,17 @@ impl Args {
             ));
         }
         Ok(status)
+    }
+}
+
+/// A store keeps each table open once it is used, with its rows in memory and, on Kafka, its consumer. So each table is
+/// read through a store of its own over the same logs, which closes it when it is dropped.
+fn info_of(store: &Store, name: &str, options: &TableOptions) -> keyfold::Result<TableInfo> {
+    match store.local("listing tables") {
+        Ok(local) => {
+            Store::new(LocalStore::new(Arc::clone(local.logs()), options.clone())).table(name)?.info()
+        }
+        // A server decides for itself what stays open.
+        Err(_) => store.table(name)?.info(),
     }
 }

@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 
 use serde_json::json;
 
@@ -110,6 +110,22 @@ fn tables_are_created_listed_compacted_and_dropped() {
     cli.ok(&["drop", "stock"]);
     cli.ok(&["put", "stock", "new", "1"]);
     assert_eq!(cli.json(&["scan", "stock"]), [json!({"key": "new", "value": "1"})]);
+}
+
+#[test]
+fn more_tables_than_open_files_are_listed_and_verified() {
+    let cli = Cli::on_directory();
+    let store = keyfold::open(cli.folder().join("many")).unwrap();
+    for table in 0..100 {
+        store.table(&format!("t{table}")).unwrap().put("k", "1").unwrap();
+    }
+    for command in ["tables", "verify"] {
+        let script = ["-c", r#"ulimit -n 64 && exec "$@""#, "sh", env!("CARGO_BIN_EXE_keyfold"), command];
+        let output =
+            Command::new("sh").args(script).env("KEYFOLD_STORE", cli.folder().join("many")).output().unwrap();
+        let said = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+        assert!(output.status.success() && said.lines().count() == 100, "{command}: {said}");
+    }
 }
 
 #[test]
