@@ -15,7 +15,7 @@ const LAYERS: &[(&str, &[&str])] = &[
     ("rows", &["wire"]),
     ("formats", &["rows", "message"]),
     ("coord", &["log"]),
-    ("group", &["index"]),
+    ("group", &["index", "runtime"]),
     ("disk", &["log"]),
     ("kafka", &["log"]),
     ("table", &["log", "index", "notify", "rows"]),

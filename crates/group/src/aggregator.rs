@@ -3,43 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
-use keyfold_wire::{DecodeError, Reader};
-
-use crate::{Cell, Datum};
-
-/// A built-in function of a column. Each skips nulls; over no values, counts are 0 and the rest null.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Function {
-    /// How many values there are.
-    Count,
-    /// The exact sum; with a binary float among the values, the float nearest to it.
-    Sum,
-    /// The float nearest to the exact mean.
-    Avg,
-    /// The lowest value, of any type.
-    Min,
-    /// The highest value, of any type.
-    Max,
-    /// How many different values there are.
-    Distinct,
-}
-
-impl Function {
-    /// Every function.
-    pub const ALL: [Self; 6] = [Self::Count, Self::Sum, Self::Avg, Self::Min, Self::Max, Self::Distinct];
-
-    /// The name in queries and results.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Count => "count",
-            Self::Sum => "sum",
-            Self::Avg => "avg",
-            Self::Min => "min",
-            Self::Max => "max",
-            Self::Distinct => "distinct",
-        }
-    }
-}
+use crate::state::AggregateState;
+use crate::{Accumulator, Function};
 
 /// One cell of each group's result. Columns are numbered as the rows or batches give them.
 #[derive(Clone)]
@@ -70,6 +35,16 @@ impl Aggregator {
         }
     }
 
+    /// The state of a group that has no rows yet.
+    #[inline]
+    pub(crate) fn start(&self) -> AggregateState {
+        match self {
+            Self::Rows => Function::Count.start(),
+            Self::Of(function, _) => function.start(),
+            Self::Custom(start, _) => AggregateState::Custom(start()),
+        }
+    }
+
     /// Closures cannot be compared, so custom aggregators of one column pass for the same.
     pub(crate) fn is_same_as(&self, other: &Self) -> bool {
         match (self, other) {
@@ -88,32 +63,5 @@ impl fmt::Debug for Aggregator {
             Self::Of(function, column) => write!(formatter, "{}({column})", function.name()),
             Self::Custom(_, column) => write!(formatter, "custom({column})"),
         }
-    }
-}
-
-/// One group's state for an aggregator of your own. It is never given a null.
-///
-/// Threads and spills split a group's values among several accumulators, and merge those in any
-/// order. The result must not depend on that.
-pub trait Accumulator: Send + Sync {
-    /// Takes in a value.
-    fn add(&mut self, value: &Datum<'_>);
-
-    /// Undoes an earlier [`add`](Self::add) of an equal value. Only [`GroupState`](crate::GroupState)
-    /// calls this.
-    fn retract(&mut self, value: &Datum<'_>);
-
-    /// Appends the state.
-    fn encode(&self, out: &mut Vec<u8>);
-
-    /// Takes in what another accumulator of this aggregator encoded.
-    fn merge(&mut self, encoded: &mut Reader<'_>) -> Result<(), DecodeError>;
-
-    /// The result so far.
-    fn result(&self) -> Cell<'static>;
-
-    /// What it holds on the heap, which counts against the memory budget.
-    fn heap_bytes(&self) -> usize {
-        0
     }
 }

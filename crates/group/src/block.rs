@@ -10,8 +10,8 @@ use keyfold_wire::DecodeError;
 
 use crate::cpu::{prefer_huge_pages, relocate};
 use crate::packed::{EXTREME_WORDS, SUM_WORDS, Subtotal, read_extreme};
-use crate::state::State;
-use crate::{Aggregator, Cell, Datum, Function};
+use crate::state::AggregateState;
+use crate::{Aggregator, Cell, Datum};
 
 /// How an aggregator uses a group's words.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,7 +23,7 @@ pub(crate) enum Packing {
     Extreme {
         highest: bool,
     },
-    /// It has only a [`State`].
+    /// It has only an [`AggregateState`].
     None,
 }
 
@@ -42,13 +42,12 @@ impl Layout {
         let key_words = key_size.div_ceil(size_of::<u64>());
         let mut end = key_words;
         let places = aggregators.iter().map(|aggregator| {
-            let (packing, words) = match aggregator {
-                Aggregator::Rows | Aggregator::Of(Function::Count, _) => (Packing::Count, 1),
-                Aggregator::Of(Function::Sum, _) => (Packing::Sum { average: false }, SUM_WORDS),
-                Aggregator::Of(Function::Avg, _) => (Packing::Sum { average: true }, SUM_WORDS),
-                Aggregator::Of(Function::Min, _) => (Packing::Extreme { highest: false }, EXTREME_WORDS),
-                Aggregator::Of(Function::Max, _) => (Packing::Extreme { highest: true }, EXTREME_WORDS),
-                Aggregator::Of(Function::Distinct, _) | Aggregator::Custom(..) => (Packing::None, 0),
+            let (packing, words) = match aggregator.start() {
+                AggregateState::Count(_) => (Packing::Count, 1),
+                AggregateState::Sum(_) => (Packing::Sum { average: false }, SUM_WORDS),
+                AggregateState::Avg(_) => (Packing::Sum { average: true }, SUM_WORDS),
+                AggregateState::Best { highest, .. } => (Packing::Extreme { highest }, EXTREME_WORDS),
+                _ => (Packing::None, 0),
             };
             end += words;
             (packing, end - words)
@@ -62,20 +61,20 @@ impl Layout {
 pub(crate) struct Block {
     pub(crate) layout: Arc<Layout>,
     pub(crate) words: Vec<u64>,
-    pub(crate) states: States,
+    pub(crate) states: OverflowStates,
     len: usize,
 }
 
 /// The states of those groups whose words were not enough.
-pub(crate) struct States {
+pub(crate) struct OverflowStates {
     /// By aggregator, and then by group.
-    lists: Vec<Vec<Option<Box<State>>>>,
+    lists: Vec<Vec<Option<Box<AggregateState>>>>,
     heap_bytes: usize,
 }
 
-impl States {
+impl OverflowStates {
     #[inline]
-    pub(crate) fn get(&self, aggregator: usize, group: usize) -> Option<&State> {
+    pub(crate) fn get(&self, aggregator: usize, group: usize) -> Option<&AggregateState> {
         self.lists[aggregator].get(group)?.as_deref()
     }
 
@@ -86,17 +85,18 @@ impl States {
         layout: &Layout,
         aggregator: usize,
         group: usize,
-        change: impl FnOnce(&mut State),
+        change: impl FnOnce(&mut AggregateState),
     ) {
         let list = &mut self.lists[aggregator];
         if list.len() <= group {
             self.heap_bytes += (group + 1 - list.len()) * size_of::<usize>();
             list.resize_with(group + 1, || None);
         }
-        let before = list[group].as_ref().map_or(0, |state| size_of::<State>() + state.heap_bytes());
-        let state = list[group].get_or_insert_with(|| Box::new(State::new(&layout.aggregators[aggregator])));
+        let before = list[group].as_ref().map_or(0, |state| size_of::<AggregateState>() + state.heap_bytes());
+        let state = list[group].get_or_insert_with(|| Box::new(layout.aggregators[aggregator].start()));
         change(state);
-        self.heap_bytes = (self.heap_bytes + size_of::<State>() + state.heap_bytes()).saturating_sub(before);
+        self.heap_bytes =
+            (self.heap_bytes + size_of::<AggregateState>() + state.heap_bytes()).saturating_sub(before);
     }
 }
 
@@ -104,7 +104,8 @@ impl Block {
     pub(crate) fn new(layout: Arc<Layout>, capacity: usize) -> Self {
         let mut words = Vec::with_capacity(capacity * layout.stride);
         prefer_huge_pages(&mut words);
-        let states = States { lists: layout.places.iter().map(|_| Vec::new()).collect(), heap_bytes: 0 };
+        let states =
+            OverflowStates { lists: layout.places.iter().map(|_| Vec::new()).collect(), heap_bytes: 0 };
         Self { layout, words, states, len: 0 }
     }
 
@@ -186,7 +187,7 @@ impl Block {
 
     #[inline(never)]
     fn merged_cell(&self, group: usize, aggregator: usize) -> Result<Cell<'static>, DecodeError> {
-        let mut state = State::new(&self.layout.aggregators[aggregator]);
+        let mut state = self.layout.aggregators[aggregator].start();
         self.merge_into(group, aggregator, &mut state)?;
         Ok(state.result())
     }
@@ -197,15 +198,15 @@ impl Block {
         &self,
         group: usize,
         aggregator: usize,
-        state: &mut State,
+        state: &mut AggregateState,
     ) -> Result<(), DecodeError> {
         let words = &self.words_of(group)[self.layout.places[aggregator].1..];
         match state {
-            State::Count(count) => *count += words[0] as i64,
-            State::Sum(sum) | State::Avg(sum) => {
+            AggregateState::Count(count) => *count += words[0] as i64,
+            AggregateState::Sum(sum) | AggregateState::Avg(sum) => {
                 subtotal_in(words).into_iter().for_each(|subtotal| subtotal.add_to(sum))
             }
-            State::Best { .. } => best_in(words).into_iter().for_each(|best| state.update(&best, 1)),
+            AggregateState::Best { .. } => best_in(words).into_iter().for_each(|best| state.update(&best, 1)),
             _ => {}
         }
         self.states.get(aggregator, group).map_or(Ok(()), |rest| state.merge(rest))

@@ -7,6 +7,9 @@ use keyfold_wire::{Number, Value};
 use crate::Datum;
 use crate::cpu::prefetch_all;
 
+/// The most keys that are looked up at once. What so many rows touch, and the next batch, fit the nearest cache.
+pub(crate) const BATCH_ROWS: usize = 128;
+
 /// One field of many rows, borrowed from the caller.
 #[derive(Clone, Copy, Debug)]
 pub struct Column<'a> {

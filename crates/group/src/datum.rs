@@ -208,10 +208,16 @@ impl<'a> From<&'a str> for Datum<'a> {
 /// The bytes that an owned copy of `value` holds on the heap, with the allocator's share.
 pub(crate) fn heap_bytes(value: &Value<'_>) -> usize {
     match value {
-        Value::Text(text) | Value::Json(text) => text.len() + 16,
+        Value::Text(text) | Value::Json(text) => text.len() + 24,
         Value::Number(number) if number.as_scaled().is_none() => {
             number.with_digits(|digits| digits.count()) + 32
         }
         _ => 0,
     }
+}
+
+/// What an allocation of so many `bytes` takes, with the allocator's share.
+#[inline]
+pub(crate) fn allocated(bytes: usize) -> usize {
+    if bytes == 0 { 0 } else { bytes + 16 }
 }

@@ -3,8 +3,8 @@
 //! Small integers, dictionary numbers and codes such as `id042` are like that. Gathering those bits, from
 //! all the words of a key, gives a place in a list with no hashing and nothing to compare.
 
+use crate::column::BATCH_ROWS;
 use crate::cpu::vectorized;
-use crate::table::BATCH_ROWS;
 
 const MAX_BITS: u32 = 22;
 /// It does not start on a smaller batch, which would not repay the passes over it.

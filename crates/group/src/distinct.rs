@@ -6,7 +6,7 @@ use hashbrown::HashTable;
 use hashbrown::hash_table::Entry;
 use keyfold_wire::Value;
 
-use crate::datum::heap_bytes;
+use crate::datum::{allocated, heap_bytes};
 use crate::hash::HASHER;
 
 /// How often each value occurs.
@@ -44,7 +44,14 @@ impl Distinct {
         self.counts.iter().map(|(value, _)| value)
     }
 
+    #[inline]
     pub(crate) fn heap_bytes(&self) -> usize {
-        self.counts.allocation_size() + self.value_bytes
+        allocated(self.counts.allocation_size()) + self.value_bytes
+    }
+
+    /// What the next update may allocate beside the present table.
+    #[inline]
+    pub(crate) fn growth(&self) -> usize {
+        if self.counts.len() == self.counts.capacity() { 2 * self.counts.allocation_size() } else { 0 }
     }
 }

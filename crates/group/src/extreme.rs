@@ -6,6 +6,12 @@ use std::collections::{BTreeMap, BinaryHeap};
 use keyfold_wire::{Number, Value};
 
 use crate::Datum;
+use crate::datum::{allocated, heap_bytes};
+
+/// About what one entry takes in a B-tree whose nodes are half full.
+const TREE_ENTRY_BYTES: usize = 2 * size_of::<(Datum<'static>, i64)>() + 8;
+/// So many entries' worth is taken by the first node.
+const FIRST_NODE_ENTRIES: usize = 6;
 
 /// All of a group's values, so that the next best is known when the best is taken away.
 pub(crate) struct Extreme {
@@ -17,7 +23,7 @@ enum Values {
     /// Numbers that are all `units / 10^scale`. For a minimum the units are inverted, so the best is the top.
     Scaled { scale: u8, units: Ledger },
     /// How often each value occurs. It takes over at the first value that is not such a number.
-    Any(BTreeMap<Datum<'static>, i64>),
+    Any { counts: BTreeMap<Datum<'static>, i64>, value_bytes: usize },
 }
 
 impl Extreme {
@@ -43,12 +49,20 @@ impl Extreme {
             units.settle();
             let counted =
                 |&(units, count): &(i64, i64)| (number(oriented(units, self.highest), *scale), count);
-            self.values = Values::Any(units.entries.iter().map(counted).collect());
+            self.values = Values::Any { counts: units.entries.iter().map(counted).collect(), value_bytes: 0 };
         }
-        if let Values::Any(counts) = &mut self.values {
+        if let Values::Any { counts, value_bytes } = &mut self.values {
+            let bytes_of =
+                |datum: &Datum<'_>| if let Datum::Value(value) = datum { heap_bytes(value) } else { 0 };
             match counts.entry(datum.clone().into_owned()) {
-                Entry::Occupied(entry) if entry.get() + weight == 0 => drop(entry.remove()),
-                entry => *entry.or_default() += weight,
+                Entry::Occupied(entry) if entry.get() + weight == 0 => {
+                    *value_bytes -= bytes_of(&entry.remove_entry().0)
+                }
+                Entry::Occupied(mut entry) => *entry.get_mut() += weight,
+                Entry::Vacant(entry) => {
+                    *value_bytes += bytes_of(entry.key());
+                    entry.insert(weight);
+                }
             }
         }
     }
@@ -60,10 +74,36 @@ impl Extreme {
             Values::Scaled { scale, units } => {
                 units.entries.peek().map(|&(units, _)| number(oriented(units, self.highest), *scale))
             }
-            Values::Any(counts) if self.highest => counts.keys().next_back().cloned(),
-            Values::Any(counts) => counts.keys().next().cloned(),
+            Values::Any { counts, .. } if self.highest => counts.keys().next_back().cloned(),
+            Values::Any { counts, .. } => counts.keys().next().cloned(),
         };
         best.unwrap_or(Datum::NULL)
+    }
+
+    #[inline]
+    pub(crate) fn heap_bytes(&self) -> usize {
+        match &self.values {
+            Values::Scaled { units, .. } => allocated(units.entries.capacity() * size_of::<(i64, i64)>()),
+            Values::Any { counts, value_bytes } => {
+                (FIRST_NODE_ENTRIES + counts.len()) * TREE_ENTRY_BYTES + value_bytes
+            }
+        }
+    }
+
+    /// The most that an update by `datum` allocates: a longer ledger, or a tree in its place.
+    #[inline]
+    pub(crate) fn growth(&self, datum: &Datum<'_>) -> usize {
+        let Values::Scaled { scale: common, units: Ledger { entries, .. } } = &self.values else { return 0 };
+        let fits = |(units, scale): (i64, u8)| {
+            scale == *common
+                || (scale < *common && units.checked_mul(10_i64.pow((common - scale).into())).is_some())
+        };
+        match datum {
+            Datum::Value(Value::Number(number)) if number.as_scaled().is_some_and(fits) => {
+                if entries.len() == entries.capacity() { size_of_val(entries.as_slice()) } else { 0 }
+            }
+            _ => entries.len() * TREE_ENTRY_BYTES,
+        }
     }
 
     /// Starts loading what the next update is likely to touch.

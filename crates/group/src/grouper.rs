@@ -5,22 +5,31 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use keyfold_index::{Run, Spills};
+use keyfold_runtime::Reservation;
 
+use crate::allowance::Allowance;
 use crate::block::{Block, Layout};
+use crate::column::BATCH_ROWS;
 use crate::kernels::{Scratch, Target};
 use crate::limbs::Splitter;
-use crate::table::{BATCH_ROWS, Table};
-use crate::tally::Tally;
-use crate::{Aggregator, Column, Datum, Error, Grouping, Groups, KeySerde, Result, RowSerde, spill, top};
+use crate::pre_aggregate::PreAggregate;
+use crate::table::GroupTable;
+use crate::{
+    Aggregator, Column, Datum, Error, Grouping, KeySerde, Result, RowSerde, Sort, SortColumn, spill, top,
+};
 
+/// A grouper's budget stays within these, so that groups and strings have 32-bit numbers.
+const GROUPER_MEMORY: (u64, u64) = (48 << 10, 16 << 30);
 /// Under a limit, so many groups are held before any are dropped.
 const MIN_PRUNED: usize = 4096;
 
 /// Takes in rows or column batches, and spills when it has used its budget. [`Grouping`] makes it.
 pub struct Grouper<S> {
-    grouping: Grouping,
+    pub(crate) grouping: Grouping,
     serde: S,
-    table: Table,
+    table: GroupTable,
+    allowance: Allowance,
+    /// The outlook of the allowance when the table was made.
     budget: usize,
     /// The limit, if groups beyond it may be dropped at any time.
     early_limit: Option<usize>,
@@ -33,11 +42,45 @@ pub struct Grouper<S> {
     splitters: Vec<Splitter>,
 }
 
+impl Grouping {
+    /// One grouper with the whole budget.
+    pub fn grouper<S: KeySerde>(&self, serde: S) -> Result<Grouper<S>> {
+        self.share_for(serde, 1)
+    }
+
+    /// A grouper for each of `serdes`, with equal shares of the budget. Give each any of the rows, on a
+    /// thread of its own, and then pass them all to [`finish`](Self::finish).
+    pub fn groupers<S: KeySerde>(&self, serdes: impl IntoIterator<Item = S>) -> Result<Vec<Grouper<S>>> {
+        let serdes: Vec<S> = serdes.into_iter().collect();
+        let sharers = serdes.len();
+        serdes.into_iter().map(|serde| self.share_for(serde, sharers)).collect()
+    }
+
+    fn share_for<S: KeySerde>(&self, serde: S, sharers: usize) -> Result<Grouper<S>> {
+        let exists = |sort: &Sort| match sort.column {
+            SortColumn::Key(column) => column < serde.columns(),
+            SortColumn::Cell(aggregator) => aggregator < self.aggregators.len(),
+        };
+        if !self.terms().iter().all(exists) {
+            return Err(Error::Mismatch("the order names a key column or an aggregator that is not there"));
+        }
+        // An eighth is left for ordering the result.
+        let share = ((self.memory - self.memory / 8) / sharers) as u64;
+        let most = share.clamp(GROUPER_MEMORY.0, GROUPER_MEMORY.1) as usize;
+        let layout = Arc::new(Layout::new(serde.key_size(), &self.aggregators));
+        // A batch of each word of the key, and three for each aggregator.
+        let fixed = (layout.key_words + 3 * layout.places.len()) * size_of::<[u64; BATCH_ROWS]>();
+        let allowance = Allowance::new(most, fixed, self.budget.as_ref())?;
+        Ok(Grouper::new(self.clone(), serde, layout, allowance))
+    }
+}
+
 impl<S: KeySerde> Grouper<S> {
-    pub(crate) fn new(grouping: Grouping, serde: S, layout: Arc<Layout>, budget: usize) -> Self {
-        let early_limit = grouping.early_limit();
+    fn new(grouping: Grouping, serde: S, layout: Arc<Layout>, allowance: Allowance) -> Self {
+        let (early_limit, budget) = (grouping.early_limit(), allowance.outlook());
         let mut grouper = Self {
             serde,
+            allowance,
             budget,
             early_limit,
             spills: Spills::new(&grouping.directory),
@@ -45,7 +88,7 @@ impl<S: KeySerde> Grouper<S> {
             keys: vec![[0; BATCH_ROWS]; layout.key_words],
             scratch: Scratch::default(),
             splitters: vec![Splitter::default(); layout.places.len()],
-            table: Table::new(layout, budget, early_limit.is_none()),
+            table: GroupTable::new(layout, budget, early_limit.is_none()),
             grouping,
         };
         // With no key there is one group, even of no rows.
@@ -67,11 +110,6 @@ impl<S: KeySerde> Grouper<S> {
             }
         }
         self.keep_within_budget()
-    }
-
-    /// The result, if this grouper took all the rows.
-    pub fn finish(self) -> Result<Groups> {
-        self.grouping.clone().finish(vec![self])
     }
 
     fn group_of(&mut self, key: &S::Key) -> Result<u32> {
@@ -100,11 +138,11 @@ impl<S: KeySerde> Grouper<S> {
     fn keep_within_budget(&mut self) -> Result<()> {
         if let Some(limit) = self.early_limit
             && self.table.open.len() / 2 > limit
-            && (self.table.open.len() >= MIN_PRUNED || self.heap_bytes() > self.budget)
+            && (self.table.open.len() >= MIN_PRUNED || !self.allowance.covers(self.heap_bytes()))
         {
             self.prune(limit)?;
         }
-        if self.heap_bytes() > self.budget { self.spill() } else { Ok(()) }
+        if self.allowance.covers(self.heap_bytes()) { Ok(()) } else { self.spill() }
     }
 
     /// Keeps only the first `limit` groups, and their part of the dictionary. A group that is dropped
@@ -130,9 +168,11 @@ impl<S: KeySerde> Grouper<S> {
         Ok(())
     }
 
-    fn take_table(&mut self) -> Table {
-        self.table.tally.empty_into(&mut self.table.open);
-        let empty = Table::new(Arc::clone(&self.table.open.layout), self.budget, self.early_limit.is_none());
+    fn take_table(&mut self) -> GroupTable {
+        self.table.pre_aggregate.empty_into(&mut self.table.open);
+        self.budget = self.allowance.outlook();
+        let empty =
+            GroupTable::new(Arc::clone(&self.table.open.layout), self.budget, self.early_limit.is_none());
         mem::replace(&mut self.table, empty)
     }
 
@@ -149,8 +189,13 @@ impl<S: KeySerde> Grouper<S> {
         Ok(())
     }
 
-    pub(crate) fn has_spilled(&self) -> bool {
+    /// Whether some of its groups are in temporary files.
+    pub fn has_spilled(&self) -> bool {
         !self.spills.is_empty()
+    }
+
+    pub(crate) fn take_reservation(&mut self) -> Option<Reservation> {
+        self.allowance.take_reservation()
     }
 
     pub(crate) fn may_repeat(&self) -> bool {
@@ -224,12 +269,14 @@ impl Grouper<RowSerde> {
 
     fn add_inputs<'a>(&mut self, groups: &[u32], input: impl Fn(&Aggregator) -> Option<Column<'a>>) {
         let Self { grouping, table, scratch, splitters, .. } = self;
-        if !(table.keys_recur() && table.open.layout.places.iter().all(|place| Tally::serves(place.0))) {
+        if !(table.keys_recur() && table.open.layout.places.iter().all(|place| PreAggregate::serves(place.0)))
+        {
             table.prefetch(groups);
         }
-        let tallied = table.keys_recur() && table.tally.add(&mut table.open, groups, &input, splitters);
+        let is_pre_aggregated =
+            table.keys_recur() && table.pre_aggregate.add(&mut table.open, groups, &input, splitters);
         for (index, (aggregator, splitter)) in grouping.aggregators.iter().zip(splitters).enumerate() {
-            if !(tallied && Tally::serves(table.open.layout.places[index].0)) {
+            if !(is_pre_aggregated && PreAggregate::serves(table.open.layout.places[index].0)) {
                 let mut target = Target::new(&mut table.open, index);
                 match input(aggregator) {
                     None => target.count_rows(groups),
@@ -237,6 +284,12 @@ impl Grouper<RowSerde> {
                 }
             }
         }
+    }
+}
+
+impl<S> std::fmt::Debug for Grouper<S> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Grouper").field(&self.grouping).finish()
     }
 }
 

@@ -2,7 +2,9 @@
 
 use std::collections::VecDeque;
 use std::fmt;
+use std::sync::Arc;
 
+use keyfold_runtime::{Budget, Reservation, Share};
 use keyfold_wire::{DecodeError, Reader, Value};
 
 use crate::{Cell, Datum, Result};
@@ -10,17 +12,28 @@ use crate::{Cell, Datum, Result};
 pub(crate) type Visit<'a> = &'a mut dyn FnMut(&[Value<'_>], &[Cell<'_>]);
 
 /// Somewhere that finished groups come from.
-pub(crate) trait Source: Send {
+pub(crate) trait GroupSource: Send {
     /// Shows the next group to `visit`, and says whether there was one.
     fn next(&mut self, visit: Visit<'_>) -> Result<bool>;
 }
 
+/// The bytes behind a result.
+#[derive(Clone, Copy)]
+pub(crate) struct Footprint {
+    pub(crate) heap: usize,
+    /// Of temporary files.
+    pub(crate) mapped: usize,
+}
+
 /// The finished groups. As an iterator it copies each; [`next_with`](Self::next_with) lends them.
 pub struct Groups {
-    sources: VecDeque<Box<dyn Source>>,
+    sources: VecDeque<Box<dyn GroupSource>>,
     /// How many more the limit allows.
     left: usize,
     spilled: bool,
+    footprint: Footprint,
+    /// For the heap, which all the parts of a result share.
+    reservation: Option<Arc<Reservation>>,
 }
 
 /// One row of the result.
@@ -33,8 +46,19 @@ pub struct Group {
 }
 
 impl Groups {
-    pub(crate) fn new(sources: Vec<Box<dyn Source>>, limit: Option<usize>, spilled: bool) -> Self {
-        Self { sources: sources.into(), left: limit.unwrap_or(usize::MAX), spilled }
+    pub(crate) fn new(
+        sources: Vec<Box<dyn GroupSource>>,
+        limit: Option<usize>,
+        spilled: bool,
+        footprint: Footprint,
+        budget: Option<&Budget>,
+    ) -> Self {
+        let reservation = budget.map(|budget| {
+            let mut reservation = budget.reservation(Share::Queries);
+            reservation.resize(footprint.heap);
+            Arc::new(reservation)
+        });
+        Self { sources: sources.into(), left: limit.unwrap_or(usize::MAX), spilled, footprint, reservation }
     }
 
     /// Lends the next group's key and cells to `read`. After an error there are no more.
@@ -65,8 +89,25 @@ impl Groups {
     /// Splits the groups into parts that threads can read side by side. One after another, the parts
     /// are the whole. A result that has a limit, or was spilled, has only one.
     pub fn into_parts(self) -> Vec<Self> {
-        let Self { sources, left, spilled } = self;
-        sources.into_iter().map(|source| Self { sources: [source].into(), left, spilled }).collect()
+        let Self { sources, left, spilled, footprint, reservation } = self;
+        let part = |source| Self {
+            sources: [source].into(),
+            left,
+            spilled,
+            footprint,
+            reservation: reservation.clone(),
+        };
+        sources.into_iter().map(part).collect()
+    }
+
+    /// About how much memory the whole result holds. It counts against the [budget](crate::Grouping::budget).
+    pub fn heap_bytes(&self) -> usize {
+        self.footprint.heap
+    }
+
+    /// About how many bytes of temporary files the whole result has mapped.
+    pub fn mapped_bytes(&self) -> usize {
+        self.footprint.mapped
     }
 
     /// Whether the groups outgrew the budget, and went through temporary files.

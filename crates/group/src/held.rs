@@ -7,9 +7,8 @@ use rayon::prelude::*;
 
 use crate::block::Block;
 use crate::cpu::prefetch_ends;
-use crate::groups::{Source, Visit, with_key};
+use crate::groups::{GroupSource, Visit, with_key};
 use crate::matching::{Matches, Place};
-use crate::state::State;
 use crate::{Cell, Datum, Grouper, Grouping, KeySerde, Result, top};
 
 /// So many groups of a block make one part of the result.
@@ -43,10 +42,14 @@ struct Part<S> {
 
 /// The groups of `groupers`, in parts and in no order. Under a limit, most that cannot be among the
 /// first are left out.
-pub(crate) fn parts<S: KeySerde>(grouping: &Grouping, groupers: Vec<Grouper<S>>) -> Vec<Box<dyn Source>> {
+pub(crate) fn parts<S: KeySerde>(
+    grouping: &Grouping,
+    groupers: Vec<Grouper<S>>,
+) -> Vec<Box<dyn GroupSource>> {
+    let min_len = grouping.min_job_len();
     let may_repeat = groupers.iter().any(Grouper::may_repeat);
     let mut held = Held { serdes: Vec::new(), blocks: Vec::new(), matches: Matches::default() };
-    let emptied: Vec<_> = groupers.into_par_iter().map(Grouper::into_blocks).collect();
+    let emptied: Vec<_> = groupers.into_par_iter().with_min_len(min_len).map(Grouper::into_blocks).collect();
     for (index, (serde, blocks)) in emptied.into_iter().enumerate() {
         held.serdes.push(serde);
         held.blocks.extend(blocks.into_iter().filter(|block| block.len() > 0).map(|block| (index, block)));
@@ -55,6 +58,7 @@ pub(crate) fn parts<S: KeySerde>(grouping: &Grouping, groupers: Vec<Grouper<S>>)
         held.matches = Matches::find(
             &Vec::from_iter((0..held.blocks.len()).map(|index| held.keyed(index))),
             !may_repeat,
+            min_len,
         );
     }
     let mut selections = Vec::new();
@@ -64,7 +68,7 @@ pub(crate) fn parts<S: KeySerde>(grouping: &Grouping, groupers: Vec<Grouper<S>>)
         selections.extend(ranges.map(|range| Selection::Alone(index, range)));
     }
     if let Some(limit) = grouping.limit {
-        selections.par_iter_mut().for_each(|selection| {
+        selections.par_iter_mut().with_min_len(min_len).for_each(|selection| {
             if let Selection::Alone(index, range) = selection {
                 let (serde, block) = held.keyed(*index);
                 let alone = range.filter(|&group| held.matches.is_alone(*index, group as usize));
@@ -95,7 +99,7 @@ impl<S: KeySerde> Held<S> {
     /// Fills `cells` from all the groups of one key.
     fn merge(&self, pairs: &[(Place, Place)], cells: &mut [Cell<'static>]) -> Result<()> {
         for (index, aggregator) in self.blocks[0].1.layout.aggregators.iter().enumerate() {
-            let mut state = State::new(aggregator);
+            let mut state = aggregator.start();
             for (block, group) in pairs.iter().map(|pair| pair.1).chain([pairs[0].0]) {
                 self.blocks[block as usize].1.merge_into(group as usize, index, &mut state)?;
             }
@@ -105,7 +109,7 @@ impl<S: KeySerde> Held<S> {
     }
 }
 
-impl<S: KeySerde> Source for Part<S> {
+impl<S: KeySerde> GroupSource for Part<S> {
     fn next(&mut self, visit: Visit<'_>) -> Result<bool> {
         let Self { held, selection, cells } = self;
         let (index, group) = match selection {

@@ -1,13 +1,13 @@
 //! Adding values to the groups of a block, a column at a time.
 
-use crate::block::{Block, Layout, Packing, States};
+use crate::block::{Block, Layout, OverflowStates, Packing};
 use crate::column::Data;
 use crate::limbs::Splitter;
 use crate::packed::{
     EXTREME_WORDS, FLOAT_RANK, LOW_BITS, SUM_WORDS, Subtotal, Unit, extreme_of, has_stamp, rank_of,
     read_extreme,
 };
-use crate::state::{State, beats};
+use crate::state::{AggregateState, beats};
 use crate::{Column, Datum};
 
 /// Room to work in, which is kept from batch to batch.
@@ -27,7 +27,7 @@ pub(crate) struct Target<'a> {
     stride: usize,
     /// From the first group's state onwards.
     words: &'a mut [u64],
-    states: &'a mut States,
+    states: &'a mut OverflowStates,
 }
 
 impl<'a> Target<'a> {
@@ -161,7 +161,7 @@ impl<'a> Target<'a> {
     pub(crate) fn add_subtotal(&mut self, group: u32, subtotal: Subtotal) {
         if let Some(displaced) = subtotal.add_to_words(words_at(self.words, group, self.stride)) {
             self.update_state(group, |state| {
-                if let State::Sum(sum) | State::Avg(sum) = state {
+                if let AggregateState::Sum(sum) | AggregateState::Avg(sum) = state {
                     displaced.add_to(sum);
                 }
             });
@@ -198,7 +198,7 @@ impl<'a> Target<'a> {
     }
 
     #[inline]
-    fn update_state(&mut self, group: u32, change: impl FnOnce(&mut State)) {
+    fn update_state(&mut self, group: u32, change: impl FnOnce(&mut AggregateState)) {
         self.states.update(self.layout, self.aggregator, group as usize, change);
     }
 }

@@ -19,7 +19,9 @@
 //!
 //! This crate knows nothing of tables, files of rows or the names of fields.
 
+mod accumulator;
 mod aggregator;
+mod allowance;
 mod block;
 mod column;
 mod cpu;
@@ -30,6 +32,8 @@ mod distinct;
 mod error;
 mod extreme;
 mod finish;
+mod function;
+mod group_state;
 mod grouper;
 mod grouping;
 mod groups;
@@ -41,21 +45,25 @@ mod limbs;
 mod matching;
 mod order;
 mod packed;
+mod pre_aggregate;
 mod row_serde;
+mod run;
 mod short_texts;
 mod slots;
 mod spill;
 mod state;
 mod sum;
 mod table;
-mod tally;
 mod top;
 mod total;
 
-pub use aggregator::{Accumulator, Aggregator, Function};
+pub use accumulator::Accumulator;
+pub use aggregator::Aggregator;
 pub use column::Column;
 pub use datum::{Cell, CellError, Datum, write_cell};
 pub use error::{Error, Result};
+pub use function::Function;
+pub use group_state::GroupState;
 pub use grouper::Grouper;
 pub use grouping::{DEFAULT_MEMORY, Grouping};
 pub use groups::{Group, Groups};
@@ -63,5 +71,4 @@ pub use key_serde::{KeySerde, NoRoom};
 pub use keyfold_wire::{DecodeError, Number, Reader, Value};
 pub use order::{Sort, SortColumn, put_sort_key};
 pub use row_serde::RowSerde;
-pub use state::GroupState;
 pub use sum::check_summable;

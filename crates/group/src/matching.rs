@@ -32,14 +32,18 @@ pub(crate) struct Matches {
 impl Matches {
     /// Groups stay where they are. Only their hashes are partitioned, and keys are read only where
     /// those agree.
-    pub(crate) fn find<S: KeySerde>(blocks: &[Keyed<'_, S>], expect_many: bool) -> Self {
+    pub(crate) fn find<S: KeySerde>(blocks: &[Keyed<'_, S>], expect_many: bool, min_job_len: usize) -> Self {
         let groups: usize = blocks.iter().map(|(_, block)| block.len()).sum();
         let count = groups.div_ceil(PARTITION_GROUPS).next_power_of_two().min(MAX_PARTITIONS);
-        let scattered: Vec<_> =
-            blocks.par_iter().with_max_len(1).map(|&keyed| scatter(keyed, count)).collect();
+        let scattered: Vec<_> = blocks
+            .par_iter()
+            .with_max_len(1)
+            .with_min_len(min_job_len)
+            .map(|&keyed| scatter(keyed, count))
+            .collect();
         let flags = |(_, block): &Keyed<'_, S>| (0..block.len()).map(|_| AtomicBool::new(false)).collect();
         let matched: Vec<Vec<AtomicBool>> = blocks.iter().map(flags).collect();
-        let partitions = (0..count).into_par_iter().map(|partition| {
+        let partitions = (0..count).into_par_iter().with_min_len(min_job_len).map(|partition| {
             let pieces: Vec<_> = scattered.iter().map(|scattered| scattered.partition(partition)).collect();
             if expect_many {
                 prefetch_keys(blocks, &pieces);

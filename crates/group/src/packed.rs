@@ -5,7 +5,7 @@
 //! extreme   [unit: 16 bits, 0]              [best]
 //! ```
 //!
-//! They only hold back work from the group's [`State`], which takes whatever they cannot.
+//! They only hold back work from the group's [`AggregateState`], which takes whatever they cannot.
 
 use keyfold_wire::{Number, Value};
 
@@ -101,7 +101,7 @@ impl Subtotal {
             *words = merged;
             return None;
         }
-        *words = self.words().expect("one number or one tally fits in a sum's words");
+        *words = self.words().expect("one number or one pre-aggregated total fits in a sum's words");
         held
     }
 

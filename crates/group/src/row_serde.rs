@@ -15,12 +15,12 @@ use std::cmp::Ordering;
 
 use keyfold_wire::{Number, Value};
 
+use crate::column::BATCH_ROWS;
 use crate::column::{Data, span_of, text_value};
 use crate::cpu::{prefetch_all, vectorized};
 use crate::dictionary::{BYTES_PER_ENTRY, Dictionary, Probe, padded};
 use crate::direct::DirectIndex;
 use crate::hash::WordHasher;
-use crate::table::BATCH_ROWS;
 use crate::{Column, KeySerde, NoRoom, short_texts};
 
 const TAG_SHIFT: u32 = 56;

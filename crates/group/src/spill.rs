@@ -8,12 +8,13 @@
 //! Distinct values have entries of their own, so the merge counts them without holding them.
 
 use keyfold_index::{Cursor, Run, RunBuilder, TempFile};
+use keyfold_runtime::check_cancelled;
 use keyfold_wire::{DecodeError, Reader};
 
 use crate::block::Block;
 use crate::cpu::prefetch_ends;
-use crate::groups::{Source, Visit, visit_encoded};
-use crate::state::State;
+use crate::groups::{GroupSource, Visit, visit_encoded};
+use crate::state::AggregateState;
 use crate::{Aggregator, Cell, KeySerde, Result};
 
 const STATES: u8 = 0;
@@ -38,6 +39,7 @@ pub(crate) fn write<S: KeySerde>(serde: &S, blocks: &[Block], run: &mut RunBuild
             prefetch_ends(ahead);
         }
         written += same_key.len();
+        check_cancelled()?;
         let members = same_key.iter().map(|&(block, group)| (&blocks[block as usize], group as usize));
         key.clear();
         (0..serde.columns()).for_each(|column| serde.value(bytes_at(&same_key[0]), column).encode(&mut key));
@@ -56,10 +58,10 @@ fn write_group<'a>(
     states.clear();
     let mut sets = Vec::new();
     for (index, aggregator) in aggregators.iter().enumerate() {
-        let mut state = State::new(aggregator);
+        let mut state = aggregator.start();
         for (block, group) in members.clone() {
             match block.states.get(index, group) {
-                Some(State::Distinct(set)) => sets.push((index as u32, set)),
+                Some(AggregateState::Distinct(set)) => sets.push((index as u32, set)),
                 _ => block.merge_into(group, index, &mut state)?,
             }
         }
@@ -97,7 +99,7 @@ pub(crate) struct Merge {
     key_columns: usize,
     key: Vec<u8>,
     last_distinct: Vec<u8>,
-    states: Vec<State>,
+    states: Vec<AggregateState>,
     cells: Vec<Cell<'static>>,
 }
 
@@ -116,7 +118,7 @@ impl Merge {
         self.key.extend_from_slice(self.cursor.key().strip_suffix(&[STATES]).ok_or(malformed)?);
         self.last_distinct.clear();
         self.states.clear();
-        self.states.extend(self.aggregators.iter().map(State::new));
+        self.states.extend(self.aggregators.iter().map(Aggregator::start));
         while self.has_entry
             && let Some(rest) = self.cursor.key().strip_prefix(&self.key[..])
         {
@@ -130,27 +132,28 @@ impl Merge {
                 &[DISTINCT_VALUE, a, b, c, d, ..] => {
                     // The set stays empty, and gives way to a plain count.
                     match self.states.get_mut(u32::from_be_bytes([a, b, c, d]) as usize).ok_or(malformed)? {
-                        State::Count(count) => *count += 1,
-                        set => *set = State::Count(1),
+                        AggregateState::Count(count) => *count += 1,
+                        set => *set = AggregateState::Count(1),
                     }
                     rest.clone_into(&mut self.last_distinct);
                 }
                 _ => return Err(malformed.into()),
             }
+            check_cancelled()?;
             self.has_entry = self.cursor.advance()?;
         }
         Ok(())
     }
 }
 
-impl Source for Merge {
+impl GroupSource for Merge {
     fn next(&mut self, visit: Visit<'_>) -> Result<bool> {
         if !self.has_entry {
             return Ok(false);
         }
         self.gather()?;
         self.cells.clear();
-        self.cells.extend(self.states.iter().map(State::result));
+        self.cells.extend(self.states.iter().map(AggregateState::result));
         visit_encoded(&self.key, self.key_columns, &self.cells, visit)?;
         Ok(true)
     }

@@ -6,89 +6,10 @@ use crate::datum::{heap_bytes, put_cell, read_cell};
 use crate::distinct::Distinct;
 use crate::extreme::Extreme;
 use crate::sum::Sum;
-use crate::{Accumulator, Aggregator, Cell, Datum, Function};
-
-/// One group's aggregates, to which rows can be added and from which they can be retracted.
-///
-/// Its cells are always those of a grouper given the rows that are left.
-///
-/// ```
-/// use keyfold_group::{Aggregator, Function, GroupState};
-///
-/// let aggregators = [Aggregator::Of(Function::Sum, 0), Aggregator::Of(Function::Max, 0)];
-/// let mut group = GroupState::new(&aggregators);
-/// for float in [1e17, 1.5, 2.25] {
-///     group.add(&aggregators, &[float.into()]);
-/// }
-/// group.retract(&aggregators, &[1e17.into()]);
-/// assert_eq!(group.cells().collect::<Vec<_>>(), [Ok(3.75.into()), Ok(2.25.into())]);
-/// ```
-pub struct GroupState {
-    rows: i64,
-    states: Box<[State]>,
-}
-
-impl GroupState {
-    /// A group with no rows. Every later call must be given the same `aggregators`.
-    pub fn new(aggregators: &[Aggregator]) -> Self {
-        Self { rows: 0, states: aggregators.iter().map(State::retractable).collect() }
-    }
-
-    /// Adds a row. A column that it lacks is null.
-    #[inline]
-    pub fn add(&mut self, aggregators: &[Aggregator], row: &[Datum<'_>]) {
-        self.update(aggregators, row, 1);
-    }
-
-    /// Takes away a row that was added.
-    #[inline]
-    pub fn retract(&mut self, aggregators: &[Aggregator], row: &[Datum<'_>]) {
-        self.update(aggregators, row, -1);
-    }
-
-    #[inline]
-    fn update(&mut self, aggregators: &[Aggregator], row: &[Datum<'_>], weight: i64) {
-        self.rows += weight;
-        for (state, aggregator) in self.states.iter_mut().zip(aggregators) {
-            match aggregator.column().map(|column| row.get(column)) {
-                None => state.update(&Datum::NULL, weight),
-                Some(Some(datum)) if !datum.is_null() => state.update(datum, weight),
-                Some(_) => {}
-            }
-        }
-    }
-
-    /// Starts loading the accumulators, ahead of an update.
-    #[inline]
-    pub fn prefetch(&self) {
-        keyfold_index::prefetch(self.states.as_ptr().cast(), size_of_val(&*self.states));
-    }
-
-    /// Starts loading the values behind `min` and `max`. Call it a little after [`prefetch`](Self::prefetch).
-    #[inline]
-    pub fn prefetch_values(&self) {
-        for state in &self.states {
-            if let State::Ranked(extreme) = state {
-                extreme.prefetch();
-            }
-        }
-    }
-
-    /// Whether every row has been retracted.
-    #[inline]
-    pub fn is_empty(&self) -> bool {
-        self.rows == 0
-    }
-
-    /// The result of each aggregator.
-    #[inline]
-    pub fn cells(&self) -> impl ExactSizeIterator<Item = Cell<'static>> {
-        self.states.iter().map(State::result)
-    }
-}
+use crate::{Accumulator, Cell, Datum};
 
 /// The state of one aggregator for one group.
-pub(crate) enum State {
+pub(crate) enum AggregateState {
     Count(i64),
     Sum(Sum),
     Avg(Sum),
@@ -103,22 +24,10 @@ pub(crate) enum State {
     Custom(Box<dyn Accumulator>),
 }
 
-impl State {
-    #[inline]
-    pub(crate) fn new(aggregator: &Aggregator) -> Self {
-        match aggregator {
-            Aggregator::Rows | Aggregator::Of(Function::Count, _) => Self::Count(0),
-            Aggregator::Of(Function::Sum, _) => Self::Sum(Sum::default()),
-            Aggregator::Of(Function::Avg, _) => Self::Avg(Sum::default()),
-            Aggregator::Of(Function::Min, _) => Self::Best { highest: false, best: Datum::NULL },
-            Aggregator::Of(Function::Max, _) => Self::Best { highest: true, best: Datum::NULL },
-            Aggregator::Of(Function::Distinct, _) => Self::Distinct(Distinct::default()),
-            Aggregator::Custom(start, _) => Self::Custom(start()),
-        }
-    }
-
-    fn retractable(aggregator: &Aggregator) -> Self {
-        match Self::new(aggregator) {
+impl AggregateState {
+    /// The same empty state, in a form that can retract.
+    pub(crate) fn retractable(self) -> Self {
+        match self {
             Self::Best { highest, .. } => Self::Ranked(Extreme::new(highest)),
             state => state,
         }
@@ -195,7 +104,7 @@ impl State {
         Ok(())
     }
 
-    /// What a grouper's state holds on the heap.
+    /// What it holds on the heap.
     #[inline]
     pub(crate) fn heap_bytes(&self) -> usize {
         match self {
@@ -203,7 +112,18 @@ impl State {
             Self::Best { best: Datum::Value(best), .. } => heap_bytes(best),
             Self::Distinct(distinct) => distinct.heap_bytes(),
             Self::Custom(accumulator) => size_of_val(&**accumulator) + accumulator.heap_bytes(),
-            Self::Count(_) | Self::Best { .. } | Self::Ranked(_) => 0,
+            Self::Ranked(extreme) => extreme.heap_bytes(),
+            Self::Count(_) | Self::Best { .. } => 0,
+        }
+    }
+
+    /// The most that an update by `datum` allocates at once, where that grows with the values held.
+    #[inline]
+    pub(crate) fn growth(&self, datum: &Datum<'_>) -> usize {
+        match self {
+            Self::Ranked(extreme) => extreme.growth(datum),
+            Self::Distinct(distinct) => distinct.growth(),
+            _ => 0,
         }
     }
 }

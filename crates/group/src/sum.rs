@@ -157,6 +157,7 @@ impl Sum {
         big_quotient(&(decimals * &twos + floats * &tens), &(tens * twos * count))
     }
 
+    #[inline]
     pub(crate) fn heap_bytes(&self) -> usize {
         self.decimals.heap_bytes() + self.floats.heap_bytes() + self.oddities.as_ref().map_or(0, |_| 48)
     }

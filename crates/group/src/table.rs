@@ -6,14 +6,13 @@ use std::sync::Arc;
 use hashbrown::HashSet;
 
 use crate::block::{Block, Layout};
+use crate::column::BATCH_ROWS;
 use crate::cpu::{prefetch, prefetch_ends};
 use crate::direct::DirectIndex;
 use crate::hash::WordHasher;
+use crate::pre_aggregate::PreAggregate;
 use crate::slots::Slots;
-use crate::tally::Tally;
 
-/// The most keys that are looked up at once. What so many rows touch, and the next batch, fit the nearest cache.
-pub(crate) const BATCH_ROWS: usize = 128;
 /// What sorting the groups, or matching them with other threads', will need for each.
 const FINISHING_BYTES: usize = 16;
 /// With so many groups and hardly a repeated key, look-ups are put off until the end.
@@ -26,11 +25,11 @@ const MAX_BLOCK_BYTES: usize = 64 << 20;
 ///
 /// When nearly every key is new, it stops looking and gives each row a group of its own, so a key may
 /// then have several. Matching them afterwards, in partitions that fit the cache, is much cheaper.
-pub(crate) struct Table {
+pub(crate) struct GroupTable {
     /// Where new groups go.
     pub(crate) open: Block,
     /// What is still to be added to those groups.
-    pub(crate) tally: Tally,
+    pub(crate) pre_aggregate: PreAggregate,
     full: Vec<Block>,
     full_bytes: usize,
     budget: usize,
@@ -131,13 +130,13 @@ fn known<const WIDTH: usize>(
     rows
 }
 
-impl Table {
+impl GroupTable {
     pub(crate) fn new(layout: Arc<Layout>, budget: usize, may_append: bool) -> Self {
-        let (tally, full, slots, hasher) = Default::default();
+        let (pre_aggregate, full, slots, hasher) = Default::default();
         let open = Block::new(layout, 0);
         Self {
             open,
-            tally,
+            pre_aggregate,
             full,
             full_bytes: 0,
             budget,
@@ -189,7 +188,7 @@ impl Table {
     }
 
     fn start_block(&mut self, mode: Mode, capacity: usize) {
-        self.tally.empty_into(&mut self.open);
+        self.pre_aggregate.empty_into(&mut self.open);
         (self.mode, self.rows) = (mode, 0);
         (self.slots, self.direct) = (Slots::default(), Some(DirectIndex::new(self.budget / 16)));
         self.full_bytes += self.open.heap_bytes() + self.open.len() * FINISHING_BYTES;
@@ -260,7 +259,7 @@ impl Table {
             + self.open.heap_bytes()
             + self.open.len() * FINISHING_BYTES
             + indexes
-            + self.tally.heap_bytes()
+            + self.pre_aggregate.heap_bytes()
     }
 
     /// Starts loading `groups`, if they are likely to be far away.
@@ -271,7 +270,7 @@ impl Table {
         }
     }
 
-    /// Whether keys recur enough for the tally to save time.
+    /// Whether keys recur enough for pre-aggregation to save time.
     pub(crate) fn keys_recur(&self) -> bool {
         self.rows >= 2 * self.open.len()
     }
@@ -282,7 +281,7 @@ impl Table {
     }
 
     pub(crate) fn into_blocks(mut self) -> Vec<Block> {
-        self.tally.empty_into(&mut self.open);
+        self.pre_aggregate.empty_into(&mut self.open);
         self.full.push(self.open);
         self.full
     }

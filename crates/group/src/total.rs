@@ -128,9 +128,13 @@ impl<const BASE: u8> Total<BASE> {
         BigInt::from(BASE).pow(exponent.max(0) as u32)
     }
 
+    #[inline]
     pub(crate) fn heap_bytes(&self) -> usize {
-        self.terms().map(|(_, units)| 64 + units.bits() as usize / 8).sum::<usize>()
-            + self.terms.as_ref().map_or(0, |_| NODE_BYTES)
+        #[cold]
+        fn bytes_of(terms: &Terms) -> usize {
+            NODE_BYTES + terms.values().map(|units| 96 + units.bits() as usize / 8).sum::<usize>()
+        }
+        self.terms.as_deref().map_or(0, bytes_of)
     }
 
     pub(crate) fn encode(&self, out: &mut Vec<u8>) {

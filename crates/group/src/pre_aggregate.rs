@@ -1,4 +1,4 @@
-//! Counts, sums and extremes of groups that recur, all added in one pass with no check on any row.
+//! Pre-aggregation: counts, sums and extremes of groups that recur, all added in one pass with no check on any row.
 //!
 //! ```text
 //! for each group   [first word] and for each aggregator  [nulls, if it has met any] [low] [high, for floats]
@@ -11,12 +11,12 @@
 use std::mem;
 
 use crate::block::{Block, Packing};
+use crate::column::BATCH_ROWS;
 use crate::column::Data;
 use crate::cpu::{prefetch_ends, relocate, vectorized};
 use crate::kernels::Target;
 use crate::limbs::Splitter;
 use crate::packed::{FLOAT_RANK, LOW_BITS, Subtotal, Unit, rank_of};
-use crate::table::BATCH_ROWS;
 use crate::{Aggregator, Column};
 
 const ROW_BITS: u32 = 13;
@@ -52,7 +52,7 @@ struct Shape {
 
 /// What has been added to the groups of one block, and not yet to the block itself.
 #[derive(Default)]
-pub(crate) struct Tally {
+pub(crate) struct PreAggregate {
     /// For each aggregator, as `totals` has them.
     shapes: Vec<Shape>,
     width: usize,
@@ -64,7 +64,7 @@ pub(crate) struct Tally {
     new_shapes: Vec<Shape>,
 }
 
-impl Tally {
+impl PreAggregate {
     /// Whether it adds up aggregators of this kind.
     pub(crate) fn serves(packing: Packing) -> bool {
         packing != Packing::None
