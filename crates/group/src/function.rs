@@ -12,7 +12,6 @@ macro_rules! functions {
     ($($(#[$doc:meta])* $variant:ident, $name:literal, $start:expr;)*) => {
         /// A built-in function of a column. Each skips nulls; over no values, counts are 0 and the rest null.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-        #[non_exhaustive]
         pub enum Function {
             $($(#[$doc])* $variant,)*
         }

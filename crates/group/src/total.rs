@@ -132,7 +132,7 @@ impl<const BASE: u8> Total<BASE> {
     pub(crate) fn heap_bytes(&self) -> usize {
         #[cold]
         fn bytes_of(terms: &Terms) -> usize {
-            NODE_BYTES + terms.values().map(|units| 96 + units.bits() as usize / 8).sum::<usize>()
+            NODE_BYTES + terms.values().map(|units| 64 + units.bits() as usize / 8).sum::<usize>()
         }
         self.terms.as_deref().map_or(0, bytes_of)
     }

@@ -13,23 +13,23 @@
 //! # Ok::<(), keyfold_table::Error>(())
 //! ```
 //!
-//! [`group`] runs a [`Query`] on a table's snapshot, and [`LiveGroups`] keeps its result up to date.
+//! [`group`] runs a [`Query`] on a table's snapshot, and [`LiveGroups`] keeps its result up to date. All lower
+//! the query to one plan of operators, which [`Query::explain`] prints.
 //!
 //! This crate knows nothing of stores, or of which log a table folds.
 
-mod file;
+mod batch;
 mod lints;
 mod live;
+mod once;
+mod operator;
+mod operators;
 mod plan;
+mod printed;
 mod query;
-mod result;
-mod snapshot;
-mod worker;
 
-pub use file::{group_file, group_file_values};
 pub use keyfold_group::Function;
 pub use lints::{lint_query, lint_scan, lint_watch};
 pub use live::{LiveGroups, LiveResult, RowOrder};
+pub use once::{Groups, group, group_file, group_file_values};
 pub use query::{Aggregate, OrderBy, Query, UncheckedFields};
-pub use result::Groups;
-pub use snapshot::group;

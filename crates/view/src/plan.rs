@@ -1,74 +1,134 @@
-//! A checked query, and the form of its result rows.
+//! A query as a tree of operators. The same tree runs once on a table or a file, or follows a table.
+//!
+//! ```text
+//! Output [city, count]                      ["Oslo"] {"city":"Oslo","count":2} becomes {"city":"Oslo","count":3}
+//!   Order by [count desc, city] limit 1     -1 ("Oslo", 2)   +1 ("Oslo", 3)
+//!     Aggregate [count] by [city]           -1 ("Lima", 1)   -1 ("Oslo", 2)   +1 ("Oslo", 3)
+//!       Scan [city]                         -1 ("Lima")      +1 ("Oslo")
+//! ```
+//!
+//! On the right, from the bottom up, is what each gives when Lima's only row moves to Oslo.
 
-use keyfold_group::{Aggregator, Cell, Sort, SortColumn, write_cell};
+use std::fmt;
+use std::sync::Arc;
+
+use keyfold_group::{Aggregator, Sort, SortColumn};
 use keyfold_rows::Fields;
+use keyfold_runtime::Budget;
 use keyfold_table::{Error, ErrorKind, Result};
-use keyfold_wire::{Value, write_json_string};
 
+use crate::operator::Operator;
+use crate::operators::{AggregateNode, OrderNode, OutputNode, ScanNode, ScanSource, SortKeys};
 use crate::{Aggregate, OrderBy, Query};
 
 /// The most columns that a result may have, and the most terms in its order.
 const MAX_COLUMNS: usize = 1000;
 
-/// A query with its names resolved to numbers.
+/// A checked query, with its names resolved to the numbers of columns.
 #[derive(Debug)]
 pub(crate) struct Plan {
-    /// The fields to read. The first `key_columns` are the group's; aggregators may read any.
-    pub(crate) fields: Fields,
-    pub(crate) key_columns: usize,
-    pub(crate) aggregators: Vec<Aggregator>,
-    pub(crate) order: Vec<Sort>,
-    /// What comes before each column's value in a result row, such as `,"count":`.
-    labels: Vec<Vec<u8>>,
+    output: OutputNode,
+    input: PlanNode,
+}
+
+/// An operator and its inputs.
+#[derive(Debug)]
+enum PlanNode {
+    Scan(ScanNode),
+    Aggregate(AggregateNode, Box<Self>),
+    Order(OrderNode, Box<Self>),
 }
 
 impl Plan {
     pub(crate) fn new(query: &Query) -> Result<Self> {
-        let columns = checked_columns(query)?;
-        let fields = Vec::from_iter(query.fields());
-        let column_of = |name: &str| fields.iter().take_while(|&&field| field != name).count();
+        let (columns, key_columns) = (checked_columns(query)?, query.by.len());
+        let fields = Vec::from_iter(query.fields().map(String::from));
+        let column_of = |name: &str| fields.iter().take_while(|&field| field != name).count();
         let aggregators = query.aggregates.iter().map(|aggregate| match aggregate {
             Aggregate::Rows => Aggregator::Rows,
             Aggregate::Of(function, field) => Aggregator::Of(*function, column_of(field)),
         });
-        let aggregators = aggregators.collect();
-        let order =
-            query.order_by.iter().map(|term| resolve(term, query, &columns)).collect::<Result<_>>()?;
-        let labels = columns.iter().enumerate().map(|(index, name)| {
-            let mut label = vec![if index == 0 { b'{' } else { b',' }];
-            write_json_string(&mut label, name.as_bytes());
-            label.push(b':');
-            label
-        });
-        let labels = labels.collect();
-        Ok(Self { fields: Fields::new(fields), key_columns: query.by.len(), aggregators, order, labels })
+        let (aggregators, checked) =
+            (aggregators.collect(), query.checked_fields().map(String::from).collect());
+
+        let output = OutputNode::new(&columns, key_columns);
+        let order = OrderNode {
+            keys: sort_keys(query)?,
+            inputs: columns,
+            is_unordered: query.unordered,
+            limit: query.limit,
+        };
+        let scan = ScanNode { filter: query.filter.clone(), fields: Fields::new(fields.clone()), checked };
+        let aggregate = AggregateNode { inputs: fields, key_columns, aggregators, memory: query.memory };
+        let groups = PlanNode::Aggregate(aggregate, Box::new(PlanNode::Scan(scan)));
+        Ok(Self { output, input: PlanNode::Order(order, Box::new(groups)) })
     }
 
-    /// Appends a result row's key: the JSON array of the group's values.
-    pub(crate) fn write_key(&self, out: &mut Vec<u8>, key: &[Value<'_>]) {
-        out.push(b'[');
-        for (index, value) in key.iter().enumerate() {
-            if index > 0 {
-                out.push(b',');
-            }
-            value.write_json(out);
+    /// Starts the operators on `source`. What they keep counts against `budget`.
+    pub(crate) fn open(
+        self,
+        source: ScanSource<'_>,
+        budget: Option<&Budget>,
+    ) -> Result<(Box<dyn Operator>, Arc<OutputNode>)> {
+        Ok((self.input.open(source, budget)?, Arc::new(self.output)))
+    }
+}
+
+impl PlanNode {
+    fn open(self, source: ScanSource<'_>, budget: Option<&Budget>) -> Result<Box<dyn Operator>> {
+        match self {
+            Self::Scan(scan) => scan.open(source),
+            Self::Aggregate(aggregate, input) => aggregate.open(input.open(source, budget)?, budget),
+            Self::Order(order, input) => order.open(input.open(source, budget)?, budget),
         }
-        out.push(b']');
     }
 
-    /// Appends a result row's value: a JSON object of every column.
-    pub(crate) fn write_row(&self, out: &mut Vec<u8>, key: &[Value<'_>], cells: &[Cell<'_>]) {
-        let (key_labels, cell_labels) = self.labels.split_at(self.key_columns);
-        for (label, value) in key_labels.iter().zip(key) {
-            out.extend_from_slice(label);
-            value.write_json(out);
-        }
-        for (label, cell) in cell_labels.iter().zip(cells) {
-            out.extend_from_slice(label);
-            write_cell(out, cell);
-        }
-        out.push(b'}');
+    fn write(&self, depth: usize, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (operator, input): (&dyn fmt::Display, _) = match self {
+            Self::Scan(scan) => (scan, None),
+            Self::Aggregate(aggregate, input) => (aggregate, Some(input)),
+            Self::Order(order, input) => (order, Some(input)),
+        };
+        write!(f, "\n{}{operator}", "  ".repeat(depth))?;
+        input.map_or(Ok(()), |input| input.write(depth + 1, f))
     }
+}
+
+impl fmt::Display for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.output.fmt(f)?;
+        self.input.write(1, f)
+    }
+}
+
+impl Query {
+    /// Its plan, for people to read: one operator a line, each above its input.
+    ///
+    /// ```
+    /// let query = keyfold_view::Query::new("city", "count,sum:total")?.order_by("count:desc")?.limit(3);
+    /// let plan = "\
+    /// Output [city, count, sum_total]
+    ///   Order by [count desc, city] limit 3
+    ///     Aggregate [count, sum(total)] by [city]
+    ///       Scan [city, total]";
+    /// assert_eq!(query.explain()?, plan);
+    /// # Ok::<(), keyfold_table::Error>(())
+    /// ```
+    pub fn explain(&self) -> Result<String> {
+        Plan::new(self).map(|plan| plan.to_string())
+    }
+}
+
+/// The order of the result of `query`.
+pub(crate) fn sort_keys(query: &Query) -> Result<SortKeys> {
+    let columns = checked_columns(query)?;
+    let is_sum =
+        |aggregate: &Aggregate| matches!(aggregate, Aggregate::Of(function, _) if function.is_summing());
+    Ok(SortKeys {
+        terms: query.order_by.iter().map(|term| resolve(term, query, &columns)).collect::<Result<_>>()?,
+        key_columns: query.by.len(),
+        sums: query.aggregates.iter().map(is_sum).collect(),
+    })
 }
 
 fn checked_columns(query: &Query) -> Result<Vec<String>> {

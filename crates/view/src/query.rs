@@ -33,7 +33,8 @@ pub struct Query {
     pub unordered: bool,
     /// The most groups to give.
     pub limit: Option<u64>,
-    /// The bytes to hold before spilling to temporary files, if not the default of 1 GiB.
+    /// The most bytes to hold before spilling to temporary files, if not the default of 1 GiB. It spills sooner if the
+    /// store's budget grants less.
     pub memory: Option<u64>,
     /// The fields that are asked for whatever the rows hold.
     pub unchecked_fields: UncheckedFields,
@@ -222,6 +223,12 @@ fn read_list<T: FromStr>(reader: &mut Reader<'_>) -> Result<Vec<T>, DecodeError>
 }
 
 impl Aggregate {
+    /// How each is written, with `F` for a field: `count`, `count:F`, `sum:F` and so on.
+    pub fn forms() -> Vec<String> {
+        let of_a_field = Function::ALL.map(|function| Self::Of(function, "F".into()));
+        [Self::Rows].iter().chain(&of_a_field).map(Self::to_string).collect()
+    }
+
     /// The column's name in the result: `count`, `sum_price` and so on.
     pub fn name(&self) -> String {
         match self {
@@ -240,9 +247,11 @@ impl FromStr for Aggregate {
             (Some(Function::Count), None | Some("*")) => Ok(Self::Rows),
             (Some(function), Some(field)) => Ok(Self::Of(function, field.into())),
             (Some(_), None) => Err(Error::invalid(format!("{name} needs a field, as in {name}:price"))),
-            (None, _) => Err(Error::invalid(format!(
-                "{text:?} is not an aggregate; use count, count:F, sum:F, avg:F, min:F, max:F or distinct:F"
-            ))),
+            (None, _) => Err(Error::invalid({
+                let mut forms = Self::forms();
+                let last = forms.pop().unwrap_or_default();
+                format!("{text:?} is not an aggregate; use {} or {last}", forms.join(", "))
+            })),
         }
     }
 }

@@ -34,8 +34,8 @@ pub(crate) struct Args {
     /// The fields whose values make a group; with none, all rows are one group
     #[arg(long, value_name = "F,F")]
     by: Vec<String>,
-    /// What to compute: count, count:F, sum:F, avg:F, min:F, max:F, distinct:F
     #[arg(long, value_name = "A,A", default_value = "count")]
+    #[arg(help = format!("What to compute: {}", view::Aggregate::forms().join(", ")))]
     agg: Vec<String>,
     /// Order by these columns of the result, and then by the group's values
     #[arg(long, value_name = "NAME[:desc],…")]

@@ -1,14 +1,16 @@
 //! GROUP BY results that follow their table.
 
-mod groups;
+mod feed;
 mod listing;
-mod order;
-mod ranking;
+mod offload;
+mod query;
+mod registry;
 mod result;
-mod shared;
+mod row_order;
+mod run;
 #[cfg(test)]
 mod tests;
 
-pub use order::RowOrder;
+pub use registry::LiveGroups;
 pub use result::LiveResult;
-pub use shared::LiveGroups;
+pub use row_order::RowOrder;

@@ -1,10 +1,15 @@
 use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use keyfold_log::{Batch, LogStore, MemoryStore, Position, Settings};
 use keyfold_rows::Filter;
-use keyfold_table::{Change, ErrorKind, Event, LiveTable, Scan, Subscription, TableOptions};
+use keyfold_runtime::CancelToken;
+use keyfold_table::watch::Feed;
+use keyfold_table::{Change, ErrorKind, Event, LiveTable, Scan, Subscription, TableOptions, Update};
 
+use super::query::LiveQuery;
 use super::{LiveGroups, LiveResult, RowOrder};
 use crate::Query;
 
@@ -47,7 +52,12 @@ struct Watcher {
 
 impl Watcher {
     fn new(groups: &LiveGroups, table: &LiveTable, query: &Query) -> Self {
-        Self { events: groups.watch(table, query).unwrap(), rows: BTreeMap::new(), resets: 0 }
+        Self::with_queue_limit(groups, table, query, 64 << 20)
+    }
+
+    fn with_queue_limit(groups: &LiveGroups, table: &LiveTable, query: &Query, bytes: usize) -> Self {
+        let events = groups.watch_with_queue_limit(table, query, bytes).unwrap();
+        Self { events, rows: BTreeMap::new(), resets: 0 }
     }
 
     fn of(table: &LiveTable, by: &str, aggregates: &str) -> Self {
@@ -179,9 +189,10 @@ fn identical_queries_share_their_work_and_a_latecomer_sees_its_own_write() {
 
 #[test]
 fn a_slow_subscriber_converges_and_holds_up_nobody() {
-    let (table, groups) = (table_in(&MemoryStore::new()), LiveGroups::with_queue_limit(8));
+    let (table, groups) = (table_in(&MemoryStore::new()), LiveGroups::default());
     let query = Query::new("g", "count,max:v").unwrap();
-    let [mut unread, mut stopped, mut quick] = [(); 3].map(|()| Watcher::new(&groups, &table, &query));
+    let [mut unread, mut stopped, mut quick] =
+        [(); 3].map(|()| Watcher::with_queue_limit(&groups, &table, &query, 8));
     stopped.snapshot(&table);
     assert_eq!(stopped.events.try_recv(), Ok(None));
     (0..200)
@@ -199,6 +210,135 @@ fn dropping_the_table_ends_the_query_with_that_reason() {
     let watcher = Watcher::of(&table_in(&store), "g", "count");
     store.remove("t").unwrap();
     assert_eq!(watcher.events.last().unwrap().unwrap_err().kind(), ErrorKind::Dropped);
+}
+
+/// Passes on a table's updates, and shows each to a hook first.
+struct Hooked<F>(Subscription, F);
+
+impl<F: FnMut(&Update) + Send> Feed for Hooked<F> {
+    fn poll_update(&mut self, context: &mut Context<'_>) -> Poll<keyfold_table::Result<Update>> {
+        self.0.poll_update(context).map_ok(|update| {
+            self.1(&update);
+            update
+        })
+    }
+}
+
+/// Starts `query` with `hook` on its input. It runs as long as the handle that this returns.
+fn hook_input(
+    groups: &LiveGroups,
+    table: &LiveTable,
+    query: &Query,
+    hook: impl FnMut(&Update) + Send + 'static,
+) -> Arc<LiveQuery> {
+    let live = groups.find_or_add(table, &table.snapshot().unwrap(), query).unwrap();
+    let input = Subscription::new(Hooked(table.watch(&Filter::all().into()).unwrap(), hook));
+    live.start(query, || Ok(input)).unwrap();
+    live
+}
+
+fn has_key(update: &Update, key: &str) -> bool {
+    matches!(update, Update::Changes(changes) if changes.iter().any(|change| change.key == key.as_bytes()))
+}
+
+#[test]
+fn a_panic_ends_the_query_with_an_error_and_it_can_be_asked_again() {
+    let (table, groups, query) =
+        (table_in(&MemoryStore::new()), LiveGroups::default(), Query::new("g", "count").unwrap());
+    let _live = hook_input(&groups, &table, &query, |update| assert!(!has_key(update, "bad"), "a bug"));
+    let mut watcher = Watcher::new(&groups, &table, &query);
+    watcher.snapshot(&table);
+    write(&table, "bad=1,1");
+    assert_eq!(watcher.events.last().unwrap().unwrap_err().to_string(), "the live query panicked: a bug");
+    assert_eq!(Watcher::new(&groups, &table, &query).snapshot(&table), [r#"{"g":1,"count":1}"#]);
+}
+
+#[test]
+fn subscribers_are_polled_and_dropped_while_their_query_is_stuck_in_a_step() {
+    let (table, groups, query) =
+        (table_in(&MemoryStore::new()), LiveGroups::default(), Query::new("g", "count").unwrap());
+    let ((is_stuck, stuck), (release, released)) =
+        (std::sync::mpsc::channel(), std::sync::mpsc::channel::<()>());
+    let _live = hook_input(&groups, &table, &query, move |update| {
+        if has_key(update, "stuck") {
+            is_stuck.send(()).unwrap();
+            released.recv().unwrap();
+        }
+    });
+    let [mut behind, mut leaving] = [(); 2].map(|()| Watcher::with_queue_limit(&groups, &table, &query, 8));
+    behind.snapshot(&table);
+    assert_eq!(behind.events.try_recv(), Ok(None));
+    (0..3).for_each(|turn| drop(leaving.until(&write(&table, &format!("{turn}={turn},1")))));
+    let end = write(&table, "stuck=9,1");
+    stuck.recv_timeout(DEADLINE).unwrap();
+
+    let mut context = Context::from_waker(Waker::noop());
+    assert_eq!(behind.events.poll_update(&mut context), Poll::Pending);
+    drop(leaving);
+    let impatient = CancelToken::new().timeout(Duration::from_millis(10));
+    assert_eq!(impatient.run(|| groups.watch(&table, &query)).unwrap_err().kind(), ErrorKind::TimedOut);
+
+    release.send(()).unwrap();
+    behind.until(&end);
+    assert_eq!(behind.rows, fresh(&table, &query).into_iter().collect());
+}
+
+#[test]
+fn a_caller_that_gives_up_midway_leaves_the_query_to_the_next() {
+    let (table, groups, query) =
+        (table_in(&MemoryStore::new()), LiveGroups::default(), Query::new("g", "count").unwrap());
+    write(&table, &(0..20_000).map(|key| format!("{key}={},1 ", key % 2)).collect::<String>());
+    let token = CancelToken::new();
+    let cancelled = token.clone();
+    let _live = hook_input(&groups, &table, &query, move |_| cancelled.cancel());
+    assert_eq!(token.run(|| groups.watch(&table, &query)).unwrap_err().kind(), ErrorKind::Cancelled);
+    let rows = Watcher::new(&groups, &table, &query).snapshot(&table);
+    assert_eq!(rows, [r#"{"g":0,"count":10000}"#, r#"{"g":1,"count":10000}"#]);
+}
+
+#[test]
+fn a_subscriber_that_was_behind_at_the_last_tick_still_hears_of_the_last_position() {
+    let (table, groups, query) =
+        (table_in(&MemoryStore::new()), LiveGroups::default(), Query::new("g", "count").unwrap());
+    let [mut quick, mut behind] = [(); 2].map(|()| Watcher::new(&groups, &table, &query));
+    for watcher in [&mut quick, &mut behind] {
+        watcher.snapshot(&table);
+        assert_eq!(watcher.events.try_recv(), Ok(None));
+    }
+    quick.until(&write(&table, "a=1,1"));
+    let end = write(&table, "a=1,2");
+    quick.until(&end);
+    assert_eq!(behind.until(&end), [r#"{"g":1,"count":1}"#]);
+}
+
+#[test]
+fn errors_and_infinities_sort_live_as_they_do_once() {
+    let table = table_in(&MemoryStore::new());
+    write(&table, r#"a=1,1e9999 b=2,-1e9999 c=3,5 d=4,1e99999 e=5,"x" f=6,null"#);
+    let query = Query::new("g", "avg:v").unwrap().order_by("avg_v").unwrap();
+    let expected = Vec::from_iter(fresh(&table, &query).into_iter().map(|(_, row)| row));
+    assert_eq!(Watcher::new(&LiveGroups::default(), &table, &query).snapshot(&table), expected);
+    let order = RowOrder::new(&query).unwrap();
+    assert!(expected.is_sorted_by_key(|row| order.sort_key(row.as_bytes())), "{expected:?}");
+}
+
+#[test]
+fn a_commit_of_many_steps_is_whole_with_and_without_a_limit() {
+    let (table, groups) = (table_in(&MemoryStore::new()), LiveGroups::default());
+    let all = Query::new("g", "sum:v").unwrap().order_by("sum_v:desc").unwrap();
+    let mut watchers =
+        [all.clone(), all.limit(700)].map(|query| (Watcher::new(&groups, &table, &query), query));
+    for factor in [1, -1, 7] {
+        // The longer keys need two bytes for their length.
+        let row = |key: i32| {
+            format!(r#"{key}="{key:0>width$}",{} "#, key * factor % 1999, width = key as usize % 200)
+        };
+        let end = write(&table, &(0..2000).map(row).collect::<String>());
+        for (watcher, query) in &mut watchers {
+            watcher.until(&end);
+            assert!(watcher.rows == fresh(&table, query).into_iter().collect());
+        }
+    }
 }
 
 const QUERIES: [(&str, &str, &str, Option<u64>, &str); 9] = [

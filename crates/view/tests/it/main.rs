@@ -1,4 +1,6 @@
-//! Queries that are run once, through the public interface.
+//! Queries through the public interface.
+
+mod budget;
 
 use keyfold_formats::{Input, ReadOptions};
 use keyfold_rows::Filter;
@@ -21,6 +23,16 @@ fn a_query_survives_its_encoding_and_no_part_of_that_is_a_query() {
     query.encode(&mut bytes);
     assert_eq!(Query::decode(&mut Reader::new(&bytes)), Ok(query));
     assert!((0..bytes.len()).all(|len| Query::decode(&mut Reader::new(&bytes[..len])).is_err()));
+}
+
+#[test]
+fn a_plan_shows_the_filter_in_its_scan() {
+    let query =
+        Query::new("", "count,max:n").unwrap().unordered().filter(Filter::all().field("n > 1").unwrap());
+    let plan = query.explain().unwrap();
+    let start =
+        "Output [count, max_n]\n  Order any\n    Aggregate [count, max(n)] by []\n      Scan [n] where ";
+    assert_eq!(plan.strip_prefix(start), Some(&*format!("{:?}", query.filter)));
 }
 
 #[test]

@@ -1,0 +1,104 @@
+//! Running a plan once: its source gives one commit, and the rows of that are the result.
+
+use std::any::Any;
+
+use keyfold_formats::{Input, ReadOptions};
+use keyfold_message::Message;
+use keyfold_runtime::{Budget, Reservation, Share};
+use keyfold_table::{Pair, Result, RowSource, Rows, Snapshot};
+
+use crate::operator::{Arrival, Operator, Progress};
+use crate::operators::{BulkAggregate, RowPrinter, ScanSource};
+use crate::plan::Plan;
+use crate::printed::PrintedRows;
+use crate::{Query, lint_query};
+
+/// The result of a query.
+#[derive(Debug)]
+pub struct Groups {
+    /// One for each group. The key is the JSON array of the group's values, and the value a JSON
+    /// object of every column. If a sum met what is not a number, an error follows the last row.
+    pub rows: Rows,
+    /// What the user should be told, such as a field that no row has.
+    pub notes: Vec<Message>,
+}
+
+/// Runs `query` on `snapshot`, within its [budget](Snapshot::budget). It uses every core unless another query is doing so.
+pub fn group(snapshot: &Snapshot, query: &Query) -> Result<Groups> {
+    let plan = Plan::new(query)?;
+    lint_query(snapshot, query)?;
+    run(plan, ScanSource::Table(snapshot), snapshot.budget())
+}
+
+/// Runs `query` on a CSV or JSON file, within the process's default budget, and parses only the fields that it needs.
+///
+/// The result is that of importing the file under a unique key and grouping the table.
+pub fn group_file(input: Input, options: &ReadOptions, query: &Query) -> Result<Groups> {
+    run(Plan::new(query)?, ScanSource::File(input, options), &Budget::default())
+}
+
+/// [`group_file`] for a program that wants values rather than JSON. The notes come with them, and a
+/// sum that met what is not a number is an error in its cell alone.
+pub fn group_file_values(
+    input: Input,
+    options: &ReadOptions,
+    query: &Query,
+) -> Result<(keyfold_group::Groups, Vec<Message>)> {
+    let (root, _) = Plan::new(query)?.open(ScanSource::File(input, options), Some(&Budget::default()))?;
+    let root = (root as Box<dyn Any>).downcast::<BulkAggregate>();
+    root.expect("a query of a file ends in a bulk aggregate").into_values()
+}
+
+/// The first step is taken here, since it reads the source.
+fn run(plan: Plan, source: ScanSource<'_>, budget: &Budget) -> Result<Groups> {
+    let (root, output) = plan.open(source, Some(budget))?;
+    let (printer, reservation) = (RowPrinter::new(output), budget.reservation(Share::Queries));
+    let mut rows =
+        ResultRows { root: Some(root), page: PrintedRows::default(), next: 0, printer, reservation };
+    rows.turn_page()?;
+    let notes = rows.root.as_ref().map_or(Ok(Vec::new()), |root| root.notes())?;
+    Ok(Groups { rows: Rows::new(rows), notes })
+}
+
+/// Steps the plan as its rows are read.
+struct ResultRows {
+    /// Until it has committed or failed.
+    root: Option<Box<dyn Operator>>,
+    page: PrintedRows,
+    next: usize,
+    printer: RowPrinter,
+    /// For the page.
+    reservation: Reservation,
+}
+
+impl ResultRows {
+    fn turn_page(&mut self) -> Result<()> {
+        let Some(mut root) = self.root.take() else { return Ok(()) };
+        let (page, mut buffer) = (&mut self.page, Vec::new());
+        page.clear();
+        self.next = 0;
+        let progress = root.step(
+            Arrival::Nothing,
+            &mut [&mut |batch| {
+                (0..batch.len).for_each(|row| page.push(batch.printed(row, &mut buffer), 1));
+                Ok(())
+            }],
+        )?;
+        self.root = (progress != Progress::Commit).then_some(root);
+        self.reservation.resize(self.page.heap_bytes());
+        Ok(())
+    }
+}
+
+impl RowSource for ResultRows {
+    fn next_row(&mut self) -> Result<Option<Pair<'_>>> {
+        while self.next == self.page.len() {
+            if self.root.is_none() {
+                return Ok(None);
+            }
+            self.turn_page()?;
+        }
+        self.next += 1;
+        Ok(Some(self.printer.print(self.page.row(self.next - 1))))
+    }
+}

@@ -1,0 +1,84 @@
+//! What every running operator does: it turns changes to its input into changes to its output.
+
+use std::any::Any;
+
+use keyfold_message::Message;
+use keyfold_runtime::{Budget, MemoryMeter, Share};
+use keyfold_table::{Changes, Error, ErrorKind, Result};
+
+use crate::batch::Batch;
+use crate::printed::PrintedRows;
+
+/// Takes the batches of an operator.
+pub(crate) type Sink<'a> = &'a mut (dyn FnMut(&Batch<'_>) -> Result<()> + Send);
+
+/// What the table has sent to a live query. Each operator hands it down to its input.
+#[derive(Clone, Copy)]
+pub(crate) enum Arrival<'a> {
+    Nothing,
+    Changes(&'a Changes),
+    Reset,
+    Commit,
+}
+
+/// Where an operator stands after a step.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Progress {
+    /// It has more to do, and must be given [`Arrival::Nothing`] until it is done.
+    Busy,
+    /// It needs another arrival.
+    Idle,
+    /// All that it has given is void, and it starts again from no rows.
+    Reset,
+    /// What it has given adds up to its result on one state of the source. A query that is run once ends here.
+    Commit,
+}
+
+/// A node of a running plan. It owns the operators that it reads.
+pub(crate) trait Operator: Any + Send {
+    /// Does some work, and gives `sinks` any batches that come of it. Only an operator with
+    /// [`bulk_threads`](Self::bulk_threads) is given several, and it feeds each from one thread.
+    fn step(&mut self, arrival: Arrival<'_>, sinks: &mut [Sink<'_>]) -> Result<Progress>;
+
+    /// How many threads it can keep busy, if it only adds rows, in typed columns, and commits once.
+    fn bulk_threads(&self) -> Option<usize> {
+        None
+    }
+
+    /// Gives `sink` all its rows as of the last commit. It must not be [busy](Progress::Busy) with the next.
+    /// Any room that it needs for that counts against `budget`.
+    fn replay(&self, _budget: &Budget, _sink: Sink<'_>) -> Result<()> {
+        Err(Error::new(ErrorKind::Unsupported, "this operator keeps no rows"))
+    }
+
+    /// What the user should be told, once it has given its first rows.
+    fn notes(&self) -> Result<Vec<Message>> {
+        Ok(Vec::new())
+    }
+
+    /// Why the source holds all of `field` as text, if one value made it so.
+    fn why_text(&self, _field: &str) -> Option<Message> {
+        None
+    }
+}
+
+/// Gives `sink` any `rows` that there are, and empties them.
+#[inline]
+pub(crate) fn flush(rows: &mut PrintedRows, width: usize, sink: Sink<'_>) -> Result<()> {
+    if rows.len() > 0 {
+        sink(&Batch::of_printed(rows, width))?;
+        rows.clear();
+    }
+    Ok(())
+}
+
+/// Counts what an operator keeps for a live query.
+pub(crate) fn state_meter(budget: Option<&Budget>) -> MemoryMeter {
+    budget
+        .map_or(MemoryMeter::unlimited(), |budget| MemoryMeter::new(budget, Share::Queries, "the live query"))
+}
+
+/// Counts a copy of a live result, which a subscriber is to read.
+pub(crate) fn copy_meter(budget: &Budget) -> MemoryMeter {
+    MemoryMeter::new(budget, Share::Readers, "a copy of the live query's result")
+}

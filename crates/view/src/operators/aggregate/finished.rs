@@ -1,0 +1,126 @@
+//! The groups of a one-off query while they wait for their reader, who may pause for as long as it likes.
+
+use std::collections::VecDeque;
+
+use keyfold_group::{Groups, write_cell};
+use keyfold_runtime::{Budget, CancelToken, Reservation, Share, check_cancelled};
+use keyfold_table::{Error, ErrorKind, Result};
+use rayon::prelude::*;
+
+use super::spool::Spool;
+use super::turns::AllCores;
+use crate::printed::{PrintedRows, put_value};
+
+/// At most so much of each part is printed ahead of the reader.
+const MOST_AHEAD: usize = 2 << 20;
+/// A spool counts as this fraction of the memory for queries, which bounds the descriptors that results hold.
+const MOST_SPOOLS: usize = 256;
+
+/// A result stays in memory if it is small, or leaves half of the memory for queries free. Any other is spooled.
+pub(super) struct FinishedGroups {
+    parts: VecDeque<Part>,
+    spool: Option<Spool>,
+    /// What counts beside the printed rows: mapped runs, or else the spool. The groups count their own heap.
+    fixed_bytes: usize,
+    reservation: Reservation,
+}
+
+/// Some groups that follow each other in the result.
+struct Part {
+    printed: VecDeque<PrintedRows>,
+    rest: Option<Groups>,
+}
+
+impl FinishedGroups {
+    pub(super) fn new(groups: Groups, budget: &Budget, cores: Option<&AllCores>) -> Result<Self> {
+        let (heap, mapped) = (groups.heap_bytes(), groups.mapped_bytes());
+        let parts =
+            groups.into_parts().into_iter().map(|part| Part { printed: VecDeque::new(), rest: Some(part) });
+        let reservation = budget.reservation(Share::Queries);
+        let mut result = Self { parts: parts.collect(), spool: None, fixed_bytes: mapped, reservation };
+        result.print_ahead(cores)?;
+        let limit = budget.limit(Share::Queries);
+        let is_small =
+            heap + mapped <= limit / MOST_SPOOLS || result.parts.iter().all(|part| part.rest.is_none());
+        if !is_small && budget.used(Share::Queries) > limit / 2 {
+            let batches = std::iter::from_fn(|| result.next_in_memory(cores).transpose());
+            result.spool = Some(Spool::of(batches)?);
+            result.fixed_bytes = limit / MOST_SPOOLS;
+            result.reservation.resize(result.fixed_bytes);
+        }
+        Ok(result)
+    }
+
+    pub(super) fn next_batch(&mut self) -> Result<Option<PrintedRows>> {
+        match &mut self.spool {
+            Some(spool) => spool.next_batch(),
+            None => self.next_in_memory(None),
+        }
+    }
+
+    fn next_in_memory(&mut self, cores: Option<&AllCores>) -> Result<Option<PrintedRows>> {
+        while let Some(first) = self.parts.front_mut() {
+            if let Some(rows) = first.printed.pop_front() {
+                return Ok(Some(rows));
+            }
+            if first.rest.is_none() {
+                self.parts.pop_front();
+            } else {
+                self.print_ahead(cores.or(AllCores::try_take().as_ref()))?;
+            }
+        }
+        Ok(None)
+    }
+
+    /// Prints some of the next part, or with `cores` of the next few side by side.
+    fn print_ahead(&mut self, cores: Option<&AllCores>) -> Result<()> {
+        let threads = rayon::current_num_threads();
+        let ahead = (self.reservation.budget().limit(Share::Queries) / MOST_SPOOLS / threads).min(MOST_AHEAD);
+        let wave = self.parts.len().min(if cores.is_some() { threads } else { 1 });
+        let token = CancelToken::current().unwrap_or_default();
+        let parts = &mut self.parts.make_contiguous()[..wave];
+        parts.par_iter_mut().try_for_each(|part| token.run(|| part.print(ahead)))?;
+        if self.parts.iter().all(|part| part.rest.is_none()) {
+            self.fixed_bytes = 0;
+        }
+        let printed: usize = self.parts.iter().take(threads).map(Part::printed_bytes).sum();
+        self.reservation.resize(self.fixed_bytes + printed);
+        Ok(())
+    }
+}
+
+impl Part {
+    fn printed_bytes(&self) -> usize {
+        self.printed.iter().map(PrintedRows::heap_bytes).sum()
+    }
+
+    /// Prints until it has about `ahead` bytes, and at least one batch.
+    fn print(&mut self, ahead: usize) -> Result<()> {
+        while self.rest.is_some() && self.printed_bytes() <= ahead {
+            check_cancelled()?;
+            let mut rows = PrintedRows::default();
+            while let Some(groups) = self.rest.as_mut().filter(|_| !rows.is_full()) {
+                let printed = groups.next_with(|key, cells| {
+                    rows.push_with(1, |row| {
+                        key.iter().for_each(|value| put_value(row, |out| value.write_json(out)));
+                        cells.iter().for_each(|cell| put_value(row, |out| write_cell(out, cell)));
+                    });
+                });
+                if printed.map_err(grouping_error)?.is_none() {
+                    self.rest = None;
+                }
+            }
+            self.printed.push_back(rows);
+        }
+        Ok(())
+    }
+}
+
+pub(super) fn grouping_error(error: keyfold_group::Error) -> Error {
+    match error {
+        keyfold_group::Error::OverBudget(cause) => cause.into(),
+        keyfold_group::Error::Interrupted(cause) => cause.into(),
+        keyfold_group::Error::Spill(_) => Error::new(ErrorKind::Io, error),
+        _ => Error::invalid(error),
+    }
+}

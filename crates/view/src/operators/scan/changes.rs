@@ -1,0 +1,56 @@
+//! The changes to a table as batches: an old row has the weight -1, and a new one 1.
+
+use keyfold_rows::{Extractor, Fields, Raw};
+use keyfold_table::{Changes, Result};
+use smallvec::{SmallVec, smallvec};
+
+use crate::batch::{Batch, Layout};
+use crate::operator::{Arrival, Operator, Progress, Sink};
+
+/// So many rows are parsed before any is passed on, so that their groups can be fetched together.
+const BATCH_ROWS: usize = 128;
+
+pub(super) struct ChangeScan {
+    width: usize,
+    extractor: Extractor,
+}
+
+impl ChangeScan {
+    pub(super) fn new(fields: Fields) -> Self {
+        Self { width: fields.names().len(), extractor: Extractor::new(fields) }
+    }
+
+    fn scan(&mut self, changes: &Changes, sink: Sink<'_>) -> Result<()> {
+        let width = self.width;
+        let mut found: SmallVec<[_; 8]> = smallvec![None; width];
+        let mut fields = Vec::with_capacity(width * (2 * changes.len()).min(BATCH_ROWS));
+        let (mut weights, mut len, mut left) = ([0; BATCH_ROWS], 0, changes.len());
+        for change in changes.iter() {
+            for (row, weight) in [(change.old, -1), (change.new, 1)] {
+                let Some(row) = row else { continue };
+                self.extractor.extract_raw(row, &mut found);
+                fields.extend(found.iter().map(|raw| raw.unwrap_or(Raw::NULL)));
+                weights[len] = weight;
+                len += 1;
+            }
+            left -= 1;
+            if len + 2 > BATCH_ROWS || left == 0 {
+                sink(&Batch { len, width, layout: Layout::Fields(&fields), weights: &weights[..len] })?;
+                fields.clear();
+                len = 0;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Operator for ChangeScan {
+    fn step(&mut self, arrival: Arrival<'_>, sinks: &mut [Sink<'_>]) -> Result<Progress> {
+        match arrival {
+            Arrival::Nothing => Ok(Progress::Idle),
+            Arrival::Changes(changes) => self.scan(changes, sinks[0]).map(|()| Progress::Idle),
+            Arrival::Reset => Ok(Progress::Reset),
+            Arrival::Commit => Ok(Progress::Commit),
+        }
+    }
+}

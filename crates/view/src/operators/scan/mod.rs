@@ -1,0 +1,56 @@
+//! Scan: some fields of the rows of a source that pass a filter.
+//!
+//! It is linear, `scan(a + b) = scan(a) + scan(b)`, and so keeps nothing. Each source applies the filter itself,
+//! where it can skip the most.
+
+mod changes;
+mod file;
+mod table;
+
+use std::fmt;
+
+use keyfold_formats::{Input, ReadOptions};
+use keyfold_rows::{Fields, Filter};
+use keyfold_table::{Result, Snapshot};
+
+use self::changes::ChangeScan;
+use self::file::FileScan;
+use self::table::TableScan;
+use crate::operator::Operator;
+
+/// Where rows come from.
+pub(crate) enum ScanSource<'a> {
+    Table(&'a Snapshot),
+    File(Input, &'a ReadOptions),
+    /// The [arrivals](crate::operator::Arrival) from a subscription that has the scan's filter.
+    Changes,
+}
+
+#[derive(Debug)]
+pub(crate) struct ScanNode {
+    pub(crate) filter: Filter,
+    /// The projection: one column for each.
+    pub(crate) fields: Fields,
+    /// Those of the fields that a file must have.
+    pub(crate) checked: Vec<String>,
+}
+
+impl ScanNode {
+    pub(crate) fn open(self, source: ScanSource<'_>) -> Result<Box<dyn Operator>> {
+        let Self { filter, fields, checked } = self;
+        Ok(match source {
+            ScanSource::Table(snapshot) => Box::new(TableScan::new(snapshot, filter, fields)?),
+            ScanSource::File(input, options) => {
+                Box::new(FileScan::new(input, options, filter, fields, checked)?)
+            }
+            ScanSource::Changes => Box::new(ChangeScan::new(fields)),
+        })
+    }
+}
+
+impl fmt::Display for ScanNode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Scan [{}]", self.fields.names().join(", "))?;
+        if self.filter.is_all() { Ok(()) } else { write!(f, " where {:?}", self.filter) }
+    }
+}
