@@ -51,9 +51,15 @@ fn check<T>(budget: &Budget, what: &str, make: impl FnOnce() -> T) {
         "{what}: {heap} bytes are counted as {counted_now}"
     );
     drop(held);
+    // Lists of subscribers keep their capacity.
+    wait_until(|| counted() <= counted_before && HEAP.load(Relaxed) <= heap_before + heap / 4);
+}
+
+/// Large things are freed on a pool.
+fn wait_until(is_freed: impl Fn() -> bool) {
     let deadline = Instant::now() + Duration::from_secs(60);
-    while counted() > counted_before || HEAP.load(Relaxed) > heap_before + heap / 20 {
-        assert!(Instant::now() < deadline, "{what} was not freed");
+    while !is_freed() {
+        assert!(Instant::now() < deadline, "the memory was not freed");
         std::thread::sleep(Duration::from_millis(5));
     }
 }
@@ -73,6 +79,7 @@ fn the_budget_counts_what_queries_allocate() {
     let groups = LiveGroups::default();
     let drained = |mut events: Subscription| {
         while events.try_recv_update().unwrap().is_some() {}
+        wait_until(|| budget.used(Share::Readers) == 0);
         events
     };
     let query = |by, aggregates| Query::new(by, aggregates).unwrap();
