@@ -1,5 +1,7 @@
 //! The `keyfold` command, run as its users run it.
 
+#[cfg(target_os = "linux")]
+mod capacity;
 mod events;
 mod filters;
 mod group;

@@ -159,7 +159,7 @@ fn watchers_hear_of_an_outage_and_of_its_end() {
     troubles.is_down.store(false, SeqCst);
     notices.expect("following again");
     page.find(|line| line == "event: current").unwrap();
-    assert_eq!(watcher.batch(), ["insert later"]);
+    assert_eq!(watcher.batch(), ["update later"]);
     served.expect_health(200, "ok");
 }
 
