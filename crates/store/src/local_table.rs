@@ -254,7 +254,8 @@ impl LocalTable {
             }
             Request::WatchGroups(query) => {
                 self.read(|rows| lint_query(rows, &query))?;
-                self.with(Fail, |open| open.groups.watch(&open.table, &query))?.into()
+                let limit = queue_limit(WatchOptions::default().queue_limit);
+                self.with(Fail, |open| open.groups.watch_with_queue_limit(&open.table, &query, limit))?.into()
             }
             Request::History(key) => self.with(Fail, |open| open.table.history(key))?.into(),
             Request::Info => self.with(Fail, |open| info(&open.table))?.into(),

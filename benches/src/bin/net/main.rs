@@ -3,6 +3,7 @@
 //! Each server is a process of its own. All of a row's clients share one thread, for both.
 
 mod deliveries;
+mod isolation;
 mod redis;
 mod requests;
 mod round_trips;
@@ -29,6 +30,9 @@ fn main() -> anyhow::Result<ExitCode> {
         }
         if report.options.wants("round-trips") {
             round_trips::run(&mut report).await?;
+        }
+        if report.options.wants("isolation") {
+            isolation::run(&mut report).await?;
         }
         if report.options.wants("crowd") {
             scale::crowd(&mut report).await?;

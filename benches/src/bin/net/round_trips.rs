@@ -15,7 +15,10 @@ const UNIT: &str = "µs";
 const ROWS: usize = 500_000;
 
 /// The median and the 99th percentile of what `once` reports.
-async fn percentiles(count: usize, mut once: impl AsyncFnMut(usize) -> Result<Duration>) -> Result<[f64; 2]> {
+pub async fn percentiles(
+    count: usize,
+    mut once: impl AsyncFnMut(usize) -> Result<Duration>,
+) -> Result<[f64; 2]> {
     let mut times = Vec::new();
     for number in 0..count {
         times.push(once(number).await?);

@@ -12,7 +12,7 @@ use tempfile::TempDir;
 
 use crate::redis::Connection;
 
-struct Process(Child, #[expect(dead_code, reason = "it is removed after the process has ended")] TempDir);
+struct Process(Child, TempDir);
 
 impl Drop for Process {
     fn drop(&mut self) {
@@ -47,6 +47,11 @@ impl Keyfold {
             .create("t", &Settings::default())
             .await?;
         Ok(server)
+    }
+
+    /// Its store's directory.
+    pub fn store(&self) -> std::path::PathBuf {
+        self.process.1.path().join("data")
     }
 
     /// The table, on a new connection.
