@@ -144,7 +144,12 @@ pub struct FenceToken {
 
 /// Appends to one log.
 pub trait Writer: Send + Sync {
-    /// Returns once `batch` is durable. Calls from several threads share syncs.
+    /// Returns once `batch` is durable. Each call may cost a sync: for group commit, gather batches and call
+    /// [`append_each`](Self::append_each).
+    ///
+    /// It waits for other writers under the thread's [`CancelToken`](keyfold_runtime::CancelToken). If that ends the
+    /// wait, the append is refused with [`Error::Interrupted`](crate::Error::Interrupted). Where any writer may
+    /// [`begin`](Self::begin), an empty batch waits in the same way, and writes and syncs nothing.
     fn append(&self, batch: &Batch) -> Result<Receipt, AppendError>;
 
     /// Appends each of `batches` as a batch of its own, in order, with one sync where the store can.

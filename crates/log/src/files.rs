@@ -10,11 +10,9 @@ use std::sync::Arc;
 
 use rustix::fs::{Mode, OFlags};
 
+use crate::local_path::{DRAFT_SUFFIX, parent};
 use crate::owner::{self, Kind};
 use crate::{Error, Result, random_id};
-
-/// Ends the name of a file that is not yet in its place. One that no writer holds is left from a crash.
-pub const DRAFT_SUFFIX: &str = ".draft";
 
 /// One change to the file system.
 #[derive(Clone, Copy, Debug)]
@@ -108,7 +106,7 @@ impl Files {
         self.open(path)
     }
 
-    /// Opens a file to read and write. It follows no link, through which one user could make another write anywhere.
+    /// Opens a file to read and write. It refuses a symbolic link, which would let one user redirect another's writes.
     pub fn open(&self, path: &Path) -> Result<WritableFile> {
         let opened = rustix::fs::open(path, OFlags::RDWR | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty());
         let file = opened.map_err(|cause| Error::io(path, cause.into()))?.into();
@@ -155,8 +153,10 @@ pub fn replace_file(path: &Path, bytes: &[u8]) -> Result<()> {
     Files::default().replace(path, bytes)
 }
 
-pub(crate) fn parent(path: &Path) -> &Path {
-    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+impl std::fmt::Debug for Files {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Files").field("is_intercepted", &self.0.is_some()).finish()
+    }
 }
 
 /// A file that is open for changes.

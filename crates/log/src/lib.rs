@@ -41,9 +41,9 @@ pub use contract::{
     Receipt, Reset, Step, Transaction, Writer,
 };
 pub use error::{AppendError, Error, Result};
-pub use files::{DRAFT_SUFFIX, Draft, Files, Interceptor, Operation, WritableFile, replace_file};
+pub use files::{Draft, Files, Interceptor, Operation, WritableFile, replace_file};
 pub use limits::{MAX_HEADERS_LEN, MAX_KEY_LEN, MAX_NAME_LEN, MAX_VALUE_LEN, TOMBSTONE_LIFE, check_name};
-pub use local_path::check_local_path;
+pub use local_path::{DRAFT_SUFFIX, check_local_path};
 pub use memory::MemoryStore;
 pub use owner::STORE_MARKER;
 pub use partitioner::partition_of;

@@ -1,8 +1,16 @@
-//! Telling a path from a URL or a remote.
+//! Local paths: telling one from a URL or a remote, and the names of drafts.
 
 use std::path::Path;
 
 use crate::{Error, Result};
+
+/// Ends the name of a file that is not yet in its place. One that no writer holds is left from a crash.
+pub const DRAFT_SUFFIX: &str = ".draft";
+
+/// The folder that holds `path`, which is `.` for a bare name.
+pub(crate) fn parent(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
 
 /// Refuses a URL such as `s3://bucket/x`, which the system would take for a folder called `s3:`, and a remote such as
 /// `me@host:x` unless a folder has that name. `what` is the path's purpose, such as "a backup".

@@ -13,8 +13,8 @@ use std::path::Path;
 use rustix::fs::{Access, AtFlags, Dir, Mode, OFlags, accessat, mkdirat, open, openat, statat, unlinkat};
 use rustix::process::geteuid;
 
-use crate::files::parent;
-use crate::{DRAFT_SUFFIX, random_id};
+use crate::local_path::{DRAFT_SUFFIX, parent};
+use crate::random_id;
 
 /// The file that makes a folder a store. Its owner is the store's.
 pub const STORE_MARKER: &str = "keyfold-store";
@@ -41,14 +41,15 @@ pub(crate) fn create(path: &Path, kind: Kind) -> io::Result<()> {
     if !geteuid().is_root() {
         return create_own(path, kind);
     }
-    let (folder, name) = (Folder::open(parent(path))?, path.file_name().unwrap_or_default());
+    let (folder, name) = (OwnedFolder::open(parent(path))?, path.file_name().unwrap_or_default());
     if statat(&folder.file, name, AtFlags::SYMLINK_NOFOLLOW).is_ok() {
         return Err(rustix::io::Errno::EXIST.into());
     }
     if folder.uid == ROOT {
         return folder.make(name, kind).map(drop);
     }
-    // Nobody looks for a draft, and any other name would keep an empty folder from becoming a store.
+    // A draft is made under its own name. Nobody opens it early, and a `~new-` name left by a crash would make an
+    // empty folder look like one that holds other files.
     let is_draft = name.as_encoded_bytes().ends_with(DRAFT_SUFFIX.as_bytes());
     let first_name: OsString =
         if is_draft { name.into() } else { format!("~new-{:016x}", random_id()).into() };
@@ -76,7 +77,7 @@ fn keep(path: &Path, cause: &io::Error) -> io::Result<()> {
 }
 
 /// A folder in which root makes something.
-struct Folder {
+struct OwnedFolder {
     file: File,
     metadata: Metadata,
     /// Who gets it.
@@ -84,7 +85,7 @@ struct Folder {
     gid: u32,
 }
 
-impl Folder {
+impl OwnedFolder {
     /// Fails for a user's link to a folder that is not theirs, which root would change on their behalf.
     fn open(path: &Path) -> io::Result<Self> {
         let file = File::from(open(path, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?);

@@ -40,6 +40,15 @@ pub struct Tail {
     next_offsets: Position,
 }
 
+impl std::fmt::Debug for Tail {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Tail")
+            .field("commits", &self.commits)
+            .field("resets", &self.resets)
+            .finish_non_exhaustive()
+    }
+}
+
 impl Tail {
     /// Wraps `follower`.
     pub fn new(follower: Box<dyn Follower>) -> Self {

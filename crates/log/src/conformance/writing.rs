@@ -1,5 +1,9 @@
 //! Cases on appends and transactions.
 
+use std::time::Duration;
+
+use keyfold_runtime::CancelToken;
+
 use super::{Subject, Tail, batch, cases};
 use crate::{AppendError, Batch, Error, Headers, MAX_KEY_LEN, Step, Write};
 
@@ -13,6 +17,7 @@ cases![
     a_transaction_shows_nothing_until_it_commits,
     a_dropped_transaction_writes_nothing,
     a_condition_holds_until_its_append,
+    a_wait_for_a_transaction_can_be_given_up if conditional_appends,
     no_commit_falls_inside_a_batch if atomic_batches,
 ];
 
@@ -140,6 +145,22 @@ fn a_condition_holds_until_its_append(subject: &Subject) {
     let tail = Tail::read(&*log, None).unwrap();
     let counts: Vec<_> = tail.records().flat_map(|record| record.value.clone()).flatten().collect();
     assert_eq!(counts, Vec::from_iter(0..15));
+}
+
+fn a_wait_for_a_transaction_can_be_given_up(subject: &Subject) {
+    let (log, writer) = subject.log("t");
+    let mut transaction = writer.begin().unwrap();
+    transaction.write(&batch("a=1")).unwrap();
+    let briefly = || CancelToken::new().timeout(Duration::from_millis(5));
+    for writes in ["lost=1", ""] {
+        let refusal = briefly().run(|| writer.append(&batch(writes))).unwrap_err();
+        assert!(matches!(refusal, AppendError::Refused(Error::Interrupted(_))), "{refusal}");
+        assert!(refusal.to_string().contains(log.name()), "{refusal}");
+    }
+    assert!(matches!(briefly().run(|| writer.begin().err()), Some(Error::Interrupted(_))));
+    CancelToken::new().timeout(Duration::ZERO).run(|| transaction.commit()).unwrap();
+    writer.append(&batch("b=2")).unwrap();
+    assert_eq!(Tail::read(&*log, None).unwrap().text(), "a=1 b=2");
 }
 
 fn no_commit_falls_inside_a_batch(subject: &Subject) {

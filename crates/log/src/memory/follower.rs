@@ -5,14 +5,14 @@ use std::task::Waker;
 
 use keyfold_wire::Reader;
 
+use super::contents::LogContents;
 use super::history::{Chunk, decode_record};
-use super::log::MemoryLog;
 use crate::{Follower, Position, Record, Result, Step};
 
 const POLL_BYTES: usize = 1 << 20;
 
 pub(super) struct MemoryFollower {
-    log: MemoryLog,
+    log: Arc<LogContents>,
     partitions: Option<Vec<u32>>,
     position: Position,
     /// The batch being given, and how many of its bytes have been.
@@ -23,7 +23,11 @@ pub(super) struct MemoryFollower {
 }
 
 impl MemoryFollower {
-    pub(super) fn new(log: MemoryLog, from: Option<&Position>, partitions: Option<&[u32]>) -> Result<Self> {
+    pub(super) fn new(
+        log: Arc<LogContents>,
+        from: Option<&Position>,
+        partitions: Option<&[u32]>,
+    ) -> Result<Self> {
         let history = log.history()?;
         let (position, target) = (from.cloned().unwrap_or_else(|| history.start()), Some(history.end.proof));
         drop(history);
@@ -75,7 +79,7 @@ impl Follower for MemoryFollower {
     }
 
     fn set_waker(&mut self, waker: Waker) -> Result<()> {
-        self.waker.insert(self.log.wakers().register(waker)).wake_by_ref();
+        self.waker.insert(self.log.wakers.register(waker)).wake_by_ref();
         Ok(())
     }
 

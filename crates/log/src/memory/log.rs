@@ -3,52 +3,18 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
+use parking_lot::MutexGuard;
 
-use super::MemoryFence;
+use super::contents::LogContents;
 use super::follower::MemoryFollower;
-use super::history::History;
-use crate::{
-    AppendError, Batch, Clock, Error, Follower, Log, Position, Receipt, Result, Settings, Transaction,
-    Wakers, Writer,
-};
+use super::roles::MemoryTerm;
+use crate::{AppendError, Batch, Follower, Log, Position, Receipt, Result, Settings, Transaction, Writer};
 
 #[derive(Clone)]
-pub(super) struct MemoryLog(Arc<Shared>);
-
-struct Shared {
-    name: String,
-    settings: Settings,
-    clock: Clock,
-    /// Held for a whole append or transaction. Followers never take it.
-    turn: Mutex<()>,
-    /// `None` once the log is dropped.
-    history: Mutex<Option<History>>,
-    wakers: Wakers,
-}
+pub(super) struct MemoryLog(pub(super) Arc<LogContents>);
 
 impl MemoryLog {
-    pub(super) fn new(name: &str, settings: Settings, clock: Clock) -> Self {
-        let history = Mutex::new(Some(History::new(settings.partitions.unwrap_or(1))));
-        let (turn, wakers) = Default::default();
-        Self(Arc::new(Shared { name: name.into(), settings, clock, turn, history, wakers }))
-    }
-
-    pub(super) fn history(&self) -> Result<MappedMutexGuard<'_, History>> {
-        MutexGuard::try_map(self.0.history.lock(), Option::as_mut)
-            .map_err(|_| Error::Dropped { name: self.0.name.clone() })
-    }
-
-    pub(super) fn wakers(&self) -> &Wakers {
-        &self.0.wakers
-    }
-
-    pub(super) fn mark_dropped(&self) {
-        *self.0.history.lock() = None;
-        self.0.wakers.wake_all();
-    }
-
-    pub(super) fn fenced_writer(&self, fence: Option<MemoryFence>) -> Arc<dyn Writer> {
+    pub(super) fn fenced_writer(&self, fence: Option<MemoryTerm>) -> Arc<dyn Writer> {
         Arc::new(MemoryWriter { log: self.clone(), fence })
     }
 }
@@ -63,7 +29,7 @@ impl Log for MemoryLog {
     }
 
     fn size(&self) -> Result<Option<u64>> {
-        Ok(Some(self.history()?.size as u64))
+        Ok(Some(self.0.history()?.size as u64))
     }
 
     fn writer(&self) -> Result<Arc<dyn Writer>> {
@@ -71,17 +37,17 @@ impl Log for MemoryLog {
     }
 
     fn follow(&self, from: Option<&Position>, partitions: Option<&[u32]>) -> Result<Box<dyn Follower>> {
-        Ok(Box::new(MemoryFollower::new(self.clone(), from, partitions)?))
+        Ok(Box::new(MemoryFollower::new(self.0.clone(), from, partitions)?))
     }
 
     fn compact(&self) -> Result<()> {
         let now = self.0.clock.now_ms();
-        self.history()?.compact(&self.0.settings, now, 0);
+        self.0.history()?.compact(&self.0.settings, now, 0);
         Ok(())
     }
 
     fn verify(&self) -> Result<()> {
-        self.history().map(drop)
+        self.0.history().map(drop)
     }
 
     fn cache_dir(&self) -> Option<PathBuf> {
@@ -91,21 +57,21 @@ impl Log for MemoryLog {
 
 struct MemoryWriter {
     log: MemoryLog,
-    fence: Option<MemoryFence>,
+    fence: Option<MemoryTerm>,
 }
 
 impl MemoryWriter {
     fn append_in_turn(&self, batch: &Batch) -> Result<Receipt> {
-        let shared = &self.log.0;
-        let now = shared.clock.now_ms();
+        let contents = &self.log.0;
+        let now = contents.clock.now_ms();
         let receipt = {
-            let _role = self.fence.as_ref().map(MemoryFence::hold).transpose()?;
-            let mut history = self.log.history()?;
-            history.compact_if_due(&shared.settings, now);
+            let _role = self.fence.as_ref().map(MemoryTerm::hold).transpose()?;
+            let mut history = contents.history()?;
+            history.compact_if_due(&contents.settings, now);
             history.append(batch, now)?;
             Receipt { end: history.end.clone() }
         };
-        shared.wakers.wake_all();
+        contents.wakers.wake_all();
         Ok(receipt)
     }
 }
@@ -113,13 +79,13 @@ impl MemoryWriter {
 impl Writer for MemoryWriter {
     fn append(&self, batch: &Batch) -> Result<Receipt, AppendError> {
         batch.check_limits()?;
-        let _turn = self.log.0.turn.lock();
+        let _turn = self.log.0.take_turn()?;
         Ok(self.append_in_turn(batch)?)
     }
 
     fn begin(&self) -> Result<Box<dyn Transaction + '_>> {
-        let turn = self.log.0.turn.lock();
-        drop(self.fence.as_ref().map(MemoryFence::hold).transpose()?);
+        let turn = self.log.0.take_turn()?;
+        drop(self.fence.as_ref().map(MemoryTerm::hold).transpose()?);
         self.log.verify()?;
         Ok(Box::new(MemoryTransaction { writer: self, batch: Batch::new(), _turn: turn }))
     }

@@ -1,16 +1,20 @@
 //! A store whose logs live in this process's memory.
 
+mod contents;
 mod follower;
 mod history;
 mod log;
+mod roles;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 
+use self::contents::LogContents;
 use self::log::MemoryLog;
+use self::roles::{MemoryRoles, MemoryTerm};
 use crate::{
     Abilities, Clock, Error, Fence, FenceToken, Log, LogStore, Result, Settings, Writer, check_name,
 };
@@ -21,8 +25,7 @@ const MAX_PARTITIONS: u32 = 10_000;
 #[derive(Clone, Default)]
 pub struct MemoryStore {
     logs: Arc<Mutex<BTreeMap<String, MemoryLog>>>,
-    /// How many times each role has been acquired.
-    roles: Arc<Mutex<HashMap<String, i64>>>,
+    roles: MemoryRoles,
     clock: Clock,
 }
 
@@ -76,7 +79,7 @@ impl LogStore for MemoryStore {
             return Err(Error::AlreadyExists { name: name.into() });
         }
         let settings = Settings { partitions: Some(partitions), ..settings.clone() };
-        let log = MemoryLog::new(name, settings, self.clock.clone());
+        let log = MemoryLog(Arc::new(LogContents::new(name, settings, self.clock.clone())));
         logs.insert(name.into(), log.clone());
         Ok(Arc::new(log))
     }
@@ -88,50 +91,39 @@ impl LogStore for MemoryStore {
     fn remove(&self, name: &str) -> Result<()> {
         check_name(name)?;
         let log = self.logs.lock().remove(name).ok_or_else(|| Error::NotFound { name: name.into() })?;
-        log.mark_dropped();
+        log.0.mark_dropped();
         Ok(())
     }
 
     fn acquire(&self, role: &str, _patience: Duration) -> Result<Arc<dyn Fence>> {
-        let mut roles = self.roles.lock();
-        let holding = roles.entry(role.into()).or_default();
-        *holding += 1;
-        Ok(Arc::new(MemoryFence { store: self.clone(), role: role.into(), holding: *holding }))
+        Ok(Arc::new(MemoryFence { store: self.clone(), term: self.roles.acquire(role) }))
     }
 }
 
-#[derive(Clone)]
+impl std::fmt::Debug for MemoryStore {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("MemoryStore").finish_non_exhaustive()
+    }
+}
+
 struct MemoryFence {
     store: MemoryStore,
-    role: String,
-    holding: i64,
-}
-
-impl MemoryFence {
-    /// Keeps the role from changing hands while the guard lives.
-    fn hold(&self) -> Result<MutexGuard<'_, HashMap<String, i64>>> {
-        let roles = self.store.roles.lock();
-        if roles.get(&self.role) == Some(&self.holding) {
-            Ok(roles)
-        } else {
-            Err(Error::Fenced { role: self.role.clone() })
-        }
-    }
+    term: MemoryTerm,
 }
 
 impl Fence for MemoryFence {
     fn token(&self) -> FenceToken {
-        FenceToken { producer_id: self.holding, epoch: 0 }
+        FenceToken { producer_id: self.term.number, epoch: 0 }
     }
 
     fn writer(&self, log: &dyn Log) -> Result<Arc<dyn Writer>> {
         // Fails for a dropped log, whose name may be another's by now.
         log.size()?;
-        Ok(self.store.find(log.name())?.fenced_writer(Some(self.clone())))
+        Ok(self.store.find(log.name())?.fenced_writer(Some(self.term.clone())))
     }
 
     fn create(&self, name: &str, settings: &Settings) -> Result<Arc<dyn Log>> {
-        let _role = self.hold()?;
+        let _role = self.term.hold()?;
         self.store.create(name, settings)
     }
 }
