@@ -6,19 +6,20 @@ use std::path::Path;
 use keyfold_log::{Draft, Record, Result, Write};
 use keyfold_wire::{DecodeError, Reader, varint};
 
-use crate::Options;
 use crate::folder::{self, Folder};
 use crate::frame::{self, COMPACTED, ENDS_BATCH, Head};
 use crate::frame_file::FrameFile;
 use crate::header::{self, damaged};
 use crate::mark::{Mark, Point};
+use crate::options::Options;
 
-/// A log that one process writes has one epoch for as long as that runs; one that many share may have one a batch.
+/// A log with one writing process has one epoch for each run of it. With several, each batch may start an epoch.
 const MAX_EPOCHS: usize = 1 << 16;
 const FRAMES_A_LANDMARK: u64 = 16;
 const MAX_LANDMARKS: u64 = 4096;
 
-/// The latest epochs of the compacted part, each with its first offset. They vouch for positions inside it.
+/// The latest epochs of the compacted part, each with its first offset. A position inside the base is checked
+/// against them.
 #[derive(Clone, Default)]
 pub(crate) struct Lineage(VecDeque<[u64; 2]>);
 
@@ -38,7 +39,7 @@ impl Lineage {
 }
 
 /// What the start of a compacted part says of it.
-pub(crate) struct Summary {
+pub(crate) struct BaseSummary {
     /// Where the segments take over.
     pub(crate) end: Point,
     pub(crate) lineage: Lineage,
@@ -46,7 +47,7 @@ pub(crate) struct Summary {
     landmarks: Vec<[u64; 2]>,
 }
 
-impl Summary {
+impl BaseSummary {
     fn encode(&self, log_id: u128) -> Vec<u8> {
         header::encode(header::BASE, |out| {
             out.extend_from_slice(&log_id.to_le_bytes());
@@ -68,7 +69,7 @@ impl Summary {
 /// The compacted part, open for reading.
 pub(crate) struct Base {
     pub(crate) file: FrameFile,
-    pub(crate) summary: Summary,
+    pub(crate) summary: BaseSummary,
     /// Where its first frame starts.
     first_byte: u64,
 }
@@ -77,7 +78,7 @@ impl Base {
     pub(crate) fn open(folder: &Folder, mark: &Mark) -> Result<Self> {
         let mut file = FrameFile::open(folder::numbered(&folder.dir, mark.generation, folder::BASE))?;
         let (summary, first_byte) =
-            file.header(header::BASE, |reader| Summary::decode(reader, folder.identity.id))?;
+            file.header(header::BASE, |reader| BaseSummary::decode(reader, folder.identity.id))?;
         if summary.end.offset != mark.base_end {
             return Err(damaged(file.path(), 0, "it does not end where the table's head says"));
         }
@@ -89,7 +90,7 @@ impl Base {
         let landmark = self.summary.landmarks.iter().take_while(|&&[start, _]| start <= offset).last();
         let [start, byte] = landmark.copied().unwrap_or([0, self.first_byte]);
         let mut at = Point { offset: start, byte: byte.min(self.file.len()?), ..self.summary.end };
-        // A damaged head cannot make this skip too much: the frame that it leads to would not continue it.
+        // Frame heads are read here without their checksums, so a frame is skipped only if the next one continues it.
         while let Some((head, len)) = self.file.peek(at.byte)?
             && head.end_offset <= offset
             && self
@@ -107,7 +108,7 @@ impl Base {
 pub(crate) struct BaseWriter {
     draft: Draft,
     log_id: u128,
-    summary: Summary,
+    summary: BaseSummary,
     frame_bytes: usize,
     /// The bytes from one landmark to the next, and how many have been set.
     stride: u64,
@@ -132,7 +133,7 @@ impl BaseWriter {
         let frame_bytes = options.tuning.frame_bytes.clamp(1, frame::MAX_FILL);
         let stride = (FRAMES_A_LANDMARK * frame_bytes as u64).max(expected_bytes / MAX_LANDMARKS);
         let summary =
-            Summary { end, lineage, landmarks: vec![[u64::MAX; 2]; (expected_bytes / stride) as usize] };
+            BaseSummary { end, lineage, landmarks: vec![[u64::MAX; 2]; (expected_bytes / stride) as usize] };
         let (mut draft, header) = (options.files.draft(path)?, summary.encode(log_id));
         draft.append(&header)?;
         let epoch = end.epoch;

@@ -3,6 +3,7 @@
 use keyfold_log::{Error, Reset, Result};
 
 use crate::base::Base;
+use crate::file_cache::OpenFiles;
 use crate::folder::{self, Folder};
 use crate::frame::{COMPACTED, ENDS_BATCH, STARTS_BATCH};
 use crate::frame_file::{Frame, FrameFile};
@@ -19,6 +20,15 @@ pub(crate) struct Cursor {
     /// While inside the compacted part, where that ends.
     base_end: Option<Point>,
     inside_batch: bool,
+}
+
+impl OpenFiles for Cursor {
+    const DESCRIPTORS: usize = 1;
+
+    /// If compaction deletes the file and purges a tombstone, only the open file can finish the batch.
+    fn may_close_when_idle(&self) -> bool {
+        !self.inside_batch
+    }
 }
 
 impl Cursor {
@@ -97,6 +107,24 @@ impl Cursor {
             if_same(cursor.at.epoch, cursor)
         } else {
             Ok(Err(Reset::OtherHistory))
+        }
+    }
+
+    /// At `at` again, where an earlier cursor stopped inside a batch. If the batch has been compacted since, the rest
+    /// of the base stands in for the rest of the batch. `purged_end` is from the mark that the batch started under.
+    pub(crate) fn resume(
+        folder: &Folder,
+        mark: &Mark,
+        at: Point,
+        purged_end: u64,
+    ) -> Result<Result<Self, Reset>> {
+        if at.offset > mark.base_end {
+            let (file, _) = folder.open_segment(at.segment)?;
+            Ok(Ok(Self { file: Some(file), inside_batch: true, ..Self::in_segment(at) }))
+        } else if mark.purged_end > at.offset.max(purged_end) {
+            Ok(Err(Reset::MissedRecords))
+        } else {
+            Self::in_base(Base::open(folder, mark)?, at.offset).map(Ok)
         }
     }
 

@@ -1,111 +1,110 @@
-//! Whose turn it is among one process's writers. A thread whose turn has come also does the jobs of those
-//! who wait, which is how they share a sync.
+//! A lock that threads get in the order in which they asked, and that they can stop waiting for.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
-use foldhash::HashMap;
-use parking_lot::{Condvar, Mutex, MutexGuard};
+use keyfold_runtime::{Interrupted, Wait};
+use parking_lot::{Condvar, Mutex};
 
-pub(crate) struct Turns<Job, Outcome> {
-    queue: Mutex<Queue<Job, Outcome>>,
-    changed: Condvar,
+#[derive(Default)]
+pub(crate) struct FairLock(Mutex<WaitingLine>);
+
+#[derive(Default)]
+struct WaitingLine {
+    is_taken: bool,
+    /// Each waiter sleeps on its own, so that a release wakes only the first.
+    waiters: VecDeque<Arc<Condvar>>,
 }
 
-struct Queue<Job, Outcome> {
-    taken: bool,
-    next_ticket: u64,
-    /// Those with no job need a turn of their own, and nobody overtakes them.
-    waiting: VecDeque<(u64, Option<Job>)>,
-    outcomes: HashMap<u64, Option<Outcome>>,
-}
-
-impl<Job, Outcome> Default for Turns<Job, Outcome> {
-    fn default() -> Self {
-        let queue =
-            Queue { taken: false, next_ticket: 0, waiting: VecDeque::new(), outcomes: HashMap::default() };
-        Self { queue: Mutex::new(queue), changed: Condvar::new() }
+impl WaitingLine {
+    fn wake_first(&self) {
+        if let Some(first) = self.waiters.front() {
+            first.notify_one();
+        }
     }
 }
 
-impl<Job, Outcome> Turns<Job, Outcome> {
-    /// Waits for a turn.
-    pub(crate) fn take(&self) -> Turn<'_, Job, Outcome> {
-        let mut queue = self.queue.lock();
-        let ticket = queue.join(None);
-        while queue.taken || queue.waiting.front().is_some_and(|&(first, _)| first != ticket) {
-            self.changed.wait(&mut queue);
+impl FairLock {
+    /// `describe` names the holder, as for a [`Wait`].
+    pub(crate) fn lock(&self, describe: impl Fn() -> String) -> Result<Turn<'_>, Interrupted> {
+        let mut line = self.0.lock();
+        if !line.is_taken && line.waiters.is_empty() {
+            line.is_taken = true;
+            return Ok(Turn(self));
         }
-        queue.waiting.pop_front();
-        self.start(queue)
-    }
-
-    /// Waits for a turn, or until another thread has done `job`. The outcome is `None` if that thread panicked.
-    pub(crate) fn take_or_share(
-        &self,
-        job: impl FnOnce() -> Job,
-    ) -> Result<Turn<'_, Job, Outcome>, Option<Outcome>> {
-        let mut queue = self.queue.lock();
-        if !queue.taken && queue.waiting.iter().all(|(_, job)| job.is_some()) {
-            return Ok(self.start(queue));
-        }
-        let job = MutexGuard::unlocked(&mut queue, job);
-        let ticket = queue.join(Some(job));
+        let place = PlaceInLine { lock: self, signal: Arc::default() };
+        line.waiters.push_back(place.signal.clone());
+        drop(line);
+        let may_take = |line: &WaitingLine| !line.is_taken && Arc::ptr_eq(&line.waiters[0], &place.signal);
+        let mut wait = Wait::new(describe);
         loop {
-            if let Some(outcome) = queue.outcomes.remove(&ticket) {
-                return Err(outcome);
+            let slice = wait.slice()?;
+            let mut line = self.0.lock();
+            place.signal.wait_while_for(&mut line, |line| !may_take(line), slice);
+            if may_take(&line) {
+                line.is_taken = true;
+                return Ok(Turn(self));
             }
-            let mut shared = queue.waiting.iter().take_while(|(_, job)| job.is_some());
-            if !queue.taken
-                && let Some(index) = shared.position(|&(waiting, _)| waiting == ticket)
-            {
-                queue.waiting.remove(index);
-                return Ok(self.start(queue));
-            }
-            self.changed.wait(&mut queue);
         }
     }
-
-    fn start(&self, mut queue: MutexGuard<'_, Queue<Job, Outcome>>) -> Turn<'_, Job, Outcome> {
-        queue.taken = true;
-        Turn { turns: self, tickets: Vec::new(), outcomes: Vec::new() }
-    }
 }
 
-impl<Job, Outcome> Queue<Job, Outcome> {
-    fn join(&mut self, job: Option<Job>) -> u64 {
-        self.next_ticket += 1;
-        self.waiting.push_back((self.next_ticket, job));
-        self.next_ticket
-    }
+/// A place in the line, which is left on every way out of the wait.
+struct PlaceInLine<'a> {
+    lock: &'a FairLock,
+    signal: Arc<Condvar>,
 }
 
-pub(crate) struct Turn<'a, Job, Outcome> {
-    turns: &'a Turns<Job, Outcome>,
-    tickets: Vec<u64>,
-    /// One for each job that was taken on, in order.
-    pub(crate) outcomes: Vec<Outcome>,
-}
-
-impl<Job, Outcome> Turn<'_, Job, Outcome> {
-    /// Takes on the jobs that wait.
-    pub(crate) fn take_on_jobs(&mut self) -> Vec<Job> {
-        let mut queue = self.turns.queue.lock();
-        let mut jobs = Vec::new();
-        while let Some((ticket, job)) = queue.waiting.pop_front_if(|(_, job)| job.is_some()) {
-            self.tickets.push(ticket);
-            jobs.extend(job);
-        }
-        jobs
-    }
-}
-
-impl<Job, Outcome> Drop for Turn<'_, Job, Outcome> {
+impl Drop for PlaceInLine<'_> {
     fn drop(&mut self) {
-        let mut queue = self.turns.queue.lock();
-        let mut outcomes = self.outcomes.drain(..);
-        queue.outcomes.extend(self.tickets.iter().map(|&ticket| (ticket, outcomes.next())));
-        queue.taken = false;
-        drop(queue);
-        self.turns.changed.notify_all();
+        let mut line = self.lock.0.lock();
+        line.waiters.retain(|waiter| !Arc::ptr_eq(waiter, &self.signal));
+        if !line.is_taken {
+            line.wake_first();
+        }
+    }
+}
+
+/// Holds a [`FairLock`].
+pub(crate) struct Turn<'a>(&'a FairLock);
+
+impl Drop for Turn<'_> {
+    fn drop(&mut self) {
+        let mut line = self.0.0.lock();
+        line.is_taken = false;
+        line.wake_first();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::thread;
+
+    use keyfold_runtime::CancelToken;
+
+    use super::*;
+
+    #[test]
+    fn waiters_go_in_order_past_those_who_gave_up() {
+        let (lock, order) = (FairLock::default(), Mutex::new(Vec::new()));
+        let tokens = [(); 6].map(|()| CancelToken::new());
+        let await_waiters = |count| {
+            while lock.0.lock().waiters.len() != count {
+                thread::yield_now();
+            }
+        };
+        let take_turn = |id| lock.lock(String::new).map(|_turn| order.lock().push(id));
+        thread::scope(|scope| {
+            let turn = lock.lock(String::new).unwrap();
+            for (id, token) in tokens.iter().enumerate() {
+                scope.spawn(move || token.run(|| take_turn(id)));
+                await_waiters(id + 1);
+            }
+            [0, 3].iter().for_each(|&id| tokens[id].cancel());
+            await_waiters(4);
+            drop(turn);
+            take_turn(6).unwrap();
+        });
+        assert_eq!(*order.lock(), [1, 2, 4, 5, 6]);
     }
 }

@@ -1,21 +1,23 @@
 //! One log's folder: the names of its files, its settings and its mark.
 
 use std::fs::{self, File};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use keyfold_log::{Error, Files, Result, Settings, Wakers};
+use keyfold_runtime::Wait;
 use keyfold_wire::{DecodeError, Reader, varint};
 
+use crate::file_cache::{Cached, OpenFiles};
+use crate::file_id::{FileId, is_at};
 use crate::frame_file::FrameFile;
-use crate::header::{self, damaged};
-use crate::locks::{self, Held, Mode};
+use crate::header::{self, PREFIX_LEN, damaged};
+use crate::locks::{self, Held, LockHolder, Mode};
 use crate::mark::{MARK_LEN, Mark, Point};
-use crate::{Notice, Options};
+use crate::options::Options;
 
 pub(crate) const HEAD: &str = "head";
 pub(crate) const SETTINGS: &str = "settings";
@@ -120,26 +122,29 @@ pub(crate) fn age(path: &Path) -> Option<Duration> {
     path.metadata().ok()?.modified().ok()?.elapsed().ok()
 }
 
-/// Whether `path` still names `file`.
-pub(crate) fn is_at(file: &File, path: &Path) -> bool {
-    let id =
-        |metadata: io::Result<fs::Metadata>| metadata.ok().map(|metadata| (metadata.dev(), metadata.ino()));
-    id(file.metadata()) == id(path.metadata())
-}
-
-/// Waits until nobody else may delete the files in `dir`, or, if `mode` is exclusive, relies on them.
+/// Locks the `settings` in `dir`. A shared lock keeps the log's files from being deleted, and an exclusive one
+/// gives the right to delete them.
 pub(crate) fn keep_files(dir: &Path, name: &str, mode: Mode, options: &Options) -> Result<Held> {
     let path = dir.join(SETTINGS);
-    let file = header::open(&path)?;
-    locks::lock(&file, &path, mode, options, || {
-        let (head, name) = (dir.join(HEAD), name.to_owned());
-        move || Notice::Waiting {
-            process: File::open(&head).ok().and_then(|head| locks::noted_process(&head, KEEPER_NOTE)),
-            activity: format!("compacting, checking or copying the table {name:?}"),
-        }
+    let held = locks::lock(header::open(&path)?, &path, mode, options, || LockHolder {
+        process: File::open(dir.join(HEAD)).ok().and_then(|head| locks::noted_process(&head, KEEPER_NOTE)),
+        activity: format!("compacting, checking or copying the table {name:?}"),
     })?;
     note_process(dir, KEEPER_NOTE);
-    Ok(Held(file))
+    Ok(held)
+}
+
+/// As [`keep_files`], for a table that may be too damaged to lock.
+pub(crate) fn keep_files_if_able(
+    dir: &Path,
+    name: &str,
+    mode: Mode,
+    options: &Options,
+) -> Result<Option<Held>> {
+    match keep_files(dir, name, mode, options) {
+        Err(interrupted @ Error::Interrupted(_)) => Err(interrupted),
+        outcome => Ok(outcome.ok()),
+    }
 }
 
 /// Notes this process's id at `byte` of the head in `dir`, if it may write there.
@@ -149,8 +154,8 @@ pub(crate) fn note_process(dir: &Path, byte: u64) {
     }
 }
 
-/// Fails if `dir`, which is called `name`, leads to another table on a disk that ignores case. `recorded` is its
-/// settings, if those can be read.
+/// Fails if the disk ignores case and `dir` is really another table, such as `Users` when `name` is `users`.
+/// `recorded` is what its `settings` say, if that can be read.
 pub(crate) fn check_case(dir: &Path, name: &str, recorded: Option<&Identity>) -> Result<()> {
     let other = match recorded {
         Some(recorded) if recorded.name.eq_ignore_ascii_case(name) => Some(recorded.name.clone()),
@@ -174,14 +179,20 @@ pub(crate) struct Folder {
     pub(crate) identity: Identity,
     pub(crate) options: Arc<Options>,
     pub(crate) head_path: PathBuf,
-    head: File,
-    /// The device and inode of `head`. While it is open, no other file can have them.
-    head_id: (u64, u64),
+    head: Cached<Arc<File>>,
+    /// While `head` is open, no other file can have this id.
+    head_id: FileId,
+    /// Set when the system reports that `head` is deleted. A copy put in its place may have the same ids.
+    pub(crate) is_deleted: AtomicBool,
     pub(crate) wakers: Wakers,
     /// The end offset that the wakers were last woken for.
     announced: AtomicU64,
     /// The end of this handle's last commit, which its writer announces.
     pub(crate) own_end: AtomicU64,
+}
+
+impl OpenFiles for Arc<File> {
+    const DESCRIPTORS: usize = 1;
 }
 
 impl Folder {
@@ -204,36 +215,73 @@ impl Folder {
     fn open_once(dir: &Path, name: &str, options: Arc<Options>) -> Result<Self> {
         let head_path = dir.join(HEAD);
         let head = header::open(&head_path)?;
-        let metadata = head.metadata().map_err(|cause| Error::io(&head_path, cause))?;
+        let head_id = FileId::of(&head).map_err(|cause| Error::io(&head_path, cause))?;
         let mut identity = Identity::read(dir)?;
         check_case(dir, name, Some(&identity))?;
         identity.name = name.into();
-        let (head_id, wakers) = ((metadata.dev(), metadata.ino()), Wakers::default());
-        let [announced, own_end] = [u64::MAX; 2].map(AtomicU64::new);
-        let folder =
-            Self { dir: dir.into(), identity, options, head_path, head, head_id, wakers, announced, own_end };
-        folder.mark()?;
+        let folder = Self {
+            dir: dir.into(),
+            identity,
+            options,
+            head_path,
+            head: Cached::default(),
+            head_id,
+            is_deleted: false.into(),
+            wakers: Wakers::default(),
+            announced: u64::MAX.into(),
+            own_end: u64::MAX.into(),
+        };
+        let head = folder.head.get_or_open(|| Ok::<_, Error>(Arc::new(head)))?.clone();
+        folder.read_mark(&head)?;
         Ok(folder)
+    }
+
+    fn head(&self) -> Result<Arc<File>> {
+        Ok(self.head.get_or_open(|| self.reopen_head())?.clone())
+    }
+
+    /// Opens `head` after the cache has closed it, and checks that it is still this log's.
+    fn reopen_head(&self) -> Result<Arc<File>> {
+        let head = File::open(&self.head_path).map_err(|cause| self.head_error(cause))?;
+        let id = FileId::of(&head).map_err(|cause| self.head_error(cause))?;
+        if id != self.head_id || self.is_deleted.load(Ordering::Acquire) {
+            return Err(self.dropped());
+        }
+        // A table that was dropped and made again often has the same inodes. No write changes these bytes.
+        if header::read_at(&head, &self.head_path, PREFIX_LEN as u64, &mut [0; 16])?
+            != self.identity.id.to_le_bytes()
+        {
+            match Identity::read(&self.dir) {
+                // The head is damaged, which reading the mark reports.
+                Ok(identity) if identity.id == self.identity.id => {}
+                Err(error @ Error::Io { .. }) => return Err(error),
+                _ => return Err(self.dropped()),
+            }
+        }
+        Ok(Arc::new(head))
+    }
+
+    fn dropped(&self) -> Error {
+        Error::Dropped { name: self.identity.name.clone() }
+    }
+
+    fn head_error(&self, cause: io::Error) -> Error {
+        if cause.kind() == io::ErrorKind::NotFound {
+            self.dropped()
+        } else {
+            Error::io(&self.head_path, cause)
+        }
     }
 
     /// Fails if the folder at this path is no longer the one that was opened.
     pub(crate) fn check_present(&self) -> Result<()> {
-        // Asking for a file's times makes Linux stamp the next writes finely, and a sync then writes the inode
-        // too: 140 against 90 µs on ext4.
-        #[cfg(target_os = "linux")]
-        {
-            use rustix::fs::{AtFlags, CWD, StatxFlags, makedev, statx};
-            if let Ok(head) = statx(CWD, &self.head_path, AtFlags::empty(), StatxFlags::INO)
-                && (makedev(head.stx_dev_major, head.stx_dev_minor), head.stx_ino) == self.head_id
-            {
-                return Ok(());
-            }
-        }
-        match fs::metadata(&self.head_path) {
-            Ok(metadata) if (metadata.dev(), metadata.ino()) == self.head_id => Ok(()),
-            Err(cause) if cause.kind() != io::ErrorKind::NotFound => Err(Error::io(&self.head_path, cause)),
-            _ => Err(Error::Dropped { name: self.identity.name.clone() }),
-        }
+        self.check_path_of(&*self.head()?)
+    }
+
+    /// Comparing ids proves something only while `head` is open.
+    fn check_path_of(&self, _head: &File) -> Result<()> {
+        let id = FileId::at(&self.head_path).map_err(|cause| self.head_error(cause))?;
+        if id == self.head_id { Ok(()) } else { Err(self.dropped()) }
     }
 
     /// The files of a dropped log are missing, which is no damage.
@@ -243,20 +291,26 @@ impl Folder {
 
     /// The mark as published. [`recovery::committed`](crate::recovery::committed) may find more.
     pub(crate) fn mark(&self) -> Result<Mark> {
-        let read = || Mark::read(&self.head, &self.head_path, self.identity.id);
-        let mut first_failure = None;
+        self.read_mark(&*self.head()?)
+    }
+
+    fn read_mark(&self, head: &File) -> Result<Mark> {
+        let read = || Mark::read(head, &self.head_path, self.identity.id);
+        let describe = || format!("a whole reading of {}", self.head_path.display());
+        let mut retrying = None;
         loop {
             let outcome = read();
             if !matches!(outcome, Err(Error::Damaged { .. })) {
                 return outcome;
             }
-            let head = Held(header::open(&self.head_path)?);
-            if locks::try_lock(&head.0, &self.head_path, Mode::Shared)?
-                || first_failure.get_or_insert_with(Instant::now).elapsed() > TORN_READ_PATIENCE
+            let (since, wait) = retrying.get_or_insert_with(|| (Instant::now(), Wait::new(describe)));
+            let probe = Held(header::open(&self.head_path)?);
+            if locks::try_lock(&probe.0, &self.head_path, Mode::Shared)?
+                || since.elapsed() > TORN_READ_PATIENCE
             {
                 return read();
             }
-            thread::sleep(Duration::from_micros(50));
+            thread::sleep(wait.slice()?.min(Duration::from_micros(50)));
         }
     }
 
@@ -301,19 +355,22 @@ impl Folder {
         Ok(files)
     }
 
-    /// Wakes this handle's followers, unless they have been woken for a log that ends at `offset`.
-    pub(crate) fn announce(&self, offset: u64) {
-        if self.announced.swap(offset, Ordering::AcqRel) != offset {
+    /// Wakes this handle's followers and returns true, unless they have been woken for a log that ends at `offset`.
+    pub(crate) fn announce(&self, offset: u64) -> bool {
+        let is_news = self.announced.swap(offset, Ordering::AcqRel) != offset;
+        if is_news {
             self.wakers.wake_all();
         }
+        is_news
     }
 
-    /// Wakes this handle's followers if the log has grown or is gone.
-    pub(crate) fn announce_changes(&self) {
-        let end =
-            self.check_present().and_then(|()| self.mark()).map_or(u64::MAX - 1, |mark| mark.end.offset);
-        if end != self.own_end.load(Ordering::Acquire) {
-            self.announce(end);
-        }
+    /// Wakes this handle's followers and returns true if the log has grown or is gone. It keeps no file open.
+    pub(crate) fn announce_changes(&self) -> bool {
+        let mark = match self.head.peek() {
+            Some(head) => self.check_path_of(&head).and_then(|()| self.read_mark(&head)),
+            None => self.reopen_head().and_then(|head| self.read_mark(&head)),
+        };
+        let end = mark.map_or(u64::MAX - 1, |mark| mark.end.offset);
+        end != self.own_end.load(Ordering::Acquire) && self.announce(end)
     }
 }

@@ -6,6 +6,7 @@ use std::task::Waker;
 use keyfold_log::{Error, Follower, Position, Record, Reset, Result, Step};
 
 use crate::cursor::Cursor;
+use crate::file_cache::Cached;
 use crate::folder::Folder;
 use crate::frame::ENDS_BATCH;
 use crate::mark::Point;
@@ -20,8 +21,12 @@ pub(crate) struct DiskFollower {
     position: Position,
     /// Whether `position` has been found in this history.
     trusted: bool,
-    cursor: Option<Cursor>,
-    inside_batch: bool,
+    /// It may be closed between any two polls, and is then found again from `position` and `inside_batch`.
+    cursor: Cached<Cursor>,
+    /// How far a batch has been given, while it is unfinished.
+    inside_batch: Option<Point>,
+    /// That of the mark under which the cursor was opened.
+    purged_end: u64,
     /// Why a frame whose checksum held could not be given.
     undecodable: Option<Error>,
     /// The generation and position at which damage was last met. It is kept across a reset, which may lead back there.
@@ -41,8 +46,9 @@ impl DiskFollower {
             committed,
             position,
             trusted: false,
-            cursor: None,
-            inside_batch: false,
+            cursor: Cached::default(),
+            inside_batch: None,
+            purged_end: 0,
             undecodable: None,
             stumbled_at: None,
             target,
@@ -60,9 +66,11 @@ impl DiskFollower {
     }
 
     fn advance_to(&mut self, committed: Committed) {
-        // Only a copy restored in place goes back, and the position must then be judged again.
-        if committed.mark.end.offset < self.committed.mark.end.offset {
-            (self.cursor, self.trusted) = (None, false);
+        // Only a copy restored in place goes back or ends differently, and the position must then be checked again.
+        let (known, end) = (self.committed.mark.end, committed.mark.end);
+        if end.offset < known.offset || end.offset == known.offset && end.epoch != known.epoch {
+            self.cursor.take();
+            self.trusted = false;
         }
         self.committed = committed;
     }
@@ -70,28 +78,45 @@ impl DiskFollower {
     fn reset(&mut self, reason: Reset) -> Result<Step> {
         self.catch_up()?;
         self.position = Point::ORIGIN.position(self.folder.identity.id);
-        (self.cursor, self.inside_batch) = (None, false);
+        self.cursor.take();
+        self.inside_batch = None;
         Ok(Step::Reset(reason))
     }
 
+    /// As a poll, except that the caller carries out a reset.
     fn step(&mut self, sink: &mut dyn FnMut(Record<'_>)) -> Result<Step> {
-        let from = self.position.offset(0);
+        let from = self.inside_batch.map_or(0, |at| at.offset).max(self.position.offset(0));
+        let is_between_batches = self.inside_batch.is_none();
         if self.target.is_none() && from >= self.committed.mark.end.offset {
             self.refresh()?;
         }
         let (folder, mark) = (&*self.folder, &self.committed.mark);
-        let cursor = match &mut self.cursor {
-            Some(cursor) => cursor,
-            None if self.position.log_id != folder.identity.id || self.inside_batch => {
-                return self.reset(Reset::OtherHistory);
-            }
-            None => match Cursor::seek(folder, mark, Point::claimed_by(&self.position), self.trusted)? {
-                Ok(cursor) => self.cursor.insert(cursor),
-                Err(reason) => return self.reset(reason),
-            },
+        let mut take_proof = || self.target.take_if(|target| *target <= from && is_between_batches).is_some();
+        // A follower at the end leaves its cursor alone, so that the cache can close it.
+        if self.trusted && is_between_batches && from >= mark.end.offset {
+            return if take_proof() {
+                Ok(Step::CaughtUp)
+            } else {
+                folder.check_present().map(|()| Step::Idle)
+            };
+        }
+        let opened = self.cursor.get_or_open(|| {
+            let found = match self.inside_batch {
+                _ if self.position.log_id != folder.identity.id => Ok(Err(Reset::OtherHistory)),
+                Some(_) if !self.trusted => Ok(Err(Reset::OtherHistory)),
+                Some(at) => Cursor::resume(folder, mark, at, self.purged_end),
+                None => Cursor::seek(folder, mark, Point::claimed_by(&self.position), self.trusted),
+            };
+            let cursor = found.map_err(Err)?.map_err(|reason| Ok(Step::Reset(reason)))?;
+            self.purged_end = mark.purged_end;
+            Ok(cursor)
+        });
+        let mut cursor = match opened {
+            Ok(cursor) => cursor,
+            Err(outcome) => return outcome,
         };
         self.trusted = true;
-        if self.target.take_if(|target| *target <= from && !self.inside_batch).is_some() {
+        if take_proof() {
             return Ok(Step::CaughtUp);
         }
         let mut given = 0;
@@ -99,7 +124,7 @@ impl DiskFollower {
             let Some((frame, end)) = cursor.next(folder, mark)? else {
                 return folder.check_present().map(|()| Step::Idle);
             };
-            self.inside_batch = true;
+            self.inside_batch = Some(end);
             let decoded = if frame.head.offset >= from {
                 frame.for_each(&mut *sink)
             } else {
@@ -113,7 +138,7 @@ impl DiskFollower {
                 return Err(error);
             }
             if frame.head.has(ENDS_BATCH) {
-                (self.position, self.inside_batch) = (end.position(folder.identity.id), false);
+                (self.position, self.inside_batch) = (end.position(folder.identity.id), None);
                 return Ok(Step::Commit);
             }
             given += frame.bytes.len();
@@ -126,13 +151,16 @@ impl Follower for DiskFollower {
     fn poll(&mut self, sink: &mut dyn FnMut(Record<'_>)) -> Result<Step> {
         self.undecodable.clone().map_or(Ok(()), Err)?;
         loop {
+            let before = self.inside_batch;
             let error = match self.step(sink) {
-                Err(error @ Error::Damaged { .. }) if !self.inside_batch => error,
+                Ok(Step::Reset(reason)) => return self.reset(reason),
+                // Trying again may end in a reset, which cannot follow records in one poll.
+                Err(error @ Error::Damaged { .. }) if self.inside_batch == before => error,
                 outcome => return outcome,
             };
             // Compaction may have deleted the file, and its new base then has the records.
             self.folder.check_present()?;
-            self.cursor = None;
+            self.cursor.take();
             self.refresh()?;
             let place = Some((self.committed.mark.generation, self.position.clone()));
             if std::mem::replace(&mut self.stumbled_at, place) == self.stumbled_at {

@@ -4,10 +4,12 @@
 //! the tables that are seen to move are paused. One that is inside a long transaction does not move, so it is
 //! never waited for.
 
+use std::collections::BTreeMap;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use keyfold_log::Result;
+use keyfold_log::{Error, Result};
+use keyfold_runtime::{Wait, check_cancelled};
 
 use crate::folder::{self, Folder, NEXT_WRITER_NOTE};
 use crate::header;
@@ -20,42 +22,69 @@ use crate::root::Root;
 const UNPAUSED_READINGS: usize = 4;
 /// How long writers may be paused in one attempt, and how long they then run before the next.
 const MAX_PAUSE: Duration = Duration::from_millis(500);
+/// A pause may last for this many readings even if they take longer, as they do among thousands of tables.
+const PAUSED_READINGS: usize = 6;
 
-/// The mark of each of `folders`, or `None` if the store has another table by now or writers could not be paused.
-/// They are in the order of their names, and the caller keeps them from being dropped or compacted.
-pub(crate) fn try_to_find(root: &Root, folders: &[&Folder]) -> Result<Option<Vec<Mark>>> {
-    let read = |folder: &&Folder| recovery::committed(folder, None);
-    let mut known: Vec<_> = folders.iter().map(read).collect::<Result<_>>()?;
-    let mut pauses: Vec<Option<Held>> = folders.iter().map(|_| None).collect();
+/// The mark of each of `folders`, which are in the order of their names. It is `None` if a table has been made or
+/// dropped by now, or if writers could not be paused. At most `max_paused` tables are paused, since each takes
+/// a descriptor.
+pub(crate) fn try_to_find(root: &Root, folders: &[&Folder], max_paused: usize) -> Result<Option<Vec<Mark>>> {
+    match compare_readings(root, folders, max_paused) {
+        Err(Error::Dropped { .. }) => Ok(None),
+        outcome => outcome,
+    }
+}
+
+fn compare_readings(root: &Root, folders: &[&Folder], max_paused: usize) -> Result<Option<Vec<Mark>>> {
+    let read = |folder, known| {
+        check_cancelled()?;
+        recovery::committed(folder, known)
+    };
+    let mut known: Vec<_> = folders.iter().map(|folder| read(folder, None)).collect::<Result<_>>()?;
+    let mut pauses = BTreeMap::new();
     let (mut readings, mut paused_at) = (0, None);
-    while paused_at.is_none_or(|since: Instant| since.elapsed() < MAX_PAUSE) {
+    while readings < UNPAUSED_READINGS + PAUSED_READINGS
+        || paused_at.is_some_and(|since: Instant| since.elapsed() < MAX_PAUSE)
+    {
         if !root.table_names()?.iter().eq(folders.iter().map(|folder| &folder.identity.name)) {
             return Ok(None);
         }
         readings += 1;
-        let mut is_still = true;
-        for ((folder, known), paused) in folders.iter().zip(&mut known).zip(&mut pauses) {
-            let before = std::mem::replace(known, recovery::committed(folder, Some(*known))?);
+        let mut moved = Vec::new();
+        for (index, (folder, known)) in folders.iter().zip(&mut known).enumerate() {
+            let before = std::mem::replace(known, read(folder, Some(*known))?);
             if before.mark != known.mark {
-                is_still = false;
-                if readings > UNPAUSED_READINGS && paused.is_none() {
-                    paused_at.get_or_insert_with(Instant::now);
-                    *paused = try_to_pause(folder)?;
-                }
+                moved.push(index);
             }
         }
-        if is_still {
+        if moved.is_empty() {
             return Ok(Some(known.iter().map(|known| known.mark).collect()));
+        }
+        if readings <= UNPAUSED_READINGS {
+            continue;
+        }
+        if paused_at.is_none() && folders.len() > max_paused {
+            // A writer that goes from table to table may not come back for long, so it is also stopped on its way.
+            moved.splice(..0, (0..folders.len()).step_by(2 * folders.len() / max_paused.max(1) + 1));
+        }
+        paused_at.get_or_insert_with(Instant::now);
+        for index in moved {
+            if pauses.len() < max_paused && !pauses.contains_key(&index) {
+                pauses.extend(try_to_pause(folders[index])?.map(|pause| (index, pause)));
+            }
         }
     }
     drop(pauses);
-    thread::sleep(MAX_PAUSE);
+    let (resumed_at, mut wait) = (Instant::now(), Wait::new(|| "a lull in the store's writes".into()));
+    while resumed_at.elapsed() < MAX_PAUSE {
+        thread::sleep(wait.slice()?);
+    }
     Ok(None)
 }
 
 /// Takes the place of the next writer in line. The write under way ends, and no other starts.
 fn try_to_pause(folder: &Folder) -> Result<Option<Held>> {
-    let dir = Held(header::open(&folder.dir)?);
+    let dir = Held(header::open(&folder.dir).map_err(|error| folder.explain(error))?);
     if !locks::try_lock(&dir.0, &folder.dir, Mode::Exclusive)? {
         return Ok(None);
     }

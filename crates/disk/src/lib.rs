@@ -19,10 +19,14 @@
 //! It must not know what keys and values mean, nor what readers keep in a log's cache folder.
 //! `docs/formats/log.md` gives the files and the order of the steps that make them safe.
 
+mod appender;
 mod backup;
 mod base;
 mod compaction;
 mod cursor;
+mod fair_lock;
+mod file_cache;
+mod file_id;
 mod folder;
 mod follower;
 mod frame;
@@ -32,14 +36,15 @@ mod instant;
 mod locks;
 mod log;
 mod mark;
+mod open_log;
 mod options;
+mod poller;
 mod recovery;
 mod roles;
 mod root;
 mod salvage;
 mod session;
 mod store;
-mod turns;
 mod watcher;
 mod writer;
 

@@ -1,57 +1,31 @@
 //! The handle to one log.
 
 use std::path::PathBuf;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use keyfold_log::{Error, Files, Follower, Log, Position, Result, Settings, Writer};
+use keyfold_runtime::check_cancelled;
 
-use crate::compaction::{self, Compactor};
 use crate::cursor::Cursor;
 use crate::folder::{self, Folder, Identity};
 use crate::follower::DiskFollower;
 use crate::locks::Mode;
 use crate::mark::Mark;
-use crate::roles::Holding;
-use crate::writer::{DiskWriter, Growth, Writing};
-use crate::{Notice, recovery};
+use crate::open_log::OpenLog;
+use crate::options::Notice;
+use crate::roles::RoleTerm;
+use crate::writer::DiskWriter;
+use crate::{compaction, recovery};
 
-#[derive(Clone)]
-pub(crate) struct DiskLog(Arc<Shared>);
-
-pub(crate) struct Shared {
-    writing: Arc<Writing>,
-    compactor: Compactor,
-}
+pub(crate) struct DiskLog(pub(crate) Arc<OpenLog>);
 
 impl DiskLog {
-    pub(crate) fn new(folder: Folder) -> Self {
-        Self(Arc::new(Shared { writing: Arc::new(Writing::new(folder)), compactor: Compactor::default() }))
-    }
-
-    pub(crate) fn downgrade(&self) -> Weak<Shared> {
-        Arc::downgrade(&self.0)
-    }
-
-    /// The same handle again, if it is still good for what a new one would be.
-    pub(crate) fn reuse(shared: &Weak<Shared>) -> Option<Self> {
-        let log = Self(shared.upgrade()?);
-        (!log.writing().is_poisoned() && log.folder().check_present().is_ok()).then_some(log)
-    }
-
-    pub(crate) fn writing(&self) -> &Writing {
-        &self.0.writing
-    }
-
     fn folder(&self) -> &Arc<Folder> {
-        &self.0.writing.folder
+        &self.0.appender.folder
     }
 
-    pub(crate) fn fenced_writer(&self, fence: Option<Arc<Holding>>) -> Arc<dyn Writer> {
-        Arc::new(DiskWriter { log: self.clone(), fence })
-    }
-
-    pub(crate) fn compact_if_due(&self, growth: &Growth) {
-        self.0.compactor.run_if_due(&self.0.writing, growth);
+    pub(crate) fn fenced_writer(&self, fence: Option<Arc<RoleTerm>>) -> Arc<dyn Writer> {
+        Arc::new(DiskWriter { log: self.0.clone(), fence })
     }
 }
 
@@ -61,6 +35,7 @@ pub(crate) fn verify(folder: &Folder, mark: &Mark) -> Result<()> {
     folder.open_segment(mark.end.segment)?;
     let mut cursor = Cursor::at_start(folder, mark)?;
     while let Some((frame, _)) = cursor.next(folder, mark)? {
+        check_cancelled()?;
         frame.for_each(|_| ())?;
     }
     Ok(())
@@ -92,7 +67,7 @@ impl Log for DiskLog {
     }
 
     fn compact(&self) -> Result<()> {
-        compaction::compact_fully(self.writing()).map_err(|error| self.folder().explain(error))
+        compaction::compact_fully(&self.0.appender).map_err(|error| self.folder().explain(error))
     }
 
     fn verify(&self) -> Result<()> {
@@ -111,8 +86,6 @@ impl Log for DiskLog {
     }
 
     fn report_wait(&self, process: Option<u32>, activity: String) {
-        if let Some(tell) = &self.folder().options.on_notice {
-            tell(Notice::Waiting { process, activity });
-        }
+        self.folder().options.tell(Notice::Waiting { process, activity });
     }
 }

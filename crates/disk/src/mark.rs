@@ -17,7 +17,7 @@ const BYTE_BITS: u32 = 26;
 /// The mark fits in one sector, which a disk writes whole or not at all.
 pub(crate) const MARK_LEN: usize = PREFIX_LEN + 16 + 10 * 8;
 
-/// A new epoch: a name for a stretch of records that one handle wrote with nobody else between.
+/// A new epoch: a random id for consecutive records that one handle writes.
 pub(crate) fn new_epoch() -> u64 {
     random_id() >> BYTE_BITS
 }

@@ -18,6 +18,20 @@ pub struct Options {
     pub tuning: Tuning,
 }
 
+impl Options {
+    pub(crate) fn tell(&self, notice: Notice) {
+        if let Some(tell) = &self.on_notice {
+            tell(notice);
+        }
+    }
+}
+
+impl fmt::Debug for Options {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Options").field("tuning", &self.tuning).finish_non_exhaustive()
+    }
+}
+
 /// Sizes and scheduling. Handles to one store need not agree on them.
 #[derive(Clone, Copy, Debug)]
 pub struct Tuning {
@@ -27,7 +41,7 @@ pub struct Tuning {
     pub segment_bytes: u64,
     /// How many keys compaction holds in memory before it spills.
     pub compaction_keys: usize,
-    /// Whether unasked compaction has a thread, or runs in the append that makes it due.
+    /// Whether unasked compaction runs on the background pool, or in the append that makes it due.
     pub compact_in_background: bool,
 }
 
@@ -62,14 +76,19 @@ pub enum Notice {
     },
 }
 
+/// Completes "waiting for".
+pub(crate) fn busy_process(process: Option<u32>, activity: &str) -> String {
+    match process {
+        Some(id) => format!("process {id}, which is {activity}"),
+        None => format!("a process that is {activity}"),
+    }
+}
+
 impl fmt::Display for Notice {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Waiting { process: Some(id), activity } => {
-                write!(f, "waiting for process {id}, which is {activity}")
-            }
-            Self::Waiting { process: None, activity } => {
-                write!(f, "waiting for a process that is {activity}")
+            Self::Waiting { process, activity } => {
+                write!(f, "waiting for {}", busy_process(*process, activity))
             }
             Self::CompactionFailed { table, error } => {
                 write!(f, "could not compact the table {table:?}: {error}")

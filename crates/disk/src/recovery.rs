@@ -86,7 +86,7 @@ pub(crate) fn committed(folder: &Folder, known: Option<Committed>) -> Result<Com
     let known = known.filter(|known| known.published == published).unwrap_or(published.into());
     match adopt(folder, known.mark.end) {
         Ok(Some(end)) if end == known.mark.end => Ok(known),
-        // A writer recovers before it does anything else, so after any sign of one the mark tells all.
+        // A writer publishes the whole batches before it writes anything, so if the mark has moved it covers them.
         outcome => match (folder.mark()?, outcome) {
             (mark, _) if mark != published => Ok(mark.into()),
             (_, Ok(None)) => Ok(known),

@@ -13,22 +13,22 @@ use keyfold_log::{Error, Result, random_id};
 use siphasher::sip128::SipHasher13;
 
 use crate::header::{self, PREFIX_LEN};
-use crate::locks::{self, Held, Mode};
-use crate::{Notice, Options};
+use crate::locks::{self, Held, LockHolder, Mode};
+use crate::options::Options;
 
 const TOKEN_LEN: usize = PREFIX_LEN + 8;
 /// Where the file notes the process that last appended under the role.
 const WRITER_NOTE: u64 = TOKEN_LEN as u64;
 
-/// One holding of a role.
-pub(crate) struct Holding {
+/// One holder's term in a role.
+pub(crate) struct RoleTerm {
     role: String,
     path: PathBuf,
     pub(crate) token: u64,
     options: Arc<Options>,
 }
 
-impl Holding {
+impl RoleTerm {
     pub(crate) fn acquire(dir: &Path, role: &str, options: Arc<Options>) -> Result<Self> {
         // A role is any text, and may be longer than a file's name.
         let path = dir.join(format!("{:032x}", SipHasher13::new().hash(role.as_bytes()).as_u128()));
@@ -36,22 +36,27 @@ impl Holding {
             Err(error) if error.is_io(ErrorKind::AlreadyExists) => options.files.open(&path)?,
             created => created?,
         };
-        let holding = Self { role: role.into(), path, token: random_id() >> 1, options };
-        file.write_at(0, &holding.encode())?;
-        holding.lock(file.as_file(), Mode::Exclusive)?;
-        locks::unlock(file.as_file());
-        Ok(holding)
+        let term = Self { role: role.into(), path, token: random_id() >> 1, options };
+        file.write_at(0, &term.encode())?;
+        drop(term.lock(file.into_file(), Mode::Exclusive)?);
+        Ok(term)
     }
 
     fn encode(&self) -> Vec<u8> {
         header::encode(header::ROLE, |out| header::put_words(out, &[self.token]))
     }
 
-    fn lock(&self, file: &File, mode: Mode) -> Result<()> {
-        locks::lock(file, &self.path, mode, &self.options, || {
-            let process = locks::noted_process(file, WRITER_NOTE).filter(|_| matches!(mode, Mode::Exclusive));
-            let activity = format!("writing as the leader of {:?}", self.role);
-            move || Notice::Waiting { process, activity: activity.clone() }
+    fn lock(&self, file: File, mode: Mode) -> Result<Held> {
+        locks::lock(file, &self.path, mode, &self.options, || match mode {
+            Mode::Exclusive => LockHolder {
+                process: File::open(&self.path)
+                    .ok()
+                    .and_then(|file| locks::noted_process(&file, WRITER_NOTE)),
+                activity: format!("writing as the leader of {:?}", self.role),
+            },
+            Mode::Shared => {
+                LockHolder { process: None, activity: format!("taking over the role {:?}", self.role) }
+            }
         })
     }
 
@@ -61,9 +66,8 @@ impl Holding {
         // By its path each time, so that deleting the file cannot leave two holders.
         let file = match self.options.files.open(&self.path) {
             Err(error) if error.is_io(ErrorKind::NotFound) => return Err(fenced()),
-            opened => Held(opened?.into_file()),
+            opened => self.lock(opened?.into_file(), Mode::Shared)?,
         };
-        self.lock(&file.0, Mode::Shared)?;
         if header::read_at(&file.0, &self.path, 0, &mut [0; TOKEN_LEN])? != self.encode() {
             return Err(fenced());
         }

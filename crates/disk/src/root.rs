@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use keyfold_log::{DRAFT_SUFFIX, Error, Files, Result, STORE_MARKER, check_local_path, check_name};
 
-use crate::{folder, header};
+use crate::{file_id, folder, header};
 
 #[derive(Clone)]
 pub(crate) struct Root(PathBuf);
@@ -102,7 +102,7 @@ impl Root {
         let other = File::open(&other.0).ok();
         existing
             .zip(other)
-            .is_some_and(|(path, other)| path.ancestors().any(|path| folder::is_at(&other, path)))
+            .is_some_and(|(path, other)| path.ancestors().any(|path| file_id::is_at(&other, path)))
     }
 
     /// The names of the tables, in order.

@@ -7,8 +7,8 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use keyfold_log::{Error, Result, Settings};
+use keyfold_runtime::check_cancelled;
 
-use crate::Options;
 use crate::base::{BaseWriter, Lineage};
 use crate::folder::{self, BASE, Identity, SEGMENT};
 use crate::frame::{COMPACTED, ENDS_BATCH, HEAD_LEN, STARTS_BATCH};
@@ -16,6 +16,7 @@ use crate::frame_file::{FrameFile, claimed_frame};
 use crate::header::{self, Kind, damaged};
 use crate::locks::Mode;
 use crate::mark::{self, Mark, Point};
+use crate::options::Options;
 use crate::root::{self, Root};
 
 /// What [`salvage`] made of one table.
@@ -71,33 +72,36 @@ pub fn salvage(from: impl AsRef<Path>, to: impl AsRef<Path>, options: &Options) 
 }
 
 fn salvage_table(from: &Path, to: &Path, name: String, options: &Options) -> Result<Salvaged> {
-    let _kept = folder::keep_files(from, &name, Mode::Shared, options).ok();
-    let mut scan = Scan::default();
-    let old = scan.note(Identity::read(from))?;
+    let _kept = folder::keep_files_if_able(from, &name, Mode::Shared, options)?;
+    let mut search = FrameSearch::default();
+    let old = search.note(Identity::read(from))?;
     let head = from.join(folder::HEAD);
     let read_mark = |old: &Identity| Mark::read(&header::open(&head)?, &head, old.id);
     // A second read does not overlap the same write.
-    let mark =
-        old.as_ref().map(|old| scan.note(read_mark(old).or_else(|_| read_mark(old)))).transpose()?.flatten();
+    let mark = old
+        .as_ref()
+        .map(|old| search.note(read_mark(old).or_else(|_| read_mark(old))))
+        .transpose()?
+        .flatten();
     let generation =
         mark.map(|mark| mark.generation).or(folder::numbers(from, BASE)?.pop()).filter(|&base| base > 0);
     if let Some(generation) = generation {
-        scan.file(folder::numbered(from, generation, BASE), header::BASE)?;
+        search.file(folder::numbered(from, generation, BASE), header::BASE)?;
     }
     for segment in folder::numbers(from, SEGMENT)? {
-        scan.lose_until(segment, from);
-        scan.file(folder::numbered(from, segment, SEGMENT), header::SEGMENT)?;
+        search.lose_until(segment, from);
+        search.file(folder::numbered(from, segment, SEGMENT), header::SEGMENT)?;
     }
     match mark {
-        Some(mark) => scan.lose_until(mark.end.offset, from),
-        None if scan.damage.is_some() => scan.lose_until(u64::MAX, from),
+        Some(mark) => search.lose_until(mark.end.offset, from),
+        None if search.damage.is_some() => search.lose_until(u64::MAX, from),
         None => {}
     }
 
     let settings = old.map_or_else(Settings::default, |old| old.settings);
     let (identity, files) = (Identity::new(&name, &settings), &options.files);
-    let offset = mark.map_or(0, |mark| mark.end.offset).max(scan.copied_end);
-    let end = Point { offset, epoch: mark::new_epoch(), timestamp: scan.timestamp, ..Point::ORIGIN }
+    let offset = mark.map_or(0, |mark| mark.end.offset).max(search.copied_end);
+    let end = Point { offset, epoch: mark::new_epoch(), timestamp: search.timestamp, ..Point::ORIGIN }
         .in_new_segment();
     identity.write_segment(files, to, end)?;
     let (mut mark, mut records) = (Mark { end, ..Mark::EMPTY }, 0);
@@ -105,17 +109,17 @@ fn salvage_table(from: &Path, to: &Path, name: String, options: &Options) -> Res
         let path = folder::numbered(to, 1, BASE);
         let mut lineage = Lineage::default();
         lineage.push(0, end.epoch);
-        let bytes = scan.stretches.iter().map(|(_, stretch)| stretch.end - stretch.start).sum();
-        records = scan.copy(BaseWriter::new(options, &path, identity.id, (end, lineage), bytes)?)?;
+        let bytes = search.stretches.iter().map(|(_, stretch)| stretch.end - stretch.start).sum();
+        records = search.copy(BaseWriter::new(options, &path, identity.id, (end, lineage), bytes)?)?;
         mark = Mark { generation: 1, base_end: offset, sealed_bytes: FrameFile::open(path)?.len()?, ..mark };
     }
     identity.write(files, to, &mark)?;
-    Ok(Salvaged { table: name, records, losses: scan.losses })
+    Ok(Salvaged { table: name, records, losses: search.losses })
 }
 
 /// Finds the frames to keep.
 #[derive(Default)]
-struct Scan {
+struct FrameSearch {
     /// Stretches of whole frames, in order.
     stretches: Vec<(PathBuf, Range<u64>)>,
     losses: Vec<Loss>,
@@ -128,7 +132,7 @@ struct Scan {
     damage: Option<Error>,
 }
 
-impl Scan {
+impl FrameSearch {
     /// Lists the failure to read a file that holds no records.
     fn note<T>(&mut self, outcome: Result<T>) -> Result<Option<T>> {
         match outcome {
@@ -157,7 +161,7 @@ impl Scan {
 
     fn file(&mut self, path: PathBuf, kind: Kind) -> Result<()> {
         match FrameFile::open(path).and_then(|mut file| self.frames(&mut file, kind)) {
-            Err(newer @ Error::Unsupported(_)) => return Err(newer),
+            Err(error @ (Error::Unsupported(_) | Error::Interrupted(_))) => return Err(error),
             Err(error) => _ = self.damage.get_or_insert(error),
             Ok(()) => {}
         }
@@ -179,6 +183,7 @@ impl Scan {
             }
         };
         while byte < len {
+            check_cancelled()?;
             let checked = file
                 .frame(byte, len)
                 .and_then(|frame| frame.for_each(|_| ()).map(|()| (frame.head, frame.bytes.len())));
@@ -222,6 +227,7 @@ impl Scan {
         for (path, stretch) in &self.stretches {
             let (mut file, mut byte) = (FrameFile::open(path.clone())?, stretch.start);
             while byte < stretch.end {
+                check_cancelled()?;
                 let (frame, mut records) = (file.frame(byte, stretch.end)?, Vec::new());
                 frame.for_each(|record| records.push(record))?;
                 count += records.len() as u64;

@@ -1,109 +1,35 @@
 //! Changing a log, under the lock that shuts out other processes' writers.
 
-use std::fs::{self, File};
-use std::path::Path;
+use std::fs;
 use std::sync::atomic::Ordering;
 
-use keyfold_log::{AppendError, Batch, Error, Result, WritableFile, Write, next_timestamp};
+use keyfold_log::{AppendError, Batch, Error, Result, Write, next_timestamp};
 use keyfold_wire::Reader;
-use parking_lot::MutexGuard;
+use parking_lot::{MappedMutexGuard, MutexGuard};
 
-use crate::folder::{self, Folder, NEXT_WRITER_NOTE, WRITER_NOTE};
+use crate::appender::{self, AppendFiles, AppendProgress, Appender, Segment};
+use crate::fair_lock::Turn;
+use crate::folder::Folder;
 use crate::frame::{self, ENDS_BATCH, FOLLOWS_SYNC, Head, STARTS_BATCH};
-use crate::header::{self, damaged, missing_is_damage};
-use crate::locks::{self, Mode};
+use crate::header::{damaged, missing_is_damage};
+use crate::locks::{self, KeptOpen, LockHolder};
 use crate::mark::{self, MAX_SEGMENT_BYTES, Mark, Point, SEGMENT_START};
-use crate::{Notice, Options, recovery};
+use crate::recovery;
 
 /// Frames are written out once this many bytes of them wait.
 const WRITE_BYTES: usize = 256 << 10;
-/// A handle that has committed this often is likely to go on, so that padding the segment pays.
+/// After this many commits without going idle, a log is likely to get more, so that padding the segment pays.
 const COMMITS_BEFORE_PADDING: u64 = 8;
 static ZEROS: [u8; 256 << 10] = [0; _];
-
-/// Takes the lock on `head`. Whoever is next in line holds `dir`, so that a busy writer cannot overtake for ever.
-pub(crate) fn lock_head(
-    dir: &Path,
-    dir_file: &File,
-    head: &File,
-    name: &str,
-    options: &Options,
-) -> Result<()> {
-    let describe = || {
-        let (path, name) = (dir.join(folder::HEAD), name.to_owned());
-        move || {
-            let process = File::open(&path).ok().and_then(|head| {
-                let held = locks::is_held(&head, &path).ok()?;
-                locks::noted_process(&head, if held { WRITER_NOTE } else { NEXT_WRITER_NOTE })
-            });
-            Notice::Waiting { process, activity: format!("writing to the table {name:?}") }
-        }
-    };
-    locks::lock(dir_file, dir, Mode::Exclusive, options, describe)?;
-    let outcome = locks::lock(head, dir, Mode::Exclusive, options, || {
-        locks::note_process(head, NEXT_WRITER_NOTE);
-        describe()
-    });
-    locks::unlock(dir_file);
-    outcome.inspect(|()| locks::note_process(head, WRITER_NOTE))
-}
-
-/// What a handle keeps from one session to the next.
-pub(crate) struct Appender {
-    dir: File,
-    head: WritableFile,
-    segment: Option<Segment>,
-    /// The offset and epoch at which its last commit ended. If the log still ends there, the epoch goes on.
-    left_at: Option<(u64, u64)>,
-    staged: Vec<u8>,
-    pub(crate) commits: u64,
-    /// After a failed sync the kernel may have dropped what it could not write, so nothing more is tried.
-    pub(crate) poison: Option<Error>,
-}
-
-struct Segment {
-    file: WritableFile,
-    start: u64,
-    /// How far this handle has extended the file, and how far it has filled it with zeros.
-    extended: u64,
-    zeroed: u64,
-}
-
-impl Appender {
-    pub(crate) fn open(folder: &Folder) -> Result<Self> {
-        let head = folder.options.files.open(&folder.head_path)?;
-        let dir = header::open(&folder.dir)?;
-        Ok(Self { dir, head, segment: None, left_at: None, staged: Vec::new(), commits: 0, poison: None })
-    }
-
-    /// Cuts off its padding, unless another writer is at work.
-    pub(crate) fn trim(&self, folder: &Folder) -> Result<()> {
-        let head = self.head.as_file();
-        let Some(segment) = self.segment.as_ref().filter(|segment| segment.extended > 0) else {
-            return Ok(());
-        };
-        if !locks::try_lock(head, &folder.head_path, Mode::Exclusive)? {
-            return Ok(());
-        }
-        let outcome =
-            Mark::read(head, &folder.head_path, folder.identity.id).and_then(|Mark { end, .. }| {
-                let file = &segment.file;
-                if end.segment == segment.start && !recovery::has_tail(file.as_file(), file.path(), end)? {
-                    file.set_len(end.byte)?;
-                }
-                Ok(())
-            });
-        locks::unlock(head);
-        outcome
-    }
-}
 
 /// One holding of the lock. Dropping it undoes what it has not committed.
 pub(crate) struct Session<'a> {
     folder: &'a Folder,
-    appender: parking_lot::MappedMutexGuard<'a, Appender>,
-    /// `None` only while the session starts or rolls.
-    segment: Option<Segment>,
+    appender: &'a Appender,
+    _head_lock: KeptOpen,
+    segment_lock: Option<KeptOpen>,
+    files: MappedMutexGuard<'a, AppendFiles>,
+    progress: MutexGuard<'a, AppendProgress>,
     pub(crate) mark: Mark,
     /// After the frames staged so far.
     end: Point,
@@ -111,46 +37,52 @@ pub(crate) struct Session<'a> {
     inside_batch: bool,
     /// Whether the segment may hold bytes past the mark.
     dirty: bool,
+    /// It comes last, so that the next thread finds all the rest released.
+    _turn: Turn<'a>,
 }
 
 impl<'a> Session<'a> {
     /// Takes the lock, and finishes or undoes what a dead writer left.
-    pub(crate) fn start(folder: &'a Folder, mut slot: MutexGuard<'a, Option<Appender>>) -> Result<Self> {
-        let appender =
-            slot.take().map_or_else(|| Appender::open(folder), Ok).map_err(|error| folder.explain(error))?;
-        let mut appender = MutexGuard::map(slot, |slot| slot.insert(appender));
-        if let Some(cause) = &appender.poison {
-            let name = &folder.identity.name;
+    pub(crate) fn start(appender: &'a Appender) -> Result<Self> {
+        let folder = &*appender.folder;
+        let (dir, name) = (&folder.dir, &folder.identity.name);
+        let turn = appender.turns.lock(|| appender::current_writer(dir, name).describe())?;
+        if let Some(cause) = appender.poison.get() {
             return Err(Error::Invalid(format!(
                 "the table {name:?} takes no writes until it is opened again: {cause}"
             )));
         }
-        lock_head(
-            &folder.dir,
-            &appender.dir,
-            appender.head.as_file(),
-            &folder.identity.name,
+        let files = appender.files.get_or_open(|| AppendFiles::open(&appender.folder))?;
+        let head_lock = appender::lock_head(
+            (dir, &files.dir),
+            (&folder.head_path, files.head.as_file()),
+            name,
             &folder.options,
-        )?;
-        let segment = appender.segment.take();
+        )
+        .map_err(|error| folder.explain(error))?;
         let mut session = Self {
             folder,
             appender,
-            segment,
+            _head_lock: head_lock,
+            segment_lock: None,
+            files,
+            progress: appender.progress.lock(),
             mark: Mark::EMPTY,
             end: Point::ORIGIN,
             epoch: 0,
             inside_batch: false,
             dirty: false,
+            _turn: turn,
         };
         session.recover()?;
+        session.end = session.mark.end;
         Ok(session)
     }
 
     fn recover(&mut self) -> Result<()> {
         let folder = self.folder;
         folder.check_present()?;
-        self.mark = Mark::read(self.appender.head.as_file(), &folder.head_path, folder.identity.id)?;
+        self.mark = Mark::read(self.files.head.as_file(), &folder.head_path, folder.identity.id)?;
         let from = self.mark.end;
         let file = &self.segment()?.file;
         if recovery::has_tail(file.as_file(), file.path(), from)? {
@@ -184,7 +116,7 @@ impl<'a> Session<'a> {
     /// The segment in which the mark ends.
     fn segment(&mut self) -> Result<&mut Segment> {
         let start = self.mark.end.segment;
-        let segment = match self.segment.take() {
+        let segment = match self.files.segment.take() {
             Some(segment) if segment.start == start => segment,
             _ => {
                 let (checked, _) = self.folder.open_segment(start)?;
@@ -192,11 +124,11 @@ impl<'a> Session<'a> {
                 Segment { file, start, extended: 0, zeroed: 0 }
             }
         };
-        Ok(self.segment.insert(segment))
+        Ok(self.files.segment.insert(segment))
     }
 
     fn poison_on_failure(&mut self, outcome: Result<()>) -> Result<()> {
-        outcome.inspect_err(|error| self.appender.poison = Some(error.clone()))
+        outcome.inspect_err(|error| _ = self.appender.poison.set(error.clone()))
     }
 
     fn sync_segment(&mut self) -> Result<()> {
@@ -213,13 +145,13 @@ impl<'a> Session<'a> {
     }
 
     fn publish(&mut self) -> Result<()> {
-        self.appender.head.write_at(0, &self.mark.encode(self.folder.identity.id))
+        self.files.head.write_at(0, &self.mark.encode(self.folder.identity.id))
     }
 
     /// Publishes the mark, and waits until a crash cannot bring back an older one.
     pub(crate) fn publish_durably(&mut self) -> Result<()> {
         self.publish()?;
-        let outcome = self.appender.head.sync();
+        let outcome = self.files.head.sync();
         self.poison_on_failure(outcome)
     }
 
@@ -233,6 +165,7 @@ impl<'a> Session<'a> {
         folder.identity.write_segment(&folder.options.files, &folder.dir, end)?;
         folder.options.files.sync_path(&folder.dir)?;
         self.mark = Mark { end: end.in_new_segment(), sealed_bytes: self.mark.size(), ..self.mark };
+        self.end = self.mark.end;
         self.publish()
     }
 
@@ -243,20 +176,24 @@ impl<'a> Session<'a> {
         }
         let end = self.mark.end;
         if end.offset == end.segment {
-            // Recovery looks only in the mark's segment, and whoever made this one may have died early.
+            // Recovery looks only in the segment that the mark names, so that mark must be durable first.
+            // The process that made this segment may have died before it synced.
             self.publish_durably()?;
             if let Some(tables) = self.folder.dir.parent().filter(|_| end.offset == 0) {
                 self.folder.options.files.sync_path(tables)?;
             }
         }
-        let goes_on = self.appender.left_at == Some((end.offset, end.epoch));
-        (self.end, self.epoch) = (end, if goes_on { end.epoch } else { mark::new_epoch() });
-        // Tells readers that what lies past the mark is a live writer's, and not theirs to adopt.
+        let goes_on = self.progress.left_at == Some((end.offset, end.epoch));
+        self.epoch = if goes_on { end.epoch } else { mark::new_epoch() };
+        // This lock tells readers that frames past the mark belong to a live writer, who may still undo them.
         let (folder, file) = (self.folder, &self.segment()?.file);
-        locks::lock(file.as_file(), file.path(), Mode::Exclusive, &folder.options, || {
-            let activity = format!("reading the table {:?}", folder.identity.name);
-            move || Notice::Waiting { process: None, activity: activity.clone() }
-        })
+        let reader = || LockHolder {
+            process: None,
+            activity: format!("reading the table {:?}", folder.identity.name),
+        };
+        self.segment_lock =
+            Some(locks::lock_kept_open(file.as_file(), file.path(), &folder.options, || (), reader)?);
+        Ok(())
     }
 
     /// A segment is a quarter of its log at most, so that compaction frees most of what it passes.
@@ -264,12 +201,13 @@ impl<'a> Session<'a> {
         (self.mark.sealed_bytes / 4).max(self.folder.options.tuning.segment_bytes).min(MAX_SEGMENT_BYTES / 2)
     }
 
+    /// How many times this handle has committed.
     pub(crate) fn commits(&self) -> u64 {
-        self.appender.commits
+        self.progress.commits
     }
 
-    /// Adds `writes` to the batch under way, and returns the point after them.
-    pub(crate) fn stage(&mut self, writes: &Batch, ends_batch: bool) -> Result<Point> {
+    /// Adds `writes` to the batch under way.
+    pub(crate) fn stage(&mut self, writes: &Batch, ends_batch: bool) -> Result<()> {
         let timestamp = next_timestamp(self.end.timestamp, self.folder.options.clock.now_ms());
         let frame_bytes = self.folder.options.tuning.frame_bytes.clamp(1, frame::MAX_FILL);
         let (mut rest, mut left) = (writes.as_bytes(), writes.len() as u64);
@@ -289,13 +227,13 @@ impl<'a> Session<'a> {
                 epoch: self.epoch,
                 epoch_before,
             };
-            head.encode(records, &mut self.appender.staged);
+            head.encode(records, &mut self.files.staged);
             self.end = head.end(self.end, frame::HEAD_LEN + records.len());
-            if self.appender.staged.len() >= WRITE_BYTES {
+            if self.files.staged.len() >= WRITE_BYTES {
                 self.write_staged()?;
             }
             if rest.is_empty() {
-                return Ok(self.end);
+                return Ok(());
             }
         }
     }
@@ -306,11 +244,11 @@ impl<'a> Session<'a> {
 
     fn write_staged(&mut self) -> Result<()> {
         self.dirty = true;
-        let (mut staged, end) = (std::mem::take(&mut self.appender.staged), self.end.byte);
+        let (mut staged, end) = (std::mem::take(&mut self.files.staged), self.end.byte);
         let outcome = self.segment()?.file.write_at(end - staged.len() as u64, &staged);
         staged.clear();
         staged.shrink_to(4 * WRITE_BYTES);
-        self.appender.staged = staged;
+        self.files.staged = staged;
         outcome
     }
 
@@ -336,21 +274,22 @@ impl<'a> Session<'a> {
             return Ok(());
         }
         self.write_staged().map_err(|error| self.undo(error))?;
-        if self.appender.commits >= COMMITS_BEFORE_PADDING {
+        if self.files.commits >= COMMITS_BEFORE_PADDING {
             // A disk with no room for padding still has the batch.
             let _ = self.pad();
         }
         self.sync_segment().map_err(|error| self.undo(error))?;
         (self.mark.end, self.dirty) = (self.end, false);
-        self.appender.left_at = Some((self.end.offset, self.end.epoch));
-        self.appender.commits += 1;
+        self.progress.left_at = Some((self.end.offset, self.end.epoch));
+        self.progress.commits += 1;
+        self.files.commits += 1;
         self.folder.own_end.store(self.end.offset, Ordering::Release);
         self.publish().map_err(AppendError::Unknown)
     }
 
     /// Takes back what is staged, and says whether it is surely gone.
     pub(crate) fn undo(&mut self, cause: Error) -> AppendError {
-        if self.discard().is_ok() && self.appender.poison.is_none() {
+        if self.discard().is_ok() && self.appender.poison.get().is_none() {
             AppendError::Refused(cause)
         } else {
             AppendError::Unknown(cause)
@@ -358,13 +297,13 @@ impl<'a> Session<'a> {
     }
 
     fn discard(&mut self) -> Result<()> {
-        self.appender.staged.clear();
+        self.files.staged.clear();
         self.end = self.mark.end;
         if !std::mem::take(&mut self.dirty) {
             return Ok(());
         }
         // A new epoch keeps any frame that outlives the cut from continuing a later one.
-        self.appender.left_at = None;
+        self.progress.left_at = None;
         self.cut(self.mark.end.byte)
     }
 }
@@ -373,9 +312,9 @@ impl Drop for Session<'_> {
     fn drop(&mut self) {
         // What stays is an unfinished batch, which the next writer cuts.
         let _ = self.discard();
-        self.segment.iter().for_each(|segment| locks::unlock(segment.file.as_file()));
-        self.appender.segment = self.segment.take();
-        locks::unlock(self.appender.head.as_file());
+        self.files.segment.iter().for_each(|segment| locks::unlock(segment.file.as_file()));
+        self.segment_lock = None;
+        locks::unlock(self.files.head.as_file());
     }
 }
 

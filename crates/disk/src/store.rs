@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::ErrorKind;
 use std::path::Path;
 use std::sync::{Arc, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use keyfold_log::{
     Abilities, Clock, Error, Fence, FenceToken, Log, LogStore, Result, Settings, Writer, check_name,
@@ -15,24 +15,53 @@ use parking_lot::Mutex;
 
 use crate::folder::{self, Folder, Identity};
 use crate::locks::{Held, Mode};
-use crate::log::{self, DiskLog};
+use crate::log::DiskLog;
 use crate::mark::{Mark, Point};
-use crate::roles::Holding;
+use crate::open_log::OpenLog;
+use crate::options::Options;
+use crate::roles::RoleTerm;
 use crate::root::Root;
-use crate::{Options, backup, session};
+use crate::{appender, backup, file_id};
 
 /// Folders on their way in or out. No table's name has a `~`.
 const NEW_PREFIX: &str = "~new-";
 const DROPPED_PREFIX: &str = "~dropped-";
 /// A table that has been in the making for this long was abandoned.
 const ABANDONED_AFTER: Duration = Duration::from_secs(24 * 60 * 60);
+/// Looking for abandoned folders lists every table, so a store does it no more often than this.
+const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
 
-/// A [`LogStore`] in a directory. Writers share syncs if they come from one store or its clones.
+/// A [`LogStore`] in a directory. Any number of its logs may be open: together they keep at most a quarter of the
+/// descriptors that the process may have, and idle ones keep none.
 #[derive(Clone)]
 pub struct DiskStore {
     root: Root,
     options: Arc<Options>,
-    open_logs: Arc<Mutex<HashMap<String, Weak<log::Shared>>>>,
+    open_logs: Arc<Mutex<OpenLogs>>,
+    swept_at: Arc<Mutex<Option<Instant>>>,
+}
+
+#[derive(Default)]
+struct OpenLogs {
+    by_name: HashMap<String, Weak<OpenLog>>,
+    /// Closed logs are forgotten each time that the map has doubled.
+    prune_at: usize,
+}
+
+impl OpenLogs {
+    fn insert(&mut self, name: &str, log: &Arc<OpenLog>) {
+        if self.by_name.len() >= self.prune_at {
+            self.by_name.retain(|_, log| log.strong_count() > 0);
+            self.prune_at = 2 * self.by_name.len();
+        }
+        self.by_name.insert(name.into(), Arc::downgrade(log));
+    }
+}
+
+impl std::fmt::Debug for DiskStore {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("DiskStore").field(&self.root.path()).finish()
+    }
 }
 
 impl DiskStore {
@@ -46,7 +75,7 @@ impl DiskStore {
     pub fn open_with(path: impl AsRef<Path>, options: Options) -> Result<Self> {
         let root = Root::new("a store's folder", path.as_ref())?;
         root.exists()?;
-        Ok(Self { root, options: Arc::new(options), open_logs: Arc::default() })
+        Ok(Self { root, options: Arc::new(options), open_logs: Arc::default(), swept_at: Arc::default() })
     }
 
     /// Copies the store into a new or empty folder, checking all that it copies, and returns the tables' names.
@@ -57,19 +86,24 @@ impl DiskStore {
 
     fn open_log(&self, name: &str) -> Result<DiskLog> {
         check_name(name)?;
-        let known = self.open_logs.lock().get(name).cloned();
-        if let Some(log) = known.as_ref().and_then(DiskLog::reuse) {
-            return Ok(log);
+        let known = self.open_logs.lock().by_name.get(name).and_then(Weak::upgrade);
+        if let Some(log) = known.filter(|log| log.is_usable()) {
+            return Ok(DiskLog(log));
         }
-        let log = DiskLog::new(Folder::open(self.root.tables().join(name), name, self.options.clone())?);
-        let mut open_logs = self.open_logs.lock();
-        open_logs.retain(|_, log| log.strong_count() > 0);
-        open_logs.insert(name.into(), log.downgrade());
-        Ok(log)
+        let folder = Folder::open(self.root.tables().join(name), name, self.options.clone())?;
+        let log = Arc::new(OpenLog::new(folder));
+        self.open_logs.lock().insert(name, &log);
+        Ok(DiskLog(log))
     }
 
-    /// Deletes the folders of dropped tables, and of those whose maker died. What fails is tried next time.
-    fn sweep(&self) {
+    /// Deletes the folders that a crash left while a table was made or dropped. What fails is tried next time.
+    fn sweep_if_due(&self) {
+        let mut swept_at = self.swept_at.lock();
+        if swept_at.is_some_and(|time| time.elapsed() < SWEEP_INTERVAL) {
+            return;
+        }
+        *swept_at = Some(Instant::now());
+        drop(swept_at);
         let tables = self.root.tables();
         for name in folder::names(&tables).unwrap_or_default() {
             let path = tables.join(&name);
@@ -118,7 +152,7 @@ impl LogStore for DiskStore {
             return Err(taken());
         }
         self.root.create(files, &tables)?;
-        self.sweep();
+        self.sweep_if_due();
         let (identity, draft) =
             (Identity::new(name, settings), tables.join(format!("{NEW_PREFIX}{:016x}", random_id())));
         let make = || {
@@ -143,7 +177,9 @@ impl LogStore for DiskStore {
     fn remove(&self, name: &str) -> Result<()> {
         check_name(name)?;
         let (tables, options) = (self.root.tables(), &*self.options);
-        let dir = tables.join(name);
+        let (dir, dropped) =
+            (tables.join(name), tables.join(format!("{DROPPED_PREFIX}{:016x}", random_id())));
+        let head_path = dir.join(folder::HEAD);
         loop {
             if !self.root.exists()? || !dir.is_dir() {
                 return Err(Error::NotFound { name: name.into() });
@@ -155,15 +191,20 @@ impl LogStore for DiskStore {
             folder::check_case(&dir, name, Identity::read(&dir).ok().as_ref())?;
             // Compactors and writers work by path, which must not come to name another table under them.
             // A table too damaged to have these files has neither, and can still be dropped.
-            let _kept = folder::keep_files(&dir, name, Mode::Exclusive, options).ok();
-            let head = options.files.open(&dir.join(folder::HEAD)).ok().map(|head| Held(head.into_file()));
-            head.iter().try_for_each(|head| session::lock_head(&dir, &dir_file, &head.0, name, options))?;
-            if folder::is_at(&dir_file, &dir) {
-                options.files.rename(&dir, &tables.join(format!("{DROPPED_PREFIX}{:016x}", random_id())))?;
+            let _kept = folder::keep_files_if_able(&dir, name, Mode::Exclusive, options)?;
+            let head = options.files.open(&head_path).ok().map(|head| Held(head.into_file()));
+            let lock =
+                |head: &Held| appender::lock_head((&dir, &dir_file), (&head_path, &head.0), name, options);
+            let locked = head.as_ref().map(lock).transpose();
+            if file_id::is_at(&dir_file, &dir) {
+                let _locked = locked?;
+                options.files.rename(&dir, &dropped)?;
                 break;
             }
         }
-        self.sweep();
+        // If this fails, a later sweep deletes the rest.
+        let _ = options.files.remove_tree(&dropped);
+        self.sweep_if_due();
         Ok(())
     }
 
@@ -172,30 +213,30 @@ impl LogStore for DiskStore {
         if !roles.exists() {
             self.root.create(&self.options.files, &roles)?;
         }
-        let holding = Arc::new(Holding::acquire(&roles, role, self.options.clone())?);
-        Ok(Arc::new(DiskFence { store: self.clone(), holding }))
+        let term = Arc::new(RoleTerm::acquire(&roles, role, self.options.clone())?);
+        Ok(Arc::new(DiskFence { store: self.clone(), term }))
     }
 }
 
 struct DiskFence {
     store: DiskStore,
-    holding: Arc<Holding>,
+    term: Arc<RoleTerm>,
 }
 
 impl Fence for DiskFence {
     fn token(&self) -> FenceToken {
-        FenceToken { producer_id: self.holding.token as i64, epoch: 0 }
+        FenceToken { producer_id: self.term.token as i64, epoch: 0 }
     }
 
     fn writer(&self, log: &dyn Log) -> Result<Arc<dyn Writer>> {
         let opened = self.store.open_log(log.name());
         // Fails for a dropped log, whose name may be another's by now.
         log.size()?;
-        Ok(opened?.fenced_writer(Some(self.holding.clone())))
+        Ok(opened?.fenced_writer(Some(self.term.clone())))
     }
 
     fn create(&self, name: &str, settings: &Settings) -> Result<Arc<dyn Log>> {
-        let _role = self.holding.hold()?;
+        let _role = self.term.hold()?;
         self.store.create(name, settings)
     }
 }

@@ -1,84 +1,62 @@
 //! Wakes followers when another process moves a log's mark.
 //!
-//! On Linux one thread sleeps on one inotify instance for the whole process. Elsewhere, and for logs past the
-//! system's limits on inotify, a thread reads the marks every few milliseconds.
+//! On Linux one thread sleeps on one inotify instance for the whole process. A watch holds no descriptor. Elsewhere,
+//! and past the system's limits on inotify, logs are [polled](crate::poller).
 
 use std::collections::BTreeMap;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
-use std::thread;
-use std::time::Duration;
 
-use keyfold_log::{Error, Result};
+use keyfold_log::Result;
 use parking_lot::Mutex;
 
 use crate::folder::Folder;
+use crate::poller::PolledLog;
 
-const POLL_INTERVAL: Duration = Duration::from_millis(5);
+/// The system's name for a watch.
+type WatchId = i32;
 
-/// The system's name for a watch, or `None` for the logs that are polled.
-type Source = Option<i32>;
-
-struct Watches {
-    /// A folder is here once for each of its followers.
-    folders: BTreeMap<Source, Vec<Weak<Folder>>>,
-    polling: bool,
-}
-
-static WATCHES: Mutex<Watches> = Mutex::new(Watches { folders: BTreeMap::new(), polling: false });
+/// A folder is here once for each of its followers.
+static WATCHED: Mutex<BTreeMap<WatchId, Vec<Weak<Folder>>>> = Mutex::new(BTreeMap::new());
 
 /// While it lives, changes to a log are announced to its folder's wakers.
-pub(crate) struct Watch {
-    source: Source,
-    folder: Weak<Folder>,
+pub(crate) enum Watch {
+    Notified { id: WatchId, folder: Weak<Folder> },
+    Polled { _log: Arc<PolledLog> },
 }
 
 impl Watch {
     pub(crate) fn new(folder: &Arc<Folder>) -> Result<Self> {
-        let mut watches = WATCHES.lock();
-        let source = system::watch(&folder.head_path);
-        Self::register(&mut watches, source, folder)
-    }
-
-    fn register(watches: &mut Watches, source: Source, folder: &Arc<Folder>) -> Result<Self> {
-        if source.is_none() && !watches.polling {
-            let thread = thread::Builder::new().name("keyfold-poll".into());
-            thread.spawn(poll).map_err(|cause| Error::io(&folder.head_path, cause))?;
-            watches.polling = true;
-        }
-        watches.folders.entry(source).or_default().push(Arc::downgrade(folder));
-        Ok(Self { source, folder: Arc::downgrade(folder) })
+        let mut watched = WATCHED.lock();
+        let Some(id) = system::watch(&folder.head_path) else {
+            return Ok(Self::Polled { _log: PolledLog::start(folder)? });
+        };
+        watched.entry(id).or_default().push(Arc::downgrade(folder));
+        Ok(Self::Notified { id, folder: Arc::downgrade(folder) })
     }
 }
 
 impl Drop for Watch {
     fn drop(&mut self) {
-        let mut watches = WATCHES.lock();
-        let folders = watches.folders.entry(self.source).or_default();
-        if let Some(index) = folders.iter().position(|folder| folder.ptr_eq(&self.folder)) {
+        let Self::Notified { id, folder } = self else { return };
+        let mut watched = WATCHED.lock();
+        let folders = watched.entry(*id).or_default();
+        if let Some(index) = folders.iter().position(|other| other.ptr_eq(folder)) {
             folders.swap_remove(index);
         }
         if folders.is_empty() {
-            watches.folders.remove(&self.source);
-            self.source.into_iter().for_each(system::unwatch);
+            watched.remove(id);
+            system::unwatch(*id);
         }
     }
 }
 
-fn announce(sources: impl FnOnce(&BTreeMap<Source, Vec<Weak<Folder>>>) -> Vec<Weak<Folder>>) {
-    let mut folders = sources(&WATCHES.lock().folders);
+#[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "only inotify reports changes"))]
+fn announce(mut folders: Vec<Weak<Folder>>, is_deleted: bool) {
     folders.dedup_by(|a, b| a.ptr_eq(b));
-    folders.iter().filter_map(Weak::upgrade).for_each(|folder| folder.announce_changes());
-}
-
-fn poll() {
-    loop {
-        thread::sleep(POLL_INTERVAL);
-        announce(|folders| folders.get(&None).cloned().unwrap_or_default());
-        let mut watches = WATCHES.lock();
-        watches.polling = watches.folders.contains_key(&None);
-        if !watches.polling {
-            return;
-        }
+    for folder in folders.iter().filter_map(Weak::upgrade) {
+        folder.is_deleted.fetch_or(is_deleted, Ordering::AcqRel);
+        folder.announce_changes();
     }
 }
 
@@ -99,13 +77,14 @@ mod system {
     });
 
     pub(super) fn watch(path: &Path) -> Option<i32> {
-        // Deleting a file that is still open changes only its count of links, which is an attribute.
-        inotify::add_watch(INOTIFY.as_ref()?, path, WatchFlags::MODIFY | WatchFlags::ATTRIB).ok()
+        // Deleting a file that any process has open changes only its count of links, which is an attribute.
+        let changes = WatchFlags::MODIFY | WatchFlags::ATTRIB | WatchFlags::DELETE_SELF;
+        inotify::add_watch(INOTIFY.as_ref()?, path, changes).ok()
     }
 
-    pub(super) fn unwatch(source: i32) {
+    pub(super) fn unwatch(id: i32) {
         // The watch of a deleted file has ended already.
-        let _ = INOTIFY.as_ref().map(|inotify| inotify::remove_watch(inotify, source));
+        let _ = INOTIFY.as_ref().map(|inotify| inotify::remove_watch(inotify, id));
     }
 
     fn read_events(inotify: &OwnedFd) {
@@ -114,10 +93,12 @@ mod system {
         loop {
             match events.next() {
                 Ok(event) if event.events().contains(ReadFlags::QUEUE_OVERFLOW) => {
-                    super::announce(|folders| folders.values().flatten().cloned().collect());
+                    let folders = super::WATCHED.lock().values().flatten().cloned().collect();
+                    super::announce(folders, false);
                 }
                 Ok(event) => {
-                    super::announce(|folders| folders.get(&Some(event.wd())).cloned().unwrap_or_default())
+                    let folders = super::WATCHED.lock().get(&event.wd()).cloned().unwrap_or_default();
+                    super::announce(folders, event.events().contains(ReadFlags::DELETE_SELF));
                 }
                 Err(rustix::io::Errno::INTR) => {}
                 Err(_) => return,
@@ -133,33 +114,4 @@ mod system {
     }
 
     pub(super) fn unwatch(_: i32) {}
-}
-
-#[cfg(test)]
-mod tests {
-    use keyfold_log::conformance::{Tail, batch};
-    use keyfold_log::{LogStore, Settings};
-
-    use super::*;
-    use crate::DiskStore;
-
-    #[test]
-    fn a_polled_log_wakes_its_followers() {
-        struct Notify(std::sync::mpsc::Sender<()>);
-        impl std::task::Wake for Notify {
-            fn wake(self: Arc<Self>) {
-                let _ = self.0.send(());
-            }
-        }
-        let dir = tempfile::tempdir().unwrap();
-        let log = DiskStore::open(dir.path()).unwrap().create("t", &Settings::default()).unwrap();
-        let folder = Arc::new(Folder::open(dir.path().join("tables/t"), "t", Arc::default()).unwrap());
-        folder.announce_changes();
-        let (sender, wake_ups) = std::sync::mpsc::channel();
-        let _waker = folder.wakers.register(Arc::new(Notify(sender)).into());
-        let _watch = Watch::register(&mut WATCHES.lock(), None, &folder).unwrap();
-        log.writer().unwrap().append(&batch("a=1")).unwrap();
-        wake_ups.recv_timeout(Duration::from_secs(60)).unwrap();
-        assert_eq!(Tail::read(&*log, None).unwrap().text(), "a=1");
-    }
 }

@@ -63,6 +63,11 @@ impl Task {
         self.0.wake_by_ref();
     }
 
+    /// Has a step begin at `time`, or sooner. Until then it takes no thread of the pool.
+    pub fn wake_at(&self, time: Instant) {
+        self.0.set_alarm(time);
+    }
+
     /// A waker that calls [`wake`](Self::wake).
     pub fn waker(&self) -> Waker {
         Arc::clone(&self.0).into()

@@ -33,13 +33,8 @@ fn main() -> Result<ExitCode> {
         let singles = batches(&keys[..4800], 1);
         let rate = |time: f64| singles.len() as f64 / time;
         let plain = sample(runs, || plain_file(&singles).map(rate))?;
-        for threads in [1, 16] {
-            let ours = sample(runs, || append(&*open(&TempDir::new()?)?, &singles, threads).map(rate))?;
-            report.add(
-                Line::rate(format!("Single synced puts, threads: {threads}"), "a second", ours)
-                    .beside(PEER, plain),
-            );
-        }
+        let ours = sample(runs, || append(&*open(&TempDir::new()?)?, &singles).map(rate))?;
+        report.add(Line::rate("Single synced puts", "a second", ours).beside(PEER, plain));
     }
     if options.wants("wake") {
         let line =
@@ -51,14 +46,14 @@ fn main() -> Result<ExitCode> {
 
 fn bulk(report: &mut Report, keys: &[Vec<u8>], runs: usize) -> Result<()> {
     let (batches, per_record) = (batches(keys, BATCH_LEN), 1e9 / keys.len() as f64);
-    let ours = sample(runs, || append(&*open(&TempDir::new()?)?, &batches, 1))?.scaled(per_record);
+    let ours = sample(runs, || append(&*open(&TempDir::new()?)?, &batches))?.scaled(per_record);
     let plain = sample(runs, || plain_file(&batches))?.scaled(per_record);
     report.add(Line::cost("Append, a sync every 1,000 records", "ns", ours).beside(PEER, plain));
 
     let folder = TempDir::new()?;
     let log = open(&folder)?;
     let (last, earlier) = batches.split_last().expect("there are keys");
-    append(&*log, earlier, 1)?;
+    append(&*log, earlier)?;
     let mut follower = log.follow(None, None)?;
     catch_up(&mut *follower)?;
     log.writer()?.append(last)?;
@@ -75,7 +70,7 @@ fn bulk(report: &mut Report, keys: &[Vec<u8>], runs: usize) -> Result<()> {
     let resume = sample(runs, || read(Some(follower.position()), last.len()))?;
     report.add(Line::cost("Open, and follow the last 1,000 records", "µs", resume.scaled(1e6)));
 
-    append(&*log, &batches[..batches.len() / 4], 1)?;
+    append(&*log, &batches[..batches.len() / 4])?;
     let (heap, (time, outcome)) = peak_heap_during(|| seconds(|| log.compact()));
     outcome?;
     read(None, keys.len())?;
@@ -101,25 +96,10 @@ fn open(folder: &TempDir) -> Result<Arc<dyn Log>> {
     Ok(DiskStore::open(folder.path())?.open_or_create("t", &Settings::default())?)
 }
 
-fn append(log: &dyn Log, batches: &[Batch], threads: usize) -> Result<f64> {
+fn append(log: &dyn Log, batches: &[Batch]) -> Result<f64> {
     let (writer, mut follower) = (log.writer()?, log.follow(None, None)?);
     catch_up(&mut *follower)?;
-    let (time, outcome) = seconds(|| {
-        thread::scope(|scope| {
-            let writer = &writer;
-            let share = |first| {
-                move || {
-                    batches
-                        .iter()
-                        .skip(first)
-                        .step_by(threads)
-                        .try_for_each(|batch| writer.append(batch).map(drop))
-                }
-            };
-            let threads: Vec<_> = (0..threads).map(|first| scope.spawn(share(first))).collect();
-            threads.into_iter().try_for_each(|thread| thread.join().expect("a writer does not panic"))
-        })
-    });
+    let (time, outcome) = seconds(|| batches.iter().try_for_each(|batch| writer.append(batch).map(drop)));
     outcome?;
     ensure!(
         catch_up(&mut *follower)? == batches.iter().map(Batch::len).sum::<usize>(),

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 use keyfold_log::Result;
+use keyfold_runtime::check_cancelled;
 
-use super::Effort;
 use crate::base::{Base, Lineage};
 use crate::cursor::Cursor;
 use crate::folder::{self, BASE, Folder};
@@ -15,6 +15,14 @@ use crate::mark::{Mark, Point};
 
 /// What a record of the compacted part takes beside its key and value.
 const RECORD_OVERHEAD: usize = 5;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Effort {
+    /// All that the settings allow.
+    Full,
+    /// Spares the latest records, and does nothing unless that frees enough.
+    Thrifty,
+}
 
 pub(super) struct Survey {
     /// The end of the last batch that may be compacted.
@@ -38,7 +46,7 @@ impl Survey {
         let spared = if effort == Effort::Full { 0 } else { folder.options.tuning.segment_bytes };
         let spared_from = spared_from(folder, mark, spared)?;
         let (mut cursor, mut sample, mut records) =
-            (Cursor::at_start(folder, mark)?, Sample::new(mark.size()), 0);
+            (Cursor::at_start(folder, mark)?, KeySample::new(mark.size()), 0);
         let settings = &folder.identity.settings;
         let (mut history, mut tombstones) =
             (settings.history_retention(now), settings.tombstone_retention(now));
@@ -46,6 +54,7 @@ impl Survey {
         let (mut epochs, mut batch_start) = (Vec::new(), Point::ORIGIN);
         let (mut file, mut least_age) = (None, Duration::ZERO);
         while let Some((frame, after)) = cursor.next(folder, mark)? {
+            check_cancelled()?;
             let head = frame.head;
             let segment = (!head.has(COMPACTED)).then_some(after.segment);
             if file.replace(segment) != Some(segment) {
@@ -114,14 +123,14 @@ fn spared_from(folder: &Folder, mark: &Mark, mut len: u64) -> Result<(u64, u64)>
 /// Estimates the sum of each key's last size, to within a few percent of all sizes, in a fixed amount of memory.
 ///
 /// A key is sampled with a chance in proportion to its size, so neither a hot key nor a huge value misleads it.
-struct Sample {
+struct KeySample {
     /// A size from here up is always sampled, and a smaller one that is sampled counts as this.
     unit: u64,
     hasher: foldhash::quality::RandomState,
     sizes: HashMap<u64, u64>,
 }
 
-impl Sample {
+impl KeySample {
     const KEYS: u64 = 4096;
 
     fn new(all_bytes: u64) -> Self {
@@ -158,11 +167,11 @@ mod tests {
         for shape in shapes {
             let writes = || (0..50_000).map(shape);
             let all_bytes = writes().map(|(_, size)| size).sum();
-            let mut sample = Sample::new(all_bytes);
+            let mut sample = KeySample::new(all_bytes);
             writes().for_each(|(key, size)| sample.set(&key.to_le_bytes(), size));
             let exact: u64 = writes().collect::<HashMap<_, _>>().values().sum();
             assert!(sample.total().abs_diff(exact) < all_bytes / 8, "{} against {exact}", sample.total());
-            assert!(sample.sizes.len() < 2 * Sample::KEYS as usize);
+            assert!(sample.sizes.len() < 2 * KeySample::KEYS as usize);
         }
     }
 }

@@ -7,6 +7,7 @@ use std::os::unix::fs::FileExt;
 
 use foldhash::HashMap;
 use keyfold_log::{Draft, Error, Result, random_id};
+use keyfold_runtime::check_cancelled;
 use keyfold_wire::Reader;
 use siphasher::sip128::SipHasher13;
 
@@ -96,6 +97,7 @@ impl<F: Fn() -> Result<Draft>> Survivors<F> {
         if let Some(spill) = self.spill.take() {
             let (file, mut chunk) = (spill.file(), vec![0; CHUNK_LEN]);
             for part in std::mem::take(&mut self.parts) {
+                check_cancelled()?;
                 for byte in part.chunks {
                     file.as_file()
                         .read_exact_at(&mut chunk, byte)

@@ -61,7 +61,7 @@ fn a_writer_does_not_outrun_a_slow_compaction() {
     for is_slow in steps {
         let (dir, is_writing) = (scratch(), AtomicBool::new(false));
         let files = intercepted(move |operation| {
-            if std::thread::current().name() != Some("keyfold-compact") {
+            if std::thread::current().name() != Some("keyfold-upkeep") {
                 is_writing.store(true, SeqCst);
             } else if is_slow(&operation) {
                 // As slow as can be: it goes on only when the writer has stopped for it.

@@ -98,6 +98,28 @@ fn a_backup_holds_a_table_that_was_made_while_it_waited() {
 }
 
 #[test]
+fn a_backup_gives_up_after_sixty_attempts_and_leaves_nothing() {
+    let (dir, copy) = (scratch(), scratch());
+    append(&*log(dir.path()), &["a=1"]);
+    let stale_mark = fs::read(head(dir.path())).unwrap();
+    append(&*log(dir.path()), &["b=2"]);
+    fs::write(head(dir.path()), stale_mark).unwrap();
+    // Each attempt syncs the batch past the mark, and finds a new table afterwards.
+    let (store, segment) = (DiskStore::open(dir.path()).unwrap(), first_segment(dir.path()));
+    let options = intercepted(move |operation| {
+        if matches!(operation, Operation::SyncPath(path) if path == segment) {
+            store.create(&format!("new-{}", store.list().unwrap().len()), &Settings::default()).unwrap();
+        }
+        operation.perform()
+    });
+    let store = DiskStore::open_with(dir.path(), options).unwrap();
+    let error = store.backup(copy.path()).unwrap_err();
+    assert!(matches!(&error, Error::Unavailable(why) if why.contains("try again")), "{error}");
+    assert_eq!(store.list().unwrap().len(), 1 + 60);
+    assert!(read_tree(copy.path()).is_empty());
+}
+
+#[test]
 fn tables_that_differ_only_in_case_are_not_copied_into_one_folder() {
     let (dir, copy) = (scratch(), scratch());
     // Only a disk that heeds case can hold the source.

@@ -68,6 +68,18 @@ fn dropping_a_table_takes_its_cache_along() {
     assert_eq!(dir.path().join("tables").read_dir().unwrap().count(), 0);
 }
 
+#[test]
+fn a_store_looks_for_leftovers_with_its_first_new_table_and_not_with_each() {
+    let dir = scratch();
+    drop(log(dir.path()));
+    let (store, leftover) = (DiskStore::open(dir.path()).unwrap(), dir.path().join("tables/~dropped-1"));
+    for (name, stays) in [("first", false), ("second", true)] {
+        fs::create_dir(&leftover).unwrap();
+        store.create(name, &Settings::default()).unwrap();
+        assert_eq!(leftover.exists(), stays);
+    }
+}
+
 /// A folder under another case of its table's name is what a disk that ignores case shows.
 #[test]
 fn a_name_in_another_case_neither_opens_makes_nor_drops_a_table() {

@@ -4,12 +4,15 @@ mod compaction;
 mod copies;
 mod crashes;
 mod damage;
+#[cfg(target_os = "linux")]
+mod descriptors;
 mod failures;
 mod folders;
 mod kills;
 mod positions;
 mod sharing;
 mod support;
+mod waits;
 
 use std::sync::Arc;
 

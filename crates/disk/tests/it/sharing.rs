@@ -11,8 +11,6 @@ use keyfold_log::{AppendError, Batch, Error, LogStore, Operation, Settings};
 
 use crate::support::*;
 
-const PATIENCE: Duration = Duration::from_secs(60);
-
 #[test]
 fn no_lock_outlives_its_handle() {
     let dir = scratch();
@@ -34,7 +32,7 @@ fn a_note_that_names_a_live_process_blocks_nobody() {
 }
 
 #[test]
-fn an_append_costs_one_sync() {
+fn an_append_costs_one_sync_however_many_batches_it_has() {
     static SYNCS: AtomicUsize = AtomicUsize::new(0);
     let dir = scratch();
     let options = intercepted(|operation| {
@@ -42,22 +40,16 @@ fn an_append_costs_one_sync() {
         operation.perform()
     });
     append(&*log(dir.path()), &["a=1"]);
-    append(&*log_with(dir.path(), options), &["a=1"; 100]);
+    append(&*log_with(dir.path(), options.clone()), &["a=1"; 100]);
     assert_eq!(SYNCS.load(SeqCst), 100);
+    log_with(dir.path(), options).writer().unwrap().append_each(&[&batch("a=1"); 100]).unwrap();
+    assert_eq!((SYNCS.load(SeqCst), read(dir.path()).unwrap().commits.len()), (101, 201));
 }
 
 #[test]
-fn threads_share_syncs_and_each_gets_its_own_outcome() {
-    static SYNCS: AtomicUsize = AtomicUsize::new(0);
+fn threads_with_and_without_the_role_each_get_their_own_outcome() {
     let dir = scratch();
-    let options = intercepted(|operation| {
-        if is_segment_sync(operation) {
-            SYNCS.fetch_add(1, SeqCst);
-            thread::sleep(Duration::from_millis(20));
-        }
-        operation.perform()
-    });
-    let store = DiskStore::open_with(dir.path(), options).unwrap();
+    let store = DiskStore::open(dir.path()).unwrap();
     let log = store.create("t", &Settings::default()).unwrap();
     let [deposed, leader] =
         [(); 2].map(|()| store.acquire("role", Duration::ZERO).unwrap().writer(&*log).unwrap());
@@ -76,7 +68,6 @@ fn threads_share_syncs_and_each_gets_its_own_outcome() {
         }
     });
     assert_eq!(read(dir.path()).unwrap().commits.len(), 80);
-    assert!(SYNCS.load(SeqCst) < 60, "{SYNCS:?} syncs");
 }
 
 #[test]

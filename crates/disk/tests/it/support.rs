@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::{fs, io};
+use std::time::{Duration, Instant};
+use std::{fs, io, thread};
 
 use keyfold_disk::{DiskStore, Options, Tuning};
 use keyfold_log::conformance::{Tail, batch};
@@ -14,6 +15,8 @@ use tempfile::TempDir;
 pub(crate) const SMALL: Tuning =
     Tuning { frame_bytes: 40, segment_bytes: 300, compaction_keys: 3, compact_in_background: false };
 
+pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
+
 pub(crate) type Rows = BTreeMap<Vec<u8>, Vec<u8>>;
 /// Files by their paths within a folder. A folder has no bytes.
 pub(crate) type Tree = BTreeMap<PathBuf, Option<Vec<u8>>>;
@@ -21,6 +24,39 @@ pub(crate) type Tree = BTreeMap<PathBuf, Option<Vec<u8>>>;
 /// A new folder, in memory where the system has such a place, since syncs are not under test there.
 pub(crate) fn scratch() -> TempDir {
     tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap()
+}
+
+#[track_caller]
+pub(crate) fn eventually(mut holds: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !holds() {
+        assert!(start.elapsed() < PATIENCE, "it never came to hold");
+        thread::sleep(Duration::from_millis(5));
+    }
+}
+
+/// Runs the calling test again in a process of its own, with a hard limit on descriptors. Only there does `body` run.
+#[cfg(target_os = "linux")]
+pub(crate) fn in_own_process(descriptors: u64, body: impl FnOnce()) {
+    use rustix::process::{Resource, Rlimit, setrlimit};
+
+    const IS_CHILD: &str = "KEYFOLD_TEST_OWN_PROCESS";
+    if std::env::var_os(IS_CHILD).is_some() {
+        setrlimit(Resource::Nofile, Rlimit { current: Some(descriptors), maximum: Some(descriptors) })
+            .unwrap();
+        return body();
+    }
+    let mut child = std::process::Command::new(std::env::current_exe().unwrap());
+    let output =
+        child.args(["--exact", thread::current().name().unwrap()]).env(IS_CHILD, "").output().unwrap();
+    let said = String::from_utf8_lossy(&output.stdout) + String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.success() && said.contains(" 1 passed"), "{said}");
+}
+
+#[cfg(target_os = "linux")]
+pub(crate) fn threads_named(prefix: &str) -> usize {
+    let name = |task: io::Result<fs::DirEntry>| fs::read_to_string(task.ok()?.path().join("comm")).ok();
+    fs::read_dir("/proc/self/task").unwrap().filter_map(name).filter(|name| name.starts_with(prefix)).count()
 }
 
 /// Options under which `intercept` makes every change to a file.

@@ -40,10 +40,10 @@ pub(super) struct Machine {
     fault: Option<(Fault, u64)>,
     sabotage: Sabotage,
     disk: Arc<Mutex<Disk>>,
-    state: Mutex<State>,
+    state: Mutex<MachineState>,
 }
 
-pub(super) struct State {
+pub(super) struct MachineState {
     pub(super) ledger: Ledger,
     pub(super) operations: u64,
     pub(super) crashes: u64,
@@ -59,12 +59,18 @@ impl Machine {
         let disk = Arc::new(Mutex::new(Disk::new(root.path())));
         let random = Rng::with_seed(seed ^ fault.map_or(0, |(_, at)| at << 32));
         let (ledger, followers) = Default::default();
-        let state =
-            Mutex::new(State { ledger, operations: 0, crashes: 0, violation: None, random, followers });
+        let state = Mutex::new(MachineState {
+            ledger,
+            operations: 0,
+            crashes: 0,
+            violation: None,
+            random,
+            followers,
+        });
         Arc::new(Self { root, hours: Arc::default(), fault, sabotage, disk, state })
     }
 
-    pub(super) fn state(&self) -> MutexGuard<'_, State> {
+    pub(super) fn state(&self) -> MutexGuard<'_, MachineState> {
         self.state.lock().unwrap()
     }
 
@@ -126,7 +132,7 @@ impl Machine {
     }
 
     /// Lets readers see all that they can, and then checks a store that a crash at this moment could leave.
-    pub(super) fn read_and_crash(&self, state: &mut State) {
+    pub(super) fn read_and_crash(&self, state: &mut MachineState) {
         if state.violation.is_none() {
             state.crashes += 1;
             let outcome = self.read(state).and_then(|()| {
@@ -138,7 +144,7 @@ impl Machine {
         }
     }
 
-    fn read(&self, state: &mut State) -> Result<(), Violation> {
+    fn read(&self, state: &mut MachineState) -> Result<(), Violation> {
         let (disk, sabotage) = (self.disk.clone(), self.sabotage);
         let options = intercepted(move |operation| {
             assert!(matches!(operation, Operation::SyncPath(_)), "a reader tried {operation:?}");

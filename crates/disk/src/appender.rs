@@ -1,0 +1,145 @@
+//! What a handle keeps from one [`Session`](crate::session::Session) to the next, and the writers' lock.
+
+use std::fs::File;
+use std::path::Path;
+use std::sync::{Arc, LazyLock, OnceLock};
+
+use keyfold_log::{Error, Result, WritableFile};
+use keyfold_runtime::{Pool, Queue};
+use parking_lot::Mutex;
+
+use crate::fair_lock::FairLock;
+use crate::file_cache::{Cached, OpenFiles};
+use crate::folder::{self, Folder, NEXT_WRITER_NOTE, WRITER_NOTE};
+use crate::locks::{self, Held, KeptOpen, LockHolder, Mode};
+use crate::mark::Mark;
+use crate::options::Options;
+use crate::{header, recovery};
+
+pub(crate) struct Appender {
+    pub(crate) folder: Arc<Folder>,
+    /// Orders this process's writers. Only its holder uses `files` and `progress`.
+    pub(crate) turns: FairLock,
+    pub(crate) files: Cached<AppendFiles>,
+    pub(crate) progress: Mutex<AppendProgress>,
+    /// After a failed sync the kernel may have dropped what it could not write, so nothing more is tried.
+    pub(crate) poison: OnceLock<Error>,
+}
+
+/// What a handle has written, which it remembers while its files are closed.
+#[derive(Default)]
+pub(crate) struct AppendProgress {
+    /// The offset and epoch at which its last commit ended. If the log still ends there, the epoch goes on.
+    pub(crate) left_at: Option<(u64, u64)>,
+    pub(crate) commits: u64,
+}
+
+impl Appender {
+    pub(crate) fn new(folder: Folder) -> Self {
+        let (turns, files, progress, poison) = Default::default();
+        Self { folder: Arc::new(folder), turns, files, progress, poison }
+    }
+}
+
+impl Drop for Appender {
+    fn drop(&mut self) {
+        if let Some(segment) = self.files.take().and_then(|files| files.padded_segment()) {
+            // Padding that stays does no harm.
+            let _ = trim(&self.folder, segment);
+        }
+    }
+}
+
+/// The files that appends use. Between sessions they hold no lock, and no records that are not synced.
+pub(crate) struct AppendFiles {
+    folder: Arc<Folder>,
+    pub(crate) dir: File,
+    pub(crate) head: WritableFile,
+    pub(crate) segment: Option<Segment>,
+    pub(crate) staged: Vec<u8>,
+    /// Since these files were opened.
+    pub(crate) commits: u64,
+}
+
+pub(crate) struct Segment {
+    pub(crate) file: WritableFile,
+    pub(crate) start: u64,
+    /// How far this handle has extended the file, and how far it has filled it with zeros.
+    pub(crate) extended: u64,
+    pub(crate) zeroed: u64,
+}
+
+impl AppendFiles {
+    pub(crate) fn open(folder: &Arc<Folder>) -> Result<Self> {
+        let (head, dir) = (folder.options.files.open(&folder.head_path), header::open(&folder.dir));
+        // They were opened by path, which may name another table by now.
+        folder.check_present()?;
+        Ok(Self {
+            folder: folder.clone(),
+            head: head?,
+            dir: dir?,
+            segment: None,
+            staged: Vec::new(),
+            commits: 0,
+        })
+    }
+
+    fn padded_segment(&self) -> Option<u64> {
+        self.segment.as_ref().filter(|segment| segment.extended > 0).map(|segment| segment.start)
+    }
+}
+
+impl OpenFiles for AppendFiles {
+    const DESCRIPTORS: usize = 3;
+
+    fn close(self) {
+        static TRIMS: LazyLock<Queue> = LazyLock::new(|| Queue::new(Pool::background()));
+        if let Some(segment) = self.padded_segment() {
+            let folder = self.folder;
+            TRIMS.push(move || _ = trim(&folder, segment));
+        }
+    }
+}
+
+/// Cuts the padding off `segment`, unless a writer is at work or has moved on to another.
+fn trim(folder: &Folder, segment: u64) -> Result<()> {
+    let head = Held(header::open(&folder.head_path)?);
+    if !locks::try_lock(&head.0, &folder.head_path, Mode::Exclusive)? {
+        return Ok(());
+    }
+    folder.check_present()?;
+    let Mark { end, .. } = Mark::read(&head.0, &folder.head_path, folder.identity.id)?;
+    if end.segment == segment {
+        let file = folder.options.files.open(&folder.segment_path(segment))?;
+        if !recovery::has_tail(file.as_file(), file.path(), end)? {
+            file.set_len(end.byte)?;
+        }
+    }
+    Ok(())
+}
+
+/// Takes the writers' lock, which is on `head`. The writer that is next in line holds the lock on the folder, so
+/// that a busy writer cannot overtake it for ever.
+pub(crate) fn lock_head(
+    (dir, dir_file): (&Path, &File),
+    (head_path, head): (&Path, &File),
+    name: &str,
+    options: &Options,
+) -> Result<KeptOpen> {
+    let holder = || current_writer(dir, name);
+    let _next_in_line = locks::lock_kept_open(dir_file, dir, options, || (), holder)?;
+    let note_waiting = || locks::note_process(head, NEXT_WRITER_NOTE);
+    let outcome = locks::lock_kept_open(head, head_path, options, note_waiting, holder);
+    locks::unlock(dir_file);
+    outcome.inspect(|_| locks::note_process(head, WRITER_NOTE))
+}
+
+/// The process that holds the writers' lock in `dir`, or else the one that is next in line.
+pub(crate) fn current_writer(dir: &Path, name: &str) -> LockHolder {
+    let path = dir.join(folder::HEAD);
+    let process = File::open(&path).ok().and_then(|head| {
+        let is_held = locks::is_held(&head, &path).ok()?;
+        locks::noted_process(&head, if is_held { WRITER_NOTE } else { NEXT_WRITER_NOTE })
+    });
+    LockHolder { process, activity: format!("writing to the table {name:?}") }
+}
