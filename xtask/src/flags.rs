@@ -1,37 +1,19 @@
 //! No library names a command-line flag. A message names a `keyfold_message::Setting` instead.
 
-use std::path::{Path, PathBuf};
-
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use xshell::Shell;
 
 pub(crate) fn check(shell: &Shell) -> anyhow::Result<()> {
     let mut named = Vec::new();
-    for package in
-        crate::arrows::published_packages(shell)?.iter().filter(|found| found["name"] != "keyfold-cli")
-    {
-        let manifest = package["manifest_path"].as_str().context("cargo metadata lacks a path")?;
-        for file in files_under(shell, &Path::new(manifest).with_file_name("src"))? {
-            for (line, text) in (1..).zip(shell.read_file(&file)?.lines()) {
-                named.extend(flag_in(text).map(|flag| format!("{}:{line}: --{flag}", file.display())));
+    for (name, files) in crate::sources::by_package(shell)?.iter().filter(|(name, _)| name != "keyfold-cli") {
+        for (file, text) in files {
+            for (line, text) in (1..).zip(text.lines()) {
+                named.extend(flag_in(text).map(|flag| format!("{name}: {file}:{line}: --{flag}")));
             }
         }
     }
     ensure!(named.is_empty(), "a library must name a Setting, not a flag:\n{}", named.join("\n"));
     Ok(())
-}
-
-/// The Rust files in `folder` and beneath it.
-fn files_under(shell: &Shell, folder: &Path) -> anyhow::Result<Vec<PathBuf>> {
-    let mut files = Vec::new();
-    for path in shell.read_dir(folder)? {
-        if path.is_dir() {
-            files.extend(files_under(shell, &path)?);
-        } else if path.extension() == Some("rs".as_ref()) {
-            files.push(path);
-        }
-    }
-    Ok(files)
 }
 
 /// The first long flag in `line`. Cargo's `--features` does not count, since it serves every caller.

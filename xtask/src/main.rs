@@ -3,12 +3,14 @@
 mod arrows;
 mod bench;
 mod ci;
+mod circles;
 mod crashes;
 mod dist;
 mod flags;
 mod fuzz;
 mod kafka;
 mod results;
+mod sources;
 mod stress;
 
 use std::path::Path;
@@ -19,12 +21,14 @@ use xshell::Shell;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask", about)]
 enum Task {
-    /// Check formatting, lints, tests, rustdoc and the dependency arrows
+    /// Check formatting, lints, tests, rustdoc, the dependency arrows, and that no library names a flag
     Ci(ci::Args),
     /// Time keyfold beside its peers
     Bench(bench::Args),
     /// Draw the headline ratios of docs/benchmarks.md as docs/benchmarks.svg
     Chart,
+    /// List the files that import each other in a circle
+    Circles,
     /// Simulate crashes and kill writers, for longer than the tests do
     Crashes(crashes::Args),
     /// Install the last commit, and depend on it, from outside the checkout
@@ -45,6 +49,7 @@ fn main() -> anyhow::Result<()> {
         Task::Ci(args) => ci::run(&shell, &args),
         Task::Bench(args) => bench::run(&shell, &args),
         Task::Chart => results::draw_chart(&shell),
+        Task::Circles => circles::check(&shell),
         Task::Crashes(args) => crashes::run(&shell, &args),
         Task::Dist(args) => dist::run(&shell, &args),
         Task::Fuzz(args) => fuzz::run(&shell, &args),
