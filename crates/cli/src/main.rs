@@ -54,17 +54,20 @@ fn main() -> ExitCode {
     };
     mapped_files::explain_faults();
     let Cli { command, context } = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-    context.refuse_stray_options(&matches).and_then(|()| command.run(&context)).unwrap_or_else(|error| {
-        if error.downcast_ref().is_some_and(|cause: &io::Error| cause.kind() == io::ErrorKind::BrokenPipe) {
-            return ExitCode::SUCCESS;
-        }
-        output::note(format_args!("error: {}", flags::spell_error(&error)));
-        let kind = error.downcast_ref().map(keyfold::Error::kind);
-        if kind == Some(ErrorKind::NotFound) {
-            context.note_missing_store();
-        }
-        ExitCode::from(if kind == Some(ErrorKind::ConditionFailed) { 1 } else { 2 })
-    })
+    context.refuse_stray_options(&matches).and_then(|()| command.run(&context, Cli::command)).unwrap_or_else(
+        |error| {
+            if error.downcast_ref().is_some_and(|cause: &io::Error| cause.kind() == io::ErrorKind::BrokenPipe)
+            {
+                return ExitCode::SUCCESS;
+            }
+            output::note(format_args!("error: {}", flags::spell_error(&error)));
+            let kind = error.downcast_ref().map(keyfold::Error::kind);
+            if kind == Some(ErrorKind::NotFound) {
+                context.note_missing_store();
+            }
+            ExitCode::from(if kind == Some(ErrorKind::ConditionFailed) { 1 } else { 2 })
+        },
+    )
 }
 
 #[test]

@@ -3,9 +3,7 @@
 use std::io::Write;
 use std::process::ExitCode;
 
-use clap::CommandFactory;
-
-use super::Outcome;
+use super::outcome::Outcome;
 
 /// Print the completion script for a shell
 #[derive(clap::Args)]
@@ -16,10 +14,10 @@ pub(crate) struct Args {
 }
 
 impl Args {
-    pub(super) fn run(self) -> Outcome {
+    pub(super) fn run(self, mut grammar: clap::Command) -> Outcome {
         // The generator panics on a closed pipe, so it writes to memory.
         let mut script = Vec::new();
-        clap_complete::generate(self.shell, &mut crate::Cli::command(), "keyfold", &mut script);
+        clap_complete::generate(self.shell, &mut grammar, "keyfold", &mut script);
         std::io::stdout().write_all(&script)?;
         Ok(ExitCode::SUCCESS)
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use keyfold::Settings;
 
-use super::Outcome;
+use super::outcome::Outcome;
 use crate::context::Context;
 
 /// Make an empty table. A write makes one too, with default settings

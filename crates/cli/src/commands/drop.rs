@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use anyhow::ensure;
 use keyfold::Address;
 
-use super::Outcome;
+use super::outcome::Outcome;
 use crate::context::Context;
 
 /// Delete a table and all its rows

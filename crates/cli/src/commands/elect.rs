@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use keyfold::{ErrorKind, Leader, RoleEvent};
 
-use super::Outcome;
+use super::outcome::Outcome;
 use crate::context::Context;
 use crate::output::{self, Format, Out};
 use crate::role::watchdog::{Ending, Watchdog};

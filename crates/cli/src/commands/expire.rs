@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 use std::time::Duration;
 
-use super::Outcome;
+use super::outcome::Outcome;
 use crate::context::Context;
 use crate::output;
 

@@ -5,8 +5,8 @@ use std::process::ExitCode;
 
 use keyfold::Rows;
 
-use super::Outcome;
 use super::history::print_revisions;
+use super::outcome::Outcome;
 use crate::context::Context;
 use crate::output::{self, Format, Out, RowShape};
 

@@ -7,7 +7,7 @@ use bytesize::ByteSize;
 use keyfold::formats::Input;
 use keyfold::{Query, view};
 
-use super::Outcome;
+use super::outcome::Outcome;
 use crate::absent_fields;
 use crate::context::Context;
 use crate::filter::FilterArgs;

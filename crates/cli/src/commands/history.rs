@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use keyfold::store::json;
 use keyfold::{Revision, Row};
 
-use super::Outcome;
+use super::outcome::Outcome;
 use crate::context::Context;
 use crate::output;
 

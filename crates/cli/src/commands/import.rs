@@ -7,7 +7,7 @@ use indicatif::{HumanCount, ProgressBar, ProgressStyle};
 use keyfold::store::{ImportProgress, ImportStage, Takeover};
 use keyfold::{ImportOptions, ImportSummary, ReplaceSummary};
 
-use super::Outcome;
+use super::outcome::Outcome;
 use crate::context::Context;
 use crate::read::{ReadArgs, check_local};
 use crate::role::{RoleArgs, WriteTurn};

@@ -9,6 +9,7 @@ mod get;
 mod group;
 mod history;
 mod import;
+mod outcome;
 mod roles;
 mod scan;
 mod serve;
@@ -17,12 +18,8 @@ mod upkeep;
 mod watch;
 mod write;
 
-use std::process::ExitCode;
-
+use self::outcome::Outcome;
 use crate::context::Context;
-
-/// What a command comes to: its exit status, or an error.
-type Outcome = anyhow::Result<ExitCode>;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -50,7 +47,8 @@ pub(crate) enum Command {
 }
 
 impl Command {
-    pub(crate) fn run(self, context: &Context) -> Outcome {
+    /// `grammar` describes the whole command line, for completions.
+    pub(crate) fn run(self, context: &Context, grammar: fn() -> clap::Command) -> Outcome {
         match self {
             Self::Import(args) => args.run(context),
             Self::Create(args) => args.run(context),
@@ -71,7 +69,7 @@ impl Command {
             Self::Compact(args) => args.run(context),
             Self::Verify(args) => args.run(context),
             Self::Backup(args) => args.run(context),
-            Self::Completions(args) => args.run(),
+            Self::Completions(args) => args.run(grammar()),
         }
     }
 }

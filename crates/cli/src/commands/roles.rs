@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use keyfold::RoleInfo;
 use serde_json::json;
 
-use super::Outcome;
+use super::outcome::Outcome;
 use crate::context::Context;
 use crate::output;
 

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use keyfold::Scan;
 
-use super::Outcome;
+use super::outcome::Outcome;
 use crate::absent_fields;
 use crate::context::Context;
 use crate::filter::FilterArgs;

@@ -10,7 +10,7 @@ use keyfold::Budget;
 use keyfold::net::{DEFAULT_PORT, Limits, NoticeHook, Server, ServerOptions, TlsIdentity};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use super::Outcome;
+use super::outcome::Outcome;
 use crate::context::Context;
 use crate::output::{self, Format};
 use crate::remote::token;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use keyfold::store::{LocalStore, json};
 use keyfold::{ErrorKind, Store, TableInfo, TableOptions};
 
-use super::Outcome;
+use super::outcome::Outcome;
 use crate::context::Context;
 use crate::{flags, output};
 

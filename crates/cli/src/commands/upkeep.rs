@@ -7,7 +7,7 @@ use keyfold::coord::COORDINATION_LOG;
 use keyfold::disk::{self, DiskStore};
 use keyfold::{Address, Store};
 
-use super::Outcome;
+use super::outcome::Outcome;
 use crate::context::Context;
 use crate::{flags, output, progress};
 

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use keyfold::{Token, WatchOptions};
 
-use super::Outcome;
+use super::outcome::Outcome;
 use crate::absent_fields;
 use crate::context::Context;
 use crate::filter::FilterArgs;

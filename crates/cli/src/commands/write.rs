@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use keyfold::{Batch, Condition, Store, rows};
 
-use super::Outcome;
+use super::outcome::Outcome;
 use crate::context::Context;
 use crate::output;
 use crate::role::RoleArgs;
