@@ -157,7 +157,8 @@ impl Snapshot {
             cursor: self.contents.layers.cursor(range, direction),
             filter: Some(&scan.filter).filter(|filter| !filter.is_all()).cloned(),
             left: scan.limit.unwrap_or(u64::MAX),
-            until_pause: KEYS_BETWEEN_CHECKS,
+            skipped: 0,
+            is_paused: false,
             value: 0..0,
             snapshot: self.clone(),
         }
@@ -223,11 +224,18 @@ fn key_range(scan: &Scan) -> KeyRange {
     bounds.intersect(&KeyRange::bounds(scan.filter.key_bounds()))
 }
 
+#[cold]
+fn check_caller() -> Result<()> {
+    Ok(check_cancelled()?)
+}
+
 struct Matches {
     cursor: Cursor,
     filter: Option<Filter>,
     left: u64,
-    until_pause: u32,
+    /// How many keys have given no row.
+    skipped: u32,
+    is_paused: bool,
     /// Where the current row's value is in its entry.
     value: std::ops::Range<usize>,
     /// After `cursor`, so that the budget sees its layers gone.
@@ -237,36 +245,41 @@ struct Matches {
 impl Matches {
     #[inline]
     fn advance(&mut self) -> Result<bool> {
-        loop {
-            match self.advance_or_pause()? {
-                Poll::Ready(is_found) => return Ok(is_found),
-                Poll::Pending => check_cancelled()?,
-            }
-        }
+        self.advance_or_pause::<false>()
     }
 
-    /// It is pending once for every [`KEYS_BETWEEN_CHECKS`] keys, whether or not they match.
+    /// Now and then it checks for cancellation. If `PAUSES`, it instead sets `is_paused` and finds nothing, after a
+    /// long stretch of keys that give no row.
     #[inline(always)]
-    fn advance_or_pause(&mut self) -> Result<Poll<bool>> {
-        while self.left > 0 {
-            self.until_pause -= 1;
-            if self.until_pause == 0 {
-                self.until_pause = KEYS_BETWEEN_CHECKS;
-                return Ok(Poll::Pending);
+    fn advance_or_pause<const PAUSES: bool>(&mut self) -> Result<bool> {
+        // One test serves for the limit and the check, so a row that matches pays nothing more.
+        if self.left.is_multiple_of(KEYS_BETWEEN_CHECKS.into()) {
+            if self.left == 0 {
+                return Ok(false);
+            } else if !PAUSES {
+                check_caller()?;
             }
-            if !self.cursor.advance().map_err(|cause| self.snapshot.damage(cause))? {
-                break;
-            }
-            let Some(stored) = self.cursor.value() else { continue };
-            let Some(Row { value, .. }) = unexpired(stored, self.snapshot.horizon) else { continue };
-            if self.filter.as_ref().is_none_or(|filter| filter.matches(self.cursor.key(), value)) {
+        }
+        while self.cursor.advance().map_err(|cause| self.snapshot.damage(cause))? {
+            if let Some(stored) = self.cursor.value()
+                && let Some(Row { value, .. }) = unexpired(stored, self.snapshot.horizon)
+                && self.filter.as_ref().is_none_or(|filter| filter.matches(self.cursor.key(), value))
+            {
                 let start = value.as_ptr().addr() - stored.as_ptr().addr();
                 self.value = start..start + value.len();
                 self.left -= 1;
-                return Ok(Poll::Ready(true));
+                return Ok(true);
+            }
+            self.skipped = self.skipped.wrapping_add(1);
+            if self.skipped.is_multiple_of(KEYS_BETWEEN_CHECKS) {
+                if PAUSES {
+                    self.is_paused = true;
+                    break;
+                }
+                check_caller()?;
             }
         }
-        Ok(Poll::Ready(false))
+        Ok(false)
     }
 
     #[inline]
@@ -289,6 +302,11 @@ impl RowSource for Matches {
     }
 
     fn next_row_or_pause(&mut self) -> Result<Poll<Option<Pair<'_>>>> {
-        Ok(self.advance_or_pause()?.map(|is_found| is_found.then(|| self.row())))
+        let is_found = self.advance_or_pause::<true>()?;
+        Ok(if std::mem::take(&mut self.is_paused) {
+            Poll::Pending
+        } else {
+            Poll::Ready(is_found.then(|| self.row()))
+        })
     }
 }

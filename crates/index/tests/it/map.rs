@@ -70,7 +70,7 @@ fn clones_written_on_several_threads_stay_apart() {
     let (mut map, mut model) = (Map::new(), Model::new());
     (0..scaled(3000)).for_each(|_| write(&mut map, &mut model, &mut inputs, 0));
     thread::scope(|scope| {
-        for seed in 0..4 {
+        for seed in 0..if cfg!(miri) { 2 } else { 4 } {
             let (mut map, mut model, mut inputs) = (map.clone(), model.clone(), Inputs::new(seed));
             scope.spawn(move || {
                 (0..scaled(3000)).for_each(|_| write(&mut map, &mut model, &mut inputs, 3));

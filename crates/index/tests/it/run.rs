@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use keyfold_index::{Direction, Error, KeyRange, Layers, Run, RunBuilder};
 use keyfold_wire::frame;
 
-use crate::model::{DIRECTIONS, Inputs, Model, check, drain, expected, rows, run_bytes, run_of};
+use crate::model::{DIRECTIONS, Inputs, Model, check, drain, expected, rows, run_bytes, run_of, scaled};
 
 const FOOTER_LEN: usize = 36;
 
@@ -12,7 +12,7 @@ const FOOTER_LEN: usize = 36;
 fn a_run_matches_the_model_with_and_without_its_hash_index() {
     check(40, |seed| {
         let mut inputs = Inputs::new(seed);
-        let model = inputs.model(1500);
+        let model = inputs.model(scaled(1500));
         for builder in [RunBuilder::new(Vec::new()), RunBuilder::for_scans(Vec::new())] {
             let run = Run::from_bytes(run_bytes(&model, builder)).unwrap();
             assert_eq!(

@@ -1,6 +1,6 @@
 use keyfold_index::{Error, Sorter, WriteBuffer};
 
-use crate::model::{Inputs, Model, check, drain, rows};
+use crate::model::{Inputs, Model, check, drain, rows, scaled};
 
 #[test]
 fn a_sorter_matches_a_stable_sort_under_any_budget_and_leaves_no_file() {
@@ -31,7 +31,7 @@ fn a_write_buffer_gives_the_last_write_of_each_key_and_can_be_used_again() {
         let (mut inputs, mut buffer) = (Inputs::new(seed), WriteBuffer::default());
         for _ in 0..2 {
             let mut model = Model::new();
-            for _ in 0..inputs.rng.usize(..1000) {
+            for _ in 0..inputs.rng.usize(..scaled(1000)) {
                 let (key, front, back) = (inputs.key(), inputs.value(), inputs.value());
                 buffer.push(&key, &[&front, &back]).unwrap();
                 model.insert(key, Some([front, back].concat()));

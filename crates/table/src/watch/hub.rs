@@ -150,6 +150,13 @@ impl Hub {
         Ok(subscription)
     }
 
+    /// Runs `meanwhile` with the lock that is held while a batch is dealt out.
+    #[cfg(test)]
+    pub(super) fn while_dealing(&self, meanwhile: impl FnOnce()) {
+        let _dealing = self.registry.lock();
+        meanwhile();
+    }
+
     /// Moves to `snapshot`. `tell` is given a way to bookmark the version before it.
     fn advance(
         &self,

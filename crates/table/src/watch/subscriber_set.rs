@@ -15,6 +15,8 @@ use super::{Changes, Origin, SubscriberId, Subscription, Token, Version, WatchOp
 /// Small batches count against the budget together, once they come to this many bytes. The [`Charge`] goes with the
 /// last of them, which is the last to leave each queue.
 const LEAST_CHARGE: usize = 2 << 10;
+/// They also do so once they take this many places in each queue, on average.
+const LEAST_CHARGED_SLOTS: usize = 16;
 
 /// Gives the version before the changes that are being published, if one can be spared.
 pub type Bookmark<'a> = &'a mut dyn FnMut() -> Option<Arc<dyn Version>>;
@@ -31,6 +33,8 @@ pub struct SubscriberSet {
     budget: Option<Budget>,
     /// The bytes that have been queued since the last [`Charge`].
     uncharged: usize,
+    /// The same for places in queues, behind their first.
+    uncharged_slots: usize,
 }
 
 struct Enrolled {
@@ -48,6 +52,7 @@ impl SubscriberSet {
             moves: 0,
             budget: None,
             uncharged: 0,
+            uncharged_slots: 0,
         }
     }
 
@@ -109,16 +114,23 @@ impl SubscriberSet {
     ) {
         self.move_to(position);
         let bytes = changes.as_bytes().len() + size_of::<Position>();
-        self.uncharged += bytes;
-        let budget = self.budget.as_ref().filter(|_| self.uncharged >= LEAST_CHARGE);
-        let charge = budget.map(|budget| Charge::new(budget, std::mem::take(&mut self.uncharged)));
+        let charge = self.charge(bytes);
         for (_, Enrolled { member, told }) in &mut self.members {
             let queued =
                 Queued { changes: changes.clone(), token: self.latest.clone(), charge: charge.clone() };
             let is_backlog = member.queue.push(queued, bytes, || member.bookmark(before), wakeups);
-            self.uncharged += usize::from(is_backlog) * size_of::<(Queued, usize)>();
+            self.uncharged_slots += usize::from(is_backlog);
             *told = self.moves;
         }
+    }
+
+    fn charge(&mut self, bytes: usize) -> Option<Arc<Charge>> {
+        self.uncharged += bytes;
+        let is_due =
+            self.uncharged >= LEAST_CHARGE || self.uncharged_slots > LEAST_CHARGED_SLOTS * self.members.len();
+        let budget = self.budget.as_ref().filter(|_| is_due)?;
+        let slots = std::mem::take(&mut self.uncharged_slots) * size_of::<(Queued, usize)>();
+        Some(Charge::new(budget, std::mem::take(&mut self.uncharged) + slots))
     }
 
     /// Says that the rows have changed in ways that were not published.

@@ -141,3 +141,21 @@ fn another_history_is_a_reset() {
     rig.hub.reset(&recreated.snapshot().unwrap());
     assert_eq!(cache.drain(), "reset, insert b=1, insert c=1, ready");
 }
+
+#[test]
+fn polling_and_leaving_do_not_wait_for_a_batch_to_be_dealt_out() {
+    let mut rig = Rig::new();
+    let (mut behind, leaving) = (rig.watch(WatchOptions::default()), rig.watch(super::prefix("a")));
+    behind.drain();
+    rig.write_unpublished("a=1");
+    let mut woken = None;
+    rig.hub.while_dealing(|| {
+        assert_eq!(behind.step(), None);
+        woken = Some(behind.subscription.ready()).filter(|ready| ready.is_empty());
+        drop(leaving);
+    });
+    assert!(woken.unwrap().try_recv().is_ok());
+    assert_eq!((behind.drain().as_str(), rig.hub.subscription_count()), ("insert a=1, commit", 1));
+    rig.write("a=2");
+    assert_eq!(behind.drain(), "update a=2, commit");
+}

@@ -134,3 +134,23 @@ fn a_cancelled_read_of_a_subscription_loses_nothing() {
     table.write(Batch::new().put("new", "1"), &[]).unwrap();
     assert!(matches!(events.recv(), Ok(Event::Insert { .. })));
 }
+
+#[test]
+fn a_long_batch_can_be_left_half_folded_and_is_shown_only_whole() {
+    let world = World::new(&Settings::default());
+    let table = world.open();
+    world.log.writer().unwrap().append(Batch::new().put("first", "1")).unwrap();
+    let end = world.log.writer().unwrap().append(&rows(200_000, 40, 1)).unwrap().end;
+    assert_eq!(cancelled().run(|| table.wait_for(&end, PATIENCE)).unwrap_err().kind(), ErrorKind::Cancelled);
+    assert!(table.snapshot().unwrap().count(&Scan::all()).unwrap() <= 1);
+
+    let mut inserts = 0;
+    for event in table.watch(&WatchOptions::default()).unwrap() {
+        match event.unwrap() {
+            Event::Ready(token) | Event::Commit(token) if token.position().covers(&end) => break,
+            Event::Ready(_) | Event::Commit(_) => assert!(inserts <= 1),
+            event => inserts += usize::from(matches!(event, Event::Insert { .. })),
+        }
+    }
+    assert_eq!(inserts, 200_001);
+}
