@@ -210,7 +210,8 @@ pub trait Follower: Send {
     fn catch_up(&mut self) -> Result<()>;
 
     /// Has `waker` woken whenever a poll may no longer be [`Step::Idle`]. Until this is called, a follower
-    /// spends nothing on watching. A wake-up is a hint: callers also poll about once a second.
+    /// spends nothing on watching. A wake-up is a hint: callers also poll, from once a second
+    /// while they wait to once a minute while they are idle.
     fn set_waker(&mut self, waker: Waker) -> Result<()>;
 
     /// How many offsets it is known to be behind, without asking the store.

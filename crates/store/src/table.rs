@@ -77,7 +77,7 @@ impl Table {
 
     /// The table as it is now, to read at leisure with no lock and no copies. A server does not offer this.
     pub fn snapshot(&self) -> Result<Snapshot> {
-        self.live()?.snapshot()
+        self.live()?.read(|snapshot| Ok(snapshot.clone()))
     }
 
     /// The fold behind this table, which tells its lag and staleness. A server does not offer this.

@@ -129,15 +129,23 @@ impl Driver {
     /// seconds, so callers that arrive together share one request, or its failure.
     fn request_catch_up(&self) -> Result<u64> {
         let arrival = self.requests.load(Ordering::SeqCst);
-        let mut fold = self.lock(None)?;
-        // A table that has stopped, or must be rebuilt, finds that out here.
-        self.step_fold(&mut fold).or_else(ignore_outage)?;
-        match &fold.driven.last_request {
-            // One that was under way on arrival may have missed a commit, so only its failure counts.
-            (number, Ok(proven)) if *number > arrival => return Ok(*proven),
-            (number, Err(error)) if *number >= arrival => return Err(error.clone()),
-            _ => {}
-        }
+        let mut fold = loop {
+            let mut fold = self.lock(None)?;
+            // A table that has stopped, or must be rebuilt, finds that out here.
+            let step = self.step_fold(&mut fold);
+            let is_outage = step.is_err();
+            step.or_else(ignore_outage)?;
+            let earlier = match &fold.driven.last_request {
+                // One that was under way on arrival may have missed a commit, so only its failure counts.
+                (number, Ok(proven)) if *number > arrival => return Ok(*proven),
+                (number, Err(error)) if *number >= arrival => return Err(error.clone()),
+                (_, Ok(proven)) if fold.catch_ups == *proven && !is_outage => *proven,
+                _ => break fold,
+            };
+            // Asking again would put off the proof that others wait for, and a stream of callers would starve.
+            drop(fold);
+            self.drive(None, |fold| fold.catch_ups > earlier)?;
+        };
         let number = self.requests.fetch_add(1, Ordering::SeqCst) + 1;
         let outcome = fold.ask_to_catch_up().map(|()| fold.catch_ups);
         self.requests.fetch_add(1, Ordering::SeqCst);

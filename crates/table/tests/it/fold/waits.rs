@@ -154,3 +154,24 @@ fn a_long_batch_can_be_left_half_folded_and_is_shown_only_whole() {
     }
     assert_eq!(inserts, 200_001);
 }
+
+#[test]
+fn later_callers_do_not_put_off_a_catch_up_and_share_the_next() {
+    let world = World::new(&Settings::default());
+    let (table, script) = (world.open(), &world.log.script);
+    let waiting = std::sync::Arc::new(std::sync::Barrier::new(7));
+    script.is_held_up.store(true, SeqCst);
+    thread::scope(|scope| {
+        for waiting in vec![waiting.clone(); 6] {
+            let once = std::sync::Once::new();
+            let token = CancelToken::new().on_wait(move |_| once.call_once(|| _ = waiting.wait()));
+            let table = &table;
+            scope.spawn(move || token.run(|| table.catch_up()).unwrap());
+        }
+        waiting.wait();
+        let asked = script.catch_ups.load(SeqCst);
+        script.is_held_up.store(false, SeqCst);
+        assert_eq!(asked, 1);
+    });
+    assert!(script.catch_ups.load(SeqCst) <= 2);
+}
