@@ -59,7 +59,7 @@ fn a_server_deletes_a_topic_only_if_it_was_started_for_that() {
         topic.cli.run(&["drop", &topic.name, "--yes", "--store", server.event()["address"].as_str().unwrap()])
     };
     let refused = drop_through(&[]);
-    assert!(refused.code == Some(2) && refused.stderr.contains("--allow-drop-topics"), "{refused:?}");
+    assert!(refused.code == Some(2) && refused.stderr.contains("allows dropping topics"), "{refused:?}");
     assert_eq!(topic.scan(&[]), "a=1");
     assert_eq!(drop_through(&["--allow-drop-topics"]).code, Some(0));
     wait_until(|| topic.cli.run(&["scan", &topic.name]).stderr.contains("there is no table"));
