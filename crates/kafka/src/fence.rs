@@ -5,15 +5,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use keyfold_log::{
-    AppendError, Batch, Error, Fence, FenceToken, Headers, Log, LogStore, Position, Receipt, Result,
-    Settings, Transaction, Write, Writer, partition_of,
+    AppendError, Batch, Error, Fence, FenceToken, Headers, Log, Position, Receipt, Result, Settings,
+    Transaction, Write, Writer, partition_of,
 };
+use keyfold_runtime::{Interrupted, blocking, lock};
 use parking_lot::{Mutex, MutexGuard};
 
-use crate::KafkaStore;
-use crate::cluster::{Cluster, DESCRIBE};
-use crate::native::{Code, Failure, Producer};
+use crate::cluster::DESCRIBE;
+use crate::futures::BlockingCall;
+use crate::native::{Code, Failure, Outcome, Producer, Stop};
 use crate::topic::Topic;
+use crate::topics::Topics;
 use crate::writer::{deliver, prepare, producer};
 
 /// librdkafka's least transaction time-out, and the greatest that brokers allow by default.
@@ -23,20 +25,58 @@ const PATIENCE: (Duration, Duration) = (Duration::from_secs(1), Duration::from_s
 pub(crate) struct KafkaFence(Arc<Holding>);
 
 struct Holding {
-    cluster: Arc<Cluster>,
+    topics: Topics,
     role: String,
     token: FenceToken,
     /// How long one step of a transaction may take.
     limit: Duration,
     /// A lock for each topic, held for a whole transaction.
-    turns: Mutex<HashMap<u128, Arc<Mutex<()>>>>,
-    /// Held from a transaction's first write. `None` once one has failed: recovering may raise the epoch, and
-    /// then the token would no longer be this holding's.
-    producer: Mutex<Option<Producer>>,
+    topic_locks: Mutex<HashMap<u128, Arc<Mutex<()>>>>,
+    /// Locked from a transaction's first write to its end.
+    producer: Mutex<ProducerSlot>,
+}
+
+struct ProducerSlot {
+    /// `None` once a transaction has failed: recovering may raise the epoch, and then the token would no longer be
+    /// this holding's.
+    producer: Option<Arc<Producer>>,
+    /// The commit or abort that is under way. It runs to its end even if its caller is interrupted, and the next
+    /// transaction waits for it.
+    ending: Option<BlockingCall<Outcome>>,
+}
+
+impl Holding {
+    fn fenced(&self) -> Error {
+        Error::Fenced { role: self.role.clone() }
+    }
+
+    fn earlier_write(&self) -> String {
+        format!("an earlier write of this process as the leader of {:?}", self.role)
+    }
+
+    /// Waits for the commit or abort that is under way, if any, and gives its outcome.
+    fn finish_ending(&self, slot: &mut ProducerSlot) -> Result<Outcome, Interrupted> {
+        let Some(ending) = &mut slot.ending else { return Ok(Ok(())) };
+        let action = format!("end a transaction of the leader of {:?}", self.role);
+        let outcome = self.topics.cluster.wait(&action, ending)?;
+        slot.ending = None;
+        Ok(outcome)
+    }
+
+    /// Locks the producer, once it is between transactions.
+    fn lock_producer(&self) -> Result<(MutexGuard<'_, ProducerSlot>, Arc<Producer>)> {
+        let mut slot = lock(&self.producer, || self.earlier_write())?;
+        if self.finish_ending(&mut slot)?.is_err() {
+            slot.producer = None;
+        }
+        let producer = slot.producer.clone().ok_or_else(|| self.fenced())?;
+        Ok((slot, producer))
+    }
 }
 
 impl KafkaFence {
-    pub(crate) fn acquire(cluster: &Arc<Cluster>, role: &str, patience: Duration) -> Result<Self> {
+    pub(crate) fn acquire(topics: &Topics, role: &str, patience: Duration) -> Result<Self> {
+        let cluster = &topics.cluster;
         if role.is_empty() || role.contains('\0') {
             return Err(Error::Invalid(format!("{role:?} cannot be a role: it is empty or holds a NUL")));
         }
@@ -50,34 +90,35 @@ impl KafkaFence {
             ("statistics.interval.ms", "100".into()),
         ];
         let producer = producer(cluster, limit, &required)?;
+        let action = format!("take the role {role:?}");
+        let mut slices = cluster.slices(|| action.clone());
         // Without a connection, librdkafka waits half a second before it looks for the coordinator.
-        let token = (producer.client().cluster_id(cluster.read_limit).ok_or(Code::OperationTimedOut.into()))
-            .and_then(|_| producer.init_transactions(cluster.write_limit))
-            .map_err(|failure| {
-                cluster.error(producer.client(), &format!("take the role {role:?}"), DESCRIBE, failure)
+        let token = (cluster.first_answer(producer.client(), cluster.read_limit, &mut slices))
+            .and_then(|_| producer.init_transactions(cluster.write_limit, &mut slices))
+            .map_err(|stop| match stop {
+                Stop::Failed(failure) => cluster.error(producer.client(), &action, DESCRIBE, failure),
+                Stop::Interrupted(interrupted) => interrupted.into(),
             })?;
-        let (cluster, producer) = (Arc::clone(cluster), Mutex::new(Some(producer)));
         Ok(Self(Arc::new(Holding {
-            cluster,
+            topics: topics.clone(),
             role: role.into(),
             token,
             limit,
-            turns: Mutex::default(),
-            producer,
+            topic_locks: Mutex::default(),
+            producer: Mutex::new(ProducerSlot { producer: Some(Arc::new(producer)), ending: None }),
         })))
     }
 
     /// Has the brokers confirm that the role has not passed on. They judge only transactions that hold a
     /// record, so this sends a tombstone with an empty key to the role's partition, and aborts it.
-    fn prove(&self, store: &KafkaStore) -> Result<()> {
-        let log = store.coordination_log()?;
+    fn prove(&self) -> Result<()> {
+        let log = self.0.topics.coordination_log()?;
         let partition = partition_of(self.0.role.as_bytes(), log.settings().partitions.unwrap_or(1));
         let mut probe = Batch::new();
         probe.push(Write { key: b"", value: None, headers: Headers(&[]), partition: Some(partition) });
         self.writer(&*log)?.begin()?.write(&probe)?;
         // An abort that fails ends the holding.
-        let is_held = self.0.producer.lock().is_some();
-        is_held.then_some(()).ok_or_else(|| Error::Fenced { role: self.0.role.clone() })
+        self.0.lock_producer().map(drop)
     }
 }
 
@@ -87,45 +128,53 @@ impl Fence for KafkaFence {
     }
 
     fn writer(&self, log: &dyn Log) -> Result<Arc<dyn Writer>> {
-        let topic = Topic::open(&self.0.cluster, log.name());
+        let topic = Topic::open(&self.0.topics.cluster, log.name());
         // This fails if `log` was dropped, in which case the name may now be another topic's.
         log.size()?;
         let topic = topic?;
-        let turn = Arc::clone(self.0.turns.lock().entry(topic.log_id).or_default());
-        Ok(Arc::new(FencedWriter { holding: Arc::clone(&self.0), topic, turn }))
+        let topic_lock = Arc::clone(self.0.topic_locks.lock().entry(topic.log_id).or_default());
+        Ok(Arc::new(FencedWriter { holding: Arc::clone(&self.0), topic, topic_lock }))
     }
 
     fn create(&self, name: &str, settings: &Settings) -> Result<Arc<dyn Log>> {
-        let store = KafkaStore(Arc::clone(&self.0.cluster));
-        self.prove(&store)?;
-        store.create(name, settings)
+        self.prove()?;
+        self.0.topics.create(name, settings)
     }
 }
 
 struct FencedWriter {
     holding: Arc<Holding>,
     topic: Arc<Topic>,
-    turn: Arc<Mutex<()>>,
+    topic_lock: Arc<Mutex<()>>,
+}
+
+impl FencedWriter {
+    fn transaction(&self) -> Result<Box<FencedTransaction<'_>>> {
+        let Self { holding, topic, topic_lock } = self;
+        Ok(Box::new(FencedTransaction {
+            holding,
+            topic,
+            slot: None,
+            is_open: false,
+            interrupted: None,
+            end: Position { log_id: topic.log_id, ..Position::default() },
+            _topic_lock: lock(topic_lock, || holding.earlier_write())?,
+        }))
+    }
 }
 
 impl Writer for FencedWriter {
     fn append(&self, batch: &Batch) -> Result<Receipt, AppendError> {
-        let mut transaction = self.begin()?;
-        transaction.write(batch)?;
-        transaction.commit()
+        let mut transaction = self.transaction()?;
+        match transaction.write(batch) {
+            Ok(()) => transaction.commit(),
+            Err(error) if transaction.interrupted.is_some() => Err(AppendError::Unknown(error)),
+            Err(error) => Err(AppendError::Refused(error)),
+        }
     }
 
     fn begin(&self) -> Result<Box<dyn Transaction + '_>> {
-        let Self { holding, topic, turn } = self;
-        let end = Position { log_id: topic.log_id, ..Position::default() };
-        Ok(Box::new(FencedTransaction {
-            holding,
-            topic,
-            producer: None,
-            open: false,
-            end,
-            _turn: turn.lock(),
-        }))
+        Ok(self.transaction()?)
     }
 }
 
@@ -133,72 +182,93 @@ struct FencedTransaction<'a> {
     holding: &'a Holding,
     topic: &'a Topic,
     /// Locked late, so that a lease can be renewed while the caller catches up to check its conditions.
-    producer: Option<MutexGuard<'a, Option<Producer>>>,
+    slot: Option<MutexGuard<'a, ProducerSlot>>,
     /// Whether the producer is in a transaction. It enters one at the first record.
-    open: bool,
+    is_open: bool,
+    /// Set if only some of a part may have been sent. The transaction can then only be aborted.
+    interrupted: Option<Interrupted>,
     end: Position,
-    _turn: MutexGuard<'a, ()>,
+    _topic_lock: MutexGuard<'a, ()>,
 }
 
 impl FencedTransaction<'_> {
-    fn slot(&mut self) -> &mut Option<Producer> {
-        self.producer.get_or_insert_with(|| self.holding.producer.lock())
+    fn producer(&mut self) -> Result<Arc<Producer>> {
+        if let Some(interrupted) = &self.interrupted {
+            return Err(interrupted.clone().into());
+        }
+        if let Some(slot) = &self.slot {
+            return slot.producer.clone().ok_or_else(|| self.holding.fenced());
+        }
+        let (slot, producer) = self.holding.lock_producer()?;
+        self.slot = Some(slot);
+        Ok(producer)
     }
 
-    fn producer(&mut self) -> Result<&Producer> {
-        let holding = self.holding;
-        self.slot().as_ref().ok_or_else(|| Error::Fenced { role: holding.role.clone() })
+    fn take_producer(&mut self) -> Option<Arc<Producer>> {
+        self.slot.as_mut()?.producer.take()
+    }
+
+    /// Commits or aborts, by `end`, if the producer is in a transaction.
+    fn finish(&mut self, end: fn(&Producer, Duration) -> Outcome) -> Result<(), Stop> {
+        let (is_open, limit) = (std::mem::take(&mut self.is_open), self.holding.limit);
+        let Some(slot) = self.slot.as_mut().filter(|_| is_open) else { return Ok(()) };
+        let Some(producer) = slot.producer.clone() else { return Ok(()) };
+        slot.ending = Some(BlockingCall::start(move || end(&producer, limit)).map_err(Failure::from)?);
+        Ok(self.holding.finish_ending(slot)??)
     }
 
     /// Ends the holding, and explains why.
     fn fail(&mut self, failure: Failure) -> Error {
-        let Holding { cluster, role, .. } = self.holding;
-        let fenced = Error::Fenced { role: role.clone() };
-        let Some(producer) = self.slot().take() else { return fenced };
+        let holding @ Holding { topics, role, .. } = self.holding;
+        let Some(producer) = self.take_producer() else { return holding.fenced() };
         let cause = producer.cause_of(failure);
         // Spares readers the wait for the broker's time-out. A deposed producer learns here that it is.
-        let _ = producer.abort(PATIENCE.0);
+        let _ = blocking(|| producer.abort(PATIENCE.0));
         let is_fence =
             |code| matches!(code, Code::Fenced | Code::ProducerFenced | Code::InvalidProducerEpoch);
         if is_fence(cause.code) || producer.fatal_failure().is_some_and(|fatal| is_fence(fatal.code)) {
-            return fenced;
+            return holding.fenced();
         }
         let action = format!("write to the topic {:?} as the leader of {role:?}", self.topic.name);
-        cluster.error(producer.client(), &action, "Write", cause)
+        topics.cluster.error(producer.client(), &action, "Write", cause)
+    }
+
+    /// A failure ends the holding, and an interruption ends only this transaction.
+    fn stop(&mut self, stop: Stop) -> Error {
+        match stop {
+            Stop::Failed(failure) => self.fail(failure),
+            Stop::Interrupted(interrupted) => self.interrupted.insert(interrupted).clone().into(),
+        }
     }
 }
 
 impl Transaction for FencedTransaction<'_> {
     fn write(&mut self, part: &Batch) -> Result<()> {
-        let (topic, limit) = (self.topic, self.holding.limit);
-        prepare(topic, self.producer()?, part, limit)?;
-        if !self.open && !part.is_empty() {
-            self.producer()?.begin().map_err(|failure| self.fail(failure))?;
-            self.open = true;
+        let producer = self.producer()?;
+        prepare(self.topic, &producer, part, self.holding.limit)?;
+        if !self.is_open && !part.is_empty() {
+            producer.begin().map_err(|failure| self.fail(failure))?;
+            self.is_open = true;
         }
-        let tally = deliver(topic, self.producer()?, part);
-        for (partition, &offset) in (0..).zip(&tally.end.offsets) {
+        let end = deliver(self.topic, &producer, part).map_err(|undelivered| self.stop(undelivered.cause))?;
+        for (partition, &offset) in (0..).zip(&end.offsets) {
             self.end.set_offset(partition, self.end.offset(partition).max(offset));
         }
-        tally.failure.map_or(Ok(()), |failure| Err(self.fail(failure)))
+        Ok(())
     }
 
     fn commit(mut self: Box<Self>) -> Result<Receipt, AppendError> {
-        let (open, limit) = (std::mem::take(&mut self.open), self.holding.limit);
-        let producer = self.producer()?;
-        if open && let Err(failure) = producer.commit(limit) {
-            // librdkafka retries unseen, so even a refusal may answer the retry of a commit that took effect.
-            return Err(AppendError::Unknown(self.fail(failure)));
-        }
+        self.producer()?;
+        // librdkafka retries unseen, so even a refusal may answer the retry of a commit that took effect.
+        self.finish(Producer::commit).map_err(|stop| AppendError::Unknown(self.stop(stop)))?;
         Ok(Receipt { end: std::mem::take(&mut self.end) })
     }
 }
 
 impl Drop for FencedTransaction<'_> {
     fn drop(&mut self) {
-        let limit = self.holding.limit;
-        if self.open && self.producer().is_ok_and(|producer| producer.abort(limit).is_err()) {
-            *self.slot() = None;
+        if let Err(Stop::Failed(_)) = self.finish(Producer::roll_back) {
+            self.take_producer();
         }
     }
 }

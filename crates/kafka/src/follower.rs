@@ -1,48 +1,35 @@
-//! Follows a topic: drives a consumer, and lets [`Progress`] judge what it brings.
+//! Follows a topic: joins its surveys and its records, and lets [`Progress`] judge them. Only starting one waits.
 
 use std::sync::Arc;
 use std::task::Waker;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use keyfold_log::{Error, Follower, Position, Record, Reset, Result, Step};
 use keyfold_message::{Setting, message};
 
-use crate::OpenTransaction;
-use crate::native::{Code, Consumer, Failure, Fetched};
+use crate::consumers::Isolation;
+use crate::feed::{Halt, Reading};
 use crate::progress::{Progress, Survey};
 use crate::stall::Stalls;
-use crate::surveyor::{Report, Surveyor};
+use crate::surveyor::{Registration, Report, Surveyor};
 use crate::topic::Topic;
 
-/// librdkafka adopts a recreated topic in silence, but only after a failed fetch and this back-off. So what
-/// arrives within this long of a survey is from the topic that was surveyed, and the rest waits for the next.
-const FETCH_BACKOFF: Duration = Duration::from_secs(1);
-/// The most that one poll gives, counting each record as its bytes plus [`RECORD_WEIGHT`].
-const POLL_BYTES: usize = 4 << 20;
-const RECORD_WEIGHT: usize = 64;
 /// How many reads in a row may outlast the topic's tombstones before the follower gives up.
 const ATTEMPTS: u32 = 3;
 
-const TUNING: [(&str, &str); 2] = [("fetch.queue.backoff.ms", "2"), ("fetch.wait.max.ms", "100")];
-
 pub(crate) struct KafkaFollower {
     topic: Arc<Topic>,
-    subset: Option<Vec<u32>>,
-    /// The consumer's `isolation.level`.
-    isolation: &'static str,
+    registration: Registration,
     progress: Progress,
     stalls: Stalls,
     position: Position,
-    /// `None` until it is needed, and after a failure. A new one starts where `progress` is.
-    consumer: Option<Consumer>,
-    surveyor: Surveyor,
     /// When the last survey that was taken in had been asked for.
     surveyed: Instant,
-    /// When the consumer last took messages.
-    taken: Instant,
+    /// When a catch-up was asked for, until a survey that began after that gives the ends to reach.
+    catch_up_asked: Option<Instant>,
     /// What stops the reading, until a survey asked for after that instant succeeds.
     halt: Option<(Instant, Halt)>,
-    /// Why the last survey was of no use. Every poll fails with it until another is.
+    /// Why the last survey was of no use. Every poll fails with it until a survey succeeds or a catch-up is asked for.
     outage: Option<Error>,
     /// The reset that the next poll announces.
     reset: Option<Reset>,
@@ -51,20 +38,17 @@ pub(crate) struct KafkaFollower {
     in_batch: bool,
 }
 
-enum Halt {
-    Failed(Error),
-    /// The reading must start again.
-    Void(Reset),
-    /// The consumer's offset is no longer in its partition.
-    OutOfRange,
-    /// The consumer cannot find its partition. The next survey tells whether the topic is gone.
-    Lost,
-}
-
 impl KafkaFollower {
-    pub(crate) fn start(topic: &Arc<Topic>, from: Option<&Position>, subset: Option<&[u32]>) -> Result<Self> {
+    pub(crate) fn start(
+        surveyor: &Arc<Surveyor>,
+        topic: &Arc<Topic>,
+        from: Option<&Position>,
+        subset: Option<&[u32]>,
+        isolation: Isolation,
+    ) -> Result<Self> {
         let subset = subset.map(|subset| check_subset(topic, subset)).transpose()?;
-        let Report { asked, survey } = Report::make(topic, subset.as_deref());
+        let registration = surveyor.register(topic, subset, isolation)?;
+        let Report { asked, survey, .. } = registration.first_report()?;
         let survey = survey?;
         check_whole(topic, &survey)?;
         let reset = from.and_then(|from| survey.objection_to(from, topic.log_id, topic.partitions()));
@@ -72,14 +56,11 @@ impl KafkaFollower {
         Ok(Self {
             position: from.cloned().unwrap_or(Position { log_id: topic.log_id, ..Position::default() }),
             progress: Progress::new(survey, from),
-            isolation: "read_committed",
             stalls: Stalls::default(),
-            consumer: None,
-            surveyor: Surveyor::start(Arc::clone(topic), subset.clone())?,
+            registration,
             topic: Arc::clone(topic),
-            subset,
             surveyed: asked,
-            taken: asked,
+            catch_up_asked: None,
             halt: None,
             outage: None,
             reset,
@@ -88,12 +69,16 @@ impl KafkaFollower {
         })
     }
 
-    /// Also gives the records of open and aborted transactions. Call it before the first poll.
-    pub(crate) fn uncommitted(self) -> Self {
-        Self { isolation: "read_uncommitted", ..self }
+    /// A survey must have begun after the last halt to be of use. A failure counts if it came after the last request
+    /// to catch up, so callers share an attempt that was already under way.
+    fn is_news(&self, report: &Report) -> bool {
+        match report.survey {
+            Ok(_) => self.halt.as_ref().is_none_or(|(since, _)| report.asked > *since),
+            Err(_) => self.catch_up_asked.is_none_or(|asked| report.ended >= asked),
+        }
     }
 
-    fn take_in(&mut self, Report { asked, survey }: Report) -> Result<()> {
+    fn take_in(&mut self, Report { asked, survey, .. }: Report) -> Result<()> {
         let survey = survey?;
         let reset = match self.halt {
             Some((_, Halt::Void(reset))) => Some(reset),
@@ -107,10 +92,13 @@ impl KafkaFollower {
         if reset.is_some() {
             check_whole(&self.topic, &survey)?;
             self.check_attempts()?;
-            self.progress = Progress::new(survey, None);
+            (self.progress, self.stalls) = (Progress::new(survey, None), Stalls::default());
             self.reset = reset;
         } else {
             self.progress.adopt(&survey);
+        }
+        if self.catch_up_asked.take_if(|since| asked > *since).is_some() {
+            self.progress.ask();
         }
         (self.surveyed, self.halt) = (asked, None);
         Ok(())
@@ -128,71 +116,29 @@ impl KafkaFollower {
         )))
     }
 
-    /// Gives `sink` what has arrived, and counts it in `given`.
-    fn read(&mut self, sink: &mut dyn FnMut(Record<'_>), given: &mut usize) -> Result<(), Halt> {
-        let (topic, progress) = (&self.topic, &mut self.progress);
-        let consumer = match &mut self.consumer {
-            Some(consumer) => consumer,
-            none => {
-                let required = [
-                    ("fetch.error.backoff.ms", FETCH_BACKOFF.as_millis().to_string()),
-                    ("isolation.level", self.isolation.into()),
-                ];
-                let make = |config: &_| Consumer::new(config, &topic.name, self.surveyor.relay());
-                none.insert(topic.cluster.client(&TUNING, &required, make).map_err(Halt::Failed)?)
+    /// Gives `sink` what has arrived, and says whether there was anything.
+    fn read(&mut self, sink: &mut dyn FnMut(Record<'_>)) -> bool {
+        let Self { topic, progress, stalls, surveyed, .. } = self;
+        let mut reading =
+            Reading { topic, progress, stalls, surveyed: *surveyed, given: 0, needs_survey: None };
+        let outcome = self.registration.feed().read(&mut reading, sink);
+        let Reading { given, needs_survey, .. } = reading;
+        if let Err(halt) = outcome {
+            let now = Instant::now();
+            if matches!(halt, Halt::Void(_) | Halt::OutOfRange) {
+                self.registration.hurry(now);
             }
-        };
-        consumer.start(progress.places()).map_err(|failure| halt_for(topic, 0, 0, failure))?;
-        while *given < POLL_BYTES {
-            if consumer.is_drained() {
-                consumer.refill();
-                self.taken = Instant::now();
-            }
-            let overdue = progress.is_overdue(topic.cluster.options.clock.now_ms());
-            let unconfirmed = self.taken.saturating_duration_since(self.surveyed);
-            if consumer.is_drained() {
-                // Transaction markers move the consumer on, though it is given no message for them.
-                if unconfirmed < FETCH_BACKOFF {
-                    for (partition, offset) in consumer.positions() {
-                        progress.skip_to(partition, offset, overdue).map_err(Halt::Void)?;
-                    }
-                }
-                break;
-            }
-            if unconfirmed > FETCH_BACKOFF / 2 {
-                self.surveyor.hurry(self.surveyed);
-                if unconfirmed >= FETCH_BACKOFF {
-                    break;
-                }
-            }
-            while *given < POLL_BYTES {
-                match consumer.next() {
-                    None => break,
-                    Some(Fetched::Record(record)) => {
-                        if progress.read(record.partition, record.offset, overdue).map_err(Halt::Void)? {
-                            let len = |bytes: Option<&[u8]>| bytes.map_or(0, <[u8]>::len);
-                            *given += RECORD_WEIGHT + len(record.key) + len(record.value);
-                            sink(record);
-                        }
-                    }
-                    Some(Fetched::End { partition, offset }) => {
-                        self.stalls.note_end(partition, offset);
-                        progress.skip_to(partition, offset, overdue).map_err(Halt::Void)?;
-                    }
-                    Some(Fetched::Failed { partition, offset, failure }) => {
-                        return Err(halt_for(topic, partition, offset, failure));
-                    }
-                }
-            }
+            self.halt = Some((now, halt));
+        } else if let Some(since) = needs_survey {
+            self.registration.hurry(since);
         }
-        Ok(())
+        given > 0
     }
 
-    fn tell_of_waits(&mut self) {
-        let Some(on_wait) = &self.topic.cluster.options.on_wait else { return };
+    fn report_open_transactions(&mut self) {
         for (partition, offset) in self.progress.awaited() {
             if self.stalls.is_due(partition, offset, Instant::now()) {
-                on_wait(OpenTransaction { topic: self.topic.name.clone(), partition, offset });
+                self.topic.cluster.report_wait(&open_transaction(&self.topic, partition, offset));
             }
         }
     }
@@ -206,8 +152,7 @@ impl KafkaFollower {
 
 impl Follower for KafkaFollower {
     fn poll(&mut self, sink: &mut dyn FnMut(Record<'_>)) -> Result<Step> {
-        let news_since = self.halt.as_ref().map_or(self.surveyed, |(since, _)| *since);
-        if let Some(report) = self.surveyor.take().filter(|report| report.asked >= news_since) {
+        if let Some(report) = self.registration.take().filter(|report| self.is_news(report)) {
             self.outage = self.take_in(report).err();
         }
         if let Some(reset) = self.reset.take() {
@@ -223,28 +168,21 @@ impl Follower for KafkaFollower {
             Some(_) => return Ok(Step::Idle),
             None => {}
         }
-        if !self.in_batch && self.progress.settle() && self.progress.take_caught_up() {
+        let may_prove = !self.in_batch && self.catch_up_asked.is_none();
+        if may_prove && self.progress.settle() && self.progress.take_caught_up() {
             return Ok(self.publish(Step::CaughtUp));
         }
-        let mut given = 0;
-        if let Err(halt) = self.read(sink, &mut given) {
-            self.consumer = None;
-            let now = Instant::now();
-            if matches!(halt, Halt::Void(_) | Halt::OutOfRange) {
-                self.surveyor.hurry(now);
-            }
-            self.halt = Some((now, halt));
-            if given == 0 {
-                return self.poll(sink);
-            }
+        let has_given = self.read(sink);
+        if self.halt.is_some() && !has_given {
+            return self.poll(sink);
         }
-        self.in_batch |= given > 0;
+        self.in_batch |= has_given;
         Ok(if self.progress.settle() && (self.in_batch || self.progress.has_left(&self.position)) {
             self.publish(Step::Commit)
-        } else if given > 0 {
+        } else if has_given {
             Step::More
         } else {
-            self.tell_of_waits();
+            self.report_open_transactions();
             Step::Idle
         })
     }
@@ -253,39 +191,39 @@ impl Follower for KafkaFollower {
         &self.position
     }
 
+    /// A failure comes from a later poll.
     fn catch_up(&mut self) -> Result<()> {
-        self.outage = self.take_in(Report::make(&self.topic, self.subset.as_deref())).err();
-        self.outage.clone().map_or(Ok(()), Err)?;
-        self.progress.ask();
+        if let Some(dropped @ Error::Dropped { .. }) = &self.outage {
+            return Err(dropped.clone());
+        }
+        // The caller gets the outcome of a new attempt, and not an old error.
+        self.outage = None;
+        if let Some((_, failed @ Halt::Failed(_))) = &mut self.halt {
+            *failed = Halt::UntilSurveyed;
+        }
+        self.registration.hurry(*self.catch_up_asked.insert(Instant::now()));
         Ok(())
     }
 
     fn set_waker(&mut self, waker: Waker) -> Result<()> {
-        self.surveyor.set_waker(waker);
+        self.registration.set_waker(&waker);
         Ok(())
     }
 
     fn lag(&self) -> u64 {
         self.progress.lag()
     }
+
+    fn waiting_for(&self) -> Option<String> {
+        let hidden = self.progress.awaited().find(|&(partition, next)| self.stalls.ends_at(partition, next));
+        (self.registration.obstacle())
+            .or_else(|| hidden.map(|(partition, offset)| open_transaction(&self.topic, partition, offset)))
+            .or_else(|| self.catch_up_asked.map(|_| self.topic.cluster.awaited(&self.topic.reaching())))
+    }
 }
 
-fn halt_for(topic: &Topic, partition: u32, offset: u64, failure: Failure) -> Halt {
-    match failure.code {
-        Code::AutoOffsetReset | Code::OffsetOutOfRange | Code::LogTruncation => Halt::OutOfRange,
-        Code::BadMessage | Code::BadCompression | Code::InvalidMessage | Code::NotImplemented => {
-            let file = format!("partition {partition} of the topic {}", topic.name).into();
-            Halt::Failed(Error::Damaged { file, offset, cause: failure.text })
-        }
-        Code::UnknownTopic
-        | Code::UnknownTopicOrPartition
-        | Code::UnknownPartition
-        | Code::UnknownTopicId => Halt::Lost,
-        _ => {
-            let action = format!("read the topic {:?}", topic.name);
-            Halt::Failed(topic.cluster.error(&topic.cluster.admin, &action, "Read", failure))
-        }
-    }
+fn open_transaction(Topic { name, .. }: &Topic, partition: u32, offset: u64) -> String {
+    format!("a transaction that is open at offset {offset} of partition {partition} of the topic {name:?}")
 }
 
 /// Refuses a topic that has lost records, unless the user allows it.

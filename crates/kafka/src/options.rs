@@ -59,30 +59,12 @@ pub struct KafkaOptions {
     pub allow_partial: bool,
     /// Stamps records, and tells the age of positions.
     pub clock: Clock,
-    /// Called, on any thread, when a catch-up has waited a second for a transaction and goes on waiting.
-    pub on_wait: Option<Arc<dyn Fn(OpenTransaction) + Send + Sync>>,
+    /// Called, on any thread, when a call or a catch-up has waited a second and goes on waiting. Its argument
+    /// completes "waiting for", and names an open transaction, brokers that do not answer, or another process.
+    pub on_wait: Option<Arc<WaitHook>>,
 }
 
-/// A transaction, of any producer, that hides the later records of a partition until it ends.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct OpenTransaction {
-    /// The topic's name.
-    pub topic: String,
-    /// The partition.
-    pub partition: u32,
-    /// The offset of its first record there.
-    pub offset: u64,
-}
-
-impl fmt::Display for OpenTransaction {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { topic, partition, offset } = self;
-        write!(
-            f,
-            "a transaction that is open at offset {offset} of partition {partition} of the topic {topic:?}"
-        )
-    }
-}
+type WaitHook = dyn Fn(&str) + Send + Sync;
 
 impl fmt::Debug for KafkaOptions {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use keyfold_log::{Position, Reset};
 
-/// A follower proves itself only so often, so it takes a shorter tombstone life as this. The broker needs two
-/// passes of its cleaner, 15 s apart by default, to remove a tombstone.
+/// A shorter tombstone life is treated as this, since a follower renews its proof only at each survey. That is safe:
+/// the broker needs two passes of its cleaner, 15 s apart by default, to remove a tombstone.
 const LEAST_LIFE: Duration = Duration::from_secs(2);
 
 /// The offsets that one partition holds.
@@ -47,7 +47,7 @@ impl Survey {
     }
 }
 
-/// A proof from the future is as doubtful as one from the past.
+/// Whether a proof is older than `life`. One that far in the future also counts, since the clock must be wrong.
 fn outlives(proven_at: i64, now: i64, life: Option<Duration>) -> bool {
     life.is_some_and(|life| u128::from(now.abs_diff(proven_at)) >= life.as_millis())
 }
@@ -69,7 +69,8 @@ pub(crate) struct Progress {
     /// The survey whose ends the caller waits for.
     asked: Option<Survey>,
     latest: Survey,
-    /// Whether any goal has been reached. What comes before may be compacted, so it is one batch.
+    /// Whether any goal has been reached. Until then all records count as one batch, since compaction may have
+    /// removed the states in between.
     settled: bool,
 }
 
@@ -118,6 +119,11 @@ impl Progress {
             let next = self.partitions[span.partition as usize].next;
             (next < span.end).then_some((span.partition, next))
         })
+    }
+
+    /// Whether reading `partition` has yet to reach `offset`.
+    pub(crate) fn is_before(&self, partition: u32, offset: u64) -> bool {
+        self.partitions.get(partition as usize).is_some_and(|partition| partition.next < offset)
     }
 
     /// Whether tombstones that have not been read may be gone by `now`.
@@ -181,6 +187,12 @@ impl Progress {
 
     pub(crate) fn lag(&self) -> u64 {
         self.behind(&self.latest)
+    }
+
+    /// Each followed partition, with the offset of its next record and how far that is behind its known end.
+    pub(crate) fn lags(&self) -> impl Iterator<Item = (u32, u64, u64)> {
+        let ends = self.latest.spans.iter().map(|span| span.end);
+        self.places().zip(ends).map(|((partition, next), end)| (partition, next, end.saturating_sub(next)))
     }
 
     fn behind(&self, survey: &Survey) -> u64 {

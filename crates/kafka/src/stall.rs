@@ -19,11 +19,18 @@ struct End {
 
 impl Stalls {
     pub(crate) fn note_end(&mut self, partition: u32, offset: u64) {
-        self.0.insert(partition, End { offset, blocking_since: None, is_told: false });
+        if self.0.get(&partition).is_none_or(|end| end.offset < offset) {
+            self.0.insert(partition, End { offset, blocking_since: None, is_told: false });
+        }
     }
 
-    /// Whether to tell, now, of a catch-up that waits for the record at `next`. A partition that ends before
-    /// records that it is known to have is held up by a transaction. Each is told once.
+    /// Whether `partition` had nothing to give at `next`.
+    pub(crate) fn ends_at(&self, partition: u32, next: u64) -> bool {
+        self.0.get(&partition).is_some_and(|end| end.offset == next)
+    }
+
+    /// Whether it is time to report that a catch-up waits for the record at `next`. If a partition gives nothing
+    /// though it is known to have later records, an open transaction hides them. Each is reported once.
     pub(crate) fn is_due(&mut self, partition: u32, next: u64, now: Instant) -> bool {
         let Some(end) = self.0.get_mut(&partition).filter(|end| end.offset == next) else { return false };
         now - *end.blocking_since.get_or_insert(now) >= WORTH_TELLING

@@ -1,24 +1,21 @@
 //! One topic, from its creation to its deletion.
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use keyfold_log::{Error, Follower, Log, Position, Result, Settings, Step, Writer};
+use keyfold_log::{Error, Result, Settings};
 use parking_lot::Mutex;
-use rdkafka::Offset;
 
-use crate::cluster::{Cluster, DESCRIBE, persist};
-use crate::follower::KafkaFollower;
-use crate::native::{Client, Code, Description, Failure};
-use crate::progress::{Span, Survey};
+use crate::cluster::{Cluster, DESCRIBE};
+use crate::native::{Client, Code, Description, Outcome};
 use crate::retention::Retention;
-use crate::writer::PlainWriter;
 
 /// How long a topic's configuration is believed before it is read again.
 const CONFIG_AGE: Duration = Duration::from_secs(10);
 /// How long a topic must be missing to count as deleted. One broker may not have heard of it yet.
-const ABSENCE: Duration = Duration::from_millis(200);
+pub(crate) const ABSENCE: Duration = Duration::from_millis(200);
 
 pub(crate) struct Topic {
     pub(crate) cluster: Arc<Cluster>,
@@ -29,10 +26,15 @@ pub(crate) struct Topic {
 }
 
 /// The topic that has this name now.
-fn find(client: &Client, name: &str, limit: Duration) -> Result<Option<Description>, Failure> {
-    match client.describe(name, limit) {
+async fn find(client: &Client, name: &str, limit: Duration) -> Outcome<Option<Description>> {
+    Ok(if_present(client.describe(&[name].into(), limit).await?.get(name))?.cloned())
+}
+
+/// Turns the answer that there is no such topic into `None`.
+pub(crate) fn if_present<T>(answer: Outcome<T>) -> Outcome<Option<T>> {
+    match answer {
         Err(failure) if failure.code == Code::UnknownTopicOrPartition => Ok(None),
-        described => described.map(Some),
+        answer => answer.map(Some),
     }
 }
 
@@ -49,21 +51,13 @@ fn cluster_hash(cluster: &Cluster) -> u64 {
 
 impl Topic {
     pub(crate) fn open(cluster: &Arc<Cluster>, name: &str) -> Result<Arc<Self>> {
-        let admin = &cluster.admin;
-        let found = persist(cluster.read_limit, |left| {
-            let Some(description) = find(admin, name, left)? else { return Ok(None) };
-            Ok(Some((description, admin.topic_config(name, left)?)))
-        });
-        let (description, config) = found
-            .map_err(|failure| {
-                cluster.error(
-                    admin,
-                    &format!("describe the topic {name:?} and its configs"),
-                    DESCRIBE,
-                    failure,
-                )
-            })?
-            .ok_or_else(|| Error::NotFound { name: name.into() })?;
+        let (admin, action) = (&cluster.admin, format!("describe the topic {name:?} and its configs"));
+        let found = cluster.ask(admin, (&action, DESCRIBE), cluster.read_limit, async |left| {
+            let Some(description) = find(admin, name, left).await? else { return Ok(None) };
+            let configs = admin.topic_configs(&[name].into(), left).await?;
+            Ok(Some((description, Retention::from_config(configs.get(name)?))))
+        })?;
+        let (description, retention) = found.ok_or_else(|| Error::NotFound { name: name.into() })?;
         if description.id == 0 {
             return Err(Error::Unsupported("these brokers have no topic ids: use Kafka 2.8 or later".into()));
         }
@@ -72,7 +66,7 @@ impl Topic {
             name: name.into(),
             log_id: description.id ^ u128::from(cluster_hash(cluster)),
             description: Mutex::new(description),
-            retention: Mutex::new((Instant::now(), Retention::from_config(&config))),
+            retention: Mutex::new((Instant::now(), retention)),
         };
         topic.remove_earlier_caches();
         Ok(Arc::new(topic))
@@ -80,7 +74,17 @@ impl Topic {
 
     /// The count of partitions when the brokers were last asked.
     pub(crate) fn partitions(&self) -> u32 {
-        self.description.lock().partitions
+        self.description.lock().leaders.len() as u32
+    }
+
+    /// The broker that led `partition` when they were last asked.
+    pub(crate) fn leader(&self, partition: u32) -> Option<i32> {
+        *self.description.lock().leaders.get(partition as usize)?
+    }
+
+    pub(crate) fn settings(&self) -> Settings {
+        let (partitions, replicas) = (Some(self.partitions()), Some(self.description.lock().replicas));
+        Settings { partitions, replicas, keep_history: self.retention().keep_history, ttl: None }
     }
 
     /// Whether the brokers, when they were last asked, said that this user may not write to it.
@@ -93,65 +97,65 @@ impl Topic {
         self.retention.lock().1.clone()
     }
 
+    /// Takes in a newer description of the topic with this name, and says whether it is still this one.
+    pub(crate) fn update(&self, now: &Description) -> bool {
+        let mut known = self.description.lock();
+        // A topic never loses partitions, but one broker may not have heard of the latest.
+        if now.id == known.id && now.leaders.len() >= known.leaders.len() {
+            known.clone_from(now);
+        }
+        now.id == known.id
+    }
+
+    pub(crate) fn is_config_stale(&self) -> bool {
+        self.retention.lock().0.elapsed() > CONFIG_AGE
+    }
+
+    pub(crate) fn set_config(&self, config: &HashMap<String, String>) {
+        *self.retention.lock() = (Instant::now(), Retention::from_config(config));
+    }
+
+    pub(crate) async fn read_config(&self, client: &Client, limit: Duration) -> Outcome {
+        self.set_config(client.topic_configs(&[&*self.name].into(), limit).await?.get(&self.name)?);
+        Ok(())
+    }
+
+    /// What a request about this topic is for, as errors and waits put it.
+    pub(crate) fn reaching(&self) -> String {
+        format!("reach the topic {:?}", self.name)
+    }
+
     /// Has `client` confirm that the topic is still this one, then runs `question` with the time left.
     /// Both are tried until `limit`.
     pub(crate) fn ask<T>(
         &self,
         client: &Client,
         limit: Duration,
-        mut question: impl FnMut(Duration) -> Result<T, Failure>,
+        mut question: impl AsyncFnMut(Duration) -> Outcome<T>,
     ) -> Result<T> {
         let mut missing_since = None;
-        let answer = persist(limit, |left| {
+        let answer = self.cluster.ask(client, (&self.reaching(), DESCRIBE), limit, async |left| {
             let started = Instant::now();
             let left = || left.saturating_sub(started.elapsed());
-            let Some(now) =
-                find(client, &self.name, left())?.filter(|now| now.id == self.description.lock().id)
-            else {
+            if !find(client, &self.name, left()).await?.is_some_and(|now| self.update(&now)) {
                 let deleted = missing_since.get_or_insert(started).elapsed() > ABSENCE;
                 return if deleted { Ok(None) } else { Err(Code::UnknownTopicOrPartition.into()) };
-            };
-            missing_since = None;
-            let mut known = self.description.lock();
-            *known = Description { partitions: now.partitions.max(known.partitions), ..now };
-            drop(known);
-            if self.retention.lock().0.elapsed() > CONFIG_AGE {
-                self.read_config(client, left())?;
             }
-            question(left()).map(Some)
+            missing_since = None;
+            if self.is_config_stale() {
+                self.read_config(client, left()).await?;
+            }
+            question(left()).await.map(Some)
         });
-        answer
-            .map_err(|failure| {
-                self.cluster.error(client, &format!("reach the topic {:?}", self.name), DESCRIBE, failure)
-            })?
-            .ok_or_else(|| Error::Dropped { name: self.name.clone() })
+        answer?.ok_or_else(|| Error::Dropped { name: self.name.clone() })
     }
 
     /// Confirms that the topic is still this one, and learns of added partitions.
     pub(crate) fn refresh(&self) -> Result<()> {
-        self.ask(&self.cluster.admin, self.cluster.read_limit, |_| Ok(()))
+        self.ask(&self.cluster.admin, self.cluster.read_limit, async |_| Ok(()))
     }
 
-    pub(crate) fn read_config(&self, client: &Client, limit: Duration) -> Result<(), Failure> {
-        let config = client.topic_config(&self.name, limit)?;
-        *self.retention.lock() = (Instant::now(), Retention::from_config(&config));
-        Ok(())
-    }
-
-    /// Asks for the offsets of `subset`, or else of every partition.
-    pub(crate) fn survey(&self, subset: Option<&[u32]>, limit: Duration) -> Result<Survey> {
-        let (admin, asked_at) = (&self.cluster.admin, self.cluster.options.clock.now_ms());
-        self.ask(admin, limit, |left| {
-            let partitions = subset.map_or_else(|| (0..self.partitions()).collect(), <[u32]>::to_vec);
-            let starts = admin.offsets(&self.name, &partitions, Offset::Beginning, left)?;
-            let ends = admin.offsets(&self.name, &partitions, Offset::End, left)?;
-            let spans = partitions.into_iter().zip(starts.into_iter().zip(ends));
-            let spans = spans.map(|(partition, (start, end))| Span { partition, start, end }).collect();
-            Ok(Survey { asked_at, spans, tombstone_life: self.retention().tombstone_life })
-        })
-    }
-
-    fn cache_dir(&self) -> Option<PathBuf> {
+    pub(crate) fn cache_dir(&self) -> Option<PathBuf> {
         Some(cache_root(&self.cluster, &self.name)?.join(format!("{:032x}", self.log_id)))
     }
 
@@ -162,66 +166,5 @@ impl Topic {
         for earlier in siblings.map(|entry| entry.path()).filter(|path| *path != own) {
             let _ = std::fs::remove_dir_all(earlier);
         }
-    }
-}
-
-pub(crate) struct KafkaLog(pub(crate) Arc<Topic>);
-
-impl Log for KafkaLog {
-    fn name(&self) -> &str {
-        &self.0.name
-    }
-
-    fn settings(&self) -> Settings {
-        let Description { partitions, replicas, .. } = *self.0.description.lock();
-        let keep_history = self.0.retention().keep_history;
-        Settings { partitions: Some(partitions), replicas: Some(replicas), keep_history, ttl: None }
-    }
-
-    /// librdkafka cannot ask for it. Like the size of any log, it fails if the log was dropped.
-    fn size(&self) -> Result<Option<u64>> {
-        self.0.refresh().map(|()| None)
-    }
-
-    fn record_limit(&self) -> Option<usize> {
-        Some(self.0.retention().record_limit())
-    }
-
-    fn writer(&self) -> Result<Arc<dyn Writer>> {
-        Ok(Arc::new(PlainWriter::new(Arc::clone(&self.0))))
-    }
-
-    fn follow(&self, from: Option<&Position>, partitions: Option<&[u32]>) -> Result<Box<dyn Follower>> {
-        Ok(Box::new(KafkaFollower::start(&self.0, from, partitions)?))
-    }
-
-    fn follow_uncommitted(&self, partitions: Option<&[u32]>) -> Result<Box<dyn Follower>> {
-        Ok(Box::new(KafkaFollower::start(&self.0, None, partitions)?.uncommitted()))
-    }
-
-    fn compact(&self) -> Result<()> {
-        Err(Error::Unsupported("a Kafka store cannot compact on demand: the brokers do it unasked".into()))
-    }
-
-    /// Every batch's checksum is checked as it is read.
-    fn verify(&self) -> Result<()> {
-        let mut follower = self.follow(None, None)?;
-        loop {
-            match follower.poll(&mut |_| {})? {
-                Step::CaughtUp => return Ok(()),
-                Step::Idle => std::thread::sleep(Duration::from_millis(2)),
-                _ => {}
-            }
-        }
-    }
-
-    /// Its parents are made here. If they cannot be, whoever writes to it finds out.
-    fn cache_dir(&self) -> Option<PathBuf> {
-        let folder = self.0.cache_dir()?;
-        let mut builder = std::fs::DirBuilder::new();
-        #[cfg(unix)]
-        std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
-        let _ = builder.recursive(true).create(folder.parent()?);
-        Some(folder)
     }
 }

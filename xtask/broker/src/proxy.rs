@@ -1,4 +1,4 @@
-//! A loopback proxy in front of one broker, which can lose a reply. Every failure to start it panics.
+//! A loopback proxy in front of one broker, which can lose a reply or fall silent. Every failure to start it panics.
 
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
@@ -25,7 +25,7 @@ enum State {
     Open,
     /// The reply to the next request of this kind will be lost.
     Armed(i16),
-    /// A reply was lost, and no request passes.
+    /// No request passes.
     Cut,
     Closed,
 }
@@ -67,6 +67,14 @@ impl Proxy {
     /// Its `HOST:PORT`.
     pub fn address(&self) -> String {
         self.address.to_string()
+    }
+
+    /// Runs `meanwhile`, during which no request reaches the broker.
+    pub fn while_silent<T>(&self, meanwhile: impl FnOnce() -> T) -> T {
+        self.gate.set(State::Cut);
+        let output = meanwhile();
+        self.gate.set(State::Open);
+        output
     }
 
     /// Runs `call`, and closes the connection on which the broker answers its first `request`. A `Produce` is

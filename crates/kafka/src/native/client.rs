@@ -1,14 +1,15 @@
 //! A client, whose events librdkafka's own background thread serves.
 
 use std::ffi::c_void;
-use std::time::Duration;
+use std::sync::{Arc, LazyLock};
+use std::time::{Duration, Instant};
 
+use keyfold_runtime::{Pool, Queue, blocking};
 use parking_lot::Mutex;
 use rdkafka::types::RDKafkaType;
 use rdkafka::{ClientConfig, ClientContext};
 
-use super::admin::Contact;
-use super::producer::Reports;
+use super::reports::Reports;
 use super::{Code, Failure, Outcome, Owned, c_string, check_with, millis, sys, text};
 
 /// What went wrong with a client's connections. librdkafka retries, and calls see only a time-out.
@@ -19,26 +20,55 @@ pub(crate) struct Trouble {
     pub(crate) all_down: bool,
 }
 
+/// The broker that a client asks about topics.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) enum Contact {
+    #[default]
+    NotChosen,
+    Broker(i32),
+    /// It stopped answering, and a thread is looking for another.
+    Lost {
+        since: Instant,
+    },
+}
+
 #[derive(Default)]
 pub(super) struct Events {
     trouble: Mutex<Trouble>,
-    /// The broker that is asked about topics, once one has been chosen.
     pub(super) contact: Mutex<Contact>,
     pub(super) reports: Reports,
 }
 
 impl ClientContext for Events {}
 
-/// One set of connections to a cluster.
-pub(crate) struct Client(pub(super) rdkafka::client::Client<Events>);
+/// One set of connections to a cluster, with a few threads and one more for each broker. Clones share it.
+#[derive(Clone)]
+pub(crate) struct Client(Arc<ClosedInBackground>);
+
+/// Closing a client joins its threads, which may be waiting for the network. It is `None` only while it is dropped.
+struct ClosedInBackground(Option<rdkafka::client::Client<Events>>);
+
+impl Drop for ClosedInBackground {
+    fn drop(&mut self) {
+        static CLOSING: LazyLock<Queue> = LazyLock::new(|| Queue::new(Pool::calls()));
+        let client = self.0.take();
+        CLOSING.push(move || blocking(|| drop(client)));
+    }
+}
 
 impl Client {
-    /// A client for admin requests.
+    /// A client for admin requests, or for sending records.
     pub(crate) fn new(config: &ClientConfig) -> Outcome<Self> {
         Self::of_kind(config, RDKafkaType::RD_KAFKA_PRODUCER)
     }
 
-    pub(super) fn of_kind(config: &ClientConfig, kind: RDKafkaType) -> Outcome<Self> {
+    pub(crate) fn consumer(config: &ClientConfig) -> Outcome<Self> {
+        Self::of_kind(config, RDKafkaType::RD_KAFKA_CONSUMER)
+    }
+
+    fn of_kind(config: &ClientConfig, kind: RDKafkaType) -> Outcome<Self> {
+        // A client may still be closing when the process exits. This keeps OpenSSL from freeing its state then.
+        openssl_sys::init();
         let refused = |error| {
             let text = match error {
                 // librdkafka quotes the value, which may be a secret put under the wrong name.
@@ -69,11 +99,11 @@ impl Client {
             let background = queue(sys::rd_kafka_queue_get_background(client.native_ptr()))?;
             sys::rd_kafka_queue_forward(main.ptr(), background.ptr());
         }
-        Ok(Self(client))
+        Ok(Self(Arc::new(ClosedInBackground(Some(client)))))
     }
 
     pub(crate) fn trouble(&self) -> Trouble {
-        self.0.context().trouble.lock().clone()
+        self.events().trouble.lock().clone()
     }
 
     /// The cluster's id, once a broker has answered.
@@ -87,13 +117,22 @@ impl Client {
         }
     }
 
-    pub(super) fn ptr(&self) -> *mut sys::rd_kafka_t {
-        self.0.native_ptr()
+    pub(super) fn rdkafka(&self) -> &rdkafka::client::Client<Events> {
+        self.0.0.as_ref().expect("a client is open until it is dropped")
     }
 
-    pub(super) fn new_queue(&self) -> Outcome<Owned<sys::rd_kafka_queue_t>> {
-        // SAFETY: the client is live, and the queue is new.
-        unsafe { Owned::new(sys::rd_kafka_queue_new(self.ptr()), sys::rd_kafka_queue_destroy) }
+    pub(super) fn events(&self) -> &Events {
+        self.rdkafka().context()
+    }
+
+    pub(super) fn ptr(&self) -> *mut sys::rd_kafka_t {
+        self.rdkafka().native_ptr()
+    }
+
+    /// Gives the client for as long as anyone else keeps it.
+    pub(super) fn downgrade(&self) -> impl Fn() -> Option<Self> + Send + use<> {
+        let weak = Arc::downgrade(&self.0);
+        move || weak.upgrade().map(Self)
     }
 
     pub(super) fn topic(&self, name: &str) -> Outcome<Owned<sys::rd_kafka_topic_t>> {

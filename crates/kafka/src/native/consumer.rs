@@ -1,15 +1,15 @@
 //! Reads partitions of one topic, with no consumer group.
 
-use std::ffi::{CStr, c_void};
+use std::ffi::CStr;
 use std::ptr::{null, null_mut};
 use std::sync::Arc;
-use std::task::Waker;
 
 use keyfold_log::{Headers, Record};
-use rdkafka::types::RDKafkaType;
-use rdkafka::{ClientConfig, Offset, TopicPartitionList};
+use rdkafka::{Offset, TopicPartitionList};
 
+use super::queue::EventQueue;
 use super::{Client, Code, Failure, Outcome, Owned, bytes, check, check_with, sys};
+use crate::futures::WakerSlot;
 
 /// How many messages are taken at once. They should still be in the cache when they are read.
 const TAKE: usize = 512;
@@ -30,68 +30,53 @@ pub(crate) enum Fetched<'a> {
     },
 }
 
-pub(crate) struct Consumer {
+/// Has a queue of its own on a consumer that others share. librdkafka stops fetching a partition while its queue is
+/// full, so a reader that falls behind holds up no other. A consumer can read each partition for only one of them.
+pub(crate) struct PartitionReader {
     /// Those from `given` on have not been lent yet. All are live.
     taken: Vec<*mut sys::rd_kafka_message_t>,
     given: usize,
     headers: Vec<u8>,
     name: String,
     started: Vec<u32>,
-    // Fields drop in this order: the client after what it made, and the waker after the client.
-    queue: Owned<sys::rd_kafka_queue_t>,
+    // The client is dropped after what it made.
+    queue: EventQueue,
     topic: Owned<sys::rd_kafka_topic_t>,
     client: Client,
-    _waker: Arc<Waker>,
 }
 
 // SAFETY: messages are tied to no thread.
-unsafe impl Send for Consumer {}
+unsafe impl Send for PartitionReader {}
 
-impl Consumer {
-    /// `waker` is woken when there is something to take.
-    pub(crate) fn new(config: &ClientConfig, topic: &str, waker: Waker) -> Outcome<Self> {
-        unsafe extern "C" fn wake(_: *mut sys::rd_kafka_t, waker: *mut c_void) {
-            // SAFETY: the waker outlives the client.
-            unsafe { &*waker.cast::<Waker>() }.wake_by_ref();
-        }
-        let waker = Arc::new(waker);
-        let client = Client::of_kind(config, RDKafkaType::RD_KAFKA_CONSUMER)?;
-        let queue = client.new_queue()?;
-        // SAFETY: the queue is live.
-        unsafe {
-            sys::rd_kafka_queue_cb_event_enable(queue.ptr(), Some(wake), Arc::as_ptr(&waker) as *mut _)
-        };
-        Ok(Self {
+impl PartitionReader {
+    /// Reads each partition in `places` from its offset. `waker` is woken when there is something to take.
+    pub(crate) fn start(
+        client: &Client,
+        topic: &str,
+        places: &[(u32, u64)],
+        waker: Arc<WakerSlot>,
+    ) -> Outcome<Self> {
+        let mut reader = Self {
             taken: Vec::with_capacity(TAKE),
             given: 0,
             headers: Vec::new(),
             name: topic.into(),
             started: Vec::new(),
+            queue: EventQueue::new(client, waker)?,
             topic: client.topic(topic)?,
-            queue,
-            client,
-            _waker: waker,
-        })
-    }
-
-    /// Starts each of the partitions that is not being read yet, at its offset.
-    pub(crate) fn start(&mut self, places: impl Iterator<Item = (u32, u64)>) -> Outcome {
-        let running = self.started.len();
-        for (partition, offset) in places.skip(running) {
+            client: client.clone(),
+        };
+        for &(partition, offset) in places {
             // SAFETY: the topic and the queue are live.
             unsafe {
-                let (topic, queue) = (self.topic.ptr(), self.queue.ptr());
+                let (topic, queue) = (reader.topic.ptr(), reader.queue.ptr());
                 if sys::rd_kafka_consume_start_queue(topic, partition as i32, offset as i64, queue) != 0 {
                     check(sys::rd_kafka_last_error())?;
                 }
             }
-            self.started.push(partition);
+            reader.started.push(partition);
         }
-        if running > 0 && self.started.len() > running {
-            // Tells this client of the added partitions now, not at its next refresh. Nobody waits for the reply.
-            let _ = self.client.0.fetch_metadata(Some(&self.name), std::time::Duration::from_millis(1));
-        }
-        Ok(())
+        Ok(reader)
     }
 
     /// Whether all that was taken has been lent.
@@ -167,10 +152,11 @@ impl Consumer {
     }
 }
 
-impl Drop for Consumer {
+impl Drop for PartitionReader {
     fn drop(&mut self) {
         self.release();
         for &partition in &self.started {
+            // This waits for the client's main thread, which does no I/O.
             // SAFETY: the topic is live, and the partition was started.
             unsafe { sys::rd_kafka_consume_stop(self.topic.ptr(), partition as i32) };
         }

@@ -8,16 +8,19 @@
 mod admin;
 mod client;
 mod consumer;
+mod contact;
 mod producer;
+mod queue;
+mod reports;
 
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::ptr::NonNull;
 use std::time::Duration;
 
-pub(crate) use admin::Description;
+pub(crate) use admin::{Description, Edge};
 pub(crate) use client::Client;
-pub(crate) use consumer::{Consumer, Fetched};
-pub(crate) use producer::{Producer, Tally};
+pub(crate) use consumer::{Fetched, PartitionReader};
+pub(crate) use producer::{Producer, Shipment, Stop};
 use rdkafka::bindings as sys;
 pub(crate) use rdkafka::types::RDKafkaErrorCode as Code;
 
@@ -28,11 +31,17 @@ pub(crate) struct Failure {
     pub(crate) text: String,
 }
 
-type Outcome<T = ()> = Result<T, Failure>;
+pub(crate) type Outcome<T = ()> = Result<T, Failure>;
 
 impl From<Code> for Failure {
     fn from(code: Code) -> Self {
         Self { code, text: code.to_string() }
+    }
+}
+
+impl From<std::io::Error> for Failure {
+    fn from(cause: std::io::Error) -> Self {
+        Self { code: Code::CriticalSystemResource, text: format!("cannot start a thread: {cause}") }
     }
 }
 

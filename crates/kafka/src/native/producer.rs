@@ -1,90 +1,41 @@
-//! Sends records, and tallies what became of them.
+//! Sends records, and waits to hear what became of them.
 
-use std::collections::HashMap;
 use std::ffi::c_void;
 use std::ptr::{null, null_mut};
 use std::time::{Duration, Instant};
 
 use keyfold_log::{FenceToken, Position, Write};
-use parking_lot::{Condvar, Mutex};
+use keyfold_runtime::Interrupted;
 use rdkafka::ClientConfig;
 use sys::rd_kafka_vtype_t::*;
 
+use super::reports::{Deliveries, Ledger, Reports};
 use super::{Client, Code, Failure, Outcome, Owned, check, millis, sys, take_error};
+use crate::futures::Slices;
 
 /// A broker that is aborting the last holder's open transaction says to ask again. librdkafka would wait half a
 /// second, but asks at once when its call is resumed, unless a request is in flight.
 const INIT_RETRY: Duration = Duration::from_millis(25);
+/// A shipment has about this many records in flight at most, so one that is stuck cannot fill a shared producer.
+const MOST_IN_FLIGHT: usize = 100_000;
+/// A shipment compares itself with that limit once in this many records.
+const CHECK_EVERY: usize = 4096;
 
-/// What became of the records of one [`Shipment`].
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Tally {
-    reported: usize,
-    /// Past the last record that each partition acknowledged.
-    pub(crate) end: Position,
-    /// Whether any record was handed to librdkafka. Its own "not persisted" is not to be trusted: it says that
-    /// of a record that a leader stored and replicated just before it lost its partition.
-    pub(crate) maybe_stored: bool,
-    pub(crate) failure: Option<Failure>,
+/// Why a call that waits for the brokers ended early.
+pub(crate) enum Stop {
+    Failed(Failure),
+    Interrupted(Interrupted),
 }
 
-impl From<Failure> for Tally {
+impl From<Failure> for Stop {
     fn from(failure: Failure) -> Self {
-        Self { failure: Some(failure), ..Self::default() }
+        Self::Failed(failure)
     }
 }
 
-#[derive(Default)]
-struct Ledger {
-    next_id: usize,
-    tallies: HashMap<usize, Tally>,
-    token: Option<FenceToken>,
-}
-
-/// Where the background thread leaves news for those who send.
-#[derive(Default)]
-pub(super) struct Reports {
-    ledger: Mutex<Ledger>,
-    changed: Condvar,
-}
-
-impl Reports {
-    /// # Safety
-    /// `event` is a live delivery report.
-    pub(super) unsafe fn note_deliveries(&self, event: *mut sys::rd_kafka_event_t) {
-        // SAFETY: the messages belong to the event.
-        let messages = std::iter::from_fn(|| unsafe { sys::rd_kafka_event_message_next(event).as_ref() });
-        let mut messages = messages.peekable();
-        while let Some(id) = messages.peek().map(|message| message._private) {
-            let mut ledger = self.ledger.lock();
-            let tally = ledger.tallies.entry(id.addr()).or_default();
-            while let Some(message) = messages.next_if(|message| message._private == id) {
-                tally.reported += 1;
-                let partition = message.partition as u32;
-                match (check(message.err), u64::try_from(message.offset)) {
-                    (Err(failure), _) => drop(tally.failure.get_or_insert(failure)),
-                    (_, Ok(at)) => tally.end.set_offset(partition, tally.end.offset(partition).max(at + 1)),
-                    // A broker that drops a retry as a duplicate need not say where the first try landed.
-                    (_, Err(_)) => drop(tally.failure.get_or_insert(Code::OffsetNotAvailable.into())),
-                }
-            }
-        }
-        self.changed.notify_all();
-    }
-
-    /// The statistics are the only place where librdkafka shows a producer's id and epoch.
-    pub(super) fn note_statistics(&self, json: impl FnOnce() -> String) {
-        let parse = || {
-            let statistics: serde_json::Value = serde_json::from_str(&json()).ok()?;
-            let eos = statistics.get("eos").filter(|eos| eos["idemp_state"] == "Assigned")?;
-            let epoch = eos["producer_epoch"].as_i64()?.try_into().ok()?;
-            Some(FenceToken { producer_id: eos["producer_id"].as_i64()?, epoch })
-        };
-        let mut ledger = self.ledger.lock();
-        if ledger.token.is_none() {
-            ledger.token = parse();
-            self.changed.notify_all();
-        }
+impl From<Interrupted> for Stop {
+    fn from(interrupted: Interrupted) -> Self {
+        Self::Interrupted(interrupted)
     }
 }
 
@@ -101,7 +52,7 @@ impl Producer {
 
     /// The error after which this producer can send nothing more.
     pub(crate) fn fatal_failure(&self) -> Option<Failure> {
-        self.0.0.fatal_error().map(|(code, text)| Failure { code, text })
+        self.0.rdkafka().fatal_error().map(|(code, text)| Failure { code, text })
     }
 
     /// The error behind `failure`. One that ends the producer or its transaction purges the queued records,
@@ -110,34 +61,48 @@ impl Producer {
         if !matches!(failure.code, Code::PurgeQueue | Code::PurgeInflight | Code::Fatal | Code::State) {
             return failure;
         }
-        // A transaction that has failed gives its error to any call.
-        let of_transaction =
-            || self.begin().err().filter(|e| !matches!(e.code, Code::State | Code::NotConfigured));
-        self.fatal_failure().or_else(of_transaction).unwrap_or(failure)
+        self.fatal_failure().or_else(|| self.transaction_failure()).unwrap_or(failure)
     }
 
-    pub(crate) fn ship_to(&self, topic: &str) -> Outcome<Shipment<'_>> {
+    /// A transaction that has failed gives its error to any call. Outside a transaction, this begins one.
+    fn transaction_failure(&self) -> Option<Failure> {
+        self.begin().err().filter(|failure| !matches!(failure.code, Code::State | Code::NotConfigured))
+    }
+
+    pub(crate) fn ship_to<S: Slices>(&self, topic: &str, slices: S) -> Outcome<Shipment<'_, S>> {
         let topic = self.0.topic(topic)?;
         let mut ledger = self.reports().ledger.lock();
         ledger.next_id += 1;
-        Ok(Shipment { producer: self, topic, id: ledger.next_id, sent: 0 })
+        let id = ledger.next_id;
+        ledger.shipments.insert(id, Deliveries::default());
+        Ok(Shipment { producer: self, topic, id, sent: 0, slices })
     }
 
     /// Fences every earlier producer with this one's transactional id.
-    pub(crate) fn init_transactions(&self, limit: Duration) -> Outcome<FenceToken> {
+    pub(crate) fn init_transactions(
+        &self,
+        limit: Duration,
+        mut slices: impl Slices,
+    ) -> Result<FenceToken, Stop> {
         let started = Instant::now();
         // SAFETY: the client is live, and the error is ours. Each call resumes the last.
         let resume =
             || unsafe { take_error(sys::rd_kafka_init_transactions(self.0.ptr(), millis(INIT_RETRY))) };
         while let Err(failure) = resume() {
             if self.fatal_failure().is_some() || started.elapsed() > limit {
-                return Err(failure);
+                return Err(failure.into());
+            }
+            slices()?;
+        }
+        let (Reports { ledger, changed }, started) = (self.reports(), Instant::now());
+        while started.elapsed() < limit {
+            let (slice, mut ledger) = (slices()?, ledger.lock());
+            changed.wait_while_for(&mut ledger, |ledger| ledger.token.is_none(), slice);
+            if let Some(token) = ledger.token {
+                return Ok(token);
             }
         }
-        let Reports { ledger, changed } = self.reports();
-        let mut ledger = ledger.lock();
-        changed.wait_while_for(&mut ledger, |ledger| ledger.token.is_none(), limit);
-        ledger.token.ok_or_else(|| Code::OperationTimedOut.into())
+        Err(Stop::Failed(Code::OperationTimedOut.into()))
     }
 
     pub(crate) fn begin(&self) -> Outcome {
@@ -155,32 +120,46 @@ impl Producer {
         unsafe { take_error(sys::rd_kafka_abort_transaction(self.0.ptr(), millis(limit))) }
     }
 
+    /// Aborts the open transaction once its records have landed. It fails if one did not land, since aborting
+    /// may then raise the producer's epoch.
+    pub(crate) fn roll_back(&self, limit: Duration) -> Outcome {
+        // SAFETY: the client is live.
+        let landed = check(unsafe { sys::rd_kafka_flush(self.0.ptr(), millis(limit)) });
+        let landed = landed.and_then(|()| self.transaction_failure().map_or(Ok(()), Err));
+        landed.and(self.abort(limit))
+    }
+
     fn reports(&self) -> &Reports {
-        &self.0.0.context().reports
+        &self.0.events().reports
     }
 }
 
-/// Records for one topic whose fates are tallied together. Dropping it waits for them.
-pub(crate) struct Shipment<'a> {
+/// Records for one topic whose delivery is waited for together. If it is dropped early, they are still sent.
+pub(crate) struct Shipment<'a, S> {
     producer: &'a Producer,
     topic: Owned<sys::rd_kafka_topic_t>,
     id: usize,
     sent: usize,
+    slices: S,
 }
 
-impl Shipment<'_> {
+impl<S: Slices> Shipment<'_, S> {
     /// Queues a copy of `write`. It waits for room only while none of its records has failed, so that an outage
     /// costs one time-out however long the batch.
     #[inline]
-    pub(crate) fn send(&mut self, write: &Write<'_>, partition: u32, timestamp: i64) -> Outcome {
+    pub(crate) fn send(&mut self, write: &Write<'_>, partition: u32, timestamp: i64) -> Result<(), Stop> {
+        if self.sent >= MOST_IN_FLIGHT && self.sent.is_multiple_of(CHECK_EVERY) {
+            self.wait_for_reports(self.sent - MOST_IN_FLIGHT)?;
+        }
         loop {
             match self.try_send(write, partition, timestamp) {
                 Err(Failure { code: Code::QueueFull, .. }) => {
-                    self.tally().failure.map_or(Ok(()), Err)?;
+                    self.wait_for_reports(0)?;
+                    (self.slices)()?;
                     let Reports { ledger, changed } = self.producer.reports();
                     changed.wait_for(&mut ledger.lock(), Duration::from_millis(1));
                 }
-                outcome => return outcome,
+                outcome => return Ok(outcome?),
             }
         }
     }
@@ -224,27 +203,37 @@ impl Shipment<'_> {
         Ok(())
     }
 
-    /// Waits for every record's report. `message.timeout.ms` bounds that.
-    pub(crate) fn wait(&self) -> Tally {
-        let Reports { ledger, changed } = self.producer.reports();
-        let pending =
-            |ledger: &mut Ledger| ledger.tallies.get(&self.id).map_or(0, |t| t.reported) < self.sent;
-        if pending(&mut ledger.lock()) {
-            // SAFETY: the client is live. While this runs, records do not linger for company.
-            unsafe { sys::rd_kafka_flush(self.producer.0.ptr(), 1) };
-        }
-        changed.wait_while(&mut ledger.lock(), pending);
-        Tally { maybe_stored: self.sent > 0, ..self.tally() }
+    /// Whether any record was handed to librdkafka. Its own "not persisted" is not to be trusted: it says that
+    /// of a record that a leader stored and replicated just before it lost its partition.
+    pub(crate) fn may_be_stored(&self) -> bool {
+        self.sent > 0
     }
 
-    fn tally(&self) -> Tally {
-        self.producer.reports().ledger.lock().tallies.get(&self.id).cloned().unwrap_or_default()
+    /// Waits for every record's report, which `message.timeout.ms` bounds. It gives the position past them all.
+    pub(crate) fn flush(&mut self) -> Result<Position, Stop> {
+        let ledger = &self.producer.reports().ledger;
+        if ledger.lock().shipments[&self.id].reported < self.sent {
+            // SAFETY: the client is live. While this runs, records are sent without lingering.
+            unsafe { sys::rd_kafka_flush(self.producer.0.ptr(), 1) };
+        }
+        self.wait_for_reports(self.sent)?;
+        Ok(ledger.lock().shipments[&self.id].end.clone())
+    }
+
+    /// Waits until `count` records have been reported, and then fails if any did.
+    fn wait_for_reports(&mut self, count: usize) -> Result<(), Stop> {
+        let (Reports { ledger, changed }, id) = (self.producer.reports(), self.id);
+        let is_pending = |ledger: &mut Ledger| ledger.shipments[&id].reported < count;
+        while is_pending(&mut ledger.lock()) {
+            let slice = (self.slices)()?;
+            changed.wait_while_for(&mut ledger.lock(), is_pending, slice);
+        }
+        ledger.lock().shipments[&id].failure.clone().map_or(Ok(()), |failure| Err(failure.into()))
     }
 }
 
-impl Drop for Shipment<'_> {
+impl<S> Drop for Shipment<'_, S> {
     fn drop(&mut self) {
-        self.wait();
-        self.producer.reports().ledger.lock().tallies.remove(&self.id);
+        self.producer.reports().ledger.lock().shipments.remove(&self.id);
     }
 }

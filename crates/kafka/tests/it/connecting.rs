@@ -95,7 +95,7 @@ fn damage_and_outages_are_errors_and_appends_say_what_is_known() {
     });
     assert!(matches!(cut_short, Err(AppendError::Unknown(_))), "{cut_short:?}");
     assert!(matches!(tail.run_until(|_, _| false), Err(Error::Unavailable(_))));
-    assert!(matches!(tail.follower.catch_up(), Err(Error::Unavailable(_))));
+    assert!(matches!(tail.catch_up(), Err(Error::Unavailable(_))));
     assert!(matches!(log.follow(None, None), Err(Error::Unavailable(_))));
     assert!(matches!(writer.append(&batch("k=1")), Err(AppendError::Refused(Error::Unavailable(_)))));
 }

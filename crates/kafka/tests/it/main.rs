@@ -2,6 +2,8 @@
 
 mod connecting;
 mod following;
+mod sharing;
+mod waiting;
 mod writing;
 
 use std::sync::Arc;
