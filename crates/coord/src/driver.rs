@@ -10,32 +10,35 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender, unbounded};
 use keyfold_log::{Clock, Error, Fence, LogStore, Step};
+use keyfold_runtime::Wait;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use crate::candidate::Config;
 use crate::info::Unpark;
-use crate::machine::{Action, Call, Change, Goal, Machine, Now};
+use crate::machine::{Action, Call, Change, Goal, Machine};
 use crate::port::{self, Caller, Tail};
+use crate::view::Now;
 
 /// How long a driver that is dropped waits for a store that does not answer.
 const FAREWELL_LIMIT: Duration = Duration::from_secs(5);
 
 /// Owns the threads. Dropping it resigns and ends them.
 pub(crate) struct Driver {
-    pub shared: Arc<Shared>,
+    pub election: Arc<Election>,
     /// Nothing is sent: it disconnects once every thread has let go of the store.
     threads_gone: Receiver<()>,
 }
 
-pub(crate) struct Shared {
+/// What the elector's threads and handles have in common.
+pub(crate) struct Election {
     pub config: Config,
     origin: Instant,
     clock: Clock,
-    state: Mutex<State>,
+    state: Mutex<ElectionState>,
     changed: Condvar,
 }
 
-pub(crate) struct State {
+pub(crate) struct ElectionState {
     pub machine: Machine,
     /// The fence that was acquired last, which is the current term's if there is one.
     pub fence: Option<Arc<dyn Fence>>,
@@ -64,7 +67,7 @@ impl Driver {
         let instance = RandomState::new().hash_one(());
         let (machine, caller, tail) = port::connect(store, &config, instance)?;
         let (calls, call_queue) = unbounded();
-        let state = Mutex::new(State {
+        let state = Mutex::new(ElectionState {
             machine,
             fence: None,
             listeners: Vec::new(),
@@ -78,24 +81,24 @@ impl Driver {
             reader: Waker::noop().clone(),
             calls: Some(calls),
         });
-        let shared =
-            Arc::new(Shared { config, origin: Instant::now(), clock, state, changed: Condvar::new() });
+        let election =
+            Arc::new(Election { config, origin: Instant::now(), clock, state, changed: Condvar::new() });
         let (alive, threads_gone) = unbounded();
-        let driver = Self { shared, threads_gone };
-        let spawn = |name: &str, work: Box<dyn FnOnce(&Shared) + Send>| {
-            let (shared, alive) = (driver.shared.clone(), alive.clone());
+        let driver = Self { election, threads_gone };
+        let spawn = |name: &str, work: Box<dyn FnOnce(&Election) + Send>| {
+            let (election, alive) = (driver.election.clone(), alive.clone());
             let run = move || {
-                if catch_unwind(AssertUnwindSafe(|| work(&shared))).is_err() {
-                    shared.keep_failing();
+                if catch_unwind(AssertUnwindSafe(|| work(&election))).is_err() {
+                    election.keep_failing();
                 }
-                drop((shared, alive));
+                drop((election, alive));
             };
             let failed = |cause| Error::Unavailable(format!("cannot start a thread: {cause}"));
             thread::Builder::new().name(format!("keyfold-{name}")).spawn(run).map_err(failed)
         };
-        spawn("role-read", Box::new(move |shared| shared.read(tail)))?;
-        spawn("role-call", Box::new(move |shared| shared.call(caller, call_queue)))?;
-        spawn("role-time", Box::new(Shared::keep_time))?;
+        spawn("role-read", Box::new(move |election| election.read(tail)))?;
+        spawn("role-call", Box::new(move |election| election.call(caller, call_queue)))?;
+        spawn("role-time", Box::new(Election::keep_time))?;
         Ok(driver)
     }
 }
@@ -104,19 +107,19 @@ impl Drop for Driver {
     fn drop(&mut self) {
         let deadline = Instant::now() + FAREWELL_LIMIT;
         // If this fails, the lease runs out and the next leader strikes the member off.
-        _ = self.shared.resign(None, deadline);
-        let mut state = self.shared.lock();
+        _ = self.election.resign(None, deadline);
+        let mut state = self.election.lock();
         state.calls = None;
         state.listeners.clear();
         state.reader.wake_by_ref();
-        self.shared.changed.notify_all();
+        self.election.changed.notify_all();
         drop(state);
         _ = self.threads_gone.recv_deadline(deadline);
     }
 }
 
-impl Shared {
-    pub(crate) fn lock(&self) -> MutexGuard<'_, State> {
+impl Election {
+    pub(crate) fn lock(&self) -> MutexGuard<'_, ElectionState> {
         self.state.lock()
     }
 
@@ -131,8 +134,8 @@ impl Shared {
         (current == term).then(|| self.origin + end)
     }
 
-    /// Gives the machine an input, and sets going whatever follows from it.
-    pub(crate) fn feed(&self, state: &mut State, input: impl FnOnce(&mut Machine, Duration)) {
+    /// Gives the machine an input, and starts the actions that it asks for.
+    pub(crate) fn feed(&self, state: &mut ElectionState, input: impl FnOnce(&mut Machine, Duration)) {
         let now = self.now();
         input(&mut state.machine, now.monotonic);
         state.deadline = state.machine.advance(now);
@@ -153,13 +156,31 @@ impl Shared {
     }
 
     /// Waits for the state to change. False if `deadline` has passed.
-    pub(crate) fn wait(&self, state: &mut MutexGuard<'_, State>, deadline: Option<Instant>) -> bool {
+    pub(crate) fn wait(&self, state: &mut MutexGuard<'_, ElectionState>, deadline: Option<Instant>) -> bool {
         match deadline {
             Some(deadline) if Instant::now() >= deadline => return false,
             Some(deadline) => _ = self.changed.wait_until(state, deadline),
             None => self.changed.wait(state),
         }
         true
+    }
+
+    /// As [`wait`](Self::wait), for at most `slice`. It then asks `wait` for the next slice, without the lock since
+    /// that may call the user's hook. The caller looks at the state afterwards, so it misses no change.
+    pub(crate) fn wait_in_slices(
+        &self,
+        state: &mut MutexGuard<'_, ElectionState>,
+        deadline: Option<Instant>,
+        wait: &mut Wait<impl Fn() -> String>,
+        slice: &mut Duration,
+    ) -> Result<bool, Error> {
+        let now = Instant::now();
+        if deadline.is_some_and(|deadline| now >= deadline) {
+            return Ok(false);
+        }
+        self.changed.wait_until(state, deadline.map_or(now + *slice, |deadline| deadline.min(now + *slice)));
+        *slice = MutexGuard::unlocked(state, || wait.slice())?;
+        Ok(true)
     }
 
     /// Resigns, unless `only_term` is given and another has begun, and waits until the store knows.
@@ -184,7 +205,7 @@ impl Shared {
         Ok(())
     }
 
-    /// Stands in for a thread that has panicked, so that whoever waits for it, now or later, is told.
+    /// Runs in place of a thread that has panicked, and fails every call that waits for it, now or later.
     fn keep_failing(&self) {
         let error = Error::Invalid("one of the elector's threads panicked: start a new elector".into());
         let mut state = self.lock();
@@ -250,7 +271,7 @@ impl Shared {
     }
 }
 
-impl State {
+impl ElectionState {
     pub(crate) fn failure_count(&self) -> u64 {
         self.failure.as_ref().map_or(0, |&(count, _)| count)
     }

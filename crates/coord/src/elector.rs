@@ -6,8 +6,9 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, unbounded};
 use keyfold_log::LogStore;
+use keyfold_runtime::Wait;
 
-use crate::driver::{Driver, State};
+use crate::driver::{Driver, ElectionState};
 use crate::machine::{Change, Goal, Machine};
 use crate::{Candidate, Error, Leadership, Result, RoleInfo, info};
 
@@ -25,7 +26,8 @@ impl Elector {
 
     /// Waits until the member leads. When that term ends, it does not stand again unless asked.
     ///
-    /// It waits through a store that is unavailable, and returns any other failure.
+    /// It waits through a store that is unavailable, and returns any other failure. If the thread's
+    /// [`CancelToken`](keyfold_runtime::CancelToken) ends the wait, the member stops standing.
     pub fn acquire(&self) -> Result<Leadership> {
         self.campaign(None, false)?.ok_or(Error::Resigned)
     }
@@ -45,26 +47,26 @@ impl Elector {
     /// Stands in the background, and again after every loss, until [`resign`](Self::resign).
     /// [`changes`](Self::changes) tells how it goes.
     pub fn stand(&self) {
-        let shared = &self.0.shared;
-        shared.feed(&mut shared.lock(), |machine, _| machine.stand(Goal::KeepLeading));
+        let election = &self.0.election;
+        election.feed(&mut election.lock(), |machine, _| machine.stand(Goal::KeepLeading));
     }
 
     /// Stops leading and standing at once, then waits until the role is free for the next member.
     /// After an error, the elector keeps trying to tell the store.
     pub fn resign(&self) -> Result<()> {
-        let shared = &self.0.shared;
-        Ok(shared.resign(None, Instant::now() + shared.config.lease)?)
+        let election = &self.0.election;
+        Ok(election.resign(None, Instant::now() + election.config.lease)?)
     }
 
     /// The current term, if the member leads.
     pub fn leadership(&self) -> Option<Leadership> {
-        self.leadership_in(&self.0.shared.lock())
+        self.leadership_in(&self.0.election.lock())
     }
 
     /// The member's changes from now on, after the latest one so far. The channel closes with the elector.
     pub fn changes(&self) -> Receiver<Change> {
         let (listener, changes) = unbounded();
-        let mut state = self.0.shared.lock();
+        let mut state = self.0.election.lock();
         if let Some(latest) = state.latest.clone().filter(|latest| !matches!(latest, Change::Lost)) {
             _ = listener.send(latest);
         }
@@ -74,29 +76,33 @@ impl Elector {
 
     /// The role's leader and roster, with all that was committed before this call.
     pub fn describe(&self) -> Result<RoleInfo> {
-        let shared = &self.0.shared;
+        let election = &self.0.election;
         let deadline = Instant::now() + info::SILENCE_LIMIT;
-        let mut state = shared.lock();
+        let mut state = election.lock();
         let failures = state.failure_count();
         let ticket = state.machine.catch_up();
-        shared.feed(&mut state, |_, _| {});
+        election.feed(&mut state, |_, _| {});
+        let mut wait = Wait::new(info::awaited);
+        let mut slice = Duration::ZERO;
         while !state.machine.view().has_proven(ticket) {
             if let Some(error) = state.failure_after(failures) {
                 return Err(error.clone().into());
             }
-            if !shared.wait(&mut state, Some(deadline)) {
+            if !election.wait_in_slices(&mut state, Some(deadline), &mut wait, &mut slice)? {
                 return Err(info::timed_out().into());
             }
         }
-        Ok(state.machine.view().describe(shared.now().wall_ms))
+        Ok(state.machine.view().describe(election.now().wall_ms))
     }
 
     fn campaign(&self, deadline: Option<Instant>, only_if_free: bool) -> Result<Option<Leadership>> {
-        let shared = &self.0.shared;
-        let mut state = shared.lock();
+        let election = &self.0.election;
+        let mut state = election.lock();
         let failures = state.failure_count();
         let resignations = state.resignations;
         state.acquirers += 1;
+        let mut wait = Wait::new(|| format!("the role {:?}", election.config.role.as_str()));
+        let mut slice = Duration::ZERO;
         let outcome = loop {
             if let Some(leadership) = self.leadership_in(&state) {
                 break Ok(Some(leadership));
@@ -105,34 +111,38 @@ impl Elector {
                 break Err(Error::Resigned);
             }
             if state.machine.goal() == Goal::StayOut {
-                shared.feed(&mut state, |machine, _| machine.stand(Goal::LeadOnce));
+                election.feed(&mut state, |machine, _| machine.stand(Goal::LeadOnce));
             }
             match state.failure_after(failures) {
                 Some(keyfold_log::Error::Unavailable(_)) if !only_if_free => {}
                 Some(error) => break Err(error.clone().into()),
                 None => {}
             }
-            if only_if_free && state.machine.is_outranked(shared.now()) || !shared.wait(&mut state, deadline)
-            {
+            if only_if_free && state.machine.is_outranked(election.now()) {
                 break Ok(None);
+            }
+            match election.wait_in_slices(&mut state, deadline, &mut wait, &mut slice) {
+                Ok(true) => {}
+                Ok(false) => break Ok(None),
+                Err(error) => break Err(error.into()),
             }
         };
         state.acquirers -= 1;
         if !matches!(outcome, Ok(Some(_))) && state.acquirers == 0 && state.machine.goal() == Goal::LeadOnce {
-            shared.feed(&mut state, Machine::resign);
+            election.feed(&mut state, Machine::resign);
         }
         outcome
     }
 
-    fn leadership_in(&self, state: &State) -> Option<Leadership> {
-        let (term, _) = state.machine.term(self.0.shared.now().monotonic)?;
+    fn leadership_in(&self, state: &ElectionState) -> Option<Leadership> {
+        let (term, _) = state.machine.term(self.0.election.now().monotonic)?;
         Some(Leadership::new(self.0.clone(), term, state.fence.clone()?))
     }
 }
 
 impl fmt::Debug for Elector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let config = &self.0.shared.config;
+        let config = &self.0.election.config;
         f.debug_struct("Elector").field("role", &config.role).field("member", &config.member).finish()
     }
 }

@@ -7,6 +7,7 @@ use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use keyfold_log::{Error, LogStore, Step};
+use keyfold_runtime::Wait;
 use keyfold_wire::{DecodeError, Reader, varint};
 
 use crate::record::is_probe;
@@ -95,7 +96,7 @@ pub fn describe_all(store: &dyn LogStore) -> Result<Vec<RoleInfo>, Error> {
     let mut folds = BTreeMap::new();
     let mut skipped = BTreeMap::<u32, u64>::new();
     let mut last_progress = Instant::now();
-    let mut watching = false;
+    let (mut watching, mut wait) = (false, Wait::new(awaited));
     loop {
         let step = follower.poll(&mut |record| match Entry::decode(&record) {
             Ok(entry) => {
@@ -111,7 +112,7 @@ pub fn describe_all(store: &dyn LogStore) -> Result<Vec<RoleInfo>, Error> {
             Step::Reset(_) => (folds, skipped) = Default::default(),
             Step::More | Step::Commit => last_progress = Instant::now(),
             Step::Idle if last_progress.elapsed() > SILENCE_LIMIT => return Err(timed_out()),
-            Step::Idle if watching => thread::park_timeout(Duration::from_secs(1)),
+            Step::Idle if watching => thread::park_timeout(wait.slice()?),
             Step::Idle => {
                 follower.set_waker(Unpark::current_thread())?;
                 watching = true;
@@ -123,6 +124,11 @@ pub fn describe_all(store: &dyn LogStore) -> Result<Vec<RoleInfo>, Error> {
         RoleInfo::new(&fold.build(), skipped.get(partition).copied().unwrap_or(0), now)
     };
     Ok(folds.values().map(describe).filter(|role| role.leader.is_some() || !role.roster.is_empty()).collect())
+}
+
+/// Completes "waiting for", of a description.
+pub(crate) fn awaited() -> String {
+    "the store's roles to be read".into()
 }
 
 pub(crate) fn timed_out() -> Error {

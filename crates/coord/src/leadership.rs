@@ -39,16 +39,16 @@ impl Leadership {
     /// When the term ends unless it is renewed, or `None` if it has ended. No other member leads before that
     /// time unless this one resigns.
     pub fn held_until(&self) -> Option<Instant> {
-        self.driver.shared.end_of(self.term)
+        self.driver.election.end_of(self.term)
     }
 
     /// Sleeps for `duration`, but wakes as soon as the term ends. Returns whether it goes on.
     pub fn hold_for(&self, duration: Duration) -> bool {
-        let shared = &self.driver.shared;
+        let election = &self.driver.election;
         let deadline = Instant::now().checked_add(duration);
-        let mut state = shared.lock();
-        while state.machine.term(shared.now().monotonic).is_some_and(|(term, _)| term == self.term) {
-            if !shared.wait(&mut state, deadline) {
+        let mut state = election.lock();
+        while state.machine.term(election.now().monotonic).is_some_and(|(term, _)| term == self.term) {
+            if !election.wait(&mut state, deadline) {
                 return true;
             }
         }
@@ -57,19 +57,19 @@ impl Leadership {
 
     /// As [`Elector::resign`](crate::Elector::resign), but it does nothing to a later term.
     pub fn resign(&self) -> crate::Result<()> {
-        let shared = &self.driver.shared;
-        Ok(shared.resign(Some(self.term), Instant::now() + shared.config.lease)?)
+        let election = &self.driver.election;
+        Ok(election.resign(Some(self.term), Instant::now() + election.config.lease)?)
     }
 
     /// Runs `write` if the term goes on, and ends the term if the store says that it is over.
     fn guard<T, E: Refusal>(&self, write: impl FnOnce() -> Result<T, E>) -> Result<T, E> {
-        let shared = &self.driver.shared;
+        let election = &self.driver.election;
         if !self.is_held() {
-            return Err(Error::Fenced { role: shared.config.role.to_string() }.into());
+            return Err(Error::Fenced { role: election.config.role.to_string() }.into());
         }
         write().inspect_err(|error| {
             if matches!(error.cause(), Error::Fenced { .. }) {
-                shared.feed(&mut shared.lock(), |machine, _| machine.on_fenced(self.term));
+                election.feed(&mut election.lock(), |machine, _| machine.on_fenced(self.term));
             }
         })
     }
@@ -91,7 +91,7 @@ impl Fence for Leadership {
 
 impl fmt::Debug for Leadership {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let role = &self.driver.shared.config.role;
+        let role = &self.driver.election.config.role;
         f.debug_struct("Leadership").field("role", role).field("term", &self.term).finish()
     }
 }

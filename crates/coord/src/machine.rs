@@ -16,7 +16,7 @@ use keyfold_log::{Batch, Error, FenceToken};
 
 use crate::candidate::Config;
 use crate::draft::Draft;
-use crate::view::{Reading, View};
+use crate::view::{Now, Reading, View};
 use crate::{Name, queue};
 
 /// What happened to a member's candidacy.
@@ -36,13 +36,6 @@ pub enum Change {
     },
     /// The store failed, and the elector will try again. The same failure is not reported twice in a row.
     Trouble(Error),
-}
-
-/// The time. Only `monotonic` decides anything; `wall_ms` is written into records for others to read.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Now {
-    pub monotonic: Duration,
-    pub wall_ms: i64,
 }
 
 /// What the member wants.

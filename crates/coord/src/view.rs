@@ -4,8 +4,14 @@ use std::time::Duration;
 
 use keyfold_log::Step;
 
-use crate::machine::Now;
 use crate::{Entry, Name, RoleInfo, RoleState, RoleStateBuilder};
+
+/// The time. Only `monotonic` decides anything; `wall_ms` is written into records for others to read.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Now {
+    pub monotonic: Duration,
+    pub wall_ms: i64,
+}
 
 /// What one poll of the role's partition gave.
 pub(crate) struct Reading {

@@ -91,7 +91,7 @@ fn a_paused_leader_wakes_to_find_its_writes_refused() {
     world.pause(a, 2 * LEASE);
     world.expect_leader(b, LEASE + MOMENT);
     world.pass(2 * LEASE);
-    assert_eq!(world.tally.writes_fenced, 1);
+    assert_eq!(world.coverage.writes_fenced, 1);
     assert_eq!(world.story(a), ["leading", "lost", "after b"]);
 }
 
@@ -223,7 +223,7 @@ fn a_resignation_passes_to_the_next_in_line_alone() {
     world.expect_leader(b, MOMENT);
     world.pass(2 * LEASE);
     assert_eq!(world.processes.iter().filter(|process| process.fence.is_some()).count(), 2);
-    assert_eq!((world.tally.terms, world.roster()), (2, vec!["b".into(), "c".into(), "a".into()]));
+    assert_eq!((world.coverage.terms, world.roster()), (2, vec!["b".into(), "c".into(), "a".into()]));
 }
 
 #[test]

@@ -20,28 +20,14 @@ use keyfold_log::TOMBSTONE_LIFE;
 use crate::Candidate;
 use crate::machine::{Call, Goal, Machine};
 use process::Link;
-use world::{Verdict, World, require};
+pub use world::Coverage;
+use world::{Fencing, Verdict, World, require};
 
 /// The usual lease. Some members choose half or double.
 const LEASE: Duration = Duration::from_secs(3);
 const FAULTS: std::ops::Range<u32> = 4..20;
 /// How long the members get to settle on a leader once the faults stop.
 const RECOVERY_LIMIT: Duration = Duration::from_secs(120);
-
-/// What the schedules went through, as evidence that they tested something.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Tally {
-    /// Messages and timers.
-    pub events: u64,
-    /// Terms that began.
-    pub terms: u64,
-    /// Writes of deposed leaders that the log refused.
-    pub writes_fenced: u64,
-    /// Healthy leaders deposed by a challenger that was held up.
-    pub leaders_deposed: u64,
-    /// Times that compaction made a member read its role again.
-    pub resets: u64,
-}
 
 /// A promise that did not hold.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -55,25 +41,17 @@ pub struct Violation {
     pub promise: String,
 }
 
-#[derive(Clone, Copy)]
-enum Fencing {
-    Enforced,
-    /// Leaders write as anyone may, to show that the simulation can tell.
-    #[cfg_attr(not(test), expect(dead_code))]
-    Removed,
-}
-
 /// Runs `count` schedules, with the seeds from `seed` on.
-pub fn run(seed: u64, count: u64) -> Result<Tally, Violation> {
+pub fn run(seed: u64, count: u64) -> Result<Coverage, Violation> {
     run_with(seed, count, Fencing::Enforced)
 }
 
-fn run_with(first_seed: u64, count: u64, fencing: Fencing) -> Result<Tally, Violation> {
-    (0..count).map(|index| first_seed.wrapping_add(index)).try_fold(Tally::default(), |tally, seed| {
+fn run_with(first_seed: u64, count: u64, fencing: Fencing) -> Result<Coverage, Violation> {
+    (0..count).map(|index| first_seed.wrapping_add(index)).try_fold(Coverage::default(), |coverage, seed| {
         let mut world = World::new(seed, fencing);
-        world.tally = tally;
+        world.coverage = coverage;
         match play(&mut world) {
-            Ok(()) => Ok(world.tally),
+            Ok(()) => Ok(world.coverage),
             Err(promise) => Err(Violation { seed, at: world.now, promise }),
         }
     })
@@ -167,9 +145,9 @@ mod tests {
 
     #[test]
     fn the_promises_hold_under_faults() {
-        let tally = run(0, 300).unwrap();
-        assert!(tally.terms > 600 && tally.writes_fenced > 300, "{tally:?}");
-        assert!(tally.leaders_deposed > 0 && tally.resets > 0, "{tally:?}");
+        let coverage = run(0, 300).unwrap();
+        assert!(coverage.terms > 600 && coverage.writes_fenced > 300, "{coverage:?}");
+        assert!(coverage.leaders_deposed > 0 && coverage.resets > 0, "{coverage:?}");
     }
 
     #[test]

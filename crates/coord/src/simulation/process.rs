@@ -6,8 +6,9 @@ use std::time::Duration;
 use keyfold_log::Fence;
 
 use crate::Change;
-use crate::machine::{Call, Machine, Now};
+use crate::machine::{Call, Machine};
 use crate::port::{Caller, Tail};
+use crate::view::Now;
 
 /// What is wrong between a process and the store.
 #[derive(Clone, Copy, Debug, Default)]

@@ -9,7 +9,6 @@ use fastrand::Rng;
 use keyfold_log::{Batch, Clock, Error, FenceToken, Log, LogStore, MemoryStore, Settings, Step, Writer};
 
 use super::process::Process;
-use super::{Fencing, Tally};
 use crate::machine::{Action, Call, Goal, Machine};
 use crate::view::Reading;
 use crate::{COORDINATION_LOG, Candidate, Change, port};
@@ -20,6 +19,29 @@ const READ_RETRY: Duration = Duration::from_millis(100);
 
 /// The promise that was broken, if any.
 pub(super) type Verdict = Result<(), String>;
+
+/// What the schedules went through, as evidence that they tested something.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Coverage {
+    /// Messages and timers.
+    pub events: u64,
+    /// Terms that began.
+    pub terms: u64,
+    /// Writes of deposed leaders that the log refused.
+    pub writes_fenced: u64,
+    /// Healthy leaders deposed by a challenger that was held up.
+    pub leaders_deposed: u64,
+    /// Times that compaction made a member read its role again.
+    pub resets: u64,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Fencing {
+    Enforced,
+    /// Leaders write as anyone may, to show that the simulation can tell.
+    #[cfg_attr(not(test), expect(dead_code))]
+    Removed,
+}
 
 enum Event {
     Timer,
@@ -42,7 +64,7 @@ pub(super) struct World {
     pub now: Duration,
     pub rng: Rng,
     pub processes: Vec<Process>,
-    pub tally: Tally,
+    pub coverage: Coverage,
     pub store: Arc<MemoryStore>,
     store_clock_ms: Arc<AtomicI64>,
     table: Arc<dyn Log>,
@@ -63,7 +85,7 @@ impl World {
             now: Duration::ZERO,
             rng: Rng::with_seed(seed),
             processes: Vec::new(),
-            tally: Tally::default(),
+            coverage: Coverage::default(),
             table: store.create("table", &Settings::default()).expect("the store is new"),
             store,
             store_clock_ms,
@@ -124,7 +146,7 @@ impl World {
             };
             self.now = next.key().0;
             let (id, event) = next.remove();
-            self.tally.events += 1;
+            self.coverage.events += 1;
             self.dispatch(id, event)?;
         }
         Ok(true)
@@ -229,7 +251,7 @@ impl World {
         let was_held_up = challenger.delayed_until > challenger.checked_at;
         let is_excused =
             challenger.checked_at <= claimed_at && (was_held_up || self.now <= claimed_at + 2 * LATENCY);
-        self.tally.leaders_deposed += 1;
+        self.coverage.leaders_deposed += 1;
         require(is_excused, "a healthy leader was deposed")
     }
 
@@ -257,7 +279,7 @@ impl World {
         for (reading, asked_at) in readings {
             match reading.step {
                 Step::CaughtUp => self.processes[id].proven_at = asked_at,
-                Step::Reset(_) => self.tally.resets += 1,
+                Step::Reset(_) => self.coverage.resets += 1,
                 _ => {}
             }
             self.feed(id, |machine, now| machine.on_reading(reading, now))?;
@@ -276,7 +298,7 @@ impl World {
         process.changes.push((self.now, change.clone()));
         let Change::Leading { term } = change else { return Ok(()) };
         require(self.last_term.replace(term) < Some(term), "a term did not rise")?;
-        self.tally.terms += 1;
+        self.coverage.terms += 1;
         let (acquisition, fence) = process.fence.clone().expect("a leader has acquired");
         let writer = match self.fencing {
             Fencing::Enforced => fence.writer(&*self.table),
@@ -294,7 +316,7 @@ impl World {
         require(has_landed || is_deposed, "the write of a leader that holds the fence was refused")?;
         let process = &self.processes[id];
         if is_deposed {
-            self.tally.writes_fenced += 1;
+            self.coverage.writes_fenced += 1;
             return if process.is_alive {
                 self.feed(id, |machine, _| machine.on_fenced(term))
             } else {

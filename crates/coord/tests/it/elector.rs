@@ -12,6 +12,7 @@ use keyfold_coord::{
 use keyfold_log::{
     AppendError, Batch, Fence, FenceToken, LogStore, MemoryStore, Settings, Write, partition_of,
 };
+use keyfold_runtime::CancelToken;
 
 /// Only a hang takes this long.
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -26,6 +27,18 @@ fn next(changes: &Receiver<Change>) -> Change {
 
 fn is_fenced<T>(outcome: Result<T, AppendError>) -> bool {
     matches!(outcome, Err(AppendError::Refused(keyfold_log::Error::Fenced { .. })))
+}
+
+#[test]
+fn a_member_that_is_interrupted_says_what_it_waited_for_and_stops_standing() {
+    let store = Arc::new(MemoryStore::new());
+    let [a, b, c] = ["a", "b", "c"].map(|member| elector(&store, member));
+    a.acquire().unwrap();
+    let token = CancelToken::new().timeout(Duration::from_millis(100));
+    let error = token.run(|| b.acquire_timeout(PATIENCE)).unwrap_err();
+    assert_eq!(error.to_string(), "the time allowed ran out while waiting for the role \"role\"");
+    a.resign().unwrap();
+    assert!(c.acquire_timeout(PATIENCE).unwrap().is_some() && b.leadership().is_none());
 }
 
 #[test]
