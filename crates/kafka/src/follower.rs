@@ -7,6 +7,7 @@ use std::time::Instant;
 use keyfold_log::{Error, Follower, Position, Record, Reset, Result, Step};
 use keyfold_message::{Setting, message};
 
+use crate::cluster::is_down;
 use crate::consumers::Isolation;
 use crate::feed::{Halt, Reading};
 use crate::progress::{Progress, Survey};
@@ -191,13 +192,14 @@ impl Follower for KafkaFollower {
         &self.position
     }
 
-    /// A failure comes from a later poll.
+    /// A failure comes from a later poll. Asking again before the proof puts the proof off until a later survey.
     fn catch_up(&mut self) -> Result<()> {
         if let Some(dropped @ Error::Dropped { .. }) = &self.outage {
             return Err(dropped.clone());
         }
-        // The caller gets the outcome of a new attempt, and not an old error.
-        self.outage = None;
+        // The caller gets the outcome of a new attempt, unless that is known already.
+        let cluster = &self.topic.cluster;
+        self.outage.take_if(|_| !is_down(&cluster.admin, cluster.read_limit));
         if let Some((_, failed @ Halt::Failed(_))) = &mut self.halt {
             *failed = Halt::UntilSurveyed;
         }

@@ -90,7 +90,7 @@ fn an_open_transaction_is_named_and_delays_no_other_topic() {
 fn a_partition_without_a_leader_is_named_and_delays_no_other_topic() {
     let first = Broker::start(&Setup::default()).unwrap();
     // Its client knows only the first broker when it picks one to ask about topics.
-    let store = KafkaStore::connect(&first.address(), with_settings(&["socket.timeout.ms=600000"])).unwrap();
+    let store = KafkaStore::connect(&first.address(), with_settings(&["socket.timeout.ms=300000"])).unwrap();
     let free = store.create("free", &Settings::default()).unwrap();
     let mut second = first.add_node(2).unwrap();
     let stuck = store.create("stuck", &Settings { partitions: Some(2), ..Settings::default() }).unwrap();
