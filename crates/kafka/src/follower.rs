@@ -11,7 +11,7 @@ use crate::cluster::is_down;
 use crate::consumers::Isolation;
 use crate::feed::{Halt, Reading};
 use crate::progress::{Progress, Survey};
-use crate::stall::Stalls;
+use crate::stall::{Stalls, WORTH_TELLING};
 use crate::surveyor::{Registration, Report, Surveyor};
 use crate::topic::Topic;
 
@@ -28,6 +28,8 @@ pub(crate) struct KafkaFollower {
     surveyed: Instant,
     /// When a catch-up was asked for, until a survey that began after that gives the ends to reach.
     catch_up_asked: Option<Instant>,
+    /// Whether the user has been told that this survey is slow to come.
+    is_delay_reported: bool,
     /// What stops the reading, until a survey asked for after that instant succeeds.
     halt: Option<(Instant, Halt)>,
     /// Why the last survey was of no use. Every poll fails with it until a survey succeeds or a catch-up is asked for.
@@ -62,6 +64,7 @@ impl KafkaFollower {
             topic: Arc::clone(topic),
             surveyed: asked,
             catch_up_asked: None,
+            is_delay_reported: false,
             halt: None,
             outage: None,
             reset,
@@ -100,6 +103,7 @@ impl KafkaFollower {
         }
         if self.catch_up_asked.take_if(|since| asked > *since).is_some() {
             self.progress.ask();
+            self.is_delay_reported = false;
         }
         (self.surveyed, self.halt) = (asked, None);
         Ok(())
@@ -136,12 +140,22 @@ impl KafkaFollower {
         given > 0
     }
 
-    fn report_open_transactions(&mut self) {
+    fn report_long_waits(&mut self) {
+        if self.catch_up_asked.is_some_and(|asked| asked.elapsed() >= WORTH_TELLING)
+            && !std::mem::replace(&mut self.is_delay_reported, true)
+        {
+            self.topic.cluster.report_wait(&self.awaited_survey());
+        }
         for (partition, offset) in self.progress.awaited() {
             if self.stalls.is_due(partition, offset, Instant::now()) {
                 self.topic.cluster.report_wait(&open_transaction(&self.topic, partition, offset));
             }
         }
+    }
+
+    /// Completes "waiting for", of a survey.
+    fn awaited_survey(&self) -> String {
+        self.registration.obstacle().unwrap_or_else(|| self.topic.cluster.awaited(&self.topic.reaching()))
     }
 
     fn publish(&mut self, step: Step) -> Step {
@@ -183,7 +197,7 @@ impl Follower for KafkaFollower {
         } else if has_given {
             Step::More
         } else {
-            self.report_open_transactions();
+            self.report_long_waits();
             Step::Idle
         })
     }
@@ -220,7 +234,7 @@ impl Follower for KafkaFollower {
         let hidden = self.progress.awaited().find(|&(partition, next)| self.stalls.ends_at(partition, next));
         (self.registration.obstacle())
             .or_else(|| hidden.map(|(partition, offset)| open_transaction(&self.topic, partition, offset)))
-            .or_else(|| self.catch_up_asked.map(|_| self.topic.cluster.awaited(&self.topic.reaching())))
+            .or_else(|| self.catch_up_asked.map(|_| self.awaited_survey()))
     }
 }
 

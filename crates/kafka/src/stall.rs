@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 /// A shorter wait is not worth telling.
-const WORTH_TELLING: Duration = Duration::from_secs(1);
+pub(crate) const WORTH_TELLING: Duration = Duration::from_secs(1);
 
 /// Where each partition last had nothing more to give.
 #[derive(Default)]

@@ -257,12 +257,7 @@ impl Driver {
                 return Ok(fold);
             }
             drop(fold);
-            self.events().wait(
-                seen,
-                Duration::MAX,
-                wait.get_or_insert_with(|| Wait::new(describe)),
-                |_| (),
-            )?;
+            self.events().wait(seen, Duration::MAX, wait.get_or_insert_with(|| Wait::new(describe)))?;
         }
     }
 
@@ -282,7 +277,7 @@ impl Driver {
             if let Some(outcome) = pending.outcome() {
                 return outcome.map(drop);
             }
-            self.events().wait(seen, Duration::MAX, &mut wait, |_| ())?;
+            self.events().wait(seen, Duration::MAX, &mut wait)?;
         }
     }
 

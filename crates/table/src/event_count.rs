@@ -52,17 +52,16 @@ impl EventCount {
     }
 
     /// Blocks, as part of `wait`, until the count has passed `seen` or it is time to poll again: after `timeout` or
-    /// [`POLL_INTERVAL`]. `report` is told once if the whole wait grows long.
+    /// [`POLL_INTERVAL`].
     pub(crate) fn wait(
         &self,
         seen: u64,
         timeout: Duration,
         wait: &mut Wait<impl Fn() -> String>,
-        report: impl Fn(&str),
     ) -> Result<(), Interrupted> {
         let until = Instant::now() + timeout.min(POLL_INTERVAL);
         loop {
-            let slice_end = until.min(Instant::now() + wait.slice_reporting(&report)?);
+            let slice_end = until.min(Instant::now() + wait.slice()?);
             let mut counter = self.counter.lock();
             self.callers.wait_while_until(&mut counter, |counter| counter.count == seen, slice_end);
             if counter.count != seen || slice_end == until {

@@ -42,12 +42,7 @@ impl<'a> LogWait<'a> {
                 Wait::new(Box::new(move || known.borrow().clone().unwrap_or_else(unknown)) as Describe<'a>),
             )
         });
-        let is_known = obstacle.is_some();
         latest.replace(obstacle);
-        events.wait(seen, timeout, wait, |awaited| {
-            if is_known {
-                log.report_wait(None, format!("holding up the table {:?} with {awaited}", log.name()));
-            }
-        })
+        events.wait(seen, timeout, wait)
     }
 }

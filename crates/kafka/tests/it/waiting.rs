@@ -43,7 +43,11 @@ fn every_call_says_what_it_waits_for_and_can_be_cancelled() {
         ("reach the topic", &|| append(0)),
         ("reach the topic", &|| append(1)),
     ];
+    let mut tail = Tail::read(&*log, None).unwrap();
     proxy.while_silent(|| {
+        reports.try_iter().for_each(drop);
+        tail.follower.catch_up().unwrap();
+        tail.run_until(|_, _| reports.try_recv().is_ok_and(|awaited| awaited.contains(log.name()))).unwrap();
         for (action, call) in calls {
             let error = CancelToken::new().timeout(Duration::from_millis(50)).run(call).unwrap();
             assert!(matches!(error, Error::Interrupted(_)), "{error}");

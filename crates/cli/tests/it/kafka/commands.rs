@@ -98,5 +98,7 @@ fn an_unreachable_broker_is_an_error_and_never_an_empty_table() {
     let address = silent.local_addr().unwrap().to_string();
     let ran = cli_at(&address).run(&["scan", "planes", "--count"]);
     assert_eq!((ran.code, ran.stdout.as_str()), (Some(2), ""));
-    assert!(ran.stderr.contains(&address) && ran.stderr.lines().count() == 1, "{}", ran.stderr);
+    let (note, error) = ran.stderr.split_once('\n').unwrap();
+    assert_eq!(note, format!("waiting for Kafka at {address}, to connect"));
+    assert!(error.contains(&address) && error.lines().count() == 1, "{error}");
 }

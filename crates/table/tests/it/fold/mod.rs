@@ -129,10 +129,6 @@ impl Log for LogWithFolder {
         self.inner.verify()
     }
 
-    fn report_wait(&self, _: Option<u32>, activity: String) {
-        self.script.reports.lock().push(activity);
-    }
-
     fn cache_dir(&self) -> Option<PathBuf> {
         Some(self.folder.path().into())
     }

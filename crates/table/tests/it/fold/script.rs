@@ -24,8 +24,6 @@ pub(super) struct Script {
     pub(super) gate: Mutex<()>,
     pub(super) polls: AtomicUsize,
     pub(super) catch_ups: AtomicUsize,
-    /// What the log has been told of long waits.
-    pub(super) reports: Mutex<Vec<String>>,
 }
 
 pub(super) struct Scripted(pub(super) Box<dyn Follower>, pub(super) Arc<Script>);

@@ -34,9 +34,11 @@ fn waits_for_a_log_that_is_held_up_name_the_obstacle() {
     assert_waits_for("an open transaction", || table.wait_for(&end, PATIENCE));
     assert_waits_for("an open transaction", || table.history(b"a"));
     assert_waits_for("an open transaction", || world.open_with(TableOptions::default()));
+    let (report, reports) = std::sync::mpsc::channel();
+    let token = CancelToken::new().on_wait(move |awaited| report.send(awaited.to_owned()).unwrap());
     thread::scope(|scope| {
-        scope.spawn(|| table.catch_up().unwrap());
-        wait_until(|| script.reports.lock().iter().any(|report| report.contains("an open transaction")));
+        scope.spawn(|| token.run(|| table.catch_up()).unwrap());
+        assert_eq!(reports.recv_timeout(PATIENCE).unwrap(), "an open transaction");
         script.is_held_up.store(false, SeqCst);
     });
     assert_eq!(caught_up(&table).len(), 1);
