@@ -64,16 +64,37 @@ fn a_map_and_its_snapshots_match_the_model_as_it_grows_and_shrinks() {
     });
 }
 
+/// Small enough for Miri to look for data races in.
 #[test]
+fn clones_on_two_threads_share_pages_and_append_to_one_chunk() {
+    let mut map = Map::new();
+    (0..70).for_each(|key| map.put([key], [key; 70]).unwrap());
+    let threads = [100, 101].map(|byte| {
+        let mut map = map.clone();
+        thread::spawn(move || {
+            (0..80).step_by(4).for_each(|key| map.put([key], [byte; 70]).unwrap());
+            (1..70).step_by(4).for_each(|key| assert!(map.remove([key])));
+            for key in 0..70 {
+                let value = [Some([byte; 70]), None, Some([key; 70]), Some([key; 70])][usize::from(key % 4)];
+                assert_eq!(map.get([key]), value.as_ref().map(|value| &value[..]));
+            }
+        })
+    });
+    drop(map);
+    threads.into_iter().for_each(|thread| thread.join().unwrap());
+}
+
+#[test]
+#[cfg_attr(miri, ignore = "needs more speed than Miri has")]
 fn clones_written_on_several_threads_stay_apart() {
     let mut inputs = Inputs::new(1);
     let (mut map, mut model) = (Map::new(), Model::new());
-    (0..scaled(3000)).for_each(|_| write(&mut map, &mut model, &mut inputs, 0));
+    (0..3000).for_each(|_| write(&mut map, &mut model, &mut inputs, 0));
     thread::scope(|scope| {
-        for seed in 0..if cfg!(miri) { 2 } else { 4 } {
+        for seed in 0..4 {
             let (mut map, mut model, mut inputs) = (map.clone(), model.clone(), Inputs::new(seed));
             scope.spawn(move || {
-                (0..scaled(3000)).for_each(|_| write(&mut map, &mut model, &mut inputs, 3));
+                (0..3000).for_each(|_| write(&mut map, &mut model, &mut inputs, 3));
                 assert_matches(&map, &model, &mut inputs);
             });
         }
