@@ -46,7 +46,7 @@ impl Attached {
 
     /// What a read that begins now keeps in memory.
     pub(crate) fn holds_snapshot(&self) -> Holds {
-        Holds::Snapshot(self.latest().map(|snapshot| snapshot.position().clone()).unwrap_or_default())
+        Holds::Snapshot(self.latest())
     }
 
     /// Runs the work of a request of this `kind` on a thread that may block. Dropping the future cancels it.

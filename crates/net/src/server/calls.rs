@@ -198,10 +198,7 @@ impl Calls {
         let (table, len, keys) = (Arc::clone(&at), keys.len(), keys.to_vec());
         self.stream(id, at, RequestKind::GetMany, len, move |local| {
             let snapshot = local.read(|rows| Ok(rows.clone()))?;
-            Ok((
-                cursor(&table, Holds::Snapshot(snapshot.position().clone()), look_up(snapshot, keys)),
-                Vec::new(),
-            ))
+            Ok((cursor(&table, Holds::Snapshot(Some(snapshot.clone())), look_up(snapshot, keys)), Vec::new()))
         })
     }
 

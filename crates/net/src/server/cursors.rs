@@ -6,11 +6,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use keyfold_log::Position;
 use keyfold_runtime::{Budget, Share};
 use keyfold_store::Cost;
-use keyfold_table::{Error, ErrorKind, Result};
-use parking_lot::Mutex;
+use keyfold_table::watch::Version;
+use keyfold_table::{Error, ErrorKind, Result, Snapshot};
+use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
 
 use super::part::Part;
@@ -28,10 +28,9 @@ const RESULT_GRACE: Duration = Duration::from_secs(5);
 pub(crate) type Fill = Box<dyn FnMut(&mut Part) -> Result<bool> + Send>;
 
 /// What a cursor keeps in memory.
-#[derive(Clone)]
 pub(crate) enum Holds {
-    /// The table at this position, which costs nothing until it is written.
-    Snapshot(Position),
+    /// This snapshot or one just before, which costs nothing until the table moves on.
+    Snapshot(Option<Snapshot>),
     /// A finished result, counted in this share.
     Result(Share),
 }
@@ -45,9 +44,8 @@ pub(crate) struct Cursors {
 
 struct Reading {
     /// `None` once it has been taken back. It is locked while a part is made.
-    fill: Mutex<Option<Fill>>,
+    fill: Mutex<Option<(Fill, Holds)>>,
     table: Arc<ServedTable>,
-    holds: Holds,
     began: Instant,
     last_read: Mutex<Instant>,
 }
@@ -64,8 +62,8 @@ impl Cursors {
     }
 
     pub(crate) fn add(self: &Arc<Self>, table: &Arc<ServedTable>, holds: Holds, fill: Fill) -> Cursor {
-        let (fill, table, began) = (Mutex::new(Some(fill)), Arc::clone(table), Instant::now());
-        let reading = Arc::new(Reading { fill, table, holds, began, last_read: began.into() });
+        let (fill, table, began) = (Mutex::new(Some((fill, holds))), Arc::clone(table), Instant::now());
+        let reading = Arc::new(Reading { fill, table, began, last_read: began.into() });
         let mut open = self.open.lock();
         open.insert(Arc::as_ptr(&reading).addr(), Arc::clone(&reading));
         if open.len() == 1 {
@@ -87,9 +85,10 @@ impl Cursors {
             let mut open: Vec<_> = self.open.lock().values().cloned().collect();
             open.sort_by_cached_key(|reading| *reading.last_read.lock());
             for reading in open {
-                if let Some(fill) =
-                    self.is_costly(&reading).then(|| reading.fill.try_lock()?.take()).flatten()
-                {
+                let costly = |mut fill: MutexGuard<'_, Option<_>>| {
+                    fill.take_if(|(_, holds)| self.is_costly(&reading, holds))
+                };
+                if let Some(fill) = reading.fill.try_lock().and_then(costly) {
                     // Its memory must be back before the next is judged.
                     let _ = tokio::task::spawn_blocking(move || drop(fill)).await;
                 }
@@ -105,13 +104,12 @@ impl Cursors {
         }
     }
 
-    fn is_costly(&self, reading: &Reading) -> bool {
-        match &reading.holds {
-            Holds::Snapshot(position) => {
-                let latest = || reading.table.local.opened()?.snapshot().ok();
+    fn is_costly(&self, reading: &Reading, holds: &Holds) -> bool {
+        match holds {
+            Holds::Snapshot(snapshot) => {
                 self.is_short(Share::Readers)
                     && reading.began.elapsed() >= SCAN_GRACE
-                    && latest().is_none_or(|latest| latest.position() != position)
+                    && snapshot.as_ref().is_none_or(|snapshot| snapshot.cost().0 > 0)
             }
             Holds::Result(share) => {
                 self.is_short(*share) && reading.last_read.lock().elapsed() >= RESULT_GRACE
@@ -126,7 +124,7 @@ impl Cursor {
         let (reading, budget) = (Arc::clone(&self.reading), self.all.budget.clone());
         self.reading.table.run(Cost::Partial, move |_| {
             let (mut fill, mut part) = (reading.fill.lock(), Part::new(&budget));
-            let more = fill.as_mut().ok_or_else(taken_back)?(&mut part);
+            let more = fill.as_mut().ok_or_else(taken_back)?.0(&mut part);
             fill.take_if(|_| !matches!(more, Ok(true)));
             *reading.last_read.lock() = Instant::now();
             Ok((part.finish(), more))
