@@ -13,9 +13,10 @@
 mod chunk;
 mod ranges;
 mod row_set;
+mod shares;
 
 use hashbrown::{HashMap, HashSet};
-use keyfold_notify::{ChangeKind, Subscriber, SubscriptionId, SubscriptionManager};
+use keyfold_notify::{Subscriber, SubscriptionId, SubscriptionManager};
 use keyfold_rows::{Filter, RowBatch};
 use keyfold_wire::Predicate;
 use slab::Slab;
@@ -23,6 +24,7 @@ use slab::Slab;
 use self::chunk::Chunk;
 use self::ranges::{Candidates, FilterIds, RangeIndex};
 use self::row_set::RowSet;
+use self::shares::{Selection, Shares, value_bytes};
 use super::{Change, Changes};
 
 /// A chunk ends early once its values have so many bytes.
@@ -45,9 +47,6 @@ struct Entry<T> {
     matched: Selection,
     owner: T,
 }
-
-/// Rows of a batch: where each chunk starts among the changes, and which of its rows.
-type Selection = Vec<(usize, RowSet)>;
 
 /// The terms that have one predicate.
 #[derive(Default)]
@@ -135,19 +134,15 @@ impl<T> FilterIndex<T> {
 
     /// Gives the owner of each filter that the batch concerns its share. The others cost nothing.
     pub(super) fn deal(&mut self, batch: &Changes, mut give: impl FnMut(&mut T, &Changes)) {
-        let (changes, concerned) = self.match_rows(batch);
-        let mut shares = HashMap::new();
+        let (mut shares, concerned) = self.match_rows(batch);
         for id in concerned {
             let Entry { keys_only, matched, owner, .. } = &mut self.entries[id];
-            let share = shares
-                .entry((std::mem::take(matched), *keys_only))
-                .or_insert_with_key(|(matched, keys_only)| changes.share(matched, *keys_only));
-            give(owner, share);
+            give(owner, &shares.of(std::mem::take(matched), *keys_only));
         }
     }
 
     /// Notes in each entry the rows that it matches, and returns the entries that match any.
-    fn match_rows<'a>(&mut self, batch: &'a Changes) -> (Concerning<'a>, Vec<usize>) {
+    fn match_rows<'a>(&mut self, batch: &'a Changes) -> (Shares<'a>, Vec<usize>) {
         let mut evaluator = Evaluator { entries: &mut self.entries, start: 0, concerned: Vec::new() };
         let (mut changes, mut rows, mut bytes) = (Vec::new(), 0, 0);
         let (mut matcher, mut hits) = (self.predicates.matcher(), HashMap::<usize, RowSet>::new());
@@ -162,7 +157,7 @@ impl<T> FilterIndex<T> {
             });
             if is_hit {
                 changes.push(change);
-                bytes += change.old.map_or(0, <[u8]>::len) + change.new.map_or(0, <[u8]>::len);
+                bytes += value_bytes(&change);
                 if changes.len() - evaluator.start == RowSet::CHANGES || bytes >= CHUNK_BYTES {
                     evaluator.run(&changes, hits.drain().map(|(bucket, rows)| (&self.buckets[bucket], rows)));
                     bytes = 0;
@@ -170,7 +165,7 @@ impl<T> FilterIndex<T> {
             }
         }
         evaluator.run(&changes, hits.drain().map(|(bucket, rows)| (&self.buckets[bucket], rows)));
-        (Concerning { batch, rows, changes }, evaluator.concerned)
+        (Shares::new(batch, rows, changes), evaluator.concerned)
     }
 }
 
@@ -261,28 +256,4 @@ fn find_candidates<'a>(
         }
     }
     found
-}
-
-/// The changes of a batch that concern some bucket.
-struct Concerning<'a> {
-    batch: &'a Changes,
-    /// How many old and new values the whole batch has.
-    rows: usize,
-    changes: Vec<Change<'a>>,
-}
-
-impl Concerning<'_> {
-    /// What the batch is to a filter that matches these rows. A row that starts to match is an insert, and one that
-    /// ceases to is a remove.
-    fn share(&self, matched: &Selection, keys_only: bool) -> Changes {
-        if !keys_only && matched.iter().map(|(_, rows)| rows.len()).sum::<usize>() == self.rows {
-            return self.batch.clone();
-        }
-        let seen = matched.iter().flat_map(|(start, rows)| {
-            rows.changes().filter_map(move |(index, before, after)| {
-                Some(Change { kind: ChangeKind::between(before, after)?, ..self.changes[start + index] })
-            })
-        });
-        seen.map(|change| change.without_values_if(keys_only)).collect()
-    }
 }
