@@ -59,7 +59,7 @@ impl<'a> FieldNotes<'a> {
     pub fn finish(self) -> Vec<String> {
         match self.rows {
             0 => Vec::new(),
-            ..Self::SAMPLE_ROWS => self.finish_for("no row"),
+            1..Self::SAMPLE_ROWS => self.finish_for("no row"),
             rows => self.finish_for(&format!("none of the first {rows} rows")),
         }
     }
