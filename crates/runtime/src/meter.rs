@@ -79,7 +79,7 @@ impl MemoryMeter {
     fn reserve(&mut self, needed: usize) -> Result<(), OverBudget> {
         if let Some(reservation) = &mut self.reservation {
             let ahead = reservation.try_resize(needed.saturating_add(needed / 32), self.what);
-            ahead.or_else(|_| reservation.try_resize(needed, self.what))?;
+            ahead.or_else(|refusal| reservation.try_resize(needed, self.what).map_err(|_| refusal))?;
             self.granted = reservation.bytes();
         }
         Ok(())

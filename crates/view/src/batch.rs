@@ -59,6 +59,14 @@ impl<'a> Batch<'a> {
 
     #[inline(always)]
     pub(crate) fn value(&self, row: usize, column: usize) -> Value<'a> {
+        match self.layout {
+            Layout::Fields(fields) => short_integer(fields[row * self.width + column])
+                .map_or_else(|| self.any_value(row, column), Value::from),
+            _ => self.any_value(row, column),
+        }
+    }
+
+    fn any_value(&self, row: usize, column: usize) -> Value<'a> {
         let raw = match self.layout {
             Layout::Fields(fields) => fields[row * self.width + column],
             Layout::Columns(columns, _) => return columns[column].value(row),
@@ -77,7 +85,7 @@ impl<'a> Batch<'a> {
                 Layout::Fields(fields) if is_as_printed(fields[row * self.width + column]) => {
                     out.extend_from_slice(fields[row * self.width + column].as_bytes());
                 }
-                _ => self.value(row, column).write_json(out),
+                _ => self.any_value(row, column).write_json(out),
             });
         }
     }
@@ -99,6 +107,14 @@ impl<'a> Batch<'a> {
         let Layout::Fields(fields) = self.layout else { return false };
         row > 0 && fields[(row - 1) * self.width..][..columns] == fields[row * self.width..][..columns]
     }
+}
+
+#[inline(always)]
+fn short_integer(raw: Raw<'_>) -> Option<i64> {
+    let digits = Some(raw.as_bytes()).filter(|digits| digits.len() <= 18)?;
+    digits
+        .iter()
+        .try_fold(0, |number, digit| digit.is_ascii_digit().then(|| number * 10 + i64::from(digit - b'0')))
 }
 
 /// Most values are stored as they print, and need no parsing.

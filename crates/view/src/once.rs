@@ -7,6 +7,7 @@ use keyfold_message::Message;
 use keyfold_runtime::{Budget, Reservation, Share};
 use keyfold_table::{Pair, Result, RowSource, Rows, Snapshot};
 
+use crate::batch::Batch;
 use crate::operator::{Arrival, Operator, Progress};
 use crate::operators::{BulkAggregate, RowPrinter, ScanSource};
 use crate::plan::Plan;
@@ -54,16 +55,16 @@ fn run(plan: Plan, source: ScanSource<'_>, budget: &Budget) -> Result<Groups> {
     let (root, output) = plan.open(source, Some(budget))?;
     let (printer, reservation) = (RowPrinter::new(output), budget.reservation(Share::Queries));
     let mut rows =
-        ResultRows { root: Some(root), page: PrintedRows::default(), next: 0, printer, reservation };
+        ResultRows { root: Ok(Some(root)), page: PrintedRows::default(), next: 0, printer, reservation };
     rows.turn_page()?;
-    let notes = rows.root.as_ref().map_or(Ok(Vec::new()), |root| root.notes())?;
+    let notes = rows.root.iter().flatten().next().map_or(Ok(Vec::new()), |root| root.notes())?;
     Ok(Groups { rows: Rows::new(rows), notes })
 }
 
 /// Steps the plan as its rows are read.
 struct ResultRows {
-    /// Until it has committed or failed.
-    root: Option<Box<dyn Operator>>,
+    /// `None` once it has committed. An error stays, so that a result that was cut short never seems whole.
+    root: Result<Option<Box<dyn Operator>>>,
     page: PrintedRows,
     next: usize,
     printer: RowPrinter,
@@ -72,31 +73,31 @@ struct ResultRows {
 }
 
 impl ResultRows {
-    fn turn_page(&mut self) -> Result<()> {
-        let Some(mut root) = self.root.take() else { return Ok(()) };
+    /// Returns false at the end.
+    fn turn_page(&mut self) -> Result<bool> {
+        let Some(root) = self.root.as_mut().map_err(|error| error.clone())? else { return Ok(false) };
         let (page, mut buffer) = (&mut self.page, Vec::new());
         page.clear();
         self.next = 0;
-        let progress = root.step(
-            Arrival::Nothing,
-            &mut [&mut |batch| {
-                (0..batch.len).for_each(|row| page.push(batch.printed(row, &mut buffer), 1));
-                Ok(())
-            }],
-        )?;
-        self.root = (progress != Progress::Commit).then_some(root);
+        let mut keep = |batch: &Batch<'_>| {
+            (0..batch.len).for_each(|row| page.push(batch.printed(row, &mut buffer), 1));
+            Ok(())
+        };
+        let progress = root.step(Arrival::Nothing, &mut [&mut keep]);
+        if progress.inspect_err(|error| self.root = Err(error.clone()))? == Progress::Commit {
+            self.root = Ok(None);
+        }
         self.reservation.resize(self.page.heap_bytes());
-        Ok(())
+        Ok(true)
     }
 }
 
 impl RowSource for ResultRows {
     fn next_row(&mut self) -> Result<Option<Pair<'_>>> {
         while self.next == self.page.len() {
-            if self.root.is_none() {
+            if !self.turn_page()? {
                 return Ok(None);
             }
-            self.turn_page()?;
         }
         self.next += 1;
         Ok(Some(self.printer.print(self.page.row(self.next - 1))))

@@ -101,9 +101,6 @@ impl ChangePrinter {
     #[inline]
     pub(crate) fn add(&mut self, batch: &Batch<'_>) -> Result<()> {
         let Self { output, changes, text, meter, last_bytes } = self;
-        if changes.is_empty() {
-            *changes = ChangesBuilder::with_capacity((*last_bytes * 9 / 8).min(MOST_GUESSED_BYTES));
-        }
         let (mut buffer, mut next_buffer, mut index) = (Vec::new(), Vec::new(), 0);
         while index < batch.len {
             let row = batch.printed(index, &mut buffer);
@@ -123,6 +120,13 @@ impl ChangePrinter {
             let (old, new) = (old.map(|_| &text[key_end..old_end]), new.map(|_| &text[old_end..]));
             // The list of changes grows by doubling.
             meter.make_room(2 * (changes.byte_len() + text.len()))?;
+            if changes.is_empty() {
+                *changes = ChangesBuilder::with_capacity(match batch.len {
+                    // Its flags and lengths. With exactly this room, a lone short change is not moved when it is finished.
+                    ..=2 => text.len() + 2 + batch.len,
+                    _ => (*last_bytes * 9 / 8).min(MOST_GUESSED_BYTES),
+                });
+            }
             Change::between(&text[..key_end], old, new).inspect(|&change| changes.push(change));
         }
         Ok(())

@@ -141,3 +141,13 @@ fn a_cancelled_query_stops_and_gives_its_memory_back() {
     let cancelled = token.run(|| group(&snapshot, &query("id", "count").unchecked()));
     assert_eq!((cancelled.unwrap_err().kind(), budget.used(Share::Queries)), (ErrorKind::Cancelled, 0));
 }
+
+#[test]
+fn a_result_whose_reading_was_cancelled_never_seems_whole() {
+    let (budget, token) = (Budget::new(64 << 20), CancelToken::new());
+    let mut rows = group(&table(&budget, 20_000).snapshot().unwrap(), &query("id", "count")).unwrap().rows;
+    token.cancel();
+    assert_eq!(token.run(|| rows.find_map(Result::err)).unwrap().kind(), ErrorKind::Cancelled);
+    assert_eq!(rows.next_row().unwrap_err().kind(), ErrorKind::Cancelled);
+    assert_eq!(budget.used(Share::Queries) >> 20, 0);
+}

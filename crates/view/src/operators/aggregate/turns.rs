@@ -51,3 +51,40 @@ impl Drop for SpillPermit {
         PERMIT_RETURNED.notify_one();
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::{Arc, mpsc};
+    use std::time::Duration;
+
+    use keyfold_log::{Batch, LogStore, MemoryStore, Settings};
+    use keyfold_table::{LiveTable, TableOptions};
+
+    use super::*;
+    use crate::{Query, group};
+
+    #[test]
+    fn a_query_finishes_while_another_keeps_all_of_rayons_threads() {
+        let (store, mut batch) = (MemoryStore::new(), Batch::new());
+        let table = LiveTable::open(
+            &store,
+            store.create("t", &Settings::default()).unwrap(),
+            &TableOptions::default(),
+        );
+        (0..20_000).for_each(|n| _ = batch.put(n.to_string(), format!(r#"{{"n":{n}}}"#)));
+        let snapshot =
+            table.and_then(|table| table.write(&batch, &[]).and_then(|_| table.snapshot())).unwrap();
+
+        let _cores = std::iter::repeat_with(AllCores::try_take).flatten().next();
+        let (gate, (done, finished)) = (Arc::new(Mutex::new(())), mpsc::channel());
+        let (_shut, waiting) = (gate.lock(), Arc::clone(&gate));
+        rayon::spawn_broadcast(move |_| drop(waiting.lock()));
+        std::thread::spawn(move || {
+            let all = Query::new("n", "count").unwrap();
+            let queries =
+                [all.clone(), all.clone().memory(256 << 10), all.order_by("count").unwrap().limit(3)];
+            done.send(queries.map(|query| group(&snapshot, &query).unwrap().rows.count()))
+        });
+        assert_eq!(finished.recv_timeout(Duration::from_secs(120)), Ok([20_000, 20_000, 3]));
+    }
+}

@@ -22,21 +22,24 @@ impl ChangeScan {
 
     fn scan(&mut self, changes: &Changes, sink: Sink<'_>) -> Result<()> {
         let width = self.width;
-        let mut found: SmallVec<[_; 8]> = smallvec![None; width];
-        let mut fields = Vec::with_capacity(width * (2 * changes.len()).min(BATCH_ROWS));
+        let (mut found, mut fields): (SmallVec<[_; 8]>, SmallVec<[_; 8]>) =
+            (smallvec![None; width], smallvec![Raw::NULL; width * (2 * changes.len()).min(BATCH_ROWS)]);
+        let (found, fields) = (&mut found[..], &mut fields[..]);
         let (mut weights, mut len, mut left) = ([0; BATCH_ROWS], 0, changes.len());
         for change in changes.iter() {
             for (row, weight) in [(change.old, -1), (change.new, 1)] {
                 let Some(row) = row else { continue };
-                self.extractor.extract_raw(row, &mut found);
-                fields.extend(found.iter().map(|raw| raw.unwrap_or(Raw::NULL)));
+                self.extractor.extract_raw(row, found);
+                fields[len * width..]
+                    .iter_mut()
+                    .zip(&*found)
+                    .for_each(|(field, raw)| *field = raw.unwrap_or(Raw::NULL));
                 weights[len] = weight;
                 len += 1;
             }
             left -= 1;
             if len + 2 > BATCH_ROWS || left == 0 {
-                sink(&Batch { len, width, layout: Layout::Fields(&fields), weights: &weights[..len] })?;
-                fields.clear();
+                sink(&Batch { len, width, layout: Layout::Fields(fields), weights: &weights[..len] })?;
                 len = 0;
             }
         }
