@@ -5,7 +5,7 @@
 //! extreme   [unit: 16 bits, 0]              [best]
 //! ```
 //!
-//! They only hold back work from the group's [`AggregateState`], which takes whatever they cannot.
+//! They only hold back work from the group's `AggregateState`, which takes whatever they cannot.
 
 use keyfold_wire::{Number, Value};
 

@@ -12,17 +12,17 @@ use crate::printed::{self, PrintedRows, put_value};
 ///
 /// An update is the old row and then the new one, in one batch.
 #[derive(Clone, Copy)]
-pub(crate) struct Batch<'a> {
+pub(crate) struct WeightedBatch<'a> {
     pub(crate) len: usize,
     pub(crate) width: usize,
-    pub(crate) layout: Layout<'a>,
+    pub(crate) layout: BatchLayout<'a>,
     /// Empty if all are 1.
     pub(crate) weights: &'a [i8],
 }
 
-/// How a batch holds its values: in whichever way its maker has them. Any can be read through [`Batch::value`].
+/// How a batch holds its values: in whichever way its maker has them. Any can be read through [`WeightedBatch::value`].
 #[derive(Clone, Copy)]
-pub(crate) enum Layout<'a> {
+pub(crate) enum BatchLayout<'a> {
     /// Typed columns, for vectorised work, and a way to name a row in a message.
     Columns(&'a [Column<'a>], &'a dyn Fn(usize) -> RowName),
     /// Fields as they stand in stored rows, row after row.
@@ -37,18 +37,18 @@ pub(crate) enum RowName {
     Place(Place),
 }
 
-impl<'a> Batch<'a> {
+impl<'a> WeightedBatch<'a> {
     pub(crate) fn of_columns(
         len: usize,
         columns: &'a [Column<'a>],
         name: &'a dyn Fn(usize) -> RowName,
     ) -> Self {
-        Self { len, width: columns.len(), layout: Layout::Columns(columns, name), weights: &[] }
+        Self { len, width: columns.len(), layout: BatchLayout::Columns(columns, name), weights: &[] }
     }
 
     #[inline]
     pub(crate) fn of_printed(rows: &'a PrintedRows, width: usize) -> Self {
-        Self { len: rows.len(), width, layout: Layout::Printed(rows), weights: rows.weights() }
+        Self { len: rows.len(), width, layout: BatchLayout::Printed(rows), weights: rows.weights() }
     }
 
     /// Whether `row` is added, rather than taken away.
@@ -60,7 +60,7 @@ impl<'a> Batch<'a> {
     #[inline(always)]
     pub(crate) fn value(&self, row: usize, column: usize) -> Value<'a> {
         match self.layout {
-            Layout::Fields(fields) => short_integer(fields[row * self.width + column])
+            BatchLayout::Fields(fields) => short_integer(fields[row * self.width + column])
                 .map_or_else(|| self.any_value(row, column), Value::from),
             _ => self.any_value(row, column),
         }
@@ -68,21 +68,21 @@ impl<'a> Batch<'a> {
 
     fn any_value(&self, row: usize, column: usize) -> Value<'a> {
         let raw = match self.layout {
-            Layout::Fields(fields) => fields[row * self.width + column],
-            Layout::Columns(columns, _) => return columns[column].value(row),
-            Layout::Printed(rows) => {
+            BatchLayout::Fields(fields) => fields[row * self.width + column],
+            BatchLayout::Columns(columns, _) => return columns[column].value(row),
+            BatchLayout::Printed(rows) => {
                 printed::values(rows.row(row)).nth(column).map_or(Raw::NULL, Raw::from_valid)
             }
         };
         raw.value()
     }
 
-    /// Appends the first `columns` of `row` as a [printed](crate::printed) row.
+    /// Appends the first `columns` of `row` as a [printed] row.
     #[inline]
     pub(crate) fn print(&self, row: usize, columns: usize, out: &mut Vec<u8>) {
         for column in 0..columns {
             put_value(out, |out| match self.layout {
-                Layout::Fields(fields) if is_as_printed(fields[row * self.width + column]) => {
+                BatchLayout::Fields(fields) if is_as_printed(fields[row * self.width + column]) => {
                     out.extend_from_slice(fields[row * self.width + column].as_bytes());
                 }
                 _ => self.any_value(row, column).write_json(out),
@@ -93,7 +93,7 @@ impl<'a> Batch<'a> {
     /// All of `row` as a printed row, which is made in `buffer` if need be.
     #[inline]
     pub(crate) fn printed<'b>(&'b self, row: usize, buffer: &'b mut Vec<u8>) -> &'b [u8] {
-        if let Layout::Printed(rows) = self.layout {
+        if let BatchLayout::Printed(rows) = self.layout {
             return rows.row(row);
         }
         buffer.clear();
@@ -104,7 +104,7 @@ impl<'a> Batch<'a> {
     /// Whether `row` is plainly like the one before in its first `columns`. False says nothing.
     #[inline]
     pub(crate) fn repeats(&self, row: usize, columns: usize) -> bool {
-        let Layout::Fields(fields) = self.layout else { return false };
+        let BatchLayout::Fields(fields) = self.layout else { return false };
         row > 0 && fields[(row - 1) * self.width..][..columns] == fields[row * self.width..][..columns]
     }
 }

@@ -7,8 +7,8 @@ use keyfold_message::Message;
 use keyfold_runtime::{Budget, Reservation, Share};
 use keyfold_table::{Pair, Result, RowSource, Rows, Snapshot};
 
-use crate::batch::Batch;
-use crate::operator::{Arrival, Operator, Progress};
+use crate::batch::WeightedBatch;
+use crate::operator::{Arrival, Operator, StepOutcome};
 use crate::operators::{BulkAggregate, RowPrinter, ScanSource};
 use crate::plan::Plan;
 use crate::printed::PrintedRows;
@@ -79,12 +79,12 @@ impl ResultRows {
         let (page, mut buffer) = (&mut self.page, Vec::new());
         page.clear();
         self.next = 0;
-        let mut keep = |batch: &Batch<'_>| {
+        let mut keep = |batch: &WeightedBatch<'_>| {
             (0..batch.len).for_each(|row| page.push(batch.printed(row, &mut buffer), 1));
             Ok(())
         };
         let progress = root.step(Arrival::Nothing, &mut [&mut keep]);
-        if progress.inspect_err(|error| self.root = Err(error.clone()))? == Progress::Commit {
+        if progress.inspect_err(|error| self.root = Err(error.clone()))? == StepOutcome::Commit {
             self.root = Ok(None);
         }
         self.reservation.resize(self.page.heap_bytes());

@@ -6,11 +6,11 @@ use keyfold_message::Message;
 use keyfold_runtime::{Budget, MemoryMeter, Share};
 use keyfold_table::{Changes, Error, ErrorKind, Result};
 
-use crate::batch::Batch;
+use crate::batch::WeightedBatch;
 use crate::printed::PrintedRows;
 
 /// Takes the batches of an operator.
-pub(crate) type Sink<'a> = &'a mut (dyn FnMut(&Batch<'_>) -> Result<()> + Send);
+pub(crate) type Sink<'a> = &'a mut (dyn FnMut(&WeightedBatch<'_>) -> Result<()> + Send);
 
 /// What the table has sent to a live query. Each operator hands it down to its input.
 #[derive(Clone, Copy)]
@@ -23,7 +23,7 @@ pub(crate) enum Arrival<'a> {
 
 /// Where an operator stands after a step.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Progress {
+pub(crate) enum StepOutcome {
     /// It has more to do, and must be given [`Arrival::Nothing`] until it is done.
     Busy,
     /// It needs another arrival.
@@ -38,14 +38,14 @@ pub(crate) enum Progress {
 pub(crate) trait Operator: Any + Send {
     /// Does some work, and gives `sinks` any batches that come of it. Only an operator with
     /// [`bulk_threads`](Self::bulk_threads) is given several, and it feeds each from one thread.
-    fn step(&mut self, arrival: Arrival<'_>, sinks: &mut [Sink<'_>]) -> Result<Progress>;
+    fn step(&mut self, arrival: Arrival<'_>, sinks: &mut [Sink<'_>]) -> Result<StepOutcome>;
 
     /// How many threads it can keep busy, if it only adds rows, in typed columns, and commits once.
     fn bulk_threads(&self) -> Option<usize> {
         None
     }
 
-    /// Gives `sink` all its rows as of the last commit. It must not be [busy](Progress::Busy) with the next.
+    /// Gives `sink` all its rows as of the last commit. It must not be [busy](StepOutcome::Busy) with the next.
     /// Any room that it needs for that counts against `budget`.
     fn replay(&self, _budget: &Budget, _sink: Sink<'_>) -> Result<()> {
         Err(Error::new(ErrorKind::Unsupported, "this operator keeps no rows"))
@@ -66,7 +66,7 @@ pub(crate) trait Operator: Any + Send {
 #[inline]
 pub(crate) fn flush(rows: &mut PrintedRows, width: usize, sink: Sink<'_>) -> Result<()> {
     if rows.len() > 0 {
-        sink(&Batch::of_printed(rows, width))?;
+        sink(&WeightedBatch::of_printed(rows, width))?;
         rows.clear();
     }
     Ok(())

@@ -6,7 +6,7 @@ use keyfold_runtime::Budget;
 use keyfold_table::{Changes, Result};
 
 use crate::Query;
-use crate::operator::{Arrival, Operator, Progress, Sink, state_meter};
+use crate::operator::{Arrival, Operator, Sink, StepOutcome, state_meter};
 use crate::operators::{ChangePrinter, OutputNode, ScanSource};
 use crate::plan::Plan;
 
@@ -59,14 +59,14 @@ impl LiveResult {
     }
 
     fn take_in(&mut self, mut arrival: Arrival<'_>) {
-        while self.step(arrival, true).expect("the groups fit in memory") == Progress::Busy {
+        while self.step(arrival, true).expect("the groups fit in memory") == StepOutcome::Busy {
             arrival = Arrival::Nothing;
         }
     }
 
     /// Takes one step. The changes that come of it are kept if they are `wanted`.
     #[inline]
-    pub(super) fn step(&mut self, arrival: Arrival<'_>, wanted: bool) -> Result<Progress> {
+    pub(super) fn step(&mut self, arrival: Arrival<'_>, wanted: bool) -> Result<StepOutcome> {
         self.root.step(arrival, &mut [&mut |batch| if wanted { self.printer.add(batch) } else { Ok(()) }])
     }
 

@@ -11,7 +11,7 @@ use keyfold_table::{Changes, Result, Subscription, Token, Update};
 
 use super::LiveResult;
 use super::listing::Listing;
-use crate::operator::{Arrival, Progress};
+use crate::operator::{Arrival, StepOutcome};
 
 /// So many bytes of changes are taken in at a time.
 const PIECE_BYTES: usize = 64 << 10;
@@ -86,8 +86,8 @@ impl QueryRun {
         self.input.keep_alive();
         // Nobody subscribes before the first commit.
         let progress = self.result.step(arrival, self.committed.is_some())?;
-        self.is_busy = progress == Progress::Busy;
-        let Some(token) = self.closing.take_if(|_| progress == Progress::Commit) else {
+        self.is_busy = progress == StepOutcome::Busy;
+        let Some(token) = self.closing.take_if(|_| progress == StepOutcome::Commit) else {
             return Ok(Piece::Worked);
         };
         let changes = self.result.take_changes();

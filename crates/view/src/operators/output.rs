@@ -9,7 +9,7 @@ use keyfold_runtime::MemoryMeter;
 use keyfold_table::{Change, Changes, ChangesBuilder, Pair, Result};
 use keyfold_wire::write_json_string;
 
-use crate::batch::Batch;
+use crate::batch::WeightedBatch;
 use crate::printed::{self, rest};
 
 /// The most room that is set aside for a commit's changes before they are known.
@@ -99,7 +99,7 @@ impl ChangePrinter {
     }
 
     #[inline]
-    pub(crate) fn add(&mut self, batch: &Batch<'_>) -> Result<()> {
+    pub(crate) fn add(&mut self, batch: &WeightedBatch<'_>) -> Result<()> {
         let Self { output, changes, text, meter, last_bytes } = self;
         let (mut buffer, mut next_buffer, mut index) = (Vec::new(), Vec::new(), 0);
         while index < batch.len {

@@ -9,8 +9,8 @@ use smallvec::SmallVec;
 use super::finished::{FinishedGroups, grouping_error};
 use super::turns::{AllCores, SpillPermit};
 use super::unsummable::Unsummable;
-use crate::batch::{Batch, Layout};
-use crate::operator::{Arrival, Operator, Progress, Sink};
+use crate::batch::{BatchLayout, WeightedBatch};
+use crate::operator::{Arrival, Operator, Sink, StepOutcome};
 
 /// What a thread needs beside its grouper: a batch of the input, and the buffers of a spill.
 const THREAD_BYTES: usize = 256 << 10;
@@ -32,7 +32,7 @@ pub(crate) struct BulkAggregate {
 }
 
 /// One thread's share of the input.
-struct Worker {
+struct GroupWorker {
     grouper: Grouper<RowSerde>,
     /// The first, since each worker is given its rows in order.
     unsummable: Option<Unsummable>,
@@ -99,11 +99,11 @@ impl BulkAggregate {
             if workers.is_empty() {
                 let serdes = (0..threads).map(|_| RowSerde::new(self.key_columns, usize::MAX));
                 let groupers = grouping.groupers(serdes).map_err(grouping_error)?;
-                workers.extend(groupers.into_iter().map(|grouper| Worker { grouper, unsummable: None }));
+                workers.extend(groupers.into_iter().map(|grouper| GroupWorker { grouper, unsummable: None }));
             }
             match self.feed(&mut *input, &mut workers)? {
-                Progress::Commit => break,
-                Progress::Reset => workers.clear(),
+                StepOutcome::Commit => break,
+                StepOutcome::Reset => workers.clear(),
                 _ if turn.cores.is_some() || turn.permit.is_some() => {}
                 _ => turn.permit = workers[0].grouper.has_spilled().then(SpillPermit::take).transpose()?,
             }
@@ -119,10 +119,11 @@ impl BulkAggregate {
         grouping.finish(groupers).map_err(grouping_error)
     }
 
-    fn feed(&self, input: &mut dyn Operator, workers: &mut [Worker]) -> Result<Progress> {
+    fn feed(&self, input: &mut dyn Operator, workers: &mut [GroupWorker]) -> Result<StepOutcome> {
         let (key_columns, summed) = (self.key_columns, &self.summed[..]);
-        let adders =
-            workers.iter_mut().map(|worker| move |batch: &Batch<'_>| worker.add(batch, key_columns, summed));
+        let adders = workers
+            .iter_mut()
+            .map(|worker| move |batch: &WeightedBatch<'_>| worker.add(batch, key_columns, summed));
         let mut adders = Vec::from_iter(adders);
         input.step(Arrival::Nothing, &mut Vec::from_iter(adders.iter_mut().map(|add| add as Sink<'_>)))
     }
@@ -130,20 +131,20 @@ impl BulkAggregate {
 
 impl Operator for BulkAggregate {
     /// The first step reads the whole input.
-    fn step(&mut self, _: Arrival<'_>, sinks: &mut [Sink<'_>]) -> Result<Progress> {
+    fn step(&mut self, _: Arrival<'_>, sinks: &mut [Sink<'_>]) -> Result<StepOutcome> {
         if self.input.is_some() {
             let mut turn = Turn::default();
             let groups = self.group(&mut turn)?;
             self.result = Some(FinishedGroups::new(groups, &self.budget, turn.cores.as_ref())?);
         }
         let Some(result) = &mut self.result else {
-            return self.complaint.take().map_or(Ok(Progress::Commit), Err);
+            return self.complaint.take().map_or(Ok(StepOutcome::Commit), Err);
         };
         match result.next_batch()? {
-            Some(rows) => sinks[0](&Batch::of_printed(&rows, self.width))?,
+            Some(rows) => sinks[0](&WeightedBatch::of_printed(&rows, self.width))?,
             None => self.result = None,
         }
-        Ok(Progress::Busy)
+        Ok(StepOutcome::Busy)
     }
 
     fn notes(&self) -> Result<Vec<Message>> {
@@ -151,9 +152,9 @@ impl Operator for BulkAggregate {
     }
 }
 
-impl Worker {
-    fn add(&mut self, batch: &Batch<'_>, key_columns: usize, summed: &[usize]) -> Result<()> {
-        let Layout::Columns(columns, name) = batch.layout else {
+impl GroupWorker {
+    fn add(&mut self, batch: &WeightedBatch<'_>, key_columns: usize, summed: &[usize]) -> Result<()> {
+        let BatchLayout::Columns(columns, name) = batch.layout else {
             unreachable!("bulk input is in typed columns")
         };
         if self.unsummable.is_none() {

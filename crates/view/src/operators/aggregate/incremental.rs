@@ -6,8 +6,8 @@ use keyfold_table::Result;
 use smallvec::{SmallVec, smallvec};
 
 use super::groups::{GroupId, GroupMap};
-use crate::batch::Batch;
-use crate::operator::{Arrival, Operator, Progress, Sink, flush};
+use crate::batch::WeightedBatch;
+use crate::operator::{Arrival, Operator, Sink, StepOutcome, flush};
 use crate::printed::{PrintedRows, put_value, rest};
 
 /// So many groups are visited in one step.
@@ -16,12 +16,12 @@ const STEP_GROUPS: usize = 256;
 pub(super) struct IncrementalAggregate {
     input: Box<dyn Operator>,
     totals: GroupTotals,
-    phase: Phase,
+    phase: AggregatePhase,
     changed: PrintedRows,
 }
 
 #[derive(Clone, Copy)]
-enum Phase {
+enum AggregatePhase {
     Reading,
     /// The input was reset, and the groups from this id on are still to be emptied.
     Forgetting(usize),
@@ -64,7 +64,7 @@ impl IncrementalAggregate {
             groups.touch(only, &mut meter)?;
         }
         let totals = GroupTotals { key_columns, aggregators, aggregated, groups, meter, buffer: Vec::new() };
-        Ok(Self { input, totals, phase: Phase::Reading, changed: PrintedRows::default() })
+        Ok(Self { input, totals, phase: AggregatePhase::Reading, changed: PrintedRows::default() })
     }
 
     fn width(&self) -> usize {
@@ -72,7 +72,7 @@ impl IncrementalAggregate {
     }
 
     /// Empties some groups. The next commit tells how what they are given meanwhile differs from their rows.
-    fn forget(&mut self, first: usize) -> Result<Progress> {
+    fn forget(&mut self, first: usize) -> Result<StepOutcome> {
         let GroupTotals { aggregators, groups, meter, .. } = &mut self.totals;
         let end = groups.all.capacity().min(first + STEP_GROUPS);
         for id in first..end {
@@ -83,11 +83,11 @@ impl IncrementalAggregate {
             }
         }
         let is_done = end == groups.all.capacity();
-        self.phase = if is_done { Phase::Reading } else { Phase::Forgetting(end) };
-        Ok(if is_done { Progress::Idle } else { Progress::Busy })
+        self.phase = if is_done { AggregatePhase::Reading } else { AggregatePhase::Forgetting(end) };
+        Ok(if is_done { StepOutcome::Idle } else { StepOutcome::Busy })
     }
 
-    fn commit(&mut self, first: usize, sink: Sink<'_>) -> Result<Progress> {
+    fn commit(&mut self, first: usize, sink: Sink<'_>) -> Result<StepOutcome> {
         let (mut next, width) = (first, self.width());
         while next < first + STEP_GROUPS
             && !self.changed.is_full()
@@ -99,8 +99,8 @@ impl IncrementalAggregate {
         flush(&mut self.changed, width, sink)?;
         let GroupTotals { groups, meter, buffer, .. } = &mut self.totals;
         if next < groups.touched.len() {
-            self.phase = Phase::Committing(next);
-            return Ok(Progress::Busy);
+            self.phase = AggregatePhase::Committing(next);
+            return Ok(StepOutcome::Busy);
         }
         let capacity = groups.touched.capacity();
         rest(&mut groups.touched);
@@ -108,21 +108,23 @@ impl IncrementalAggregate {
         meter.trim();
         rest(buffer);
         self.changed.rest();
-        self.phase = Phase::Reading;
-        Ok(Progress::Commit)
+        self.phase = AggregatePhase::Reading;
+        Ok(StepOutcome::Commit)
     }
 }
 
 impl Operator for IncrementalAggregate {
-    fn step(&mut self, arrival: Arrival<'_>, sinks: &mut [Sink<'_>]) -> Result<Progress> {
+    fn step(&mut self, arrival: Arrival<'_>, sinks: &mut [Sink<'_>]) -> Result<StepOutcome> {
         match self.phase {
-            Phase::Reading => match self.input.step(arrival, &mut [&mut |batch| self.totals.add(batch)])? {
-                Progress::Reset => self.forget(0),
-                Progress::Commit => self.commit(0, sinks[0]),
-                progress => Ok(progress),
-            },
-            Phase::Forgetting(first) => self.forget(first),
-            Phase::Committing(first) => self.commit(first, sinks[0]),
+            AggregatePhase::Reading => {
+                match self.input.step(arrival, &mut [&mut |batch| self.totals.add(batch)])? {
+                    StepOutcome::Reset => self.forget(0),
+                    StepOutcome::Commit => self.commit(0, sinks[0]),
+                    progress => Ok(progress),
+                }
+            }
+            AggregatePhase::Forgetting(first) => self.forget(first),
+            AggregatePhase::Committing(first) => self.commit(first, sinks[0]),
         }
     }
 
@@ -140,7 +142,7 @@ impl Operator for IncrementalAggregate {
 
 impl GroupTotals {
     #[inline]
-    fn add(&mut self, batch: &Batch<'_>) -> Result<()> {
+    fn add(&mut self, batch: &WeightedBatch<'_>) -> Result<()> {
         let Self { key_columns, aggregators, aggregated, groups, meter, buffer: keys } = self;
         keys.clear();
         let mut stretches = SmallVec::<[Stretch; 128]>::new();

@@ -4,7 +4,7 @@ use keyfold_runtime::Budget;
 use keyfold_table::Result;
 
 use super::keys::SortKeys;
-use crate::operator::{Arrival, Operator, Progress, Sink, copy_meter, flush};
+use crate::operator::{Arrival, Operator, Sink, StepOutcome, copy_meter, flush};
 use crate::printed::PrintedRows;
 
 pub(super) struct SortOnReplay {
@@ -13,7 +13,7 @@ pub(super) struct SortOnReplay {
 }
 
 impl Operator for SortOnReplay {
-    fn step(&mut self, arrival: Arrival<'_>, sinks: &mut [Sink<'_>]) -> Result<Progress> {
+    fn step(&mut self, arrival: Arrival<'_>, sinks: &mut [Sink<'_>]) -> Result<StepOutcome> {
         self.input.step(arrival, sinks)
     }
 

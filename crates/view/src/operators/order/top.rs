@@ -6,8 +6,8 @@ use keyfold_runtime::{Budget, MemoryMeter};
 use keyfold_table::Result;
 
 use super::keys::SortKeys;
-use crate::batch::Batch;
-use crate::operator::{Arrival, Operator, Progress, Sink, flush};
+use crate::batch::WeightedBatch;
+use crate::operator::{Arrival, Operator, Sink, StepOutcome, flush};
 use crate::printed::{self, PrintedRows};
 
 /// So many rows change places, or are told of, in one step.
@@ -55,16 +55,16 @@ impl TopN {
 }
 
 impl Operator for TopN {
-    fn step(&mut self, arrival: Arrival<'_>, sinks: &mut [Sink<'_>]) -> Result<Progress> {
+    fn step(&mut self, arrival: Arrival<'_>, sinks: &mut [Sink<'_>]) -> Result<StepOutcome> {
         if !self.is_committing {
             match self.input.step(arrival, &mut [&mut |batch| self.ranking.add(batch)])? {
-                Progress::Commit => {}
-                Progress::Reset => unreachable!("an aggregate turns a reset into changes"),
+                StepOutcome::Commit => {}
+                StepOutcome::Reset => unreachable!("an aggregate turns a reset into changes"),
                 progress => return Ok(progress),
             }
         }
         self.is_committing = !(self.ranking.promote()? && self.ranking.tell(sinks[0])?);
-        Ok(if self.is_committing { Progress::Busy } else { Progress::Commit })
+        Ok(if self.is_committing { StepOutcome::Busy } else { StepOutcome::Commit })
     }
 
     fn replay(&self, _: &Budget, sink: Sink<'_>) -> Result<()> {
@@ -81,7 +81,7 @@ impl Operator for TopN {
 
 impl Ranking {
     /// A new row is no leader until [`promote`](Self::promote) says so.
-    fn add(&mut self, batch: &Batch<'_>) -> Result<()> {
+    fn add(&mut self, batch: &WeightedBatch<'_>) -> Result<()> {
         let (mut buffer, mut sort_key) = (Vec::new(), Vec::new());
         for index in 0..batch.len {
             let row = batch.printed(index, &mut buffer);

@@ -4,8 +4,8 @@ use keyfold_rows::{Extractor, Fields, Raw};
 use keyfold_table::{Changes, Result};
 use smallvec::{SmallVec, smallvec};
 
-use crate::batch::{Batch, Layout};
-use crate::operator::{Arrival, Operator, Progress, Sink};
+use crate::batch::{BatchLayout, WeightedBatch};
+use crate::operator::{Arrival, Operator, Sink, StepOutcome};
 
 /// So many rows are parsed before any is passed on, so that their groups can be fetched together.
 const BATCH_ROWS: usize = 128;
@@ -39,7 +39,12 @@ impl ChangeScan {
             }
             left -= 1;
             if len + 2 > BATCH_ROWS || left == 0 {
-                sink(&Batch { len, width, layout: Layout::Fields(fields), weights: &weights[..len] })?;
+                sink(&WeightedBatch {
+                    len,
+                    width,
+                    layout: BatchLayout::Fields(fields),
+                    weights: &weights[..len],
+                })?;
                 len = 0;
             }
         }
@@ -48,12 +53,12 @@ impl ChangeScan {
 }
 
 impl Operator for ChangeScan {
-    fn step(&mut self, arrival: Arrival<'_>, sinks: &mut [Sink<'_>]) -> Result<Progress> {
+    fn step(&mut self, arrival: Arrival<'_>, sinks: &mut [Sink<'_>]) -> Result<StepOutcome> {
         match arrival {
-            Arrival::Nothing => Ok(Progress::Idle),
-            Arrival::Changes(changes) => self.scan(changes, sinks[0]).map(|()| Progress::Idle),
-            Arrival::Reset => Ok(Progress::Reset),
-            Arrival::Commit => Ok(Progress::Commit),
+            Arrival::Nothing => Ok(StepOutcome::Idle),
+            Arrival::Changes(changes) => self.scan(changes, sinks[0]).map(|()| StepOutcome::Idle),
+            Arrival::Reset => Ok(StepOutcome::Reset),
+            Arrival::Commit => Ok(StepOutcome::Commit),
         }
     }
 }

@@ -7,8 +7,8 @@ use keyfold_runtime::CancelToken;
 use keyfold_table::{Error, ErrorKind, Result};
 use smallvec::SmallVec;
 
-use crate::batch::{Batch, RowName};
-use crate::operator::{Arrival, Operator, Progress, Sink};
+use crate::batch::{RowName, WeightedBatch};
+use crate::operator::{Arrival, Operator, Sink, StepOutcome};
 
 pub(super) struct FileScan {
     file: DataFile,
@@ -32,19 +32,19 @@ impl FileScan {
 
 impl Operator for FileScan {
     /// One pass over the file. It ends in a reset if it guessed a column's type wrongly.
-    fn step(&mut self, _: Arrival<'_>, sinks: &mut [Sink<'_>]) -> Result<Progress> {
+    fn step(&mut self, _: Arrival<'_>, sinks: &mut [Sink<'_>]) -> Result<StepOutcome> {
         let (names, token) = (self.fields.names(), CancelToken::current().unwrap_or_default());
         let pass = self.file.scan(names, &self.filter, sinks, |sink, records| {
             token.check().map_err(|cause| PassError(cause.into()))?;
             let columns: SmallVec<[_; 8]> = (0..names.len()).map(|field| records.column(field)).collect();
             let name = |row| RowName::Place(records.place(row));
-            token.run(|| sink(&Batch::of_columns(records.len(), &columns, &name))).map_err(PassError)
+            token.run(|| sink(&WeightedBatch::of_columns(records.len(), &columns, &name))).map_err(PassError)
         });
         if pass.map_err(|PassError(error)| error)? != Pass::Done {
-            return Ok(Progress::Reset);
+            return Ok(StepOutcome::Reset);
         }
         self.file.lint(&self.checked, &self.filter).map_err(file_error)?;
-        Ok(Progress::Commit)
+        Ok(StepOutcome::Commit)
     }
 
     fn bulk_threads(&self) -> Option<usize> {

@@ -8,9 +8,9 @@ use parking_lot::Mutex;
 use rayon::prelude::*;
 use smallvec::SmallVec;
 
-use crate::batch::{Batch, RowName};
+use crate::batch::{RowName, WeightedBatch};
 use crate::lints::note_absent;
-use crate::operator::{Arrival, Operator, Progress, Sink};
+use crate::operator::{Arrival, Operator, Sink, StepOutcome};
 
 /// Several ranges for each thread keep all busy when the filter favours some.
 const RANGES_PER_THREAD: usize = 8;
@@ -40,7 +40,7 @@ impl TableScan {
 
 impl Operator for TableScan {
     /// One batch for a single sink. Several are given all the rows, on rayon's threads.
-    fn step(&mut self, _: Arrival<'_>, sinks: &mut [Sink<'_>]) -> Result<Progress> {
+    fn step(&mut self, _: Arrival<'_>, sinks: &mut [Sink<'_>]) -> Result<StepOutcome> {
         let Self { fields, ranges, readers, .. } = self;
         readers.resize_with(sinks.len(), || RangeReader::new(fields));
         if let [sink] = sinks {
@@ -49,11 +49,11 @@ impl Operator for TableScan {
         let token = CancelToken::current().unwrap_or_default();
         readers.par_iter_mut().zip(sinks).try_for_each(|(reader, sink)| {
             token.run(|| {
-                while reader.step(ranges, sink)? == Progress::Busy {}
+                while reader.step(ranges, sink)? == StepOutcome::Busy {}
                 Result::<()>::Ok(())
             })
         })?;
-        Ok(Progress::Commit)
+        Ok(StepOutcome::Commit)
     }
 
     fn bulk_threads(&self) -> Option<usize> {
@@ -85,11 +85,11 @@ impl RangeReader {
         Self { range: None, width, fields, keys: Vec::new(), key_ends: Vec::new(), has_had_rows: false }
     }
 
-    fn step(&mut self, ranges: &Ranges, sink: Sink<'_>) -> Result<Progress> {
+    fn step(&mut self, ranges: &Ranges, sink: Sink<'_>) -> Result<StepOutcome> {
         check_cancelled()?;
         let Self { range, width, fields, keys, key_ends, has_had_rows } = self;
         let Some(mut rows) = range.take().or_else(|| ranges.lock().next()) else {
-            return Ok(Progress::Commit);
+            return Ok(StepOutcome::Commit);
         };
         while let Some((key, row)) = rows.next_row()? {
             fields.push(row);
@@ -110,12 +110,12 @@ impl RangeReader {
             )
         };
         let columns: SmallVec<[_; 8]> = (0..*width).map(|field| fields.column(field)).collect();
-        sink(&Batch::of_columns(fields.len(), &columns, &name))?;
+        sink(&WeightedBatch::of_columns(fields.len(), &columns, &name))?;
         drop(columns);
         *has_had_rows |= !fields.is_empty();
         fields.clear();
         keys.clear();
         key_ends.clear();
-        Ok(Progress::Busy)
+        Ok(StepOutcome::Busy)
     }
 }
