@@ -37,6 +37,8 @@ struct PoolState {
     threads: usize,
     /// Those of the threads that wait for work, and have not been told of any.
     idle: usize,
+    /// Those that have been started or told of work, and have not yet looked for it.
+    arriving: usize,
     /// Those that are inside [`blocking`].
     blocked: usize,
 }
@@ -48,7 +50,7 @@ thread_local! {
 
 impl Pool {
     const fn new(name: &'static str, threads_per_core: usize) -> Self {
-        let state = PoolState { ready: VecDeque::new(), threads: 0, idle: 0, blocked: 0 };
+        let state = PoolState { ready: VecDeque::new(), threads: 0, idle: 0, arriving: 0, blocked: 0 };
         Self { name, threads_per_core, state: Mutex::new(state), has_work: Condvar::new() }
     }
 
@@ -80,23 +82,25 @@ impl Pool {
         self.threads_per_core * cores()
     }
 
-    /// Finds a thread for the first ready queue, if there is room for one.
+    /// Finds a thread for a ready queue that has none on its way, if there is room for one.
     fn recruit(&'static self, state: &mut PoolState) {
-        if state.ready.is_empty() {
+        if state.ready.len() <= state.arriving {
             return;
         }
         if state.idle > 0 && self.has_work.notify_one() {
-            state.idle -= 1;
+            (state.idle, state.arriving) = (state.idle - 1, state.arriving + 1);
         } else if state.threads < self.size() + state.blocked.min(MOST_BLOCKED) {
             // If the system refuses, the work waits for one of the other threads, or for the next attempt.
             let started = std::thread::Builder::new().name(self.name.into()).spawn(|| self.work());
             state.threads += usize::from(started.is_ok());
+            state.arriving += usize::from(started.is_ok());
         }
     }
 
     fn work(&'static self) {
         EMPLOYER.set(Some(self));
         let mut state = self.state.lock();
+        state.arriving -= 1;
         while state.threads <= self.size() + state.blocked {
             if let Some(queue) = state.ready.pop_front() {
                 let work = queue.take(&mut state);
@@ -114,6 +118,8 @@ impl Pool {
                 if state.ready.is_empty() {
                     break;
                 }
+            } else {
+                state.arriving -= 1;
             }
         }
         state.threads -= 1;
@@ -284,6 +290,17 @@ mod tests {
             assert!(start.elapsed() < LONG);
             std::thread::sleep(Duration::from_millis(1));
         }
+    }
+
+    #[test]
+    fn a_narrow_queue_starts_no_more_threads_than_it_can_use() {
+        let (pool, (done, finished)) = (pool(), mpsc::channel());
+        let queue = Queue::narrow(pool, 1);
+        for done in std::iter::repeat_n(done, 1000) {
+            queue.push(move || done.send(()).unwrap());
+        }
+        (0..1000).for_each(|_| finished.recv_timeout(LONG).unwrap());
+        assert_eq!(pool.state.lock().threads, 1);
     }
 
     #[test]
