@@ -17,6 +17,7 @@ pub(crate) fn run(shell: &Shell, args: &Args) -> anyhow::Result<()> {
     cmd!(shell, "cargo fmt --all --check").run()?;
     cmd!(shell, "cargo fmt --manifest-path benches/Cargo.toml --check").run()?;
     crate::arrows::check(shell)?;
+    crate::circles::check(shell)?;
     crate::flags::check(shell)?;
     cmd!(shell, "cargo clippy --workspace --all-targets {features...} -- -D warnings").run()?;
     if args.all {

@@ -282,7 +282,7 @@ impl Matches {
         Ok(false)
     }
 
-    #[inline]
+    #[inline(always)]
     fn row(&self) -> Pair<'_> {
         (self.cursor.key(), &self.cursor.value().unwrap_or_default()[self.value.clone()])
     }

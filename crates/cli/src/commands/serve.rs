@@ -97,6 +97,8 @@ impl Args {
 
         let mut opening = context.open_options()?;
         opening.tables.follow = true;
+        // The server reports those waits itself, with the table that they hold up.
+        opening.kafka.on_wait = None;
         opening.tables.budget = self.memory.unwrap_or_default();
         let server = Server::start(opening.open(&context.store)?, options)?;
         let (address, http) =

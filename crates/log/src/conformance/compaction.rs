@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::{OwnedRecord, Subject, Tail, batch, cases};
+use super::case::{Subject, batch, cases};
+use super::{OwnedRecord, Tail};
 use crate::{Batch, Reset, Settings, Step};
 
 const HOUR_MS: i64 = 3_600_000;

@@ -3,7 +3,8 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use super::{Subject, Tail, batch, cases};
+use super::Tail;
+use super::case::{Subject, batch, cases};
 use crate::{AppendError, Error, Settings};
 
 cases![

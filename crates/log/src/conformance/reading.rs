@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use super::{Subject, Tail, batch, cases};
+use super::Tail;
+use super::case::{Subject, batch, cases};
 use crate::{AppendError, Batch, Error, Position, Reset, Settings, Write, partition_of};
 
 cases![

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use keyfold_runtime::CancelToken;
 
-use super::{Subject, Tail, batch, cases};
+use super::Tail;
+use super::case::{Subject, batch, cases};
 use crate::{AppendError, Batch, Error, Headers, MAX_KEY_LEN, Step, Write};
 
 cases![

@@ -11,6 +11,7 @@
 //! for an index. An operator's meaning is in `op` or `leaf`, and nowhere else.
 
 mod batch;
+mod display;
 mod leaf;
 mod narrow;
 mod op;

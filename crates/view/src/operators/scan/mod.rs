@@ -51,6 +51,6 @@ impl ScanNode {
 impl fmt::Display for ScanNode {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Scan [{}]", self.fields.names().join(", "))?;
-        if self.filter.is_all() { Ok(()) } else { write!(f, " where {:?}", self.filter) }
+        if self.filter.is_all() { Ok(()) } else { write!(f, " where {}", self.filter.expr()) }
     }
 }
