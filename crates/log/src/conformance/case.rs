@@ -20,7 +20,7 @@ pub(super) struct Case {
 /// Lists functions as cases, each with the ability that it needs, if any.
 macro_rules! cases {
     ($($run:ident $(if $ability:ident)?),* $(,)?) => {
-        pub(super) const CASES: &[super::case::Case] = &[$(super::case::Case {
+        pub(super) const CASES: &[Case] = &[$(Case {
             name: stringify!($run),
             needs: |_abilities| true $(&& _abilities.$ability)?,
             run: $run,

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::case::{Subject, batch, cases};
+use super::case::{Case, Subject, batch, cases};
 use super::{OwnedRecord, Tail};
 use crate::{Batch, Reset, Settings, Step};
 

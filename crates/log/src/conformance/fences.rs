@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use super::Tail;
-use super::case::{Subject, batch, cases};
+use super::case::{Case, Subject, batch, cases};
 use crate::{AppendError, Error, Settings};
 
 cases![

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::Tail;
-use super::case::{Subject, batch, cases};
+use super::case::{Case, Subject, batch, cases};
 use crate::{AppendError, Batch, Error, Position, Reset, Settings, Write, partition_of};
 
 cases![

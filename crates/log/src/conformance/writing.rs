@@ -5,7 +5,7 @@ use std::time::Duration;
 use keyfold_runtime::CancelToken;
 
 use super::Tail;
-use super::case::{Subject, batch, cases};
+use super::case::{Case, Subject, batch, cases};
 use crate::{AppendError, Batch, Error, Headers, MAX_KEY_LEN, Step, Write};
 
 cases![
