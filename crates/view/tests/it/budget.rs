@@ -151,3 +151,23 @@ fn a_result_whose_reading_was_cancelled_never_seems_whole() {
     assert_eq!(rows.next_row().unwrap_err().kind(), ErrorKind::Cancelled);
     assert_eq!(budget.used(Share::Queries) >> 20, 0);
 }
+
+#[test]
+fn a_live_query_gives_back_the_room_of_groups_that_have_gone() {
+    let budget = Budget::new(256 << 20);
+    let (table, groups) = (table(&budget, 20_000), LiveGroups::default());
+    let mut events = groups.watch(&table, &query("id", "count")).unwrap();
+    until_committed(&mut events).unwrap();
+    let full = budget.used(Share::Queries);
+
+    let mut batch = Batch::new();
+    (0..20_000).filter(|id| id % 1000 != 999).for_each(|id| _ = batch.delete(id.to_string()));
+    table.write(&batch, &[]).unwrap();
+    until_committed(&mut events).unwrap();
+    assert!(budget.used(Share::Queries) < full / 50, "{full} bytes became {budget:?}");
+
+    table.write(Batch::new().put("again", r#"{"id":"customer-0019999"}"#), &[]).unwrap();
+    let event = events.map(Result::unwrap).find(|event| !matches!(event, Event::Commit(_)));
+    let row = r#"{"id":"customer-0019999","count":2}"#;
+    assert!(matches!(&event, Some(Event::Update { value, .. }) if value == row), "{event:?}");
+}

@@ -15,6 +15,8 @@ pub(super) type GroupId = u32;
 
 /// More groups than this do not stay in the processor's cache.
 const CACHED_GROUPS: usize = 1024;
+/// Room for so many groups is kept, however few there are.
+const KEPT_GROUPS: usize = 256;
 /// What the allocator adds to each allocation.
 const ALLOCATION_BYTES: usize = 24;
 
@@ -125,6 +127,28 @@ impl GroupMap {
         if let Ok(entry) = self.by_key.find_entry(spread(self.hash(group.key())), |&(_, other)| other == id) {
             entry.remove();
         }
+    }
+
+    /// Frees the room of groups that have gone, once that is most of it. Ids change, so no group may be touched.
+    #[inline]
+    pub(super) fn shrink(&mut self, meter: &mut MemoryMeter) {
+        if self.all.capacity() > KEPT_GROUPS.max(4 * self.all.len()) {
+            self.compact(meter);
+        }
+    }
+
+    #[cold]
+    fn compact(&mut self, meter: &mut MemoryMeter) {
+        let bytes = |map: &Self| map.all.capacity() * size_of::<LiveGroup>() + map.by_key.allocation_size();
+        let before = bytes(self);
+        self.by_key = HashTable::new();
+        self.all.compact(|_, _, _| true);
+        self.by_key.reserve(self.all.len(), |&(hash, _)| spread(hash));
+        for (id, group) in &self.all {
+            let hash = self.hash(group.key());
+            self.by_key.insert_unique(spread(hash), (hash, id as GroupId), |&(hash, _)| spread(hash));
+        }
+        meter.release(before - bytes(self));
     }
 }
 

@@ -105,6 +105,7 @@ impl IncrementalAggregate {
         let capacity = groups.touched.capacity();
         rest(&mut groups.touched);
         meter.release((capacity - groups.touched.capacity()) * size_of::<GroupId>());
+        groups.shrink(meter);
         meter.trim();
         rest(buffer);
         self.changed.rest();
