@@ -29,10 +29,9 @@ fn a_query_survives_its_encoding_and_no_part_of_that_is_a_query() {
 fn a_plan_shows_the_filter_in_its_scan() {
     let query =
         Query::new("", "count,max:n").unwrap().unordered().filter(Filter::all().field("n > 1").unwrap());
-    let plan = query.explain().unwrap();
-    let start =
-        "Output [count, max_n]\n  Order any\n    Aggregate [count, max(n)] by []\n      Scan [n] where ";
-    assert_eq!(plan.strip_prefix(start), Some(&*format!("{:?}", query.filter)));
+    let plan =
+        "Output [count, max_n]\n  Order any\n    Aggregate [count, max(n)] by []\n      Scan [n] where n > 1";
+    assert_eq!(query.explain().unwrap(), plan);
 }
 
 #[test]
