@@ -370,7 +370,15 @@ impl Folder {
             Some(head) => self.check_path_of(&head).and_then(|()| self.read_mark(&head)),
             None => self.reopen_head().and_then(|head| self.read_mark(&head)),
         };
-        let end = mark.map_or(u64::MAX - 1, |mark| mark.end.offset);
+        let end = match mark {
+            Ok(mark) => mark.end.offset,
+            Err(Error::Dropped { .. }) => u64::MAX - 1,
+            // The failure may pass, and must not make the next change look like old news.
+            Err(_) => {
+                self.wakers.wake_all();
+                return false;
+            }
+        };
         end != self.own_end.load(Ordering::Acquire) && self.announce(end)
     }
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::task::Waker;
 
 use keyfold_log::{Error, Follower, Position, Record, Reset, Result, Step};
+use rustix::io::Errno;
 
 use crate::cursor::Cursor;
 use crate::file_cache::Cached;
@@ -38,7 +39,7 @@ pub(crate) struct DiskFollower {
 
 impl DiskFollower {
     pub(crate) fn new(folder: Arc<Folder>, from: Option<&Position>) -> Result<Self> {
-        let committed = recovery::committed(&folder, None)?;
+        let committed = recovery::committed(&folder, None).map_err(shortage_is_outage)?;
         let position = from.cloned().unwrap_or_else(|| Point::ORIGIN.position(folder.identity.id));
         let target = Some(committed.mark.end.offset);
         Ok(Self {
@@ -145,10 +146,9 @@ impl DiskFollower {
         }
         Ok(Step::More)
     }
-}
 
-impl Follower for DiskFollower {
-    fn poll(&mut self, sink: &mut dyn FnMut(Record<'_>)) -> Result<Step> {
+    /// Steps, and looks again for a file that is missing.
+    fn step_past_compaction(&mut self, sink: &mut dyn FnMut(Record<'_>)) -> Result<Step> {
         self.undecodable.clone().map_or(Ok(()), Err)?;
         loop {
             let before = self.inside_batch;
@@ -168,13 +168,32 @@ impl Follower for DiskFollower {
             }
         }
     }
+}
+
+/// Even an idle follower opens files, so running out of descriptors for a while must not end it.
+fn shortage_is_outage(error: Error) -> Error {
+    match &error {
+        Error::Io { cause, .. }
+            if matches!(Errno::from_io_error(cause), Some(Errno::MFILE | Errno::NFILE)) =>
+        {
+            Error::Unavailable(format!("{error}. Close some files or connections, or raise `ulimit -n`"))
+        }
+        _ => error,
+    }
+}
+
+impl Follower for DiskFollower {
+    fn poll(&mut self, sink: &mut dyn FnMut(Record<'_>)) -> Result<Step> {
+        self.step_past_compaction(sink).map_err(shortage_is_outage)
+    }
 
     fn position(&self) -> &Position {
         &self.position
     }
 
     fn catch_up(&mut self) -> Result<()> {
-        self.advance_to(recovery::committed(&self.folder, Some(self.committed))?);
+        let committed = recovery::committed(&self.folder, Some(self.committed));
+        self.advance_to(committed.map_err(shortage_is_outage)?);
         self.target = Some(self.committed.mark.end.offset);
         Ok(())
     }

@@ -162,6 +162,30 @@ fn a_closed_handle_stays_with_the_log_that_it_opened() {
     });
 }
 
+#[test]
+fn running_out_of_descriptors_is_an_outage_for_a_closed_follower_and_loses_no_wake_up() {
+    in_own_process(FEW_DESCRIPTORS, || {
+        let dir = scratch();
+        let mut tail = Tail::read(&*log(dir.path()), None).unwrap();
+        let wake_ups = tail.wake_ups().unwrap();
+        let writer = log(dir.path()).writer().unwrap();
+        let mut transaction = writer.begin().unwrap();
+        transaction.write(&batch("a=1")).unwrap();
+        crowd_out();
+        let head = fs::File::open(head(dir.path())).unwrap();
+        let hoard: Vec<_> = std::iter::from_fn(|| fs::File::open(dir.path()).ok()).collect();
+        assert!(matches!(tail.step(), Err(Error::Unavailable(_))));
+        wake_ups.try_iter().for_each(drop);
+        head.set_modified(std::time::SystemTime::now()).unwrap();
+        wake_ups.recv_timeout(PATIENCE).unwrap();
+        transaction.commit().unwrap();
+        wake_ups.recv_timeout(PATIENCE).unwrap();
+        drop(hoard);
+        tail.catch_up().unwrap();
+        assert_eq!(tail.text(), "a=1");
+    });
+}
+
 /// Forty values of 100 kB, which take several polls.
 fn large_batch(value: u8) -> Batch {
     let mut batch = Batch::new();
