@@ -27,12 +27,14 @@ pub(crate) struct DueWrite {
 }
 
 pub(crate) struct Sweeper {
-    /// It is dropped between sweeps, where another is cheap to make, so that an idle table holds no file.
+    /// It is dropped between sweeps, with `pending`, where both are cheap to get again.
     follower: Option<Box<dyn Follower>>,
     /// Writes that the follower has given, and that were not due yet.
     pending: VecDeque<DueWrite>,
     /// Where a new follower starts, to read `pending` again.
     restart: Option<Position>,
+    /// Whether a batch of several polls has been read since `restart`. A compacted log is one such batch.
+    is_restart_far: bool,
     /// The timestamp of the first write that was pending when the last sweep ended.
     next_due: Option<i64>,
     /// Every write before this has been dealt with.
@@ -50,8 +52,16 @@ impl Sweeper {
             Error::invalid(format!("rows of {name:?} never expire: the table was created without a ttl"))
         })?;
         let swept = read_bookmark(source);
-        let (pending, restart) = (VecDeque::new(), swept.clone());
-        Ok(Self { follower: None, pending, restart, next_due: None, swept, postponed: None, ttl_ms })
+        Ok(Self {
+            follower: None,
+            pending: VecDeque::new(),
+            restart: swept.clone(),
+            is_restart_far: false,
+            next_due: None,
+            swept,
+            postponed: None,
+            ttl_ms,
+        })
     }
 
     /// Gives `delete` the writes that are due, and adds up how many rows it says that it deleted.
@@ -81,7 +91,7 @@ impl Sweeper {
             }
         }
         self.next_due = self.pending.front().map(|write| write.timestamp);
-        if source.abilities.shared_logs {
+        if source.abilities.shared_logs || (self.is_restart_far && !self.pending.is_empty()) {
             self.follower = Some(follower);
         } else {
             if self.pending.is_empty() {
@@ -97,6 +107,7 @@ impl Sweeper {
 
     /// Reads writes until there are enough to share a sync, or one that is not due. False at the log's end.
     fn read_on(&mut self, follower: &mut dyn Follower, horizon: i64) -> Result<bool> {
+        self.is_restart_far &= self.restart.as_ref() == Some(follower.position());
         self.restart = Some(follower.position().clone());
         if self.postponed.is_none() {
             self.swept.clone_from(&self.restart);
@@ -118,6 +129,7 @@ impl Sweeper {
             })?;
             match step {
                 Step::Idle => break,
+                Step::More => self.is_restart_far = true,
                 Step::Reset(_) => {
                     self.pending.clear();
                     self.restart = Some(follower.position().clone());

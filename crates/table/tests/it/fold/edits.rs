@@ -100,6 +100,24 @@ fn a_sweep_removes_exactly_the_rows_that_are_due() {
 }
 
 #[test]
+fn sweeps_read_a_large_compacted_log_once() {
+    let world = expiring();
+    let table = world.open();
+    for key in 0..40u8 {
+        table.write(Batch::new().put([key], [key; 100_000]), &[]).unwrap();
+        world.pass(1);
+    }
+    world.log.compact().unwrap();
+    world.pass(TTL_MS - 41);
+    let followers = world.log.starts.lock().len();
+    for _ in 0..40 {
+        world.pass(1);
+        assert_eq!(table.expire(), Ok(1));
+    }
+    assert_eq!(world.log.starts.lock().len(), followers + 1);
+}
+
+#[test]
 fn a_replacement_renews_the_rows_that_it_leaves_unchanged() {
     let world = expiring();
     let table = world.open();
