@@ -75,7 +75,8 @@ impl Pace {
     /// When the task must run again, if nothing wakes it sooner.
     pub(crate) fn alarm(&mut self, fold: &Fold, now: Instant) -> Instant {
         self.awaited_expiry = fold.next_expiry();
-        let until_expiry = fold.until_expiry().unwrap_or(LONGEST_TICK).clamp(EXPIRY_GRAIN, LONGEST_TICK);
+        // The next expiry is unknown until a search ends, and one may not have started yet.
+        let until_expiry = fold.until_expiry().unwrap_or(SHORTEST_TICK).clamp(EXPIRY_GRAIN, LONGEST_TICK);
         self.next_tick().min(now + until_expiry)
     }
 
