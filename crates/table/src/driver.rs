@@ -274,10 +274,12 @@ impl Driver {
         let mut wait = Wait::new(|| format!("the checkpoint of the table {:?}", self.source.log.name()));
         loop {
             let seen = self.events().count();
-            if let Some(outcome) = pending.outcome() {
-                return outcome.map(drop);
+            match pending.outcome() {
+                // A rebuild has abandoned it. The caller did not give up.
+                Some(Err(error)) if error.is_interruption() => return self.compact(),
+                Some(outcome) => return outcome.map(drop),
+                None => self.events().wait(seen, Duration::MAX, &mut wait)?,
             }
-            self.events().wait(seen, Duration::MAX, &mut wait)?;
         }
     }
 
