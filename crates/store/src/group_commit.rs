@@ -128,6 +128,10 @@ impl GroupCommit {
         self.answered.load().as_ref().is_none_or(|end| end.log_id != at.log_id || at.covers(end))
     }
 
+    pub(crate) fn is_busy(&self) -> bool {
+        self.waiting.lock().is_some()
+    }
+
     /// Takes the submissions that wait. If there are none, the next writer goes first.
     fn take_waiting(&self) -> Option<Vec<Submission>> {
         let mut waiting = self.waiting.lock();

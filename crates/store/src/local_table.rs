@@ -99,6 +99,11 @@ impl LocalTable {
         self.group_commit.is_in(snapshot)
     }
 
+    /// Whether a group commit is under way.
+    pub fn is_committing(&self) -> bool {
+        self.group_commit.is_busy()
+    }
+
     /// The fold, if it is open and running.
     pub fn opened(&self) -> Option<LiveTable> {
         self.open.load().as_ref().map(|open| open.table.clone()).filter(|table| !table.has_stopped())

@@ -51,15 +51,25 @@ impl ServedTable {
         self.workers.run(cost, CancelToken::new(), move || work(&local))
     }
 
-    /// The same for work whose waits show that the table is stuck.
+    /// The same for work whose waits show that the table is stuck. Its end does not show the opposite, since a create
+    /// or a sweep may end without meeting what holds up the others.
     pub(crate) fn run_watched<T, W>(&self, side: Side, cost: Cost, work: W) -> Running<T>
     where
         T: Send + 'static,
         W: FnOnce(&LocalTable) -> Result<T> + Send + 'static,
     {
-        let (local, health) = (Arc::clone(&self.local), Arc::clone(&self.health));
-        self.workers.run(cost, health.token(side, CancelToken::new()), move || {
-            let outcome = work(&local);
+        let local = Arc::clone(&self.local);
+        self.workers.run(cost, self.health.token(side, CancelToken::new()), move || work(&local))
+    }
+
+    /// The same for brief work that meets whatever holds up `side`, so its end tells the table's health too.
+    pub(crate) fn run_check<W>(&self, side: Side, work: W) -> Running<()>
+    where
+        W: FnOnce(&LocalTable) -> Result<()> + Send + 'static,
+    {
+        let health = Arc::clone(&self.health);
+        self.run_watched(side, Cost::Brief, move |local| {
+            let outcome = work(local);
             health.note_end(side, outcome.as_ref().err());
             outcome
         })
@@ -82,7 +92,7 @@ impl ServedTable {
             return last.outcome.clone();
         }
         let began = Instant::now();
-        let catching_up = self.run_watched(Side::Reads, Cost::Brief, |table| {
+        let catching_up = self.run_check(Side::Reads, |table| {
             table.call(Request::CatchUp)?;
             table.live()?.follow()
         });

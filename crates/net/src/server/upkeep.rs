@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use keyfold_log::Batch;
-use keyfold_store::{Cost, Request, TableBackend};
+use keyfold_store::{Cost, LocalTable, Request, TableBackend};
 use keyfold_table::{ErrorKind, Result};
 use parking_lot::Mutex;
 use tokio::task::JoinSet;
@@ -93,10 +93,14 @@ async fn probe(table: Arc<ServedTable>, must_reopen: bool) {
     if must_reopen {
         let _ = table.catch_up().await;
     }
-    if table.health.wait(Side::Writes).is_some() {
-        let _ = table
-            .run_watched(Side::Writes, Cost::Brief, |table| table.live()?.write(&Batch::new(), &[]))
-            .await;
+    // A commit that is under way knows better: on Kafka an empty write waits for nothing.
+    if table.health.wait(Side::Writes).is_some() && !table.local.is_committing() {
+        let write_and_read_back = |table: &LocalTable| {
+            let live = table.live()?;
+            live.write(&Batch::new(), &[])?;
+            live.catch_up()
+        };
+        let _ = table.run_check(Side::Writes, write_and_read_back).await;
     }
 }
 

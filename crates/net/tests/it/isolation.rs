@@ -126,6 +126,23 @@ fn writes_that_wait_for_a_stopped_process_hold_up_no_other_table_and_end_with_th
 }
 
 #[test]
+fn a_write_that_is_held_up_stays_unhealthy_though_other_calls_end() {
+    let (served, troubles, _store) = troubled(true, |_| {});
+    let a = served.client().0.table("a").unwrap();
+    soon(a.get("k"));
+    troubles.held.lock().insert("a".into());
+    let put = a.put("k", "{}");
+    served.expect_health(503, r#"writes to the table \"a\" are waiting for an open transaction"#);
+
+    let refusal = served.client().0.create("a", &Settings::default()).wait().unwrap_err();
+    assert_eq!((refusal.kind(), served.get("/healthz").0), (ErrorKind::AlreadyExists, 503));
+
+    troubles.held.lock().clear();
+    soon(put);
+    served.expect_health(200, "ok");
+}
+
+#[test]
 fn in_an_outage_requests_fail_together() {
     let (served, troubles, _store) = troubled(true, |troubles| troubles.is_down.store(true, SeqCst));
     let tables: Vec<_> = (0..12).map(|_| served.client().0.table("a").unwrap()).collect();

@@ -9,8 +9,8 @@ use std::task::Waker;
 use std::time::Duration;
 
 use keyfold_log::{
-    Abilities, Clock, Error, Fence, Follower, Log, LogStore, MemoryStore, Position, Record, Result, Settings,
-    Step, Writer,
+    Abilities, AppendError, Batch, Clock, Error, Fence, Follower, Log, LogStore, MemoryStore, Position,
+    Receipt, Record, Result, Settings, Step, Transaction, Writer,
 };
 use parking_lot::Mutex;
 
@@ -103,7 +103,8 @@ impl Log for TroubledLog {
     }
 
     fn writer(&self) -> Result<Arc<dyn Writer>> {
-        self.troubles.reach().and_then(|()| self.log.writer())
+        self.troubles.reach()?;
+        Ok(Arc::new(BrokerWriter(self.log.writer()?)))
     }
 
     fn follow(&self, from: Option<&Position>, partitions: Option<&[u32]>) -> Result<Box<dyn Follower>> {
@@ -122,6 +123,23 @@ impl Log for TroubledLog {
 
     fn cache_dir(&self) -> Option<PathBuf> {
         None
+    }
+}
+
+/// As on a broker, an empty batch leaves nothing to read back.
+struct BrokerWriter(Arc<dyn Writer>);
+
+impl Writer for BrokerWriter {
+    fn append(&self, batch: &Batch) -> Result<Receipt, AppendError> {
+        let mut receipt = self.0.append(batch)?;
+        if batch.is_empty() {
+            receipt.end.set_offset(0, 0);
+        }
+        Ok(receipt)
+    }
+
+    fn begin(&self) -> Result<Box<dyn Transaction + '_>> {
+        self.0.begin()
     }
 }
 
