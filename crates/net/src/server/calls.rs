@@ -20,7 +20,7 @@ use tokio::time::Instant;
 
 use super::attached::Attached;
 use super::cursors::{Fill, Holds};
-use super::events::{Ending, Event, StreamSource};
+use super::events::{Ending, StreamSource};
 use super::jobs::{Jobs, MOST_WEIGHT};
 use super::order::Ticket;
 use super::part::Part;
@@ -28,7 +28,7 @@ use super::state::{DECODED_GROWTH, ServerState};
 use super::streams::Streams;
 use super::upload::Uploads;
 use crate::protocol::frame::Outbox;
-use crate::protocol::{Answer, PART_LEN, rows};
+use crate::protocol::{PART_LEN, rows};
 
 /// A wait looks at its table at growing intervals, up to this.
 const LONGEST_PAUSE: Duration = Duration::from_millis(20);
@@ -225,12 +225,7 @@ impl Calls {
                 pause = (pause * 2).min(LONGEST_PAUSE);
             }
         };
-        let events = self.jobs.events();
-        events.spawn(events.closed(), waiting, move |outcome: Result<()>| {
-            let mut frame = Vec::new();
-            Answer::put_end(&mut frame, id, outcome.as_ref());
-            Event::Waited(frame)
-        });
+        self.jobs.add_wait(id, waiting);
         Ok(())
     }
 }

@@ -23,8 +23,8 @@ pub(super) enum Event {
         answers: Vec<u8>,
         ticket: Ticket,
     },
-    /// The frame that ends a wait for a position, which is no job since it holds no thread.
-    Waited(Vec<u8>),
+    /// The id of a wait for a position, and how it ended.
+    Waited(u64, Result<()>),
     /// A stream's next part, and whether more may follow.
     Filled(StreamKey, Result<(Bytes, Result<bool>)>),
     Woken(StreamKey),

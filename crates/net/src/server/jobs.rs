@@ -46,6 +46,8 @@ pub(super) struct Jobs {
     order: Order<Work>,
     /// The id of each job's request, and for one that changes no rows, what cancels it.
     running: Slab<(u64, Option<Interest>)>,
+    /// What cancels each wait for a position, by the id of its request.
+    waits: foldhash::HashMap<u64, Interest>,
     /// Not yet in `order`.
     gathered: Option<Gathered>,
     weight: usize,
@@ -62,6 +64,7 @@ impl Jobs {
             events,
             order: Order::default(),
             running: Slab::new(),
+            waits: foldhash::HashMap::default(),
             gathered: None,
             weight: 0,
             stuck_weight: 0,
@@ -143,8 +146,20 @@ impl Jobs {
         self.admit(ticket, Work::Job(Box::pin(self.events.report(given_up, work, report))));
     }
 
+    /// Starts a wait for a position. It holds no thread, so it has no weight and follows nothing.
+    pub(super) fn add_wait(&mut self, id: u64, wait: impl Future<Output = Result<()>> + Send + 'static) {
+        let (interest, interest_ended) = oneshot::channel();
+        self.waits.insert(id, interest);
+        self.events.spawn(interest_ended, wait, move |outcome| Event::Waited(id, outcome));
+    }
+
+    pub(super) fn finish_wait(&mut self, id: u64) {
+        self.waits.remove(&id);
+    }
+
     /// Cancels the request `id`, unless it may change rows.
     pub(super) fn cancel(&mut self, id: u64) {
+        self.waits.remove(&id);
         self.running.iter_mut().filter(|(_, job)| job.0 == id).for_each(|(_, job)| job.1 = None);
     }
 

@@ -244,7 +244,10 @@ impl Session {
                 outbox.tail().extend_from_slice(&answers);
                 jobs.finish(None, &ticket);
             }
-            Event::Waited(answer) => outbox.tail().extend_from_slice(&answer),
+            Event::Waited(id, outcome) => {
+                Answer::put_end(outbox.tail(), id, outcome.as_ref());
+                jobs.finish_wait(id);
+            }
             Event::Filled(key, filled) => streams.filled(key, filled, outbox),
             Event::Folded(table, succeeded) => {
                 self.is_paused = false;

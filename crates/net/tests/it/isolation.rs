@@ -143,6 +143,19 @@ fn a_write_that_is_held_up_stays_unhealthy_though_other_calls_end() {
 }
 
 #[test]
+fn a_wait_for_a_position_ends_when_its_reply_is_dropped() {
+    let (served, _troubles, _store) = troubled(false, |_| {});
+    let a = served.client().0.table("a").unwrap();
+    let mut far = soon(a.put("k", "{}"));
+    far.set_offset(0, 1000);
+    let wait = a.wait_for(&far, 10 * PATIENCE);
+    eventually(|| served.server.stats().streams == 1);
+    drop(wait);
+    eventually(|| served.server.stats().streams == 0);
+    assert_eq!(soon(a.get("k")).unwrap(), "{}");
+}
+
+#[test]
 fn in_an_outage_requests_fail_together() {
     let (served, troubles, _store) = troubled(true, |troubles| troubles.is_down.store(true, SeqCst));
     let tables: Vec<_> = (0..12).map(|_| served.client().0.table("a").unwrap()).collect();
