@@ -158,6 +158,9 @@ impl Streams {
         self.kept_bytes -= stream.permit.bytes();
         if stream.filling.is_some() {
             self.end_filling(&stream.table.name);
+        } else if stream.is_in_line && matches!(stream.source, Some(StreamSource::Cursor(_))) {
+            // It may have been called to a free place, which another must now take.
+            self.call_next(&stream.table.name);
         }
         if let Some(StreamSource::Feed(subscription, _)) = stream.source {
             stream.table.workers.discard(subscription);
@@ -236,12 +239,16 @@ impl Streams {
     }
 
     fn end_filling(&mut self, table: &str) {
+        self.filling.get_mut(table).into_iter().for_each(|filling| filling.away -= 1);
+        self.call_next(table);
+    }
+
+    /// Puts the cursor that has waited longest back in line, and forgets those before it that have ended.
+    fn call_next(&mut self, table: &str) {
         let Some(filling) = self.filling.get_mut(table) else { return };
-        filling.away -= 1;
-        // Some that waited may have ended since, so all try again once no other is left to wake them.
-        let woken = if filling.away == 0 { filling.waiting.len() } else { filling.waiting.len().min(1) };
-        self.line.extend(filling.waiting.drain(..woken));
-        if filling.away == 0 {
+        let is_open = |key: &StreamKey| self.open.get(&key.id).is_some_and(|stream| stream.key == *key);
+        self.line.extend(std::iter::from_fn(|| filling.waiting.pop_front()).find(is_open));
+        if filling.away == 0 && filling.waiting.is_empty() {
             self.filling.remove(table);
         }
     }

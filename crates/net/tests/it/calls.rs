@@ -7,11 +7,12 @@ use keyfold_disk::DiskStore;
 use keyfold_log::{Batch, MAX_KEY_LEN, MAX_VALUE_LEN, Settings};
 use keyfold_net::{Client, ClientOptions, Server};
 use keyfold_rows::Filter;
+use keyfold_runtime::CancelToken;
 use keyfold_store::{LocalStore, Store, Table};
 use keyfold_table::{Cause, Condition, ErrorKind, Event, ReplaceOptions, Rows, Scan, TableOptions};
 use keyfold_view::Query;
 
-use crate::harness::{Listener, Scene, collect, connect, eventually, writable};
+use crate::harness::{Listener, PATIENCE, Scene, collect, connect, eventually, writable};
 
 fn orders(count: u32) -> impl Iterator<Item = (String, String)> + Send {
     (0..count).map(|number| (format!("{number:05}"), format!(r#"{{"shop":{},"qty":{number}}}"#, number % 7)))
@@ -116,6 +117,19 @@ fn pipelined_gets_each_get_their_own_row() {
     let replies: Vec<_> =
         asked.map(|(table, key)| (value(table, key), tables[table].get(key.to_string()))).collect();
     assert!(replies.into_iter().all(|(value, reply)| reply.wait().unwrap().as_deref() == value.as_deref()));
+}
+
+#[test]
+fn pipelined_scans_all_finish_though_some_are_dropped() {
+    let scene = Scene::new();
+    scene.table.put("k", "1").unwrap();
+    let (remote, mut random) = (scene.remote(), fastrand::Rng::with_seed(1));
+    let mut scans: Vec<_> = (0..2000).map(|_| remote.scan(Scan::all())).collect();
+    scans.retain(|_| random.bool());
+    for scan in scans {
+        let rows = scan.wait_timeout(PATIENCE).unwrap().into_blocking();
+        assert_eq!(CancelToken::new().timeout(PATIENCE).run(|| collect(rows)).len(), 1);
+    }
 }
 
 #[test]
