@@ -1,6 +1,7 @@
 //! News that no call is waiting for.
 
 use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 /// Is told, in words for a person, of such things as a lost connection. The default tells nobody.
@@ -15,8 +16,11 @@ impl NoticeHook {
         Self(Some(Arc::new(listener)))
     }
 
+    /// A listener may panic, as `eprintln!` does on a closed pipe. That must not stop the commit or upkeep that tells it.
     pub(crate) fn tell(&self, notice: impl fmt::Display) {
-        self.0.iter().for_each(|listener| listener(&notice.to_string()));
+        if let Some(listener) = &self.0 {
+            let _ = catch_unwind(AssertUnwindSafe(|| listener(&notice.to_string())));
+        }
     }
 }
 

@@ -1,20 +1,20 @@
 //! One table in trouble delays no other, and the server says what is wrong.
 
 use std::io::{BufRead, BufReader};
-use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use keyfold_disk::DiskStore;
 use keyfold_log::{Batch, LogStore, MemoryStore, Settings};
-use keyfold_net::{Client, Reply};
+use keyfold_net::{Client, NoticeHook, Reply, Server, ServerOptions};
 use keyfold_rows::Filter;
 use keyfold_runtime::CancelToken;
 use keyfold_store::{Debezium, LocalStore, Store};
 use keyfold_table::{ErrorKind, ReplaceOptions, Rows, Scan, TableOptions};
 use keyfold_view::Query;
 
-use crate::harness::{Listener, PATIENCE, eventually};
+use crate::harness::{Listener, PATIENCE, connect, eventually, writable};
 use crate::served::Served;
 use crate::troubled_log::{TroubledStore, Troubles};
 
@@ -153,6 +153,27 @@ fn a_wait_for_a_position_ends_when_its_reply_is_dropped() {
     drop(wait);
     eventually(|| served.server.stats().streams == 0);
     assert_eq!(soon(a.get("k")).unwrap(), "{}");
+}
+
+#[test]
+fn writes_go_on_after_the_hook_for_notices_has_panicked() {
+    let (logs, troubles, (told, notices)) =
+        (Arc::new(MemoryStore::new()), Arc::<Troubles>::default(), mpsc::channel());
+    let logs = Arc::new(TroubledStore { logs, troubles: Arc::clone(&troubles), is_shared: true });
+    let on_notice = NoticeHook::new(move |notice| {
+        let _ = told.send(notice.to_owned());
+        std::panic::resume_unwind(Box::new(()))
+    });
+    let store = Store::new(LocalStore::new(logs, TableOptions::default()));
+    let server = Server::start(store, ServerOptions { on_notice, ..writable() }).unwrap();
+    let a = connect(&server.url()).table("a").unwrap();
+    soon(a.put("k", "1"));
+    troubles.held.lock().insert("a".into());
+    let put = a.put("k", "2");
+    assert!(notices.recv_timeout(PATIENCE).unwrap().contains("are waiting for"));
+    troubles.held.lock().clear();
+    soon(put);
+    soon(a.put("k", "3"));
 }
 
 #[test]
