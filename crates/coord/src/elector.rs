@@ -124,7 +124,8 @@ impl Elector {
             match election.wait_in_slices(&mut state, deadline, &mut wait, &mut slice) {
                 Ok(true) => {}
                 Ok(false) => break Ok(None),
-                Err(error) => break Err(error.into()),
+                // A term may have begun meanwhile, and another thread may have it. Giving up would end it.
+                Err(error) => break self.leadership_in(&state).map(Some).ok_or_else(|| error.into()),
             }
         };
         state.acquirers -= 1;
