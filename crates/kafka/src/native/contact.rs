@@ -15,6 +15,35 @@ use crate::futures::{BlockingCall, sleep};
 /// How long one try at finding a broker may take. It ends as soon as any connection comes up.
 const SEARCH_LIMIT: Duration = Duration::from_millis(2500);
 const SEARCH_PAUSE: Duration = Duration::from_millis(20);
+/// A request that is dropped after this long counts as failed. Otherwise callers whose deadlines are shorter than a
+/// request's would ask a dead broker for ever.
+const SUSPICION: Duration = Duration::from_millis(100);
+
+/// A request to a client's contact. Dropping it gives the contact up, if it did not answer.
+struct Pending<'a> {
+    client: &'a Client,
+    topic: &'a str,
+    broker: Option<i32>,
+    asked: Instant,
+    limit: Duration,
+    /// `None` until the request has ended.
+    is_ok: Option<bool>,
+}
+
+impl Drop for Pending<'_> {
+    fn drop(&mut self) {
+        let Self { client, topic, broker, asked, limit, is_ok } = *self;
+        if is_ok.unwrap_or_else(|| asked.elapsed() < SUSPICION) {
+            return;
+        }
+        let mut contact = client.events().contact.lock();
+        if *contact == broker.map_or(Contact::NotChosen, Contact::Broker) && client.search(topic).is_ok() {
+            // One request that was given long, or that this process slept through, does not make a long outage.
+            let since = Instant::now() - asked.elapsed().min(limit).min(SEARCH_LIMIT);
+            *contact = Contact::Lost { since };
+        }
+    }
+}
 
 impl Client {
     /// How long no broker has answered, if the last request failed and none has answered since.
@@ -45,7 +74,8 @@ impl Client {
         Ok(if let Contact::Broker(broker) = *contact { Some(broker) } else { None })
     }
 
-    /// Runs `request`, which is about `topic`, with the broker to ask. If it fails, the search for another begins.
+    /// Runs `request`, which is about `topic`, with the broker to ask. If it fails, or its caller tires of waiting,
+    /// the search for another begins.
     pub(super) async fn with_contact<T>(
         &self,
         topic: &str,
@@ -53,15 +83,10 @@ impl Client {
         request: impl AsyncFnOnce(Option<i32>) -> Outcome<T>,
     ) -> Outcome<T> {
         let broker = self.contact(limit).await?;
-        let asked = Instant::now();
-        request(broker).await.inspect_err(|_| {
-            let mut contact = self.events().contact.lock();
-            if *contact == broker.map_or(Contact::NotChosen, Contact::Broker) && self.search(topic).is_ok() {
-                // One request that was given long, or that this process slept through, does not make a long outage.
-                let since = Instant::now() - asked.elapsed().min(limit).min(SEARCH_LIMIT);
-                *contact = Contact::Lost { since };
-            }
-        })
+        let mut pending = Pending { client: self, topic, broker, asked: Instant::now(), limit, is_ok: None };
+        let outcome = request(broker).await;
+        pending.is_ok = Some(outcome.is_ok());
+        outcome
     }
 
     /// Starts a thread that asks any broker about `topic` until one answers or the client is dropped.

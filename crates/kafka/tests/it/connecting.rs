@@ -3,11 +3,13 @@
 use std::net::TcpListener;
 use std::path::Path;
 use std::process::Command;
+use std::time::Duration;
 
 use keyfold_broker::{Broker, Peer, Setup, free_port};
 use keyfold_kafka::KafkaStore;
 use keyfold_log::conformance::{Tail, batch};
 use keyfold_log::{AppendError, Batch, COORDINATION_LOG, Error, LogStore, Settings, Writer};
+use keyfold_runtime::CancelToken;
 
 use crate::{assert_says, with_settings};
 
@@ -132,6 +134,25 @@ fn readers_and_writers_outlive_the_loss_of_one_broker() {
     for (_, tail) in &mut clients {
         assert!((0..10).any(|_| tail.catch_up().is_ok()));
         assert_eq!((tail.records().count(), tail.resets.len()), (72, 0));
+    }
+}
+
+#[test]
+fn callers_with_short_deadlines_outlive_the_loss_of_one_broker() {
+    let first = Broker::start(&Setup::default()).unwrap();
+    // No request times out by itself.
+    let connect =
+        || KafkaStore::connect(&first.address(), with_settings(&["socket.timeout.ms=300000"])).unwrap();
+    connect().create("t", &Settings::default()).unwrap();
+    let mut second = first.add_node(2).unwrap();
+    // Each client picks a broker at random to ask about topics, so some of these pick the one that dies.
+    let stores = [(); 10].map(|()| connect());
+    stores.iter().for_each(|store| _ = store.open("t").unwrap());
+    second.kill().unwrap();
+    for store in &stores {
+        let opens =
+            |_| CancelToken::new().timeout(Duration::from_millis(500)).run(|| store.open("t")).is_ok();
+        assert!((0..60).any(opens));
     }
 }
 
