@@ -130,7 +130,7 @@ static CACHE: Mutex<FileCache> =
 fn admit(entry: CacheEntry) {
     static SWEEPER: LazyLock<(Task, Arc<dyn Step>)> = LazyLock::new(|| {
         let sweeper: Arc<dyn Step> = Arc::new(Sweeper);
-        (Task::new(&Queue::new(Pool::background()), Arc::downgrade(&sweeper)), sweeper)
+        (Task::new(&Queue::new(Pool::calls()), Arc::downgrade(&sweeper)), sweeper)
     });
     let (capacity, mut cache) = (capacity(), CACHE.lock());
     cache.descriptors += entry.descriptors;

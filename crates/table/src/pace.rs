@@ -17,6 +17,9 @@ const SAVE_INTERVAL: Duration = Duration::from_secs(60);
 /// Rows that fall due within this time of each other expire in one commit.
 const EXPIRY_GRAIN: Duration = Duration::from_millis(10);
 
+/// While a row is due to expire, the clock is read this often, since it may jump or the machine may sleep.
+const CLOCK_CHECK: Duration = Duration::from_secs(2);
+
 pub(crate) struct Pace {
     ticked: Instant,
     interval: Duration,
@@ -76,7 +79,11 @@ impl Pace {
     pub(crate) fn alarm(&mut self, fold: &Fold, now: Instant) -> Instant {
         self.awaited_expiry = fold.next_expiry();
         // The next expiry is unknown until a search ends, and one may not have started yet.
-        let until_expiry = fold.until_expiry().unwrap_or(SHORTEST_TICK).clamp(EXPIRY_GRAIN, LONGEST_TICK);
+        let until_expiry = match fold.until_expiry() {
+            None => SHORTEST_TICK,
+            Some(_) if self.awaited_expiry == Some(i64::MAX) => LONGEST_TICK,
+            Some(until) => until.clamp(EXPIRY_GRAIN, CLOCK_CHECK),
+        };
         self.next_tick().min(now + until_expiry)
     }
 

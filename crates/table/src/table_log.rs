@@ -32,7 +32,7 @@ pub(crate) struct TableLog {
     pub(crate) budget: Budget,
     /// Where the fold and the live queries over it take their turns.
     pub(crate) steps: Queue,
-    /// Where its checkpoints, spills and searches take their turns.
+    /// Where its checkpoints and spills take their turns.
     pub(crate) background: Queue,
     /// Notified when the log grows, a background job ends or damage is found.
     pub(crate) events: Arc<EventCount>,

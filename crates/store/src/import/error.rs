@@ -1,8 +1,9 @@
 //! The errors of an import.
 
-use keyfold_formats::{FileError, Problem};
+use keyfold_formats::FileError;
 use keyfold_message::Message;
 use keyfold_table::{Error, ErrorKind};
+use keyfold_view::file_error;
 
 pub(super) fn invalid(message: Message) -> Error {
     Error::with_message(ErrorKind::Invalid, message)
@@ -18,15 +19,6 @@ pub(super) fn with_committed(error: Error, records: u64) -> Error {
     }
 }
 
-pub(super) fn refusal(error: FileError) -> Error {
-    let kind = match &*error.problem {
-        Problem::Io(_) => ErrorKind::Io,
-        problem if problem.is_limit() => ErrorKind::Limit,
-        _ => ErrorKind::Invalid,
-    };
-    Error::with_message(kind, error.message())
-}
-
 /// The error of a pass over a file, which comes from the file's reader or from the table.
 pub(super) struct ImportError(pub(super) Error);
 
@@ -38,6 +30,6 @@ impl From<Error> for ImportError {
 
 impl From<FileError> for ImportError {
     fn from(error: FileError) -> Self {
-        Self(refusal(error))
+        Self(file_error(error))
     }
 }

@@ -10,8 +10,9 @@ use keyfold_formats::{EventStream, WatchEvent, quoted};
 use keyfold_log::Batch;
 use keyfold_message::{Setting, message};
 use keyfold_table::{Error, ErrorKind, ReplaceOptions, Result, Rows, Scan};
+use keyfold_view::file_error;
 
-use super::error::{invalid, refusal, with_committed};
+use super::error::{invalid, with_committed};
 use super::pipeline::{BATCH_BYTES, join};
 use super::standby::{self, Arrival, LAG_MS, Standby};
 use super::summary::OnProgress;
@@ -147,7 +148,7 @@ fn read(mut events: EventStream, mut send: impl FnMut(Commit) -> bool) -> Result
                 }
             }
         });
-        has_more = more.map_err(refusal)?;
+        has_more = more.map_err(file_error)?;
     }
     if batch.is_empty() && kind != CommitKind::SnapshotAfterReset {
         return Ok(());

@@ -6,9 +6,10 @@ use std::thread;
 use keyfold_formats::{DataFile, FileError, Format};
 use keyfold_log::Batch;
 use keyfold_table::{Error, Result};
+use keyfold_view::file_error;
 
 use super::distinct::DistinctKeys;
-use super::error::{ImportError, refusal, with_committed};
+use super::error::{ImportError, with_committed};
 use super::pipeline::BATCH_BYTES;
 use super::summary::OnProgress;
 use super::types::TableTypes;
@@ -33,7 +34,7 @@ pub(super) fn import(
     let report = |stage, done| progress(ImportProgress { stage, done, total });
     let checked = file.check(&options.key, &|done| report(ImportStage::Checking, done)).map_err(|error| {
         // Do not suggest skipping: a replacement would remove the row of each skipped record.
-        refusal(FileError { is_skippable: error.is_skippable && !options.replace, ..error })
+        file_error(FileError { is_skippable: error.is_skippable && !options.replace, ..error })
     })?;
     waited_since.map_or(Ok(()), |since| standby::refuse_stale(table, file, options, since))?;
     if !options.retype && file.format() != Format::Rows {

@@ -17,8 +17,9 @@ mod types;
 use keyfold_formats::{DataFile, Format, Input, InputReader, listed};
 use keyfold_message::{Setting, message};
 use keyfold_table::Result;
+use keyfold_view::file_error;
 
-use self::error::{invalid, refusal};
+use self::error::invalid;
 pub use self::options::ImportOptions;
 use self::standby::Standby;
 use self::summary::OnProgress;
@@ -98,10 +99,10 @@ fn import(
         )));
     }
     let again = input.try_clone();
-    let mut file = match InputReader::open(input, read, key).map_err(refusal)? {
+    let mut file = match InputReader::open(input, read, key).map_err(file_error)? {
         InputReader::File(file) => *file,
         InputReader::Stream(lines) if options.replace || options.dry_run || lacks_key(options) => {
-            lines.into_file().map_err(refusal)?
+            lines.into_file().map_err(file_error)?
         }
         InputReader::Stream(lines) => return stream::import(table, lines, options, progress, standby),
         InputReader::Events(_) if !key.is_empty() => {
@@ -121,7 +122,7 @@ fn import(
         }
         InputReader::Events(events) => {
             if let Some(file) = again
-                && let InputReader::Events(events) = InputReader::open(file, read, key).map_err(refusal)?
+                && let InputReader::Events(events) = InputReader::open(file, read, key).map_err(file_error)?
             {
                 events::check(*events)?;
             }

@@ -6,10 +6,11 @@ use crossbeam_channel::{Receiver, Sender};
 use keyfold_formats::{FieldTypes, Format, LineStream};
 use keyfold_log::Batch;
 use keyfold_table::Result;
+use keyfold_view::file_error;
 
 use super::backlog::StandbyBacklog;
 use super::distinct::DistinctKeys;
-use super::error::{refusal, with_committed};
+use super::error::with_committed;
 use super::pipeline::{BATCH_BYTES, join};
 use super::standby::{self, Arrival, Standby};
 use super::summary::OnProgress;
@@ -118,7 +119,7 @@ fn read(mut lines: Box<LineStream>, parts: &Sender<ReadChunk>) -> Result<ImportS
         batch.iter().try_for_each(|write| keys.add(write.key))?;
         let part = |batch| ReadChunk { batch, types: lines.field_types(), offset, came: standby::now() };
         let is_unwanted = !batch.is_empty() && parts.send(part(batch)).is_err();
-        if !more.map_err(refusal)? || is_unwanted {
+        if !more.map_err(file_error)? || is_unwanted {
             let skipped = lines.skipped().cloned();
             return Ok(ImportSummary { repeated_keys: keys.repeats()?, skipped, ..ImportSummary::default() });
         }

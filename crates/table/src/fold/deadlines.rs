@@ -7,7 +7,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::sync::Arc;
 
-use keyfold_runtime::{Budget, CancelToken, Job, Reservation, Share};
+use keyfold_runtime::{Budget, CancelToken, Job, Pool, Queue, Reservation, Share};
 
 use crate::touched_keys::TouchedKeys;
 use crate::{Result, Snapshot, catch_panic};
@@ -150,7 +150,8 @@ impl Deadlines {
         }
         let empty = || Self { limit: i64::MAX, ..self.emptied() };
         let found = Found { horizon, due: TouchedKeys::default(), upcoming: empty(), rows: 0 };
-        let (queue, events) = (snapshot.source().background.clone(), Arc::clone(&snapshot.source().events));
+        // Subscribers wait for it, so it must not queue behind checkpoints and compactions.
+        let (queue, events) = (Queue::new(Pool::scans()), Arc::clone(&snapshot.source().events));
         let token = CancelToken::new();
         let job = queue.spawn({
             let token = token.clone();

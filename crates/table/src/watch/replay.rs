@@ -174,8 +174,8 @@ impl Steps for ReplayedKeys {
     }
 }
 
-/// Runs a table's replays as background tasks, since logs may block and a subscriber's poll must not. They have a
-/// queue of their own, so that they do not delay the table's checkpoints.
+/// Runs a table's replays as background tasks, since logs may block and a subscriber's poll must not. They run
+/// among the scans, so that they neither delay checkpoints nor wait for them.
 pub(super) struct Replayers {
     queue: Queue,
     backlog: Arc<Mutex<ReplayBacklog>>,
@@ -198,7 +198,7 @@ struct Replayer {
 
 impl Replayers {
     pub(super) fn new() -> Self {
-        Self { queue: Queue::new(Pool::background()), backlog: Arc::default() }
+        Self { queue: Queue::narrow(Pool::scans(), keyfold_runtime::cores()), backlog: Arc::default() }
     }
 
     pub(super) fn start(&self, replay: Replay) {

@@ -8,4 +8,5 @@ mod scan;
 pub(crate) use aggregate::{AggregateNode, BulkAggregate};
 pub(crate) use order::{OrderNode, SortKeys};
 pub(crate) use output::{ChangePrinter, OutputNode, RowPrinter};
+pub use scan::file_error;
 pub(crate) use scan::{ScanNode, ScanSource};

@@ -69,7 +69,8 @@ impl From<FileError> for PassError {
     }
 }
 
-fn file_error(error: FileError) -> Error {
+/// A file's error as that of a table or a query.
+pub fn file_error(error: FileError) -> Error {
     let kind = match &*error.problem {
         Problem::Io(_) => ErrorKind::Io,
         problem if problem.is_limit() => ErrorKind::Limit,

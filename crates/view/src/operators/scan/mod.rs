@@ -15,6 +15,7 @@ use keyfold_table::{Result, Snapshot};
 
 use self::changes::ChangeScan;
 use self::file::FileScan;
+pub use self::file::file_error;
 use self::table::TableScan;
 use crate::operator::Operator;
 
