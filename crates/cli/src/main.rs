@@ -53,7 +53,6 @@ fn main() -> ExitCode {
         }
         Err(help) => help.exit(),
     };
-    allocator::fit_address_space();
     mapped_files::explain_faults();
     let Cli { command, context } = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     context.refuse_stray_options(&matches).and_then(|()| command.run(&context, Cli::command)).unwrap_or_else(

@@ -3,30 +3,38 @@
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, LazyLock};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
 
 use crate::memory_limit::default_budget;
+
+/// A share counts as short for this long after a refusal.
+const SHORTAGE: Duration = Duration::from_secs(2);
 
 /// What memory is for. Each has a fixed part of the budget, so that none can starve another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Share {
-    /// An eighth, for memtables. Past it they go to disk sooner. No write is refused.
+    /// A tenth, for memtables. Past it they go to disk sooner. No write is refused.
     Writes,
     /// A half, for the state of queries. Past it a query spills, or is refused.
     Queries,
     /// A quarter, for what waits for readers: queued changes, old versions of tables and unsent answers. Past it
     /// slow readers lose what they hold.
     Readers,
-    /// An eighth, for the keys and filters that a server's clients have sent. Past it a read is refused.
+    /// A tenth, for the keys and filters that a server's clients have sent. Past it a read is refused.
     Requests,
+    /// A twentieth, for the writes that a server has received and not yet committed. Past it writers wait.
+    Commits,
 }
 
 impl Share {
     /// All of them.
-    pub const ALL: [Self; 4] = [Self::Writes, Self::Queries, Self::Readers, Self::Requests];
+    pub const ALL: [Self; 5] = [Self::Writes, Self::Queries, Self::Readers, Self::Requests, Self::Commits];
 
     /// Its name in messages and metrics.
     pub fn name(self) -> &'static str {
-        ["writes", "queries", "readers", "requests"][self as usize]
+        ["writes", "queries", "readers", "requests", "commits"][self as usize]
     }
 }
 
@@ -41,6 +49,10 @@ pub struct Budget(Arc<Accounts>);
 struct Accounts {
     total: usize,
     used: [AtomicUsize; Share::ALL.len()],
+    /// The part of [`Share::Queries`] that live queries have.
+    live: AtomicUsize,
+    /// When each share last refused something that would have fitted in it alone.
+    refused: Mutex<[Option<Instant>; Share::ALL.len()]>,
 }
 
 impl Default for Budget {
@@ -62,7 +74,12 @@ impl Eq for Budget {}
 impl Budget {
     /// A budget of `bytes`.
     pub fn new(bytes: usize) -> Self {
-        Self(Arc::new(Accounts { total: bytes, used: Default::default() }))
+        Self(Arc::new(Accounts {
+            total: bytes,
+            used: Default::default(),
+            live: 0.into(),
+            refused: Mutex::default(),
+        }))
     }
 
     /// All of its bytes.
@@ -73,7 +90,7 @@ impl Budget {
     /// The bytes that `share` may have.
     #[inline]
     pub fn limit(&self, share: Share) -> usize {
-        self.0.total / [8, 2, 4, 8][share as usize]
+        self.0.total / [10, 2, 4, 10, 20][share as usize]
     }
 
     /// The bytes that `share` has.
@@ -93,10 +110,22 @@ impl Budget {
         self.used(share) > self.limit(share)
     }
 
+    /// Whether `share` is exceeded, or has just refused something for lack of what others hold.
+    pub fn is_short(&self, share: Share) -> bool {
+        self.is_exceeded(share)
+            || self.0.refused.lock()[share as usize].is_some_and(|time| time.elapsed() < SHORTAGE)
+    }
+
+    /// An empty reservation for a live query. Those cannot spill and do not end, so together they get only seven
+    /// eighths of [`Share::Queries`], and other queries can always run.
+    pub fn live_reservation(&self) -> Reservation {
+        Reservation { budget: self.clone(), share: Share::Queries, bytes: 0, is_live: true }
+    }
+
     /// An empty reservation.
     #[inline]
     pub fn reservation(&self, share: Share) -> Reservation {
-        Reservation { budget: self.clone(), share, bytes: 0 }
+        Reservation { budget: self.clone(), share, bytes: 0, is_live: false }
     }
 
     /// Reserves `bytes` for `what`, such as "the live query", or refuses.
@@ -113,17 +142,17 @@ pub struct Reservation {
     budget: Budget,
     share: Share,
     bytes: usize,
+    is_live: bool,
 }
 
 /// The refusal of something that does not fit in a [`Budget`].
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error(
-    "{what} needs {} of memory, and the memory budget of {} has {} left for {}",
-    Size(*needed), Size(*total), Size(*free), share.name()
+    "{what} needs more than the {} that the memory budget of {} has left for {}",
+    Size(*free), Size(*total), share.name()
 )]
 pub struct OverBudget {
     what: &'static str,
-    needed: usize,
     free: usize,
     total: usize,
     share: Share,
@@ -159,8 +188,16 @@ impl Reservation {
     pub fn resize(&mut self, bytes: usize) {
         if bytes != self.bytes {
             self.account().fetch_add(bytes.wrapping_sub(self.bytes), Relaxed);
-            self.bytes = bytes;
+            self.note_size(bytes);
         }
+    }
+
+    #[inline]
+    fn note_size(&mut self, bytes: usize) {
+        if self.is_live {
+            self.budget.0.live.fetch_add(bytes.wrapping_sub(self.bytes), Relaxed);
+        }
+        self.bytes = bytes;
     }
 
     /// Makes it `bytes` if they fit, or else leaves it and refuses `what`. Shrinking always succeeds.
@@ -169,13 +206,23 @@ impl Reservation {
             self.resize(bytes);
             return Ok(());
         };
-        let (limit, total) = (self.budget.limit(self.share), self.budget.total());
-        let fitting = |used: usize| used.checked_add(more).filter(|&after| after <= limit);
-        match self.account().fetch_update(Relaxed, Relaxed, fitting) {
-            Ok(_) => self.bytes = bytes,
+        let (limit, Accounts { total, live, refused, .. }) = (self.budget.limit(self.share), &*self.budget.0);
+        let for_live =
+            if self.is_live { (limit / 8 * 7).saturating_sub(live.load(Relaxed)) } else { usize::MAX };
+        let room = |used: usize| limit.saturating_sub(used).min(for_live);
+        match self.account().fetch_update(Relaxed, Relaxed, |used| (more <= room(used)).then(|| used + more))
+        {
+            Ok(_) => self.note_size(bytes),
             Err(used) => {
-                let free = limit.saturating_sub(used.saturating_sub(self.bytes));
-                return Err(OverBudget { what, needed: bytes, free, total, share: self.share });
+                if bytes <= limit {
+                    refused.lock()[self.share as usize] = Some(Instant::now());
+                }
+                return Err(OverBudget {
+                    what,
+                    free: self.bytes + room(used),
+                    total: *total,
+                    share: self.share,
+                });
             }
         }
         Ok(())
@@ -194,12 +241,25 @@ mod tests {
     use super::*;
 
     #[test]
+    fn live_queries_leave_room_for_others() {
+        let budget = Budget::new(16 << 20);
+        let (mut first, mut second) = (budget.live_reservation(), budget.live_reservation());
+        first.try_resize(7 << 20, "one").unwrap();
+        assert!(!budget.is_short(Share::Queries) && second.try_resize(1, "another").is_err());
+        assert!(
+            budget.is_short(Share::Queries) && budget.reserve(Share::Queries, 1 << 20, "a third").is_ok()
+        );
+        drop(first);
+        second.try_resize(7 << 20, "another").unwrap();
+    }
+
+    #[test]
     fn a_share_refuses_what_does_not_fit_and_leaves_the_others_alone() {
         let budget = Budget::new(8 << 20);
         let mut first = budget.reserve(Share::Queries, 3 << 20, "a query").unwrap();
         assert_eq!(
             budget.reserve(Share::Queries, 2 << 20, "the query").unwrap_err().to_string(),
-            "the query needs 2.0 MiB of memory, and the memory budget of 8.0 MiB has 1.0 MiB left for queries"
+            "the query needs more than the 1.0 MiB that the memory budget of 8.0 MiB has left for queries"
         );
         first.resize(5 << 20);
         assert!(budget.is_exceeded(Share::Queries));

@@ -1,8 +1,8 @@
 //! Counting memory that is taken a few bytes at a time.
 
-use crate::budget::{Budget, OverBudget, Reservation, Share};
+use crate::budget::{OverBudget, Reservation};
 
-/// Counts one owner's memory against a [`Budget`]. It reserves a little ahead, so most calls touch nothing shared.
+/// Counts one owner's memory against a [`Budget`](crate::Budget). It reserves a little ahead, so most calls touch nothing shared.
 #[derive(Debug)]
 pub struct MemoryMeter {
     used: usize,
@@ -13,9 +13,9 @@ pub struct MemoryMeter {
 }
 
 impl MemoryMeter {
-    /// A meter for `what`, such as "the live query".
-    pub fn new(budget: &Budget, share: Share, what: &'static str) -> Self {
-        Self { used: 0, granted: 0, reservation: Some(budget.reservation(share)), what }
+    /// A meter for `what`, such as "the live query", that grows an empty `reservation`.
+    pub fn new(reservation: Reservation, what: &'static str) -> Self {
+        Self { used: 0, granted: 0, reservation: Some(reservation), what }
     }
 
     /// A meter that refuses nothing.
@@ -89,11 +89,13 @@ impl MemoryMeter {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::{Budget, Share};
 
     #[test]
     fn a_list_is_refused_before_it_outgrows_the_budget() {
         let budget = Budget::new(2 << 20);
-        let (mut meter, mut list) = (MemoryMeter::new(&budget, Share::Queries, "the list"), Vec::new());
+        let (mut meter, mut list) =
+            (MemoryMeter::new(budget.reservation(Share::Queries), "the list"), Vec::new());
         while meter.grow(&mut list, 1).is_ok() {
             list.push(0_u64);
             assert!(list.capacity() * 8 <= budget.used(Share::Queries));

@@ -70,6 +70,7 @@ pub(crate) struct Args {
 
 impl Args {
     pub(super) fn run(self, context: &Context) -> Outcome {
+        crate::allocator::limit_arenas();
         let identity =
             self.tls_cert.zip(self.tls_key).map(|(chain, key)| TlsIdentity::from_pem_files(chain, key));
         let options = ServerOptions {

@@ -152,6 +152,17 @@ fn no_mix_of_reads_aborts_a_server_under_a_cap_of_two_gib() {
 }
 
 #[test]
+fn connections_leave_descriptors_for_the_store() {
+    let cli = Cli::on_directory();
+    let server = Running::start(limited(&cli, "-n 256", &["serve", "--writable", "--listen", "0"]));
+    let address = server.event()["address"].as_str().unwrap().to_owned();
+    let connect = || Client::connect_blocking(&address, &ClientOptions::default());
+    let clients: Vec<_> = (0..256).map_while(|_| connect().ok()).collect();
+    assert_eq!(connect().unwrap_err().to_string().contains("limit of 128 connections"), clients.len() == 128);
+    all((0..200).map(|number| clients[127].table(&format!("t{number}")).unwrap().put("k", "v")));
+}
+
+#[test]
 fn a_budget_with_no_unit_is_refused() {
     assert!(Cli::on_directory().refuses(&["serve", "--listen", "0", "--memory", "512"]).contains("512MiB"));
 }

@@ -7,11 +7,11 @@ use std::time::Duration;
 use bytes::Bytes;
 use keyfold_runtime::Budget;
 use keyfold_store::json::{self, Keys};
-use keyfold_table::{Changes, Error, Feed, Result, Subscription, Update};
+use keyfold_table::{Error, Feed, Result, Subscription, Update};
 use tokio::time::sleep;
 
-use crate::protocol::PART_LEN;
 use crate::server::part::Part;
+use crate::server::unsent::Unsent;
 
 /// The event id while a snapshot is unfinished. A client that comes back with it is told to reset.
 const UNFINISHED: &str = "snapshot";
@@ -38,14 +38,14 @@ impl Start {
 pub(super) struct EventStream {
     subscription: Subscription,
     keys: Keys,
-    rest: Changes,
+    rest: Unsent,
     is_stale: bool,
     pub(super) has_ended: bool,
 }
 
 impl EventStream {
     pub(super) fn new(subscription: Subscription, keys: Keys) -> Self {
-        Self { subscription, keys, rest: Changes::default(), is_stale: false, has_ended: false }
+        Self { subscription, keys, rest: Unsent::default(), is_stale: false, has_ended: false }
     }
 
     /// The events that are there, once there is one. Dropping the future loses none.
@@ -55,14 +55,14 @@ impl EventStream {
             while !part.is_full() && !self.has_ended {
                 if self.rest.is_empty() {
                     let Poll::Ready(update) = self.subscription.poll_update(cx) else { break };
-                    self.write(part.tail(), update);
+                    self.write(part.tail(), update, budget);
                 }
-                let changes = self.rest.split_front(PART_LEN);
+                let changes = self.rest.next_changes();
                 match part.room_for(changes.as_bytes().len()) {
                     Ok(out) => changes
                         .iter()
                         .for_each(|it| event(out, None, |out| json::change(out, &it, self.keys))),
-                    Err(refusal) => self.write(part.tail(), Err(refusal)),
+                    Err(refusal) => self.write(part.tail(), Err(refusal), budget),
                 }
             }
             if part.is_empty() { Poll::Pending } else { Poll::Ready(part.finish()) }
@@ -93,9 +93,12 @@ impl EventStream {
         }
     }
 
-    fn write(&mut self, out: &mut Vec<u8>, update: Result<Update>) {
+    fn write(&mut self, out: &mut Vec<u8>, update: Result<Update>, budget: &Budget) {
         match update {
-            Ok(Update::Changes(changes)) => self.rest = changes,
+            Ok(Update::Changes(changes)) => match Unsent::new(changes, budget) {
+                Ok(unsent) => self.rest = unsent,
+                Err(refusal) => self.write(out, Err(refusal), budget),
+            },
             Ok(Update::Ready(token)) => event(out, Some(&token.to_string()), |out| json::ready(out, &token)),
             Ok(Update::Commit(token)) => {
                 event(out, Some(&token.to_string()), |out| json::commit(out, &token))

@@ -140,7 +140,7 @@ impl Visitor {
             if row.value.len() > longest {
                 return Ok(None);
             }
-            let mut line = Part::new(&budget);
+            let mut line = Part::patient(&budget);
             let out = line.room_for(row.value.len())?;
             if with_meta {
                 json::row_with_meta(out, &key, row.map(Some))

@@ -115,7 +115,7 @@ impl Visitor {
     async fn send(&self, sender: &Sender<Result<Bytes>>, chunk: Result<Bytes>) -> bool {
         let short_of_memory = async {
             sleep(SHORT_STALL).await;
-            while !self.server.budget().is_exceeded(Share::Readers) {
+            while !self.server.budget().is_short(Share::Readers) {
                 sleep(SHORT_STALL / 4).await;
             }
         };

@@ -69,10 +69,11 @@ pub(crate) fn take<'a>(bytes: &mut &'a [u8], limit: usize) -> Result<Option<Fram
     Ok(Some(frame))
 }
 
-/// The kind and id of a frame of which at least those have come. Its body is what has come so far.
-pub(crate) fn head(bytes: &[u8]) -> Result<Frame<'_>, FrameError> {
-    let mut reader = Reader::new(bytes.get(LENGTH_LEN..).unwrap_or_default());
-    Ok(Frame { kind: reader.byte()?, id: reader.varint()?, body: reader.rest() })
+/// As much of a frame as has come, which must include its id, and the length of all of it.
+pub(crate) fn head(bytes: &[u8]) -> Result<(Frame<'_>, usize), FrameError> {
+    let mut reader = Reader::new(bytes);
+    let len = u32::from_le_bytes(reader.array()?) as usize;
+    Ok((Frame { kind: reader.byte()?, id: reader.varint()?, body: reader.rest() }, len))
 }
 
 /// Bytes received and not yet handled. It grows with what arrives, never with what a length announces.

@@ -14,7 +14,7 @@ use keyfold_store::{
     Cost, Effect, LocalTable, Replacement, Request, RequestKind, Response, ResponseKind, StoreBackend,
     TableBackend,
 };
-use keyfold_table::{Changes, Error, ErrorKind, Result, Revision, Rows, Snapshot};
+use keyfold_table::{Error, ErrorKind, Result, Revision, Rows, Snapshot};
 use keyfold_wire::Reader;
 use tokio::time::Instant;
 
@@ -26,6 +26,7 @@ use super::order::Ticket;
 use super::part::Part;
 use super::state::{DECODED_GROWTH, ServerState};
 use super::streams::Streams;
+use super::unsent::Unsent;
 use super::upload::Uploads;
 use crate::protocol::frame::Outbox;
 use crate::protocol::{PART_LEN, rows};
@@ -84,7 +85,7 @@ impl Calls {
         let (len, bounds, table) = (arguments.len(), self.server.bounds(), Arc::clone(&at));
         match kind {
             RequestKind::Get => {
-                let (key, mut part) = (arguments.to_vec(), Part::new(self.server.budget()));
+                let (key, mut part) = (arguments.to_vec(), Part::patient(self.server.budget()));
                 let is_large = |rows: Snapshot| {
                     rows.get(&key).is_ok_and(|row| row.is_some_and(|row| row.value.len() > PART_LEN))
                 };
@@ -255,7 +256,7 @@ fn source(at: &Attached, response: Response) -> Result<Opened> {
     let packed = |mut rows: Rows| -> Fill { Box::new(move |part| part.fill(&mut rows, rows::put)) };
     Ok(match response {
         Response::Subscription(subscription) => {
-            (StreamSource::Feed(subscription, Changes::default()), Vec::new())
+            (StreamSource::Feed(subscription, Unsent::default()), Vec::new())
         }
         Response::Rows(rows) => (cursor(at, at.holds_snapshot(), packed(rows)), Vec::new()),
         Response::Groups(groups) => (

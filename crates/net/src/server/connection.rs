@@ -101,6 +101,7 @@ impl Connection<'_> {
         let mut heartbeat = interval_at(Instant::now() + period, period);
         heartbeat.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let (mut stopped, mut is_stopping) = (std::pin::pin!(server.stopped()), false);
+        let (mut last_call, mut has_given_up) = (std::pin::pin!(sleep(stall)), false);
         let mut last_progress = (Instant::now(), 0);
         let end = loop {
             tokio::select! {
@@ -108,6 +109,11 @@ impl Connection<'_> {
                 () = &mut stopped, if !is_stopping => {
                     is_stopping = true;
                     self.session.drain();
+                    last_call.as_mut().reset(Instant::now() + server.options.limits.drain / 10 * 8);
+                }
+                () = &mut last_call, if is_stopping && !has_given_up => {
+                    has_given_up = true;
+                    self.session.calls.jobs.give_up_writes();
                 }
                 now = heartbeat.tick() => {
                     self.session.calls.streams.end_stale(&mut self.session.calls.outbox);
@@ -193,8 +199,7 @@ impl Connection<'_> {
         if timer.as_mut().poll(cx).is_pending() {
             return Ok(false);
         }
-        if !calls.outbox.is_empty() && *sent == self.sent && calls.server.budget().is_exceeded(Share::Readers)
-        {
+        if !calls.outbox.is_empty() && *sent == self.sent && calls.server.budget().is_short(Share::Readers) {
             return Err(End::Lost);
         }
         calls.jobs.look_for_stuck_tables();

@@ -100,7 +100,7 @@ impl Cursors {
     fn is_short(&self, share: Share) -> bool {
         match share {
             Share::Queries => self.budget.free(share) < self.budget.limit(share) / 8,
-            _ => self.budget.is_exceeded(share),
+            _ => self.budget.is_short(share),
         }
     }
 
@@ -123,7 +123,7 @@ impl Cursor {
     pub(crate) fn next_part(&self) -> Running<(Bytes, Result<bool>)> {
         let (reading, budget) = (Arc::clone(&self.reading), self.all.budget.clone());
         self.reading.table.run(Cost::Partial, move |_| {
-            let (mut fill, mut part) = (reading.fill.lock(), Part::new(&budget));
+            let (mut fill, mut part) = (reading.fill.lock(), Part::patient(&budget));
             let more = fill.as_mut().ok_or_else(taken_back)?.0(&mut part);
             fill.take_if(|_| !matches!(more, Ok(true)));
             *reading.last_read.lock() = Instant::now();

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use keyfold_table::{Changes, Result, Subscription};
+use keyfold_table::{Result, Subscription};
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::sync::oneshot;
 
 use super::attached::Attached;
 use super::cursors::Cursor;
 use super::order::Ticket;
+use super::unsent::Unsent;
 
 pub(super) enum Event {
     /// A job has ended, and the requests that follow it may start.
@@ -28,6 +29,8 @@ pub(super) enum Event {
     /// A stream's next part, and whether more may follow.
     Filled(StreamKey, Result<(Bytes, Result<bool>)>),
     Woken(StreamKey),
+    /// It is time to look again for room for a write.
+    Retry,
     /// Whether the table now has the writes that had been answered when the session paused.
     Folded(Arc<Attached>, bool),
 }
@@ -43,7 +46,7 @@ pub(super) enum Ending {
 /// Where a stream's frames come from.
 pub(super) enum StreamSource {
     /// The changes are what is left of an update that was too large for one frame.
-    Feed(Subscription, Changes),
+    Feed(Subscription, Unsent),
     /// Its only part.
     Ready(Bytes),
     /// Another thread makes each part.

@@ -12,6 +12,9 @@ use crate::NoticeHook;
 /// A table whose reads or writes have waited this long since they were first reported is stuck.
 const STUCK_AFTER: Duration = Duration::from_secs(4);
 
+/// A write that failed counts against its table for this long, unless a later one succeeds.
+const FAULT_MEMORY: Duration = Duration::from_secs(30);
+
 /// The two things that can be held up apart from each other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Side {
@@ -32,6 +35,8 @@ struct Trouble {
     waits: [Option<(Instant, String)>; 2],
     /// Why it could not be read at the last attempt, and when that was.
     failure: Option<(Instant, Error)>,
+    /// The same for the last write, if the disk or the system failed it.
+    write_fault: Option<(Instant, Error)>,
 }
 
 impl Health {
@@ -66,6 +71,9 @@ impl Health {
         if trouble.waits[side as usize].take().is_some() && error.is_none() {
             self.on_notice.tell(format_args!("{} is no longer held up", self.subject));
         }
+        if side == Side::Writes && error.is_none() {
+            trouble.write_fault = None;
+        }
         if side == Side::Reads {
             // A table that is absent, or that this server may not read, is the client's mistake.
             use ErrorKind::{Denied, Dropped, NotFound};
@@ -80,6 +88,19 @@ impl Health {
             }
             trouble.failure = failure.map(|error| (Instant::now(), error.clone()));
         }
+    }
+
+    pub(crate) fn note_write_fault(&self, fault: &Error) {
+        let last = self.trouble.lock().write_fault.replace((Instant::now(), fault.clone()));
+        if last.is_none_or(|(time, _)| time.elapsed() >= FAULT_MEMORY) {
+            self.on_notice.tell(format_args!("cannot write to {}: {fault}", self.subject));
+        }
+    }
+
+    fn write_fault(&self) -> Option<String> {
+        let trouble = self.trouble.lock();
+        let (_, fault) = trouble.write_fault.as_ref().filter(|(time, _)| time.elapsed() < FAULT_MEMORY)?;
+        Some(format!("cannot write to {}: {fault}", self.subject))
     }
 
     /// Why it could not be read at the last attempt, and how long ago that was.
@@ -116,6 +137,9 @@ impl Health {
     /// A sentence on what is wrong, if anything is.
     pub(crate) fn complaint(&self) -> Option<String> {
         let failure = self.failure().map(|(_, error)| format!("cannot read {}: {error}", self.subject));
-        failure.or_else(|| self.stuck(Side::Reads)).or_else(|| self.stuck(Side::Writes))
+        failure
+            .or_else(|| self.write_fault())
+            .or_else(|| self.stuck(Side::Reads))
+            .or_else(|| self.stuck(Side::Writes))
     }
 }

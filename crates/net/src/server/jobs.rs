@@ -2,7 +2,7 @@
 
 use std::pin::Pin;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use keyfold_runtime::CancelToken;
 use keyfold_store::{Effect, Writes};
@@ -13,6 +13,7 @@ use tokio::sync::oneshot;
 use super::events::{Ending, Event, Events, Interest};
 use super::health::Side;
 use super::order::{JOB_WEIGHT, Order, Ticket};
+use super::pending_writes::WritePermit;
 use super::served_table::ServedTable;
 use super::state::ServerState;
 use crate::protocol::Answer;
@@ -25,6 +26,8 @@ const WRITE_WEIGHT: usize = 128;
 const MOST_STUCK_WEIGHT: usize = 4 * MOST_WEIGHT;
 /// What a client sent just before it left is still written, unless that has to wait for this long.
 const WRITE_GRACE: Duration = Duration::from_secs(1);
+/// A write that finds no room in the budget for this long is refused.
+const LONGEST_SHORTAGE: Duration = Duration::from_secs(60);
 const USUAL_ANSWER: usize = 40;
 
 /// A request, ready to start when its turn comes.
@@ -39,6 +42,7 @@ struct Gathered {
     ids: Vec<u64>,
     writes: Writes,
     weight: usize,
+    permit: WritePermit,
 }
 
 pub(super) struct Jobs {
@@ -54,6 +58,8 @@ pub(super) struct Jobs {
     /// The part of `weight` that is for tables which were stuck at the last look.
     stuck_weight: usize,
     server: Arc<ServerState>,
+    /// Since when its next write has found no room.
+    short_since: Option<Instant>,
     /// Ends the waits of writes.
     writer: CancelToken,
 }
@@ -69,6 +75,7 @@ impl Jobs {
             weight: 0,
             stuck_weight: 0,
             server,
+            short_since: None,
             writer: CancelToken::new(),
         }
     }
@@ -169,13 +176,35 @@ impl Jobs {
         self.gathered.as_ref().map(|gathered| &*gathered.table.name)
     }
 
-    /// Gathers writes for `table` from now on.
-    pub(super) fn gather_for(&mut self, table: &Arc<ServedTable>) -> Result<()> {
-        self.submit_writes();
+    /// Room for `len` bytes of writes to `table`. `None` if the connection must wait for it.
+    pub(super) fn admit_writes(&mut self, table: &ServedTable, len: usize) -> Result<Option<WritePermit>> {
+        let since = self.short_since.take();
         self.refuse_if_stuck(table, Side::Writes)?;
+        if let Some(permit) = table.pending_writes.admit(len, self.server.budget()) {
+            return Ok(Some(permit));
+        }
+        let (since, refusal) = (
+            since.unwrap_or_else(Instant::now),
+            "nothing was written, since the memory budget has no room for more commits",
+        );
+        match table.health.wait(Side::Writes) {
+            Some((_, wait)) => return Err(Error::new(ErrorKind::Limit, format!("{refusal}: {wait}"))),
+            None if since.elapsed() >= LONGEST_SHORTAGE => return Err(Error::new(ErrorKind::Limit, refusal)),
+            None => self.short_since = Some(since),
+        }
+        Ok(None)
+    }
+
+    /// Fails the writes that are held up, so that their clients know that they were not stored.
+    pub(super) fn give_up_writes(&self) {
+        self.writer.cancel();
+    }
+
+    /// Gathers writes for `table` from now on.
+    pub(super) fn gather_for(&mut self, table: &Arc<ServedTable>, permit: WritePermit) {
+        self.submit_writes();
         let (table, ids, writes) = (Arc::clone(table), Vec::new(), Writes::default());
-        self.gathered = Some(Gathered { table, ids, writes, weight: 0 });
-        Ok(())
+        self.gathered = Some(Gathered { table, ids, writes, weight: 0, permit });
     }
 
     #[inline]
@@ -188,7 +217,8 @@ impl Jobs {
     }
 
     pub(super) fn submit_writes(&mut self) {
-        if let Some(gathered) = self.gathered.take() {
+        if let Some(mut gathered) = self.gathered.take() {
+            gathered.permit.resize(gathered.weight);
             self.admit(gathered.ticket(), Work::Writes(gathered));
         }
     }
@@ -205,7 +235,7 @@ impl Jobs {
             Work::Writes(gathered) => gathered,
         };
         let (ticket, events) = (gathered.ticket(), self.events.clone());
-        let Gathered { table, ids, writes, .. } = gathered;
+        let Gathered { table, ids, writes, permit, .. } = gathered;
         let caller = table.health.token(Side::Writes, self.writer.clone());
         Arc::clone(&table.local).submit(writes, caller, move |outcomes| {
             let (mut answers, mut ids) = (Vec::with_capacity(ids.len() * USUAL_ANSWER), ids.into_iter());
@@ -216,6 +246,12 @@ impl Jobs {
             if outcomes.iter().any(|(_, outcome)| outcome.is_ok()) {
                 table.health.note_end(Side::Writes, None);
             }
+            let is_fault = |error: &&Error| matches!(error.kind(), ErrorKind::Io | ErrorKind::Damaged);
+            outcomes
+                .iter()
+                .find_map(|(_, outcome)| outcome.as_ref().err().filter(is_fault))
+                .inspect(|fault| table.health.note_write_fault(fault));
+            drop(permit);
             events.send(Event::Written { answers, ticket });
         });
     }

@@ -16,6 +16,7 @@ use crate::socket::Socket;
 
 /// Past this many connections that are not admitted, the oldest is closed. So strangers cannot fill the server.
 const MOST_NEWCOMERS: usize = 1024;
+const PAUSE_IN_A_BURST: Duration = Duration::from_millis(2);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(50);
 
 /// A connection that will be closed unless it is admitted in time.
@@ -62,9 +63,10 @@ pub(super) async fn accept<F>(
                     sleep(PAUSE_AFTER_FAILURE).await;
                     continue;
                 };
-                if newcomers.len() >= MOST_NEWCOMERS {
+                let most = MOST_NEWCOMERS.min(server.room_for_newcomers());
+                if newcomers.len() >= most {
                     newcomers.retain(|(_, newcomer, task)| !newcomer.is_admitted() && !task.is_finished());
-                    newcomers.drain(..usize::from(newcomers.len() >= MOST_NEWCOMERS)).for_each(turn_away);
+                    newcomers.drain(..(newcomers.len() + 1).saturating_sub(most)).for_each(turn_away);
                 }
                 let (server, newcomer) = (Arc::clone(&server), Newcomer::default());
                 let ticket = newcomer.clone();
@@ -74,6 +76,14 @@ pub(super) async fn accept<F>(
                     }
                 });
                 newcomers.push_back((Instant::now() + limits.admission, newcomer, task));
+                // With few descriptors, those that have come in a burst get their turn to say hello.
+                let mut latest = newcomers.iter().rev().take(most / 2);
+                if most < MOST_NEWCOMERS
+                    && latest.len() == most / 2
+                    && latest.all(|(_, newcomer, task)| !newcomer.is_admitted() && !task.is_finished())
+                {
+                    sleep(PAUSE_IN_A_BURST).await;
+                }
             }
         }
     }

@@ -8,6 +8,7 @@ use keyfold_store::{Cost, LocalTable, Request, TableBackend};
 use keyfold_table::{Error, ErrorKind, Result};
 
 use super::health::{Health, Side};
+use super::pending_writes::PendingWrites;
 use super::workers::{Running, Workers};
 use crate::NoticeHook;
 
@@ -17,6 +18,7 @@ pub(crate) struct ServedTable {
     pub(crate) local: Arc<LocalTable>,
     pub(crate) health: Arc<Health>,
     pub(crate) workers: Workers,
+    pub(super) pending_writes: PendingWrites,
     /// Held while a catch-up is under way.
     last_catch_up: Arc<tokio::sync::Mutex<Option<CatchUp>>>,
     /// Held while the server's own upkeep is at work on it.
@@ -36,6 +38,7 @@ impl ServedTable {
             local,
             health: Health::new(format!("the table {name:?}"), on_notice),
             workers: Workers::new(),
+            pending_writes: PendingWrites::default(),
             last_catch_up: Arc::default(),
             upkeep: ().into(),
         }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use keyfold_runtime::{Reservation, Share};
 use keyfold_store::codec::Encode;
-use keyfold_store::{Permission, RequestKind, Subject};
+use keyfold_store::{RequestKind, Subject};
 use keyfold_table::{Error, Result, Snapshot};
 use smallvec::SmallVec;
 
@@ -14,6 +14,8 @@ use super::attached::{Attached, Attachments};
 use super::calls::{Calls, LONGEST_QUESTION};
 use super::events::{Ending, Event, Events};
 use super::jobs::Jobs;
+use super::pending_writes::WritePermit;
+use super::served_table::ServedTable;
 use super::state::ServerState;
 use super::streams::Streams;
 use super::upload::Uploads;
@@ -31,12 +33,17 @@ const GETS_A_SEND: u64 = 128;
 /// How long a connection's requests are held back for one table's fold.
 const LONGEST_PAUSE: Duration = Duration::from_millis(20);
 
+/// How often a write that waits for memory looks again.
+const RETRY_INTERVAL: Duration = Duration::from_millis(2);
+
 pub(super) struct Session {
     pub(super) calls: Calls,
     welcome: Welcome,
     tables: Attachments,
     /// For a large frame that is arriving.
     arriving: Reservation,
+    /// For the write that is next, if room has been found for it.
+    write_permit: Option<WritePermit>,
     is_paused: bool,
     /// The tables that have been waited for since bytes last came, and whether that succeeded.
     folded: Vec<(Arc<Attached>, bool)>,
@@ -53,6 +60,7 @@ impl Session {
             welcome,
             tables: Attachments::new(Arc::clone(&server), access),
             arriving: server.budget().reservation(Share::Requests),
+            write_permit: None,
             is_paused: false,
             folded: Vec::new(),
             is_draining: false,
@@ -90,20 +98,22 @@ impl Session {
                 }
             };
             let answered = self.answer_gets(frame, &mut unread);
-            if self.is_paused {
-                break;
-            } else if answered == 0 {
-                unread = rest;
+            if answered == 0 && !self.is_paused {
                 self.arriving.resize(0);
                 self.handle(frame).unwrap_or_else(|error| self.refuse(frame.id, &error));
+                // A frame that has paused the session is read again.
+                unread = if self.is_paused { unread } else { rest };
+            }
+            if self.is_paused {
+                break;
             }
             (requests, gets) = (requests + answered.max(1), gets + answered);
         }
         inbox.keep_last(unread.len());
+        self.calls.jobs.submit_writes();
         if is_unfinished && inbox.unread().len() > LONGEST_QUESTION {
             self.admit_large_frame(inbox)?;
         }
-        self.calls.jobs.submit_writes();
         if requests > 0 {
             self.calls.server.requests.fetch_add(requests, Relaxed);
         }
@@ -114,18 +124,37 @@ impl Session {
         Answer::put_end(self.calls.outbox.tail(), id, Err::<&(), _>(error));
     }
 
-    /// Counts a large frame as it arrives. A reader's that does not fit is refused, and its bytes are passed over.
+    /// Counts a large frame as it arrives. One that is refused has its bytes passed over.
     fn admit_large_frame(&mut self, inbox: &mut Inbox) -> Result<(), FrameError> {
-        // The inbox doubles as it grows.
-        let (bytes, head) = (2 * inbox.unread().len(), frame::head(inbox.unread())?);
-        let reads =
-            RequestKind::from_code(head.kind).is_some_and(|kind| kind.permission() == Permission::Read);
-        if self.welcome.access == Access::Write && !reads {
-            self.arriving.resize(bytes);
-        } else if let Err(refusal) = self.arriving.try_resize(bytes, "the request") {
-            self.refuse(head.id, &refusal.into());
+        let (head, len) = frame::head(inbox.unread())?;
+        let admitted = match Message::from_frame(head) {
+            Ok(Message::Request { kind: kind @ RequestKind::Write, table, .. }) => {
+                self.tables.get(table, kind).and_then(|at| self.find_room(&at.table, len))
+            }
+            // The inbox doubles as it grows.
+            _ => self.arriving.try_resize(2 * inbox.unread().len(), "the request").map_err(Error::from),
+        };
+        if let Err(refusal) = admitted {
+            self.refuse(head.id, &refusal);
             self.arriving.resize(0);
+            self.write_permit = None;
             inbox.skip_frame();
+        }
+        Ok(())
+    }
+
+    /// Gets the permit for a write of `len` bytes, or else pauses the session for a moment.
+    fn find_room(&mut self, table: &ServedTable, len: usize) -> Result<()> {
+        if self.write_permit.is_none() {
+            self.write_permit = self.calls.jobs.admit_writes(table, len)?;
+        }
+        if self.write_permit.is_none() {
+            self.is_paused = true;
+            let pause = async {
+                tokio::time::sleep(RETRY_INTERVAL).await;
+                Ok(())
+            };
+            self.calls.jobs.events().spawn(std::future::pending::<()>(), pause, |_| Event::Retry);
         }
         Ok(())
     }
@@ -196,12 +225,16 @@ impl Session {
                 calls.streams.end(id, Ok(()), &mut calls.outbox);
             }
             // The goodbye tells the client that what is unanswered was not done.
-            _ if self.is_draining => {}
+            _ if self.is_draining => self.write_permit = None,
             Ok(Message::Request { kind: kind @ RequestKind::Write, table, arguments }) => {
                 if calls.jobs.gathering_for() != Some(table) {
-                    calls.jobs.gather_for(&self.tables.get(table, kind)?.table)?;
+                    let table = &self.tables.get(table, kind)?.table;
+                    calls.jobs.submit_writes();
+                    self.find_room(table, arguments.len())?;
+                    let Some(permit) = self.write_permit.take() else { return Ok(()) };
+                    self.calls.jobs.gather_for(table, permit);
                 }
-                calls.jobs.gather(id, arguments);
+                self.calls.jobs.gather(id, arguments);
             }
             Ok(Message::Request { kind, table, arguments }) if kind.subject() == Subject::Table => {
                 calls.call_table(id, self.tables.get(table, kind)?, kind, arguments)?;
@@ -253,6 +286,7 @@ impl Session {
                 self.is_paused = false;
                 self.folded.push((table, succeeded));
             }
+            Event::Retry => self.is_paused = false,
             Event::Woken(key) => streams.wake(key),
         }
     }

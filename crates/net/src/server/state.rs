@@ -17,6 +17,8 @@ use super::options::ServerOptions;
 use super::served_table::ServedTable;
 use super::workers::{Running, Workers};
 
+/// So many sockets are kept for connections that have not been admitted, if only to be told why not.
+const SPARE_SOCKETS: usize = 32;
 /// What the server keeps for a stream, beside its request.
 const STREAM_BYTES: usize = 1 << 10;
 /// A filter takes up to this many times its encoded length, once it is decoded and indexed.
@@ -90,8 +92,21 @@ impl Quota {
     }
 }
 
+/// The store needs the rest of the process's descriptors, for its open files and for temporary ones.
+fn sockets_allowed() -> usize {
+    let files = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
+    files.and_then(|files| usize::try_from(files).ok()).unwrap_or(usize::MAX) / 8 * 5
+}
+
 impl ServerState {
     pub(crate) fn new(store: LocalStore, options: ServerOptions) -> Self {
+        let connections =
+            options.limits.connections.min(sockets_allowed().saturating_sub(SPARE_SOCKETS).max(1));
+        if connections < options.limits.connections {
+            let notice =
+                format_args!("the system's limit on open files leaves room for {connections} connections");
+            options.on_notice.tell(notice);
+        }
         Self {
             stopping: watch::Sender::new(false),
             is_warm: AtomicBool::new(false),
@@ -101,7 +116,7 @@ impl ServerState {
             cursors: Cursors::new(store.budget().clone()),
             health: Health::new("the store".into(), options.on_notice.clone()),
             workers: Workers::new(),
-            connections: Quota::new(options.limits.connections),
+            connections: Quota::new(connections),
             streams: Quota::new(options.limits.streams),
             tables: Mutex::default(),
             store,
@@ -136,6 +151,11 @@ impl ServerState {
 
     pub(crate) fn admit_connection(&self) -> Result<OwnedSemaphorePermit> {
         self.connections.take("connections")
+    }
+
+    /// How many connections may be waiting to be admitted, with the descriptors that are left.
+    pub(crate) fn room_for_newcomers(&self) -> usize {
+        sockets_allowed().saturating_sub(self.connections.used()).max(SPARE_SOCKETS) / 2
     }
 
     /// Admits a stream whose request takes `bytes` for as long as it lasts.
@@ -187,7 +207,10 @@ impl ServerState {
     /// Forgets the names that led nowhere, and that nobody is using.
     pub(crate) fn forget_unused_tables(&self) {
         let is_unused = |table: &Arc<ServedTable>| {
-            Arc::strong_count(table) == 1 && !table.local.has_fold() && !table.health.is_troubled()
+            Arc::strong_count(table) == 1
+                && !table.local.has_fold()
+                && !table.health.is_troubled()
+                && table.health.complaint().is_none()
         };
         let unused: Vec<_> = self.tables.lock().extract_if(|_, table| is_unused(table)).collect();
         drop(unused);

@@ -7,15 +7,16 @@ use std::task::{Context, Poll, Wake, Waker};
 
 use bytes::Bytes;
 use bytesize::ByteSize;
-use keyfold_runtime::Share;
+use keyfold_runtime::{Budget, Share};
 use keyfold_store::codec::Encode;
-use keyfold_table::{Changes, Error, ErrorKind, Feed, Result, Subscription, Update};
+use keyfold_table::{Error, ErrorKind, Feed, Result, Subscription, Update};
 use tokio::sync::oneshot;
 
 use super::attached::Attached;
 use super::events::{Event, Events, Interest, StreamKey, StreamSource};
 use super::served_table::ServedTable;
 use super::state::{ServerState, StreamPermit};
+use super::unsent::Unsent;
 use crate::protocol::frame::{self, Outbox};
 use crate::protocol::{Answer, PART_LEN, cost};
 
@@ -197,7 +198,8 @@ impl Streams {
                 stream.is_in_line = false;
                 stream.waker.is_woken.swap(false, Ordering::AcqRel);
                 let waker = Waker::from(Arc::clone(&stream.waker));
-                let mut sink = Sink { id: key.id, outbox, credit: &mut stream.credit };
+                let mut sink =
+                    Sink { id: key.id, outbox, credit: &mut stream.credit, budget: self.server.budget() };
                 match sink.forward(subscription, rest, &mut Context::from_waker(&waker)) {
                     Poll::Ready(Ok(())) => self.wake(key),
                     Poll::Ready(Err(error)) => self.end(key.id, Err(error), outbox),
@@ -277,21 +279,22 @@ struct Sink<'a> {
     id: u64,
     outbox: &'a mut Outbox,
     credit: &'a mut i64,
+    budget: &'a Budget,
 }
 
 impl Sink<'_> {
     /// Sends updates until the feed has none, or is ready when the turn or the credit is used up.
-    fn forward(&mut self, feed: &mut Subscription, rest: &mut Changes, cx: &mut Context) -> Poll<Result<()>> {
+    fn forward(&mut self, feed: &mut Subscription, rest: &mut Unsent, cx: &mut Context) -> Poll<Result<()>> {
         let floor = self.credit.saturating_sub(PART_LEN as i64).max(0);
         while *self.credit > floor {
             if !rest.is_empty() {
-                let part = rest.split_front(PART_LEN);
-                *self.credit -= cost(part.as_bytes().len()) as i64;
-                self.outbox.put_shared(Answer::Changes as u8, self.id, part.as_bytes());
+                let part = rest.next_bytes();
+                *self.credit -= cost(part.len()) as i64;
+                self.outbox.put_shared(Answer::Changes as u8, self.id, &part);
                 continue;
             }
             match std::task::ready!(feed.poll_update(cx))? {
-                Update::Changes(changes) => *rest = changes,
+                Update::Changes(changes) => *rest = Unsent::new(changes, self.budget)?,
                 Update::Ready(token) => self.mark(Answer::Ready, &token),
                 Update::Commit(token) => self.mark(Answer::Commit, &token),
                 Update::Reset => self.mark(Answer::Reset, &()),

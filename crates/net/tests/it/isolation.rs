@@ -261,3 +261,16 @@ fn no_worker_of_the_runtime_calls_the_log() {
     let callers = troubles.callers.lock();
     assert!(callers.contains("keyfold-call") && !callers.contains("keyfold-serve"), "{callers:?}");
 }
+
+#[test]
+fn a_server_that_stops_fails_the_writes_that_are_held_up() {
+    let folder = tempfile::tempdir().unwrap();
+    let open = || Arc::new(DiskStore::open(folder.path().join("store")).unwrap());
+    let writer = open().create("a", &Settings::default()).unwrap().writer().unwrap();
+    let _transaction = writer.begin().unwrap();
+    let served = Served::new(open(), TableOptions::default());
+    let put = served.client().0.table("a").unwrap().put("k", "v");
+    served.log.expect("are waiting for");
+    served.server.stop();
+    assert_eq!(put.wait_timeout(PATIENCE).unwrap_err().kind(), ErrorKind::Cancelled);
+}

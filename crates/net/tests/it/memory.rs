@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use keyfold_disk::DiskStore;
-use keyfold_log::Batch;
+use keyfold_log::{Batch, LogStore};
 use keyfold_net::RemoteTable;
 use keyfold_rows::Filter;
 use keyfold_runtime::{Budget, Share};
@@ -21,7 +21,7 @@ struct Small {
     budget: Budget,
     served: Served,
     table: RemoteTable,
-    _folder: TempDir,
+    folder: TempDir,
 }
 
 impl Small {
@@ -30,7 +30,7 @@ impl Small {
         let (folder, budget) = (TempDir::new().unwrap(), Budget::new(mib << 20));
         let logs = Arc::new(DiskStore::open(folder.path().join("store")).unwrap());
         let served = Served::new(logs, TableOptions { budget: budget.clone(), ..TableOptions::default() });
-        let small = Self { budget, table: served.client().0.table("t").unwrap(), served, _folder: folder };
+        let small = Self { budget, table: served.client().0.table("t").unwrap(), served, folder };
         small.rewrite(0);
         small
     }
@@ -76,6 +76,8 @@ fn live_groups_past_the_budget_are_refused() {
     };
     small.goes_on_after(&refusal);
     assert!(!watches.is_empty());
+    let kinds = small.table.group(&Query::new("kind", "count").unwrap()).wait().unwrap();
+    assert_eq!(kinds.into_blocking().count(), 3);
     drop(watches);
     eventually(|| small.budget.used(Share::Queries) == 0);
     assert_eq!(
@@ -116,21 +118,62 @@ fn the_slowest_of_the_scans_that_pin_old_rows_are_ended() {
 }
 
 #[test]
-fn large_values_that_nobody_takes_are_refused() {
+fn sockets_that_take_no_large_value_are_closed_to_make_room() {
     let small = Small::new(128);
-    small.served.client().0.table("big").unwrap().put("k", vec![b'x'; 12 << 20]).wait().unwrap();
-    let deaf = |_| {
+    let big = small.served.client().0.table("big").unwrap();
+    big.put("k", vec![b'x'; 12 << 20]).wait().unwrap();
+    let deaf = |number: u32| {
         let mut raw = Raw::admitted(small.served.server.address());
-        raw.send(0x10, 1, b"\x03bigk");
-        let mut head = [0; 5];
-        std::io::Read::read_exact(&mut raw.0, &mut head).unwrap();
-        (raw, head[4])
+        if number % 2 == 0 {
+            raw.send(0x10, 1, b"\x03bigk");
+        } else {
+            raw.send(0x15, 1, b"\x03big\0\0\0\0\0\x80\x80\x40");
+            raw.send(0x02, 1, b"\x80\x80\x40");
+        }
+        raw.0.peek(&mut [0]).unwrap();
+        raw
     };
-    let answers: Vec<_> = (0..10).map(deaf).collect();
-    assert_eq!(answers.iter().filter(|(_, kind)| *kind == DONE).count(), 2);
-    assert_eq!(small.served.get("/tables/big/rows/k").0, 429);
-    drop(answers);
-    eventually(|| small.served.get("/tables/big/rows/k").0 == 200);
+    let mut sockets = Vec::new();
+    for number in 0..8 {
+        sockets.push(deaf(number));
+        assert!(small.served.server.stats().queued_bytes < small.budget.limit(Share::Readers));
+    }
+    eventually(|| big.get("k").wait().is_ok());
+    let mut watcher = Listener::new(big.watch(Filter::all()).wait().unwrap());
+    assert_eq!(watcher.batch().last().unwrap(), "insert k");
+    assert!(small.served.server.stats().connections < 2 + sockets.len());
+}
+
+#[test]
+fn writes_for_a_stuck_table_stay_within_the_budget_and_leave_room_for_others() {
+    let small = Small::new(128);
+    let writer =
+        DiskStore::open(small.folder.path().join("store")).unwrap().open("t").unwrap().writer().unwrap();
+    let transaction = writer.begin().unwrap();
+    let put = |number: u32| {
+        small.served.client().0.table("t").unwrap().put(format!("big {number}"), vec![b'x'; 1 << 20])
+    };
+    let mut puts: Vec<_> = (0..20).map(put).collect();
+    small.served.log.expect("are waiting for");
+    let refusal = put(20).wait().unwrap_err();
+    assert!(!small.budget.is_exceeded(Share::Commits));
+    small.goes_on_after(&refusal);
+    small.served.client().0.table("other").unwrap().put("k", vec![b'x'; 20 << 20]).wait().unwrap();
+
+    drop(transaction);
+    let stored = puts.drain(..).map(|put| put.wait()).filter(Result::is_ok).count() as u64;
+    assert_eq!(small.table.count(Filter::all().prefix("big").unwrap()).wait(), Ok(stored));
+    eventually(|| stored > 0 && small.budget.used(Share::Commits) == 0);
+}
+
+#[test]
+fn writers_wait_their_turn_for_memory() {
+    let small = Small::new(32);
+    let put = |table: RemoteTable| {
+        (0..8).map(move |number| table.put("k", vec![b'x'; (100 << 10) << (number % 5)]))
+    };
+    let puts: Vec<_> = (0..4).flat_map(|_| put(small.served.client().0.table("t").unwrap())).collect();
+    assert!(puts.into_iter().all(|put| put.wait().is_ok()));
 }
 
 #[test]
@@ -166,6 +209,9 @@ fn what_streams_keep_of_their_requests_counts() {
             _ => break,
         }
     }
-    assert!((55..=62).contains(&opened), "three quarters of 16 MiB hold about 60, not {opened}");
+    assert!(
+        (45..=50).contains(&opened),
+        "three quarters of a tenth of the budget hold about 48, not {opened}"
+    );
     assert_eq!(small.table.scan(Scan::all()).wait().unwrap().into_blocking().count(), ROWS as usize);
 }

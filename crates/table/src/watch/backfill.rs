@@ -6,6 +6,7 @@ use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use keyfold_rows::Filter;
+use keyfold_runtime::{Budget, Reservation, Share};
 
 use super::{Change, Changes, ChangesBuilder, Version};
 use crate::{Result, Rows};
@@ -51,8 +52,10 @@ impl Backfill {
         held: Arc<dyn Version>,
         version: Arc<dyn Version>,
         filter: &Filter,
+        budget: &Budget,
     ) -> Result<Self> {
-        let (old, new) = (Peeked::new(held.rows_by_key(filter)?), Peeked::new(version.rows_by_key(filter)?));
+        let peek = |version: &dyn Version| version.rows_by_key(filter).map(|rows| Peeked::new(rows, budget));
+        let (old, new) = (peek(&*held)?, peek(&*version)?);
         Ok(Self::new(version, Difference { old, new, held }))
     }
 
@@ -139,11 +142,14 @@ struct Peeked {
     has_row: bool,
     key: Vec<u8>,
     value: Vec<u8>,
+    /// For a value that is larger than a chunk.
+    memory: Reservation,
 }
 
 impl Peeked {
-    fn new(rows: Rows) -> Self {
-        Self { rows, is_used: true, has_row: false, key: Vec::new(), value: Vec::new() }
+    fn new(rows: Rows, budget: &Budget) -> Self {
+        let memory = budget.reservation(Share::Readers);
+        Self { rows, is_used: true, has_row: false, key: Vec::new(), value: Vec::new(), memory }
     }
 
     /// Moves on if the copy is used. Returns false if the rows paused first.
@@ -152,6 +158,11 @@ impl Peeked {
             let Poll::Ready(row) = self.rows.next_row_or_pause()? else { return Ok(false) };
             (self.is_used, self.has_row) = (false, row.is_some());
             if let Some((key, value)) = row {
+                if value.len().max(self.value.len()) > CHUNK_BYTES {
+                    self.value = Vec::new();
+                    let large = if value.len() > CHUNK_BYTES { value.len() } else { 0 };
+                    self.memory.try_resize(large, "merging the subscriber's changes")?;
+                }
                 key.clone_into(&mut self.key);
                 value.clone_into(&mut self.value);
             }

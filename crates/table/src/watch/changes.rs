@@ -99,6 +99,12 @@ impl Changes {
         &self.bytes
     }
 
+    /// The same, by value.
+    #[inline]
+    pub fn into_bytes(self) -> Bytes {
+        self.bytes
+    }
+
     /// How many changes there are.
     #[inline]
     pub fn len(&self) -> usize {

@@ -70,7 +70,14 @@ impl MemberFeed {
                 }
                 Phase::Pulling { backfill, close } => {
                     // An error would end the subscription, and a reader that gives up one call may make another.
-                    let chunk = uncancelled(|| backfill.next_chunk(&self.filter, self.keys_only))?;
+                    let chunk = match uncancelled(|| backfill.next_chunk(&self.filter, self.keys_only)) {
+                        // A difference has no room for its copies of large rows, and a snapshot needs none.
+                        Err(error) if error.kind() == ErrorKind::Limit => {
+                            member.enter(&mut phase, Phase::Lost);
+                            continue;
+                        }
+                        chunk => chunk?,
+                    };
                     if !chunk.is_empty() {
                         return Poll::Ready(Ok(Update::Changes(chunk)));
                     }
@@ -112,8 +119,9 @@ impl MemberFeed {
                             };
                             match held.filter(|held| latest.position().covers(held.position())) {
                                 Some(held) => {
-                                    let backfill =
-                                        uncancelled(|| Backfill::difference(held, latest, &self.filter))?;
+                                    let backfill = uncancelled(|| {
+                                        Backfill::difference(held, latest, &self.filter, self.origin.budget())
+                                    })?;
                                     Phase::Pulling { backfill, close: Update::Commit }
                                 }
                                 None => Phase::Lost,

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use keyfold_log::Position;
 use keyfold_runtime::{
-    Budget, Next, Queue, Reservation, Share, Step, Task, Wait, check_cancelled, lock, uncancelled,
+    Budget, Next, Queue, Reservation, Step, Task, Wait, check_cancelled, lock, uncancelled,
 };
 use keyfold_table::watch::{SubscriberId, SubscriberSet, Wakeups};
 use keyfold_table::{Changes, Error, Result, Subscription, Token, catch_panic};
@@ -59,7 +59,8 @@ impl LiveQuery {
     ) -> Result<Arc<Self>> {
         let columns = query.by.len() + query.aggregates.len();
         let bytes = FIXED_BYTES + columns * COLUMN_BYTES + description.len() * BYTES_PER_ENCODED_BYTE;
-        let fixed = budget.reserve(Share::Queries, bytes, "the live query")?;
+        let mut fixed = budget.live_reservation();
+        fixed.try_resize(bytes, "the live query")?;
         let subscribers = Subscribers {
             set: SubscriberSet::new(Token::scope_of(description)),
             position: Position::default(),

@@ -34,7 +34,7 @@ fn the_memtables_of_many_tables_stay_near_their_share() {
 
 #[test]
 fn a_quiet_table_makes_room_for_a_busy_one() {
-    let budget = Budget::new(32 << 20);
+    let budget = Budget::new(40 << 20);
     let worlds = [(); 2].map(|()| World::new(&Settings::default()));
     let [quiet, busy] = worlds.each_ref().map(|world| open(world, &budget));
     quiet.write(&rows(800, 4000, 1), &[]).unwrap();
