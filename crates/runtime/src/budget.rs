@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use crate::memory_limit::default_budget;
 
-/// A share counts as short for this long after a refusal.
+/// Room is sought for this long for what has been refused.
 const SHORTAGE: Duration = Duration::from_secs(2);
 
 /// What memory is for. Each has a fixed part of the budget, so that none can starve another.
@@ -51,8 +51,8 @@ struct Accounts {
     used: [AtomicUsize; Share::ALL.len()],
     /// The part of [`Share::Queries`] that live queries have.
     live: AtomicUsize,
-    /// When each share last refused something that would have fitted in it alone.
-    refused: Mutex<[Option<Instant>; Share::ALL.len()]>,
+    /// When each share last refused something that would have fitted in it alone, and how many more bytes that wanted.
+    refused: Mutex<[Option<(Instant, usize)>; Share::ALL.len()]>,
 }
 
 impl Default for Budget {
@@ -110,10 +110,15 @@ impl Budget {
         self.used(share) > self.limit(share)
     }
 
-    /// Whether `share` is exceeded, or has just refused something for lack of what others hold.
+    /// The bytes that must be given back for `share` to be within its limit, with room for what it has just refused.
+    pub fn shortfall(&self, share: Share) -> usize {
+        let refused = self.0.refused.lock()[share as usize].filter(|(time, _)| time.elapsed() < SHORTAGE);
+        (self.used(share) + refused.map_or(0, |(_, wanted)| wanted)).saturating_sub(self.limit(share))
+    }
+
+    /// Whether `share` has a [shortfall](Self::shortfall).
     pub fn is_short(&self, share: Share) -> bool {
-        self.is_exceeded(share)
-            || self.0.refused.lock()[share as usize].is_some_and(|time| time.elapsed() < SHORTAGE)
+        self.shortfall(share) > 0
     }
 
     /// An empty reservation for a live query. Those cannot spill and do not end, so together they get only seven
@@ -215,7 +220,7 @@ impl Reservation {
             Ok(_) => self.note_size(bytes),
             Err(used) => {
                 if bytes <= limit {
-                    refused.lock()[self.share as usize] = Some(Instant::now());
+                    refused.lock()[self.share as usize] = Some((Instant::now(), more));
                 }
                 return Err(OverBudget {
                     what,
@@ -245,12 +250,20 @@ mod tests {
         let budget = Budget::new(16 << 20);
         let (mut first, mut second) = (budget.live_reservation(), budget.live_reservation());
         first.try_resize(7 << 20, "one").unwrap();
-        assert!(!budget.is_short(Share::Queries) && second.try_resize(1, "another").is_err());
-        assert!(
-            budget.is_short(Share::Queries) && budget.reserve(Share::Queries, 1 << 20, "a third").is_ok()
-        );
+        assert!(second.try_resize(1, "another").is_err());
+        assert!(budget.reserve(Share::Queries, 1 << 20, "a third").is_ok());
         drop(first);
         second.try_resize(7 << 20, "another").unwrap();
+    }
+
+    #[test]
+    fn a_share_is_short_only_until_what_it_refused_would_fit() {
+        let budget = Budget::new(400);
+        let mut held = budget.reserve(Share::Readers, 90, "some").unwrap();
+        assert!(!budget.is_short(Share::Readers) && budget.reserve(Share::Readers, 30, "more").is_err());
+        assert_eq!(budget.shortfall(Share::Readers), 20);
+        held.resize(70);
+        assert!(!budget.is_short(Share::Readers));
     }
 
     #[test]

@@ -56,6 +56,7 @@ pub use keyfold_rows::Mapped;
 pub use live::LiveTable;
 pub use mapper::Mapper;
 pub use options::TableOptions;
+pub use reclaim::reclaim_memory;
 pub use replace::{ReplaceOptions, ReplaceSummary, check_first_replacement};
 pub use row::{Revision, Row};
 pub use rows::{Pair, RowSource, Rows};

@@ -1,4 +1,4 @@
-//! Takes memory back, from those that hold most, while a share of a budget is exceeded.
+//! Takes memory back, from those that hold most, while a share of a budget is short.
 //!
 //! One task does this for the whole process. It sleeps while every budget is kept.
 
@@ -18,7 +18,7 @@ pub(crate) trait Holder: Send + Sync {
     /// What that memory counts against.
     fn account(&self) -> (&Budget, Share);
 
-    /// What it could give up. This is called once in each pass, while its share is exceeded.
+    /// What it could give up. This is called once in each pass, while its share is short.
     fn offer(&self) -> Offer;
 
     /// Gives up what it offered. Returns how many of those bytes will be freed only later.
@@ -66,7 +66,14 @@ pub(crate) fn register(holder: Weak<dyn Holder>) {
 /// Call it after adding to `share`.
 #[inline]
 pub(crate) fn start_if_exceeded(budget: &Budget, share: Share) {
-    if budget.is_exceeded(share) && !RECLAIMER.is_active.swap(true, Ordering::AcqRel) {
+    if budget.is_exceeded(share) {
+        reclaim_memory();
+    }
+}
+
+/// Has tables and lagging subscribers make room for whatever a [`Budget`] has just refused. It does not wait for them.
+pub fn reclaim_memory() {
+    if !RECLAIMER.is_active.swap(true, Ordering::AcqRel) {
         RECLAIMER.task.wake();
     }
 }
@@ -80,7 +87,7 @@ impl Step for Reclaimer {
             let mut holders: Vec<_> = self.holders.lock().iter().filter_map(Weak::upgrade).collect();
             holders.retain(|holder| {
                 let (budget, share) = holder.account();
-                budget.is_exceeded(share)
+                budget.is_short(share)
             });
             if holders.is_empty() {
                 return Next::WhenWoken;
@@ -100,7 +107,7 @@ fn reclaim(holders: &[Arc<dyn Holder>]) {
         let alike: Vec<_> = offers.extract_if(.., |(_, holder)| holder.account() == account).collect();
         let mut leaving: usize = alike.iter().map(|(offer, _)| offer.leaving).sum();
         for (offer, holder) in alike {
-            if offer.bytes == 0 || budget.used(share).saturating_sub(leaving) <= budget.limit(share) {
+            if offer.bytes == 0 || budget.shortfall(share) <= leaving {
                 break;
             }
             leaving += holder.release();

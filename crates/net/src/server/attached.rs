@@ -62,7 +62,8 @@ impl Attached {
             }
             Effect::Upkeep => self.table.run(kind.cost(), work).await,
             Effect::Write | Effect::Replace | Effect::Define => {
-                self.table.run_watched(Side::Writes, kind.cost(), work).await
+                let outcome = self.table.run_watched(Side::Writes, kind.cost(), work).await;
+                outcome.inspect_err(|error| self.table.health.note_write_error(error))
             }
         }
     }

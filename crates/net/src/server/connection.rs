@@ -27,6 +27,8 @@ use crate::socket::{Socket, poll_receive, poll_send};
 const LINGER: Duration = Duration::from_secs(1);
 /// How often a connection that is held up looks at why.
 const RECHECK: Duration = Duration::from_millis(500);
+/// A client that stops for this long in the middle of a large write is closed, since others may need its memory.
+const LONGEST_GAP: Duration = Duration::from_secs(5);
 /// A busy connection lets others run after this many passes.
 const PASSES: usize = 4;
 
@@ -44,6 +46,7 @@ pub(super) async fn serve(server: Arc<ServerState>, mut socket: Socket, peer: Pe
                 session: Session::new(server, access, Events(sender)),
                 events,
                 sent: 0,
+                has_received: false,
                 queued: 0,
                 held_up: None,
             };
@@ -80,6 +83,8 @@ struct Connection<'a> {
     session: Session,
     events: UnboundedReceiver<Event>,
     sent: usize,
+    /// Since the last heartbeat.
+    has_received: bool,
     /// Its share of the server's count.
     queued: usize,
     buffers: Reservation,
@@ -102,7 +107,7 @@ impl Connection<'_> {
         heartbeat.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let (mut stopped, mut is_stopping) = (std::pin::pin!(server.stopped()), false);
         let (mut last_call, mut has_given_up) = (std::pin::pin!(sleep(stall)), false);
-        let mut last_progress = (Instant::now(), 0);
+        let (mut last_progress, mut last_heard) = ((Instant::now(), 0), Instant::now());
         let end = loop {
             tokio::select! {
                 biased;
@@ -116,6 +121,11 @@ impl Connection<'_> {
                     self.session.calls.jobs.give_up_writes();
                 }
                 now = heartbeat.tick() => {
+                    if std::mem::take(&mut self.has_received) || !self.session.is_receiving_write() {
+                        last_heard = now;
+                    } else if now - last_heard >= LONGEST_GAP.min(stall) {
+                        break End::Lost;
+                    }
                     self.session.calls.streams.end_stale(&mut self.session.calls.outbox);
                     if self.session.calls.outbox.is_empty() {
                         self.inbox.shrink();
@@ -169,6 +179,7 @@ impl Connection<'_> {
             && let Poll::Ready(received) = poll_receive(self.socket, cx, &mut self.inbox)
         {
             received.map_err(|_| End::Lost)?;
+            self.has_received = true;
             self.session.receive_more(&mut self.inbox).map_err(End::Misused)?;
             may_have_more = true;
         }
@@ -191,7 +202,7 @@ impl Connection<'_> {
     /// It says whether it has looked.
     fn recheck(&mut self, cx: &mut Context) -> Result<bool, End> {
         let calls = &mut self.session.calls;
-        if calls.outbox.is_empty() && !calls.jobs.is_full() {
+        if calls.outbox.is_empty() && !calls.jobs.is_full() && !calls.jobs.lacks_memory() {
             self.held_up = None;
             return Ok(false);
         }
@@ -202,7 +213,12 @@ impl Connection<'_> {
         if !calls.outbox.is_empty() && *sent == self.sent && calls.server.budget().is_short(Share::Readers) {
             return Err(End::Lost);
         }
-        calls.jobs.look_for_stuck_tables();
+        if calls.outbox.is_empty() {
+            // A socket that is not being read shows that its client has left only when something is sent.
+            self.session.beat();
+        } else {
+            calls.jobs.look_for_stuck_tables();
+        }
         self.held_up = None;
         Ok(true)
     }

@@ -71,8 +71,8 @@ impl Health {
         if trouble.waits[side as usize].take().is_some() && error.is_none() {
             self.on_notice.tell(format_args!("{} is no longer held up", self.subject));
         }
-        if side == Side::Writes && error.is_none() {
-            trouble.write_fault = None;
+        if side == Side::Writes && error.is_none() && trouble.write_fault.take().is_some() {
+            self.on_notice.tell(format_args!("{} can be written to again", self.subject));
         }
         if side == Side::Reads {
             // A table that is absent, or that this server may not read, is the client's mistake.
@@ -90,7 +90,11 @@ impl Health {
         }
     }
 
-    pub(crate) fn note_write_fault(&self, fault: &Error) {
+    /// Takes in a failed write. Most failures are its client's own, and tell nothing.
+    pub(crate) fn note_write_error(&self, fault: &Error) {
+        if !matches!(fault.kind(), ErrorKind::Io | ErrorKind::Damaged | ErrorKind::UnknownOutcome) {
+            return;
+        }
         let last = self.trouble.lock().write_fault.replace((Instant::now(), fault.clone()));
         if last.is_none_or(|(time, _)| time.elapsed() >= FAULT_MEMORY) {
             self.on_notice.tell(format_args!("cannot write to {}: {fault}", self.subject));
@@ -141,5 +145,23 @@ impl Health {
             .or_else(|| self.write_fault())
             .or_else(|| self.stuck(Side::Reads))
             .or_else(|| self.stuck(Side::Writes))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_write_that_the_system_fails_counts_until_one_succeeds() {
+        let health = Health::new("the table".into(), NoticeHook::default());
+        health.note_write_error(&Error::new(ErrorKind::Invalid, "a bad key"));
+        assert_eq!(health.complaint(), None);
+        for kind in [ErrorKind::Io, ErrorKind::UnknownOutcome] {
+            health.note_write_error(&Error::new(kind, "no space"));
+            assert_eq!(health.complaint().as_deref(), Some("cannot write to the table: no space"));
+            health.note_end(Side::Writes, None);
+            assert_eq!(health.complaint(), None);
+        }
     }
 }

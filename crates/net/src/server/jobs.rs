@@ -93,6 +93,12 @@ impl Jobs {
         self.weight.saturating_sub(self.stuck_weight) >= MOST_WEIGHT
     }
 
+    /// Whether its next write waits for room in the budget.
+    #[inline]
+    pub(super) fn lacks_memory(&self) -> bool {
+        self.short_since.is_some()
+    }
+
     #[inline]
     pub(super) fn may_read_at_once(&self, table: &str) -> bool {
         !self.order.blocks_reads(table)
@@ -180,7 +186,7 @@ impl Jobs {
     pub(super) fn admit_writes(&mut self, table: &ServedTable, len: usize) -> Result<Option<WritePermit>> {
         let since = self.short_since.take();
         self.refuse_if_stuck(table, Side::Writes)?;
-        if let Some(permit) = table.pending_writes.admit(len, self.server.budget()) {
+        if let Some(permit) = table.pending_writes.admit(len, since, &self.server.commits) {
             return Ok(Some(permit));
         }
         let (since, refusal) = (
@@ -246,11 +252,9 @@ impl Jobs {
             if outcomes.iter().any(|(_, outcome)| outcome.is_ok()) {
                 table.health.note_end(Side::Writes, None);
             }
-            let is_fault = |error: &&Error| matches!(error.kind(), ErrorKind::Io | ErrorKind::Damaged);
-            outcomes
-                .iter()
-                .find_map(|(_, outcome)| outcome.as_ref().err().filter(is_fault))
-                .inspect(|fault| table.health.note_write_fault(fault));
+            for error in outcomes.iter().filter_map(|(_, outcome)| outcome.as_ref().err()) {
+                table.health.note_write_error(error);
+            }
             drop(permit);
             events.send(Event::Written { answers, ticket });
         });

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use keyfold_runtime::{Budget, Reservation, Share, Wait};
-use keyfold_table::{Result, Rows};
+use keyfold_table::{Result, Rows, reclaim_memory};
 
 use crate::protocol::PART_LEN;
 
@@ -44,6 +44,7 @@ impl Part {
             if start.elapsed() >= self.patience || needed > self.memory.budget().limit(Share::Readers) {
                 return Err(refusal.into());
             }
+            reclaim_memory();
             std::thread::sleep(wait.slice()?);
         }
         self.bytes.reserve_exact(room);

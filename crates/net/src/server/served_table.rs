@@ -33,12 +33,13 @@ struct CatchUp {
 
 impl ServedTable {
     pub(crate) fn new(name: &str, local: Arc<LocalTable>, on_notice: NoticeHook) -> Self {
+        let health = Health::new(format!("the table {name:?}"), on_notice);
         Self {
             name: name.into(),
             local,
-            health: Health::new(format!("the table {name:?}"), on_notice),
             workers: Workers::new(),
-            pending_writes: PendingWrites::default(),
+            pending_writes: PendingWrites::new(Arc::clone(&health)),
+            health,
             last_catch_up: Arc::default(),
             upkeep: ().into(),
         }

@@ -79,6 +79,11 @@ impl Session {
         !self.is_paused && self.calls.outbox.len() < OUTBOX_BYTES && !self.calls.jobs.is_full()
     }
 
+    /// Whether it holds room for a write, and waits for the rest of its bytes.
+    pub(super) fn is_receiving_write(&self) -> bool {
+        self.write_permit.is_some() && self.wants_requests()
+    }
+
     /// Handles whole frames for as long as it [wants](Self::wants_requests) them. It says if it stopped early
     /// for its answers to be sent.
     pub(super) fn receive(&mut self, inbox: &mut Inbox) -> Result<bool, FrameError> {
@@ -130,6 +135,11 @@ impl Session {
         let admitted = match Message::from_frame(head) {
             Ok(Message::Request { kind: kind @ RequestKind::Write, table, .. }) => {
                 self.tables.get(table, kind).and_then(|at| self.find_room(&at.table, len))
+            }
+            // A part of a replacement is this large only for one row, and that is no more refused than a write is.
+            Ok(Message::Stage { .. }) if self.welcome.access == Access::Write => {
+                self.arriving.resize(2 * inbox.unread().len());
+                Ok(())
             }
             // The inbox doubles as it grows.
             _ => self.arriving.try_resize(2 * inbox.unread().len(), "the request").map_err(Error::from),

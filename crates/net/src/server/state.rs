@@ -14,6 +14,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 use super::cursors::Cursors;
 use super::health::{Health, Side};
 use super::options::ServerOptions;
+use super::pending_writes::Commits;
 use super::served_table::ServedTable;
 use super::workers::{Running, Workers};
 
@@ -34,6 +35,7 @@ pub(crate) struct ServerState {
     pub(crate) sent_bytes: AtomicU64,
     pub(crate) queued_bytes: AtomicUsize,
     pub(crate) cursors: Arc<Cursors>,
+    pub(super) commits: Commits,
     /// Of the store as a whole.
     pub(crate) health: Arc<Health>,
     pub(crate) workers: Workers,
@@ -114,6 +116,7 @@ impl ServerState {
             sent_bytes: AtomicU64::new(0),
             queued_bytes: AtomicUsize::new(0),
             cursors: Cursors::new(store.budget().clone()),
+            commits: Commits::new(store.budget().clone()),
             health: Health::new("the store".into(), options.on_notice.clone()),
             workers: Workers::new(),
             connections: Quota::new(connections),

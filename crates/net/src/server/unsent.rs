@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use keyfold_runtime::{Budget, Reservation, Share};
-use keyfold_table::{Changes, Error, ErrorKind, Result};
+use keyfold_table::{Changes, Error, ErrorKind, Result, reclaim_memory};
 
 use crate::protocol::PART_LEN;
 
@@ -31,7 +31,12 @@ impl Unsent {
         if len <= 2 * PART_LEN {
             memory.resize(len);
         } else if let Err(refusal) = memory.try_resize(len, "the subscriber's next change") {
-            let never_fits = changes.len() == 1 && len > budget.limit(Share::Readers);
+            reclaim_memory();
+            // A large change comes with up to a part's worth of small ones, and would again after a resume.
+            let mut rest = changes;
+            let lens = std::iter::from_fn(|| Some(rest.split_front(PART_LEN).as_bytes().len()));
+            let largest = lens.take_while(|&len| len > 0).max().unwrap_or(0);
+            let never_fits = len > budget.limit(Share::Readers) && len - largest <= 2 * PART_LEN;
             return Err(Error::new(
                 if never_fits { ErrorKind::Limit } else { ErrorKind::Unavailable },
                 refusal,

@@ -1,5 +1,6 @@
 //! Reads that would exhaust a server's memory are refused or ended by name, and the server goes on.
 
+use std::io::Write;
 use std::sync::Arc;
 
 use keyfold_disk::DiskStore;
@@ -7,7 +8,8 @@ use keyfold_log::{Batch, LogStore};
 use keyfold_net::RemoteTable;
 use keyfold_rows::Filter;
 use keyfold_runtime::{Budget, Share};
-use keyfold_table::{Error, ErrorKind, Scan, TableOptions};
+use keyfold_store::RequestKind;
+use keyfold_table::{Error, ErrorKind, ReplaceOptions, Rows, Scan, TableOptions};
 use keyfold_view::Query;
 use tempfile::TempDir;
 
@@ -16,6 +18,7 @@ use crate::raw::{DONE, Raw};
 use crate::served::Served;
 
 const ROWS: u32 = 40_000;
+const WRITE: u8 = RequestKind::Write as u8;
 
 struct Small {
     budget: Budget,
@@ -124,7 +127,7 @@ fn sockets_that_take_no_large_value_are_closed_to_make_room() {
     big.put("k", vec![b'x'; 12 << 20]).wait().unwrap();
     let deaf = |number: u32| {
         let mut raw = Raw::admitted(small.served.server.address());
-        if number % 2 == 0 {
+        if number.is_multiple_of(2) {
             raw.send(0x10, 1, b"\x03bigk");
         } else {
             raw.send(0x15, 1, b"\x03big\0\0\0\0\0\x80\x80\x40");
@@ -164,6 +167,75 @@ fn writes_for_a_stuck_table_stay_within_the_budget_and_leave_room_for_others() {
     let stored = puts.drain(..).map(|put| put.wait()).filter(Result::is_ok).count() as u64;
     assert_eq!(small.table.count(Filter::all().prefix("big").unwrap()).wait(), Ok(stored));
     eventually(|| stored > 0 && small.budget.used(Share::Commits) == 0);
+}
+
+#[test]
+fn one_write_that_fills_the_share_on_a_stuck_table_leaves_room_for_others() {
+    let small = Small::new(128);
+    let writer =
+        DiskStore::open(small.folder.path().join("store")).unwrap().open("t").unwrap().writer().unwrap();
+    let transaction = writer.begin().unwrap();
+    let held_up = small.table.put("big", vec![b'x'; 8 << 20]);
+    small.served.log.expect("are waiting for");
+    small.served.client().0.table("other").unwrap().put("k", vec![b'x'; 1 << 20]).wait().unwrap();
+    drop(transaction);
+    held_up.wait().unwrap();
+}
+
+/// Sends the start of a write of 20 MiB to the table `t`, and waits until it has been given room.
+fn begin_large_write(small: &Small) -> Raw {
+    let mut raw = Raw::admitted(small.served.server.address());
+    raw.0
+        .write_all(&[&(20u32 << 20).to_le_bytes()[..], &[WRITE, 1], b"\x01t", &vec![0; 300 << 10]].concat())
+        .unwrap();
+    eventually(|| small.budget.is_exceeded(Share::Commits));
+    raw
+}
+
+#[test]
+fn a_client_that_stops_in_the_middle_of_a_write_gives_up_its_room() {
+    let small = Small::new(128);
+    let _stopped = begin_large_write(&small);
+    small.table.put("big", vec![b'x'; 1 << 20]).wait().unwrap();
+}
+
+#[test]
+fn a_write_that_waits_for_room_ends_when_its_client_leaves() {
+    let small = Small::new(128);
+    let slow = begin_large_write(&small);
+    let connections = || small.served.server.stats().connections;
+    let mut leaving = Raw::admitted(small.served.server.address());
+    let before = connections();
+    leaving
+        .0
+        .write_all(&[&(1u32 << 20).to_le_bytes()[..], &[WRITE, 1], b"\x01t", &vec![0; 300 << 10]].concat())
+        .unwrap();
+    drop(leaving);
+    eventually(|| connections() < before);
+    assert!(small.budget.is_exceeded(Share::Commits), "it ended only once there was room");
+    drop(slow);
+}
+
+#[test]
+fn a_row_larger_than_the_share_for_requests_can_be_part_of_a_replacement() {
+    let small = Small::new(32);
+    let rows = Rows::from_pairs(vec![("k", vec![b'x'; 4 << 20])]);
+    let big = small.served.client().0.table("big").unwrap();
+    big.replace(rows, ReplaceOptions::default()).wait().unwrap();
+    assert_eq!(big.count(Scan::all()).wait(), Ok(1));
+}
+
+#[test]
+fn a_subscription_ends_at_a_row_that_can_never_be_sent() {
+    let small = Small::new(32);
+    let big = small.served.client().0.table("big").unwrap();
+    big.put("a", "small").wait().unwrap();
+    big.put("b", vec![b'x'; 9 << 20]).wait().unwrap();
+    let mut raw = Raw::admitted(small.served.server.address());
+    raw.send(0x15, 1, b"\x03big\0\0\0\0\0\x80\x80\x40");
+    raw.send(0x02, 1, b"\x80\x80\x40");
+    assert_eq!(raw.receive().0, 0x83);
+    assert_eq!(raw.failure().0, ErrorKind::Limit);
 }
 
 #[test]
