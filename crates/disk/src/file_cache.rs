@@ -14,6 +14,8 @@ use rustix::process::{Resource, getrlimit};
 
 /// Files are closed when they have been idle for between one and two of these.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(2);
+/// No sweep starts for so few descriptors, which spares a short read the timer thread. A writer always has more.
+const FEW_DESCRIPTORS: usize = 3;
 
 /// How many descriptors the cache may hold: a quarter of the process's limit, which may change at any time.
 pub(crate) fn capacity() -> usize {
@@ -142,7 +144,7 @@ fn admit(entry: CacheEntry) {
         }
         advance_hand(&mut cache, EvictionCause::Full);
     }
-    if !std::mem::replace(&mut cache.is_sweep_due, true) {
+    if cache.descriptors > FEW_DESCRIPTORS && !std::mem::replace(&mut cache.is_sweep_due, true) {
         SWEEPER.0.wake_at(Instant::now() + SWEEP_INTERVAL);
     }
 }

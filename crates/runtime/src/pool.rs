@@ -156,13 +156,12 @@ struct Backlog {
 impl Queue {
     /// An empty queue for `pool`.
     pub fn new(pool: &'static Pool) -> Self {
-        Self::narrow(pool, pool.size() / 2)
+        Self::narrow(pool, usize::MAX)
     }
 
     /// An empty queue that runs on at most `threads` of the pool's.
     pub fn narrow(pool: &'static Pool, threads: usize) -> Self {
-        let most_running = threads.clamp(1, pool.size() / 2);
-        Self(Arc::new(QueueState { pool, most_running, backlog: Mutex::default() }))
+        Self(Arc::new(QueueState { pool, most_running: threads.max(1), backlog: Mutex::default() }))
     }
 
     /// Has a thread of the pool run `work`. To hear of its result, use [`spawn`](Self::spawn).
@@ -184,7 +183,9 @@ impl Queue {
     }
 
     fn offer(&self, backlog: &mut Backlog, state: &mut PoolState) {
-        if !backlog.is_ready && !backlog.waiting.is_empty() && backlog.running < self.0.most_running {
+        // Counting the cores reads several files, which a program that queues no work is spared.
+        let most_running = self.0.most_running.min(self.0.pool.size() / 2);
+        if !backlog.is_ready && !backlog.waiting.is_empty() && backlog.running < most_running {
             backlog.is_ready = true;
             state.ready.push_back(self.clone());
         }

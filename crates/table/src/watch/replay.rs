@@ -1,7 +1,7 @@
 //! Resuming from a token: the log says which keys were touched since, and a snapshot what became of them.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, LazyLock, Weak};
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
@@ -177,7 +177,7 @@ impl Steps for ReplayedKeys {
 /// Runs a table's replays as background tasks, since logs may block and a subscriber's poll must not. They run
 /// among the scans, so that they neither delay checkpoints nor wait for them.
 pub(super) struct Replayers {
-    queue: Queue,
+    queue: LazyLock<Queue>,
     backlog: Arc<Mutex<ReplayBacklog>>,
 }
 
@@ -198,7 +198,10 @@ struct Replayer {
 
 impl Replayers {
     pub(super) fn new() -> Self {
-        Self { queue: Queue::narrow(Pool::scans(), keyfold_runtime::cores()), backlog: Arc::default() }
+        Self {
+            queue: LazyLock::new(|| Queue::narrow(Pool::scans(), keyfold_runtime::cores())),
+            backlog: Arc::default(),
+        }
     }
 
     pub(super) fn start(&self, replay: Replay) {
