@@ -7,9 +7,8 @@ use std::task::{Context, Poll, Waker};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
-use crate::cancel::{Interrupted, uncancelled};
+use crate::cancel::uncancelled;
 use crate::pool::{Queue, blocking};
-use crate::wait::Wait;
 
 /// The result of [`Queue::spawn`]: block for it, poll it or await it. If the work panicked, so does that.
 ///
@@ -86,16 +85,6 @@ impl<T> Job<T> {
             blocking(|| self.0.finished.wait_while(&mut self.0.state.lock(), |state| !state.is_finished));
         }
         self.try_take().expect("the result of a job is taken once")
-    }
-
-    /// Blocks until the work has ended or the caller is [cancelled](crate::CancelToken). The work goes on either way.
-    pub fn wait_until_finished(&self, describe: impl Fn() -> String) -> Result<(), Interrupted> {
-        let mut wait = Wait::new(describe);
-        while !self.is_finished() {
-            let slice = wait.slice()?;
-            self.0.finished.wait_while_for(&mut self.0.state.lock(), |state| !state.is_finished, slice);
-        }
-        Ok(())
     }
 
     /// Drops the work if it has not started, and says whether that was so.
