@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use keyfold_log::{
-    AppendError, Batch, Error, Fence, FenceToken, Log, Receipt, Settings, Transaction, Writer,
+    AppendError, Batch, Error, Fence, FenceToken, Log, LogSet, Position, Receipt, SetTransaction, Settings,
+    Transaction, Writer,
 };
 
 use crate::driver::Driver;
@@ -84,6 +85,10 @@ impl Fence for Leadership {
         Ok(Arc::new(TermWriter { leadership: self.clone(), writer: self.fence.writer(log)? }))
     }
 
+    fn log_set(&self, logs: &[&dyn Log]) -> Result<Arc<dyn LogSet>, Error> {
+        Ok(Arc::new(TermWriter { leadership: self.clone(), writer: self.fence.log_set(logs)? }))
+    }
+
     fn create(&self, name: &str, settings: &Settings) -> Result<Arc<dyn Log>, Error> {
         self.guard(|| self.fence.create(name, settings))
     }
@@ -96,12 +101,13 @@ impl fmt::Debug for Leadership {
     }
 }
 
-struct TermWriter {
+/// A writer to one log or to a set, which is refused once the term is over.
+struct TermWriter<W: ?Sized> {
     leadership: Leadership,
-    writer: Arc<dyn Writer>,
+    writer: Arc<W>,
 }
 
-impl Writer for TermWriter {
+impl Writer for TermWriter<dyn Writer> {
     fn append(&self, batch: &Batch) -> Result<Receipt, AppendError> {
         self.leadership.guard(|| self.writer.append(batch))
     }
@@ -112,17 +118,38 @@ impl Writer for TermWriter {
     }
 }
 
-struct TermTransaction<'a> {
-    leadership: &'a Leadership,
-    transaction: Box<dyn Transaction + 'a>,
+impl LogSet for TermWriter<dyn LogSet> {
+    fn begin(&self) -> Result<Box<dyn SetTransaction + '_>, Error> {
+        let transaction = self.leadership.guard(|| self.writer.begin())?;
+        Ok(Box::new(TermTransaction { leadership: &self.leadership, transaction }))
+    }
+
+    fn ends(&self) -> Result<Vec<Position>, Error> {
+        self.writer.ends()
+    }
 }
 
-impl Transaction for TermTransaction<'_> {
+struct TermTransaction<'a, T: ?Sized> {
+    leadership: &'a Leadership,
+    transaction: Box<T>,
+}
+
+impl Transaction for TermTransaction<'_, dyn Transaction + '_> {
     fn write(&mut self, part: &Batch) -> Result<(), Error> {
         self.leadership.guard(|| self.transaction.write(part))
     }
 
     fn commit(self: Box<Self>) -> Result<Receipt, AppendError> {
+        self.leadership.guard(|| self.transaction.commit())
+    }
+}
+
+impl SetTransaction for TermTransaction<'_, dyn SetTransaction + '_> {
+    fn write(&mut self, log: usize, part: &Batch) -> Result<(), Error> {
+        self.leadership.guard(|| self.transaction.write(log, part))
+    }
+
+    fn commit(self: Box<Self>) -> Result<Vec<Receipt>, AppendError> {
         self.leadership.guard(|| self.transaction.commit())
     }
 }

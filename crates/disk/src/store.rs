@@ -125,6 +125,8 @@ impl LogStore for DiskStore {
             compaction_on_demand: true,
             partitions: false,
             shared_logs: false,
+            transactions: false,
+            consistent_ends: false,
         }
     }
 

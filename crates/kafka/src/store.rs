@@ -39,6 +39,8 @@ impl LogStore for KafkaStore {
             compaction_on_demand: false,
             partitions: true,
             shared_logs: true,
+            transactions: false,
+            consistent_ends: false,
         }
     }
 

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::task::Waker;
 
-use crate::{AppendError, Batch, Clock, Files, Position, Record, Result, Settings};
+use crate::{AppendError, Batch, Clock, Files, LogSet, Position, Record, Result, Settings, Span, log_set};
 
 /// The log that holds a store's registrations and leases. It is not a table.
 pub const COORDINATION_LOG: &str = "__coordination_state";
@@ -24,6 +24,10 @@ pub struct Abilities {
     pub partitions: bool,
     /// Programs other than keyfold may write and read its logs.
     pub shared_logs: bool,
+    /// [`LogSet::begin`] works, for the writers that may [`begin`](Writer::begin) on one log.
+    pub transactions: bool,
+    /// [`LogSet::ends`] and [`Follower::transaction`] work, so that a reader can keep transactions whole.
+    pub consistent_ends: bool,
 }
 
 /// A set of named logs, and the roles that fence their writers.
@@ -62,6 +66,11 @@ pub trait LogStore: Send + Sync {
 
     /// Deletes a log. Its open handles fail with [`Error::Dropped`](crate::Error::Dropped).
     fn remove(&self, name: &str) -> Result<()>;
+
+    /// Some of its logs as a set, written by a writer that no role fences. It needs no right to write.
+    fn log_set(&self, _logs: &[&dyn Log]) -> Result<Arc<dyn LogSet>> {
+        Err(log_set::unsupported())
+    }
 
     /// Takes `role`, unconditionally. Once this returns, nothing more that an earlier holder appends lands in
     /// any log of the store, and a new catch-up covers all that did.
@@ -127,6 +136,11 @@ pub trait Fence: Send + Sync {
     /// A writer to `log`, a log of the same store. Once the role has been acquired again, its appends are
     /// refused with [`Error::Fenced`](crate::Error::Fenced). One that was under way may be of unknown outcome.
     fn writer(&self, log: &dyn Log) -> Result<Arc<dyn Writer>>;
+
+    /// As [`LogStore::log_set`], but its transactions are fenced as the appends of a [`writer`](Self::writer) are.
+    fn log_set(&self, _logs: &[&dyn Log]) -> Result<Arc<dyn LogSet>> {
+        Err(log_set::unsupported())
+    }
 
     /// As [`LogStore::create`], but once the role has been acquired again it makes nothing, and fails with
     /// [`Error::Fenced`](crate::Error::Fenced). On Kafka, a takeover during the call may go unnoticed.
@@ -204,6 +218,12 @@ pub trait Follower: Send {
 
     /// Where the last [`Step::Commit`], [`Step::CaughtUp`] or [`Step::Reset`] left it.
     fn position(&self) -> &Position;
+
+    /// If the last [`Step::Commit`] ended a batch of a transaction that wrote several logs: all that the transaction
+    /// wrote, this batch included, in any order. It is empty for other batches, and for those that compaction merged.
+    fn transaction(&self) -> &[Span] {
+        &[]
+    }
 
     /// Asks for a [`Step::CaughtUp`] once all that was committed before this call has been given.
     /// A new follower has asked already, and so has one that was reset.

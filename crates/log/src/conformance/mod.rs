@@ -11,6 +11,7 @@ mod case;
 mod compaction;
 mod fences;
 mod reading;
+mod sets;
 mod tail;
 mod writing;
 
@@ -30,7 +31,7 @@ pub fn run(open: OpenStore<'_>) {
 
 /// [`run`], for the cases whose names contain `pattern`.
 pub fn run_matching(pattern: &str, open: OpenStore<'_>) {
-    let cases = [reading::CASES, writing::CASES, fences::CASES, compaction::CASES].concat();
+    let cases = [reading::CASES, writing::CASES, fences::CASES, sets::CASES, compaction::CASES].concat();
     let (mut passed, mut failed) = (0, Vec::new());
     for case in cases.iter().filter(|case| case.name.contains(pattern)) {
         let subject = Subject::new(open);

@@ -7,7 +7,7 @@ use keyfold_wire::Reader;
 
 use super::contents::LogContents;
 use super::history::{Chunk, decode_record};
-use crate::{Follower, Position, Record, Result, Step};
+use crate::{Follower, Position, Record, Result, Span, Step};
 
 const POLL_BYTES: usize = 1 << 20;
 
@@ -15,6 +15,7 @@ pub(super) struct MemoryFollower {
     log: Arc<LogContents>,
     partitions: Option<Vec<u32>>,
     position: Position,
+    transaction: Vec<Span>,
     /// The batch being given, and how many of its bytes have been.
     reading: Option<(Arc<Chunk>, usize)>,
     /// The count of batches at which the catch-up that was asked for is proven.
@@ -31,7 +32,15 @@ impl MemoryFollower {
         let history = log.history()?;
         let (position, target) = (from.cloned().unwrap_or_else(|| history.start()), Some(history.end.proof));
         drop(history);
-        Ok(Self { log, partitions: partitions.map(Vec::from), position, reading: None, target, waker: None })
+        Ok(Self {
+            log,
+            partitions: partitions.map(Vec::from),
+            position,
+            transaction: Vec::new(),
+            reading: None,
+            target,
+            waker: None,
+        })
     }
 }
 
@@ -66,11 +75,16 @@ impl Follower for MemoryFollower {
             }
         }
         self.position.clone_from(&chunk.end);
+        self.transaction.clone_from(&chunk.transaction);
         Ok(Step::Commit)
     }
 
     fn position(&self) -> &Position {
         &self.position
+    }
+
+    fn transaction(&self) -> &[Span] {
+        &self.transaction
     }
 
     fn catch_up(&mut self) -> Result<()> {

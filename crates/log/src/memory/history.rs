@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use keyfold_wire::{Reader, varint};
 
 use crate::{
-    Batch, Position, Record, Reset, Result, Settings, Write, next_timestamp, partition_of, random_id,
+    Batch, Position, Record, Reset, Result, Settings, Span, Write, next_timestamp, partition_of, random_id,
 };
 
 /// Unasked compaction leaves this many recent bytes alone, so that live followers see each batch by itself.
@@ -19,11 +19,21 @@ pub(super) struct Chunk {
     /// Its `proof` counts the batches so far.
     pub(super) end: Position,
     timestamp: i64,
+    /// See [`Follower::transaction`](crate::Follower::transaction).
+    pub(super) transaction: Vec<Span>,
 }
 
 impl Chunk {
     fn size(&self) -> usize {
         size_of::<Self>() + self.records.len()
+    }
+
+    pub(super) fn spans_after(&self, start: &Position) -> impl Iterator<Item = Span> {
+        let log_id = self.end.log_id;
+        (0..)
+            .zip(&self.end.offsets)
+            .map(move |(partition, &end)| Span { log_id, partition, offsets: start.offset(partition)..end })
+            .filter(|span| !span.offsets.is_empty())
     }
 }
 
@@ -66,9 +76,10 @@ impl History {
         Position { log_id: self.end.log_id, offsets, proof: 0 }
     }
 
-    pub(super) fn append(&mut self, batch: &Batch, now: i64) -> Result<()> {
+    /// What `batch` would add, unless it is empty.
+    pub(super) fn next_chunk(&self, batch: &Batch, now: i64) -> Result<Option<Chunk>> {
         if batch.is_empty() {
-            return Ok(());
+            return Ok(None);
         }
         let timestamp = self.chunks.last().map_or(now, |last| next_timestamp(last.timestamp, now));
         let mut end = self.end.clone();
@@ -84,11 +95,13 @@ impl History {
             *next += 1;
         }
         end.proof += 1;
-        self.end = end.clone();
-        let chunk = Chunk { records, end, timestamp };
+        Ok(Some(Chunk { records, end, timestamp, transaction: Vec::new() }))
+    }
+
+    pub(super) fn push(&mut self, chunk: Chunk) {
+        self.end = chunk.end.clone();
         self.size += chunk.size();
         self.chunks.push(Arc::new(chunk));
-        Ok(())
     }
 
     /// The chunk that holds what follows `position`.
@@ -157,7 +170,8 @@ impl History {
             }
         }
         records.shrink_to_fit();
-        let compacted = Chunk { records, end: last.end.clone(), timestamp: last.timestamp };
+        let compacted =
+            Chunk { records, end: last.end.clone(), timestamp: last.timestamp, transaction: Vec::new() };
         self.size = spared + compacted.size();
         self.compact_at_size = 2 * self.size.max(RECENT_BYTES);
         self.chunks.insert(0, Arc::new(compacted));

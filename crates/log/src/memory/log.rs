@@ -68,7 +68,9 @@ impl MemoryWriter {
             let _role = self.fence.as_ref().map(MemoryTerm::hold).transpose()?;
             let mut history = contents.history()?;
             history.compact_if_due(&contents.settings, now);
-            history.append(batch, now)?;
+            if let Some(chunk) = history.next_chunk(batch, now)? {
+                history.push(chunk);
+            }
             Receipt { end: history.end.clone() }
         };
         contents.wakers.wake_all();

@@ -5,6 +5,7 @@ mod follower;
 mod history;
 mod log;
 mod roles;
+mod set;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -15,8 +16,9 @@ use parking_lot::Mutex;
 use self::contents::LogContents;
 use self::log::MemoryLog;
 use self::roles::{MemoryRoles, MemoryTerm};
+use self::set::MemorySet;
 use crate::{
-    Abilities, Clock, Error, Fence, FenceToken, Log, LogStore, Result, Settings, Writer, check_name,
+    Abilities, Clock, Error, Fence, FenceToken, Log, LogSet, LogStore, Result, Settings, Writer, check_name,
 };
 
 const MAX_PARTITIONS: u32 = 10_000;
@@ -44,6 +46,13 @@ impl MemoryStore {
         check_name(name)?;
         self.logs.lock().get(name).cloned().ok_or_else(|| Error::NotFound { name: name.into() })
     }
+
+    fn own(&self, log: &dyn Log) -> Result<MemoryLog> {
+        let found = self.find(log.name());
+        // Fails for a dropped log, whose name may be another's by now.
+        log.size()?;
+        found
+    }
 }
 
 impl LogStore for MemoryStore {
@@ -54,6 +63,8 @@ impl LogStore for MemoryStore {
             compaction_on_demand: true,
             partitions: true,
             shared_logs: false,
+            transactions: true,
+            consistent_ends: true,
         }
     }
 
@@ -95,6 +106,10 @@ impl LogStore for MemoryStore {
         Ok(())
     }
 
+    fn log_set(&self, logs: &[&dyn Log]) -> Result<Arc<dyn LogSet>> {
+        Ok(Arc::new(MemorySet::new(self, logs, None)?))
+    }
+
     fn acquire(&self, role: &str, _patience: Duration) -> Result<Arc<dyn Fence>> {
         Ok(Arc::new(MemoryFence { store: self.clone(), term: self.roles.acquire(role) }))
     }
@@ -117,9 +132,11 @@ impl Fence for MemoryFence {
     }
 
     fn writer(&self, log: &dyn Log) -> Result<Arc<dyn Writer>> {
-        // Fails for a dropped log, whose name may be another's by now.
-        log.size()?;
-        Ok(self.store.find(log.name())?.fenced_writer(Some(self.term.clone())))
+        Ok(self.store.own(log)?.fenced_writer(Some(self.term.clone())))
+    }
+
+    fn log_set(&self, logs: &[&dyn Log]) -> Result<Arc<dyn LogSet>> {
+        Ok(Arc::new(MemorySet::new(&self.store, logs, Some(self.term.clone()))?))
     }
 
     fn create(&self, name: &str, settings: &Settings) -> Result<Arc<dyn Log>> {
