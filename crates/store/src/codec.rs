@@ -153,6 +153,13 @@ impl Encode for &[u8] {
     }
 }
 
+impl Encode for Cow<'_, [u8]> {
+    #[inline]
+    fn put(&self, out: &mut Vec<u8>) {
+        varint::put_bytes(out, self);
+    }
+}
+
 impl<A: Encode, B: Encode> Encode for (A, B) {
     #[inline]
     fn put(&self, out: &mut Vec<u8>) {

@@ -9,10 +9,13 @@
 //! [varint: length of the value, if another follows] [value]
 //! ```
 
+use std::borrow::Cow;
+
 use keyfold_wire::{DecodeError, Reader, varint};
 use smallvec::SmallVec;
 
 use crate::Row;
+use crate::table_log::NO_HORIZON;
 
 /// The header that marks a tombstone in the log as an expiry.
 pub(crate) const EXPIRED: &str = "keyfold-expired";
@@ -65,6 +68,29 @@ pub(crate) fn candidates(entry: &[u8]) -> impl Iterator<Item = Candidate<'_>> {
 pub(crate) fn row(entry: &[u8]) -> Option<Row<&[u8]>> {
     let winner = candidates(entry).next()?;
     Some(Row { value: winner.value?, version: winner.offset, timestamp: winner.timestamp })
+}
+
+/// The same, unless its timestamp is `horizon` or earlier.
+#[inline(always)]
+pub(crate) fn unexpired(entry: &[u8], horizon: i64) -> Option<Row<&[u8]>> {
+    // A separate branch, so that a scan of a table with no ttl does not decode timestamps.
+    if horizon == NO_HORIZON { row(entry) } else { row(entry).filter(|row| row.timestamp > horizon) }
+}
+
+/// Like [`unexpired`], for an entry that may be owned.
+#[inline(always)]
+pub(crate) fn into_unexpired(entry: Cow<'_, [u8]>, horizon: i64) -> Option<Row<Cow<'_, [u8]>>> {
+    match entry {
+        Cow::Borrowed(entry) => Some(unexpired(entry, horizon)?.map(Cow::Borrowed)),
+        Cow::Owned(mut entry) => {
+            let place = |value: &[u8]| (value.as_ptr().addr() - entry.as_ptr().addr(), value.len());
+            Some(unexpired(&entry, horizon)?.map(place).map(|(start, len)| {
+                entry.truncate(start + len);
+                entry.drain(..start);
+                Cow::Owned(entry)
+            }))
+        }
+    }
 }
 
 /// Appends `entry` with its candidate in `partition` replaced by `candidate`, or by none.

@@ -20,9 +20,9 @@ pub(crate) fn evictions(written: &Batch, before: &Snapshot, after: &Snapshot) ->
         let (old, new) = (before.entry(key)?.unwrap_or_default(), after.entry(key)?.unwrap_or_default());
         let is_ours =
             |held: Candidate<'_>| held.partition == partition.unwrap_or_else(|| partition_of(key, count));
-        for (rank, left) in entry::candidates(new).enumerate() {
-            if is_hidden(rank, &left) && entry::candidates(new).next().is_some_and(is_ours)
-                || entry::candidates(old).any(|old| old == left)
+        for (rank, left) in entry::candidates(&new).enumerate() {
+            if is_hidden(rank, &left) && entry::candidates(&new).next().is_some_and(is_ours)
+                || entry::candidates(&old).any(|old| old == left)
             {
                 push_eviction(&mut evictions, key, left.partition);
             }
@@ -66,7 +66,8 @@ pub(crate) fn unfinished(cause: Error) -> Error {
 /// Whether `table` holds any of `written`'s keys from another partition, of `count`, than the one it goes to.
 pub(crate) fn has_strays(written: &Batch, table: &Snapshot, count: u32) -> Result<bool> {
     for Write { key, partition, .. } in written.iter() {
-        let mut held = entry::candidates(table.entry(key)?.unwrap_or_default());
+        let stored = table.entry(key)?.unwrap_or_default();
+        let mut held = entry::candidates(&stored);
         if held.any(|held| held.partition != partition.unwrap_or_else(|| partition_of(key, count))) {
             return Ok(true);
         }

@@ -12,8 +12,8 @@
 //! let before = doors.snapshot()?;
 //! doors.write(Batch::new().put("front", "open"), &[])?;
 //!
-//! assert_eq!(before.get("front")?.unwrap().value, b"shut");
-//! assert_eq!(doors.snapshot()?.get("front")?.unwrap().value, b"open");
+//! assert_eq!(&*before.get("front")?.unwrap().value, b"shut");
+//! assert_eq!(&*doors.snapshot()?.get("front")?.unwrap().value, b"open");
 //! # Ok::<(), keyfold_table::Error>(())
 //! ```
 //!
@@ -30,11 +30,13 @@ mod expiry;
 mod fold;
 mod fold_duty;
 mod history;
+mod layers;
 mod live;
 mod load;
 mod log_wait;
 mod lsm;
 mod mapper;
+mod matches;
 mod memory;
 mod options;
 mod pace;

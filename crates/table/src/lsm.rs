@@ -8,14 +8,16 @@
 //! base      the checkpoint
 //! ```
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use keyfold_index::{Direction, KeyRange, Layers, Map, Run};
+use keyfold_index::{Direction, KeyRange, Map, Run};
 use keyfold_log::Position;
 
 use crate::Result;
 use crate::checkpoint::{self, Checkpoint, CheckpointJob, Lock, Merge, PendingCheckpoint};
+use crate::layers::{StoredRun, TableLayers};
 use crate::load::Load;
 use crate::memory::Usage;
 use crate::table_log::TableLog;
@@ -46,7 +48,7 @@ pub(crate) struct Lsm {
     spills: Vec<Run>,
     base: Option<Checkpoint>,
     /// All but `memtable`.
-    lower: Layers,
+    lower: TableLayers,
     /// The bytes of log folded since the last checkpoint began.
     unsaved: usize,
     /// See [`Usage::churn`].
@@ -110,9 +112,9 @@ impl Lsm {
             Self { suspects, churn: self.churn, ..Self::new(Arc::clone(&self.source), self.memory, None) };
     }
 
-    fn runs(&self) -> Vec<Run> {
-        let base = self.base.iter().flat_map(|base| &base.runs).map(|named| &named.run);
-        self.spills.iter().chain(base).cloned().collect()
+    fn runs(&self) -> Vec<StoredRun> {
+        let base = self.base.iter().flat_map(|base| &base.runs).map(|named| named.run.clone());
+        self.spills.iter().cloned().map(StoredRun::from).chain(base).collect()
     }
 
     fn maps(&self) -> Vec<Map> {
@@ -121,26 +123,26 @@ impl Lsm {
     }
 
     fn relayer(&mut self) {
-        let lower = Layers::new(self.frozen.clone(), self.runs());
+        let lower = TableLayers::new(self.frozen.clone(), self.runs());
         let before = std::mem::replace(&mut self.lower, lower);
         self.churn += before.maps().iter().map(|frozen| frozen.heap_bytes() as u64).sum::<u64>();
-        for run in before.runs().iter().filter(|run| !self.lower.runs().iter().any(|kept| kept.ptr_eq(run))) {
-            self.churn += run.size();
-            self.source.memory.retire(run);
+        for run in before.runs().filter(|run| !self.lower.runs().any(|kept| kept.file().ptr_eq(run.file()))) {
+            self.churn += run.file().size();
+            self.source.memory.retire(run.file());
         }
     }
 
     /// All of it, as it is now.
-    pub(crate) fn layers(&self) -> Layers {
+    pub(crate) fn layers(&self) -> TableLayers {
         self.lower.with_maps(self.maps())
     }
 
     #[inline]
-    pub(crate) fn get(&mut self, key: &[u8]) -> Result<Option<&[u8]>> {
+    pub(crate) fn get(&mut self, key: &[u8]) -> Result<Option<Cow<'_, [u8]>>> {
         self.was_read = true;
         self.end_load();
         match self.memtable.entry(key) {
-            Some(stored) => Ok(stored),
+            Some(stored) => Ok(stored.map(Cow::Borrowed)),
             None => self.lower.get(key).map_err(|cause| self.source.damage(cause)),
         }
     }

@@ -1,8 +1,10 @@
 //! A row's value, with what is known of its last write.
 
+use std::borrow::Cow;
+
 use bytes::Bytes;
 
-/// A value and its last write. A [`Snapshot`](crate::Snapshot) lends it as `Row<&[u8]>`.
+/// A value and its last write. A [`Snapshot`](crate::Snapshot) lends it as `Row<Cow<[u8]>>`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Row<V = Bytes> {
     /// The value.
@@ -20,9 +22,22 @@ impl<V> Row<V> {
     }
 }
 
+impl<V: AsRef<[u8]>> Row<V> {
+    /// The same write with its value borrowed.
+    pub fn lend(&self) -> Row<&[u8]> {
+        Row { value: self.value.as_ref(), version: self.version, timestamp: self.timestamp }
+    }
+}
+
 impl From<Row<&[u8]>> for Row {
     fn from(row: Row<&[u8]>) -> Self {
         row.map(Bytes::copy_from_slice)
+    }
+}
+
+impl From<Row<Cow<'_, [u8]>>> for Row {
+    fn from(row: Row<Cow<'_, [u8]>>) -> Self {
+        row.lend().into()
     }
 }
 

@@ -2,22 +2,20 @@
 
 use std::borrow::Cow;
 use std::sync::Arc;
-use std::task::Poll;
 
-use keyfold_index::{Cursor, Direction, KeyRange, Layers, Run};
+use keyfold_index::{Direction, KeyRange};
 use keyfold_log::{Position, Record};
 use keyfold_rows::Filter;
 use keyfold_runtime::{Budget, CancelToken, Job, Pool, Queue, check_cancelled, cores};
 
+use crate::layers::TableLayers;
 use crate::lsm::Lsm;
+use crate::matches::{KEYS_BETWEEN_CHECKS, Matches};
 use crate::memory::ReleaseOnDrop;
-use crate::table_log::{Build, NO_HORIZON, TableLog};
-use crate::{Error, Pair, Result, Row, RowSource, Rows, Scan, entry};
+use crate::table_log::{Build, TableLog};
+use crate::{Error, Result, Row, Rows, Scan, entry};
 
 const ROWS_WORTH_THREADS: u64 = 50_000;
-
-/// A scan checks for cancellation, or pauses, after passing over this many keys.
-const KEYS_BETWEEN_CHECKS: u32 = 2048;
 
 /// The table at one position, without the rows that had outlived its `ttl` when the snapshot was taken.
 ///
@@ -33,7 +31,7 @@ pub struct Snapshot {
 struct Contents {
     source: Arc<TableLog>,
     build: Build,
-    layers: Layers,
+    layers: TableLayers,
     /// After `layers`, so that the budget sees them gone.
     _release: ReleaseOnDrop,
     /// [`Lsm::churn`] when it was taken.
@@ -91,16 +89,16 @@ impl Snapshot {
         self.contents.keyless_records
     }
 
-    /// The row of `key`.
+    /// The row of `key`. Its value is lent, unless it had to be rebuilt from columns.
     #[inline]
-    pub fn get(&self, key: impl AsRef<[u8]>) -> Result<Option<Row<&[u8]>>> {
-        Ok(self.entry(key.as_ref())?.and_then(|stored| unexpired(stored, self.horizon)))
+    pub fn get(&self, key: impl AsRef<[u8]>) -> Result<Option<Row<Cow<'_, [u8]>>>> {
+        Ok(self.entry(key.as_ref())?.and_then(|stored| entry::into_unexpired(stored, self.horizon)))
     }
 
     /// The row of each of `keys`. On a large table this is faster than a `get` for each.
-    pub fn get_many(&self, keys: &[impl AsRef<[u8]>]) -> Result<Vec<Option<Row<&[u8]>>>> {
+    pub fn get_many(&self, keys: &[impl AsRef<[u8]>]) -> Result<Vec<Option<Row<Cow<'_, [u8]>>>>> {
         let entries = self.contents.layers.get_batch(keys).map_err(|cause| self.damage(cause))?;
-        Ok(entries.into_iter().map(|stored| unexpired(stored?, self.horizon)).collect())
+        Ok(entries.into_iter().map(|stored| entry::into_unexpired(stored?, self.horizon)).collect())
     }
 
     /// The rows that `scan` selects.
@@ -110,7 +108,7 @@ impl Snapshot {
 
     /// How many rows `scan` selects. A large table is counted on every core.
     pub fn count(&self, scan: &Scan) -> Result<u64> {
-        let stored: u64 = self.contents.layers.runs().iter().map(Run::len).sum();
+        let stored: u64 = self.contents.layers.runs().map(|run| run.len()).sum();
         if scan.limit.is_some() || stored < ROWS_WORTH_THREADS {
             return self.matches(scan, &key_range(scan)).count();
         }
@@ -137,35 +135,23 @@ impl Snapshot {
     pub(crate) fn for_each_timestamp(
         &self,
         filter: &Filter,
-        mut visit: impl FnMut(&[u8], i64) -> Result<()>,
+        visit: impl FnMut(&[u8], i64) -> Result<()>,
     ) -> Result<()> {
         let scan = Scan::from(filter.clone());
-        let mut rows = self.matches(&scan, &key_range(&scan));
-        while rows.advance()? {
-            rows.cursor
-                .value()
-                .and_then(entry::row)
-                .map(|row| visit(rows.cursor.key(), row.timestamp))
-                .transpose()?;
-        }
-        Ok(())
+        self.matches(&scan, &key_range(&scan)).for_each_timestamp(visit)
     }
 
     fn matches(&self, scan: &Scan, range: &KeyRange) -> Matches {
-        let direction = if scan.reverse { Direction::Reverse } else { Direction::Forward };
-        Matches {
-            cursor: self.contents.layers.cursor(range, direction),
-            filter: Some(&scan.filter).filter(|filter| !filter.is_all()).cloned(),
-            left: scan.limit.unwrap_or(u64::MAX),
-            skipped: 0,
-            is_paused: false,
-            value: 0..0,
-            snapshot: self.clone(),
-        }
+        Matches::new(self, scan, range)
     }
 
     #[inline]
-    pub(crate) fn entry(&self, key: &[u8]) -> Result<Option<&[u8]>> {
+    pub(crate) fn layers(&self) -> &TableLayers {
+        &self.contents.layers
+    }
+
+    #[inline]
+    pub(crate) fn entry(&self, key: &[u8]) -> Result<Option<Cow<'_, [u8]>>> {
         self.contents.layers.get(key).map_err(|cause| self.damage(cause))
     }
 
@@ -173,18 +159,18 @@ impl Snapshot {
     pub(crate) fn for_each_entry(&self, mut visit: impl FnMut(&[u8], &[u8])) -> Result<()> {
         let mut cursor = self.contents.layers.cursor(&key_range(&Scan::all()), Direction::Forward);
         let mut passed = 0_u32;
-        while cursor.advance().map_err(|cause| self.damage(cause))? {
+        while let Some((key, stored)) = cursor.next_entry().map_err(|cause| self.damage(cause))? {
             passed = passed.wrapping_add(1);
             if passed.is_multiple_of(KEYS_BETWEEN_CHECKS) {
                 check_cancelled()?;
             }
-            visit(cursor.key(), cursor.value().unwrap_or_default());
+            visit(key, stored.unwrap_or_default());
         }
         Ok(())
     }
 
     #[cold]
-    fn damage(&self, cause: keyfold_index::Error) -> Error {
+    pub(crate) fn damage(&self, cause: keyfold_index::Error) -> Error {
         self.source().damage_in(self.contents.build, cause)
     }
 
@@ -209,104 +195,7 @@ impl std::fmt::Debug for Snapshot {
     }
 }
 
-#[inline(always)]
-fn unexpired(stored: &[u8], horizon: i64) -> Option<Row<&[u8]>> {
-    // A separate branch, so that a scan of a table with no ttl does not decode timestamps.
-    if horizon == NO_HORIZON {
-        entry::row(stored)
-    } else {
-        entry::row(stored).filter(|row| row.timestamp > horizon)
-    }
-}
-
 fn key_range(scan: &Scan) -> KeyRange {
     let bounds = KeyRange::new(scan.from.as_deref().unwrap_or_default(), scan.to.as_deref());
     bounds.intersect(&KeyRange::bounds(scan.filter.key_bounds()))
-}
-
-#[cold]
-fn check_caller() -> Result<()> {
-    Ok(check_cancelled()?)
-}
-
-struct Matches {
-    cursor: Cursor,
-    filter: Option<Filter>,
-    left: u64,
-    /// How many keys have given no row.
-    skipped: u32,
-    is_paused: bool,
-    /// Where the current row's value is in its entry.
-    value: std::ops::Range<usize>,
-    /// After `cursor`, so that the budget sees its layers gone.
-    snapshot: Snapshot,
-}
-
-impl Matches {
-    #[inline]
-    fn advance(&mut self) -> Result<bool> {
-        self.advance_or_pause::<false>()
-    }
-
-    /// Now and then it checks for cancellation. If `PAUSES`, it instead sets `is_paused` and finds nothing, after a
-    /// long stretch of keys that give no row.
-    #[inline(always)]
-    fn advance_or_pause<const PAUSES: bool>(&mut self) -> Result<bool> {
-        // One test serves for the limit and the check, so a row that matches pays nothing more.
-        if self.left.is_multiple_of(KEYS_BETWEEN_CHECKS.into()) {
-            if self.left == 0 {
-                return Ok(false);
-            } else if !PAUSES {
-                check_caller()?;
-            }
-        }
-        while self.cursor.advance().map_err(|cause| self.snapshot.damage(cause))? {
-            if let Some(stored) = self.cursor.value()
-                && let Some(Row { value, .. }) = unexpired(stored, self.snapshot.horizon)
-                && self.filter.as_ref().is_none_or(|filter| filter.matches(self.cursor.key(), value))
-            {
-                let start = value.as_ptr().addr() - stored.as_ptr().addr();
-                self.value = start..start + value.len();
-                self.left -= 1;
-                return Ok(true);
-            }
-            self.skipped = self.skipped.wrapping_add(1);
-            if self.skipped.is_multiple_of(KEYS_BETWEEN_CHECKS) {
-                if PAUSES {
-                    self.is_paused = true;
-                    break;
-                }
-                check_caller()?;
-            }
-        }
-        Ok(false)
-    }
-
-    #[inline(always)]
-    fn row(&self) -> Pair<'_> {
-        (self.cursor.key(), &self.cursor.value().unwrap_or_default()[self.value.clone()])
-    }
-
-    fn count(mut self) -> Result<u64> {
-        let mut count = 0;
-        while self.advance()? {
-            count += 1;
-        }
-        Ok(count)
-    }
-}
-
-impl RowSource for Matches {
-    fn next_row(&mut self) -> Result<Option<Pair<'_>>> {
-        Ok(self.advance()?.then(|| self.row()))
-    }
-
-    fn next_row_or_pause(&mut self) -> Result<Poll<Option<Pair<'_>>>> {
-        let is_found = self.advance_or_pause::<true>()?;
-        Ok(if std::mem::take(&mut self.is_paused) {
-            Poll::Pending
-        } else {
-            Poll::Ready(is_found.then(|| self.row()))
-        })
-    }
 }

@@ -36,6 +36,6 @@ fn a_fold_that_is_opened_while_its_table_is_created_reads_later_writes() {
             std::iter::repeat_with(|| table.live()).find_map(Result::ok).unwrap()
         });
         table.put("k", "v").unwrap();
-        assert_eq!(held.snapshot().unwrap().get("k").unwrap().unwrap().value, b"v");
+        assert_eq!(&*held.snapshot().unwrap().get("k").unwrap().unwrap().value, b"v");
     }
 }

@@ -143,9 +143,9 @@ impl Visitor {
             let mut line = Part::patient(&budget);
             let out = line.room_for(row.value.len())?;
             if with_meta {
-                json::row_with_meta(out, &key, row.map(Some))
+                json::row_with_meta(out, &key, row.lend().map(Some))
             } else {
-                json::row(out, &key, row.value)
+                json::row(out, &key, &row.value)
             }
             out.push(b'\n');
             Ok::<_, Error>(Some(line.finish()))

@@ -3,6 +3,7 @@
 //! A request needs nothing here: its kind says where it runs and how it is answered. The few that are named can be
 //! served with less memory, or with no thread.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -293,8 +294,8 @@ fn listed(server: &ServerState, revisions: Vec<Revision>) -> Result<Fill> {
 }
 
 #[inline]
-fn put_row(part: &mut Part, row: &Option<keyfold_table::Row<&[u8]>>) -> Result<()> {
-    row.put(part.room_for(row.map_or(0, |row| row.value.len()))?);
+fn put_row(part: &mut Part, row: &Option<keyfold_table::Row<Cow<'_, [u8]>>>) -> Result<()> {
+    row.put(part.room_for(row.as_ref().map_or(0, |row| row.value.len()))?);
     Ok(())
 }
 
@@ -305,7 +306,7 @@ fn only_part(packed_keys: &[u8], snapshot: &Snapshot) -> Option<Bytes> {
         keys.push(reader.bytes().ok().filter(|_| keys.len() < MOST_KEYS_AT_ONCE)?);
     }
     for row in snapshot.get_many(&keys).ok()? {
-        if part.len() + row.map_or(0, |row| row.value.len()) > PART_LEN {
+        if part.len() + row.as_ref().map_or(0, |row| row.value.len()) > PART_LEN {
             return None;
         }
         row.put(&mut part);

@@ -187,7 +187,7 @@ impl Session {
         let (outbox, mut answered) = (&mut self.calls.outbox, 0);
         for (row, (id, rest)) in rows.iter().zip(gets) {
             // Another thread copies a large value, if the budget has room for it.
-            if outbox.len() >= OUTBOX_BYTES || row.is_some_and(|row| row.value.len() > PART_LEN) {
+            if outbox.len() >= OUTBOX_BYTES || row.as_ref().is_some_and(|row| row.value.len() > PART_LEN) {
                 break;
             }
             Answer::put_end(outbox.tail(), id, Ok(row));

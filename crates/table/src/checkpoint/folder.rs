@@ -76,7 +76,7 @@ impl Folder {
         let run = unsafe { Run::map(&path) }.map_err(|cause| index_error(&path, cause))?;
         match expected_len {
             Some(len) if len != run.size() => Err(damaged(&path, len.min(run.size()), "its length is wrong")),
-            _ => Ok(NamedRun { id, run }),
+            _ => Ok(NamedRun { id, run: run.into() }),
         }
     }
 
@@ -84,7 +84,7 @@ impl Folder {
     pub(crate) fn verify(&self) -> Result<()> {
         let runs = self.load(&[])?.into_iter().flat_map(|checkpoint| checkpoint.runs);
         runs.into_iter().try_for_each(|named| {
-            named.run.verify_in_steps().try_for_each(|step| {
+            named.run.file().verify_in_steps().try_for_each(|step| {
                 step.map_err(|cause| index_error(&self.run_path(named.id), cause))?;
                 check_cancelled().map_err(Error::Interrupted)
             })
@@ -133,7 +133,7 @@ impl Folder {
             view: self.view.clone(),
             position: checkpoint.position.clone(),
             keyless_records: checkpoint.keyless_records,
-            runs: checkpoint.runs.iter().map(|named| (named.id, named.run.size())).collect(),
+            runs: checkpoint.runs.iter().map(|named| (named.id, named.run.file().size())).collect(),
         };
         let kept: Vec<_> = checkpoint.runs.iter().map(|named| self.run_path(named.id)).collect();
         self.files.replace(&self.path.join(MANIFEST), &manifest.encode())?;

@@ -3,17 +3,18 @@
 //! A process's recent layers hold the last write of every key that changed since its own checkpoint. So they
 //! complete any later checkpoint too, and processes that share a folder build on each other's work.
 
-use std::io::Write;
 use std::sync::Arc;
 
-use keyfold_index::{Direction, KeyRange, Layers, Map, Run, RunBuilder, TempFile, WriteBuffer};
-use keyfold_log::{Position, TOMBSTONE_LIFE};
+use keyfold_index::{Map, Run, RunBuilder, TempFile, WriteBuffer};
+use keyfold_log::Position;
 use keyfold_runtime::{check_cancelled, uncancelled};
 
 use super::Checkpoint;
 use super::lock::Lock;
+use super::write::write_run;
+use crate::layers::{StoredRun, TableLayers};
 use crate::table_log::TableLog;
-use crate::{Error, Result, entry};
+use crate::{Error, Result};
 
 /// Runs are left alone until this many of a size have gathered, the new one included.
 const FAN_IN: usize = 4;
@@ -21,8 +22,6 @@ const FAN_IN: usize = 4;
 const LOAD_FAN_IN: usize = 64;
 /// A table of up to this many bytes is always kept as one run. Each run is a mapping, and a process gets about 65,000.
 const SMALL_TABLE: u64 = 1 << 20;
-/// A merge checks for cancellation after this many keys.
-const KEYS_BETWEEN_CHECKS: usize = 4096;
 
 /// How many runs a checkpoint merges.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -67,9 +66,9 @@ impl CheckpointJob {
             }
             // With no base, the recent layers are the whole table, and need nothing beneath them.
             Some(found) if self.base.is_some() && self.position.covers(&found.position) => {
-                let runs = found.runs.iter().map(|named| &named.run);
-                let total = self.recent_size() + runs.clone().map(Run::size).sum::<u64>();
-                let oldest = runs.clone().next_back().map_or(0, Run::size);
+                let runs = found.runs.iter().map(|named| named.run.weight());
+                let total = self.recent_size() + runs.clone().sum::<u64>();
+                let oldest = runs.clone().next_back().unwrap_or(0);
                 let merged = match self.merge {
                     Merge::All => found.runs.len(),
                     _ if total <= SMALL_TABLE => found.runs.len(),
@@ -83,11 +82,12 @@ impl CheckpointJob {
         };
         let is_bottom = merged == runs.len();
         let older = runs.drain(..merged).map(|named| named.run);
-        let inputs: Vec<Run> = self.spills.iter().cloned().chain(older).collect();
+        let inputs: Vec<_> = self.spills.iter().cloned().map(StoredRun::from).chain(older).collect();
         if self.map.is_some() || !inputs.is_empty() {
             let id = fastrand::u64(..);
-            let layers = Layers::new(self.map.clone(), inputs);
-            write_run(&self.source, &layers, is_bottom, folder.draft_run(&lock, id)?)?.publish()?;
+            let layers = TableLayers::new(self.map.clone(), inputs);
+            write_run(&self.source, &layers, is_bottom, folder.draft_run(&lock, id)?, |_, _| Ok(()))?
+                .publish()?;
             runs.insert(0, folder.open_run(id, None)?);
         }
         let checkpoint = Checkpoint { position: self.position, keyless_records: self.keyless_records, runs };
@@ -117,13 +117,13 @@ impl CheckpointJob {
     }
 }
 
-/// How many of `runs`, newest first, to merge with a new one. Each row is rewritten a logarithmic number of
+/// How many of the runs of these `sizes`, newest first, to merge with a new one. Each row is rewritten a logarithmic number of
 /// times, and as few runs are left.
-fn runs_to_merge<'a>(new_size: u64, runs: impl Iterator<Item = &'a Run>) -> usize {
+fn runs_to_merge(new_size: u64, sizes: impl Iterator<Item = u64>) -> usize {
     let mut total = new_size;
-    let similar = runs.take_while(|run| {
-        let is_similar = run.size() <= total + total / 4;
-        total += run.size();
+    let similar = sizes.take_while(|&size| {
+        let is_similar = size <= total + total / 4;
+        total += size;
         is_similar
     });
     Some(similar.count()).filter(|count| count + 1 >= FAN_IN).unwrap_or(0)
@@ -132,10 +132,12 @@ fn runs_to_merge<'a>(new_size: u64, runs: impl Iterator<Item = &'a Run>) -> usiz
 /// Moves `maps` out of memory when no checkpoint can be made, into a run that only this process sees.
 /// Returns it, and how many of `spills` went into it.
 pub(crate) fn spill(source: &TableLog, maps: Vec<Map>, spills: &[Run]) -> Result<(Run, usize)> {
-    let merged = runs_to_merge(maps.iter().map(|map| map.heap_bytes() as u64).sum(), spills.iter());
-    let (layers, file) = (Layers::new(maps, spills[..merged].to_vec()), scratch_file(source)?);
+    let merged =
+        runs_to_merge(maps.iter().map(|map| map.heap_bytes() as u64).sum(), spills.iter().map(Run::size));
+    let layers = TableLayers::new(maps, spills[..merged].iter().cloned().map(StoredRun::from));
+    let file = scratch_file(source)?;
     // The thread that folds may be that of a caller who has given up.
-    let file = uncancelled(|| write_run(source, &layers, false, file))?;
+    let file = uncancelled(|| write_run(source, &layers, false, file, |_, _| Ok(())))?;
     Ok((Run::from_temp_file(file)?, merged))
 }
 
@@ -150,32 +152,16 @@ pub(crate) fn spill_buffer(
         builder.push(key, Some(entry).filter(|entry| !entry.is_empty()))?;
     }
     let run = Run::from_temp_file(builder.finish()?)?;
-    let merged = runs_to_merge(run.size(), spills.iter());
+    let merged = runs_to_merge(run.size(), spills.iter().map(Run::size));
     if merged + 1 < LOAD_FAN_IN {
         return Ok((run, 0));
     }
-    let layers = Layers::new(Vec::new(), [&[run], &spills[..merged]].concat());
-    Ok((Run::from_temp_file(write_run(source, &layers, false, scratch_file(source)?)?)?, merged))
+    let layers = TableLayers::new([], [&[run], &spills[..merged]].concat().into_iter().map(StoredRun::from));
+    let file = write_run(source, &layers, false, scratch_file(source)?, |_, _| Ok(()))?;
+    Ok((Run::from_temp_file(file)?, merged))
 }
 
 fn scratch_file(source: &TableLog) -> Result<TempFile> {
     let folder = source.checkpoints.as_ref().ok_or_else(|| Error::invalid("the table lives in memory"))?;
     folder.scratch_file()
-}
-
-/// Writes `layers` as one run. If `is_bottom`, no older run lies beneath it, so removals are left out.
-fn write_run<W: Write>(source: &TableLog, layers: &Layers, is_bottom: bool, out: W) -> Result<W> {
-    let horizon = source.clock.now_ms().saturating_sub(TOMBSTONE_LIFE.as_millis() as i64);
-    let mut builder = RunBuilder::new(out);
-    let mut cursor = layers.cursor(&KeyRange::all(), Direction::Forward).read_once();
-    for passed in 0.. {
-        if passed % KEYS_BETWEEN_CHECKS == 0 {
-            check_cancelled()?;
-        }
-        let Some((key, stored)) = cursor.next_entry().map_err(|cause| source.damage(cause))? else { break };
-        if !is_bottom || stored.is_some_and(|stored| !entry::is_spent(stored, horizon)) {
-            builder.push(key, stored)?;
-        }
-    }
-    Ok(builder.finish()?)
 }

@@ -5,13 +5,15 @@ mod job;
 mod lock;
 mod manifest;
 mod pending;
+mod write;
 
 pub(crate) use folder::Folder;
 pub(crate) use job::{CheckpointJob, Merge, spill, spill_buffer};
-use keyfold_index::Run;
 use keyfold_log::Position;
 pub(crate) use lock::Lock;
 pub(crate) use pending::PendingCheckpoint;
+
+use crate::layers::StoredRun;
 
 /// The table at `position`.
 #[derive(Clone)]
@@ -26,5 +28,5 @@ pub(crate) struct Checkpoint {
 #[derive(Clone)]
 pub(crate) struct NamedRun {
     pub(crate) id: u64,
-    pub(crate) run: Run,
+    pub(crate) run: StoredRun,
 }

@@ -89,7 +89,9 @@ impl Applier {
         self.scratch.clear();
         let mut tail = &[][..];
         match (
-            stored.filter(|stored| entry::candidates(stored).any(|other| other.partition != partition)),
+            stored
+                .as_deref()
+                .filter(|stored| entry::candidates(stored).any(|other| other.partition != partition)),
             candidate,
         ) {
             (Some(contested), _) => entry::put_merged(&mut self.scratch, contested, partition, candidate),
@@ -113,7 +115,7 @@ pub(super) fn net_changes(
     let mut changes = ChangesBuilder::default();
     for (key, expired) in keys {
         let [old, new] = [before.get(key)?, after.get(key)?].map(|row| row.map(|row| row.value));
-        if let Some(change) = Change::between(key, old, new) {
+        if let Some(change) = Change::between(key, old.as_deref(), new.as_deref()) {
             changes.push(Change { cause: expired.then_some(Cause::Expired), ..change });
         }
         if changes.byte_len() > MAX_BATCH_BYTES {

@@ -164,7 +164,7 @@ impl Steps for ReplayedKeys {
             key.clone_into(self.last_key.get_or_insert_default());
             let new = self.snapshot.get(key)?.map(|row| row.value).filter(|value| filter.matches(key, value));
             let kind = if new.is_some() { ChangeKind::Update } else { ChangeKind::Remove };
-            emit(Change { kind, key, old: None, new, cause: None });
+            emit(Change { kind, key, old: None, new: new.as_deref(), cause: None });
         }
         Ok(Poll::Ready(true))
     }

@@ -13,7 +13,7 @@ use std::time::Duration;
 use keyfold_log::{Batch, LogStore, MemoryStore, Settings};
 use keyfold_rows::Filter;
 
-use super::{Change, Changes, Event, Hub, Subscription, Token, WatchOptions};
+use super::{Change, Event, Hub, Subscription, Token, WatchOptions};
 use crate::{LiveTable, Scan, Snapshot, TableOptions};
 
 const DEADLINE: Duration = Duration::from_secs(60);
@@ -69,11 +69,14 @@ impl Rig {
         let before = std::mem::replace(&mut self.published, self.table.snapshot().unwrap());
         let keys =
             writes.split_whitespace().map(|write| write.split_once('=').map_or(&write[1..], |it| it.0));
-        let changes = keys.collect::<std::collections::BTreeSet<_>>().into_iter().filter_map(|key| {
+        let mut changes = crate::ChangesBuilder::default();
+        for key in keys.collect::<std::collections::BTreeSet<_>>() {
             let [old, new] = [&before, &self.published].map(|it| it.get(key).unwrap().map(|row| row.value));
-            Change::between(key.as_bytes(), old, new)
-        });
-        self.hub.publish(&changes.collect::<Changes>(), &self.published);
+            if let Some(change) = Change::between(key.as_bytes(), old.as_deref(), new.as_deref()) {
+                changes.push(change);
+            }
+        }
+        self.hub.publish(&changes.finish(), &self.published);
     }
 
     fn write_unpublished(&mut self, writes: &str) {

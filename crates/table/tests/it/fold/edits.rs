@@ -26,7 +26,7 @@ fn waiting_for_a_position_ends_only_when_its_rows_can_be_read() {
     std::thread::scope(|scope| {
         scope.spawn(|| world.log.writer().unwrap().append(Batch::new().put("k", "2")).unwrap());
         reader.wait_for(&next, Duration::from_secs(60)).unwrap();
-        assert_eq!(reader.snapshot().unwrap().get("k").unwrap().unwrap().value, b"2");
+        assert_eq!(&*reader.snapshot().unwrap().get("k").unwrap().unwrap().value, b"2");
     });
     next.log_id ^= 1;
     assert_eq!(reader.wait_for(&next, Duration::from_secs(60)).unwrap_err().kind(), ErrorKind::Invalid);

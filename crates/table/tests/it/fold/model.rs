@@ -40,7 +40,7 @@ fn agrees_with_a_map(seed: u64) {
                 let snapshot = table.snapshot().unwrap();
                 for key in batch.iter().map(|write| write.key) {
                     assert_eq!(
-                        snapshot.get(key).unwrap().map(|row| row.value),
+                        snapshot.get(key).unwrap().map(|row| row.value).as_deref(),
                         model.get(key).map(Vec::as_slice)
                     );
                 }

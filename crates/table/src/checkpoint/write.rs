@@ -1,0 +1,39 @@
+//! Merges layers into one run.
+
+use std::io::Write;
+
+use keyfold_index::{Direction, KeyRange, RunBuilder};
+use keyfold_log::TOMBSTONE_LIFE;
+use keyfold_runtime::check_cancelled;
+
+use crate::layers::TableLayers;
+use crate::table_log::TableLog;
+use crate::{Result, entry};
+
+/// A merge checks for cancellation after this many keys.
+const KEYS_BETWEEN_CHECKS: usize = 4096;
+
+/// Writes `layers` as one run, and shows `visit` each key and entry that goes in. If `is_bottom`, no older run lies
+/// beneath it, so removals are left out.
+pub(super) fn write_run<W: Write>(
+    source: &TableLog,
+    layers: &TableLayers,
+    is_bottom: bool,
+    out: W,
+    mut visit: impl FnMut(&[u8], Option<&[u8]>) -> Result<()>,
+) -> Result<W> {
+    let horizon = source.clock.now_ms().saturating_sub(TOMBSTONE_LIFE.as_millis() as i64);
+    let mut builder = RunBuilder::new(out);
+    let mut cursor = layers.cursor(&KeyRange::all(), Direction::Forward).read_once();
+    for passed in 0.. {
+        if passed % KEYS_BETWEEN_CHECKS == 0 {
+            check_cancelled()?;
+        }
+        let Some((key, stored)) = cursor.next_entry().map_err(|cause| source.damage(cause))? else { break };
+        if !is_bottom || stored.is_some_and(|stored| !entry::is_spent(stored, horizon)) {
+            visit(key, stored)?;
+            builder.push(key, stored)?;
+        }
+    }
+    Ok(builder.finish()?)
+}

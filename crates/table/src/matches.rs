@@ -1,0 +1,125 @@
+//! The rows of a range of keys that pass a filter.
+
+use std::task::Poll;
+
+use keyfold_index::{Direction, KeyRange};
+use keyfold_rows::Filter;
+use keyfold_runtime::check_cancelled;
+
+use crate::layers::TableCursor;
+use crate::{Pair, Result, Row, RowSource, Scan, Snapshot, entry};
+
+/// A scan checks for cancellation, or pauses, after passing over this many keys.
+pub(crate) const KEYS_BETWEEN_CHECKS: u32 = 2048;
+
+#[cold]
+fn check_caller() -> Result<()> {
+    Ok(check_cancelled()?)
+}
+
+pub(crate) struct Matches {
+    cursor: TableCursor,
+    filter: Option<Filter>,
+    left: u64,
+    /// How many keys have given no row.
+    skipped: u32,
+    is_paused: bool,
+    /// Where the current row's value is in its entry.
+    value: std::ops::Range<usize>,
+    /// After `cursor`, so that the budget sees its layers gone.
+    snapshot: Snapshot,
+}
+
+impl Matches {
+    pub(crate) fn new(snapshot: &Snapshot, scan: &Scan, range: &KeyRange) -> Self {
+        let direction = if scan.reverse { Direction::Reverse } else { Direction::Forward };
+        Self {
+            cursor: snapshot.layers().cursor(range, direction),
+            filter: Some(&scan.filter).filter(|filter| !filter.is_all()).cloned(),
+            left: scan.limit.unwrap_or(u64::MAX),
+            skipped: 0,
+            is_paused: false,
+            value: 0..0,
+            snapshot: snapshot.clone(),
+        }
+    }
+
+    /// Gives the key and timestamp of each row.
+    pub(crate) fn for_each_timestamp(
+        mut self,
+        mut visit: impl FnMut(&[u8], i64) -> Result<()>,
+    ) -> Result<()> {
+        while self.advance()? {
+            let row = self.cursor.entry().and_then(entry::row);
+            row.map(|row| visit(self.cursor.key(), row.timestamp)).transpose()?;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn advance(&mut self) -> Result<bool> {
+        self.advance_or_pause::<false>()
+    }
+
+    /// Now and then it checks for cancellation. If `PAUSES`, it instead sets `is_paused` and finds nothing, after a
+    /// long stretch of keys that give no row.
+    #[inline(always)]
+    fn advance_or_pause<const PAUSES: bool>(&mut self) -> Result<bool> {
+        // One test serves for the limit and the check, so a row that matches pays nothing more.
+        if self.left.is_multiple_of(KEYS_BETWEEN_CHECKS.into()) {
+            if self.left == 0 {
+                return Ok(false);
+            } else if !PAUSES {
+                check_caller()?;
+            }
+        }
+        while self.cursor.advance().map_err(|cause| self.snapshot.damage(cause))? {
+            if let Some(stored) = self.cursor.entry()
+                && let Some(Row { value, .. }) = entry::unexpired(stored, self.snapshot.horizon())
+                && self.filter.as_ref().is_none_or(|filter| filter.matches(self.cursor.key(), value))
+            {
+                let start = value.as_ptr().addr() - stored.as_ptr().addr();
+                self.value = start..start + value.len();
+                self.left -= 1;
+                return Ok(true);
+            }
+            self.skipped = self.skipped.wrapping_add(1);
+            if self.skipped.is_multiple_of(KEYS_BETWEEN_CHECKS) {
+                if PAUSES {
+                    self.is_paused = true;
+                    break;
+                }
+                check_caller()?;
+            }
+        }
+        Ok(false)
+    }
+
+    #[inline(always)]
+    fn row(&self) -> Pair<'_> {
+        (self.cursor.key(), &self.cursor.entry().unwrap_or_default()[self.value.clone()])
+    }
+
+    pub(crate) fn count(mut self) -> Result<u64> {
+        let mut count = 0;
+        while self.advance()? {
+            count += 1;
+        }
+        Ok(count)
+    }
+}
+
+impl RowSource for Matches {
+    fn next_row(&mut self) -> Result<Option<Pair<'_>>> {
+        Ok(self.advance()?.then(|| self.row()))
+    }
+
+    fn next_row_or_pause(&mut self) -> Result<Poll<Option<Pair<'_>>>> {
+        let is_found = self.advance_or_pause::<true>()?;
+        Ok(if std::mem::take(&mut self.is_paused) {
+            Poll::Pending
+        } else {
+            Poll::Ready(is_found.then(|| self.row()))
+        })
+    }
+}
