@@ -112,6 +112,14 @@ impl Writer for TermWriter<dyn Writer> {
         self.leadership.guard(|| self.writer.append(batch))
     }
 
+    fn append_if(
+        &self,
+        batches: &[&Batch],
+        admit: &mut dyn FnMut() -> bool,
+    ) -> Result<Option<Receipt>, AppendError> {
+        self.leadership.guard(|| self.writer.append_if(batches, admit))
+    }
+
     fn begin(&self) -> Result<Box<dyn Transaction + '_>, Error> {
         let transaction = self.leadership.guard(|| self.writer.begin())?;
         Ok(Box::new(TermTransaction { leadership: &self.leadership, transaction }))

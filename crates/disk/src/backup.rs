@@ -13,7 +13,7 @@ use std::sync::Arc;
 use keyfold_log::{Error, Files, Result};
 use keyfold_runtime::check_cancelled;
 
-use crate::folder::{self, Folder};
+use crate::folder::{self, Folder, Identity};
 use crate::header::{self, damaged};
 use crate::locks::{Held, Mode};
 use crate::mark::Mark;
@@ -141,7 +141,7 @@ impl SourceTable {
         for (path, len) in folder.files_of(&mark)? {
             copy(files, &path, &dir.join(path.file_name().unwrap_or_default()), len)?;
         }
-        folder.identity.write(files, &dir, &mark)?;
+        Identity { settings: folder.settings()?, ..folder.identity.clone() }.write(files, &dir, &mark)?;
         self.copied = Some(mark);
         Ok(true)
     }

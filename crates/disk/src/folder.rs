@@ -9,12 +9,13 @@ use std::{io, thread};
 
 use keyfold_log::{Error, Files, Result, Settings, Wakers};
 use keyfold_runtime::Wait;
-use keyfold_wire::{DecodeError, Reader, varint};
+use keyfold_wire::varint;
 
 use crate::file_cache::{Cached, OpenFiles};
 use crate::file_id::{FileId, is_at};
 use crate::frame_file::FrameFile;
 use crate::header::{self, PREFIX_LEN, damaged};
+use crate::history;
 use crate::locks::{self, Held, LockHolder, Mode};
 use crate::mark::{MARK_LEN, Mark, Point};
 use crate::options::Options;
@@ -47,14 +48,9 @@ impl Identity {
     }
 
     pub(crate) fn read(dir: &Path) -> Result<Self> {
-        let duration =
-            |reader: &mut Reader<'_>| match (reader.varint()?, reader.varint_as::<u32>()?.checked_sub(1)) {
-                (_, Some(1_000_000_000..)) => Err(DecodeError::Invalid("a duration is out of range")),
-                (seconds, nanos) => Ok(nanos.map(|nanos| Duration::new(seconds, nanos))),
-            };
         header::read(&dir.join(SETTINGS), header::SETTINGS, |reader| {
             let (id, name) = (u128::from_le_bytes(reader.array()?), reader.text()?.into());
-            let (keep_history, ttl) = (duration(reader)?, duration(reader)?);
+            let (keep_history, ttl) = (history::take_duration(reader)?, history::take_duration(reader)?);
             Ok(Self {
                 id,
                 name,
@@ -68,10 +64,8 @@ impl Identity {
         let settings = header::encode(header::SETTINGS, |out| {
             out.extend_from_slice(&self.id.to_le_bytes());
             varint::put_bytes(out, self.name.as_bytes());
-            for duration in [self.settings.keep_history, self.settings.ttl] {
-                varint::put(out, duration.map_or(0, |duration| duration.as_secs()));
-                varint::put(out, duration.map_or(0, |duration| u64::from(duration.subsec_nanos()) + 1));
-            }
+            history::put_duration(out, self.settings.keep_history);
+            history::put_duration(out, self.settings.ttl);
         });
         write_new(files, &dir.join(SETTINGS), &settings)?;
         write_new(files, &dir.join(HEAD), &mark.encode(self.id))?;
@@ -282,6 +276,12 @@ impl Folder {
     fn check_path_of(&self, _head: &File) -> Result<()> {
         let id = FileId::at(&self.head_path).map_err(|cause| self.head_error(cause))?;
         if id == self.head_id { Ok(()) } else { Err(self.dropped()) }
+    }
+
+    /// Its settings now. Another process may have changed the history.
+    pub(crate) fn settings(&self) -> Result<Settings> {
+        history::current_settings(&self.dir, self.identity.id, &self.identity.settings)
+            .map_err(|error| self.explain(error))
     }
 
     /// The files of a dropped log are missing, which is no damage.

@@ -16,6 +16,7 @@ pub(crate) const PREFIX_LEN: usize = frame::HEADER_LEN + size_of::<Kind>() + 1;
 pub(crate) type Kind = [u8; 8];
 pub(crate) const STORE: Kind = *b"kf-store";
 pub(crate) const SETTINGS: Kind = *b"kf-table";
+pub(crate) const HISTORY: Kind = *b"kf-hist\0";
 pub(crate) const HEAD: Kind = *b"kf-head\0";
 pub(crate) const SEGMENT: Kind = *b"kf-log\0\0";
 pub(crate) const BASE: Kind = *b"kf-base\0";

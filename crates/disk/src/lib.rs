@@ -32,6 +32,7 @@ mod follower;
 mod frame;
 mod frame_file;
 mod header;
+mod history;
 mod instant;
 mod locks;
 mod log;

@@ -15,7 +15,7 @@ use crate::open_log::OpenLog;
 use crate::options::Notice;
 use crate::roles::RoleTerm;
 use crate::writer::DiskWriter;
-use crate::{compaction, recovery};
+use crate::{compaction, history, recovery};
 
 pub(crate) struct DiskLog(pub(crate) Arc<OpenLog>);
 
@@ -32,6 +32,7 @@ impl DiskLog {
 /// Reads every record before `mark`. The caller keeps the files from being deleted.
 pub(crate) fn verify(folder: &Folder, mark: &Mark) -> Result<()> {
     Identity::read(&folder.dir)?;
+    folder.settings()?;
     folder.open_segment(mark.end.segment)?;
     let mut cursor = Cursor::at_start(folder, mark)?;
     while let Some((frame, _)) = cursor.next(folder, mark)? {
@@ -46,8 +47,22 @@ impl Log for DiskLog {
         &self.folder().identity.name
     }
 
+    fn id(&self) -> Result<u128> {
+        Ok(self.folder().identity.id)
+    }
+
+    /// A history that cannot be read is reported by compaction and by `verify`.
     fn settings(&self) -> Settings {
-        self.folder().identity.settings.clone()
+        self.folder().settings().unwrap_or_else(|_| self.folder().identity.settings.clone())
+    }
+
+    fn set_history(&self, keep: Option<std::time::Duration>) -> Result<()> {
+        let folder = self.folder();
+        // This also waits out a compaction that goes by the old history.
+        let _kept = folder::keep_files(&folder.dir, self.name(), Mode::Shared, &folder.options)
+            .map_err(|error| folder.explain(error))?;
+        folder.check_present()?;
+        history::write(&folder.options.files, &folder.dir, folder.identity.id, keep)
     }
 
     fn size(&self) -> Result<Option<u64>> {

@@ -14,6 +14,7 @@ use crate::folder::{self, BASE, Identity, SEGMENT};
 use crate::frame::{COMPACTED, ENDS_BATCH, HEAD_LEN, STARTS_BATCH};
 use crate::frame_file::{FrameFile, claimed_frame};
 use crate::header::{self, Kind, damaged};
+use crate::history;
 use crate::locks::Mode;
 use crate::mark::{self, Mark, Point};
 use crate::options::Options;
@@ -98,8 +99,14 @@ fn salvage_table(from: &Path, to: &Path, name: String, options: &Options) -> Res
         None => {}
     }
 
-    let settings = old.map_or_else(Settings::default, |old| old.settings);
-    let (identity, files) = (Identity::new(&name, &settings), &options.files);
+    let mut identity =
+        Identity::new(&name, &old.as_ref().map_or_else(Settings::default, |old| old.settings.clone()));
+    // The catalogue knows a table by its id. The new epoch is what resets old positions.
+    identity.id = old.map(|old| old.id).or_else(|| id_in_head(&head)).unwrap_or(identity.id);
+    if let Some(settings) = search.note(history::current_settings(from, identity.id, &identity.settings))? {
+        identity.settings = settings;
+    }
+    let files = &options.files;
     let offset = mark.map_or(0, |mark| mark.end.offset).max(search.copied_end);
     let end = Point { offset, epoch: mark::new_epoch(), timestamp: search.timestamp, ..Point::ORIGIN }
         .in_new_segment();
@@ -115,6 +122,14 @@ fn salvage_table(from: &Path, to: &Path, name: String, options: &Options) -> Res
     }
     identity.write(files, to, &mark)?;
     Ok(Salvaged { table: name, records, losses: search.losses })
+}
+
+fn id_in_head(path: &Path) -> Option<u128> {
+    let id = header::read(path, header::HEAD, |reader| {
+        let id = reader.array()?;
+        reader.take(reader.rest().len()).map(|_| id)
+    });
+    id.ok().map(u128::from_le_bytes)
 }
 
 /// Finds the frames to keep.

@@ -54,19 +54,30 @@ impl Writer for DiskWriter {
     }
 
     fn append_each(&self, batches: &[&Batch]) -> Result<Receipt, AppendError> {
+        Ok(self.append_if(batches, &mut || true)?.expect("it was admitted"))
+    }
+
+    fn append_if(
+        &self,
+        batches: &[&Batch],
+        admit: &mut dyn FnMut() -> bool,
+    ) -> Result<Option<Receipt>, AppendError> {
         batches.iter().copied().try_for_each(check)?;
         // With nothing to write it still waits for the lock, but does not prepare, which may sync.
         let mut session = match batches.iter().all(|batch| batch.is_empty()) {
             true => Session::start(&self.log.appender)?,
             false => self.start_appending()?,
         };
+        if !admit() {
+            return Ok(None);
+        }
         let (before, role) = (session.mark, self.hold_role(&session)?);
         for batch in batches.iter().filter(|batch| !batch.is_empty()) {
             session.stage(batch, true).map_err(|error| session.undo(error))?;
         }
         session.commit()?;
         drop(role);
-        Ok(self.finish(before, session))
+        Ok(Some(self.finish(before, session)))
     }
 
     fn begin(&self) -> Result<Box<dyn Transaction + '_>> {

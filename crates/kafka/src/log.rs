@@ -36,8 +36,16 @@ impl Log for KafkaLog {
         &self.topic.name
     }
 
+    fn id(&self) -> Result<u128> {
+        Ok(self.topic.log_id)
+    }
+
     fn settings(&self) -> Settings {
         self.topic.settings()
+    }
+
+    fn set_history(&self, history: Option<std::time::Duration>) -> Result<()> {
+        self.topic.set_history(history)
     }
 
     /// librdkafka cannot ask for it. Like the size of any log, it fails if the log was dropped.

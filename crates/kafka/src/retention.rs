@@ -66,15 +66,19 @@ pub(crate) fn config_for(settings: &Settings) -> Result<Vec<(&'static str, Strin
                 .into(),
         ));
     }
+    let fixed = [("cleanup.policy", "compact".into()), ("message.timestamp.type", "CreateTime".into())];
+    Ok([fixed, history_config(settings.keep_history)].concat())
+}
+
+/// The part of a topic's configuration that keeps its history.
+pub(crate) fn history_config(history: Option<Duration>) -> [(&'static str, String); 2] {
     let millis = |time: Duration| time.as_millis().min(i64::MAX as u128).to_string();
-    let history = settings.keep_history.unwrap_or_default();
-    Ok(vec![
-        ("cleanup.policy", "compact".into()),
-        ("message.timestamp.type", "CreateTime".into()),
+    let history = history.unwrap_or_default();
+    [
         ("min.compaction.lag.ms", millis(history)),
         // A position resumes for as long as tombstones last.
         ("delete.retention.ms", millis(history.max(TOMBSTONE_LIFE))),
-    ])
+    ]
 }
 
 #[cfg(test)]

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use crate::cluster::{Cluster, DESCRIBE};
 use crate::native::{Client, Code, Description, Outcome};
-use crate::retention::Retention;
+use crate::retention::{Retention, history_config};
 
 /// How long a topic's configuration is believed before it is read again.
 const CONFIG_AGE: Duration = Duration::from_secs(10);
@@ -118,6 +118,21 @@ impl Topic {
     pub(crate) async fn read_config(&self, client: &Client, limit: Duration) -> Outcome {
         self.set_config(client.topic_configs(&[&*self.name].into(), limit).await?.get(&self.name)?);
         Ok(())
+    }
+
+    /// Changes the history, and waits until a broker reports the new one.
+    pub(crate) fn set_history(&self, history: Option<Duration>) -> Result<()> {
+        self.refresh()?;
+        let (Cluster { admin, write_limit, .. }, wanted) = (&*self.cluster, history_config(history));
+        let action = format!("change the configs of the topic {:?}", self.name);
+        self.cluster.ask(admin, (&action, "AlterConfigs"), *write_limit, async |left| {
+            admin.alter_topic(&self.name, &wanted, left).await?;
+            let configs = admin.topic_configs(&[&*self.name].into(), left).await?;
+            let config = configs.get(&self.name)?;
+            self.set_config(config);
+            let has_heard = wanted.iter().all(|(name, value)| config.get(*name) == Some(value));
+            if has_heard { Ok(()) } else { Err(Code::OperationTimedOut.into()) }
+        })
     }
 
     /// What a request about this topic is for, as errors and waits put it.

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use keyfold_log::{COORDINATION_LOG, COORDINATION_PARTITIONS, Error, Log, Result, Settings, check_name};
+use keyfold_log::{
+    CATALOGUE_LOG, COORDINATION_LOG, COORDINATION_PARTITIONS, Error, Log, Result, Settings, check_name,
+};
 
 use crate::cluster::{Cluster, DESCRIBE, is_lasting, persist};
 use crate::log::KafkaLog;
@@ -53,6 +55,9 @@ impl Topics {
         check_name(name)?;
         let shape = (count("partitions", settings.partitions)?, count("replicas", settings.replicas)?);
         let (Cluster { admin, write_limit, .. }, config) = (&*self.cluster, config_for(settings)?);
+        if name == CATALOGUE_LOG {
+            return self.create_with(name, self.make_own_topic(name, shape.0, &config));
+        }
         self.create_with(name, admin.create_topic(name, shape, &config, *write_limit))
     }
 
@@ -62,7 +67,10 @@ impl Topics {
             Err(Error::NotFound { .. }) => {}
             opened => return opened,
         }
-        match self.create_with(COORDINATION_LOG, self.make_coordination_topic(&config)) {
+        match self.create_with(
+            COORDINATION_LOG,
+            self.make_own_topic(COORDINATION_LOG, COORDINATION_PARTITIONS as i32, &config),
+        ) {
             Err(Error::AlreadyExists { .. }) => self.open(COORDINATION_LOG),
             created => created,
         }
@@ -131,19 +139,12 @@ impl Topics {
         }
     }
 
-    /// Makes the topic of roles as Kafka makes its own, with three replicas of which two must have each write,
+    /// Makes the topic of roles or the catalogue as Kafka makes its own, with three replicas of which two must have each write,
     /// or with as many as a smaller cluster can hold. Only the controller counts the brokers that are down.
-    async fn make_coordination_topic(&self, config: &[(&str, String)]) -> Outcome {
+    async fn make_own_topic(&self, name: &str, partitions: i32, config: &[(&str, String)]) -> Outcome {
         let Cluster { admin, write_limit, .. } = &*self.cluster;
         let make = async |replicas, config: &[_]| {
-            admin
-                .create_topic(
-                    COORDINATION_LOG,
-                    (COORDINATION_PARTITIONS as i32, replicas),
-                    config,
-                    *write_limit,
-                )
-                .await
+            admin.create_topic(name, (partitions, replicas), config, *write_limit).await
         };
         let mut made = make(3, &[config, &[("min.insync.replicas", "2".into())]].concat()).await;
         for replicas in [2, 1] {

@@ -11,6 +11,9 @@ pub const COORDINATION_LOG: &str = "__coordination_state";
 /// How many partitions it is made with, in stores that have them.
 pub const COORDINATION_PARTITIONS: u32 = 16;
 
+/// The log that holds what has been declared of a store's tables. It is not a table either.
+pub const CATALOGUE_LOG: &str = "__catalogue";
+
 /// What a store's logs can do. Callers refuse by name what is missing, and tests select by it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Abilities {
@@ -84,8 +87,18 @@ pub trait Log: Send + Sync {
     /// Its name in the store.
     fn name(&self) -> &str;
 
-    /// What it was created with. `partitions` is the count that it has now.
+    /// The [`log_id`](Position::log_id) of its positions.
+    fn id(&self) -> Result<u128> {
+        Ok(self.follow(None, None)?.position().log_id)
+    }
+
+    /// What it was created with. `partitions` and `keep_history` are what it has now.
     fn settings(&self) -> Settings;
+
+    /// Changes [`Settings::keep_history`], durably, for every compaction that begins from now on in any process.
+    fn set_history(&self, _history: Option<std::time::Duration>) -> Result<()> {
+        Err(crate::Error::Unsupported("this store cannot change a table's history".into()))
+    }
 
     /// The bytes that it takes, where the store can tell.
     fn size(&self) -> Result<Option<u64>>;
@@ -185,6 +198,16 @@ pub trait Writer: Send + Sync {
             }
         }
         Ok(receipt)
+    }
+
+    /// As [`append_each`](Self::append_each), but gives `None` and writes nothing unless `admit` returns true.
+    /// Where any writer may [`begin`](Self::begin), other appends are shut out from before `admit` is called.
+    fn append_if(
+        &self,
+        batches: &[&Batch],
+        admit: &mut dyn FnMut() -> bool,
+    ) -> Result<Option<Receipt>, AppendError> {
+        admit().then(|| self.append_each(batches)).transpose()
     }
 
     /// Shuts out other appends until the transaction ends. A catch-up asked for now, before the first

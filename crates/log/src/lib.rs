@@ -38,8 +38,8 @@ mod wakers;
 pub use batch::{Batch, Write};
 pub use clock::{Clock, next_timestamp};
 pub use contract::{
-    Abilities, COORDINATION_LOG, COORDINATION_PARTITIONS, Fence, FenceToken, Follower, Log, LogStore,
-    Receipt, Reset, Step, Transaction, Writer,
+    Abilities, CATALOGUE_LOG, COORDINATION_LOG, COORDINATION_PARTITIONS, Fence, FenceToken, Follower, Log,
+    LogStore, Receipt, Reset, Step, Transaction, Writer,
 };
 pub use error::{AppendError, Error, Result};
 pub use files::{Draft, Files, Interceptor, Operation, WritableFile, replace_file};

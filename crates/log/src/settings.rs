@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::{Retention, TOMBSTONE_LIFE};
 
-/// A log's settings, fixed when it is created. A store refuses by name those that it cannot honour.
+/// What a log is created with. A store refuses by name those that it cannot honour.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Settings {
     /// How many partitions; the store's choice if unset.

@@ -86,7 +86,7 @@ fn write_base(folder: &Folder, mark: &Mark, survey: &Survey, now: i64) -> Result
     let history = (survey.end, survey.lineage.clone());
     let mut base = BaseWriter::new(&folder.options, &path, folder.identity.id, history, survey.bytes)?;
     let mut purged_end = mark.purged_end;
-    let mut tombstones = folder.identity.settings.tombstone_retention(now);
+    let mut tombstones = folder.settings()?.tombstone_retention(now);
     for_each_record(folder, mark, survey.end, |record| {
         let timestamp = tombstones.lasting_timestamp(&record);
         if survives.next() == Some(false) {

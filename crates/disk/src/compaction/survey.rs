@@ -47,7 +47,7 @@ impl Survey {
         let spared_from = spared_from(folder, mark, spared)?;
         let (mut cursor, mut sample, mut records) =
             (Cursor::at_start(folder, mark)?, KeySample::new(mark.size()), 0);
-        let settings = &folder.identity.settings;
+        let settings = folder.settings()?;
         let (mut history, mut tombstones) =
             (settings.history_retention(now), settings.tombstone_retention(now));
         // The epochs since `survey.end`, which count only if a later batch turns out to be old.

@@ -243,6 +243,43 @@ impl Client {
         }
     }
 
+    /// Sets `config` on a topic, and leaves the rest of its configuration alone.
+    pub(crate) async fn alter_topic(
+        &self,
+        topic: &str,
+        config: &[(&str, String)],
+        limit: Duration,
+    ) -> Outcome {
+        let name = c_string(topic)?;
+        // SAFETY: the calls copy their arguments, and all that is read belongs to `reply`.
+        unsafe {
+            let kind = sys::rd_kafka_ResourceType_t::RD_KAFKA_RESOURCE_TOPIC;
+            let resource = sys::rd_kafka_ConfigResource_new(kind, name.as_ptr());
+            let resource = Owned::new(resource, sys::rd_kafka_ConfigResource_destroy)?;
+            for (name, value) in config {
+                let (name, value) = (c_string(name)?, c_string(value)?);
+                take_error(sys::rd_kafka_ConfigResource_add_incremental_config(
+                    resource.ptr(),
+                    name.as_ptr(),
+                    sys::rd_kafka_AlterConfigOpType_t::RD_KAFKA_ALTER_CONFIG_OP_TYPE_SET,
+                    value.as_ptr(),
+                ))?;
+            }
+            let send = |options: *mut _, queue| {
+                sys::rd_kafka_IncrementalAlterConfigs(self.ptr(), &mut resource.ptr(), 1, options, queue)
+            };
+            let reply =
+                self.request(Op::RD_KAFKA_ADMIN_OP_INCREMENTALALTERCONFIGS, None, limit, send).await?;
+            let result = sys::rd_kafka_event_IncrementalAlterConfigs_result(reply.ptr());
+            let altered =
+                only(array(|len| sys::rd_kafka_IncrementalAlterConfigs_result_resources(result, len)))?;
+            check_with(
+                sys::rd_kafka_ConfigResource_error(altered),
+                sys::rd_kafka_ConfigResource_error_string(altered),
+            )
+        }
+    }
+
     pub(crate) async fn delete_topic(&self, topic: &str, limit: Duration) -> Outcome {
         let name = c_string(topic)?;
         // SAFETY: the request copies its arguments, and all that is read belongs to `reply`.

@@ -16,6 +16,8 @@ cases![
     a_passed_position_gets_the_rest_as_one_batch if compaction_on_demand,
     a_reader_that_missed_a_tombstone_is_reset if compaction_on_demand,
     kept_history_is_not_compacted if compaction_on_demand,
+    a_changed_history_is_reported,
+    every_handle_compacts_by_a_changed_history if compaction_on_demand,
     a_follower_inside_a_batch_outlasts_compaction if compaction_on_demand,
     timestamps_stand_still_for_a_small_step_back_and_follow_a_large_one if compaction_on_demand,
     a_write_under_a_clock_that_is_ahead_does_not_stop_compaction if compaction_on_demand,
@@ -85,6 +87,29 @@ fn kept_history_is_not_compacted(subject: &Subject) {
     log.compact().unwrap();
     let tail = Tail::read(&*log, None).unwrap();
     assert_eq!((tail.text().as_str(), tail.commits.len()), ("a=2 a=3 a a=4", 4));
+}
+
+fn a_changed_history_is_reported(subject: &Subject) {
+    let (log, _) = subject.log("t");
+    for history in [Some(Duration::from_secs(48 * 3600)), None] {
+        log.set_history(history).unwrap();
+        assert_eq!(log.settings().keep_history, history);
+        assert_eq!(subject.store.open(log.name()).unwrap().settings().keep_history, history);
+    }
+}
+
+fn every_handle_compacts_by_a_changed_history(subject: &Subject) {
+    let (log, writer) = subject.log("t");
+    for writes in ["a=1", "a=2", "a=3", "a=4"] {
+        writer.append(&batch(writes)).unwrap();
+        subject.step_clock(1);
+    }
+    for (minutes, left) in [(Some(300), "a=1 a=2 a=3 a=4"), (Some(150), "a=2 a=3 a=4"), (None, "a=4")] {
+        let history = minutes.map(|minutes| Duration::from_secs(minutes * 60));
+        subject.store.open(log.name()).unwrap().set_history(history).unwrap();
+        log.compact().unwrap();
+        assert_eq!(Tail::read(&*log, None).unwrap().text(), left);
+    }
 }
 
 fn a_follower_inside_a_batch_outlasts_compaction(subject: &Subject) {

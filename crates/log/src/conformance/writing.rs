@@ -9,6 +9,7 @@ use super::case::{Case, Subject, batch, cases};
 use crate::{AppendError, Batch, Error, Headers, MAX_KEY_LEN, Step, Write};
 
 cases![
+    an_append_that_is_not_admitted_writes_nothing,
     records_come_back_as_written,
     a_tombstone_is_not_an_empty_value,
     an_empty_batch_writes_nothing,
@@ -180,4 +181,12 @@ fn no_commit_falls_inside_a_batch(subject: &Subject) {
     transaction.commit().unwrap();
     tail.catch_up().unwrap();
     assert_eq!(tail.commits.iter().map(Vec::len).collect::<Vec<_>>(), [1, 3000, 3001]);
+}
+
+fn an_append_that_is_not_admitted_writes_nothing(subject: &Subject) {
+    let (log, writer) = subject.log("t");
+    assert_eq!(writer.append_if(&[&batch("a=1")], &mut || false).unwrap(), None);
+    let receipt = writer.append_if(&[&batch("b=1"), &batch("c=1")], &mut || true).unwrap().unwrap();
+    assert_eq!(Tail::read(&*log, None).unwrap().text(), "b=1 c=1");
+    assert_eq!(receipt.end.log_id, log.id().unwrap());
 }

@@ -7,7 +7,7 @@ use crate::{Clock, Error, Result, Settings, Wakers};
 
 pub(super) struct LogContents {
     pub(super) name: String,
-    pub(super) settings: Settings,
+    pub(super) settings: Mutex<Settings>,
     pub(super) clock: Clock,
     /// Held for a whole append or transaction. Followers never take it.
     turn: Mutex<()>,
@@ -20,7 +20,7 @@ impl LogContents {
     pub(super) fn new(name: &str, settings: Settings, clock: Clock) -> Self {
         let history = Mutex::new(Some(History::new(settings.partitions.unwrap_or(1))));
         let (turn, wakers) = Default::default();
-        Self { name: name.into(), settings, clock, turn, history, wakers }
+        Self { name: name.into(), settings: Mutex::new(settings), clock, turn, history, wakers }
     }
 
     pub(super) fn take_turn(&self) -> Result<MutexGuard<'_, ()>> {

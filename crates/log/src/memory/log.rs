@@ -25,7 +25,11 @@ impl Log for MemoryLog {
     }
 
     fn settings(&self) -> Settings {
-        self.0.settings.clone()
+        self.0.settings.lock().clone()
+    }
+
+    fn set_history(&self, history: Option<std::time::Duration>) -> Result<()> {
+        self.verify().map(|()| self.0.settings.lock().keep_history = history)
     }
 
     fn size(&self) -> Result<Option<u64>> {
@@ -42,7 +46,7 @@ impl Log for MemoryLog {
 
     fn compact(&self) -> Result<()> {
         let now = self.0.clock.now_ms();
-        self.0.history()?.compact(&self.0.settings, now, 0);
+        self.0.history()?.compact(&self.settings(), now, 0);
         Ok(())
     }
 
@@ -67,7 +71,7 @@ impl MemoryWriter {
         let receipt = {
             let _role = self.fence.as_ref().map(MemoryTerm::hold).transpose()?;
             let mut history = contents.history()?;
-            history.compact_if_due(&contents.settings, now);
+            history.compact_if_due(&self.log.settings(), now);
             if let Some(chunk) = history.next_chunk(batch, now)? {
                 history.push(chunk);
             }
@@ -83,6 +87,26 @@ impl Writer for MemoryWriter {
         batch.check_limits()?;
         let _turn = self.log.0.take_turn()?;
         Ok(self.append_in_turn(batch)?)
+    }
+
+    fn append_if(
+        &self,
+        batches: &[&Batch],
+        admit: &mut dyn FnMut() -> bool,
+    ) -> Result<Option<Receipt>, AppendError> {
+        for batch in batches {
+            batch.check_limits()?;
+            batch.check_partitions(self.log.settings().partitions.unwrap_or(1))?;
+        }
+        let _turn = self.log.0.take_turn()?;
+        if !admit() {
+            return Ok(None);
+        }
+        let empty = Batch::new();
+        let (first, rest) = batches.split_first().map_or((&empty, batches), |(first, rest)| (first, rest));
+        let receipt = self.append_in_turn(first)?;
+        let last = rest.iter().try_fold(receipt, |_, batch| self.append_in_turn(batch));
+        last.map(Some).map_err(AppendError::Unknown)
     }
 
     fn begin(&self) -> Result<Box<dyn Transaction + '_>> {

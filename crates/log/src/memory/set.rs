@@ -36,7 +36,7 @@ impl MemorySet {
         let (mut chunks, mut spans) = (Vec::new(), Vec::<Span>::new());
         for ((MemoryLog(log), history), batch) in self.logs.iter().zip(&mut histories).zip(batches) {
             let now = log.clock.now_ms();
-            history.compact_if_due(&log.settings, now);
+            history.compact_if_due(&log.settings.lock(), now);
             let chunk = history.next_chunk(batch, now)?;
             spans.extend(chunk.iter().flat_map(|chunk| chunk.spans_after(&history.end)));
             chunks.push(chunk);
