@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::path::Path;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, LazyLock, OnceLock};
 
 use keyfold_log::{Error, Result, WritableFile};
@@ -14,9 +15,13 @@ use crate::folder::{self, Folder, NEXT_WRITER_NOTE, WRITER_NOTE};
 use crate::locks::{self, Held, KeptOpen, LockHolder, Mode};
 use crate::mark::Mark;
 use crate::options::Options;
+use crate::root::Root;
 use crate::{header, recovery};
 
 pub(crate) struct Appender {
+    pub(crate) root: Root,
+    /// Whether the store is known to be upgraded.
+    pub(crate) is_store_current: AtomicBool,
     pub(crate) folder: Arc<Folder>,
     /// Orders this process's writers. Only its holder uses `files` and `progress`.
     pub(crate) turns: FairLock,
@@ -35,9 +40,9 @@ pub(crate) struct AppendProgress {
 }
 
 impl Appender {
-    pub(crate) fn new(folder: Folder) -> Self {
-        let (turns, files, progress, poison) = Default::default();
-        Self { folder: Arc::new(folder), turns, files, progress, poison }
+    pub(crate) fn new(root: Root, folder: Folder) -> Self {
+        let (is_store_current, turns, files, progress, poison) = Default::default();
+        Self { root, is_store_current, folder: Arc::new(folder), turns, files, progress, poison }
     }
 }
 

@@ -6,8 +6,10 @@ use std::path::Path;
 use keyfold_log::{Draft, Record, Result, Write};
 use keyfold_wire::{DecodeError, Reader, varint};
 
+use crate::compression::{self, FILL_FACTOR};
 use crate::folder::{self, Folder};
-use crate::frame::{self, COMPACTED, ENDS_BATCH, Head};
+use crate::forecast::extra_weight;
+use crate::frame::{self, COMPACTED, COMPRESSED, ENDS_BATCH, Head};
 use crate::frame_file::FrameFile;
 use crate::header::{self, damaged};
 use crate::mark::{Mark, Point};
@@ -114,6 +116,7 @@ pub(crate) struct BaseWriter {
     stride: u64,
     landmarks: usize,
     written: u64,
+    extra_weight: u64,
     /// Of the frame being filled.
     head: Head,
     records: Vec<u8>,
@@ -145,6 +148,7 @@ impl BaseWriter {
             stride,
             landmarks: 0,
             written: header.len() as u64,
+            extra_weight: 0,
             head: Head {
                 flags: COMPACTED,
                 offset: 0,
@@ -165,7 +169,7 @@ impl BaseWriter {
         &mut self,
         Record { offset, timestamp, key, value, headers, .. }: Record<'_>,
     ) -> Result<()> {
-        if self.records.len() >= self.frame_bytes {
+        if self.records.len() >= FILL_FACTOR * self.frame_bytes {
             self.write_frame()?;
         }
         varint::put(&mut self.records, offset - self.head.end_offset);
@@ -183,20 +187,26 @@ impl BaseWriter {
             self.landmarks += 1;
         }
         self.frame.clear();
-        self.head.encode(&self.records, &mut self.frame);
+        match compression::compress(&self.records) {
+            Some(body) => {
+                Head { flags: self.head.flags | COMPRESSED, ..self.head }.encode(&body, &mut self.frame)
+            }
+            None => self.head.encode(&self.records, &mut self.frame),
+        }
+        self.extra_weight += extra_weight(self.frame.len(), frame::HEAD_LEN + self.records.len());
         self.records.clear();
         self.written += self.frame.len() as u64;
         (self.head.offset, self.head.timestamp) = (self.head.end_offset, self.last_timestamp);
         self.draft.append(&self.frame)
     }
 
-    /// Makes it durable under its name.
-    pub(crate) fn finish(mut self) -> Result<()> {
+    /// Makes it durable under its name, and returns its weight less its size.
+    pub(crate) fn finish(mut self) -> Result<u64> {
         (self.head.flags, self.head.end_offset) = (COMPACTED | ENDS_BATCH, self.summary.end.offset);
         self.write_frame()?;
         if self.landmarks > 0 {
             self.draft.file().write_at(0, &self.summary.encode(self.log_id))?;
         }
-        self.draft.publish()
+        self.draft.publish().map(|()| self.extra_weight)
     }
 }

@@ -17,7 +17,7 @@ use crate::frame_file::FrameFile;
 use crate::header::{self, PREFIX_LEN, damaged};
 use crate::history;
 use crate::locks::{self, Held, LockHolder, Mode};
-use crate::mark::{MARK_LEN, Mark, Point};
+use crate::mark::{HEADER_LEN, MARK_AT, Mark, Point};
 use crate::options::Options;
 
 pub(crate) const HEAD: &str = "head";
@@ -25,8 +25,8 @@ pub(crate) const SETTINGS: &str = "settings";
 pub(crate) const SEGMENT: &str = "log";
 pub(crate) const BASE: &str = "base";
 
-/// Where, after the mark, `head` notes the ids of processes.
-pub(crate) const WRITER_NOTE: u64 = MARK_LEN as u64;
+/// Where, after its header, `head` notes the ids of processes.
+pub(crate) const WRITER_NOTE: u64 = HEADER_LEN as u64;
 pub(crate) const NEXT_WRITER_NOTE: u64 = WRITER_NOTE + 4;
 pub(crate) const KEEPER_NOTE: u64 = WRITER_NOTE + 8;
 
@@ -68,7 +68,10 @@ impl Identity {
             history::put_duration(out, self.settings.ttl);
         });
         write_new(files, &dir.join(SETTINGS), &settings)?;
-        write_new(files, &dir.join(HEAD), &mark.encode(self.id))?;
+        let mut head = Mark::header(self.id);
+        head.resize(MARK_AT as usize, 0);
+        head.extend(mark.encode());
+        write_new(files, &dir.join(HEAD), &head)?;
         files.sync_path(dir)
     }
 

@@ -142,7 +142,7 @@ impl DiskFollower {
                 (self.position, self.inside_batch) = (end.position(folder.identity.id), None);
                 return Ok(Step::Commit);
             }
-            given += frame.bytes.len();
+            given += frame.decoded_len();
         }
         Ok(Step::More)
     }

@@ -1,7 +1,8 @@
 //! A frame of records, the unit of segments and of the compacted part.
 //!
 //! ```text
-//! [length] [CRC] [flags: u8] [offset] [end offset] [timestamp] [epoch] [epoch before] [records]
+//! [length] [CRC] [flags: u8] [offset] [end offset] [timestamp] [epoch] [epoch before] [body]
+//! a body:               records, plain or compressed; or the spans of a transaction
 //! a record:             a Write, as a Batch packs it
 //! in a compacted frame: [varint: offsets skipped] [signed varint: step in timestamp] [a Write]
 //! ```
@@ -9,15 +10,17 @@
 use keyfold_log::{MAX_HEADERS_LEN, MAX_KEY_LEN, MAX_VALUE_LEN, Record, Write};
 use keyfold_wire::{DecodeError, Reader, frame};
 
+use crate::compression::FILL_FACTOR;
 use crate::header;
 use crate::mark::Point;
 
-/// The bytes of a frame before its records.
+/// The bytes of a frame before its body.
 pub(crate) const HEAD_LEN: usize = frame::HEADER_LEN + 1 + 5 * 8;
 /// A frame is closed at this size, whatever the tuning says.
 pub(crate) const MAX_FILL: usize = 1 << 20;
-/// The longest frame: one nearly full, and then the largest record.
-pub(crate) const MAX_LEN: usize = MAX_FILL + MAX_KEY_LEN + MAX_VALUE_LEN + MAX_HEADERS_LEN + 1024;
+/// The longest frame, even when decompressed: one nearly full, and then the largest record.
+pub(crate) const MAX_LEN: usize =
+    FILL_FACTOR * MAX_FILL + MAX_KEY_LEN + MAX_VALUE_LEN + MAX_HEADERS_LEN + 1024;
 
 /// The last frame of its batch.
 pub(crate) const ENDS_BATCH: u8 = 1;
@@ -27,6 +30,11 @@ pub(crate) const FOLLOWS_SYNC: u8 = 2;
 pub(crate) const COMPACTED: u8 = 4;
 /// The first frame of its batch, in a segment. By this, salvage knows a whole batch after damage.
 pub(crate) const STARTS_BATCH: u8 = 8;
+/// Its records are [compressed](crate::compression).
+pub(crate) const COMPRESSED: u8 = 16;
+/// It ends a batch of a transaction over several logs, which counts only if the journal has it.
+/// It holds the transaction's spans, and no records.
+pub(crate) const JOURNALED: u8 = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Head {
@@ -55,24 +63,21 @@ impl Head {
     }
 
     /// Appends a whole frame.
-    pub(crate) fn encode(&self, records: &[u8], out: &mut Vec<u8>) {
+    pub(crate) fn encode(&self, body: &[u8], out: &mut Vec<u8>) {
         frame::put(out, |out| {
             out.push(self.flags);
             header::put_words(
                 out,
                 &[self.offset, self.end_offset, self.timestamp as u64, self.epoch, self.epoch_before],
             );
-            out.extend_from_slice(records);
+            out.extend_from_slice(body);
         });
     }
 
     pub(crate) fn decode(reader: &mut Reader<'_>) -> Result<Self, DecodeError> {
         let flags = reader.byte()?;
         let [offset, end_offset, timestamp, epoch, epoch_before] = header::words(reader)?;
-        if flags > ENDS_BATCH | FOLLOWS_SYNC | COMPACTED | STARTS_BATCH
-            || offset > end_offset
-            || end_offset >> 62 != 0
-        {
+        if flags >= 2 * JOURNALED || offset > end_offset || end_offset >> 62 != 0 {
             return Err(DecodeError::Invalid("this is not a frame of records"));
         }
         Ok(Self { flags, offset, end_offset, timestamp: timestamp as i64, epoch, epoch_before })

@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 use keyfold_log::{Error, Record, Result};
 use keyfold_wire::{DecodeError, Reader};
 
-use crate::frame::{self, HEAD_LEN, Head};
+use crate::compression;
+use crate::frame::{self, COMPRESSED, HEAD_LEN, Head, JOURNALED};
 use crate::header::{self, Kind, damaged};
 
 const READ_AHEAD: usize = 64 << 10;
@@ -24,14 +25,44 @@ pub(crate) struct FrameFile {
 pub(crate) struct Frame<'a> {
     pub(crate) head: Head,
     pub(crate) bytes: &'a [u8],
+    body: &'a [u8],
+    records_len: usize,
     path: &'a Path,
     byte: u64,
 }
 
-impl<'a> Frame<'a> {
+impl Frame<'_> {
     #[inline]
-    pub(crate) fn for_each(&self, sink: impl FnMut(Record<'a>)) -> Result<()> {
-        frame::decode_records(&self.head, &self.bytes[HEAD_LEN..], sink).map_err(|cause| self.damaged(cause))
+    pub(crate) fn for_each(&self, sink: impl FnMut(Record<'_>)) -> Result<()> {
+        let decompressed;
+        let records = match self.head.has(COMPRESSED) {
+            true => {
+                decompressed = compression::decompress(self.body, self.records_len)
+                    .map_err(|cause| self.damaged(cause))?;
+                &decompressed
+            }
+            false => &self.body[..self.records_len],
+        };
+        frame::decode_records(&self.head, records, sink).map_err(|cause| self.damaged(cause))
+    }
+
+    /// As [`for_each`](Self::for_each), until `visit` fails.
+    #[inline]
+    pub(crate) fn try_for_each(&self, mut visit: impl FnMut(Record<'_>) -> Result<()>) -> Result<()> {
+        let mut failure = None;
+        self.for_each(|record| {
+            if failure.is_none()
+                && let Err(error) = visit(record)
+            {
+                failure = Some(error);
+            }
+        })?;
+        failure.map_or(Ok(()), Err)
+    }
+
+    /// How long it would be if it were not compressed.
+    pub(crate) fn decoded_len(&self) -> usize {
+        if self.head.has(COMPRESSED) { HEAD_LEN + self.records_len } else { self.bytes.len() }
     }
 
     pub(crate) fn damaged(&self, cause: impl ToString) -> Error {
@@ -73,9 +104,10 @@ impl FrameFile {
         let len = self.frame_len(byte, limit)?;
         let range = self.load(byte, len, limit)?;
         let bytes = &self.buffer[range];
-        let payload = keyfold_wire::frame::read(&mut Reader::new(bytes));
-        match payload.and_then(|payload| Head::decode(&mut Reader::new(payload))) {
-            Ok(head) => Ok(Frame { head, bytes, path: &self.path, byte }),
+        match split(bytes) {
+            Ok((head, body, records_len)) => {
+                Ok(Frame { head, bytes, body, records_len, path: &self.path, byte })
+            }
             Err(cause) => {
                 self.buffered = 0..0;
                 Err(damaged(&self.path, byte, cause))
@@ -114,6 +146,22 @@ impl FrameFile {
         let start = (byte - self.buffered.start) as usize;
         Ok(start..start + len)
     }
+}
+
+/// Checks a frame, and gives its head, its body and the length of its records.
+#[inline]
+fn split(frame: &[u8]) -> Result<(Head, &[u8], usize), DecodeError> {
+    let mut reader = Reader::new(keyfold_wire::frame::read(&mut Reader::new(frame))?);
+    let head = Head::decode(&mut reader)?;
+    let records_len = match head.has(COMPRESSED) {
+        true => reader.varint_as()?,
+        false if head.has(JOURNALED) => 0,
+        false => reader.rest().len(),
+    };
+    if records_len > frame::MAX_LEN {
+        return Err(DecodeError::Invalid("its records claim an impossible length"));
+    }
+    Ok((head, reader.rest(), records_len))
 }
 
 /// What the frame that starts `bytes` claims, and its length.

@@ -8,7 +8,7 @@ use std::path::Path;
 use keyfold_log::{Error, Result};
 use keyfold_wire::{DecodeError, Reader, frame};
 
-const VERSION: u8 = 1;
+const VERSION: u8 = 2;
 
 /// The bytes of a header before its body.
 pub(crate) const PREFIX_LEN: usize = frame::HEADER_LEN + size_of::<Kind>() + 1;
@@ -39,19 +39,31 @@ pub(crate) fn decode<T>(
     kind: Kind,
     body: impl FnOnce(&mut Reader<'_>) -> Result<T, DecodeError>,
 ) -> Result<T> {
+    decode_versioned(path, bytes, kind, |_, reader| body(reader))
+}
+
+/// As [`decode`], for a kind whose body depends on the version.
+pub(crate) fn decode_versioned<T>(
+    path: &Path,
+    bytes: &[u8],
+    kind: Kind,
+    body: impl FnOnce(u8, &mut Reader<'_>) -> Result<T, DecodeError>,
+) -> Result<T> {
     let decode = || {
         let mut reader = Reader::new(frame::read(&mut Reader::new(bytes))?);
         if reader.array()? != kind {
             return Err(DecodeError::Invalid("it is another kind of file"));
         }
         match reader.byte()? {
-            VERSION => Ok(Ok(body(&mut reader).and_then(|body| reader.finish().map(|()| body))?)),
+            version @ 1..=VERSION => {
+                Ok(Ok(body(version, &mut reader).and_then(|body| reader.finish().map(|()| body))?))
+            }
             version => Ok(Err(version)),
         }
     };
     decode().map_err(|cause| damaged(path, 0, cause))?.map_err(|version| {
         Error::Unsupported(format!(
-            "{} has format version {version}, and this keyfold reads version {VERSION}: use a newer keyfold",
+            "{} has format version {version}, and this keyfold reads up to version {VERSION}: use a newer keyfold",
             path.display()
         ))
     })

@@ -15,7 +15,7 @@ use crate::open_log::OpenLog;
 use crate::options::Notice;
 use crate::roles::RoleTerm;
 use crate::writer::DiskWriter;
-use crate::{compaction, history, recovery};
+use crate::{compaction, history, recovery, upgrade};
 
 pub(crate) struct DiskLog(pub(crate) Arc<OpenLog>);
 
@@ -58,11 +58,16 @@ impl Log for DiskLog {
 
     fn set_history(&self, keep: Option<std::time::Duration>) -> Result<()> {
         let folder = self.folder();
+        upgrade::store_of(&self.0.appender)?;
         // This also waits out a compaction that goes by the old history.
         let _kept = folder::keep_files(&folder.dir, self.name(), Mode::Shared, &folder.options)
             .map_err(|error| folder.explain(error))?;
         folder.check_present()?;
         history::write(&folder.options.files, &folder.dir, folder.identity.id, keep)
+    }
+
+    fn is_upgraded(&self) -> bool {
+        self.folder().mark().is_ok_and(|mark| !mark.is_version_1)
     }
 
     fn size(&self) -> Result<Option<u64>> {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use crate::appender::Appender;
 use crate::compaction::Compactor;
 use crate::folder::Folder;
+use crate::root::Root;
 
 pub(crate) struct OpenLog {
     pub(crate) compactor: Compactor,
@@ -12,8 +13,8 @@ pub(crate) struct OpenLog {
 }
 
 impl OpenLog {
-    pub(crate) fn new(folder: Folder) -> Self {
-        Self { compactor: Compactor::default(), appender: Arc::new(Appender::new(folder)) }
+    pub(crate) fn new(root: Root, folder: Folder) -> Self {
+        Self { compactor: Compactor::default(), appender: Arc::new(Appender::new(root, folder)) }
     }
 
     /// False if it is poisoned or dropped, so that opening its name must make another.

@@ -31,7 +31,8 @@ pub(crate) struct RoleTerm {
 impl RoleTerm {
     pub(crate) fn acquire(dir: &Path, role: &str, options: Arc<Options>) -> Result<Self> {
         // A role is any text, and may be longer than a file's name.
-        let path = dir.join(format!("{:032x}", SipHasher13::new().hash(role.as_bytes()).as_u128()));
+        // Version 1 had no extension, so an old keyfold that is still running deposes nobody.
+        let path = dir.join(format!("{:032x}.role", SipHasher13::new().hash(role.as_bytes()).as_u128()));
         let file = match options.files.create(&path) {
             Err(error) if error.is_io(ErrorKind::AlreadyExists) => options.files.open(&path)?,
             created => created?,

@@ -8,6 +8,14 @@ use keyfold_log::{DRAFT_SUFFIX, Error, Files, Result, STORE_MARKER, check_local_
 
 use crate::{file_id, folder, header};
 
+/// How far a store has been [upgraded](crate::upgrade).
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Stage {
+    Version1,
+    Upgrading,
+    Current,
+}
+
 #[derive(Clone)]
 pub(crate) struct Root(PathBuf);
 
@@ -33,9 +41,14 @@ impl Root {
 
     /// Whether a store is here. It fails for a folder that holds something else.
     pub(crate) fn exists(&self) -> Result<bool> {
+        Ok(self.stage()?.is_some())
+    }
+
+    /// The stage of the store that is here, if one is.
+    pub(crate) fn stage(&self) -> Result<Option<Stage>> {
         let marker = self.0.join(STORE_MARKER);
         if !marker.exists() && self.is_vacant()? {
-            return Ok(false);
+            return Ok(None);
         }
         if !marker.exists() {
             let path = self.0.display();
@@ -44,7 +57,15 @@ impl Root {
                  name a store, or a new or empty folder"
             )));
         }
-        header::read(&marker, header::STORE, |_| Ok(true))
+        let mut buffer = [0; 4096];
+        let bytes = header::read_at(&header::open(&marker)?, &marker, 0, &mut buffer)?;
+        header::decode_versioned(&marker, bytes, header::STORE, |version, reader| {
+            Ok(Some(match version {
+                1 => Stage::Version1,
+                _ if reader.byte()? == 0 => Stage::Upgrading,
+                _ => Stage::Current,
+            }))
+        })
     }
 
     /// Whether there is no folder, or one with only what a file system or a store's maker leaves.
@@ -63,7 +84,7 @@ impl Root {
     pub(crate) fn create(&self, files: &Files, inner: &Path) -> Result<()> {
         if !self.exists()? {
             files.create_dir_all(&self.0)?;
-            self.write_marker(files)?;
+            self.write_marker(files, Stage::Current)?;
         }
         if !inner.exists() {
             // The marker's maker may have died before this sync, and the folder must not outlive the marker.
@@ -72,8 +93,9 @@ impl Root {
         files.create_dir(inner)
     }
 
-    fn write_marker(&self, files: &Files) -> Result<()> {
-        files.replace(&self.0.join(STORE_MARKER), &header::encode(header::STORE, |_| ()))
+    pub(crate) fn write_marker(&self, files: &Files, stage: Stage) -> Result<()> {
+        let marker = header::encode(header::STORE, |out| out.push((stage == Stage::Current).into()));
+        files.replace(&self.0.join(STORE_MARKER), &marker)
     }
 
     /// Makes a new store outside `source`, with what `fill` puts in its folder of tables. The marker comes last,
@@ -93,7 +115,7 @@ impl Root {
         files.create_dir_all(&self.0)?;
         files.create_dir(&self.tables())?;
         let filled = fill(&self.tables()).inspect_err(|_| _ = files.remove_tree(&self.tables()))?;
-        self.write_marker(files).map(|()| filled)
+        self.write_marker(files, Stage::Current).map(|()| filled)
     }
 
     /// Goes by the folders, since links and disks that ignore case give one folder many paths.

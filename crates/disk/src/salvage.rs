@@ -243,14 +243,12 @@ impl FrameSearch {
             let (mut file, mut byte) = (FrameFile::open(path.clone())?, stretch.start);
             while byte < stretch.end {
                 check_cancelled()?;
-                let (frame, mut records) = (file.frame(byte, stretch.end)?, Vec::new());
-                frame.for_each(|record| records.push(record))?;
-                count += records.len() as u64;
-                records.into_iter().try_for_each(|record| base.push(record))?;
+                let frame = file.frame(byte, stretch.end)?;
+                frame.try_for_each(|record| base.push(record).map(|()| count += 1))?;
                 byte += frame.bytes.len() as u64;
             }
         }
-        base.finish().map(|()| count)
+        base.finish().map(|_| count)
     }
 }
 

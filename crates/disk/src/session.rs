@@ -3,18 +3,19 @@
 use std::fs;
 use std::sync::atomic::Ordering;
 
-use keyfold_log::{AppendError, Batch, Error, Result, Write, next_timestamp};
-use keyfold_wire::Reader;
+use keyfold_log::{AppendError, Batch, Error, Result, next_timestamp};
 use parking_lot::{MappedMutexGuard, MutexGuard};
 
 use crate::appender::{self, AppendFiles, AppendProgress, Appender, Segment};
+use crate::compression::Bodies;
 use crate::fair_lock::Turn;
 use crate::folder::Folder;
-use crate::frame::{self, ENDS_BATCH, FOLLOWS_SYNC, Head, STARTS_BATCH};
+use crate::forecast::{Forecast, extra_weight};
+use crate::frame::{self, COMPRESSED, ENDS_BATCH, FOLLOWS_SYNC, HEAD_LEN, Head, STARTS_BATCH};
 use crate::header::{damaged, missing_is_damage};
 use crate::locks::{self, KeptOpen, LockHolder};
-use crate::mark::{self, MAX_SEGMENT_BYTES, Mark, Point, SEGMENT_START};
-use crate::recovery;
+use crate::mark::{self, MARK_AT, MAX_SEGMENT_BYTES, Mark, Point, SEGMENT_START};
+use crate::{recovery, upgrade};
 
 /// Frames are written out once this many bytes of them wait.
 const WRITE_BYTES: usize = 256 << 10;
@@ -33,6 +34,7 @@ pub(crate) struct Session<'a> {
     pub(crate) mark: Mark,
     /// After the frames staged so far.
     end: Point,
+    forecast: Forecast,
     epoch: u64,
     inside_batch: bool,
     /// Whether the segment may hold bytes past the mark.
@@ -46,6 +48,7 @@ impl<'a> Session<'a> {
     pub(crate) fn start(appender: &'a Appender) -> Result<Self> {
         let folder = &*appender.folder;
         let (dir, name) = (&folder.dir, &folder.identity.name);
+        upgrade::store_of(appender)?;
         let turn = appender.turns.lock(|| appender::current_writer(dir, name).describe())?;
         if let Some(cause) = appender.poison.get() {
             return Err(Error::Invalid(format!(
@@ -69,20 +72,23 @@ impl<'a> Session<'a> {
             progress: appender.progress.lock(),
             mark: Mark::EMPTY,
             end: Point::ORIGIN,
+            forecast: Forecast::EMPTY,
             epoch: 0,
             inside_batch: false,
             dirty: false,
             _turn: turn,
         };
         session.recover()?;
-        session.end = session.mark.end;
+        (session.end, session.forecast) = (session.mark.end, session.mark.forecast);
         Ok(session)
     }
 
     fn recover(&mut self) -> Result<()> {
         let folder = self.folder;
         folder.check_present()?;
-        self.mark = Mark::read(self.files.head.as_file(), &folder.head_path, folder.identity.id)?;
+        let mark = Mark::read(self.files.head.as_file(), &folder.head_path, folder.identity.id)?;
+        // The table may have been copied into a store that is upgraded already.
+        self.mark = upgrade::head(&self.files.head, folder.identity.id, mark)?;
         let from = self.mark.end;
         let file = &self.segment()?.file;
         if recovery::has_tail(file.as_file(), file.path(), from)? {
@@ -145,7 +151,7 @@ impl<'a> Session<'a> {
     }
 
     fn publish(&mut self) -> Result<()> {
-        self.files.head.write_at(0, &self.mark.encode(self.folder.identity.id))
+        self.files.head.write_at(MARK_AT, &self.mark.encode())
     }
 
     /// Publishes the mark, and waits until a crash cannot bring back an older one.
@@ -208,34 +214,37 @@ impl<'a> Session<'a> {
 
     /// Adds `writes` to the batch under way.
     pub(crate) fn stage(&mut self, writes: &Batch, ends_batch: bool) -> Result<()> {
-        let timestamp = next_timestamp(self.end.timestamp, self.folder.options.clock.now_ms());
-        let frame_bytes = self.folder.options.tuning.frame_bytes.clamp(1, frame::MAX_FILL);
-        let (mut rest, mut left) = (writes.as_bytes(), writes.len() as u64);
-        loop {
-            let (records, count) =
-                if rest.len() <= frame_bytes { (rest, left) } else { first_records(rest, frame_bytes) };
-            (rest, left) = (&rest[records.len()..], left - count);
-            let ends = if ends_batch && rest.is_empty() { ENDS_BATCH } else { 0 };
-            let starts = if std::mem::replace(&mut self.inside_batch, ends == 0) { 0 } else { STARTS_BATCH };
-            let flags = starts | ends | if self.end == self.mark.end { FOLLOWS_SYNC } else { 0 };
-            let Point { offset, epoch: epoch_before, .. } = self.end;
-            let head = Head {
-                flags,
-                offset,
-                end_offset: offset + count,
-                timestamp,
-                epoch: self.epoch,
-                epoch_before,
-            };
-            head.encode(records, &mut self.files.staged);
-            self.end = head.end(self.end, frame::HEAD_LEN + records.len());
-            if self.files.staged.len() >= WRITE_BYTES {
-                self.write_staged()?;
-            }
-            if rest.is_empty() {
-                return Ok(());
-            }
+        let timestamp = self.next_timestamp();
+        let mut bodies =
+            Bodies::new(writes, self.folder.options.tuning.frame_bytes.clamp(1, frame::MAX_FILL));
+        self.forecast.deletes = self.forecast.deletes.saturating_add(writes.tombstones() as u64);
+        while let Some(body) = bodies.next() {
+            let ends = if ends_batch && bodies.is_empty() { ENDS_BATCH } else { 0 };
+            let compressed = if body.compressed.is_some() { COMPRESSED } else { 0 };
+            let extra = extra_weight(HEAD_LEN + body.stored().len(), HEAD_LEN + body.records.len());
+            self.forecast.extra_weight = self.forecast.extra_weight.saturating_add(extra);
+            self.stage_frame(ends | compressed, timestamp, body.count, body.stored())?;
         }
+        Ok(())
+    }
+
+    fn next_timestamp(&self) -> i64 {
+        next_timestamp(self.end.timestamp, self.folder.options.clock.now_ms())
+    }
+
+    fn stage_frame(&mut self, mut flags: u8, timestamp: i64, count: u64, body: &[u8]) -> Result<()> {
+        if !std::mem::replace(&mut self.inside_batch, flags & ENDS_BATCH == 0) {
+            flags |= STARTS_BATCH;
+        }
+        if !self.has_staged() {
+            flags |= FOLLOWS_SYNC;
+        }
+        let Point { offset, epoch: epoch_before, .. } = self.end;
+        let head =
+            Head { flags, offset, end_offset: offset + count, timestamp, epoch: self.epoch, epoch_before };
+        head.encode(body, &mut self.files.staged);
+        self.end = head.end(self.end, HEAD_LEN + body.len());
+        if self.files.staged.len() >= WRITE_BYTES { self.write_staged() } else { Ok(()) }
     }
 
     pub(crate) fn has_staged(&self) -> bool {
@@ -279,7 +288,7 @@ impl<'a> Session<'a> {
             let _ = self.pad();
         }
         self.sync_segment().map_err(|error| self.undo(error))?;
-        (self.mark.end, self.dirty) = (self.end, false);
+        (self.mark.end, self.mark.forecast, self.dirty) = (self.end, self.forecast, false);
         self.progress.left_at = Some((self.end.offset, self.end.epoch));
         self.progress.commits += 1;
         self.files.commits += 1;
@@ -316,13 +325,4 @@ impl Drop for Session<'_> {
         self.segment_lock = None;
         locks::unlock(self.files.head.as_file());
     }
-}
-
-/// The first records of `packed` that reach `len` bytes, and their count.
-fn first_records(packed: &[u8], len: usize) -> (&[u8], u64) {
-    let (mut reader, mut count) = (Reader::new(packed), 0);
-    while packed.len() - reader.rest().len() < len && Write::decode(&mut reader).is_ok() {
-        count += 1;
-    }
-    (&packed[..packed.len() - reader.rest().len()], count)
 }

@@ -21,7 +21,7 @@ use crate::open_log::OpenLog;
 use crate::options::Options;
 use crate::roles::RoleTerm;
 use crate::root::Root;
-use crate::{appender, backup, file_id};
+use crate::{appender, backup, file_id, upgrade};
 
 /// Folders on their way in or out. No table's name has a `~`.
 const NEW_PREFIX: &str = "~new-";
@@ -91,7 +91,7 @@ impl DiskStore {
             return Ok(DiskLog(log));
         }
         let folder = Folder::open(self.root.tables().join(name), name, self.options.clone())?;
-        let log = Arc::new(OpenLog::new(folder));
+        let log = Arc::new(OpenLog::new(self.root.clone(), folder));
         self.open_logs.lock().insert(name, &log);
         Ok(DiskLog(log))
     }
@@ -154,6 +154,7 @@ impl LogStore for DiskStore {
             return Err(taken());
         }
         self.root.create(files, &tables)?;
+        upgrade::store(&self.root, &self.options)?;
         self.sweep_if_due();
         let (identity, draft) =
             (Identity::new(name, settings), tables.join(format!("{NEW_PREFIX}{:016x}", random_id())));
@@ -191,6 +192,7 @@ impl LogStore for DiskStore {
                 opened => opened.map_err(|cause| Error::io(&dir, cause))?,
             };
             folder::check_case(&dir, name, Identity::read(&dir).ok().as_ref())?;
+            upgrade::store(&self.root, options)?;
             // Compactors and writers work by path, which must not come to name another table under them.
             // A table too damaged to have these files has neither, and can still be dropped.
             let _kept = folder::keep_files_if_able(&dir, name, Mode::Exclusive, options)?;
@@ -215,6 +217,7 @@ impl LogStore for DiskStore {
         if !roles.exists() {
             self.root.create(&self.options.files, &roles)?;
         }
+        upgrade::store(&self.root, &self.options)?;
         let term = Arc::new(RoleTerm::acquire(&roles, role, self.options.clone())?);
         Ok(Arc::new(DiskFence { store: self.clone(), term }))
     }

@@ -56,6 +56,7 @@ impl<'a> Write<'a> {
 pub struct Batch {
     bytes: Vec<u8>,
     len: usize,
+    tombstones: usize,
     longest_key: usize,
     longest_value: usize,
     longest_headers: usize,
@@ -88,6 +89,7 @@ impl Batch {
     pub fn push(&mut self, write: Write<'_>) -> &mut Self {
         write.encode(&mut self.bytes);
         self.len += 1;
+        self.tombstones += usize::from(write.value.is_none());
         self.longest_key = self.longest_key.max(write.key.len());
         self.longest_value = self.longest_value.max(write.value.map_or(0, <[u8]>::len));
         self.longest_headers = self.longest_headers.max(write.headers.0.len());
@@ -100,6 +102,7 @@ impl Batch {
     pub fn append(&mut self, other: &Batch) {
         self.bytes.extend_from_slice(&other.bytes);
         self.len += other.len;
+        self.tombstones += other.tombstones;
         self.longest_key = self.longest_key.max(other.longest_key);
         self.longest_value = self.longest_value.max(other.longest_value);
         self.longest_headers = self.longest_headers.max(other.longest_headers);
@@ -134,6 +137,11 @@ impl Batch {
     /// How many writes it holds.
     pub fn len(&self) -> usize {
         self.len
+    }
+
+    /// How many of them are tombstones.
+    pub fn tombstones(&self) -> usize {
+        self.tombstones
     }
 
     /// Whether it holds no write.

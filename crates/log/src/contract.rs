@@ -108,6 +108,12 @@ pub trait Log: Send + Sync {
         None
     }
 
+    /// False while an older keyfold may still use it: its store has an earlier format, and no write has upgraded that.
+    /// Readers then save only what the older keyfold can read in [`cache_dir`](Self::cache_dir).
+    fn is_upgraded(&self) -> bool {
+        true
+    }
+
     /// A writer that no role fences.
     fn writer(&self) -> Result<Arc<dyn Writer>>;
 

@@ -9,14 +9,16 @@ use crate::appender::Appender;
 use crate::base::BaseWriter;
 use crate::cursor::Cursor;
 use crate::folder::{self, BASE, Folder, SEGMENT};
+use crate::forecast::Forecast;
 use crate::frame::ENDS_BATCH;
 use crate::locks::Mode;
 use crate::mark::{Mark, Point};
-use crate::recovery;
 use crate::session::Session;
+use crate::{recovery, upgrade};
 
 pub(crate) fn compact_fully(appender: &Appender) -> Result<()> {
     let folder = &appender.folder;
+    upgrade::store_of(appender)?;
     let _kept = folder::keep_files(&folder.dir, &folder.identity.name, Mode::Exclusive, &folder.options)?;
     compact(appender, Effort::Full)
 }
@@ -29,15 +31,17 @@ pub(super) fn compact(appender: &Appender, effort: Effort) -> Result<()> {
     let now = folder.options.clock.now_ms();
     let survey = Survey::take(folder, &mark, effort, now)?;
     let rewrite = survey.end.offset > 0 && (effort == Effort::Full || survey.is_worthwhile());
-    let purged_end = rewrite.then(|| write_base(folder, &mark, &survey, now)).transpose()?;
+    let base = rewrite.then(|| write_base(folder, &mark, &survey, now)).transpose()?;
     let mut session = Session::start(appender).inspect_err(|error| {
         if rewrite && matches!(error, Error::Interrupted(_)) {
             // No mark names the new base. If it stays, the next compaction replaces it.
             let _ = folder.options.files.remove(&folder::numbered(&folder.dir, mark.generation + 1, BASE));
         }
     })?;
-    let arrived = session.mark.size().saturating_sub(mark.size());
-    if let Some(purged_end) = purged_end {
+    let arrived = session.mark.weight().saturating_sub(mark.weight());
+    let mut extra_weight = session.mark.forecast.extra_weight;
+    if let Some(NewBase { purged_end, extra_weight: of_base }) = base {
+        extra_weight = extra_weight.saturating_sub(survey.extra_weight).saturating_add(of_base);
         if survey.end.offset == session.mark.end.offset {
             session.roll()?;
         }
@@ -47,10 +51,15 @@ pub(super) fn compact(appender: &Appender, effort: Effort) -> Result<()> {
     let size: u64 = folder.files_of(&session.mark)?.iter().map(|(_, len)| len).sum();
     session.mark.sealed_bytes = size - session.mark.end.byte;
     // The base may end inside a segment, whose start is then dead but stays on disk. The next compaction is due at
-    // twice `surveyed_bytes`, so only half of the dead bytes count. Otherwise each round could be longer than the last.
+    // twice `surveyed`, so only half of the dead bytes count. Otherwise each round could be longer than the last.
     let first_segment = folder.segments_of(&session.mark)?.first().map(|&(segment, _)| segment);
     let dead = if rewrite && first_segment == Some(survey.end.segment) { survey.end.byte } else { 0 };
-    session.mark.surveyed_bytes = size.saturating_sub(arrived + dead / 2);
+    let surveyed = size.saturating_add(extra_weight).saturating_sub(arrived.saturating_add(dead / 2));
+    let futile_deletes = if effort == Effort::Draining && !rewrite { mark.forecast.deletes } else { 0 };
+    let spent_deletes = if rewrite { survey.deletes } else { futile_deletes };
+    let deletes = session.mark.forecast.deletes.saturating_sub(spent_deletes);
+    let forecast = Forecast { surveyed, extra_weight, deletes, ..Forecast::EMPTY };
+    session.mark.forecast = survey.revise(forecast, futile_deletes);
     session.publish_durably()?;
     let published = session.mark;
     drop(session);
@@ -76,8 +85,14 @@ fn remove_superseded(folder: &Folder, mark: &Mark) -> Result<()> {
     bases.filter(|&base| base != mark.generation).try_for_each(|base| remove(base, BASE))
 }
 
-/// Writes the next generation of the compacted part, and returns the offset past the last purged tombstone.
-fn write_base(folder: &Folder, mark: &Mark, survey: &Survey, now: i64) -> Result<u64> {
+struct NewBase {
+    /// The offset past the last purged tombstone.
+    purged_end: u64,
+    extra_weight: u64,
+}
+
+/// Writes the next generation of the compacted part.
+fn write_base(folder: &Folder, mark: &Mark, survey: &Survey, now: i64) -> Result<NewBase> {
     let (files, tuning) = (&folder.options.files, folder.options.tuning);
     let path = folder::numbered(&folder.dir, mark.generation + 1, BASE);
     let mut survivors = Survivors::new(survey.records, tuning.compaction_keys, || files.draft(&path));
@@ -98,7 +113,7 @@ fn write_base(folder: &Folder, mark: &Mark, survey: &Survey, now: i64) -> Result
         }
         base.push(Record { timestamp, ..record })
     })?;
-    base.finish().map(|()| purged_end)
+    base.finish().map(|extra_weight| NewBase { purged_end, extra_weight })
 }
 
 fn for_each_record(
@@ -110,15 +125,7 @@ fn for_each_record(
     let mut cursor = Cursor::at_start(folder, mark)?;
     while let Some((frame, after)) = cursor.next(folder, mark)? {
         check_cancelled()?;
-        let mut failure = None;
-        frame.for_each(|record| {
-            if failure.is_none()
-                && let Err(error) = visit(record)
-            {
-                failure = Some(error);
-            }
-        })?;
-        failure.map_or(Ok(()), Err)?;
+        frame.try_for_each(&mut visit)?;
         if frame.head.has(ENDS_BATCH) && after.offset >= end.offset {
             break;
         }

@@ -8,8 +8,8 @@ use keyfold_log::{Error, LogStore, Position};
 
 use crate::support::*;
 
-/// The bytes of `head` that hold the mark. Process ids follow, which serve only for messages.
-const MARK_LEN: usize = 113;
+/// The bytes of `head` that hold process ids, which serve only for messages.
+const NOTES: std::ops::Range<usize> = 113..128;
 
 struct Sample {
     tree: Tree,
@@ -54,7 +54,7 @@ fn damages(tree: &Tree) -> Vec<(&PathBuf, Option<Vec<u8>>)> {
     let mut all = Vec::new();
     for (path, bytes) in tree.iter().filter_map(|(path, bytes)| Some((path, bytes.as_ref()?))) {
         all.push((path, None));
-        for at in 0..if path.ends_with("head") { MARK_LEN } else { bytes.len() } {
+        for at in (0..bytes.len()).filter(|at| !path.ends_with("head") || !NOTES.contains(at)) {
             let mut flipped = bytes.clone();
             flipped[at] ^= 1 << (at % 8);
             all.extend([(path, Some(flipped)), (path, Some(bytes[..at].into()))]);
@@ -175,7 +175,7 @@ fn a_newer_format_is_refused_by_name() {
     for (path, bytes) in tree.iter().filter_map(|(path, bytes)| Some((path, bytes.as_ref()?))) {
         let mut reader = keyfold_wire::Reader::new(bytes);
         let mut header = keyfold_wire::frame::read(&mut reader).unwrap().to_vec();
-        header[8] = 2;
+        header[8] = 3;
         let mut newer = Vec::new();
         keyfold_wire::frame::put(&mut newer, |out| out.extend(header));
         let dir = damaged_copy(&tree, path, Some([&newer, reader.rest()].concat()));
@@ -183,7 +183,7 @@ fn a_newer_format_is_refused_by_name() {
             [read(dir.path()).err(), salvage(dir.path(), scratch().path(), &Options::default()).err()]
         {
             assert!(
-                error.is_some_and(|error| error.to_string().contains("has format version 2")),
+                error.is_some_and(|error| error.to_string().contains("has format version 3")),
                 "{path:?}"
             );
         }

@@ -169,7 +169,7 @@ fn a_transaction_whose_write_failed_cannot_commit() {
     let writer = log_with(dir.path(), options).writer().unwrap();
     let mut transaction = writer.begin().unwrap();
     transaction.write(&batch("a=1")).unwrap();
-    assert!(transaction.write(Batch::new().put("large", vec![0; 1 << 20])).is_err());
+    assert!(transaction.write(Batch::new().put("large", noise(0, 1 << 20))).is_err());
     assert!(matches!(transaction.commit(), Err(AppendError::Refused(_))));
     assert_eq!(read(dir.path()).unwrap().text(), "");
 }

@@ -2,7 +2,6 @@
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
 use std::time::Duration;
 
 use keyfold_disk::{DiskStore, Options, salvage};
@@ -168,7 +167,7 @@ fn settings_that_a_directory_cannot_honour_are_refused_by_name() {
 /// The fixture was written by format version 1, and is never written again.
 #[test]
 fn a_store_of_the_first_format_opens() {
-    let dir = write_tree(&read_tree(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/version-1")));
+    let dir = write_tree(&version_1());
     let log = log(dir.path());
     log.verify().unwrap();
     assert_eq!(log.settings().ttl, Some(Duration::from_secs(300)));

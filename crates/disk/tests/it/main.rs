@@ -1,6 +1,7 @@
 //! The embedded log, through its public interface.
 
 mod compaction;
+mod compression;
 mod copies;
 mod crashes;
 mod damage;
@@ -10,8 +11,10 @@ mod failures;
 mod folders;
 mod kills;
 mod positions;
+mod queues;
 mod sharing;
 mod support;
+mod versions;
 mod waits;
 
 use std::sync::Arc;

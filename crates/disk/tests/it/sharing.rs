@@ -23,7 +23,7 @@ fn a_note_that_names_a_live_process_blocks_nobody() {
     let dir = scratch();
     append(&*log(dir.path()), &["a=1"]);
     let mut bytes = std::fs::read(head(dir.path())).unwrap();
-    let note = bytes.len() - 4..;
+    let note = 113..117;
     assert_eq!(bytes[note.clone()], std::process::id().to_le_bytes());
     bytes[note].copy_from_slice(&std::os::unix::process::parent_id().to_le_bytes());
     std::fs::write(head(dir.path()), bytes).unwrap();

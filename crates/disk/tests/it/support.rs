@@ -128,6 +128,18 @@ pub(crate) fn read_tree(dir: &Path) -> Tree {
     tree
 }
 
+/// A store that format version 1 wrote, with the table `t`.
+pub(crate) fn version_1() -> Tree {
+    read_tree(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/version-1"))
+}
+
+/// Bytes that do not compress.
+pub(crate) fn noise(seed: u64, len: usize) -> Vec<u8> {
+    let mut bytes = vec![0; len];
+    fastrand::Rng::with_seed(seed).fill(&mut bytes);
+    bytes
+}
+
 /// A new folder that holds `tree`.
 pub(crate) fn write_tree(tree: &Tree) -> TempDir {
     let dir = scratch();

@@ -2,7 +2,7 @@
 //!
 //! Changes are also made to real files, so that locks and memory maps work. The model keeps, for each file and
 //! folder, what is synced and what is not. After a crash any subset of the latter is there, and each write may be
-//! torn at any bytes, but for one that lies within a file's first sector.
+//! torn at any bytes, but for one that lies within the first sector of a `head`, or starts a file and ends in its first.
 
 use std::collections::{BTreeMap, HashMap};
 use std::ffi::OsString;
@@ -37,6 +37,7 @@ enum Change {
     Write {
         offset: usize,
         bytes: Vec<u8>,
+        may_tear: bool,
     },
     SetLen(usize),
     /// A creation, a removal, or both at once for a rename.
@@ -49,7 +50,7 @@ enum Change {
 impl Content {
     fn apply(&mut self, change: Change) {
         match change {
-            Change::Write { offset, bytes } => {
+            Change::Write { offset, bytes, .. } => {
                 self.bytes.resize(self.bytes.len().max(offset + bytes.len()), 0);
                 self.bytes[offset..][..bytes.len()].copy_from_slice(&bytes);
             }
@@ -62,13 +63,17 @@ impl Content {
     }
 }
 
+fn may_tear(file: &WritableFile, offset: u64, bytes: &[u8]) -> bool {
+    offset as usize + bytes.len() > SECTOR || offset > 0 && !file.path().ends_with("head")
+}
+
 /// The part of a write that reaches the disk, or `None` if this is a change that cannot be torn.
 fn tear(change: &Change, random: &mut Rng) -> Option<Change> {
     match change {
-        Change::Write { offset, bytes } if *offset > 0 || bytes.len() > SECTOR => {
+        Change::Write { offset, bytes, may_tear: true } => {
             let start = if random.bool() { 0 } else { random.usize(..=bytes.len()) };
             let end = if random.bool() { bytes.len() } else { random.usize(start..=bytes.len()) };
-            Some(Change::Write { offset: offset + start, bytes: bytes[start..end].into() })
+            Some(Change::Write { offset: offset + start, bytes: bytes[start..end].into(), may_tear: true })
         }
         _ => None,
     }
@@ -124,7 +129,8 @@ impl Disk {
             Operation::Sync(file) => return self.of(file).map(|node| self.sync(node)),
             Operation::SyncPath(path) => return self.at(path).map(|node| self.sync(node)),
             Operation::Write { file, offset, bytes } => {
-                (self.of(file)?, Change::Write { offset: offset as usize, bytes: bytes.into() })
+                let may_tear = may_tear(file, offset, bytes);
+                (self.of(file)?, Change::Write { offset: offset as usize, bytes: bytes.into(), may_tear })
             }
             Operation::SetLen { file, len } => (self.of(file)?, Change::SetLen(len as usize)),
             Operation::Create(path) | Operation::CreateDir(path) | Operation::CreateOwnDir(path) => {
@@ -151,7 +157,7 @@ impl Disk {
     /// readers still see writes that no later sync will store.
     pub(super) fn fail(&mut self, operation: Operation<'_>, random: &mut Rng) {
         match operation {
-            Operation::Write { file, offset, bytes } if offset > 0 => {
+            Operation::Write { file, offset, bytes } if may_tear(file, offset, bytes) => {
                 let bytes = &bytes[..random.usize(..bytes.len().max(1))];
                 self.perform(Operation::Write { file, offset, bytes }).unwrap();
             }
