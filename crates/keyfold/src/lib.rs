@@ -31,8 +31,9 @@ pub use keyfold_store::{Campaign, Candidate, Elector, Leader, LeaderInfo, RoleEv
 pub use keyfold_store::{Debezium, ImportOptions, ImportSummary};
 pub use keyfold_store::{Store, Table, TableInfo, Typed};
 pub use keyfold_table::{
-    Condition, Error, ErrorKind, Event, ReplaceOptions, ReplaceSummary, Result, Revision, Row, Rows, Scan,
-    Snapshot, Subscription, TableOptions, Token, Update, WatchOptions,
+    Condition, Error, ErrorKind, Event, IndexDefinition, IndexState, IndexStatus, ReplaceOptions,
+    ReplaceSummary, Result, Revision, Row, Rows, Scan, Snapshot, Subscription, TableOptions, Token, Update,
+    WatchOptions,
 };
 pub use keyfold_view::{Groups, Query};
 pub use {

@@ -11,14 +11,16 @@ use keyfold_log::{Position, Step};
 use keyfold_runtime::{Next, Task, Wait, blocking, check_cancelled, uncancelled};
 use parking_lot::Mutex;
 
-use crate::checkpoint::Merge;
+use crate::checkpoint::{Merge, PendingCheckpoint};
 use crate::event_count::EventCount;
 use crate::fold::{FOLD, Fold, SLICE, Shown};
 use crate::log_wait::LogWait;
 use crate::pace::Pace;
 use crate::table_log::TableLog;
 use crate::waking_mutex::{WakingGuard, WakingMutex};
-use crate::{Error, ErrorKind, Result, TableOptions, catch_panic};
+use crate::{Error, ErrorKind, IndexDefinition, IndexStatus, Result, TableOptions, catch_panic};
+
+const INDEX_POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 /// How far a table is from its log.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -270,17 +272,57 @@ impl Driver {
             pending = pending.take().or_else(|| fold.compact(&mut lock));
             pending.is_some()
         })?;
-        let Some(pending) = pending else { return Ok(()) };
+        match pending.map(|pending| self.wait_for_checkpoint(&pending)).transpose()? {
+            Some(false) => self.compact(),
+            _ => Ok(()),
+        }
+    }
+
+    /// Returns false if a rebuild has abandoned it.
+    fn wait_for_checkpoint(&self, pending: &PendingCheckpoint) -> Result<bool> {
         let mut wait = Wait::new(|| format!("the checkpoint of the table {:?}", self.source.log.name()));
         loop {
             let seen = self.events().count();
             match pending.outcome() {
-                // A rebuild has abandoned it. The caller did not give up.
-                Some(Err(error)) if error.is_interruption() => return self.compact(),
-                Some(outcome) => return outcome.map(drop),
+                // It was not the caller who gave up.
+                Some(Err(error)) if error.is_interruption() => return Ok(false),
+                Some(outcome) => return outcome.map(|_| true),
                 None => self.events().wait(seen, Duration::MAX, &mut wait)?,
             }
         }
+    }
+
+    pub(crate) fn set_indexes(&self, indexes: &[IndexDefinition]) -> Result<()> {
+        if self.lock(None)?.set_indexes(indexes) {
+            self.task.wake_by_ref();
+        }
+        Ok(())
+    }
+
+    pub(crate) fn indexes(&self) -> Result<Vec<IndexStatus>> {
+        Ok(self.lock(None)?.index_statuses())
+    }
+
+    pub(crate) fn wait_for_indexes(&self) -> Result<()> {
+        self.lock(None)?.hasten_indexes();
+        let mut wait = Wait::new(|| format!("the indexes of the table {:?}", self.source.log.name()));
+        let pending = loop {
+            let seen = self.events().count();
+            let mut fold = self.lock(None)?;
+            let step = self.step_fold(&mut fold).or_else(ignore_outage)?;
+            fold.maintain();
+            if fold.has_built_indexes()? {
+                fold.save_at_once(Merge::BySize);
+                break fold.pending_checkpoint();
+            }
+            drop(fold);
+            match step {
+                // Nothing tells of another process's checkpoint, or of the end of a delay.
+                Step::Idle => self.events().wait(seen, INDEX_POLL_INTERVAL, &mut wait)?,
+                _ => check_cancelled()?,
+            }
+        };
+        pending.map_or(Ok(()), |pending| self.wait_for_checkpoint(&pending).map(drop))
     }
 
     /// Leaves a checkpoint that is as recent as is worthwhile. Failing costs the next open some time.
@@ -347,11 +389,13 @@ impl keyfold_runtime::Step for Driver {
             return Next::Done;
         }
         let stepped = catch_panic(FOLD, || {
-            if self.is_following() {
-                return self.follow_log(&mut fold.driven);
-            }
-            fold.maintain();
-            Ok(Next::WhenWoken)
+            let next = if self.is_following() {
+                self.follow_log(&mut fold.driven)?
+            } else {
+                fold.maintain();
+                Next::WhenWoken
+            };
+            Ok(if fold.backfill_indexes() { Next::Again } else { next })
         });
         stepped.unwrap_or_else(|error| {
             fold.stop(error);

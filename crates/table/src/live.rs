@@ -10,10 +10,11 @@ use parking_lot::Mutex;
 use crate::driver::{self, Driver, FoldGuard, Status};
 use crate::expiry::{self, DueWrite, Sweeper};
 use crate::fold_duty::FoldDuty;
+use crate::indexes::check_definitions;
 use crate::table_log::TableLog;
 use crate::{
-    Condition, Error, ErrorKind, Result, Revision, Snapshot, Subscription, TableOptions, WatchOptions,
-    eviction, history,
+    Condition, Error, ErrorKind, IndexDefinition, IndexStatus, Result, Revision, Snapshot, Subscription,
+    TableOptions, WatchOptions, eviction, history,
 };
 
 /// How long a writer waits to read its own write, should the log go out of reach just after taking it.
@@ -46,6 +47,7 @@ struct KeepOpen(Option<Arc<Driver>>);
 impl LiveTable {
     /// Folds `log`, a log of `store`, from its checkpoint, and returns once it has caught up.
     pub fn open(store: &dyn LogStore, log: Arc<dyn Log>, options: &TableOptions) -> Result<Self> {
+        check_definitions(&options.indexes)?;
         let driver = Driver::open(TableLog::new(store, log, options), options)?;
         if options.follow {
             driver.follow();
@@ -291,6 +293,25 @@ impl LiveTable {
             Ok(transaction.write(&batch)?)
         })?;
         Ok(count)
+    }
+
+    /// Makes these its indexes. New ones are built in the background, while writes go on and reads scan.
+    ///
+    /// This tells no other process. A store's catalogue does that.
+    pub fn set_indexes(&self, indexes: &[IndexDefinition]) -> Result<()> {
+        check_definitions(indexes)?;
+        self.shared.driver.set_indexes(indexes)
+    }
+
+    /// Its indexes, and how far each has been built.
+    pub fn indexes(&self) -> Result<Vec<IndexStatus>> {
+        self.shared.driver.indexes()
+    }
+
+    /// Returns once its indexes are ready, and its checkpoint holds those and no others. It fails if their files
+    /// cannot be written.
+    pub fn wait_for_indexes(&self) -> Result<()> {
+        self.shared.driver.wait_for_indexes()
     }
 
     /// Compacts the log, and merges the checkpoint into one run.

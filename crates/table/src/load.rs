@@ -5,9 +5,10 @@
 
 use std::sync::Arc;
 
-use keyfold_index::{Map, Run, WriteBuffer};
+use keyfold_index::{Run, WriteBuffer};
 use keyfold_runtime::{Job, Share};
 
+use crate::memtable::Memtable;
 use crate::table_log::TableLog;
 use crate::{Result, checkpoint};
 
@@ -54,11 +55,12 @@ impl Load {
         self.filling_room.max(self.filling.bytes()) + self.other_room
     }
 
-    /// Leaves every write in `spills` or in `map`.
-    pub(crate) fn end(mut self, spills: &mut Vec<Run>, map: &mut Map) {
+    /// Leaves every write in `spills` or in `memtable`.
+    pub(crate) fn end(mut self, spills: &mut Vec<Run>, memtable: &mut Memtable) {
         self.collect(spills);
         for (key, entry) in self.spare.sorted().chain(self.filling.sorted()) {
-            let written = if entry.is_empty() { map.mark_removed(key) } else { map.put(key, entry) };
+            let written =
+                if entry.is_empty() { memtable.mark_removed(key) } else { memtable.put(key, &[entry]) };
             written.expect("the fold and the buffer have checked the lengths");
         }
     }

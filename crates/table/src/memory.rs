@@ -14,6 +14,9 @@ use parking_lot::Mutex;
 use crate::event_count::EventCount;
 use crate::reclaim::{self, Holder, Offer};
 
+/// What one write may cost while an older version is held: the page that it copies.
+pub(crate) const PINNED_BYTES_PER_WRITE: u64 = 4096;
+
 /// A smaller memtable is not worth a file, however short memory is.
 const LEAST_FLUSH: usize = 8 << 10;
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use keyfold_runtime::Budget;
 
-use crate::Mapper;
+use crate::{IndexDefinition, Mapper};
 
 /// How a process folds a table. None of it is stored in the log.
 #[derive(Clone)]
@@ -21,11 +21,20 @@ pub struct TableOptions {
     pub partitions: Option<Vec<u32>>,
     /// Turns records into rows.
     pub mapper: Option<Arc<dyn Mapper>>,
+    /// The indexes that it keeps from the start. See [`LiveTable::set_indexes`](crate::LiveTable::set_indexes).
+    pub indexes: Vec<IndexDefinition>,
 }
 
 impl Default for TableOptions {
     fn default() -> Self {
-        Self { follow: true, memory: 64 << 20, budget: Budget::default(), partitions: None, mapper: None }
+        Self {
+            follow: true,
+            memory: 64 << 20,
+            budget: Budget::default(),
+            partitions: None,
+            mapper: None,
+            indexes: Vec::new(),
+        }
     }
 }
 
@@ -37,6 +46,7 @@ impl std::fmt::Debug for TableOptions {
             .field("budget", &self.budget.total())
             .field("partitions", &self.partitions)
             .field("mapper", &self.mapper.as_ref().map(|mapper| mapper.identity()))
+            .field("indexes", &self.indexes)
             .finish()
     }
 }

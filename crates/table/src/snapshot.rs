@@ -8,6 +8,7 @@ use keyfold_log::{Position, Record};
 use keyfold_rows::Filter;
 use keyfold_runtime::{Budget, CancelToken, Job, Pool, Queue, check_cancelled, cores};
 
+use crate::indexes::ReadyIndex;
 use crate::layers::TableLayers;
 use crate::lsm::Lsm;
 use crate::matches::{KEYS_BETWEEN_CHECKS, Matches};
@@ -32,7 +33,8 @@ struct Contents {
     source: Arc<TableLog>,
     build: Build,
     layers: TableLayers,
-    /// After `layers`, so that the budget sees them gone.
+    indexes: Vec<ReadyIndex>,
+    /// After `layers` and `indexes`, so that the budget sees them gone.
     _release: ReleaseOnDrop,
     /// [`Lsm::churn`] when it was taken.
     churn: u64,
@@ -51,6 +53,7 @@ impl Snapshot {
         let contents = Contents {
             build: source.build(),
             layers: lsm.layers(),
+            indexes: lsm.ready_indexes(),
             churn: lsm.churn(),
             _release: ReleaseOnDrop(Arc::clone(&source.memory)),
             source,
@@ -148,6 +151,16 @@ impl Snapshot {
     #[inline]
     pub(crate) fn layers(&self) -> &TableLayers {
         &self.contents.layers
+    }
+
+    #[inline]
+    pub(crate) fn indexes(&self) -> &[ReadyIndex] {
+        &self.contents.indexes
+    }
+
+    /// A number that is higher in each snapshot that has more writes.
+    pub(crate) fn sequence(&self) -> u64 {
+        self.contents.churn
     }
 
     #[inline]

@@ -9,11 +9,13 @@ use keyfold_log::{DRAFT_SUFFIX, Draft, Error, Files, Log, Result};
 use keyfold_runtime::check_cancelled;
 
 use super::lock::Lock;
-use super::manifest::Manifest;
-use super::{Checkpoint, NamedRun};
+use super::manifest::{ListedFile, ListedRun, Manifest};
+use super::{Checkpoint, NamedIndex, NamedRun};
+use crate::indexes::IndexRun;
 
 const MANIFEST: &str = "manifest";
 const RUN_SUFFIX: &str = ".run";
+const INDEX_SUFFIX: &str = ".index";
 
 pub(crate) struct Folder {
     path: PathBuf,
@@ -27,16 +29,25 @@ impl Folder {
         Self { path, files, view }
     }
 
-    /// The checkpoint that is there now. Runs among `known` are not opened again.
+    pub(super) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// The checkpoint that is there now. Files among `known` are not opened again. A part of an index that cannot be
+    /// opened is left out, and so is built again.
     pub(crate) fn load(&self, known: &[NamedRun]) -> Result<Option<Checkpoint>> {
+        self.load_with(known, |_| Ok(()))
+    }
+
+    fn load_with(
+        &self,
+        known: &[NamedRun],
+        on_lost_index: fn(Error) -> Result<()>,
+    ) -> Result<Option<Checkpoint>> {
         let mut manifest = self.read_manifest()?;
         while let Some(listed) = manifest {
-            let runs = listed.runs.iter().map(|&(id, len)| {
-                known
-                    .iter()
-                    .find(|run| run.id == id)
-                    .cloned()
-                    .map_or_else(|| self.open_run(id, Some(len)), Ok)
+            let runs = listed.runs.iter().map(|run| {
+                self.open_listed(run, known.iter().find(|known| known.id == run.file.id), on_lost_index)
             });
             let error = match runs.collect() {
                 Ok(runs) => {
@@ -68,24 +79,56 @@ impl Folder {
         self.path.join(format!("{id:016x}{RUN_SUFFIX}"))
     }
 
-    pub(super) fn open_run(&self, id: u64, expected_len: Option<u64>) -> Result<NamedRun> {
-        let path = self.run_path(id);
-        #[expect(unsafe_code, reason = "a checkpoint may be larger than memory")]
-        // SAFETY: the file is keyfold's own, in a private folder. It gets its name only once it is whole, and
-        // is then never opened for writing.
-        let run = unsafe { Run::map(&path) }.map_err(|cause| index_error(&path, cause))?;
-        match expected_len {
-            Some(len) if len != run.size() => Err(damaged(&path, len.min(run.size()), "its length is wrong")),
-            _ => Ok(NamedRun { id, run: run.into() }),
+    fn index_path(&self, id: u64) -> PathBuf {
+        self.path.join(format!("{id:016x}{INDEX_SUFFIX}"))
+    }
+
+    /// Each run and each part of an index.
+    fn files_of<'a>(&self, checkpoint: &'a Checkpoint) -> impl Iterator<Item = (PathBuf, &'a Run)> {
+        checkpoint.runs.iter().flat_map(|named| {
+            let indexes = named.indexes.iter().map(|index| (self.index_path(index.id), index.run.file()));
+            indexes.chain([(self.run_path(named.id), named.run.file())])
+        })
+    }
+
+    fn open_listed(
+        &self,
+        listed: &ListedRun,
+        known: Option<&NamedRun>,
+        on_lost_index: fn(Error) -> Result<()>,
+    ) -> Result<NamedRun> {
+        let mut named =
+            known.cloned().map_or_else(|| self.open_run(listed.file.id, Some(listed.file.len)), Ok)?;
+        let known = std::mem::take(&mut named.indexes);
+        for (file, fields) in &listed.indexes {
+            let known = known.iter().find(|index| index.id == file.id).cloned();
+            match known.map_or_else(|| self.open_index(file.id, fields, Some(file.len)), Ok) {
+                Ok(index) => named.indexes.push(index),
+                Err(error) => on_lost_index(error)?,
+            }
         }
+        Ok(named)
+    }
+
+    pub(super) fn open_run(&self, id: u64, expected_len: Option<u64>) -> Result<NamedRun> {
+        Ok(NamedRun { id, run: map(&self.run_path(id), expected_len)?.into(), indexes: Vec::new() })
+    }
+
+    pub(super) fn open_index(
+        &self,
+        id: u64,
+        fields: &[String],
+        expected_len: Option<u64>,
+    ) -> Result<NamedIndex> {
+        Ok(NamedIndex { id, run: IndexRun::new(fields, map(&self.index_path(id), expected_len)?) })
     }
 
     /// Reads every byte of the checkpoint.
     pub(crate) fn verify(&self) -> Result<()> {
-        let runs = self.load(&[])?.into_iter().flat_map(|checkpoint| checkpoint.runs);
-        runs.into_iter().try_for_each(|named| {
-            named.run.file().verify_in_steps().try_for_each(|step| {
-                step.map_err(|cause| index_error(&self.run_path(named.id), cause))?;
+        let Some(checkpoint) = self.load_with(&[], Err)? else { return Ok(()) };
+        self.files_of(&checkpoint).try_for_each(|(path, run)| {
+            run.verify_in_steps().try_for_each(|step| {
+                step.map_err(|cause| index_error(&path, cause))?;
                 check_cancelled().map_err(Error::Interrupted)
             })
         })
@@ -127,26 +170,53 @@ impl Folder {
         self.files.draft(&self.run_path(id))
     }
 
+    pub(super) fn draft_index(&self, _: &Lock, id: u64) -> Result<Draft> {
+        self.files.draft(&self.index_path(id))
+    }
+
     /// Makes `checkpoint` the one that is there, and deletes other runs and drafts. Readers keep what they have mapped.
     pub(super) fn publish(&self, _: &Lock, checkpoint: &Checkpoint) -> Result<()> {
         let manifest = Manifest {
             view: self.view.clone(),
             position: checkpoint.position.clone(),
             keyless_records: checkpoint.keyless_records,
-            runs: checkpoint.runs.iter().map(|named| (named.id, named.run.file().size())).collect(),
+            runs: checkpoint.runs.iter().map(listed).collect(),
         };
-        let kept: Vec<_> = checkpoint.runs.iter().map(|named| self.run_path(named.id)).collect();
+        let kept: Vec<_> = self.files_of(checkpoint).map(|(path, _)| path).collect();
         self.files.replace(&self.path.join(MANIFEST), &manifest.encode())?;
         let entries = fs::read_dir(&self.path).map_err(|cause| Error::io(&self.path, cause))?;
         let is_garbage = |path: &PathBuf| {
             let name = path.to_string_lossy();
-            (name.ends_with(RUN_SUFFIX) || name.ends_with(DRAFT_SUFFIX)) && !kept.contains(path)
+            [RUN_SUFFIX, INDEX_SUFFIX, DRAFT_SUFFIX].iter().any(|suffix| name.ends_with(suffix))
+                && !kept.contains(path)
         };
         for path in entries.flatten().map(|entry| entry.path()).filter(is_garbage) {
             // What stays is tried again after the next checkpoint.
             let _ = self.files.remove(&path);
         }
         Ok(())
+    }
+}
+
+fn listed(named: &NamedRun) -> ListedRun {
+    let index = |named: &NamedIndex| {
+        (ListedFile { id: named.id, len: named.run.file().size() }, named.run.fields.to_vec())
+    };
+    ListedRun {
+        file: ListedFile { id: named.id, len: named.run.file().size() },
+        is_columnar: false,
+        indexes: named.indexes.iter().map(index).collect(),
+    }
+}
+
+fn map(path: &Path, expected_len: Option<u64>) -> Result<Run> {
+    #[expect(unsafe_code, reason = "a checkpoint may be larger than memory")]
+    // SAFETY: the file is keyfold's own, in a private folder. It gets its name only once it is whole, and
+    // is then never opened for writing.
+    let run = unsafe { Run::map(path) }.map_err(|cause| index_error(path, cause))?;
+    match expected_len {
+        Some(len) if len != run.size() => Err(damaged(path, len.min(run.size()), "its length is wrong")),
+        _ => Ok(run),
     }
 }
 

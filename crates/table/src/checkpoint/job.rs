@@ -5,13 +5,16 @@
 
 use std::sync::Arc;
 
-use keyfold_index::{Map, Run, RunBuilder, TempFile, WriteBuffer};
+use keyfold_index::{Map, Run, RunBuilder, WriteBuffer};
 use keyfold_log::Position;
 use keyfold_runtime::{check_cancelled, uncancelled};
 
-use super::Checkpoint;
+use super::folder::Folder;
+use super::indexing::{self, WantedIndexes};
 use super::lock::Lock;
 use super::write::write_run;
+use super::{Checkpoint, NamedRun};
+use crate::indexes::IndexRun;
 use crate::layers::{StoredRun, TableLayers};
 use crate::table_log::TableLog;
 use crate::{Error, Result};
@@ -46,6 +49,7 @@ pub(crate) struct CheckpointJob {
     pub(crate) position: Position,
     pub(crate) keyless_records: u64,
     pub(crate) merge: Merge,
+    pub(crate) indexes: WantedIndexes,
     /// The folder's lock, if the caller has waited for it. The job itself never waits.
     pub(crate) lock: Option<Lock>,
 }
@@ -62,7 +66,8 @@ impl CheckpointJob {
         let found = folder.load(own_runs).ok().flatten().filter(|found| self.can_build_on(found));
         let (mut runs, merged) = match found {
             Some(found) if found.position.covers(&self.position) && !self.improves_on(&found) => {
-                return Ok(Some(found));
+                let is_complete = self.indexes.are_in(&found.runs);
+                return if is_complete { Ok(found) } else { self.publish(folder, &lock, found) }.map(Some);
             }
             // With no base, the recent layers are the whole table, and need nothing beneath them.
             Some(found) if self.base.is_some() && self.position.covers(&found.position) => {
@@ -86,13 +91,26 @@ impl CheckpointJob {
         if self.map.is_some() || !inputs.is_empty() {
             let id = fastrand::u64(..);
             let layers = TableLayers::new(self.map.clone(), inputs);
-            write_run(&self.source, &layers, is_bottom, folder.draft_run(&lock, id)?, |_, _| Ok(()))?
-                .publish()?;
-            runs.insert(0, folder.open_run(id, None)?);
+            let (draft, mut entries) =
+                (folder.draft_run(&lock, id)?, self.indexes.writer(&self.source, folder));
+            let draft =
+                write_run(&self.source, &layers, is_bottom, draft, |key, stored| entries.add(key, stored))?;
+            let indexes = indexing::save(entries, folder, &lock)?;
+            draft.publish()?;
+            runs.insert(0, NamedRun { indexes, ..folder.open_run(id, None)? });
         }
-        let checkpoint = Checkpoint { position: self.position, keyless_records: self.keyless_records, runs };
-        folder.publish(&lock, &checkpoint)?;
-        Ok(Some(checkpoint))
+        let (position, keyless_records) = (self.position.clone(), self.keyless_records);
+        self.publish(folder, &lock, Checkpoint { position, keyless_records, runs }).map(Some)
+    }
+
+    /// Publishes `checkpoint`, once each of its runs has the indexes that are wanted.
+    fn publish(&self, folder: &Folder, lock: &Lock, mut checkpoint: Checkpoint) -> Result<Checkpoint> {
+        checkpoint
+            .runs
+            .iter_mut()
+            .try_for_each(|run| self.indexes.complete(&self.source, folder, lock, run))?;
+        folder.publish(lock, &checkpoint)?;
+        Ok(checkpoint)
     }
 
     /// Comparing offsets is not enough: a process that was paused may have left a checkpoint of a history that has
@@ -130,24 +148,32 @@ fn runs_to_merge(new_size: u64, sizes: impl Iterator<Item = u64>) -> usize {
 }
 
 /// Moves `maps` out of memory when no checkpoint can be made, into a run that only this process sees.
-/// Returns it, and how many of `spills` went into it.
-pub(crate) fn spill(source: &TableLog, maps: Vec<Map>, spills: &[Run]) -> Result<(Run, usize)> {
+/// Returns it, its parts of `indexes`, and how many of `spills` went into it.
+pub(crate) fn spill(
+    source: &TableLog,
+    maps: Vec<Map>,
+    spills: &[Run],
+    indexes: &WantedIndexes,
+) -> Result<(Run, Vec<IndexRun>, usize)> {
     let merged =
         runs_to_merge(maps.iter().map(|map| map.heap_bytes() as u64).sum(), spills.iter().map(Run::size));
     let layers = TableLayers::new(maps, spills[..merged].iter().cloned().map(StoredRun::from));
-    let file = scratch_file(source)?;
+    let folder = folder_of(source)?;
+    let (file, mut entries) = (folder.scratch_file()?, indexes.writer(source, folder));
     // The thread that folds may be that of a caller who has given up.
-    let file = uncancelled(|| write_run(source, &layers, false, file, |_, _| Ok(())))?;
-    Ok((Run::from_temp_file(file)?, merged))
+    uncancelled(|| {
+        let file = write_run(source, &layers, false, file, |key, stored| entries.add(key, stored))?;
+        Ok((Run::from_temp_file(file)?, indexing::spill(entries, folder)?, merged))
+    })
 }
 
-/// Like [`spill`], for the buffer of a load.
+/// Like [`spill`], for the buffer of a load. Its rows are indexed once, by the checkpoint that follows.
 pub(crate) fn spill_buffer(
     source: &TableLog,
     buffer: &mut WriteBuffer,
     spills: &[Run],
 ) -> Result<(Run, usize)> {
-    let mut builder = RunBuilder::new(scratch_file(source)?);
+    let mut builder = RunBuilder::new(folder_of(source)?.scratch_file()?);
     for (key, entry) in buffer.sorted() {
         builder.push(key, Some(entry).filter(|entry| !entry.is_empty()))?;
     }
@@ -157,11 +183,10 @@ pub(crate) fn spill_buffer(
         return Ok((run, 0));
     }
     let layers = TableLayers::new([], [&[run], &spills[..merged]].concat().into_iter().map(StoredRun::from));
-    let file = write_run(source, &layers, false, scratch_file(source)?, |_, _| Ok(()))?;
+    let file = write_run(source, &layers, false, folder_of(source)?.scratch_file()?, |_, _| Ok(()))?;
     Ok((Run::from_temp_file(file)?, merged))
 }
 
-fn scratch_file(source: &TableLog) -> Result<TempFile> {
-    let folder = source.checkpoints.as_ref().ok_or_else(|| Error::invalid("the table lives in memory"))?;
-    folder.scratch_file()
+fn folder_of(source: &TableLog) -> Result<&Folder> {
+    source.checkpoints.as_ref().ok_or_else(|| Error::invalid("the table lives in memory"))
 }

@@ -1,6 +1,7 @@
 //! Checkpoints: the table at one position, as a few runs on disk. The log can always rebuild them.
 
 mod folder;
+mod indexing;
 mod job;
 mod lock;
 mod manifest;
@@ -8,11 +9,13 @@ mod pending;
 mod write;
 
 pub(crate) use folder::Folder;
+pub(crate) use indexing::WantedIndexes;
 pub(crate) use job::{CheckpointJob, Merge, spill, spill_buffer};
 use keyfold_log::Position;
 pub(crate) use lock::Lock;
 pub(crate) use pending::PendingCheckpoint;
 
+use crate::indexes::IndexRun;
 use crate::layers::StoredRun;
 
 /// The table at `position`.
@@ -29,4 +32,12 @@ pub(crate) struct Checkpoint {
 pub(crate) struct NamedRun {
     pub(crate) id: u64,
     pub(crate) run: StoredRun,
+    pub(crate) indexes: Vec<NamedIndex>,
+}
+
+/// A run's part of an index, and the number that names its file.
+#[derive(Clone)]
+pub(crate) struct NamedIndex {
+    pub(crate) id: u64,
+    pub(crate) run: IndexRun,
 }

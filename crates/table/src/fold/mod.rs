@@ -3,6 +3,7 @@
 mod applier;
 mod deadlines;
 mod horizon;
+mod indexes;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -49,10 +50,13 @@ impl Fold {
         // A checkpoint that cannot be read is as good as none.
         let base = source.checkpoints.as_ref().and_then(|folder| folder.load(&[]).ok().flatten());
         let not_ready = Error::new(ErrorKind::Unavailable, "the table has not caught up yet");
+        let follower = source.follow(base.as_ref().map(|base| &base.position))?;
+        let mut applier = Applier::new(source, options.memory, base);
+        applier.lsm.set_indexes(&options.indexes);
         Ok(Self {
-            follower: source.follow(base.as_ref().map(|base| &base.position))?,
-            hub: Hub::new(source.identity),
-            applier: Applier::new(source, options.memory, base),
+            follower,
+            hub: Hub::new(applier.source.identity),
+            applier,
             shown: Arc::new(ArcSwap::from_pointee(Err(not_ready))),
             is_rebuilding: true,
             is_inside_batch: false,

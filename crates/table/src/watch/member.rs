@@ -25,7 +25,7 @@ use parking_lot::Mutex;
 use super::backfill::Backfill;
 use super::{Changes, Token, Update, Version};
 use crate::Error;
-use crate::lsm::PINNED_BYTES_PER_WRITE;
+use crate::memory::PINNED_BYTES_PER_WRITE;
 use crate::reclaim::{self, Holder, Offer, PASS_INTERVAL};
 
 /// A subscriber that has updates, and takes none of their events for this many ticks, of about a second, has stalled.

@@ -8,22 +8,23 @@
 //! base      the checkpoint
 //! ```
 
+mod indexes;
+
 use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use keyfold_index::{Direction, KeyRange, Map, Run};
+use keyfold_index::{Map, Run};
 use keyfold_log::Position;
 
+use self::indexes::Indexes;
 use crate::Result;
 use crate::checkpoint::{self, Checkpoint, CheckpointJob, Lock, Merge, PendingCheckpoint};
 use crate::layers::{StoredRun, TableLayers};
 use crate::load::Load;
 use crate::memory::Usage;
+use crate::memtable::Memtable;
 use crate::table_log::TableLog;
-
-/// What one write may cost while an older version is held: the page that it copies.
-pub(crate) const PINNED_BYTES_PER_WRITE: u64 = 4096;
 
 /// While the budget for writes is far exceeded, whoever fills a memtable to this size spills it before going on.
 const STALLED_MEMTABLE: usize = 256 << 10;
@@ -43,12 +44,13 @@ pub(crate) struct Lsm {
     load: Option<Load>,
     /// Whether the fold has looked a key up since the last spill, which a load cannot do.
     was_read: bool,
-    memtable: Map,
-    frozen: Option<Map>,
+    memtable: Memtable,
+    frozen: Option<Memtable>,
     spills: Vec<Run>,
     base: Option<Checkpoint>,
     /// All but `memtable`.
     lower: TableLayers,
+    indexes: Indexes,
     /// The bytes of log folded since the last checkpoint began.
     unsaved: usize,
     /// See [`Usage::churn`].
@@ -74,7 +76,8 @@ impl Lsm {
     pub(crate) fn new(source: Arc<TableLog>, memory: usize, base: Option<Checkpoint>) -> Self {
         let (frozen, spills, lower) = Default::default();
         let mut lsm = Self {
-            memtable: source.memory.new_memtable(base.is_some()),
+            memtable: Memtable::new(&source.memory, base.is_some(), &[]),
+            indexes: Indexes::new(memory),
             source,
             memory,
             load: None,
@@ -108,8 +111,10 @@ impl Lsm {
         self.churn += self.memtable.heap_bytes() as u64;
         (self.frozen, self.spills, self.base) = Default::default();
         self.relayer();
+        let indexes = self.indexes.definitions().to_vec();
         *self =
             Self { suspects, churn: self.churn, ..Self::new(Arc::clone(&self.source), self.memory, None) };
+        self.set_indexes(&indexes);
     }
 
     fn runs(&self) -> Vec<StoredRun> {
@@ -118,18 +123,31 @@ impl Lsm {
     }
 
     fn maps(&self) -> Vec<Map> {
-        let map = (!self.memtable.is_empty()).then(|| self.memtable.snapshot());
-        map.into_iter().chain(self.frozen.iter().cloned()).collect()
+        self.memtables().map(|memtable| memtable.rows().snapshot()).collect()
+    }
+
+    /// Those that have keys, newest first.
+    fn memtables(&self) -> impl Iterator<Item = &Memtable> {
+        Some(&self.memtable).filter(|memtable| !memtable.rows().is_empty()).into_iter().chain(&self.frozen)
+    }
+
+    fn frozen_rows(&self) -> Option<Map> {
+        self.frozen.as_ref().map(|frozen| frozen.rows().snapshot())
+    }
+
+    fn new_memtable(&self) -> Memtable {
+        Memtable::new(&self.source.memory, true, self.indexes.distinct())
     }
 
     fn relayer(&mut self) {
-        let lower = TableLayers::new(self.frozen.clone(), self.runs());
+        let lower = TableLayers::new(self.frozen_rows(), self.runs());
         let before = std::mem::replace(&mut self.lower, lower);
         self.churn += before.maps().iter().map(|frozen| frozen.heap_bytes() as u64).sum::<u64>();
         for run in before.runs().filter(|run| !self.lower.runs().any(|kept| kept.file().ptr_eq(run.file()))) {
             self.churn += run.file().size();
             self.source.memory.retire(run.file());
         }
+        self.relayer_indexes();
     }
 
     /// All of it, as it is now.
@@ -141,7 +159,7 @@ impl Lsm {
     pub(crate) fn get(&mut self, key: &[u8]) -> Result<Option<Cow<'_, [u8]>>> {
         self.was_read = true;
         self.end_load();
-        match self.memtable.entry(key) {
+        match self.memtable.rows().entry(key) {
             Some(stored) => Ok(stored.map(Cow::Borrowed)),
             None => self.lower.get(key).map_err(|cause| self.source.damage(cause)),
         }
@@ -150,16 +168,16 @@ impl Lsm {
     #[inline]
     pub(crate) fn put(&mut self, key: &[u8], head: &[u8], value: &[u8]) -> Result<()> {
         self.unsaved += key.len() + head.len() + value.len();
-        self.churn += PINNED_BYTES_PER_WRITE + value.len() as u64;
+        self.churn += self.indexes.pinned_per_write() + value.len() as u64;
         match &mut self.load {
             Some(load) => Ok(load.filling.push(key, &[head, value])?),
-            None => Ok(self.memtable.put_parts(key, &[head, value])?),
+            None => Ok(self.memtable.put(key, &[head, value])?),
         }
     }
 
     pub(crate) fn remove(&mut self, key: &[u8]) -> Result<()> {
         self.unsaved += key.len() + 1;
-        self.churn += PINNED_BYTES_PER_WRITE;
+        self.churn += self.indexes.pinned_per_write();
         if let Some(load) = &mut self.load {
             load.filling.push(key, &[])?;
         } else if self.source.checkpoints.is_some() {
@@ -191,11 +209,14 @@ impl Lsm {
         }
         self.end_load();
         let installed = position.is_some_and(|position| self.install(position));
-        let is_full = self.memtable.heap_bytes() > most || (is_requested && !self.memtable.is_empty());
+        let is_full = self.memtable.heap_bytes() > most || (is_requested && !self.memtable.rows().is_empty());
         let may_spill = is_full && has_come(self.spill_after);
         match position {
             Some(position) if self.may_save() && !(must_stall && may_spill) => {
-                let is_due = is_full || !self.spills.is_empty() || self.unsaved > self.memory;
+                let is_due = is_full
+                    || !self.spills.is_empty()
+                    || self.unsaved > self.memory
+                    || self.indexes_need_checkpoint();
                 if is_due {
                     self.begin(position, keyless_records, Merge::BySize, None);
                 }
@@ -274,23 +295,25 @@ impl Lsm {
     ) -> Option<Arc<PendingCheckpoint>> {
         self.source.checkpoints.as_ref()?;
         self.thaw();
-        let frozen = std::mem::replace(&mut self.memtable, self.source.memory.new_memtable(true));
-        self.frozen = Some(frozen).filter(|frozen| !frozen.is_empty());
+        let fresh = self.new_memtable();
+        let frozen = std::mem::replace(&mut self.memtable, fresh);
+        self.frozen = Some(frozen).filter(|frozen| !frozen.rows().is_empty());
         self.relayer();
         let pending = PendingCheckpoint::start(CheckpointJob {
             source: Arc::clone(&self.source),
             base: self.base.clone(),
             suspects: self.suspects.clone(),
-            map: self.frozen.clone(),
+            map: self.frozen_rows(),
             spills: self.spills.clone(),
             position: position.clone(),
             keyless_records,
             merge,
+            indexes: self.wanted_in_checkpoint(merge),
             lock,
         });
         self.saving = Some(Saving {
             pending: Arc::clone(&pending),
-            frozen_bytes: self.frozen.as_ref().map_or(0, Map::heap_bytes),
+            frozen_bytes: self.frozen.as_ref().map_or(0, Memtable::heap_bytes),
             spills: self.spills.len(),
             unsaved: std::mem::take(&mut self.unsaved)
                 + self.saving.take().map_or(0, |saving| saving.unsaved),
@@ -306,6 +329,7 @@ impl Lsm {
         };
         let is_ahead = matches!(&outcome, Ok(Some(checkpoint)) if !position.covers(&checkpoint.position));
         let Some(saving) = self.saving.take_if(|_| !is_ahead) else { return false };
+        self.indexes.failure = outcome.as_ref().err().cloned();
         if let Ok(Some(checkpoint)) = outcome {
             self.frozen = None;
             self.spills.truncate(self.spills.len() - saving.spills);
@@ -325,26 +349,21 @@ impl Lsm {
         let Some(frozen) = self.frozen.take() else { return };
         let newer = std::mem::replace(&mut self.memtable, frozen);
         self.relayer();
-        let mut cursor = newer.cursor(&KeyRange::all(), Direction::Forward);
-        while let Some((key, stored)) = cursor.next_entry() {
-            let written = match stored {
-                Some(stored) => self.memtable.put(key, stored),
-                None => self.memtable.mark_removed(key),
-            };
-            written.expect("it came from a map");
-        }
+        self.memtable.absorb(&newer);
     }
 
     /// On a full or read-only disk the changes stay in memory.
     fn spill(&mut self) -> bool {
         let free = self.spills.len() - self.saving.as_ref().map_or(0, |saving| saving.spills);
-        let Ok((run, merged)) = checkpoint::spill(&self.source, self.maps(), &self.spills[..free]) else {
+        let spill = checkpoint::spill(&self.source, self.maps(), &self.spills[..free], self.indexes.wanted());
+        let Ok((run, parts, merged)) = spill else {
             self.spill_after = Some(Instant::now() + DELAY_WHEN_REFUSED);
             return false;
         };
+        self.indexes.add_spill(run.clone(), parts);
         self.spills.splice(..merged, [run]);
         self.churn += self.memtable.heap_bytes() as u64;
-        (self.memtable, self.frozen) = (self.source.memory.new_memtable(true), None);
+        (self.memtable, self.frozen) = (self.new_memtable(), None);
         self.relayer();
         true
     }

@@ -1,0 +1,29 @@
+//! Secondary indexes.
+//!
+//! Each layer of the LSM tree has its own *part* of each index, which lists that layer's rows in the order of their
+//! values. An entry is *stale* if a newer layer has its key, and reads pass over it.
+//!
+//! ```text
+//!           rows                              index on city
+//! memtable  b {"city":"Oslo"}   c deleted     Oslo b
+//! run       a {"city":"Oslo"}                 Lima b   stale
+//!           b {"city":"Lima"}                 Oslo a
+//!           c {"city":"Oslo"}                 Oslo c   stale
+//! ```
+//!
+//! So a write reads no older layer, a part never changes once its layer is frozen, and a run's part is right in
+//! whichever checkpoint lists that run.
+
+mod definition;
+mod key;
+mod part;
+mod sort;
+mod stale;
+mod writer;
+
+pub(crate) use definition::check_definitions;
+pub use definition::{IndexDefinition, IndexState, IndexStatus, MAX_INDEXES};
+pub(crate) use key::IndexEntry;
+pub(crate) use part::{IndexPart, IndexRun, ReadyIndex};
+pub(crate) use stale::StaleRanges;
+pub(crate) use writer::IndexWriter;

@@ -1,0 +1,186 @@
+//! Which layers have their parts of which indexes.
+//!
+//! A memtable keeps its own, a spill gets its parts as it is written, and a checkpoint gives its runs what they lack.
+
+use std::time::Instant;
+
+use keyfold_index::Run;
+
+use super::Lsm;
+use crate::checkpoint::{Merge, WantedIndexes};
+use crate::indexes::{IndexDefinition, IndexPart, IndexRun, IndexState, IndexStatus, ReadyIndex};
+use crate::memory::PINNED_BYTES_PER_WRITE;
+use crate::memtable::Memtable;
+use crate::{Error, ErrorKind, Result};
+
+pub(super) struct Indexes {
+    definitions: Vec<IndexDefinition>,
+    wanted: WantedIndexes,
+    /// The spills that have parts. Those of a load have none.
+    spilled: Vec<(Run, Vec<IndexRun>)>,
+    /// The parts of each spill and each run of the checkpoint, newest first.
+    of_runs: Vec<Vec<IndexRun>>,
+    /// Whether the checkpoint lacks a part, or has one that is to be dropped.
+    is_checkpoint_due: bool,
+    /// Why the last checkpoint failed, if it did.
+    pub(super) failure: Option<Error>,
+}
+
+impl Indexes {
+    /// For a table that keeps `memory` bytes of changes.
+    pub(super) fn new(memory: usize) -> Self {
+        let (definitions, spilled, of_runs) = Default::default();
+        let wanted = WantedIndexes { memory, ..WantedIndexes::default() };
+        Self { definitions, wanted, spilled, of_runs, is_checkpoint_due: false, failure: None }
+    }
+
+    pub(super) fn definitions(&self) -> &[IndexDefinition] {
+        &self.definitions
+    }
+
+    pub(super) fn wanted(&self) -> &WantedIndexes {
+        &self.wanted
+    }
+
+    /// One definition for each list of fields.
+    pub(super) fn distinct(&self) -> &[IndexDefinition] {
+        &self.wanted.indexes
+    }
+
+    /// A write may copy a page of rows, and two of each index.
+    #[inline]
+    pub(super) fn pinned_per_write(&self) -> u64 {
+        PINNED_BYTES_PER_WRITE * (1 + 2 * self.distinct().len() as u64)
+    }
+
+    pub(super) fn add_spill(&mut self, run: Run, parts: Vec<IndexRun>) {
+        self.spilled.push((run, parts));
+    }
+}
+
+impl Lsm {
+    /// Returns false if they are the ones that it has.
+    pub(crate) fn set_indexes(&mut self, definitions: &[IndexDefinition]) -> bool {
+        if self.indexes.definitions == definitions {
+            return false;
+        }
+        let is_among = |index: &IndexDefinition, others: &[IndexDefinition]| {
+            others.iter().any(|other| other.fields() == index.fields())
+        };
+        let wanted = &mut self.indexes.wanted;
+        wanted.drops_others |= wanted.indexes.iter().any(|index| !is_among(index, definitions));
+        let firsts =
+            definitions.iter().enumerate().filter(|(at, index)| !is_among(index, &definitions[..*at]));
+        wanted.indexes = firsts.map(|(_, index)| index.clone()).collect();
+        self.indexes.definitions = definitions.into();
+        self.churn += self.memtables().map(|memtable| memtable.heap_bytes() as u64).sum::<u64>();
+        for memtable in std::iter::once(&mut self.memtable).chain(&mut self.frozen) {
+            memtable.set_indexes(&self.source.memory, &self.indexes.wanted.indexes);
+        }
+        self.relayer_indexes();
+        self.record_usage();
+        true
+    }
+
+    /// Has the next checkpoint start without delay, if the indexes need one, and drop the parts of other indexes.
+    pub(crate) fn hasten_indexes(&mut self) {
+        (self.indexes.wanted.drops_others, self.indexes.failure) = (true, None);
+        self.end_delay();
+        self.relayer_indexes();
+    }
+
+    /// Call it whenever the runs, or what is wanted of them, have changed.
+    pub(super) fn relayer_indexes(&mut self) {
+        let (indexes, spills) = (&mut self.indexes, &self.spills);
+        indexes.spilled.retain(|(run, _)| spills.iter().any(|spill| spill.ptr_eq(run)));
+        let of_spill = |spill: &Run| {
+            let spilled = indexes.spilled.iter().find(|(run, _)| run.ptr_eq(spill));
+            spilled.map(|(_, parts)| parts.clone()).unwrap_or_default()
+        };
+        let base = self.base.as_ref().map_or(&[][..], |base| &base.runs);
+        let of_base = base.iter().map(|named| named.indexes.iter().map(|index| index.run.clone()).collect());
+        let of_runs = spills.iter().map(of_spill).chain(of_base).collect();
+        for part in std::mem::replace(&mut indexes.of_runs, of_runs).iter().flatten() {
+            if !indexes.of_runs.iter().flatten().any(|kept| kept.file().ptr_eq(part.file())) {
+                self.churn += part.file().size();
+                self.source.memory.retire(part.file());
+            }
+        }
+        indexes.is_checkpoint_due = !indexes.wanted.are_in(base);
+        // A checkpoint that is under way may have been started with the indexes of before.
+        indexes.wanted.drops_others &= indexes.is_checkpoint_due || self.saving.is_some();
+    }
+
+    pub(super) fn indexes_need_checkpoint(&self) -> bool {
+        self.indexes.is_checkpoint_due && self.source.log.is_upgraded()
+    }
+
+    pub(super) fn wanted_in_checkpoint(&self, merge: Merge) -> WantedIndexes {
+        let mut wanted = self.indexes.wanted.clone();
+        if !wanted.indexes.is_empty() && !self.source.log.is_upgraded() {
+            wanted.indexes.clear();
+        }
+        WantedIndexes { drops_others: wanted.drops_others || merge == Merge::All, ..wanted }
+    }
+
+    pub(crate) fn needs_backfill(&self) -> bool {
+        self.memtable.needs_backfill() || self.frozen.as_ref().is_some_and(Memtable::needs_backfill)
+    }
+
+    /// See [`Memtable::backfill`].
+    pub(crate) fn backfill(&mut self, until: Instant) {
+        std::iter::once(&mut self.memtable)
+            .chain(&mut self.frozen)
+            .for_each(|memtable| memtable.backfill(until));
+        self.record_usage();
+    }
+
+    /// The part that each layer has of `index`, if every layer has one.
+    fn parts(&self, index: &IndexDefinition) -> Option<Vec<IndexPart>> {
+        let of_run = |parts: &Vec<IndexRun>| Some(parts.iter().find(|part| part.is_of(index))?.part.clone());
+        let of_memtables = self.memtables().map(|memtable| memtable.part(index));
+        of_memtables.chain(self.indexes.of_runs.iter().map(of_run)).collect()
+    }
+
+    /// Those that go with [`layers`](Self::layers).
+    pub(crate) fn ready_indexes(&self) -> Vec<ReadyIndex> {
+        let ready = |index: &IndexDefinition| {
+            Some(ReadyIndex { parts: self.parts(index)?, definition: index.clone() })
+        };
+        self.indexes.distinct().iter().filter_map(ready).collect()
+    }
+
+    pub(crate) fn index_statuses(&self) -> Vec<IndexStatus> {
+        let status = |index: &IndexDefinition| {
+            let files = self.indexes.of_runs.iter().flatten().filter(|part| part.is_of(index));
+            let state = match (self.parts(index), self.index_failure()) {
+                (Some(_), _) => IndexState::Ready,
+                (None, Some(failure)) => IndexState::Failed(failure),
+                (None, None) => IndexState::Building,
+            };
+            IndexStatus {
+                definition: index.clone(),
+                state,
+                bytes: files.map(|part| part.file().size()).sum(),
+            }
+        };
+        self.indexes.definitions.iter().map(status).collect()
+    }
+
+    /// Why the runs do not get the parts that are wanted, if they wait for any.
+    fn index_failure(&self) -> Option<Error> {
+        if self.indexes.is_checkpoint_due && !self.source.log.is_upgraded() {
+            let message = "the store has an earlier format, which holds no indexes; any write upgrades it";
+            return Some(Error::new(ErrorKind::Unsupported, message));
+        }
+        self.indexes.failure.clone().filter(|_| self.indexes.is_checkpoint_due || !self.spills.is_empty())
+    }
+
+    /// Whether nothing is left to build or to drop.
+    pub(crate) fn has_built_indexes(&self) -> Result<bool> {
+        let is_built = !self.indexes.is_checkpoint_due
+            && !(self.indexes.wanted.drops_others && self.saving.is_some())
+            && self.indexes.distinct().iter().all(|index| self.parts(index).is_some());
+        self.index_failure().filter(|_| !is_built).map_or(Ok(is_built), Err)
+    }
+}
