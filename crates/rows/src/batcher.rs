@@ -3,8 +3,7 @@
 use smallvec::{SmallVec, smallvec};
 
 use crate::column::{Column, ColumnBuffer};
-use crate::digits::short_number;
-use crate::{Extractor, Fields, Raw, RowBatch};
+use crate::{Extractor, Fields, RowBatch};
 
 /// Gathers some fields of a thousand or so rows, column by column.
 ///
@@ -70,7 +69,7 @@ impl Batcher {
             };
             *seen = true;
             self.byte_len += raw.0.len();
-            push_json(column, raw, row);
+            column.push_json(raw, row);
         }
         self.len += 1;
         true
@@ -135,20 +134,4 @@ impl RowBatch for Batcher {
     fn field(&self, name: &str) -> Option<Column<'_>> {
         Some(self.column(self.extractor.fields().position(name)?))
     }
-}
-
-/// Adds `raw`, which is a part of `row`.
-#[inline(always)]
-fn push_json(column: &mut ColumnBuffer, raw: Raw<'_>, row: &[u8]) {
-    if let [b'"', inner @ .., b'"'] = raw.0 {
-        if !inner.iter().fold(false, |any, &byte| any | (byte == b'\\')) {
-            return column.push_text(inner);
-        }
-    } else {
-        let start = raw.0.as_ptr().addr() - row.as_ptr().addr();
-        if let Some((mantissa, scale)) = short_number(row, start, start + raw.0.len(), b'.') {
-            return column.push_scaled(mantissa, scale);
-        }
-    }
-    column.push(raw.value());
 }

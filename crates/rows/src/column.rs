@@ -2,7 +2,8 @@
 
 use keyfold_wire::{Number, Value};
 
-use crate::digits::POWERS_OF_TEN;
+use crate::Raw;
+use crate::digits::{POWERS_OF_TEN, short_number};
 
 /// One field of a batch of rows. Its variant and scale may differ from batch to batch.
 #[derive(Clone, Copy, Debug)]
@@ -30,8 +31,9 @@ pub enum Column<'a> {
 }
 
 impl<'a> Column<'a> {
+    /// Whether the value in `row` is null.
     #[inline]
-    pub(crate) fn is_null(&self, row: usize) -> bool {
+    pub fn is_null(&self, row: usize) -> bool {
         match *self {
             Self::Numbers { nulls, .. } | Self::Texts { nulls, .. } => nulls.is_some_and(|nulls| nulls[row]),
             Self::Values(values) => values[row].is_null(),
@@ -173,6 +175,22 @@ impl ColumnBuffer {
         self.spans.push([start, self.bytes.len() as u32]);
     }
 
+/// Adds `raw`, which is a part of `row`.
+#[inline(always)]
+pub fn push_json(&mut self, raw: Raw<'_>, row: &[u8]) {
+    if let [b'"', inner @ .., b'"'] = raw.0 {
+        if !inner.iter().fold(false, |any, &byte| any | (byte == b'\\')) {
+            return self.push_text(inner);
+        }
+    } else {
+        let start = raw.0.as_ptr().addr() - row.as_ptr().addr();
+        if let Some((mantissa, scale)) = short_number(row, start, start + raw.0.len(), b'.') {
+            return self.push_scaled(mantissa, scale);
+        }
+    }
+    self.push(raw.value());
+}
+
     /// Adds any value.
     pub fn push(&mut self, value: Value<'_>) {
         match &value {
@@ -196,7 +214,7 @@ impl ColumnBuffer {
     }
 
     /// Call this after the last row.
-    pub(crate) fn finish(&mut self) {
+    pub fn finish(&mut self) {
         if !self.nulls.is_empty() {
             self.nulls.resize(self.len(), false);
         }

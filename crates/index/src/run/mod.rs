@@ -150,6 +150,23 @@ impl Run {
         Arc::strong_count(&self.0) > 1
     }
 
+    /// The error for a `value` of the run that makes no sense to its reader.
+    #[cold]
+    pub fn damage_at(&self, value: &[u8], reason: &'static str) -> Error {
+        self.error(Damage { offset: self.offset_of(value).unwrap_or(0), reason })
+    }
+
+    /// Takes its values from `first` to `last` out of the process's resident memory. They can still be read.
+    pub fn unmap(&self, first: &[u8], last: &[u8]) {
+        if let (Some(start), Some(end)) = (self.offset_of(first), self.offset_of(last)) {
+            self.release(start..end + last.len());
+        }
+    }
+
+    fn offset_of(&self, value: &[u8]) -> Option<usize> {
+        self.blocks().unchecked().element_offset(value.first()?)
+    }
+
     /// About `count` keys, spread evenly over `range`, each with the number of entries that it
     /// stands for.
     pub(crate) fn sample(

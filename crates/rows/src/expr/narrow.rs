@@ -102,6 +102,22 @@ impl Expr {
         terms
     }
 
+    /// False only if it is true of no row whose fields lie within `bounds`. That gives a field's least and greatest
+    /// value, if all its values but null are of one type.
+    pub fn may_hold_within<'a>(&self, bounds: &impl Fn(&str) -> Option<[Value<'a>; 2]>) -> bool {
+        match self {
+            Self::And(operands) => operands.iter().all(|operand| operand.may_hold_within(bounds)),
+            Self::Or(operands) => operands.iter().any(|operand| operand.may_hold_within(bounds)),
+            _ if let Some(FieldRange { field, side, value }) = self.field_range()
+                && let Some([least, most]) = bounds(field)
+                && std::mem::discriminant(value) == std::mem::discriminant(&least) =>
+            {
+                (side == Side::AtOrAbove || *value >= least) && (side == Side::AtOrBelow || *value <= most)
+            }
+            _ => true,
+        }
+    }
+
     fn field_range(&self) -> Option<FieldRange<'_>> {
         let (subject, side, value) = match self {
             Self::Compare(left, op, right) if let Self::Literal(literal) = &**right => {

@@ -2,6 +2,7 @@
 
 mod choices;
 mod codecs;
+mod columns;
 mod debezium;
 mod files;
 mod json;
@@ -38,6 +39,8 @@ pub const TARGETS: &[Target] = &[
     codecs::BATCH,
     runs::RUN,
     runs::POLARIS,
+    columns::COLUMNS,
+    columns::SHREDDER,
     stores::LOG,
     stores::CHECKPOINT,
     network::FRAME,

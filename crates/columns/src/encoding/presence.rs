@@ -1,0 +1,92 @@
+//! Which rows of a block have a value in a column, and where.
+//!
+//! ```text
+//! [varint: count] and, unless it is 0 or every row, a u64 for each 48 rows:
+//! a bit for each row, and in the top 16 bits the count of values before them
+//! ```
+
+use keyfold_wire::{DecodeError, Reader, varint};
+
+use crate::parts::at_most;
+
+const WORD_ROWS: usize = 48;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Presence<'a> {
+    /// Empty if every row has a value.
+    words: &'a [[u8; 8]],
+    pub(crate) count: usize,
+}
+
+impl<'a> Presence<'a> {
+    /// `present` rises, and its rows are below `rows`.
+    pub(crate) fn encode(present: &[u16], rows: usize, out: &mut Vec<u8>) {
+        varint::put(out, present.len() as u64);
+        if present.is_empty() || present.len() == rows {
+            return;
+        }
+        let mut words = vec![0_u64; rows.div_ceil(WORD_ROWS)];
+        for row in present.iter().map(|&row| usize::from(row)) {
+            words[row / WORD_ROWS] |= 1 << (row % WORD_ROWS);
+        }
+        let mut before = 0;
+        for word in words {
+            out.extend_from_slice(&(word | before << WORD_ROWS).to_le_bytes());
+            before += u64::from(word.count_ones());
+        }
+    }
+
+    /// `None` if no row has a value.
+    pub(crate) fn decode(reader: &mut Reader<'a>, rows: usize) -> Result<Option<Self>, DecodeError> {
+        let count = at_most(reader, rows)?;
+        let words = if count == 0 || count == rows { 0 } else { rows.div_ceil(WORD_ROWS) };
+        let words = reader.take(8 * words)?.as_chunks().0;
+        Ok((count > 0).then_some(Self { words, count }))
+    }
+
+    pub(crate) fn is_full(&self) -> bool {
+        self.words.is_empty()
+    }
+
+    /// Where the value of `row` is among the column's values.
+    #[inline(always)]
+    pub(crate) fn place(&self, row: usize) -> Option<usize> {
+        let Some(&word) = self.words.get(row / WORD_ROWS) else { return Some(row) };
+        let (word, bit) = (u64::from_le_bytes(word), 1 << (row % WORD_ROWS));
+        (word & bit != 0).then(|| (word >> WORD_ROWS) as usize + (word & (bit - 1)).count_ones() as usize)
+    }
+
+    /// Replaces `out` with an item for each of so many `rows`: the next of `values`, or the default where `nulls`
+    /// is then true.
+    pub(crate) fn spread<T: Copy + Default>(
+        &self,
+        values: &[T],
+        rows: usize,
+        out: &mut Vec<T>,
+        nulls: &mut Vec<bool>,
+    ) {
+        out.resize(rows, T::default());
+        nulls.resize(rows, false);
+        let mut next = 0;
+        for ((&word, out), nulls) in
+            self.words.iter().zip(out.chunks_mut(WORD_ROWS)).zip(nulls.chunks_mut(WORD_ROWS))
+        {
+            let word = u64::from_le_bytes(word);
+            if word.trailing_ones() as usize >= out.len()
+                && let Some(values) = values.get(next..next + out.len())
+            {
+                out.copy_from_slice(values);
+                nulls.fill(false);
+                next += out.len();
+                continue;
+            }
+            for (bit, (slot, null)) in out.iter_mut().zip(nulls).enumerate() {
+                let is_present = word >> bit & 1 == 1;
+                let value = values.get(next).copied().unwrap_or_default();
+                (*slot, *null) =
+                    (std::hint::select_unpredictable(is_present, value, T::default()), !is_present);
+                next += usize::from(is_present);
+            }
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! Strings of bytes, and a dictionary for those that repeat.
+//!
+//! ```text
+//! strings  [varint: id of the symbols, or 0] [integers: where each starts, then the end] [bytes]
+//! texts    [varint: count of distinct strings, or 0] [integers: each one's code, unless 0] [strings]
+//! ```
+
+use hashbrown::HashMap;
+use keyfold_index::{Run, prefetch};
+use keyfold_wire::{Reader, varint};
+
+use super::symbols::Symbols;
+use super::{Integers, Trainer};
+use crate::parts::{PartError, PartId, append, at_most, take_padded};
+
+/// If nearly all of so many strings differ, no dictionary is made.
+const DICTIONARY_TRIAL: usize = 512;
+
+/// The start and end of a string in a buffer.
+pub(crate) type Span = [u32; 2];
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Strings<'a> {
+    starts: Integers<'a>,
+    bytes: &'a [u8],
+    symbols: Option<Symbols<'a>>,
+}
+
+impl<'a> Strings<'a> {
+    pub(crate) fn encode(strings: &[&[u8]], column: u64, trainer: &mut Trainer, out: &mut Vec<u8>) {
+        let (mut bytes, mut ends) = (Vec::new(), Vec::new());
+        let symbols = trainer.compress(column, strings, &mut bytes, &mut ends);
+        if symbols.is_none() {
+            bytes.clear();
+            ends.clear();
+            for string in strings {
+                bytes.extend_from_slice(string);
+                ends.push(bytes.len() as u64);
+            }
+        }
+        varint::put(out, symbols.unwrap_or(0));
+        Integers::encode(&Vec::from_iter([0].into_iter().chain(ends).map(|end| end as i64)), out);
+        out.extend_from_slice(&bytes);
+    }
+
+    pub(crate) fn decode(reader: &mut Reader<'a>, len: usize, file: &'a Run) -> Result<Self, PartError> {
+        let symbols = match reader.varint()? {
+            0 => None,
+            id => Some(Symbols::new(PartId::Symbols(id).bytes(file)?).ok_or(PartError::Malformed)?),
+        };
+        let starts = Integers::decode(reader, len + 1)?;
+        Ok(Self { starts, bytes: take_padded(reader, starts.index(len))?, symbols })
+    }
+
+    #[inline(always)]
+    pub(crate) fn put(&self, at: usize, out: &mut Vec<u8>) {
+        self.put_stored(self.starts.index(at), self.starts.index(at + 1), out);
+    }
+
+    #[inline(always)]
+    fn put_stored(&self, start: usize, end: usize, out: &mut Vec<u8>) {
+        let (bytes, len) = (self.bytes.get(start..).unwrap_or_default(), end.saturating_sub(start));
+        match self.symbols {
+            Some(symbols) => symbols.expand(bytes.get(..len).unwrap_or_default(), out),
+            None => append(out, bytes, len),
+        }
+    }
+
+    /// Appends all of them to `out`, and their places there to `spans`.
+    fn put_all(&self, out: &mut Vec<u8>, spans: &mut Vec<Span>) {
+        let mut start = self.starts.index(0);
+        spans.extend((1..self.starts.len()).map(|at| {
+            let (end, first) = (self.starts.index(at).max(start), out.len() as u32);
+            self.put_stored(std::mem::replace(&mut start, end), end, out);
+            [first, out.len() as u32]
+        }));
+    }
+}
+
+/// Strings, each stored once if that is the smaller.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Texts<'a> {
+    pub(crate) codes: Option<Integers<'a>>,
+    strings: Strings<'a>,
+}
+
+impl<'a> Texts<'a> {
+    /// Returns the strings that it has stored, among which is each of `texts`.
+    pub(crate) fn encode<'t>(
+        texts: Vec<&'t [u8]>,
+        column: u64,
+        trainer: &mut Trainer,
+        out: &mut Vec<u8>,
+    ) -> Vec<&'t [u8]> {
+        let stored = if let Some((distinct, codes)) = dictionary(&texts) {
+            varint::put(out, distinct.len() as u64);
+            Integers::encode(&codes, out);
+            distinct
+        } else {
+            varint::put(out, 0);
+            texts
+        };
+        Strings::encode(&stored, column, trainer, out);
+        stored
+    }
+
+    pub(crate) fn decode(reader: &mut Reader<'a>, len: usize, file: &'a Run) -> Result<Self, PartError> {
+        let distinct = at_most(reader, len)?;
+        let codes = (distinct > 0).then(|| Integers::decode(reader, len)).transpose()?;
+        Ok(Self { codes, strings: Strings::decode(reader, if distinct > 0 { distinct } else { len }, file)? })
+    }
+
+    #[inline(always)]
+    pub(crate) fn put(&self, at: usize, out: &mut Vec<u8>) {
+        self.strings.put(self.code(at), out);
+    }
+
+    #[inline(always)]
+    fn code(&self, at: usize) -> usize {
+        self.codes.as_ref().map_or(at, |codes| codes.index(at))
+    }
+
+    /// Starts to load what [`put`](Self::put) reads first.
+    #[inline(always)]
+    pub(crate) fn prefetch(&self, at: usize) {
+        self.codes.as_ref().unwrap_or(&self.strings.starts).prefetch(at);
+    }
+
+    /// Reads that, and starts to load the string itself.
+    #[inline(always)]
+    pub(crate) fn prefetch_string(&self, at: usize) {
+        prefetch(self.strings.bytes.as_ptr().wrapping_add(self.strings.starts.index(self.code(at))), 1);
+    }
+
+    /// Appends the stored strings to `out`, and their places there to `spans`. Any [`codes`](Self::codes) index those.
+    pub(crate) fn put_stored(&self, out: &mut Vec<u8>, spans: &mut Vec<Span>) {
+        self.strings.put_all(out, spans);
+    }
+}
+
+/// The distinct strings and the code of each of `texts`, unless too few repeat.
+fn dictionary<'t>(texts: &[&'t [u8]]) -> Option<(Vec<&'t [u8]>, Vec<i64>)> {
+    let (mut known, mut distinct, mut codes) = (HashMap::new(), Vec::new(), Vec::with_capacity(texts.len()));
+    for &text in texts {
+        codes.push(*known.entry(text).or_insert_with(|| {
+            distinct.push(text);
+            distinct.len() as i64 - 1
+        }));
+        if codes.len() == DICTIONARY_TRIAL && distinct.len() * 100 > DICTIONARY_TRIAL * 97 {
+            return None;
+        }
+    }
+    (distinct.len() * 4 <= texts.len() * 3).then_some((distinct, codes))
+}

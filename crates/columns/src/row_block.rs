@@ -1,0 +1,89 @@
+//! A block with all its parts at hand, from which whole rows are rebuilt.
+
+use keyfold_index::{Result, Run};
+
+use crate::block::Block;
+use crate::leaf::{LeafColumn, put_value};
+use crate::parts::append;
+use crate::shapes::{Action, Shapes};
+use crate::{Heads, Keys, LONGEST_ENTRY};
+
+#[derive(Debug)]
+pub(crate) struct RowBlock<'a> {
+    pub(crate) keys: Keys<'a>,
+    pub(crate) heads: Heads<'a>,
+    pub(crate) shapes: Shapes<'a>,
+    columns: Vec<LeafColumn<'a>>,
+    /// Where each field's columns start, then the end.
+    leaves: Vec<u16>,
+    pub(crate) block: Block<'a>,
+}
+
+self_cell::self_cell!(
+    /// A [`RowBlock`] that keeps its file mapped.
+    pub(crate) struct OwnedBlock {
+        owner: Run,
+        #[covariant]
+        dependent: RowBlock,
+    }
+    impl {Debug}
+);
+
+impl OwnedBlock {
+    pub(crate) fn load(file: &Run, number: usize) -> Result<Self> {
+        Self::try_new(file.clone(), |file| {
+            let block = Block::open(file, number)?;
+            let (mut columns, mut leaves) = (Vec::with_capacity(block.schema.fields.len()), vec![0, 0]);
+            for field in 1..block.schema.fields.len() {
+                block.leaf(field, &mut columns)?;
+                leaves.push(columns.len() as u16);
+            }
+            Ok(RowBlock {
+                keys: block.keys()?,
+                heads: block.heads()?,
+                shapes: block.shapes()?,
+                columns,
+                leaves,
+                block,
+            })
+        })
+    }
+}
+
+impl RowBlock<'_> {
+    /// Starts to load all of `row`. Its values lie far apart, and would otherwise be waited for in turn.
+    #[inline]
+    pub(crate) fn prefetch(&self, row: usize) {
+        self.heads.prefetch(row);
+        self.shapes.prefetch(row);
+        self.columns.iter().for_each(|column| column.prefetch(row, false));
+        self.columns.iter().for_each(|column| column.prefetch(row, true));
+    }
+
+    /// Appends the entry of a row that is shredded or opaque.
+    #[inline]
+    pub(crate) fn put_entry(&self, row: usize, out: &mut Vec<u8>) {
+        self.heads.put(row, out);
+        self.put_value(row, out);
+    }
+
+    /// The same without its head.
+    pub(crate) fn put_value(&self, row: usize, out: &mut Vec<u8>) {
+        let (mut rest, limit) = (self.shapes.rest(row), out.len() + LONGEST_ENTRY);
+        for step in self.shapes.steps(row) {
+            append(out, step.text, step.len as usize);
+            match step.action {
+                Action::Nothing => {}
+                Action::Rest => rest.next().into_iter().for_each(|piece| self.shapes.pieces.put(piece, out)),
+                Action::Field(field) => {
+                    let [start, end] = [field, field + 1].map(|at| usize::from(self.leaves[usize::from(at)]));
+                    put_value(&self.columns[start..end], row, out);
+                }
+            }
+            // A forged shape could repeat a long value without end.
+            if out.len() > limit {
+                break;
+            }
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! Tries a filter on the columns of a block.
+
+use keyfold_index::Result;
+use keyfold_rows::{Column, Filter, RowBatch};
+
+use crate::keys::KeyGroup;
+use crate::{Block, ColumnRun, FieldReader};
+
+/// Finds the [shredded](crate::Form::Shredded) rows that match a filter. It keeps its buffers from block to block.
+#[derive(Debug)]
+pub struct Selector {
+    on_fields: Filter,
+    /// What needs a row's key or its whole value.
+    on_rows: Filter,
+    fields: FilterFields,
+    passed: Vec<usize>,
+}
+
+#[derive(Debug)]
+struct FilterFields(Vec<FieldReader>);
+
+impl RowBatch for FilterFields {
+    fn field(&self, name: &str) -> Option<Column<'_>> {
+        self.0.iter().find(|field| field.name() == name).map(FieldReader::column)
+    }
+}
+
+impl Selector {
+    /// A selector for `filter`.
+    pub fn new(filter: &Filter) -> Self {
+        let (on_rows, on_fields) = filter.split_off_fields();
+        let fields = FilterFields(on_fields.fields().iter().map(FieldReader::new).collect());
+        Self { on_fields, on_rows, fields, passed: Vec::new() }
+    }
+
+    pub(crate) fn reads_only_fields(&self) -> bool {
+        self.on_rows.is_all()
+    }
+
+    /// False if the least and greatest values of the block's fields show that no shredded row matches.
+    pub fn may_match(&self, block: &Block<'_>) -> bool {
+        self.on_fields.expr().may_hold_within(&|name| {
+            let location = block.schema.locate(name);
+            block.schema.fields[location.field.filter(|_| !location.in_rest && !location.anywhere)?]
+                .bounds
+                .values()
+        })
+    }
+
+    /// Keeps those of `rows` that match. They must rise, and be shredded.
+    pub fn select(&mut self, run: &ColumnRun, block: &Block<'_>, rows: &mut Vec<usize>) -> Result<()> {
+        self.select_by_fields(run, block, rows)?;
+        let filter = &self.on_rows;
+        if rows.is_empty() || filter.is_all() {
+            return Ok(());
+        }
+        let reads_values = filter.expr().reads_value() || !filter.fields().is_empty();
+        let whole = reads_values.then(|| run.row_block(block.number, false)).transpose()?;
+        let keys = filter.expr().reads_key().then(|| block.keys()).transpose()?;
+        let (mut group, mut value) = (KeyGroup::default(), Vec::new());
+        rows.retain(|&row| {
+            value.clear();
+            whole.iter().for_each(|whole| whole.borrow_dependent().put_value(row, &mut value));
+            keys.iter().for_each(|keys| group.load(keys, row));
+            filter.matches(group.key(row), &value)
+        });
+        Ok(())
+    }
+
+    /// The same for the part of the filter that reads only fields.
+    pub(crate) fn select_by_fields(
+        &mut self,
+        run: &ColumnRun,
+        block: &Block<'_>,
+        rows: &mut Vec<usize>,
+    ) -> Result<()> {
+        if self.on_fields.is_all() {
+            return Ok(());
+        }
+        if rows.is_empty() || !self.may_match(block) {
+            rows.clear();
+            return Ok(());
+        }
+        self.fields.0.iter_mut().try_for_each(|field| field.read(run, block, rows))?;
+        self.passed.clear();
+        self.passed.extend(0..rows.len());
+        self.on_fields.expr().select(&self.fields, &mut self.passed);
+        if rows.len() < block.rows() {
+            self.passed.iter_mut().for_each(|at| *at = rows[*at]);
+        }
+        std::mem::swap(rows, &mut self.passed);
+        Ok(())
+    }
+}
