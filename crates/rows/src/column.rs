@@ -175,21 +175,21 @@ impl ColumnBuffer {
         self.spans.push([start, self.bytes.len() as u32]);
     }
 
-/// Adds `raw`, which is a part of `row`.
-#[inline(always)]
-pub fn push_json(&mut self, raw: Raw<'_>, row: &[u8]) {
-    if let [b'"', inner @ .., b'"'] = raw.0 {
-        if !inner.iter().fold(false, |any, &byte| any | (byte == b'\\')) {
-            return self.push_text(inner);
+    /// Adds `raw`, which is a part of `row`.
+    #[inline(always)]
+    pub fn push_json(&mut self, raw: Raw<'_>, row: &[u8]) {
+        if let [b'"', inner @ .., b'"'] = raw.0 {
+            if !inner.iter().fold(false, |any, &byte| any | (byte == b'\\')) {
+                return self.push_text(inner);
+            }
+        } else {
+            let start = raw.0.as_ptr().addr() - row.as_ptr().addr();
+            if let Some((mantissa, scale)) = short_number(row, start, start + raw.0.len(), b'.') {
+                return self.push_scaled(mantissa, scale);
+            }
         }
-    } else {
-        let start = raw.0.as_ptr().addr() - row.as_ptr().addr();
-        if let Some((mantissa, scale)) = short_number(row, start, start + raw.0.len(), b'.') {
-            return self.push_scaled(mantissa, scale);
-        }
+        self.push(raw.value());
     }
-    self.push(raw.value());
-}
 
     /// Adds any value.
     pub fn push(&mut self, value: Value<'_>) {

@@ -11,6 +11,7 @@
 
 use std::borrow::Cow;
 
+use keyfold_columns::{EntryBuffer, Heads};
 use keyfold_wire::{DecodeError, Reader, varint};
 use smallvec::SmallVec;
 
@@ -91,6 +92,24 @@ pub(crate) fn into_unexpired(entry: Cow<'_, [u8]>, horizon: i64) -> Option<Row<C
             }))
         }
     }
+}
+
+/// Adds an entry to a block of columns, which takes its three varints as a head.
+#[inline]
+pub(crate) fn push_to(block: &mut EntryBuffer, key: &[u8], entry: Option<&[u8]>) {
+    match entry {
+        Some(entry @ [head, ..]) if u64::from(*head) & (FOLLOWED | TOMBSTONE) != 0 => {
+            block.push_opaque(key, entry)
+        }
+        entry => block.push(key, entry),
+    }
+}
+
+/// The timestamp of a shredded `row`.
+#[inline(always)]
+pub(crate) fn timestamp_in(heads: &Heads<'_>, row: usize) -> i64 {
+    let zigzag = heads.number(row, 2);
+    (zigzag >> 1) as i64 ^ -((zigzag & 1) as i64)
 }
 
 /// Appends `entry` with its candidate in `partition` replaced by `candidate`, or by none.

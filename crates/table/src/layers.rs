@@ -1,31 +1,59 @@
 //! A table's memtables and runs, read as one.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
-use keyfold_index::{Cursor, Direction, Entry, KeyRange, Layers, Map, Result, Run};
+use keyfold_columns::ColumnRun;
+use keyfold_index::{Direction, KeyRange, Layers, Map, Result, Run};
+
+use crate::table_cursor::TableCursor;
 
 /// An immutable layer of a table. Clones share it.
 #[derive(Clone, Debug)]
 pub(crate) enum StoredRun {
     Rows(Run),
+    Columns(ColumnRun),
 }
 
 impl StoredRun {
+    pub(crate) fn open(file: Run, is_columnar: bool) -> Result<Self> {
+        Ok(if is_columnar { Self::Columns(ColumnRun::open(file)?) } else { Self::Rows(file) })
+    }
+
+    pub(crate) fn is_columnar(&self) -> bool {
+        matches!(self, Self::Columns(_))
+    }
+
     /// Its file.
     pub(crate) fn file(&self) -> &Run {
         match self {
             Self::Rows(run) => run,
+            Self::Columns(run) => run.file(),
         }
     }
 
     /// How many keys it has, removed ones included.
     pub(crate) fn len(&self) -> u64 {
-        self.file().len()
+        match self {
+            Self::Rows(run) => run.len(),
+            Self::Columns(run) => run.entries(),
+        }
+    }
+
+    /// How many of those are removed.
+    pub(crate) fn markers(&self) -> u64 {
+        match self {
+            Self::Rows(run) => run.markers(),
+            Self::Columns(run) => run.markers(),
+        }
     }
 
     /// How many bytes it takes as rows, which is the measure of the work to merge it.
     pub(crate) fn weight(&self) -> u64 {
-        self.file().size()
+        match self {
+            Self::Rows(run) => run.size(),
+            Self::Columns(run) => run.entry_bytes(),
+        }
     }
 }
 
@@ -39,20 +67,33 @@ impl From<Run> for StoredRun {
 #[derive(Clone, Default)]
 pub(crate) struct TableLayers {
     rows: Layers,
+    /// Newest first, and all older than `rows`.
+    columns: Arc<[ColumnRun]>,
 }
 
 impl TableLayers {
-    /// Each list starts with its newest.
+    /// Each list starts with its newest. No run of rows may be older than a run of columns.
     pub(crate) fn new(
         maps: impl IntoIterator<Item = Map>,
         runs: impl IntoIterator<Item = StoredRun>,
     ) -> Self {
-        Self { rows: Layers::new(maps, runs.into_iter().map(|StoredRun::Rows(run)| run)) }
+        let (mut rows, mut columns) = (Vec::new(), Vec::new());
+        for run in runs {
+            match run {
+                StoredRun::Rows(run) if columns.is_empty() => rows.push(run),
+                StoredRun::Rows(_) => unreachable!("a checkpoint's runs of rows are its newest"),
+                StoredRun::Columns(run) => columns.push(run),
+            }
+        }
+        Self {
+            rows: Layers::new(maps, rows),
+            columns: if columns.is_empty() { Arc::default() } else { columns.into() },
+        }
     }
 
     /// The same runs under other maps.
     pub(crate) fn with_maps(&self, maps: impl IntoIterator<Item = Map>) -> Self {
-        Self { rows: self.rows.with_maps(maps) }
+        Self { rows: self.rows.with_maps(maps), columns: Arc::clone(&self.columns) }
     }
 
     pub(crate) fn maps(&self) -> &[Map] {
@@ -61,59 +102,43 @@ impl TableLayers {
 
     /// Newest first.
     pub(crate) fn runs(&self) -> impl Iterator<Item = StoredRun> {
-        self.rows.runs().iter().cloned().map(StoredRun::Rows)
+        let rows = self.rows.runs().iter().cloned().map(StoredRun::Rows);
+        rows.chain(self.columns.iter().cloned().map(StoredRun::Columns))
+    }
+
+    /// The layers that are stored by row.
+    pub(crate) fn rows(&self) -> &Layers {
+        &self.rows
+    }
+
+    /// The runs beneath those, newest first.
+    pub(crate) fn columns(&self) -> &[ColumnRun] {
+        &self.columns
     }
 
     /// The [entry](crate::entry) of `key`.
     #[inline]
     pub(crate) fn get(&self, key: &[u8]) -> Result<Option<Cow<'_, [u8]>>> {
-        Ok(self.rows.get(key)?.map(Cow::Borrowed))
+        match self.rows.entry(key)? {
+            Some(entry) => Ok(entry.map(Cow::Borrowed)),
+            None => self.get_from_columns(key),
+        }
+    }
+
+    fn get_from_columns(&self, key: &[u8]) -> Result<Option<Cow<'_, [u8]>>> {
+        let found = self.columns.iter().find_map(|run| run.entry(key).transpose());
+        Ok(found.transpose()?.flatten())
     }
 
     /// The entry of each of `keys`.
     pub(crate) fn get_batch(&self, keys: &[impl AsRef<[u8]>]) -> Result<Vec<Option<Cow<'_, [u8]>>>> {
+        if !self.columns.is_empty() {
+            return keys.iter().map(|key| self.get(key.as_ref())).collect();
+        }
         Ok(self.rows.get_batch(keys)?.into_iter().map(|entry| entry.map(Cow::Borrowed)).collect())
     }
 
     pub(crate) fn cursor(&self, range: &KeyRange, direction: Direction) -> TableCursor {
-        TableCursor { rows: self.rows.cursor(range, direction) }
-    }
-
-    /// See [`Layers::split`].
-    pub(crate) fn split(&self, range: &KeyRange, parts: usize) -> Result<Vec<KeyRange>> {
-        self.rows.split(range, parts)
-    }
-}
-
-/// Shows each key of a range once, as its newest layer has it.
-pub(crate) struct TableCursor {
-    rows: Cursor,
-}
-
-impl TableCursor {
-    /// See [`Cursor::read_once`].
-    pub(crate) fn read_once(self) -> Self {
-        Self { rows: self.rows.read_once() }
-    }
-
-    /// The next key, and its entry or `None` if it was removed.
-    #[inline]
-    pub(crate) fn next_entry(&mut self) -> Result<Option<Entry<'_>>> {
-        self.rows.next_entry()
-    }
-
-    #[inline(always)]
-    pub(crate) fn advance(&mut self) -> Result<bool> {
-        self.rows.advance()
-    }
-
-    #[inline(always)]
-    pub(crate) fn key(&self) -> &[u8] {
-        self.rows.key()
-    }
-
-    #[inline(always)]
-    pub(crate) fn entry(&self) -> Option<&[u8]> {
-        self.rows.value()
+        TableCursor::new(&self.rows, &self.columns, range, direction)
     }
 }

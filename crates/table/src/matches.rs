@@ -2,11 +2,12 @@
 
 use std::task::Poll;
 
+use keyfold_columns::Verdict;
 use keyfold_index::{Direction, KeyRange};
 use keyfold_rows::Filter;
 use keyfold_runtime::check_cancelled;
 
-use crate::layers::TableCursor;
+use crate::table_cursor::TableCursor;
 use crate::{Pair, Result, Row, RowSource, Scan, Snapshot, entry};
 
 /// A scan checks for cancellation, or pauses, after passing over this many keys.
@@ -33,8 +34,13 @@ pub(crate) struct Matches {
 impl Matches {
     pub(crate) fn new(snapshot: &Snapshot, scan: &Scan, range: &KeyRange) -> Self {
         let direction = if scan.reverse { Direction::Reverse } else { Direction::Forward };
+        Self::over(snapshot.layers().cursor(range, direction), snapshot, scan)
+    }
+
+    /// The same among the keys of `cursor`, which reads some of `snapshot`'s layers.
+    pub(crate) fn over(cursor: TableCursor, snapshot: &Snapshot, scan: &Scan) -> Self {
         Self {
-            cursor: snapshot.layers().cursor(range, direction),
+            cursor: if scan.filter.is_all() { cursor } else { cursor.judged_by(&scan.filter) },
             filter: Some(&scan.filter).filter(|filter| !filter.is_all()).cloned(),
             left: scan.limit.unwrap_or(u64::MAX),
             skipped: 0,
@@ -50,7 +56,7 @@ impl Matches {
         mut visit: impl FnMut(&[u8], i64) -> Result<()>,
     ) -> Result<()> {
         while self.advance()? {
-            let row = self.cursor.entry().and_then(entry::row);
+            let row = self.cursor.entry_again().and_then(entry::row);
             row.map(|row| visit(self.cursor.key(), row.timestamp)).transpose()?;
         }
         Ok(())
@@ -74,9 +80,13 @@ impl Matches {
             }
         }
         while self.cursor.advance().map_err(|cause| self.snapshot.damage(cause))? {
-            if let Some(stored) = self.cursor.entry()
+            let verdict = self.cursor.verdict();
+            if verdict != Verdict::Fails
+                && let (key, Some(stored)) =
+                    self.cursor.read().map_err(|cause| self.snapshot.damage(cause))?
                 && let Some(Row { value, .. }) = entry::unexpired(stored, self.snapshot.horizon())
-                && self.filter.as_ref().is_none_or(|filter| filter.matches(self.cursor.key(), value))
+                && (verdict == Verdict::Passes
+                    || self.filter.as_ref().is_none_or(|filter| filter.matches(key, value)))
             {
                 let start = value.as_ptr().addr() - stored.as_ptr().addr();
                 self.value = start..start + value.len();
@@ -97,7 +107,7 @@ impl Matches {
 
     #[inline(always)]
     fn row(&self) -> Pair<'_> {
-        (self.cursor.key(), &self.cursor.entry().unwrap_or_default()[self.value.clone()])
+        (self.cursor.key(), &self.cursor.entry_again().unwrap_or_default()[self.value.clone()])
     }
 
     pub(crate) fn count(mut self) -> Result<u64> {

@@ -41,6 +41,7 @@ pub(crate) struct MemoryAccount {
     events: Arc<EventCount>,
     ledger: Mutex<Ledger>,
     is_flush_requested: AtomicBool,
+    was_scanned: AtomicBool,
 }
 
 struct Ledger {
@@ -60,6 +61,7 @@ impl MemoryAccount {
             events,
             ledger: Mutex::new(Ledger { usage: Usage::default(), retired: Vec::new(), writes, readers }),
             is_flush_requested: false.into(),
+            was_scanned: false.into(),
         });
         reclaim::register(Arc::downgrade(&account) as Weak<Self>);
         account
@@ -109,6 +111,16 @@ impl MemoryAccount {
     pub(crate) fn take_flush_request(&self) -> bool {
         self.is_flush_requested.load(Ordering::Relaxed)
             && self.is_flush_requested.swap(false, Ordering::AcqRel)
+    }
+
+    /// Takes note that a query has read fields of the whole table, which it does faster from columns.
+    pub(crate) fn record_scan(&self) {
+        self.was_scanned.store(true, Ordering::Relaxed);
+    }
+
+    /// Whether one has since the last call.
+    pub(crate) fn take_scanned(&self) -> bool {
+        self.was_scanned.swap(false, Ordering::Relaxed)
     }
 
     /// Whether writes outrun the flushes in the background, so that writers must do their own.

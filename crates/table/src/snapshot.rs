@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use keyfold_index::{Direction, KeyRange};
 use keyfold_log::{Position, Record};
-use keyfold_rows::Filter;
+use keyfold_rows::{Fields, Filter};
 use keyfold_runtime::{Budget, CancelToken, Job, Pool, Queue, check_cancelled, cores};
+use parking_lot::Mutex;
 
 use crate::indexes::ReadyIndex;
 use crate::layers::TableLayers;
@@ -14,7 +15,7 @@ use crate::lsm::Lsm;
 use crate::matches::{KEYS_BETWEEN_CHECKS, Matches};
 use crate::memory::ReleaseOnDrop;
 use crate::table_log::{Build, TableLog};
-use crate::{Error, Result, Row, Rows, Scan, entry};
+use crate::{Error, FieldScanner, Result, Row, Rows, Scan, ScanPart, entry, field_scan};
 
 const ROWS_WORTH_THREADS: u64 = 50_000;
 
@@ -115,23 +116,25 @@ impl Snapshot {
         if scan.limit.is_some() || stored < ROWS_WORTH_THREADS {
             return self.matches(scan, &key_range(scan)).count();
         }
-        let ranges =
-            self.contents.layers.split(&key_range(scan), cores()).map_err(|cause| self.damage(cause))?;
         let (queue, token) = (Queue::new(Pool::scans()), CancelToken::current().unwrap_or_default());
-        let count_in = |range| {
-            let (rows, token) = (self.matches(scan, range), token.clone());
-            move || token.run(|| rows.count())
+        let parts = Arc::new(Mutex::new(field_scan::parts_of(self, scan, &key_range(scan), 4 * cores())?));
+        let counter = || {
+            let (parts, token) = (Arc::clone(&parts), token.clone());
+            let mut scanner = FieldScanner::new(self, &scan.filter, &Fields::default());
+            move || {
+                token.run(|| std::iter::from_fn(|| parts.lock().pop()).map(|part| scanner.count(part)).sum())
+            }
         };
-        let others: Vec<_> = ranges[1..].iter().map(|range| queue.spawn(count_in(range))).collect();
-        std::iter::once(count_in(&ranges[0])()).chain(others.into_iter().map(Job::wait)).sum()
+        let others: Vec<Job<Result<u64>>> = (1..cores()).map(|_| queue.spawn(counter())).collect();
+        std::iter::once(counter()()).chain(others.into_iter().map(Job::wait)).sum()
     }
 
-    /// The rows that match `filter`, in at most `parts` rising ranges of similar size, to be read side by side.
-    pub fn scan_in_parts(&self, filter: &Filter, parts: usize) -> Result<Vec<Rows>> {
+    /// The rows that match `filter`, in no order, for [`FieldScanner`]s to read side by side. Each kind of layer gives
+    /// about so many `parts`.
+    pub fn scan_parts(&self, filter: &Filter, parts: usize) -> Result<Vec<ScanPart>> {
         let scan = Scan::from(filter.clone());
-        let ranges =
-            self.contents.layers.split(&key_range(&scan), parts).map_err(|cause| self.damage(cause))?;
-        Ok(ranges.iter().map(|range| Rows::new(self.matches(&scan, range))).collect())
+        self.source().memory.record_scan();
+        field_scan::parts_of(self, &scan, &key_range(&scan), parts)
     }
 
     /// Gives the key and timestamp of each row that matches `filter`.

@@ -12,6 +12,7 @@ use super::lock::Lock;
 use super::manifest::{ListedFile, ListedRun, Manifest};
 use super::{Checkpoint, NamedIndex, NamedRun};
 use crate::indexes::IndexRun;
+use crate::layers::StoredRun;
 
 const MANIFEST: &str = "manifest";
 const RUN_SUFFIX: &str = ".run";
@@ -97,8 +98,9 @@ impl Folder {
         known: Option<&NamedRun>,
         on_lost_index: fn(Error) -> Result<()>,
     ) -> Result<NamedRun> {
-        let mut named =
-            known.cloned().map_or_else(|| self.open_run(listed.file.id, Some(listed.file.len)), Ok)?;
+        let mut named = known
+            .cloned()
+            .map_or_else(|| self.open_run(listed.file.id, Some(listed.file.len), listed.is_columnar), Ok)?;
         let known = std::mem::take(&mut named.indexes);
         for (file, fields) in &listed.indexes {
             let known = known.iter().find(|index| index.id == file.id).cloned();
@@ -110,8 +112,11 @@ impl Folder {
         Ok(named)
     }
 
-    pub(super) fn open_run(&self, id: u64, expected_len: Option<u64>) -> Result<NamedRun> {
-        Ok(NamedRun { id, run: map(&self.run_path(id), expected_len)?.into(), indexes: Vec::new() })
+    pub(super) fn open_run(&self, id: u64, expected_len: Option<u64>, is_columnar: bool) -> Result<NamedRun> {
+        let path = self.run_path(id);
+        let run = StoredRun::open(map(&path, expected_len)?, is_columnar)
+            .map_err(|cause| index_error(&path, cause))?;
+        Ok(NamedRun { id, run, indexes: Vec::new() })
     }
 
     pub(super) fn open_index(
@@ -204,7 +209,7 @@ fn listed(named: &NamedRun) -> ListedRun {
     };
     ListedRun {
         file: ListedFile { id: named.id, len: named.run.file().size() },
-        is_columnar: false,
+        is_columnar: named.run.is_columnar(),
         indexes: named.indexes.iter().map(index).collect(),
     }
 }

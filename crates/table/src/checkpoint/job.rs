@@ -12,31 +12,17 @@ use keyfold_runtime::{check_cancelled, uncancelled};
 use super::folder::Folder;
 use super::indexing::{self, WantedIndexes};
 use super::lock::Lock;
-use super::write::write_run;
+use super::plan::{Merge, plan, runs_to_merge};
+use super::write::{RunWriter, write_run};
 use super::{Checkpoint, NamedRun};
 use crate::indexes::IndexRun;
 use crate::layers::{StoredRun, TableLayers};
 use crate::table_log::TableLog;
 use crate::{Error, Result};
 
-/// Runs are left alone until this many of a size have gathered, the new one included.
-const FAN_IN: usize = 4;
-/// The same during a load, when nothing reads them and the next checkpoint merges them all.
+/// During a load, spills are left alone until this many have gathered: nothing reads them, and the next checkpoint
+/// merges them all.
 const LOAD_FAN_IN: usize = 64;
-/// A table of up to this many bytes is always kept as one run. Each run is a mapping, and a process gets about 65,000.
-const SMALL_TABLE: u64 = 1 << 20;
-
-/// How many runs a checkpoint merges.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Merge {
-    /// Those of about the new run's size.
-    BySize,
-    /// All of them, if a fifth of the table or more lies above the oldest run; otherwise by size. It is for a pause
-    /// in the writes, since reads of one run are the fastest.
-    AtRest,
-    /// All of them.
-    All,
-}
 
 pub(crate) struct CheckpointJob {
     pub(crate) source: Arc<TableLog>,
@@ -49,6 +35,8 @@ pub(crate) struct CheckpointJob {
     pub(crate) position: Position,
     pub(crate) keyless_records: u64,
     pub(crate) merge: Merge,
+    /// The fewest bytes that are stored by column.
+    pub(crate) least_for_columns: u64,
     pub(crate) indexes: WantedIndexes,
     /// The folder's lock, if the caller has waited for it. The job itself never waits.
     pub(crate) lock: Option<Lock>,
@@ -64,40 +52,38 @@ impl CheckpointJob {
         };
         let own_runs = self.base.as_ref().map_or(&[][..], |base| &base.runs);
         let found = folder.load(own_runs).ok().flatten().filter(|found| self.can_build_on(found));
-        let (mut runs, merged) = match found {
+        let (mut runs, merge) = match found {
             Some(found) if found.position.covers(&self.position) && !self.improves_on(&found) => {
                 let is_complete = self.indexes.are_in(&found.runs);
                 return if is_complete { Ok(found) } else { self.publish(folder, &lock, found) }.map(Some);
             }
             // With no base, the recent layers are the whole table, and need nothing beneath them.
             Some(found) if self.base.is_some() && self.position.covers(&found.position) => {
-                let runs = found.runs.iter().map(|named| named.run.weight());
-                let total = self.recent_size() + runs.clone().sum::<u64>();
-                let oldest = runs.clone().next_back().unwrap_or(0);
-                let merged = match self.merge {
-                    Merge::All => found.runs.len(),
-                    _ if total <= SMALL_TABLE => found.runs.len(),
-                    Merge::AtRest if oldest <= total - total / 5 => found.runs.len(),
-                    Merge::AtRest | Merge::BySize => runs_to_merge(self.recent_size(), runs),
-                };
-                (found.runs, merged)
+                (found.runs, self.merge)
             }
+            _ if own_runs.is_empty() => (Vec::new(), self.merge),
             // Our own runs may have lost their names by now, so all is written anew.
-            _ => (own_runs.to_vec(), own_runs.len()),
+            _ => (own_runs.to_vec(), Merge::All),
         };
-        let is_bottom = merged == runs.len();
-        let older = runs.drain(..merged).map(|named| named.run);
-        let inputs: Vec<_> = self.spills.iter().cloned().map(StoredRun::from).chain(older).collect();
+        let spills = self.spills.iter().cloned().map(StoredRun::from);
+        let recent = TableLayers::new(self.map.clone(), spills.clone());
+        let older: Vec<_> = runs.iter().map(|named| named.run.clone()).collect();
+        let least_for_columns = self.source.log.is_upgraded().then_some(self.least_for_columns);
+        let plan =
+            plan(&recent, &older, merge, least_for_columns).map_err(|cause| self.source.damage(cause))?;
+        let is_bottom = plan.merged == runs.len();
+        let inputs: Vec<_> = spills.chain(runs.drain(..plan.merged).map(|named| named.run)).collect();
         if self.map.is_some() || !inputs.is_empty() {
             let id = fastrand::u64(..);
             let layers = TableLayers::new(self.map.clone(), inputs);
             let (draft, mut entries) =
                 (folder.draft_run(&lock, id)?, self.indexes.writer(&self.source, folder));
+            let out = RunWriter::new(draft, plan.is_columnar);
             let draft =
-                write_run(&self.source, &layers, is_bottom, draft, |key, stored| entries.add(key, stored))?;
+                write_run(&self.source, &layers, is_bottom, out, |key, stored| entries.add(key, stored))?;
             let indexes = indexing::save(entries, folder, &lock)?;
             draft.publish()?;
-            runs.insert(0, NamedRun { indexes, ..folder.open_run(id, None)? });
+            runs.insert(0, NamedRun { indexes, ..folder.open_run(id, None, plan.is_columnar)? });
         }
         let (position, keyless_records) = (self.position.clone(), self.keyless_records);
         self.publish(folder, &lock, Checkpoint { position, keyless_records, runs }).map(Some)
@@ -126,25 +112,10 @@ impl CheckpointJob {
     /// True if a checkpoint at the same offsets is worth replacing: to merge its runs, or because the log may soon
     /// refuse to resume from its older position.
     fn improves_on(&self, found: &Checkpoint) -> bool {
-        self.position.covers(&found.position) && (self.merge == Merge::All || self.position != found.position)
+        let has_only_to_merge = self.merge != Merge::Quickly && self.map.is_none() && self.spills.is_empty();
+        self.position.covers(&found.position)
+            && (self.merge == Merge::All || has_only_to_merge || self.position != found.position)
     }
-
-    fn recent_size(&self) -> u64 {
-        let maps = self.map.iter().map(|map| map.heap_bytes() as u64);
-        maps.chain(self.spills.iter().map(Run::size)).sum()
-    }
-}
-
-/// How many of the runs of these `sizes`, newest first, to merge with a new one. Each row is rewritten a logarithmic number of
-/// times, and as few runs are left.
-fn runs_to_merge(new_size: u64, sizes: impl Iterator<Item = u64>) -> usize {
-    let mut total = new_size;
-    let similar = sizes.take_while(|&size| {
-        let is_similar = size <= total + total / 4;
-        total += size;
-        is_similar
-    });
-    Some(similar.count()).filter(|count| count + 1 >= FAN_IN).unwrap_or(0)
 }
 
 /// Moves `maps` out of memory when no checkpoint can be made, into a run that only this process sees.
@@ -162,7 +133,9 @@ pub(crate) fn spill(
     let (file, mut entries) = (folder.scratch_file()?, indexes.writer(source, folder));
     // The thread that folds may be that of a caller who has given up.
     uncancelled(|| {
-        let file = write_run(source, &layers, false, file, |key, stored| entries.add(key, stored))?;
+        let file = write_run(source, &layers, false, RunWriter::new(file, false), |key, stored| {
+            entries.add(key, stored)
+        })?;
         Ok((Run::from_temp_file(file)?, indexing::spill(entries, folder)?, merged))
     })
 }
@@ -183,7 +156,13 @@ pub(crate) fn spill_buffer(
         return Ok((run, 0));
     }
     let layers = TableLayers::new([], [&[run], &spills[..merged]].concat().into_iter().map(StoredRun::from));
-    let file = write_run(source, &layers, false, folder_of(source)?.scratch_file()?, |_, _| Ok(()))?;
+    let file = write_run(
+        source,
+        &layers,
+        false,
+        RunWriter::new(folder_of(source)?.scratch_file()?, false),
+        |_, _| Ok(()),
+    )?;
     Ok((Run::from_temp_file(file)?, merged))
 }
 

@@ -62,6 +62,9 @@ impl Manifest {
         let (position, keyless_records) = (Position::decode(&mut reader)?, reader.varint()?);
         let runs = read_list(&mut reader, |reader| ListedRun::decode(reader, version))?;
         reader.finish()?;
+        if !runs.is_sorted_by_key(|run: &ListedRun| run.is_columnar) {
+            return Err(DecodeError::Invalid("a run of rows lies beneath a run of columns"));
+        }
         Ok(Self { view, position, keyless_records, runs })
     }
 }

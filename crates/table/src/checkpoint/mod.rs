@@ -1,19 +1,22 @@
 //! Checkpoints: the table at one position, as a few runs on disk. The log can always rebuild them.
 
+mod column_writer;
 mod folder;
 mod indexing;
 mod job;
 mod lock;
 mod manifest;
 mod pending;
+mod plan;
 mod write;
 
 pub(crate) use folder::Folder;
 pub(crate) use indexing::WantedIndexes;
-pub(crate) use job::{CheckpointJob, Merge, spill, spill_buffer};
+pub(crate) use job::{CheckpointJob, spill, spill_buffer};
 use keyfold_log::Position;
 pub(crate) use lock::Lock;
 pub(crate) use pending::PendingCheckpoint;
+pub(crate) use plan::{LEAST_FOR_COLUMNS, Merge};
 
 use crate::indexes::IndexRun;
 use crate::layers::StoredRun;

@@ -6,6 +6,7 @@ use keyfold_index::{Direction, KeyRange, RunBuilder};
 use keyfold_log::TOMBSTONE_LIFE;
 use keyfold_runtime::check_cancelled;
 
+use super::column_writer::ColumnWriter;
 use crate::layers::TableLayers;
 use crate::table_log::TableLog;
 use crate::{Result, entry};
@@ -13,17 +14,31 @@ use crate::{Result, entry};
 /// A merge checks for cancellation after this many keys.
 const KEYS_BETWEEN_CHECKS: usize = 4096;
 
+pub(super) enum RunWriter<W> {
+    Rows(Box<RunBuilder<W>>),
+    Columns(Box<ColumnWriter<W>>),
+}
+
+impl<W: Write> RunWriter<W> {
+    pub(super) fn new(out: W, is_columnar: bool) -> Self {
+        if is_columnar {
+            Self::Columns(ColumnWriter::new(out).into())
+        } else {
+            Self::Rows(RunBuilder::new(out).into())
+        }
+    }
+}
+
 /// Writes `layers` as one run, and shows `visit` each key and entry that goes in. If `is_bottom`, no older run lies
 /// beneath it, so removals are left out.
 pub(super) fn write_run<W: Write>(
     source: &TableLog,
     layers: &TableLayers,
     is_bottom: bool,
-    out: W,
+    mut out: RunWriter<W>,
     mut visit: impl FnMut(&[u8], Option<&[u8]>) -> Result<()>,
 ) -> Result<W> {
     let horizon = source.clock.now_ms().saturating_sub(TOMBSTONE_LIFE.as_millis() as i64);
-    let mut builder = RunBuilder::new(out);
     let mut cursor = layers.cursor(&KeyRange::all(), Direction::Forward).read_once();
     for passed in 0.. {
         if passed % KEYS_BETWEEN_CHECKS == 0 {
@@ -32,8 +47,14 @@ pub(super) fn write_run<W: Write>(
         let Some((key, stored)) = cursor.next_entry().map_err(|cause| source.damage(cause))? else { break };
         if !is_bottom || stored.is_some_and(|stored| !entry::is_spent(stored, horizon)) {
             visit(key, stored)?;
-            builder.push(key, stored)?;
+            match &mut out {
+                RunWriter::Rows(rows) => rows.push(key, stored)?,
+                RunWriter::Columns(columns) => columns.push(key, stored)?,
+            }
         }
     }
-    Ok(builder.finish()?)
+    match out {
+        RunWriter::Rows(rows) => Ok(rows.finish()?),
+        RunWriter::Columns(columns) => columns.finish(),
+    }
 }

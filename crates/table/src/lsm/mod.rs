@@ -19,7 +19,7 @@ use keyfold_log::Position;
 
 use self::indexes::Indexes;
 use crate::Result;
-use crate::checkpoint::{self, Checkpoint, CheckpointJob, Lock, Merge, PendingCheckpoint};
+use crate::checkpoint::{self, Checkpoint, CheckpointJob, LEAST_FOR_COLUMNS, Lock, Merge, PendingCheckpoint};
 use crate::layers::{StoredRun, TableLayers};
 use crate::load::Load;
 use crate::memory::Usage;
@@ -53,6 +53,8 @@ pub(crate) struct Lsm {
     indexes: Indexes,
     /// The bytes of log folded since the last checkpoint began.
     unsaved: usize,
+    /// Whether the last checkpoint was made in haste, and may have rows that belong in columns.
+    is_unsettled: bool,
     /// See [`Usage::churn`].
     churn: u64,
     saving: Option<Saving>,
@@ -87,6 +89,7 @@ impl Lsm {
             base,
             lower,
             unsaved: 0,
+            is_unsettled: false,
             churn: 0,
             saving: None,
             save_after: None,
@@ -218,7 +221,9 @@ impl Lsm {
                     || self.unsaved > self.memory
                     || self.indexes_need_checkpoint();
                 if is_due {
-                    self.begin(position, keyless_records, Merge::BySize, None);
+                    let merge =
+                        if self.source.memory.take_scanned() { Merge::BySize } else { Merge::Quickly };
+                    self.begin(position, keyless_records, merge, None);
                 }
                 installed
             }
@@ -251,9 +256,9 @@ impl Lsm {
         self.saving.is_none() && has_come(self.save_after)
     }
 
-    /// Whether it holds writes that no checkpoint has, finished or under way.
+    /// Whether it holds writes that no checkpoint has, finished or under way, or that one stored in haste.
     pub(crate) fn has_unsaved(&self) -> bool {
-        self.unsaved > 0
+        self.unsaved > 0 || self.is_unsettled
     }
 
     #[inline]
@@ -268,7 +273,8 @@ impl Lsm {
     pub(crate) fn save_if_worthwhile(&mut self, position: &Position, keyless_records: u64, merge: Merge) {
         // Reading a remote log again is slow however little there is, and its positions age.
         let moved = self.base.as_ref().is_none_or(|base| base.position != *position);
-        let is_worthwhile = self.unsaved >= WORTH_SAVING || (self.source.abilities.partitions && moved);
+        let is_worthwhile =
+            self.unsaved >= WORTH_SAVING || self.is_unsettled || (self.source.abilities.partitions && moved);
         if is_worthwhile && self.may_save() {
             self.begin(position, keyless_records, merge, None);
         }
@@ -294,6 +300,7 @@ impl Lsm {
         lock: Option<Lock>,
     ) -> Option<Arc<PendingCheckpoint>> {
         self.source.checkpoints.as_ref()?;
+        self.is_unsettled = merge == Merge::Quickly;
         self.thaw();
         let fresh = self.new_memtable();
         let frozen = std::mem::replace(&mut self.memtable, fresh);
@@ -308,6 +315,7 @@ impl Lsm {
             position: position.clone(),
             keyless_records,
             merge,
+            least_for_columns: LEAST_FOR_COLUMNS.min(self.memory / 4) as u64,
             indexes: self.wanted_in_checkpoint(merge),
             lock,
         });

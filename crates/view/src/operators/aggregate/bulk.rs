@@ -34,7 +34,7 @@ pub(crate) struct BulkAggregate {
 /// One thread's share of the input.
 struct GroupWorker {
     grouper: Grouper<RowSerde>,
-    /// The first, since each worker is given its rows in order.
+    /// The one in the earliest row.
     unsummable: Option<Unsummable>,
 }
 
@@ -157,8 +157,8 @@ impl GroupWorker {
         let BatchLayout::Columns(columns, name) = batch.layout else {
             unreachable!("bulk input is in typed columns")
         };
-        if self.unsummable.is_none() {
-            self.unsummable = Unsummable::find(batch.len, columns, summed, name);
+        if let Some(found) = Unsummable::find(batch.len, columns, summed, name) {
+            self.unsummable = self.unsummable.take().into_iter().chain([found]).min();
         }
         let columns: SmallVec<[_; 8]> = columns.iter().map(convert).collect();
         self.grouper.add_columns(batch.len, &columns[..key_columns], &columns).map_err(grouping_error)
