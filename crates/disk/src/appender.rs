@@ -15,6 +15,7 @@ use crate::folder::{self, Folder, NEXT_WRITER_NOTE, WRITER_NOTE};
 use crate::locks::{self, Held, KeptOpen, LockHolder, Mode};
 use crate::mark::Mark;
 use crate::options::Options;
+use crate::repairs::Repairs;
 use crate::root::Root;
 use crate::{header, recovery};
 
@@ -69,6 +70,8 @@ pub(crate) struct AppendFiles {
 pub(crate) struct Segment {
     pub(crate) file: WritableFile,
     pub(crate) start: u64,
+    /// Whether a session has recovered the log since this file was opened, and so since any loss of power.
+    pub(crate) is_recovered: bool,
     /// How far this handle has extended the file, and how far it has filled it with zeros.
     pub(crate) extended: u64,
     pub(crate) zeroed: u64,
@@ -116,7 +119,7 @@ fn trim(folder: &Folder, segment: u64) -> Result<()> {
     let Mark { end, .. } = Mark::read(&head.0, &folder.head_path, folder.identity.id)?;
     if end.segment == segment {
         let file = folder.options.files.open(&folder.segment_path(segment))?;
-        if !recovery::has_tail(file.as_file(), file.path(), end)? {
+        if !recovery::has_tail(file.as_file(), file.path(), &Repairs::default(), end)? {
             file.set_len(end.byte)?;
         }
     }

@@ -14,7 +14,8 @@ use keyfold_log::{Error, Files, Result};
 use keyfold_runtime::check_cancelled;
 
 use crate::folder::{self, Folder, Identity};
-use crate::header::{self, damaged};
+use crate::frame_file::FrameFile;
+use crate::header::damaged;
 use crate::locks::{Held, Mode};
 use crate::mark::Mark;
 use crate::options::Options;
@@ -139,9 +140,15 @@ impl SourceTable {
         log::verify(folder, &mark)?;
         let dir = root::create_copied_table(files, target, &folder.identity.name)?;
         for (path, len) in folder.files_of(&mark)? {
-            copy(files, &path, &dir.join(path.file_name().unwrap_or_default()), len)?;
+            let is_last = path == folder.segment_path(mark.end.segment);
+            let source = if is_last { folder.segment_file(mark.end.segment) } else { FrameFile::open(path) }?;
+            copy(files, &source, &dir.join(source.path().file_name().unwrap_or_default()), len)?;
         }
-        Identity { settings: folder.settings()?, ..folder.identity.clone() }.write(files, &dir, &mark)?;
+        Identity { settings: folder.settings()?, ..folder.identity.clone() }.write(
+            files,
+            &dir,
+            &Mark { journal: None, ..mark },
+        )?;
         self.copied = Some(mark);
         Ok(true)
     }
@@ -169,14 +176,14 @@ fn unless_dropped<T>(outcome: Result<T>) -> Result<Option<T>> {
     }
 }
 
-fn copy(files: &Files, from: &Path, to: &Path, len: u64) -> Result<()> {
+fn copy(files: &Files, source: &FrameFile, to: &Path, len: u64) -> Result<()> {
     const CHUNK_LEN: u64 = 1 << 20;
-    let (source, target) = (header::open(from)?, files.create(to)?);
+    let (from, target) = (source.path(), files.create(to)?);
     let mut buffer = vec![0; CHUNK_LEN.min(len) as usize];
     for byte in (0..len).step_by(CHUNK_LEN as usize) {
         check_cancelled()?;
         let wanted = CHUNK_LEN.min(len - byte) as usize;
-        match header::read_at(&source, from, byte, &mut buffer[..wanted])? {
+        match source.read_at(byte, &mut buffer[..wanted])? {
             chunk if chunk.len() == wanted => target.write_at(byte, chunk)?,
             chunk => return Err(damaged(from, byte + chunk.len() as u64, "the file ends too soon")),
         }

@@ -10,6 +10,7 @@ use std::{io, thread};
 use keyfold_log::{Error, Files, Result, Settings, Wakers};
 use keyfold_runtime::Wait;
 use keyfold_wire::varint;
+use parking_lot::Mutex;
 
 use crate::file_cache::{Cached, OpenFiles};
 use crate::file_id::{FileId, is_at};
@@ -19,6 +20,7 @@ use crate::history;
 use crate::locks::{self, Held, LockHolder, Mode};
 use crate::mark::{HEADER_LEN, MARK_AT, Mark, Point};
 use crate::options::Options;
+use crate::repairs::Repairs;
 
 pub(crate) const HEAD: &str = "head";
 pub(crate) const SETTINGS: &str = "settings";
@@ -181,6 +183,8 @@ pub(crate) struct Folder {
     head_id: FileId,
     /// Set when the system reports that `head` is deleted. A copy put in its place may have the same ids.
     pub(crate) is_deleted: AtomicBool,
+    /// What readers have found missing from the last segment.
+    pub(crate) repairs: Mutex<Repairs>,
     pub(crate) wakers: Wakers,
     /// The end offset that the wakers were last woken for.
     announced: AtomicU64,
@@ -224,6 +228,7 @@ impl Folder {
             head: Cached::default(),
             head_id,
             is_deleted: false.into(),
+            repairs: Mutex::default(),
             wakers: Wakers::default(),
             announced: u64::MAX.into(),
             own_end: u64::MAX.into(),
@@ -321,9 +326,15 @@ impl Folder {
         numbered(&self.dir, segment, SEGMENT)
     }
 
+    /// A segment, whose header is not checked.
+    pub(crate) fn segment_file(&self, segment: u64) -> Result<FrameFile> {
+        let repairs = self.repairs.lock().of_segment(segment);
+        Ok(FrameFile::open(self.segment_path(segment))?.with_repairs(repairs))
+    }
+
     /// A segment, and the point at its start.
     pub(crate) fn open_segment(&self, segment: u64) -> Result<(FrameFile, Point)> {
-        let mut file = FrameFile::open(self.segment_path(segment))?;
+        let mut file = self.segment_file(segment)?;
         let ([offset, epoch], _) = file.header(header::SEGMENT, |reader| {
             header::expect_log(reader, self.identity.id)?;
             header::words(reader)

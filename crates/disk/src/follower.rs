@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::task::Waker;
 
-use keyfold_log::{Error, Follower, Position, Record, Reset, Result, Step};
+use keyfold_log::{Error, Follower, Position, Record, Reset, Result, Span, Step};
 use rustix::io::Errno;
 
 use crate::cursor::Cursor;
@@ -20,6 +20,8 @@ pub(crate) struct DiskFollower {
     folder: Arc<Folder>,
     committed: Committed,
     position: Position,
+    /// Of the last batch that was given.
+    spans: Vec<Span>,
     /// Whether `position` has been found in this history.
     trusted: bool,
     /// It may be closed between any two polls, and is then found again from `position` and `inside_batch`.
@@ -46,6 +48,7 @@ impl DiskFollower {
             folder,
             committed,
             position,
+            spans: Vec::new(),
             trusted: false,
             cursor: Cached::default(),
             inside_batch: None,
@@ -133,7 +136,7 @@ impl DiskFollower {
                     Some(record).filter(|record| record.offset >= from).map_or((), &mut *sink)
                 })
             };
-            if let Err(error) = decoded {
+            if let Err(error) = decoded.and_then(|()| frame.read_spans(&mut self.spans)) {
                 // The cursor is past this frame, and going on from there would skip it.
                 self.undecodable = Some(error.clone());
                 return Err(error);
@@ -189,6 +192,10 @@ impl Follower for DiskFollower {
 
     fn position(&self) -> &Position {
         &self.position
+    }
+
+    fn transaction(&self) -> &[Span] {
+        &self.spans
     }
 
     fn catch_up(&mut self) -> Result<()> {

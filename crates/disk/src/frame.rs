@@ -7,8 +7,8 @@
 //! in a compacted frame: [varint: offsets skipped] [signed varint: step in timestamp] [a Write]
 //! ```
 
-use keyfold_log::{MAX_HEADERS_LEN, MAX_KEY_LEN, MAX_VALUE_LEN, Record, Write};
-use keyfold_wire::{DecodeError, Reader, frame};
+use keyfold_log::{MAX_HEADERS_LEN, MAX_KEY_LEN, MAX_VALUE_LEN, Record, Span, Write};
+use keyfold_wire::{DecodeError, Reader, frame, varint};
 
 use crate::compression::FILL_FACTOR;
 use crate::header;
@@ -82,6 +82,24 @@ impl Head {
         }
         Ok(Self { flags, offset, end_offset, timestamp: timestamp as i64, epoch, epoch_before })
     }
+}
+
+pub(crate) fn put_span(out: &mut Vec<u8>, span: &Span) {
+    out.extend_from_slice(&span.log_id.to_le_bytes());
+    varint::put(out, span.offsets.start);
+    varint::put(out, span.offsets.end - span.offsets.start);
+}
+
+/// Adds the spans in the body of a [`JOURNALED`] frame to `spans`.
+pub(crate) fn decode_spans(body: &[u8], spans: &mut Vec<Span>) -> Result<(), DecodeError> {
+    let mut reader = Reader::new(body);
+    while !reader.is_empty() {
+        let (log_id, start) = (u128::from_le_bytes(reader.array()?), reader.varint()?);
+        let end = start.checked_add(reader.varint()?).filter(|&end| end > start);
+        let offsets = start..end.ok_or(DecodeError::Invalid("a transaction's span is impossible"))?;
+        spans.push(Span { log_id, partition: 0, offsets });
+    }
+    Ok(())
 }
 
 /// Gives `sink` the records of a frame.

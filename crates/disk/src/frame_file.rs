@@ -4,18 +4,20 @@ use std::fs::File;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use keyfold_log::{Error, Record, Result};
+use keyfold_log::{Error, Record, Result, Span};
 use keyfold_wire::{DecodeError, Reader};
 
 use crate::compression;
 use crate::frame::{self, COMPRESSED, HEAD_LEN, Head, JOURNALED};
 use crate::header::{self, Kind, damaged};
+use crate::repairs::Repairs;
 
 const READ_AHEAD: usize = 64 << 10;
 
 pub(crate) struct FrameFile {
     file: File,
     path: PathBuf,
+    repairs: Repairs,
     buffer: Vec<u8>,
     /// The bytes of the file that `buffer` starts with.
     buffered: Range<u64>,
@@ -60,6 +62,14 @@ impl Frame<'_> {
         failure.map_or(Ok(()), Err)
     }
 
+    /// Sets `spans` to those of the transaction over several logs whose batch it ends, or else to none.
+    #[inline]
+    pub(crate) fn read_spans(&self, spans: &mut Vec<Span>) -> Result<()> {
+        spans.clear();
+        let body = if self.head.has(JOURNALED) { self.body } else { &[] };
+        frame::decode_spans(body, spans).map_err(|cause| self.damaged(cause))
+    }
+
     /// How long it would be if it were not compressed.
     pub(crate) fn decoded_len(&self) -> usize {
         if self.head.has(COMPRESSED) { HEAD_LEN + self.records_len } else { self.bytes.len() }
@@ -72,7 +82,21 @@ impl Frame<'_> {
 
 impl FrameFile {
     pub(crate) fn open(path: PathBuf) -> Result<Self> {
-        Ok(Self { file: header::open(&path)?, path, buffer: Vec::new(), buffered: 0..0 })
+        let (file, repairs) = (header::open(&path)?, Repairs::default());
+        Ok(Self { file, path, repairs, buffer: Vec::new(), buffered: 0..0 })
+    }
+
+    pub(crate) fn with_repairs(self, repairs: Repairs) -> Self {
+        Self { repairs, buffered: 0..0, ..self }
+    }
+
+    pub(crate) fn repairs(&self) -> &Repairs {
+        &self.repairs
+    }
+
+    /// Fills as much of `buffer` as the file has from `byte` on.
+    pub(crate) fn read_at<'a>(&self, byte: u64, buffer: &'a mut [u8]) -> Result<&'a [u8]> {
+        self.repairs.read_at(&self.file, &self.path, byte, buffer)
     }
 
     pub(crate) fn path(&self) -> &Path {
@@ -84,7 +108,7 @@ impl FrameFile {
     }
 
     pub(crate) fn len(&self) -> Result<u64> {
-        Ok(self.file.metadata().map_err(|cause| Error::io(&self.path, cause))?.len())
+        Ok(self.file.metadata().map_err(|cause| Error::io(&self.path, cause))?.len().max(self.repairs.end()))
     }
 
     /// The file's header, and where the first frame of records starts.
@@ -117,7 +141,7 @@ impl FrameFile {
 
     /// What the frame at `byte` claims, and its length, without reading its records or checking its checksum.
     pub(crate) fn peek(&self, byte: u64) -> Result<Option<(Head, usize)>> {
-        Ok(claimed_frame(header::read_at(&self.file, &self.path, byte, &mut [0; HEAD_LEN])?))
+        Ok(claimed_frame(self.read_at(byte, &mut [0; HEAD_LEN])?))
     }
 
     fn frame_len(&mut self, byte: u64, limit: u64) -> Result<usize> {
@@ -137,7 +161,7 @@ impl FrameFile {
                 self.buffer = vec![0; wanted + wanted / 8];
             }
             self.buffered = 0..0;
-            let read = header::read_at(&self.file, &self.path, byte, &mut self.buffer[..wanted])?.len();
+            let read = self.repairs.read_at(&self.file, &self.path, byte, &mut self.buffer[..wanted])?.len();
             self.buffered = byte..byte + read as u64;
         }
         if end > limit.min(self.buffered.end) {

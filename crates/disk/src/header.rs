@@ -20,6 +20,7 @@ pub(crate) const HISTORY: Kind = *b"kf-hist\0";
 pub(crate) const HEAD: Kind = *b"kf-head\0";
 pub(crate) const SEGMENT: Kind = *b"kf-log\0\0";
 pub(crate) const BASE: Kind = *b"kf-base\0";
+pub(crate) const JOURNAL: Kind = *b"kf-jrnl\0";
 pub(crate) const ROLE: Kind = *b"kf-role\0";
 
 pub(crate) fn encode(kind: Kind, body: impl FnOnce(&mut Vec<u8>)) -> Vec<u8> {

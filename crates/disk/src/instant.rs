@@ -1,4 +1,4 @@
-//! Finding where every log of a store ended at one instant.
+//! Finding where several logs ended at one instant.
 //!
 //! If two readings of all the marks agree, they all held at the instant between. In a store too busy for that,
 //! the tables that are seen to move are paused. One that is inside a long transaction does not move, so it is
@@ -13,9 +13,9 @@ use keyfold_runtime::{Wait, check_cancelled};
 
 use crate::folder::{self, Folder, NEXT_WRITER_NOTE};
 use crate::header;
-use crate::locks::{self, Held, Mode};
+use crate::locks::{self, Claim};
 use crate::mark::Mark;
-use crate::recovery;
+use crate::recovery::{self, Committed, Verdict};
 use crate::root::Root;
 
 /// How many readings are compared before any writer is paused.
@@ -36,45 +36,18 @@ pub(crate) fn try_to_find(root: &Root, folders: &[&Folder], max_paused: usize) -
 }
 
 fn compare_readings(root: &Root, folders: &[&Folder], max_paused: usize) -> Result<Option<Vec<Mark>>> {
-    let read = |folder, known| {
-        check_cancelled()?;
-        recovery::committed(folder, known)
-    };
-    let mut known: Vec<_> = folders.iter().map(|folder| read(folder, None)).collect::<Result<_>>()?;
-    let mut pauses = BTreeMap::new();
-    let (mut readings, mut paused_at) = (0, None);
-    while readings < UNPAUSED_READINGS + PAUSED_READINGS
-        || paused_at.is_some_and(|since: Instant| since.elapsed() < MAX_PAUSE)
+    let mut readings = Readings::start(folders, &[], max_paused)?;
+    while readings.count < UNPAUSED_READINGS + PAUSED_READINGS
+        || readings.paused_at.is_some_and(|since| since.elapsed() < MAX_PAUSE)
     {
         if !root.table_names()?.iter().eq(folders.iter().map(|folder| &folder.identity.name)) {
             return Ok(None);
         }
-        readings += 1;
-        let mut moved = Vec::new();
-        for (index, (folder, known)) in folders.iter().zip(&mut known).enumerate() {
-            let before = std::mem::replace(known, read(folder, Some(*known))?);
-            if before.mark != known.mark {
-                moved.push(index);
-            }
-        }
-        if moved.is_empty() {
-            return Ok(Some(known.iter().map(|known| known.mark).collect()));
-        }
-        if readings <= UNPAUSED_READINGS {
-            continue;
-        }
-        if paused_at.is_none() && folders.len() > max_paused {
-            // A writer that goes from table to table may not come back for long, so it is also stopped on its way.
-            moved.splice(..0, (0..folders.len()).step_by(2 * folders.len() / max_paused.max(1) + 1));
-        }
-        paused_at.get_or_insert_with(Instant::now);
-        for index in moved {
-            if pauses.len() < max_paused && !pauses.contains_key(&index) {
-                pauses.extend(try_to_pause(folders[index])?.map(|pause| (index, pause)));
-            }
+        if readings.agree_with_next()? {
+            return Ok(Some(readings.last.iter().map(|known| known.mark).collect()));
         }
     }
-    drop(pauses);
+    drop(readings);
     let (resumed_at, mut wait) = (Instant::now(), Wait::new(|| "a lull in the store's writes".into()));
     while resumed_at.elapsed() < MAX_PAUSE {
         thread::sleep(wait.slice()?);
@@ -82,12 +55,69 @@ fn compare_readings(root: &Root, folders: &[&Folder], max_paused: usize) -> Resu
     Ok(None)
 }
 
-/// Takes the place of the next writer in line. The write under way ends, and no other starts.
-fn try_to_pause(folder: &Folder) -> Result<Option<Held>> {
-    let dir = Held(header::open(&folder.dir).map_err(|error| folder.explain(error))?);
-    if !locks::try_lock(&dir.0, &folder.dir, Mode::Exclusive)? {
-        return Ok(None);
+/// Readings of where some logs end. Dropping it lets the writers that it has paused go on.
+pub(crate) struct Readings<'a> {
+    folders: &'a [&'a Folder],
+    pub(crate) last: Vec<Committed>,
+    count: usize,
+    max_paused: usize,
+    pauses: BTreeMap<usize, Claim>,
+    paused_at: Option<Instant>,
+}
+
+impl<'a> Readings<'a> {
+    /// Takes the first reading. `known` is an earlier one, or empty.
+    pub(crate) fn start(folders: &'a [&'a Folder], known: &[Committed], max_paused: usize) -> Result<Self> {
+        let last = read(folders, known)?;
+        Ok(Self { folders, last, count: 0, max_paused, pauses: BTreeMap::new(), paused_at: None })
     }
-    folder::note_process(&folder.dir, NEXT_WRITER_NOTE);
-    Ok(Some(dir))
+
+    /// Takes another reading, and returns true if it is of one instant.
+    pub(crate) fn agree_with_next(&mut self) -> Result<bool> {
+        let next = read(self.folders, &self.last)?;
+        let before = std::mem::replace(&mut self.last, next);
+        self.count += 1;
+        let has_moved = |&index: &usize| before[index].mark.end.offset != self.last[index].mark.end.offset;
+        let moved: Vec<_> = (0..before.len()).filter(has_moved).collect();
+        if moved.is_empty() && !self.splits_a_transaction() {
+            return Ok(true);
+        }
+        if self.count > UNPAUSED_READINGS {
+            self.pause(moved)?;
+            thread::yield_now();
+        }
+        Ok(false)
+    }
+
+    fn splits_a_transaction(&self) -> bool {
+        let verdicts: Vec<_> = self.last.iter().filter_map(|known| known.unsealed).collect();
+        verdicts.iter().any(|&verdict| verdicts.contains(&Verdict { counts: !verdict.counts, ..verdict }))
+    }
+
+    /// Gets in line as the next writer of each log that has `moved`. The write under way ends, and no other starts.
+    fn pause(&mut self, mut moved: Vec<usize>) -> Result<()> {
+        let (count, max_paused) = (self.folders.len(), self.max_paused);
+        if self.paused_at.is_none() && count > max_paused {
+            // A writer that goes from table to table may not come back for long, so it is also stopped on its way.
+            moved.splice(..0, (0..count).step_by(2 * count / max_paused.max(1) + 1));
+        }
+        self.paused_at.get_or_insert_with(Instant::now);
+        for index in moved {
+            if self.pauses.len() < max_paused && !self.pauses.contains_key(&index) {
+                let folder = self.folders[index];
+                let dir = header::open(&folder.dir).map_err(|error| folder.explain(error))?;
+                self.pauses.insert(index, locks::claim(dir, &folder.dir)?);
+                folder::note_process(&folder.dir, NEXT_WRITER_NOTE);
+            }
+        }
+        Ok(())
+    }
+}
+
+fn read(folders: &[&Folder], known: &[Committed]) -> Result<Vec<Committed>> {
+    let read = |(index, folder): (usize, &&Folder)| {
+        check_cancelled()?;
+        recovery::committed(folder, known.get(index).copied())
+    };
+    folders.iter().enumerate().map(read).collect()
 }

@@ -108,6 +108,21 @@ pub(crate) fn lock_kept_open(
     Ok(KeptOpen { _other: Some(other) })
 }
 
+/// An exclusive lock, or a place in its line that becomes the lock. Dropping it gives up either.
+pub(crate) struct Claim {
+    _held: Option<Held>,
+    _place: Option<FlockWaiter>,
+}
+
+/// Asks for the lock on `file`, and does not wait for it.
+pub(crate) fn claim(file: File, path: &Path) -> Result<Claim> {
+    if try_lock(&file, path, Mode::Exclusive)? {
+        return Ok(Claim { _held: Some(Held(file)), _place: None });
+    }
+    let place = FlockWaiter::join(file, Mode::Exclusive).map_err(|cause| Error::io(path, cause))?;
+    Ok(Claim { _held: None, _place: Some(place) })
+}
+
 fn block_on(file: File, mode: Mode) -> io::Result<Held> {
     loop {
         let outcome = match mode {

@@ -38,6 +38,7 @@ pub(crate) fn verify(folder: &Folder, mark: &Mark) -> Result<()> {
     while let Some((frame, _)) = cursor.next(folder, mark)? {
         check_cancelled()?;
         frame.for_each(|_| ())?;
+        frame.read_spans(&mut Vec::new())?;
     }
     Ok(())
 }

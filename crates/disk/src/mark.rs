@@ -100,7 +100,7 @@ pub(crate) struct Membership {
     pub(crate) id: u64,
     /// The parts before this byte of the journal are synced in the log's segment too.
     pub(crate) settled: u64,
-    /// The parts before this byte of the journal are before the mark's end.
+    /// The parts before this byte of the journal are before the mark's end. It is 0 until the log has a part.
     pub(crate) seen: u64,
 }
 

@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
+use keyfold_log::Receipt;
+
 use crate::appender::Appender;
-use crate::compaction::Compactor;
+use crate::compaction::{Compactor, Growth};
 use crate::folder::Folder;
 use crate::root::Root;
 
@@ -15,6 +17,14 @@ pub(crate) struct OpenLog {
 impl OpenLog {
     pub(crate) fn new(root: Root, folder: Folder) -> Self {
         Self { compactor: Compactor::default(), appender: Arc::new(Appender::new(root, folder)) }
+    }
+
+    /// Follows a commit, once its locks are released: wakes followers, and compacts if that is due.
+    pub(crate) fn acknowledge(&self, growth: &Growth) -> Receipt {
+        let (folder, end) = (&self.appender.folder, growth.after.end);
+        folder.announce(end.offset);
+        self.compactor.run_if_due(&self.appender, growth);
+        Receipt { end: end.position(folder.identity.id) }
     }
 
     /// False if it is poisoned or dropped, so that opening its name must make another.

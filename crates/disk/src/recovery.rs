@@ -10,15 +10,17 @@ use std::path::Path;
 use keyfold_log::{Error, Result};
 
 use crate::folder::Folder;
-use crate::frame::{ENDS_BATCH, FOLLOWS_SYNC};
+use crate::frame::{ENDS_BATCH, FOLLOWS_SYNC, JOURNALED};
 use crate::frame_file::FrameFile;
 use crate::header::{self, damaged};
+use crate::journal::{self, Records};
 use crate::locks;
-use crate::mark::{Mark, Point};
+use crate::mark::{Mark, Membership, Point};
+use crate::repairs::Repairs;
 
 /// Whether anything but padding follows `end` in its segment.
-pub(crate) fn has_tail(segment: &File, path: &Path, end: Point) -> Result<bool> {
-    match header::read_at(segment, path, end.byte - 1, &mut [0; 9])? {
+pub(crate) fn has_tail(segment: &File, path: &Path, repairs: &Repairs, end: Point) -> Result<bool> {
+    match repairs.read_at(segment, path, end.byte - 1, &mut [0; 9])? {
         [] => {
             let len = segment.metadata().map_err(|cause| Error::io(path, cause))?.len();
             Err(damaged(path, len, format!("the file ends here, but {} bytes were committed", end.byte)))
@@ -27,7 +29,24 @@ pub(crate) fn has_tail(segment: &File, path: &Path, end: Point) -> Result<bool> 
     }
 }
 
-/// The end of the last whole batch after `from`.
+/// `mark`, moved past its log's parts among `records`, which were read from `path`.
+pub(crate) fn past_transactions(mut mark: Mark, records: &Records, path: &Path) -> Result<Mark> {
+    for (part, record) in &records.parts {
+        if part.end.segment != mark.end.segment {
+            return Err(damaged(
+                path,
+                record.start,
+                "a transaction names another segment than the table's head",
+            ));
+        }
+        if let Some(member) = mark.journal.as_mut().filter(|member| record.end > member.seen) {
+            (mark.end, member.seen) = (part.end, record.end);
+        }
+    }
+    Ok(mark)
+}
+
+/// The end of the last whole batch after `from`, which is past all that the journal commits.
 pub(crate) fn last_whole_batch(segment: &mut FrameFile, from: Point) -> Result<Point> {
     let (limit, len) = (last_claimed_batch(segment, from)?.byte, segment.len()?);
     let (mut at, mut whole, mut broken) = (from, from, None);
@@ -36,6 +55,11 @@ pub(crate) fn last_whole_batch(segment: &mut FrameFile, from: Point) -> Result<P
             Ok(frame) => match broken {
                 // The broken frame had been synced, so no crash tore it.
                 Some(error) if frame.head.has(FOLLOWS_SYNC) => return Err(error),
+                None if frame.head.has(JOURNALED) => {
+                    broken =
+                        Some(frame.damaged("the journal lacks this transaction, though others follow it"));
+                    (frame.head, frame.bytes.len())
+                }
                 _ => (frame.head, frame.bytes.len()),
             },
             Err(error @ Error::Damaged { .. }) => {
@@ -71,11 +95,22 @@ pub(crate) struct Committed {
     pub(crate) published: Mark,
     /// The published mark, moved past what this reader has adopted.
     pub(crate) mark: Mark,
+    /// The last transaction that it found without a seal.
+    pub(crate) unsealed: Option<Verdict>,
+}
+
+/// What a reader made of a record that lacks its seal. While a dying writer lets go of its locks, readers of two logs
+/// may differ.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Verdict {
+    /// The journal's id, and the end of the record.
+    pub(crate) record: (u64, u64),
+    pub(crate) counts: bool,
 }
 
 impl From<Mark> for Committed {
     fn from(mark: Mark) -> Self {
-        Self { published: mark, mark }
+        Self { published: mark, mark, unsealed: None }
     }
 }
 
@@ -83,40 +118,93 @@ impl From<Mark> for Committed {
 pub(crate) fn committed(folder: &Folder, known: Option<Committed>) -> Result<Committed> {
     folder.check_present()?;
     let published = folder.mark()?;
-    let known = known.filter(|known| known.published == published).unwrap_or(published.into());
-    match adopt(folder, known.mark.end) {
-        Ok(Some(end)) if end == known.mark.end => Ok(known),
+    let mut from = known.filter(|known| known.published == published).unwrap_or(published.into());
+    // A record that did not count is judged again.
+    from.unsealed.take_if(|verdict| !verdict.counts);
+    match adopt(folder, from, known.is_none()) {
+        Ok(None) => Ok(from),
         // A writer publishes the whole batches before it writes anything, so if the mark has moved it covers them.
         outcome => match (folder.mark()?, outcome) {
             (mark, _) if mark != published => Ok(mark.into()),
-            (_, Ok(None)) => Ok(known),
-            (_, Ok(Some(end))) => Ok(Committed { published, mark: Mark { end, ..published } }),
+            (_, Ok(adopted)) => Ok(adopted.unwrap_or(from)),
             (_, Err(error)) => Err(folder.explain(error)),
         },
     }
 }
 
+/// Moves `from` past what is committed after it. It is `None` if nothing at all follows.
+///
+/// A loss of power may leave no trace of a transaction but its record, so the `is_first` look reads the journal anyway.
+fn adopt(folder: &Folder, mut from: Committed, is_first: bool) -> Result<Option<Committed>> {
+    let mut segment = folder.segment_file(from.mark.end.segment)?;
+    let has_tail =
+        |segment: &FrameFile, end| has_tail(segment.file(), segment.path(), segment.repairs(), end);
+    let member = from.mark.journal;
+    if !(is_first && member.is_some() || has_tail(&segment, from.mark.end)?) {
+        return Ok(None);
+    }
+    if let Some(member) = member {
+        let start = if is_first { member.settled } else { member.seen };
+        let records = read_transactions(folder, &segment, (member, start), &mut from)?;
+        if is_first {
+            let parts = records.parts.iter().map(|(part, _)| part);
+            let repairs = Repairs::find((from.mark.end.segment, segment.file(), segment.path()), parts)?;
+            *folder.repairs.lock() = repairs.clone();
+            segment = segment.with_repairs(repairs);
+        }
+    }
+    if has_tail(&segment, from.mark.end)? {
+        from.mark.end = adopt_batches(folder, &mut segment, from.mark.end)?;
+    }
+    Ok(Some(from))
+}
+
+/// Reads the journal from `start` on, and moves `committed` past the transactions that no writer can take back.
+fn read_transactions(
+    folder: &Folder,
+    segment: &FrameFile,
+    (member, start): (Membership, u64),
+    committed: &mut Committed,
+) -> Result<Records> {
+    let path = journal::link_path(&folder.dir, member.id);
+    let file = header::open(&path)?;
+    let mut records = Records::read(&file, &path, member, start)?;
+    if records.ends_in_unsealed_part() && records.end > member.seen {
+        // Its writer has gone if the segment is not locked, but may have taken the record back first.
+        let counts = !locks::is_held(segment.file(), segment.path())?
+            && Records::read(&file, &path, member, start)?.parts.starts_with(&records.parts);
+        committed.unsealed = Some(Verdict { record: (records.id, records.end), counts });
+        if counts {
+            sync_if_able(folder, &path)?;
+        } else {
+            records.parts.pop();
+        }
+    }
+    committed.mark = past_transactions(committed.mark, &records, &path)?;
+    Ok(records)
+}
+
 /// Syncs the whole batches after `from` and returns their end, unless a live writer may yet take them back.
-fn adopt(folder: &Folder, from: Point) -> Result<Option<Point>> {
-    let mut segment = FrameFile::open(folder.segment_path(from.segment))?;
-    if !has_tail(segment.file(), segment.path(), from)? {
-        return Ok(Some(from));
-    }
+fn adopt_batches(folder: &Folder, segment: &mut FrameFile, from: Point) -> Result<Point> {
     if locks::is_held(segment.file(), segment.path())? {
-        return Ok(None);
+        return Ok(from);
     }
-    let claimed = last_claimed_batch(&segment, from)?;
-    let end = last_whole_batch(&mut segment, from);
-    if locks::is_held(segment.file(), segment.path())? || last_claimed_batch(&segment, from)? != claimed {
-        return Ok(None);
+    let claimed = last_claimed_batch(segment, from)?;
+    let end = last_whole_batch(segment, from);
+    if locks::is_held(segment.file(), segment.path())? || last_claimed_batch(segment, from)? != claimed {
+        return Ok(from);
     }
     let end = end?;
     if end != from {
-        match folder.options.files.sync_path(segment.path()) {
-            // What cannot be written has nothing to sync.
-            Err(error) if error.is_io(ReadOnlyFilesystem) || error.is_io(InvalidInput) => {}
-            outcome => outcome?,
-        }
+        sync_if_able(folder, segment.path())?;
     }
-    Ok(Some(end))
+    Ok(end)
+}
+
+fn sync_if_able(folder: &Folder, path: &Path) -> Result<()> {
+    match folder.options.files.sync_path(path) {
+        // What cannot be written has nothing to sync.
+        Err(error) if error.is_io(ReadOnlyFilesystem) || error.is_io(InvalidInput) => Ok(()),
+        outcome => outcome,
+    }
 }

@@ -11,14 +11,16 @@ use keyfold_runtime::check_cancelled;
 
 use crate::base::{BaseWriter, Lineage};
 use crate::folder::{self, BASE, Identity, SEGMENT};
-use crate::frame::{COMPACTED, ENDS_BATCH, HEAD_LEN, STARTS_BATCH};
+use crate::frame::{COMPACTED, ENDS_BATCH, HEAD_LEN, JOURNALED, STARTS_BATCH};
 use crate::frame_file::{FrameFile, claimed_frame};
 use crate::header::{self, Kind, damaged};
-use crate::history;
+use crate::journal::{self, Part, Records};
 use crate::locks::Mode;
-use crate::mark::{self, Mark, Point};
+use crate::mark::{self, Mark, Membership, Point};
 use crate::options::Options;
+use crate::repairs::Repairs;
 use crate::root::{self, Root};
+use crate::{history, recovery};
 
 /// What [`salvage`] made of one table.
 #[derive(Clone, Debug)]
@@ -35,7 +37,7 @@ pub struct Salvaged {
 #[derive(Clone, Debug)]
 pub struct Loss {
     /// The offsets of the records that were lost. It is `None` for a file that holds no records:
-    /// the mark, or the settings, without which the new table has the default ones.
+    /// the mark, the journal, or the settings, without which the new table has the default ones.
     pub offsets: Option<Range<u64>>,
     /// The damage, by file and byte.
     pub cause: Error,
@@ -84,14 +86,15 @@ fn salvage_table(from: &Path, to: &Path, name: String, options: &Options) -> Res
         .map(|old| search.note(read_mark(old).or_else(|_| read_mark(old))))
         .transpose()?
         .flatten();
+    let mark = search.read_journals(from, mark)?;
     let generation =
         mark.map(|mark| mark.generation).or(folder::numbers(from, BASE)?.pop()).filter(|&base| base > 0);
     if let Some(generation) = generation {
-        search.file(folder::numbered(from, generation, BASE), header::BASE)?;
+        search.file(folder::numbered(from, generation, BASE), None)?;
     }
     for segment in folder::numbers(from, SEGMENT)? {
         search.lose_until(segment, from);
-        search.file(folder::numbered(from, segment, SEGMENT), header::SEGMENT)?;
+        search.file(folder::numbered(from, segment, SEGMENT), Some(segment))?;
     }
     match mark {
         Some(mark) => search.lose_until(mark.end.offset, from),
@@ -108,15 +111,16 @@ fn salvage_table(from: &Path, to: &Path, name: String, options: &Options) -> Res
     }
     let files = &options.files;
     let offset = mark.map_or(0, |mark| mark.end.offset).max(search.copied_end);
-    let end = Point { offset, epoch: mark::new_epoch(), timestamp: search.timestamp, ..Point::ORIGIN }
-        .in_new_segment();
+    // Every log starts in epoch 0.
+    let epoch = if offset == 0 { 0 } else { mark::new_epoch() };
+    let end = Point { offset, epoch, timestamp: search.timestamp, ..Point::ORIGIN }.in_new_segment();
     identity.write_segment(files, to, end)?;
     let (mut mark, mut records) = (Mark { end, ..Mark::EMPTY }, 0);
     if offset > 0 {
         let path = folder::numbered(to, 1, BASE);
         let mut lineage = Lineage::default();
         lineage.push(0, end.epoch);
-        let bytes = search.stretches.iter().map(|(_, stretch)| stretch.end - stretch.start).sum();
+        let bytes = search.stretches.iter().map(|stretch| stretch.bytes.end - stretch.bytes.start).sum();
         records = search.copy(BaseWriter::new(options, &path, identity.id, (end, lineage), bytes)?)?;
         mark = Mark { generation: 1, base_end: offset, sealed_bytes: FrameFile::open(path)?.len()?, ..mark };
     }
@@ -132,11 +136,23 @@ fn id_in_head(path: &Path) -> Option<u128> {
     id.ok().map(u128::from_le_bytes)
 }
 
+/// Whole frames that follow each other in a file.
+struct Stretch {
+    path: PathBuf,
+    repairs: Repairs,
+    bytes: Range<u64>,
+}
+
 /// Finds the frames to keep.
 #[derive(Default)]
 struct FrameSearch {
-    /// Stretches of whole frames, in order.
-    stretches: Vec<(PathBuf, Range<u64>)>,
+    /// In order.
+    stretches: Vec<Stretch>,
+    /// The table's batches that its journal has.
+    parts: Vec<Part>,
+    /// No transaction over several tables was committed past this offset. Without the mark or the journal, that is
+    /// unknown, and every whole batch is kept.
+    transactions_end: Option<u64>,
     losses: Vec<Loss>,
     /// All before this offset is kept or listed as lost.
     offset: u64,
@@ -158,6 +174,36 @@ impl FrameSearch {
         Ok(None)
     }
 
+    /// Reads the journal that `mark` names, or else all in `dir`. Returns the mark, moved past their transactions.
+    fn read_journals(&mut self, dir: &Path, mut mark: Option<Mark>) -> Result<Option<Mark>> {
+        let members = match mark {
+            Some(mark) => Vec::from_iter(mark.journal),
+            None => {
+                let links = folder::numbers(dir, journal::EXTENSION)?.into_iter();
+                links.map(|id| Membership { id, settled: 0, seen: 0 }).collect()
+            }
+        };
+        let mut is_known = true;
+        for member in members {
+            let path = journal::link_path(dir, member.id);
+            let read = || {
+                let records = Records::read(&header::open(&path)?, &path, member, member.settled)?;
+                let moved =
+                    mark.map(|mark| recovery::past_transactions(mark, &records, &path)).transpose()?;
+                Ok((records, moved))
+            };
+            match self.note(read())? {
+                Some((records, moved)) => {
+                    self.parts.extend(records.parts.into_iter().map(|(part, _)| part));
+                    mark = moved;
+                }
+                None => is_known = false,
+            }
+        }
+        self.transactions_end = mark.filter(|_| is_known).map(|mark| mark.end.offset);
+        Ok(mark)
+    }
+
     /// Lists the records before `offset` that were not found.
     fn lose_until(&mut self, offset: u64, dir: &Path) {
         if offset > self.offset {
@@ -174,8 +220,14 @@ impl FrameSearch {
         }
     }
 
-    fn file(&mut self, path: PathBuf, kind: Kind) -> Result<()> {
-        match FrameFile::open(path).and_then(|mut file| self.frames(&mut file, kind)) {
+    /// Searches a `segment`, or else the compacted part.
+    fn file(&mut self, path: PathBuf, segment: Option<u64>) -> Result<()> {
+        let search = |mut file: FrameFile| {
+            let Some(segment) = segment else { return self.frames(&mut file, header::BASE) };
+            let repairs = Repairs::find((segment, file.file(), file.path()), self.parts.iter())?;
+            self.frames(&mut file.with_repairs(repairs), header::SEGMENT)
+        };
+        match FrameFile::open(path).and_then(search) {
             Err(error @ (Error::Unsupported(_) | Error::Interrupted(_))) => return Err(error),
             Err(error) => _ = self.damage.get_or_insert(error),
             Ok(()) => {}
@@ -211,6 +263,10 @@ impl FrameSearch {
                 }
             };
             let end = byte + frame_len as u64;
+            if head.has(JOURNALED) && self.transactions_end.is_some_and(|last| head.end_offset > last) {
+                (byte, batch) = (end, None);
+                continue;
+            }
             match previous.replace(head) {
                 // Left by a write that was undone.
                 Some(previous)
@@ -226,8 +282,11 @@ impl FrameSearch {
             {
                 self.lose_until(offset, dir);
                 match self.stretches.last_mut() {
-                    Some((last, stretch)) if *last == path && stretch.end == start => stretch.end = end,
-                    _ => self.stretches.push((path.clone(), start..end)),
+                    Some(last) if last.path == path && last.bytes.end == start => last.bytes.end = end,
+                    _ => {
+                        let (path, repairs) = (path.clone(), file.repairs().clone());
+                        self.stretches.push(Stretch { path, repairs, bytes: start..end });
+                    }
                 }
                 (self.offset, self.copied_end, self.damage) = (head.end_offset, head.end_offset, None);
                 self.timestamp = head.timestamp;
@@ -239,8 +298,9 @@ impl FrameSearch {
 
     fn copy(&self, mut base: BaseWriter) -> Result<u64> {
         let mut count = 0;
-        for (path, stretch) in &self.stretches {
-            let (mut file, mut byte) = (FrameFile::open(path.clone())?, stretch.start);
+        for Stretch { path, repairs, bytes: stretch } in &self.stretches {
+            let (mut file, mut byte) =
+                (FrameFile::open(path.clone())?.with_repairs(repairs.clone()), stretch.start);
             while byte < stretch.end {
                 check_cancelled()?;
                 let frame = file.frame(byte, stretch.end)?;
@@ -265,7 +325,7 @@ fn next_frame(file: &mut FrameFile, broken: u64, len: u64) -> u64 {
     let mut window = [0; STEP + HEAD_LEN];
     for start in (broken + 1..len).step_by(STEP) {
         // A sector that cannot be read is passed over like any other damage.
-        let Ok(bytes) = header::read_at(file.file(), file.path(), start, &mut window) else { continue };
+        let Ok(bytes) = file.read_at(start, &mut window) else { continue };
         let claims = (0..bytes.len().min(STEP)).filter(|&index| claimed_frame(&bytes[index..]).is_some());
         if let Some(byte) =
             claims.map(|index| start + index as u64).find(|&byte| file.frame(byte, len).is_ok())

@@ -8,8 +8,8 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use keyfold_log::{
-    Abilities, Clock, Error, Fence, FenceToken, Log, LogStore, Result, Settings, Writer, check_name,
-    random_id,
+    Abilities, Clock, Error, Fence, FenceToken, Log, LogSet, LogStore, Result, Settings, Writer, check_name,
+    lock_order, random_id,
 };
 use parking_lot::Mutex;
 
@@ -21,6 +21,7 @@ use crate::open_log::OpenLog;
 use crate::options::Options;
 use crate::roles::RoleTerm;
 use crate::root::Root;
+use crate::set::DiskSet;
 use crate::{appender, backup, file_id, upgrade};
 
 /// Folders on their way in or out. No table's name has a `~`.
@@ -96,6 +97,20 @@ impl DiskStore {
         Ok(DiskLog(log))
     }
 
+    /// This store's own handle to `log`.
+    fn resolve(&self, log: &dyn Log) -> Result<DiskLog> {
+        let opened = self.open_log(log.name());
+        // Fails for a dropped log, whose name may be another's by now.
+        log.size()?;
+        opened
+    }
+
+    fn fenced_set(&self, logs: &[&dyn Log], fence: Option<Arc<RoleTerm>>) -> Result<Arc<dyn LogSet>> {
+        let order = lock_order(logs)?;
+        let logs = logs.iter().map(|&log| Ok(self.resolve(log)?.0)).collect::<Result<_>>()?;
+        Ok(Arc::new(DiskSet::new(logs, order, fence)))
+    }
+
     /// Deletes the folders that a crash left while a table was made or dropped. What fails is tried next time.
     fn sweep_if_due(&self) {
         let mut swept_at = self.swept_at.lock();
@@ -125,8 +140,8 @@ impl LogStore for DiskStore {
             compaction_on_demand: true,
             partitions: false,
             shared_logs: false,
-            transactions: false,
-            consistent_ends: false,
+            transactions: true,
+            consistent_ends: true,
         }
     }
 
@@ -212,6 +227,10 @@ impl LogStore for DiskStore {
         Ok(())
     }
 
+    fn log_set(&self, logs: &[&dyn Log]) -> Result<Arc<dyn LogSet>> {
+        self.fenced_set(logs, None)
+    }
+
     fn acquire(&self, role: &str, _patience: Duration) -> Result<Arc<dyn Fence>> {
         let roles = self.root.roles();
         if !roles.exists() {
@@ -234,10 +253,11 @@ impl Fence for DiskFence {
     }
 
     fn writer(&self, log: &dyn Log) -> Result<Arc<dyn Writer>> {
-        let opened = self.store.open_log(log.name());
-        // Fails for a dropped log, whose name may be another's by now.
-        log.size()?;
-        Ok(opened?.fenced_writer(Some(self.term.clone())))
+        Ok(self.store.resolve(log)?.fenced_writer(Some(self.term.clone())))
+    }
+
+    fn log_set(&self, logs: &[&dyn Log]) -> Result<Arc<dyn LogSet>> {
+        self.store.fenced_set(logs, Some(self.term.clone()))
     }
 
     fn create(&self, name: &str, settings: &Settings) -> Result<Arc<dyn Log>> {

@@ -25,25 +25,26 @@ impl DiskWriter {
         Ok(session)
     }
 
-    /// Ends a session that has committed, and in which the log grew from `before`.
     fn finish(&self, before: Mark, session: Session<'_>) -> Receipt {
-        let growth = Growth { before, after: session.mark, first_of_handle: session.commits() == 1 };
-        drop(session);
-        let (appender, end) = (&self.log.appender, growth.after.end);
-        appender.folder.announce(end.offset);
-        self.log.compactor.run_if_due(appender, &growth);
-        Receipt { end: end.position(appender.folder.identity.id) }
+        self.log.acknowledge(&growth(before, session))
     }
 
-    /// Checks the fence. Once `session` has staged anything, the wait for that is not interrupted.
     fn hold_role(&self, session: &Session<'_>) -> Result<Option<Held>> {
-        let hold =
-            |term: &RoleTerm| if session.has_staged() { uncancelled(|| term.hold()) } else { term.hold() };
-        self.fence.as_deref().map(hold).transpose()
+        hold_role(self.fence.as_deref(), session.has_staged())
     }
 }
 
-fn check(batch: &Batch) -> Result<()> {
+/// Ends a session that has committed, and in which the log grew from `before`.
+pub(crate) fn growth(before: Mark, session: Session<'_>) -> Growth {
+    Growth { before, after: session.mark, first_of_handle: session.commits() == 1 }
+}
+
+/// Checks the fence. Once anything is staged, the wait for that is not interrupted.
+pub(crate) fn hold_role(fence: Option<&RoleTerm>, has_staged: bool) -> Result<Option<Held>> {
+    fence.map(|term| if has_staged { uncancelled(|| term.hold()) } else { term.hold() }).transpose()
+}
+
+pub(crate) fn check(batch: &Batch) -> Result<()> {
     batch.check_limits()?;
     batch.check_partitions(1)
 }

@@ -26,6 +26,7 @@ pub enum Operation<'a> {
     Sync(&'a WritableFile),
     SyncPath(&'a Path),
     Rename { from: &'a Path, to: &'a Path },
+    Link { from: &'a Path, to: &'a Path },
     Remove(&'a Path),
     RemoveTree(&'a Path),
 }
@@ -42,6 +43,7 @@ impl Operation<'_> {
             Self::Sync(file) => file.file.sync_data(),
             Self::SyncPath(path) => File::open(path)?.sync_all(),
             Self::Rename { from, to } => fs::rename(from, to),
+            Self::Link { from, to } => fs::hard_link(from, to),
             Self::Remove(path) => fs::remove_file(path),
             Self::RemoveTree(path) => fs::remove_dir_all(path),
         }
@@ -134,6 +136,12 @@ impl Files {
     /// Renames a file or folder within its folder, durably.
     pub fn rename(&self, from: &Path, to: &Path) -> Result<()> {
         self.run(to, Operation::Rename { from, to })?;
+        self.sync_path(parent(to))
+    }
+
+    /// Gives a file a second name, durably.
+    pub fn link(&self, from: &Path, to: &Path) -> Result<()> {
+        self.run(to, Operation::Link { from, to })?;
         self.sync_path(parent(to))
     }
 

@@ -60,7 +60,9 @@ pub(super) fn compact(appender: &Appender, effort: Effort) -> Result<()> {
     let deletes = session.mark.forecast.deletes.saturating_sub(spent_deletes);
     let forecast = Forecast { surveyed, extra_weight, deletes, ..Forecast::EMPTY };
     session.mark.forecast = survey.revise(forecast, futile_deletes);
+    session.leave_journal()?;
     session.publish_durably()?;
+    session.remove_old_links()?;
     let published = session.mark;
     drop(session);
     remove_superseded(folder, &published)

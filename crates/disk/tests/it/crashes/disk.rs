@@ -6,14 +6,15 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::ffi::OsString;
-use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::{fs, io};
 
 use fastrand::Rng;
 use keyfold_log::{Operation, WritableFile};
+use tempfile::TempDir;
 
-use crate::support::Tree;
+use crate::support::scratch;
 
 const SECTOR: usize = 512;
 
@@ -85,11 +86,25 @@ pub(super) struct Disk {
 }
 
 impl Disk {
-    /// A disk whose root is the empty folder `root`.
+    /// A disk on which all in the folder `root` is synced.
     pub(super) fn new(root: &Path) -> Self {
         let mut disk = Self { nodes: Vec::new(), by_inode: HashMap::new() };
-        disk.add_node(root).unwrap();
+        disk.add_synced(root).unwrap();
         disk
+    }
+
+    fn add_synced(&mut self, path: &Path) -> io::Result<NodeId> {
+        let node = self.add_node(path)?;
+        if !path.is_dir() {
+            self.nodes[node].synced.bytes = fs::read(path)?;
+            return Ok(node);
+        }
+        for entry in path.read_dir()? {
+            let entry = entry?;
+            let child = self.add_synced(&entry.path())?;
+            self.nodes[node].synced.entries.insert(entry.file_name(), child);
+        }
+        Ok(node)
     }
 
     fn add_node(&mut self, path: &Path) -> io::Result<NodeId> {
@@ -140,6 +155,7 @@ impl Disk {
             Operation::Rename { from, to } => {
                 entry(self, to, Some(name(from)), Some((name(to), self.at(to)?)))?
             }
+            Operation::Link { to, .. } => entry(self, to, None, Some((name(to), self.at(to)?)))?,
             Operation::Remove(path) | Operation::RemoveTree(path) => {
                 entry(self, path, Some(name(path)), None)?
             }
@@ -171,13 +187,22 @@ impl Disk {
         }
     }
 
-    /// One of the things that the disk could hold if the power went now.
-    pub(super) fn after_crash(&self, random: &mut Rng) -> Tree {
-        let mut tree = Tree::new();
+    /// A new folder with one of the things that the disk could hold if the power went now. In some, each name of a
+    /// file has a copy of its own, as `cp -r` leaves it.
+    pub(super) fn after_crash(&self, random: &mut Rng) -> io::Result<TempDir> {
+        let (image, keeps_links) = (scratch(), random.u8(..4) > 0);
         let survival = [0.0, 0.5, 0.5, 0.9][random.usize(..4)];
-        let mut to_visit = vec![(std::path::PathBuf::new(), 0)];
-        while let Some((path, node)) = to_visit.pop() {
-            let node = &self.nodes[node];
+        let (mut to_visit, mut written) = (vec![(image.path().to_owned(), 0)], HashMap::new());
+        while let Some((path, id)) = to_visit.pop() {
+            if let Some(first) = written.get(&id) {
+                if keeps_links {
+                    fs::hard_link(first, &path)?
+                } else {
+                    fs::copy(first, &path).map(drop)?
+                }
+                continue;
+            }
+            let node = &self.nodes[id];
             let mut content = node.synced.clone();
             for change in &node.unsynced {
                 if random.f64() < survival {
@@ -185,9 +210,13 @@ impl Disk {
                 }
             }
             to_visit.extend(content.entries.into_iter().map(|(name, child)| (path.join(name), child)));
-            tree.insert(path, (!node.is_folder).then_some(content.bytes));
+            if node.is_folder {
+                fs::create_dir_all(&path)?;
+            } else {
+                fs::write(&path, content.bytes)?;
+                written.insert(id, path);
+            }
         }
-        tree.remove(Path::new(""));
-        tree
+        Ok(image)
     }
 }

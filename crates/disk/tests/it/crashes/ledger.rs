@@ -2,13 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::sync::Arc;
 
-use keyfold_disk::{DiskStore, Options};
+use fastrand::Rng;
+use keyfold_disk::{DiskStore, Options, salvage};
 use keyfold_log::conformance::{Tail, batch};
-use keyfold_log::{Batch, Error, LogStore, Operation, Position, Reset};
+use keyfold_log::{Batch, Error, Log, LogStore, Operation, Position, Reset};
 use keyfold_table::{LiveTable, Scan, TableOptions};
 
-use crate::support::{Rows, SMALL, intercepted, rows};
+use crate::support::{Rows, SMALL, intercepted, rows, scratch};
 
 /// A broken promise.
 pub(super) type Violation = Box<dyn std::error::Error + Send + Sync>;
@@ -56,38 +58,64 @@ impl Table {
     }
 
     /// Checks what a reader that has caught up holds, and holds the store to it from now on.
-    pub(super) fn witness(&mut self, tail: &Tail) -> Result<(), Violation> {
-        for (is_present, (_, fate)) in self.check(&rows(tail))?.into_iter().zip(&mut self.batches) {
+    pub(super) fn witness(&mut self, tail: &Tail) -> Result<Vec<bool>, Violation> {
+        let present = self.check(&rows(tail))?;
+        for (&is_present, (_, fate)) in present.iter().zip(&mut self.batches) {
             if is_present {
                 *fate = Fate::Present;
             }
         }
         self.seen = Some(tail.position());
-        Ok(())
+        Ok(present)
     }
 }
 
 #[derive(Clone, Default)]
-pub(super) struct Ledger(pub(super) BTreeMap<String, Table>);
+pub(super) struct Ledger {
+    pub(super) tables: BTreeMap<String, Table>,
+    /// For each transaction over several tables, its batches, by table and index.
+    pub(super) transactions: Vec<Vec<(String, usize)>>,
+    /// Whether a write has been acknowledged, after which no table may be of version 1.
+    pub(super) is_upgraded: bool,
+}
+
+/// Which batches of each table a reader has found.
+pub(super) type Presence = BTreeMap<String, Vec<bool>>;
 
 impl Ledger {
+    pub(super) fn check_transactions(&self, found: &Presence) -> Result<(), Violation> {
+        for batches in &self.transactions {
+            let present: Vec<_> =
+                batches.iter().filter_map(|(name, index)| Some(found.get(name)?[*index])).collect();
+            if present.contains(&true) && present.contains(&false) {
+                return Err(format!("the transaction of {batches:?} is partial").into());
+            }
+        }
+        Ok(())
+    }
+
     /// Checks the store that a crash has left at `path`, and that it can be used again.
-    pub(super) fn check_after_crash(&self, path: &Path) -> Result<(), Violation> {
+    pub(super) fn check_after_crash(&self, path: &Path, random: &mut Rng) -> Result<(), Violation> {
         let options = intercepted(|operation| match operation {
             Operation::Sync(_) | Operation::SyncPath(_) => Ok(()),
             _ => operation.perform(),
         });
-        let store = DiskStore::open_with(path, Options { tuning: SMALL, ..options })?;
-        for (name, table) in &self.0 {
+        let options = Options { tuning: SMALL, ..options };
+        let store = DiskStore::open_with(path, options.clone())?;
+        let (mut presence, mut readers) = (Presence::new(), Vec::new());
+        for (name, table) in &self.tables {
             let log = match (LogStore::open(&store, name), table.fate) {
                 (Err(Error::NotFound { .. }), Fate::Unknown | Fate::Absent) => continue,
                 (Ok(_), Fate::Absent) => return Err(format!("the dropped table {name} is back").into()),
                 (opened, _) => opened?,
             };
             log.verify()?;
-            let mut tail = Tail::read(&*log, None)?;
-            let mut found = rows(&tail);
-            table.check(&found)?;
+            if self.is_upgraded && !log.is_upgraded() {
+                return Err(format!("an old keyfold could write to {name}").into());
+            }
+            let tail = Tail::read(&*log, None)?;
+            let found = rows(&tail);
+            presence.insert(name.clone(), table.check(&found)?);
             if Tail::read(&*log, table.seen.as_ref())?.resets.contains(&Reset::OtherHistory) {
                 return Err("a reader's position is no longer part of the history".into());
             }
@@ -98,15 +126,61 @@ impl Ledger {
                     return Err("the checkpoint does not agree with the log".into());
                 }
             }
-            log.writer()?.append(&batch("after=crash"))?;
-            found.insert(b"after".into(), b"crash".into());
-            tail.catch_up()?;
-            if rows(&tail) != found || rows(&Tail::read(&*log, None)?) != found {
-                return Err("the first write after the crash changed other rows".into());
+            readers.push(Reader { log, tail, found });
+        }
+        self.check_transactions(&presence)?;
+        if !readers.is_empty() && random.u8(..8) == 0 {
+            check_copies(path, &options, &readers)?;
+        }
+        // Neither the end of one table nor a write to it may change what the others hold.
+        if readers.len() > 1 && random.u8(..4) == 0 {
+            store.remove(readers.remove(random.usize(..readers.len())).log.name())?;
+        }
+        check_next_writes(&store, &mut readers, random.bool())
+    }
+}
+
+/// What has been read of a table since the crash.
+struct Reader {
+    log: Arc<dyn Log>,
+    tail: Tail,
+    found: Rows,
+}
+
+fn check_copies(path: &Path, options: &Options, readers: &[Reader]) -> Result<(), Violation> {
+    let (backup, salvaged) = (scratch(), scratch());
+    DiskStore::open_with(path, options.clone())?.backup(backup.path())?;
+    salvage(path, salvaged.path(), options)?;
+    for (what, copy) in [("backup", backup), ("salvage", salvaged)] {
+        for Reader { log, found, .. } in readers {
+            let copied = LogStore::open(&DiskStore::open(copy.path())?, log.name())?;
+            if rows(&Tail::read(&*copied, None)?) != *found {
+                return Err(format!("a {what} of {} has other rows than a reader found", log.name()).into());
             }
         }
-        Ok(())
     }
+    Ok(())
+}
+
+fn check_next_writes(store: &DiskStore, readers: &mut [Reader], together: bool) -> Result<(), Violation> {
+    let write = batch("after=crash");
+    if together {
+        let set = store.log_set(&readers.iter().map(|reader| &*reader.log).collect::<Vec<_>>())?;
+        let mut transaction = set.begin()?;
+        (0..readers.len()).try_for_each(|log| transaction.write(log, &write))?;
+        transaction.commit()?;
+    }
+    for Reader { log, tail, found } in readers {
+        if !together {
+            log.writer()?.append(&write)?;
+        }
+        found.insert(b"after".into(), b"crash".into());
+        tail.catch_up()?;
+        if rows(tail) != *found || rows(&Tail::read(&**log, None)?) != *found {
+            return Err("the first write after the crash changed other rows".into());
+        }
+    }
+    Ok(())
 }
 
 fn scan(table: &LiveTable) -> Result<Rows, Violation> {

@@ -1,19 +1,19 @@
 //! A machine on which every change to a file is a chance for a fault, a reader and a crash.
 
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use fastrand::Rng;
 use keyfold_disk::{DiskStore, Options};
-use keyfold_log::conformance::Tail;
+use keyfold_log::conformance::{Tail, batch};
 use keyfold_log::{Clock, Error, LogStore, Operation};
 use tempfile::TempDir;
 
 use super::disk::Disk;
-use super::ledger::{Fate, Ledger, Violation};
-use crate::support::{SMALL, intercepted, scratch, write_tree};
+use super::ledger::{Fate, Ledger, Presence, Table, Violation};
+use crate::support::{SMALL, Tree, intercepted, scratch, version_1, write_tree};
 
 /// How many operations a full disk lasts.
 const FULL_FOR: u64 = 12;
@@ -53,12 +53,27 @@ pub(super) struct MachineState {
     followers: std::collections::HashMap<String, Tail>,
 }
 
+/// A store of version 1, in which `a` and `b` are copies of the fixture's table.
+fn old_store() -> (TempDir, Ledger) {
+    let (mut tree, mut ledger) = (Tree::from([("store".into(), None)]), Ledger::default());
+    for name in ["a", "b"] {
+        for (path, bytes) in version_1() {
+            let in_table =
+                path.strip_prefix("tables/t").map(|file| Path::new("tables").join(name).join(file));
+            tree.insert(Path::new("store").join(in_table.unwrap_or(path)), bytes);
+        }
+        let table = ledger.tables.entry(name.into()).or_insert_with(Table::new);
+        (table.fate, table.batches) = (Fate::Present, vec![(batch("apple=4 pear= kiwi=1"), Fate::Present)]);
+    }
+    (write_tree(&tree), ledger)
+}
+
 impl Machine {
     pub(super) fn new(seed: u64, fault: Option<(Fault, u64)>, sabotage: Sabotage) -> Arc<Self> {
-        let root = scratch();
+        let (root, ledger) = if seed % 3 == 2 { old_store() } else { (scratch(), Ledger::default()) };
         let disk = Arc::new(Mutex::new(Disk::new(root.path())));
         let random = Rng::with_seed(seed ^ fault.map_or(0, |(_, at)| at << 32));
-        let (ledger, followers) = Default::default();
+        let followers = Default::default();
         let state = Mutex::new(MachineState {
             ledger,
             operations: 0,
@@ -108,6 +123,7 @@ impl Machine {
         let needs_space = matches!(
             operation,
             Operation::Write { .. }
+                | Operation::Link { .. }
                 | Operation::Create(_)
                 | Operation::CreateDir(_)
                 | Operation::CreateOwnDir(_)
@@ -136,8 +152,8 @@ impl Machine {
         if state.violation.is_none() {
             state.crashes += 1;
             let outcome = self.read(state).and_then(|()| {
-                let image = write_tree(&self.disk.lock().unwrap().after_crash(&mut state.random));
-                state.ledger.check_after_crash(&image.path().join("store"))
+                let image = self.disk.lock().unwrap().after_crash(&mut state.random)?;
+                state.ledger.check_after_crash(&image.path().join("store"), &mut state.random)
             });
             state.violation =
                 outcome.err().map(|cause| format!("before operation {}: {cause}", state.operations).into());
@@ -151,16 +167,24 @@ impl Machine {
             if sabotage(operation) { Ok(()) } else { disk.lock().unwrap().perform(operation) }
         });
         let store = DiskStore::open_with(self.store_path(), options)?;
-        for (name, table) in state.ledger.0.iter_mut().filter(|(_, table)| table.fate == Fate::Present) {
+        let (mut presence, mut logs, mut read_to) = (Presence::new(), Vec::new(), Vec::new());
+        for (name, table) in state.ledger.tables.iter_mut().filter(|(_, table)| table.fate == Fate::Present) {
+            let log = LogStore::open(&store, name)?;
             // Some readers are new, and the others have been following all along.
             let mut tail = match state.followers.remove(name).filter(|_| state.random.u8(..4) > 0) {
                 Some(tail) => tail,
-                None => Tail::new(LogStore::open(&store, name)?.follow(None, None)?),
+                None => Tail::new(log.follow(None, None)?),
             };
             tail.catch_up()?;
-            table.witness(&tail)?;
+            presence.insert(name.clone(), table.witness(&tail)?);
+            logs.push(log);
+            read_to.push(tail.position().offset(0));
             state.followers.insert(name.clone(), tail);
         }
-        Ok(())
+        let ends = store.log_set(&logs.iter().map(|log| &**log).collect::<Vec<_>>())?.ends()?;
+        if !ends.iter().map(|end| end.offset(0)).eq(read_to) {
+            return Err("the ends of the tables are not where their followers stopped".into());
+        }
+        state.ledger.check_transactions(&presence)
     }
 }

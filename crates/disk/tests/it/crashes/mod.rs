@@ -3,6 +3,8 @@
 //! A seed gives a schedule of work. It runs once with a loss of power at every operation on a file. Then it runs
 //! again for each operation and each fault, with losses of power afterwards.
 //!
+//! Every third schedule starts on a store of format version 1. Frames are so small that many are compressed.
+//!
 //! `KEYFOLD_CRASH_SEEDS=100..200` picks the schedules, and `--nocapture` shows the counts.
 
 mod disk;
@@ -99,9 +101,33 @@ fn the_simulation_fails_when_a_sync_is_removed() {
 }
 
 #[test]
+fn the_simulation_fails_when_the_commit_of_a_transaction_is_broken() {
+    fn writes_journal(operation: Operation<'_>, chosen: fn(u64, &[u8]) -> bool) -> bool {
+        matches!(operation, Operation::Write { file, offset, bytes }
+            if has_extension(file.path(), "journal") && chosen(offset, bytes))
+    }
+    let sabotages: [(&str, Sabotage); 3] = [
+        (
+            "the sync",
+            |operation| matches!(operation, Operation::Sync(file) if has_extension(file.path(), "journal")),
+        ),
+        ("the record", |operation| writes_journal(operation, |offset, bytes| offset > 0 && bytes.len() > 1)),
+        ("the seal", |operation| writes_journal(operation, |_, bytes| bytes == [1])),
+    ];
+    for (what, sabotage) in sabotages {
+        let caught = (0..20).find_map(|seed| simulate(seed, None, sabotage).err());
+        println!("without {what}: {}", caught.unwrap_or_else(|| panic!("{what} went unnoticed")));
+    }
+}
+
+#[test]
 fn the_simulation_fails_when_a_reader_adopts_a_batch_without_syncing_it() {
-    let sabotage: Sabotage =
-        |operation| matches!(operation, Operation::SyncPath(path) if has_extension(path, "log"));
-    let mut strikes = (0..20).flat_map(|seed| (20..80).map(move |at| (seed, at)));
-    assert!(strikes.any(|(seed, at)| simulate(seed, Some((Fault::Kill, at)), sabotage).is_err()));
+    let sabotages: [Sabotage; 2] = [
+        |operation| matches!(operation, Operation::SyncPath(path) if has_extension(path, "log")),
+        |operation| matches!(operation, Operation::SyncPath(path) if has_extension(path, "journal")),
+    ];
+    for sabotage in sabotages {
+        let mut strikes = (0..20).flat_map(|seed| (20..120).map(move |at| (seed, at)));
+        assert!(strikes.any(|(seed, at)| simulate(seed, Some((Fault::Kill, at)), sabotage).is_err()));
+    }
 }

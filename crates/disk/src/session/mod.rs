@@ -1,21 +1,24 @@
 //! Changing a log, under the lock that shuts out other processes' writers.
 
-use std::fs;
+mod recover;
+mod together;
+
 use std::sync::atomic::Ordering;
 
 use keyfold_log::{AppendError, Batch, Error, Result, next_timestamp};
 use parking_lot::{MappedMutexGuard, MutexGuard};
 
+pub(crate) use self::together::commit_together;
 use crate::appender::{self, AppendFiles, AppendProgress, Appender, Segment};
 use crate::compression::Bodies;
 use crate::fair_lock::Turn;
 use crate::folder::Folder;
 use crate::forecast::{Forecast, extra_weight};
 use crate::frame::{self, COMPRESSED, ENDS_BATCH, FOLLOWS_SYNC, HEAD_LEN, Head, STARTS_BATCH};
-use crate::header::{damaged, missing_is_damage};
+use crate::header::missing_is_damage;
 use crate::locks::{self, KeptOpen, LockHolder};
-use crate::mark::{self, MARK_AT, MAX_SEGMENT_BYTES, Mark, Point, SEGMENT_START};
-use crate::{recovery, upgrade};
+use crate::mark::{self, MARK_AT, MAX_SEGMENT_BYTES, Mark, Point};
+use crate::upgrade;
 
 /// Frames are written out once this many bytes of them wait.
 const WRITE_BYTES: usize = 256 << 10;
@@ -83,42 +86,6 @@ impl<'a> Session<'a> {
         Ok(session)
     }
 
-    fn recover(&mut self) -> Result<()> {
-        let folder = self.folder;
-        folder.check_present()?;
-        let mark = Mark::read(self.files.head.as_file(), &folder.head_path, folder.identity.id)?;
-        // The table may have been copied into a store that is upgraded already.
-        self.mark = upgrade::head(&self.files.head, folder.identity.id, mark)?;
-        let from = self.mark.end;
-        let file = &self.segment()?.file;
-        if recovery::has_tail(file.as_file(), file.path(), from)? {
-            let (mut frames, _) = folder.open_segment(from.segment)?;
-            let end = recovery::last_whole_batch(&mut frames, from)?;
-            // If their sync failed, the kernel holds these pages as clean, and only writing them again syncs them.
-            let mut byte = from.byte;
-            while byte < end.byte {
-                let frame = frames.frame(byte, end.byte)?;
-                file.write_at(byte, frame.bytes)?;
-                byte += frame.bytes.len() as u64;
-            }
-            self.cut(end.byte)?;
-            self.mark.end = end;
-            self.publish()?;
-        }
-        let end = self.mark.end;
-        if end.offset != end.segment
-            && let Ok(next) = fs::metadata(folder.segment_path(end.offset))
-        {
-            if next.len() > SEGMENT_START {
-                return Err(damaged(&folder.head_path, 0, "it is older than the segments beside it"));
-            }
-            // A roll was cut short. The file's name would mislead readers if the last segment grew past it.
-            folder.options.files.remove(&folder.segment_path(end.offset))?;
-            self.roll()?;
-        }
-        Ok(())
-    }
-
     /// The segment in which the mark ends.
     fn segment(&mut self) -> Result<&mut Segment> {
         let start = self.mark.end.segment;
@@ -127,7 +94,7 @@ impl<'a> Session<'a> {
             _ => {
                 let (checked, _) = self.folder.open_segment(start)?;
                 let file = self.folder.options.files.open(checked.path()).map_err(missing_is_damage)?;
-                Segment { file, start, extended: 0, zeroed: 0 }
+                Segment { file, start, is_recovered: false, extended: 0, zeroed: 0 }
             }
         };
         Ok(self.files.segment.insert(segment))
@@ -139,11 +106,14 @@ impl<'a> Session<'a> {
 
     fn sync_segment(&mut self) -> Result<()> {
         let outcome = self.segment()?.file.sync();
-        self.poison_on_failure(outcome)
+        self.poison_on_failure(outcome)?;
+        self.mark.journal.iter_mut().for_each(|member| member.settled = member.seen);
+        Ok(())
     }
 
     /// Ends the segment at `byte`, durably.
     fn cut(&mut self, byte: u64) -> Result<()> {
+        self.replay()?;
         let segment = self.segment()?;
         (segment.extended, segment.zeroed) = (0, 0);
         segment.file.set_len(byte)?;
@@ -288,6 +258,11 @@ impl<'a> Session<'a> {
             let _ = self.pad();
         }
         self.sync_segment().map_err(|error| self.undo(error))?;
+        self.publish_commit()
+    }
+
+    /// Moves the mark past what is staged, which is durable.
+    fn publish_commit(&mut self) -> Result<(), AppendError> {
         (self.mark.end, self.mark.forecast, self.dirty) = (self.end, self.forecast, false);
         self.progress.left_at = Some((self.end.offset, self.end.epoch));
         self.progress.commits += 1;
