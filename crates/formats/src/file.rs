@@ -128,6 +128,15 @@ impl DataFile {
         }
     }
 
+    /// Reads the CSV column `name`, if there is one, as text whatever it looks like.
+    pub fn read_as_text(&mut self, name: &str) {
+        if let Some(csv) = &mut self.csv
+            && let Some(column) = csv.header.names.iter().position(|own| own == name)
+        {
+            csv.make_text(column);
+        }
+    }
+
     /// Reads the whole file on every core, and fails at its first bad record. `keys` names the fields of
     /// the key. `progress` hears of offsets that have been reached, in no strict order.
     pub fn check(&mut self, keys: &[String], progress: &(dyn Fn(u64) + Sync)) -> Result<Checked, FileError> {

@@ -6,7 +6,7 @@ use crate::record::MAX_KEY_LEN;
 /// Appends part `index` of a key of `parts`. One part is taken as it is. Several are joined by `/`, with
 /// `%` and `/` escaped.
 #[inline]
-pub(crate) fn push_part(key: &mut Vec<u8>, part: &[u8], index: usize, parts: usize) {
+pub fn push_part(key: &mut Vec<u8>, part: &[u8], index: usize, parts: usize) {
     if index > 0 {
         key.push(b'/');
     }
@@ -24,7 +24,7 @@ pub(crate) fn push_part(key: &mut Vec<u8>, part: &[u8], index: usize, parts: usi
 
 /// Refuses a key of `parts` that is too long, or whose parts are all blank.
 #[inline]
-pub(crate) fn check_key(key: &[u8], parts: usize) -> Result<(), Problem> {
+pub fn check_key(key: &[u8], parts: usize) -> Result<(), Problem> {
     if key.len() > MAX_KEY_LEN {
         Err(Problem::KeyTooLong(key.len()))
     } else if parts > 0 && key.iter().all(|&byte| byte == b' ' || (byte == b'/' && parts > 1)) {

@@ -43,11 +43,12 @@ mod tests;
 mod text;
 
 pub use batch::{Batch, Pass};
-pub use csv::{CsvExport, CsvLine};
+pub use csv::{CsvExport, CsvLine, is_missing_cell};
 pub use error::{FileError, Place};
 pub use events::WatchEvent;
 pub use file::{Checked, DataFile};
 pub use input::Input;
+pub use key::{check_key, push_part as push_key_part};
 pub use keyfold_rows::Column;
 pub use options::{Decimal, Format, ReadOptions};
 pub use problem::Problem;

@@ -91,13 +91,13 @@ macro_rules! codec {
     };
 }
 
-/// A struct is its fields in the order given.
+/// A struct is its fields in the order given. One after a semicolon is not sent.
 macro_rules! fields {
-    ($($type:ident { $($field:ident),* })*) => {$(
+    ($($type:ident { $($field:ident),* $(; $unsent:ident)? })*) => {$(
         codec!(
             $type,
             |value, out| { $(value.$field.put(out);)* },
-            |reader| Ok(Self { $($field: Decode::take(reader)?),* })
+            |reader| Ok(Self { $($field: Decode::take(reader)?),* $(, $unsent: Default::default())? })
         );
     )*};
 }
@@ -115,7 +115,8 @@ fields! {
     ReplaceSummary { added, changed, removed, unchanged }
     Scan { filter, from, to, reverse, limit }
     Settings { partitions, replicas, keep_history, ttl }
-    TableInfo { rows, bytes, position, keyless_records, settings }
+    // The definition has a request of its own.
+    TableInfo { rows, bytes, position, keyless_records, settings; definition }
     WatchOptions { filter, changes_only, keys_only, resume, queue_limit }
 }
 

@@ -3,6 +3,8 @@
 use keyfold_log::Settings;
 use keyfold_table::Token;
 
+use crate::Definition;
+
 /// A table's size, position and settings.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TableInfo {
@@ -14,6 +16,8 @@ pub struct TableInfo {
     pub position: Token,
     /// How many records were skipped for having no key.
     pub keyless_records: u64,
-    /// What it was created with.
+    /// Its settings now.
     pub settings: Settings,
+    /// Its declared columns and indexes.
+    pub definition: Definition,
 }

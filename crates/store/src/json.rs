@@ -5,10 +5,10 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use keyfold_table::{Cause, Change, ChangeKind, Row, Token};
+use keyfold_table::{Cause, Change, ChangeKind, IndexState, IndexStatus, Row, Token};
 use keyfold_wire::write_json_string;
 
-use crate::TableInfo;
+use crate::{Definition, Schema, TableInfo};
 
 /// The event that says to forget all.
 pub const RESET: &str = r#"{"event":"reset"}"#;
@@ -76,7 +76,8 @@ pub fn commit(out: &mut Vec<u8>, token: &Token) {
     out.extend_from_slice(format!(r#"{{"event":"commit","position":"{token}"}}"#).as_bytes());
 }
 
-/// `{"table":…,"rows":…,"bytes":…,"position":…}`, with `ttl_ms` and `keep_history_ms` if it has them.
+/// `{"table":…,"rows":…,"bytes":…,"position":…}`, with `ttl_ms`, `keep_history_ms`, `columns`, `key` and `indexes`
+/// if it has them.
 pub fn table_info(out: &mut Vec<u8>, name: &str, info: &TableInfo) {
     let (rows, bytes, position) = (info.rows, serde_json::Value::from(info.bytes), &info.position);
     bytes_field(out, "{\"table", name.as_bytes());
@@ -85,6 +86,31 @@ pub fn table_info(out: &mut Vec<u8>, name: &str, info: &TableInfo) {
         span.inspect(|span| {
             out.extend_from_slice(format!(r#","{name}_ms":{}"#, span.as_millis()).as_bytes())
         });
+    }
+    let Definition { schema, indexes } = &info.definition;
+    let lists: [(_, Vec<String>); 3] = [
+        ("columns", schema.iter().flat_map(Schema::columns).map(ToString::to_string).collect()),
+        ("key", schema.iter().flat_map(Schema::key).map(String::from).collect()),
+        ("indexes", indexes.iter().map(ToString::to_string).collect()),
+    ];
+    for (name, items) in lists.into_iter().filter(|(_, items)| !items.is_empty()) {
+        out.extend_from_slice(format!(r#","{name}":{}"#, serde_json::Value::from(items)).as_bytes());
+    }
+    out.push(b'}');
+}
+
+/// `{"index":…,"fields":[…],"state":…,"bytes":…}`, with `error` if it could not be built.
+pub fn index_status(out: &mut Vec<u8>, IndexStatus { definition, state, bytes }: &IndexStatus) {
+    let fields = serde_json::Value::from(definition.fields());
+    let word = match state {
+        IndexState::Ready => "ready",
+        IndexState::Failed(_) => "failed",
+        _ => "building",
+    };
+    bytes_field(out, "{\"index", definition.name().as_bytes());
+    out.extend_from_slice(format!(r#","fields":{fields},"state":"{word}","bytes":{bytes}"#).as_bytes());
+    if let IndexState::Failed(cause) = state {
+        bytes_field(out, ",\"error", cause.to_string().as_bytes());
     }
     out.push(b'}');
 }

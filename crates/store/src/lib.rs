@@ -12,7 +12,9 @@
 //! This crate must not know about directories, Kafka, the network or terminals.
 
 mod backend;
+mod catalogue;
 pub mod codec;
+mod definition;
 mod envelope;
 mod finite;
 mod group_commit;
@@ -24,11 +26,13 @@ mod local_table;
 mod names;
 mod request;
 mod roles;
+mod schema;
 mod store;
 mod table;
 mod typed;
 
 pub use backend::{StoreBackend, TableBackend};
+pub use definition::{Alteration, Definition};
 pub use envelope::Debezium;
 pub use group_commit::{Outcomes, Writes};
 pub use import::{ImportOptions, ImportProgress, ImportStage, ImportSummary, Takeover};
@@ -40,6 +44,7 @@ pub use request::{
     Cost, Effect, Permission, Replacement, Request, RequestKind, Response, ResponseKind, Subject,
 };
 pub use roles::{Campaign, Elector, Leader, RoleEvent};
+pub use schema::{Column, ColumnDefault, ColumnType, Schema};
 pub use store::Store;
 pub use table::Table;
 pub use typed::Typed;

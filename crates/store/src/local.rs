@@ -4,12 +4,13 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use keyfold_coord::COORDINATION_LOG;
-use keyfold_log::{Fence, LogStore};
+use keyfold_log::{CATALOGUE_LOG, Fence, LogStore};
 use keyfold_runtime::Budget;
 use keyfold_table::{Error, ErrorKind, Result, TableOptions};
 use parking_lot::Mutex;
 
 use crate::backend::misdirected;
+use crate::catalogue::Catalogue;
 use crate::local_table::{LocalTable, Origin};
 use crate::names::table_names;
 use crate::{Request, Response, StoreBackend, TableBackend};
@@ -18,6 +19,7 @@ use crate::{Request, Response, StoreBackend, TableBackend};
 #[derive(Clone)]
 pub struct LocalStore {
     logs: Arc<dyn LogStore>,
+    catalogue: Arc<Catalogue>,
     options: TableOptions,
     /// The store whose folds this one shares, and the fence that its writes pass.
     fence: Option<(Arc<LocalStore>, Arc<dyn Fence>)>,
@@ -27,7 +29,18 @@ pub struct LocalStore {
 impl LocalStore {
     /// The tables of `logs`. Each is opened with `options` at its first use, and stays open.
     pub fn new(logs: Arc<dyn LogStore>, options: TableOptions) -> Self {
-        Self { logs, options, fence: None, tables: Arc::default() }
+        Self {
+            catalogue: Catalogue::new(Arc::clone(&logs)),
+            logs,
+            options,
+            fence: None,
+            tables: Arc::default(),
+        }
+    }
+
+    /// The same store with no table open, so that those opened through it close when it is dropped.
+    pub fn with_own_tables(&self) -> Self {
+        Self { tables: Arc::default(), ..self.clone() }
     }
 
     /// The logs beneath.
@@ -60,6 +73,9 @@ impl LocalStore {
         if name == COORDINATION_LOG {
             return Err(Error::invalid(format!("{name:?} holds the store's roles, and is not a table")));
         }
+        if name == CATALOGUE_LOG {
+            return Err(Error::invalid(format!("{name:?} holds the store's catalogue, and is not a table")));
+        }
         let mut tables = self.tables.lock();
         if let Some(table) = tables.get(name) {
             return Ok(Arc::clone(table));
@@ -72,7 +88,13 @@ impl LocalStore {
         if tables.len() == tables.capacity() {
             tables.retain(|_, table| Arc::strong_count(table) > 1 || table.opened().is_some());
         }
-        let table = LocalTable::new(name, Arc::clone(&self.logs), self.options.clone(), origin);
+        let table = LocalTable::new(
+            name,
+            Arc::clone(&self.logs),
+            Arc::clone(&self.catalogue),
+            self.options.clone(),
+            origin,
+        );
         tables.insert(name.into(), Arc::clone(&table));
         Ok(table)
     }

@@ -7,7 +7,7 @@ use arc_swap::ArcSwapOption;
 use keyfold_log::{Batch, Fence, Log, LogStore, Position, Settings};
 use keyfold_runtime::CancelToken;
 use keyfold_table::{
-    Condition, Error, ErrorKind, LiveTable, ReplaceOptions, ReplaceSummary, Result, Row, Rows, Scan,
+    Condition, Error, ErrorKind, Expiry, LiveTable, ReplaceOptions, ReplaceSummary, Result, Row, Rows, Scan,
     Snapshot, TableOptions, WatchOptions, check_first_replacement,
 };
 use keyfold_view::{LiveGroups, lint_query, lint_scan, lint_watch};
@@ -15,9 +15,10 @@ use keyfold_wire::Reader;
 use parking_lot::Mutex;
 
 use crate::backend::misdirected;
+use crate::catalogue::{Alterer, Catalogue, TableRules, check_ttl};
 use crate::group_commit::{self, Destination, GroupCommit, Outcomes, Writes};
 use crate::names::with_real_names;
-use crate::{Replacement, Request, Response, TableBackend, TableInfo};
+use crate::{Alteration, Definition, Replacement, Request, Response, Schema, TableBackend, TableInfo};
 
 /// The most that one request may ask for, within the store's budget.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -45,6 +46,7 @@ pub struct LocalTable {
     this: Weak<Self>,
     name: String,
     logs: Arc<dyn LogStore>,
+    catalogue: Arc<Catalogue>,
     options: TableOptions,
     origin: Origin,
     open: ArcSwapOption<Open>,
@@ -62,6 +64,7 @@ impl LocalTable {
     pub(crate) fn new(
         name: &str,
         logs: Arc<dyn LogStore>,
+        catalogue: Arc<Catalogue>,
         options: TableOptions,
         origin: Origin,
     ) -> Arc<Self> {
@@ -69,6 +72,7 @@ impl LocalTable {
             this: this.clone(),
             name: name.into(),
             logs,
+            catalogue,
             options,
             origin,
             open: ArcSwapOption::empty(),
@@ -175,7 +179,7 @@ impl LocalTable {
         Ok(match &self.origin {
             Origin::Log => {
                 let log = log.map_or_else(|| self.logs.open(&self.name), Ok)?;
-                Open { table: LiveTable::open(&*self.logs, log, &self.options)?, groups: Arc::default() }
+                Open { table: TableRules::open(&self.catalogue, log, &self.options)?, groups: Arc::default() }
             }
             Origin::Fenced(plain, fence) => {
                 let plain = plain.fold(log)?;
@@ -198,6 +202,7 @@ impl LocalTable {
     }
 
     fn create_log(&self, settings: &Settings) -> Result<Arc<dyn Log>> {
+        self.catalogue.check_new_table(&self.name)?;
         Ok(match &self.origin {
             Origin::Log => self.logs.create(&self.name, settings)?,
             Origin::Fenced(_, fence) => fence.create(&self.name, settings)?,
@@ -274,6 +279,14 @@ impl LocalTable {
             Request::Expire => self.with(Fail, |open| open.table.expire())?.into(),
             Request::Compact => self.with(Fail, |open| open.table.compact())?.into(),
             Request::Verify => self.verify()?.into(),
+            Request::Definition => self.definition()?.into(),
+            Request::Indexes => {
+                self.with(Fail, |open| open.table.catch_up().and_then(|()| open.table.indexes()))?.into()
+            }
+            Request::CreateIndex(index) => self.alter(|table| table.create_index(&index))?.into(),
+            Request::DropIndex(name) => self.alter(|table| table.drop_index(&name))?.into(),
+            Request::Alter(alteration) => self.apply(&alteration)?.into(),
+            Request::CreateDeclared(settings, schema) => self.create_declared(&settings, schema)?.into(),
             Request::Replace(Replacement::Uploaded { .. }, _) => {
                 return Err(Error::invalid("only the server that took an upload has its rows"));
             }
@@ -295,24 +308,38 @@ impl LocalTable {
     }
 
     fn create(&self, settings: &Settings) -> Result<()> {
-        if settings.ttl.is_some() && !self.logs.abilities().conditional_appends {
-            let message = "a ttl needs conditional writes, which this store lacks: without them, a row that \
-                           had just been written again could be removed";
-            return Err(Error::new(ErrorKind::Unsupported, message));
-        }
+        check_ttl(settings.ttl, self.logs.abilities())?;
         self.create_log(settings)?;
+        if settings.ttl.is_some() {
+            // Other processes can then watch for a change to the ttl. Without it they look once a second.
+            let _ = self.catalogue.create_log();
+        }
         // A table of that name may have been dropped by another process, and its fold not know yet.
         self.notice_drop();
         Ok(())
     }
 
     fn drop_log(&self) -> Result<()> {
-        if matches!(self.origin, Origin::Fenced(..)) {
-            return Err(Error::new(ErrorKind::Unsupported, "no fence covers a drop: use the store itself"));
-        }
-        self.logs.remove(&self.name).map_err(|error| with_real_names(error.into(), &*self.logs))?;
+        self.refuse_fence("a drop")?;
+        let remove =
+            || self.logs.remove(&self.name).map_err(|error| with_real_names(error.into(), &*self.logs));
+        self.catalogue.drop_table(&self.name, remove)?;
         self.notice_drop();
         Ok(())
+    }
+
+    fn refuse_fence(&self, change: &str) -> Result<()> {
+        match self.origin {
+            Origin::Log => Ok(()),
+            Origin::Fenced(..) => Err(Error::new(
+                ErrorKind::Unsupported,
+                format!("no fence covers {change}: use the store itself"),
+            )),
+        }
+    }
+
+    fn open_log(&self) -> Result<Arc<dyn Log>> {
+        self.logs.open(&self.name).map_err(|error| with_real_names(error.into(), &*self.logs))
     }
 
     fn replace(&self, sorted_rows: Rows, options: ReplaceOptions) -> Result<ReplaceSummary> {
@@ -329,8 +356,53 @@ impl LocalTable {
     }
 
     fn verify(&self) -> Result<()> {
-        let log = self.logs.open(&self.name).map_err(|error| with_real_names(error.into(), &*self.logs))?;
-        LiveTable::verify(&*self.logs, log, &self.options)
+        LiveTable::verify(&*self.logs, self.open_log()?, &self.options)
+    }
+}
+
+/// The requests that concern the catalogue.
+impl LocalTable {
+    fn definition(&self) -> Result<Definition> {
+        Ok(self.catalogue.entry(&*self.open_log()?)?.definition)
+    }
+
+    /// Whether any of its rows can expire. This does not open its fold.
+    pub fn can_expire(&self) -> Result<bool> {
+        if let Some(table) = self.opened() {
+            return Ok(table.expiry() != Expiry::default());
+        }
+        let log = self.logs.open(&self.name)?;
+        let expiry = self.catalogue.entry(&*log)?.expiry;
+        Ok(expiry.unwrap_or_else(|| Expiry::after(log.settings().ttl)) != Expiry::default())
+    }
+
+    fn alter(&self, change: impl Fn(Alterer<'_>) -> Result<()>) -> Result<()> {
+        self.refuse_fence("a change to a table's definition")?;
+        self.with(IfMissing::Fail, |open| change(Alterer { catalogue: &self.catalogue, table: &open.table }))
+    }
+
+    fn check_declarable(&self) -> Result<()> {
+        self.refuse_fence("a change to a table's definition")?;
+        if self.options.partitions.is_some() {
+            return Err(Error::invalid("columns are declared for a whole table: open all its partitions"));
+        }
+        self.options.mapper.iter().try_for_each(|mapper| Err(mapper.refusal(&self.name)))
+    }
+
+    fn apply(&self, alteration: &Alteration) -> Result<()> {
+        if matches!(alteration, Alteration::Declare(_) | Alteration::AddColumn(_)) {
+            self.check_declarable()?;
+        }
+        self.alter(|table| table.alter(alteration))
+    }
+
+    /// The entry comes second, since it names the log by its id.
+    fn create_declared(&self, settings: &Settings, schema: Schema) -> Result<()> {
+        self.check_declarable()?;
+        self.catalogue.create_log()?;
+        self.create(settings)?;
+        let unfinished = ". The table was made, but its columns are not declared: declare them, or drop it";
+        self.apply(&Alteration::Declare(schema)).map_err(|error| error.followed_by(unfinished))
     }
 }
 
@@ -341,7 +413,8 @@ fn info(table: &LiveTable) -> Result<TableInfo> {
             bytes: table.log().size()?,
             position: snapshot.token(),
             keyless_records: snapshot.keyless_records(),
-            settings: table.log().settings(),
+            settings: Settings { ttl: table.expiry().ttl, ..table.log().settings() },
+            definition: Definition::default(),
         })
     })
 }

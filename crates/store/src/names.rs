@@ -1,10 +1,10 @@
 //! The names of a store's tables.
 
-use keyfold_log::{COORDINATION_LOG, LogStore};
+use keyfold_log::{CATALOGUE_LOG, COORDINATION_LOG, LogStore};
 use keyfold_table::{Error, ErrorKind, Result};
 
 pub(crate) fn table_names(logs: &dyn LogStore) -> Result<Vec<String>> {
-    Ok(logs.list()?.into_iter().filter(|name| name != COORDINATION_LOG).collect())
+    Ok(logs.list()?.into_iter().filter(|name| name != COORDINATION_LOG && name != CATALOGUE_LOG).collect())
 }
 
 /// Adds the tables that there are to an error about one that there is not.

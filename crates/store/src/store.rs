@@ -7,7 +7,7 @@ use keyfold_coord::RoleInfo;
 use keyfold_log::{MemoryStore, Settings, check_name};
 use keyfold_table::{Error, ErrorKind, Result, TableOptions};
 
-use crate::{LocalStore, Request, StoreBackend, Table};
+use crate::{LocalStore, Request, Schema, StoreBackend, Table};
 
 /// A set of tables and roles: a directory, a Kafka cluster, a server, or memory. Clones share all.
 #[derive(Clone)]
@@ -37,6 +37,13 @@ impl Store {
     pub fn create(&self, name: &str, settings: &Settings) -> Result<Table> {
         let table = self.table(name)?;
         table.call::<()>(Request::Create(settings.clone()))?;
+        Ok(table)
+    }
+
+    /// The same, with declared columns that every write must fit.
+    pub fn create_declared(&self, name: &str, settings: &Settings, schema: &Schema) -> Result<Table> {
+        let table = self.table(name)?;
+        table.call::<()>(Request::CreateDeclared(settings.clone(), schema.clone()))?;
         Ok(table)
     }
 

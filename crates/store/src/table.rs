@@ -8,13 +8,13 @@ use std::time::Duration;
 use bytes::Bytes;
 use keyfold_log::{Batch, Position};
 use keyfold_table::{
-    Condition, Error, ErrorKind, LiveTable, ReplaceOptions, ReplaceSummary, Result, Revision, Row, Rows,
-    Scan, Snapshot, Subscription, WatchOptions,
+    Condition, Error, ErrorKind, IndexDefinition, IndexStatus, LiveTable, ReplaceOptions, ReplaceSummary,
+    Result, Revision, Row, Rows, Scan, Snapshot, Subscription, WatchOptions,
 };
 use keyfold_view::{Groups, Query};
 
 use crate::codec::pack_keys;
-use crate::{LocalTable, Replacement, Request, Response, TableBackend, TableInfo};
+use crate::{Alteration, Definition, LocalTable, Replacement, Request, Response, TableBackend, TableInfo};
 
 /// An ordered table of byte keys and values that follows its log. Clones share all.
 ///
@@ -40,9 +40,39 @@ impl Table {
         &self.name
     }
 
-    /// Its size, position and settings. This counts the rows.
+    /// Its size, position, settings and definition. This counts the rows.
     pub fn info(&self) -> Result<TableInfo> {
-        self.call(Request::Info)
+        Ok(TableInfo { definition: self.definition()?, ..self.call(Request::Info)? })
+    }
+
+    /// Its declared columns and indexes, as the store's catalogue has them.
+    pub fn definition(&self) -> Result<Definition> {
+        self.call(Request::Definition)
+    }
+
+    /// Changes its `ttl`, history or declared columns, for every process.
+    pub fn alter(&self, alteration: Alteration) -> Result<()> {
+        self.call(Request::Alter(alteration))
+    }
+
+    /// Gives it an index on `fields`, for every process, and returns once that is built and saved. Writes go on
+    /// meanwhile. It fails with [`ErrorKind::AlreadyExists`] if the table has an index called `name`.
+    pub fn create_index(
+        &self,
+        name: &str,
+        fields: impl IntoIterator<Item = impl Into<String>>,
+    ) -> Result<()> {
+        self.call(Request::CreateIndex(IndexDefinition::new(name, fields)?))
+    }
+
+    /// Deletes an index, or fails with [`ErrorKind::NotFound`].
+    pub fn drop_index(&self, name: &str) -> Result<()> {
+        self.call(Request::DropIndex(name.into()))
+    }
+
+    /// Its indexes, and how far each has been built.
+    pub fn indexes(&self) -> Result<Vec<IndexStatus>> {
+        self.call(Request::Indexes)
     }
 
     /// The value of `key`.

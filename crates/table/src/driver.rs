@@ -133,6 +133,7 @@ impl Driver {
         let arrival = self.requests.load(Ordering::SeqCst);
         let mut fold = loop {
             let mut fold = self.lock(None)?;
+            self.take_up_next_indexes(&mut fold);
             // A table that has stopped, or must be rebuilt, finds that out here.
             let step = self.step_fold(&mut fold);
             let is_outage = step.is_err();
@@ -299,6 +300,13 @@ impl Driver {
         Ok(())
     }
 
+    fn take_up_next_indexes(&self, fold: &mut Fold) {
+        let next = self.source.next_indexes.lock().take();
+        if next.is_some_and(|indexes| fold.set_indexes(&indexes)) {
+            self.task.wake_by_ref();
+        }
+    }
+
     pub(crate) fn indexes(&self) -> Result<Vec<IndexStatus>> {
         Ok(self.lock(None)?.index_statuses())
     }
@@ -389,6 +397,7 @@ impl keyfold_runtime::Step for Driver {
             return Next::Done;
         }
         let stepped = catch_panic(FOLD, || {
+            self.take_up_next_indexes(&mut fold);
             let next = if self.is_following() {
                 self.follow_log(&mut fold.driven)?
             } else {

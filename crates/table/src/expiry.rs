@@ -12,7 +12,7 @@ use keyfold_wire::{Reader, frame};
 
 use crate::entry::EXPIRED;
 use crate::table_log::{self, NO_HORIZON, TableLog};
-use crate::{Error, Result, Row, Snapshot};
+use crate::{Error, Expiry, Result, Row, Snapshot};
 
 /// A write stamped this far in the future comes from a wrong clock, and must not hold up those after it.
 const FAR_AHEAD_MS: i64 = 60_000;
@@ -42,15 +42,14 @@ pub(crate) struct Sweeper {
     /// The earliest timestamp among the writes that were passed over for being stamped in the future. `swept`
     /// stays before them, to be read from again once that is due.
     postponed: Option<i64>,
-    ttl_ms: i64,
 }
 
 impl Sweeper {
     pub(crate) fn new(source: &TableLog) -> Result<Self> {
-        let name = source.log.name();
-        let ttl_ms = source.ttl_ms.ok_or_else(|| {
-            Error::invalid(format!("rows of {name:?} never expire: the table was created without a ttl"))
-        })?;
+        if !source.horizon.is_in_use() {
+            let name = source.log.name();
+            return Err(Error::invalid(format!("rows of {name:?} never expire: the table is without a ttl")));
+        }
         let swept = read_bookmark(source);
         Ok(Self {
             follower: None,
@@ -60,33 +59,33 @@ impl Sweeper {
             next_due: None,
             swept,
             postponed: None,
-            ttl_ms,
         })
     }
 
-    /// Gives `delete` the writes that are due, and adds up how many rows it says that it deleted.
+    /// Gives `delete` the writes that are due under `expiry`.
     pub(crate) fn sweep(
         &mut self,
         source: &TableLog,
-        mut delete: impl FnMut(&[DueWrite]) -> Result<u64>,
-    ) -> Result<u64> {
-        let horizon = source.clock.now_ms().saturating_sub(self.ttl_ms);
+        expiry: Expiry,
+        mut delete: impl FnMut(&[DueWrite]) -> Result<()>,
+    ) -> Result<()> {
+        let now = source.clock.now_ms();
+        let horizon = expiry.horizon(now).unwrap_or(NO_HORIZON);
         let before = self.swept.clone();
         if self.postponed.take_if(|earliest| *earliest <= horizon).is_some() {
             (self.follower, self.restart) = (None, before.clone());
             self.pending.clear();
         } else if self.next_due.is_some_and(|next| next > horizon) {
-            return Ok(0);
+            return Ok(());
         }
         let mut follower = self.follower.take().map_or_else(|| source.follow(self.restart.as_ref()), Ok)?;
-        let mut expired = 0;
         loop {
             let due = self.pending.iter().take_while(|write| write.timestamp <= horizon).count();
             if due > 0 {
-                expired += delete(&self.pending.make_contiguous()[..due])?;
+                delete(&self.pending.make_contiguous()[..due])?;
             }
             self.pending.drain(..due);
-            if !self.pending.is_empty() || !self.read_on(&mut *follower, horizon)? {
+            if !self.pending.is_empty() || !self.read_on(&mut *follower, horizon, now)? {
                 break;
             }
         }
@@ -102,17 +101,17 @@ impl Sweeper {
         if self.swept != before {
             self.write_bookmark(source);
         }
-        Ok(expired)
+        Ok(())
     }
 
     /// Reads writes until there are enough to share a sync, or one that is not due. False at the log's end.
-    fn read_on(&mut self, follower: &mut dyn Follower, horizon: i64) -> Result<bool> {
+    fn read_on(&mut self, follower: &mut dyn Follower, horizon: i64, now: i64) -> Result<bool> {
         self.is_restart_far &= self.restart.as_ref() == Some(follower.position());
         self.restart = Some(follower.position().clone());
         if self.postponed.is_none() {
             self.swept.clone_from(&self.restart);
         }
-        let future = horizon.saturating_add(self.ttl_ms).saturating_add(FAR_AHEAD_MS);
+        let future = now.saturating_add(FAR_AHEAD_MS);
         while self.pending.len() < 10_000 && self.pending.back().is_none_or(|last| last.timestamp <= horizon)
         {
             check_cancelled()?;

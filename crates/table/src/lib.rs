@@ -21,6 +21,7 @@
 
 mod checkpoint;
 mod condition;
+mod control;
 mod driver;
 mod entry;
 mod error;
@@ -47,15 +48,18 @@ mod reclaim;
 mod replace;
 mod row;
 mod rows;
+mod rules;
 mod scan;
 mod snapshot;
 mod table_cursor;
 mod table_log;
 mod touched_keys;
+mod ttl;
 mod waking_mutex;
 pub mod watch;
 
 pub use condition::Condition;
+pub use control::TableControl;
 pub use driver::Status;
 pub use error::{Error, ErrorKind, Result, catch_panic};
 pub use field_scan::{FieldBatch, FieldScanner, ScanPart};
@@ -68,8 +72,10 @@ pub use reclaim::reclaim_memory;
 pub use replace::{ReplaceOptions, ReplaceSummary, check_first_replacement};
 pub use row::{Revision, Row};
 pub use rows::{Pair, RowSource, Rows};
+pub use rules::Rules;
 pub use scan::Scan;
 pub use snapshot::Snapshot;
+pub use ttl::Expiry;
 pub use watch::{
     Cause, Change, ChangeKind, Changes, ChangesBuilder, Event, Feed, Subscription, Token, Update,
     WatchOptions,

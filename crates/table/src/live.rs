@@ -13,8 +13,8 @@ use crate::fold_duty::FoldDuty;
 use crate::indexes::check_definitions;
 use crate::table_log::TableLog;
 use crate::{
-    Condition, Error, ErrorKind, IndexDefinition, IndexStatus, Result, Revision, Snapshot, Subscription,
-    TableOptions, WatchOptions, eviction, history,
+    Condition, Error, ErrorKind, Expiry, IndexDefinition, IndexStatus, Result, Revision, Rules, Snapshot,
+    Subscription, TableControl, TableOptions, WatchOptions, eviction, history,
 };
 
 /// How long a writer waits to read its own write, should the log go out of reach just after taking it.
@@ -60,7 +60,38 @@ impl LiveTable {
     /// Starts following other writers, if it does not already.
     pub fn follow(&self) -> Result<()> {
         self.shared.driver.follow();
+        self.rules().inspect(|rules| rules.follow());
         Ok(())
+    }
+
+    /// Has it go by `rules` from now on, unless it has some already. They change the table through the result.
+    pub fn obey(&self, rules: Arc<dyn Rules>) -> TableControl {
+        let rules = self.source().rules.get_or_init(|| rules);
+        if self.shared.driver.is_following() {
+            rules.follow();
+        }
+        TableControl(Arc::downgrade(&self.shared.driver))
+    }
+
+    fn rules(&self) -> Option<&dyn Rules> {
+        self.source().rules.get().map(|rules| &**rules)
+    }
+
+    /// Brings its rules up to date, and refuses `batches` if one breaks them. A writer calls this while it has shut
+    /// out others, so that no change to the rules falls between the check and the write.
+    pub fn admit(&self, batches: &[&Batch]) -> Result<()> {
+        self.rules().map_or(Ok(()), Rules::refresh_to_write)?;
+        batches.iter().try_for_each(|batch| self.check(batch))
+    }
+
+    /// Refuses `batch` if it breaks the rules as the last [`admit`](Self::admit) found them.
+    pub fn check(&self, batch: &Batch) -> Result<()> {
+        self.rules().map_or(Ok(()), |rules| rules.check(batch))
+    }
+
+    /// When its rows expire.
+    pub fn expiry(&self) -> Expiry {
+        self.source().horizon.expiry()
     }
 
     /// The same table, caught up, and written through `fence`.
@@ -118,7 +149,7 @@ impl LiveTable {
     fn read_shown<T>(&self, reader: impl FnOnce(&Snapshot) -> Result<T>) -> Result<T> {
         let driver = &self.shared.driver;
         match &**driver.shown.load() {
-            Ok(shown) if driver.source.ttl_ms.is_none() => reader(shown),
+            Ok(shown) if !driver.source.horizon.is_in_use() => reader(shown),
             Ok(shown) => reader(&shown.with_horizon(driver.source.horizon())),
             Err(error) => Err(error.clone()),
         }
@@ -137,6 +168,7 @@ impl LiveTable {
 
     /// Returns once snapshots hold all that was committed before this call.
     pub fn catch_up(&self) -> Result<()> {
+        self.rules().map_or(Ok(()), Rules::refresh_to_read)?;
         self.shared.driver.catch_up()
     }
 
@@ -148,7 +180,8 @@ impl LiveTable {
     /// The matching rows, `Ready`, then every change.
     pub fn watch(&self, options: &WatchOptions) -> Result<Subscription> {
         let driver = &self.shared.driver;
-        driver.follow();
+        self.follow()?;
+        self.rules().map_or(Ok(()), Rules::refresh_to_read)?;
         let mut fold = self.lock_at_present()?;
         let snapshot = (**driver.shown.load()).clone()?;
         let subscription = fold.hub.subscribe(options.clone(), &snapshot)?;
@@ -159,7 +192,7 @@ impl LiveTable {
     /// Returns once every subscription has been given the removal of each row that has expired by now.
     /// That also happens unasked, within milliseconds.
     pub fn publish_expiries(&self) -> Result<()> {
-        self.source().ttl_ms.map_or(Ok(()), |_| self.lock_at_present().map(drop))
+        if self.source().horizon.is_in_use() { self.lock_at_present().map(drop) } else { Ok(()) }
     }
 
     fn lock_at_present(&self) -> Result<FoldGuard<'_>> {
@@ -176,9 +209,10 @@ impl LiveTable {
     pub fn write(&self, batch: &Batch, conditions: &[Condition]) -> Result<Position> {
         self.evicting(&[batch], || {
             if conditions.is_empty() {
-                return self.read_back(|| Ok(self.writer()?.append(batch)?.end));
+                return self.read_back(|| self.append(&[batch]));
             }
             self.transact(|transaction| {
+                self.check(batch)?;
                 self.read(|snapshot| {
                     let version = |key| Ok::<_, Error>(snapshot.get(key)?.map(|row| row.version));
                     conditions.iter().try_for_each(|condition| condition.check(version(&condition.key)?))
@@ -194,7 +228,7 @@ impl LiveTable {
         if !self.source().abilities.partitions {
             return self.write(batch, &[]);
         }
-        let (before, end) = (self.snapshot()?, self.writer()?.append(batch)?.end);
+        let (before, end) = (self.snapshot()?, self.append(&[batch])?);
         if eviction::has_strays(batch, &before, self.log().settings().partitions.unwrap_or(1))? {
             self.read_back(|| Ok(end.clone()))?;
             self.evict(batch, &before)?;
@@ -207,9 +241,23 @@ impl LiveTable {
     pub fn write_each(&self, batches: &[&Batch]) -> Result<Position> {
         let bytes: usize = batches.iter().map(|batch| batch.as_bytes().len()).sum();
         if !self.source().abilities.partitions && bytes > FOLDED_AT_ONCE {
-            return Ok(self.writer()?.append_each(batches)?.end);
+            return self.append(batches);
         }
-        self.evicting(batches, || self.read_back(|| Ok(self.writer()?.append_each(batches)?.end)))
+        self.evicting(batches, || self.read_back(|| self.append(batches)))
+    }
+
+    fn append(&self, batches: &[&Batch]) -> Result<Position> {
+        let mut verdict = Ok(());
+        let receipt = self.writer()?.append_if(batches, &mut || {
+            verdict = self.admit(batches);
+            verdict.is_ok()
+        })?;
+        match verdict {
+            Ok(()) => Ok(receipt.expect("it was admitted").end),
+            // The rules of a dropped table say nothing of the one that has its name now.
+            Err(refusal) if refusal.kind() == ErrorKind::Invalid => self.catch_up().and(Err(refusal)),
+            Err(error) => Err(error),
+        }
     }
 
     /// Runs `write`, and then clears the keys of `batches` out of other partitions.
@@ -220,10 +268,18 @@ impl LiveTable {
         Ok(end)
     }
 
+    /// Shuts out other writers, catches up, and runs `work`, which must not write this table.
+    pub fn exclusively<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        let _lock = self.writer()?.begin()?;
+        self.catch_up()?;
+        work()
+    }
+
     /// Shuts out other writers, catches up, and commits what `fill` writes unless it fails.
     pub(crate) fn transact(&self, fill: impl FnOnce(&mut dyn Transaction) -> Result<()>) -> Result<Position> {
         let mut transaction = self.writer()?.begin()?;
-        self.catch_up()?;
+        self.admit(&[])?;
+        self.shared.driver.catch_up()?;
         fill(&mut *transaction)?;
         self.read_back(|| Ok(transaction.commit()?.end))
     }
@@ -271,16 +327,24 @@ impl LiveTable {
     pub fn expire(&self) -> Result<u64> {
         let describe = || format!("another sweep of the table {:?}", self.log().name());
         let mut slot = lock(&self.shared.sweeper, describe)?;
-        // After a failure a new one starts from the bookmark.
-        let mut sweeper = slot.take().map_or_else(|| Sweeper::new(self.source()), Ok)?;
-        // Refuses a mapped table, whose rows the log's keys would not find.
-        self.writer()?;
-        let expired = sweeper.sweep(self.source(), |due| self.delete_unless_rewritten(due))?;
-        *slot = Some(sweeper);
-        Ok(expired)
+        let mut expired = 0;
+        loop {
+            self.rules().map_or(Ok(()), Rules::refresh_to_read)?;
+            // After a failure a new one starts from the bookmark.
+            let mut sweeper = slot.take().map_or_else(|| Sweeper::new(self.source()), Ok)?;
+            // Refuses a mapped table, whose rows the log's keys would not find.
+            self.writer()?;
+            let expiry = self.expiry();
+            let delete = |due: &[_]| self.delete_unless_rewritten(due, expiry).map(|count| expired += count);
+            match sweeper.sweep(self.source(), expiry, delete) {
+                Err(error) if error.kind() == ErrorKind::ConditionFailed => {}
+                swept => return swept.map(|()| *slot = Some(sweeper)).map(|()| expired),
+            }
+        }
     }
 
-    fn delete_unless_rewritten(&self, due: &[DueWrite]) -> Result<u64> {
+    /// Fails as a condition does if `expiry`, under which the writes are due, is no longer the table's.
+    fn delete_unless_rewritten(&self, due: &[DueWrite], expiry: Expiry) -> Result<u64> {
         // Most writes have been overwritten by now, and finding that out needs no lock.
         self.catch_up()?;
         if self.read(|snapshot| expiry::tombstones(snapshot, due))?.is_empty() {
@@ -288,6 +352,9 @@ impl LiveTable {
         }
         let mut count = 0;
         self.transact(|transaction| {
+            if self.expiry() != expiry {
+                return Err(Error::new(ErrorKind::ConditionFailed, "the ttl was changed"));
+            }
             let batch = self.read(|snapshot| expiry::tombstones(snapshot, due))?;
             count = batch.len() as u64;
             Ok(transaction.write(&batch)?)

@@ -77,6 +77,7 @@ impl LiveTable {
         });
         match atomically {
             Err(error) if error.kind() == ErrorKind::Unsupported && !has_begun => {
+                self.admit(&[])?;
                 self.catch_up()?;
                 spool_difference(&mut spool)?;
                 let mut written = 0;
@@ -101,11 +102,13 @@ impl LiveTable {
     fn difference(
         &self,
         wanted: &mut Rows,
-        emit: impl FnMut(&Batch) -> Result<()>,
+        mut emit: impl FnMut(&Batch) -> Result<()>,
     ) -> Result<ReplaceSummary> {
         let held = self.snapshot()?;
         let rewritten = eviction::keys_with_hidden_values(&held)?;
-        difference(held.scan(&Scan::all()), self.source().ttl_ms.is_some(), rewritten, wanted, emit)
+        let rows_expire = self.expiry().advances();
+        let checked = |part: &Batch| self.check(part).and_then(|()| emit(part));
+        difference(held.scan(&Scan::all()), rows_expire, rewritten, wanted, checked)
     }
 }
 

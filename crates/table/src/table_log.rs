@@ -3,20 +3,20 @@
 use std::borrow::Cow;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 
-use keyfold_log::{Abilities, Clock, Follower, Log, LogStore, Position, Record, Step, next_timestamp};
+use keyfold_log::{Abilities, Clock, Follower, Log, LogStore, Position, Record, Step};
 use keyfold_runtime::{Budget, Pool, Queue};
 use keyfold_wire::{frame, varint};
+use parking_lot::Mutex;
 
 use crate::checkpoint::Folder;
 use crate::event_count::EventCount;
 use crate::memory::MemoryAccount;
-use crate::{Error, ErrorKind, Mapped, Mapper, Result, TableOptions};
-
-/// The horizon at which no row has expired.
-pub(crate) const NO_HORIZON: i64 = i64::MIN;
+pub(crate) use crate::ttl::NO_HORIZON;
+use crate::ttl::{Expiry, Horizon};
+use crate::{Error, ErrorKind, IndexDefinition, Mapped, Mapper, Result, Rules, TableOptions};
 
 /// What a record does to the table: its key there, and its value or `None` for a delete.
 pub(crate) type Effect<'a> = (Cow<'a, [u8]>, Option<Cow<'a, [u8]>>);
@@ -37,7 +37,10 @@ pub(crate) struct TableLog {
     /// Notified when the log grows, a background job ends or damage is found.
     pub(crate) events: Arc<EventCount>,
     pub(crate) memory: Arc<MemoryAccount>,
-    pub(crate) ttl_ms: Option<i64>,
+    pub(crate) horizon: Horizon,
+    pub(crate) rules: OnceLock<Arc<dyn Rules>>,
+    /// The indexes that its rules have asked for, until the fold takes them up.
+    pub(crate) next_indexes: Mutex<Option<Vec<IndexDefinition>>>,
     pub(crate) mapper: Option<Arc<dyn Mapper>>,
     pub(crate) partitions: Option<Vec<u32>>,
     /// A hash of the mapper and the partitions, which checkpoints and tokens must match.
@@ -47,9 +50,6 @@ pub(crate) struct TableLog {
     pub(crate) keeps_tombstones: bool,
     /// Twice the number of rebuilds so far, plus one if damage calls for another.
     rebuilds: AtomicU64,
-    /// The last horizon, and the highest so far.
-    horizon: AtomicI64,
-    highest_horizon: AtomicI64,
 }
 
 impl TableLog {
@@ -73,7 +73,9 @@ impl TableLog {
             keeps_tombstones: store.abilities().partitions
                 && (checkpoints.is_some() || log.settings().partitions > Some(1)),
             checkpoints,
-            ttl_ms: log.settings().ttl.map(|ttl| i64::try_from(ttl.as_millis()).unwrap_or(i64::MAX)),
+            horizon: Horizon::new(store.clock(), Expiry::after(log.settings().ttl)),
+            rules: OnceLock::new(),
+            next_indexes: Mutex::new(None),
             log,
             abilities: store.abilities(),
             clock: store.clock(),
@@ -86,29 +88,13 @@ impl TableLog {
             partitions,
             identity: identity.into(),
             rebuilds: AtomicU64::new(0),
-            horizon: NO_HORIZON.into(),
-            highest_horizon: NO_HORIZON.into(),
         }
     }
 
-    /// The timestamp up to which rows have expired by now. Like timestamps, it waits out a small step back of the
-    /// clock and follows a large one, or else new rows would stay hidden.
+    /// The timestamp up to which rows have expired by now.
     #[inline]
     pub(crate) fn horizon(&self) -> i64 {
-        let Some(ttl) = self.ttl_ms else { return NO_HORIZON };
-        let last = self.horizon.load(Ordering::Acquire);
-        let next = next_timestamp(last, self.clock.now_ms().saturating_sub(ttl));
-        if next != last {
-            self.highest_horizon.fetch_max(next, Ordering::AcqRel);
-            // If another thread got in first, its value is as good.
-            let _ = self.horizon.compare_exchange(last, next, Ordering::AcqRel, Ordering::Acquire);
-        }
-        next
-    }
-
-    /// No row with a later timestamp has been shown as expired by this process.
-    pub(crate) fn highest_horizon(&self) -> i64 {
-        self.highest_horizon.load(Ordering::Acquire)
+        self.horizon.now()
     }
 
     pub(crate) fn follow(&self, from: Option<&Position>) -> Result<Box<dyn Follower>> {

@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 use std::time::Duration;
 
-use keyfold::Settings;
+use keyfold::{Column, Schema, Settings};
 
 use super::outcome::Outcome;
 use crate::context::Context;
@@ -12,7 +12,8 @@ use crate::context::Context;
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   keyfold create flags --keep-history 7d
-  keyfold create devices --ttl 5m")]
+  keyfold create devices --ttl 5m
+  keyfold create stock --column 'sku text' --column 'qty integer not null default 0' --key sku")]
 pub(crate) struct Args {
     /// Up to 249 letters, digits, '.', '_' and '-'
     table: String,
@@ -28,17 +29,43 @@ pub(crate) struct Args {
     /// On Kafka, the topic's replicas
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     replicas: Option<u32>,
+    #[command(flatten)]
+    columns: ColumnArgs,
+}
+
+#[derive(clap::Args)]
+pub(super) struct ColumnArgs {
+    /// Declare a column, as NAME TYPE [not null] [default VALUE]. Give it once for each
+    #[arg(long, value_name = "'NAME TYPE'")]
+    column: Vec<Column>,
+    /// The declared columns that make the primary key
+    #[arg(long, value_name = "COL[,COL]", value_delimiter = ',')]
+    key: Vec<String>,
+}
+
+impl ColumnArgs {
+    pub(super) fn schema(self) -> anyhow::Result<Option<Schema>> {
+        anyhow::ensure!(
+            self.key.is_empty() || !self.column.is_empty(),
+            "--key names columns: give each with --column"
+        );
+        Ok((!self.column.is_empty()).then(|| Schema::new(self.column, self.key)).transpose()?)
+    }
 }
 
 impl Args {
     pub(super) fn run(self, context: &Context) -> Outcome {
-        let Self { table, keep_history, ttl, partitions, replicas } = self;
-        context.store()?.create(&table, &Settings { partitions, replicas, keep_history, ttl })?;
+        let Self { table, keep_history, ttl, partitions, replicas, columns } = self;
+        let settings = Settings { partitions, replicas, keep_history, ttl };
+        match columns.schema()? {
+            Some(schema) => context.store()?.create_declared(&table, &settings, &schema)?,
+            None => context.store()?.create(&table, &settings)?,
+        };
         Ok(ExitCode::SUCCESS)
     }
 }
 
-fn positive_duration(text: &str) -> Result<Duration, String> {
+pub(super) fn positive_duration(text: &str) -> Result<Duration, String> {
     let duration =
         humantime::parse_duration(text).map_err(|cause| format!("{cause}; write it as 30s, 5m or 7d"))?;
     if duration.as_millis() > 0 { Ok(duration) } else { Err("it must be 1ms or more".into()) }

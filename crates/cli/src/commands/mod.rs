@@ -1,5 +1,6 @@
 //! The commands, each written once for every kind of store.
 
+mod alter;
 mod completions;
 mod create;
 mod drop;
@@ -9,6 +10,7 @@ mod get;
 mod group;
 mod history;
 mod import;
+mod index;
 mod outcome;
 mod roles;
 mod scan;
@@ -25,6 +27,8 @@ use crate::context::Context;
 pub(crate) enum Command {
     Import(import::Args),
     Create(create::Args),
+    Alter(alter::Args),
+    Index(index::Args),
     Drop(drop::Args),
     Tables(tables::Args),
     Put(write::PutArgs),
@@ -52,6 +56,8 @@ impl Command {
         match self {
             Self::Import(args) => args.run(context),
             Self::Create(args) => args.run(context),
+            Self::Alter(args) => args.run(context),
+            Self::Index(args) => args.run(context),
             Self::Drop(args) => args.run(context),
             Self::Tables(args) => args.run(context),
             Self::Put(args) => args.run(context),

@@ -1,28 +1,26 @@
 //! `keyfold tables`
 
 use std::process::ExitCode;
-use std::sync::Arc;
 
-use keyfold::store::{LocalStore, json};
-use keyfold::{ErrorKind, Store, TableInfo, TableOptions};
+use keyfold::store::json;
+use keyfold::{ErrorKind, Store, TableInfo};
 
 use super::outcome::Outcome;
 use crate::context::Context;
 use crate::{flags, output};
 
-/// List the tables, with their rows, size in bytes, position and any ttl or kept history
+/// List the tables, with their rows, size in bytes, position, and any ttl, kept history, columns or indexes
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  keyfold tables")]
 pub(crate) struct Args {}
 
 impl Args {
     pub(super) fn run(self, context: &Context) -> Outcome {
-        let options = context.open_options()?;
-        let store = options.open(&context.store)?;
+        let store = context.store()?;
         context.note_missing_store();
         let (mut tables, mut status) = (Vec::new(), ExitCode::SUCCESS);
         for name in store.table_names()? {
-            match info_of(&store, &name, &options.tables) {
+            match info_of(&store, &name) {
                 Ok(info) => tables.push((name, info)),
                 // It was dropped just now.
                 Err(error) if error.kind() == ErrorKind::NotFound => {}
@@ -47,11 +45,9 @@ impl Args {
 
 /// A store keeps each table open once it is used, with its rows in memory and, on Kafka, its consumer. So each table is
 /// read through a store of its own over the same logs, which closes it when it is dropped.
-fn info_of(store: &Store, name: &str, options: &TableOptions) -> keyfold::Result<TableInfo> {
+fn info_of(store: &Store, name: &str) -> keyfold::Result<TableInfo> {
     match store.local("listing tables") {
-        Ok(local) => {
-            Store::new(LocalStore::new(Arc::clone(local.logs()), options.clone())).table(name)?.info()
-        }
+        Ok(local) => Store::new(local.with_own_tables()).table(name)?.info(),
         // A server decides for itself what stays open.
         Err(_) => store.table(name)?.info(),
     }

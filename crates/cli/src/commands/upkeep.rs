@@ -5,11 +5,15 @@ use std::process::ExitCode;
 
 use keyfold::coord::COORDINATION_LOG;
 use keyfold::disk::{self, DiskStore};
+use keyfold::log::CATALOGUE_LOG;
 use keyfold::{Address, Store};
 
 use super::outcome::Outcome;
 use crate::context::Context;
 use crate::{flags, output, progress};
+
+/// The logs that are not tables, and what reports call them.
+const OWN_LOGS: [(&str, &str); 2] = [(COORDINATION_LOG, "(roles)"), (CATALOGUE_LOG, "(catalogue)")];
 
 /// Drop overwritten records from a table's log now. This also happens unasked
 #[derive(clap::Args)]
@@ -70,7 +74,7 @@ impl VerifyArgs {
                 for name in names {
                     is_sound &= check(&name, || store.table(&name)?.verify());
                 }
-                is_sound &= check_roles(&store)?;
+                is_sound &= check_own_logs(&store)?;
             }
         }
         Ok(ExitCode::from(if is_sound { 0 } else { 2 }))
@@ -89,11 +93,14 @@ fn check(name: &str, verify: impl FnOnce() -> keyfold::Result<()>) -> bool {
     outcome.is_ok()
 }
 
-/// The log of elections is not among the tables, and a server does not offer it.
-fn check_roles(store: &Store) -> anyhow::Result<bool> {
+/// The log of elections and the catalogue are not among the tables, and a server does not offer them.
+fn check_own_logs(store: &Store) -> anyhow::Result<bool> {
     let Ok(local) = store.local("verifying roles") else { return Ok(true) };
-    let exists = local.logs().list()?.iter().any(|name| name == COORDINATION_LOG);
-    Ok(!exists || check("(roles)", || Ok(local.logs().open(COORDINATION_LOG)?.verify()?)))
+    let (names, mut is_sound) = (local.logs().list()?, true);
+    for (log, label) in OWN_LOGS.into_iter().filter(|(log, _)| names.iter().any(|name| name == log)) {
+        is_sound &= check(label, || Ok(local.logs().open(log)?.verify()?));
+    }
+    Ok(is_sound)
 }
 
 fn salvage(context: &Context, to: &Path) -> Outcome {
@@ -118,7 +125,7 @@ impl BackupArgs {
         let spinner = progress::spinner(format!("copying to {}", self.dir.display()));
         let names = store.backup(&self.dir)?;
         drop(spinner);
-        let count = names.iter().filter(|name| *name != COORDINATION_LOG).count();
+        let count = names.iter().filter(|name| OWN_LOGS.iter().all(|(log, _)| name != log)).count();
         let tables = if count == 1 { "table" } else { "tables" };
         output::note(format_args!("copied {count} {tables} to {}", self.dir.display()));
         Ok(ExitCode::SUCCESS)

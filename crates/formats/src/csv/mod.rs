@@ -19,6 +19,7 @@ use std::ops::Range;
 pub use self::export::CsvExport;
 use self::header::CsvHeader;
 pub use self::line::CsvLine;
+pub use self::number::is_missing as is_missing_cell;
 use self::number::{Form, Style};
 use self::project::NumberReader;
 use self::render::Renderer;
@@ -64,14 +65,14 @@ impl Csv {
         let types = vec![ColumnType::default(); header.layout.columns];
         let mut csv = Self { header, types, convention, single_threaded: false };
         for column in csv.columns(&source.options.text)? {
-            csv.types[column] = ColumnType {
-                kind: Some(ColumnKind::Text),
-                settled: true,
-                forced: true,
-                ..ColumnType::default()
-            };
+            csv.make_text(column);
         }
         Ok(csv)
+    }
+
+    pub(crate) fn make_text(&mut self, column: usize) {
+        self.types[column] =
+            ColumnType { kind: Some(ColumnKind::Text), settled: true, forced: true, ..ColumnType::default() };
     }
 
     /// The column of each name. A file with no header has no rows either, so any names will do.

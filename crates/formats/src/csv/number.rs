@@ -67,7 +67,7 @@ impl Style {
 
 /// Whether `cell` is null in a numeric column.
 #[inline]
-pub(crate) fn is_missing(cell: &[u8]) -> bool {
+pub fn is_missing(cell: &[u8]) -> bool {
     matches!(trim(cell), b"" | b"NA" | b"N/A" | b"NULL" | b"null" | b"\\N")
 }
 

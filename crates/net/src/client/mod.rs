@@ -16,7 +16,7 @@ use std::sync::Arc;
 
 use keyfold_coord::RoleInfo;
 use keyfold_log::Settings;
-use keyfold_store::{Request, Store};
+use keyfold_store::{Request, Schema, Store};
 use keyfold_table::Result;
 use parking_lot::Mutex;
 use tokio::runtime::{self, Handle, RuntimeFlavor};
@@ -121,6 +121,11 @@ impl Client {
     /// Makes an empty table.
     pub fn create(&self, name: &str, settings: &Settings) -> Reply<()> {
         Reply::to(&self.0, name, &Request::Create(settings.clone()))
+    }
+
+    /// The same, with declared columns.
+    pub fn create_declared(&self, name: &str, settings: &Settings, schema: &Schema) -> Reply<()> {
+        Reply::to(&self.0, name, &Request::CreateDeclared(settings.clone(), schema.clone()))
     }
 
     /// Deletes a table and all its rows.

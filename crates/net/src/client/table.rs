@@ -9,9 +9,10 @@ use bytes::Bytes;
 use keyfold_log::{Batch, Position, Write, check_name};
 use keyfold_rows::Filter;
 use keyfold_store::codec::{Decode, decode_all, pack_keys};
-use keyfold_store::{Replacement, Request, TableInfo};
+use keyfold_store::{Alteration, Definition, Replacement, Request, TableInfo};
 use keyfold_table::{
-    Condition, ReplaceOptions, ReplaceSummary, Result, Revision, Row, Rows, Scan, Subscription, WatchOptions,
+    Condition, IndexDefinition, IndexStatus, ReplaceOptions, ReplaceSummary, Result, Revision, Row, Rows,
+    Scan, Subscription, WatchOptions,
 };
 use keyfold_view::Query;
 use keyfold_wire::varint;
@@ -67,9 +68,38 @@ impl RemoteTable {
         &self.name
     }
 
-    /// Its size, position and settings.
+    /// Its size, position, settings and definition.
     pub fn info(&self) -> Reply<TableInfo> {
-        self.value(&Request::Info)
+        let (definition, info) = (self.definition(), self.value(&Request::Info));
+        self.compose(async move { Ok(TableInfo { definition: definition.await?, ..info.await? }) })
+    }
+
+    /// Its declared columns and indexes.
+    pub fn definition(&self) -> Reply<Definition> {
+        self.value(&Request::Definition)
+    }
+
+    /// Changes its `ttl`, history or declared columns.
+    pub fn alter(&self, alteration: Alteration) -> Reply<()> {
+        self.value(&Request::Alter(alteration))
+    }
+
+    /// Gives it an index on `fields`. The reply comes once that is built and saved.
+    pub fn create_index(&self, name: &str, fields: impl IntoIterator<Item = impl Into<String>>) -> Reply<()> {
+        match IndexDefinition::new(name, fields) {
+            Ok(index) => self.value(&Request::CreateIndex(index)),
+            Err(error) => self.compose(async { Err(error) }),
+        }
+    }
+
+    /// Deletes an index.
+    pub fn drop_index(&self, name: &str) -> Reply<()> {
+        self.value(&Request::DropIndex(name.into()))
+    }
+
+    /// Its indexes, and how far the server has built each.
+    pub fn indexes(&self) -> Reply<Vec<IndexStatus>> {
+        self.value(&Request::Indexes)
     }
 
     /// The value of `key`.

@@ -128,7 +128,7 @@ impl Visitor {
             health.forget_failure();
         }
         caught_up?;
-        at.call(Request::Info).await
+        Ok(TableInfo { definition: at.call(Request::Definition).await?, ..at.call(Request::Info).await? })
     }
 
     async fn row(&self, table: &str, key: Vec<u8>, with_meta: bool) -> Result<Response> {

@@ -115,7 +115,7 @@ async fn sweep(server: Arc<ServerState>) {
         for table in names.iter().filter_map(|name| server.table(name).ok()) {
             let (server, failing) = (Arc::clone(&server), Arc::clone(&failing));
             let sweeping = tokio::spawn(async move {
-                match expire(&server, &table).await {
+                match expire(&table).await {
                     Err(error) if error.kind() == ErrorKind::NotFound => {}
                     Err(error) if failing.lock().insert(Arc::clone(&table.name)) => {
                         let notice = format!("cannot expire the rows of {:?}: {error}", table.name);
@@ -130,16 +130,13 @@ async fn sweep(server: Arc<ServerState>) {
     }
 }
 
-async fn expire(server: &ServerState, table: &ServedTable) -> Result<()> {
+async fn expire(table: &ServedTable) -> Result<()> {
     let Ok(_only_one) = table.upkeep.try_lock() else { return Ok(()) };
-    let settings = match table.local.opened() {
-        Some(live) => live.log().settings(),
-        None => {
-            let (logs, name) = (Arc::clone(server.store.logs()), Arc::clone(&table.name));
-            table.run(Cost::Brief, move |_| Ok(logs.open(&name)?.settings())).await?
-        }
+    let can_expire = match table.local.opened() {
+        Some(_) => table.local.can_expire()?,
+        None => table.run(Cost::Brief, LocalTable::can_expire).await?,
     };
-    if settings.ttl.is_some() {
+    if can_expire {
         table.run_watched(Side::Writes, Cost::Partial, |table| table.call(Request::Expire)).await?;
     }
     Ok(())

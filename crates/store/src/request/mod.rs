@@ -13,15 +13,17 @@ use std::time::Duration;
 use keyfold_coord::RoleInfo;
 use keyfold_log::{Batch, Position, Settings};
 use keyfold_table::{
-    Condition, ReplaceOptions, ReplaceSummary, Result, Revision, Row, Rows, Scan, Subscription, Token,
-    WatchOptions,
+    Condition, IndexDefinition, IndexStatus, ReplaceOptions, ReplaceSummary, Result, Revision, Row, Rows,
+    Scan, Subscription, Token, WatchOptions,
 };
 use keyfold_view::{Groups, Query};
 use keyfold_wire::{DecodeError, Reader};
 pub use traits::{Cost, Effect, Permission, Subject};
 
 use crate::codec::{Argument, Decode, Encode, decode_all};
+use crate::definition::{Alteration, Definition};
 use crate::info::TableInfo;
+use crate::schema::Schema;
 
 // Each line has the request's number in the protocol, its arguments in the order of their bytes, its response, and
 // then its subject, the permission that it needs, its effect and its cost.
@@ -66,6 +68,18 @@ requests! {
     0x20 Compact -> Done: Table, Write, Upkeep, Whole;
     /// Reads all that is stored, and reports any damage.
     0x21 Verify -> Done: Table, Read, Upkeep, Whole;
+    /// The table's declared columns and indexes.
+    0x22 Definition -> Definition: Table, Read, Read, Brief;
+    /// Defines an index, and answers once it is built and saved.
+    0x23 CreateIndex(index: IndexDefinition) -> Done: Table, Write, Write, Whole;
+    /// Deletes an index.
+    0x24 DropIndex(name: String) -> Done: Table, Write, Write, Whole;
+    /// The table's indexes, and how far each has been built.
+    0x25 Indexes -> Indexes: Table, Read, Read, Brief;
+    /// Changes the table's ttl, history or declared columns.
+    0x26 Alter(alteration: Alteration) -> Done: Table, Write, Define, Whole;
+    /// Makes the table, with declared columns.
+    0x27 CreateDeclared(settings: Settings, schema: Schema) -> Done: Table, Write, Define, Brief;
 }
 
 responses! {
@@ -77,6 +91,8 @@ responses! {
         Position(Position),
         Count(u64),
         Info(TableInfo),
+        Definition(Definition),
+        Indexes(Vec<IndexStatus>),
         Replaced(ReplaceSummary),
     }
     streams {

@@ -1,5 +1,6 @@
 //! The store through its public interface.
 
+mod catalogue;
 mod expiry;
 mod filters;
 mod refusals;

@@ -9,18 +9,20 @@ use super::Fold;
 use super::applier::net_changes;
 use crate::Result;
 use crate::touched_keys::TouchedKeys;
+use crate::ttl::NO_HORIZON;
 
 impl Fold {
     /// The most that the horizon should reach while the fold is behind its log, since the records to come may
     /// renew a row in time.
     pub(crate) fn horizon_of_last_record(&self) -> i64 {
-        self.applier.timestamp.saturating_sub(self.applier.source.ttl_ms.unwrap_or_default())
+        let expiry = self.applier.source.horizon.expiry();
+        expiry.horizon(self.applier.timestamp).max(expiry.floor).unwrap_or(NO_HORIZON)
     }
 
     /// Tells subscribers of the rows that have expired by now, and are no later than `limit`. False if that has
     /// to wait for a search, which notifies the event count when it ends.
     pub(crate) fn expire_rows(&mut self, limit: i64) -> Result<bool> {
-        if self.applier.source.ttl_ms.is_none() {
+        if !self.applier.source.horizon.is_in_use() {
             return Ok(true);
         }
         if let Some((due, horizon)) = self.applier.deadlines.end_search()? {
@@ -37,7 +39,7 @@ impl Fold {
 
     /// The same with no search. It gives the horizon that it could not reach.
     pub(super) fn expire_known_rows(&mut self, limit: i64) -> Result<Option<i64>> {
-        if self.applier.source.ttl_ms.is_none() {
+        if !self.applier.source.horizon.is_in_use() {
             return Ok(None);
         }
         let told = self.horizon();
@@ -69,7 +71,7 @@ impl Fold {
     /// The timestamp of the next row whose expiry subscribers must hear of: `i64::MAX` if there is none, and `None`
     /// if finding it takes a search.
     pub(crate) fn next_expiry(&self) -> Option<i64> {
-        let is_awaited = self.applier.source.ttl_ms.is_some() && self.hub.is_listening();
+        let is_awaited = self.applier.source.horizon.expiry().advances() && self.hub.is_listening();
         if is_awaited { self.applier.deadlines.next() } else { Some(i64::MAX) }
     }
 

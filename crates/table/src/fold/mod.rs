@@ -185,7 +185,7 @@ impl Fold {
 
     fn snapshot(&self) -> Snapshot {
         let Applier { source, lsm, keyless_records, .. } = &self.applier;
-        let horizon = if source.ttl_ms.is_some() { self.horizon() } else { NO_HORIZON };
+        let horizon = if source.horizon.is_in_use() { self.horizon() } else { NO_HORIZON };
         Snapshot::new(Arc::clone(source), lsm, self.follower.position().clone(), *keyless_records, horizon)
     }
 

@@ -93,7 +93,6 @@ pub(crate) fn check_definitions(indexes: &[IndexDefinition]) -> Result<()> {
 
 /// One of a table's indexes, as this process has it.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct IndexStatus {
     /// What it is.
     pub definition: IndexDefinition,

@@ -133,7 +133,8 @@ impl Hub {
         let from = options.resume.as_ref().filter(|token| token.scope() == subscribers.scope());
         let from = from.map(|token| token.position()).filter(|from| from.log_id == position.log_id);
         // Rows expire while the position stands still.
-        let Some(from) = from.filter(|from| *from != position || snapshot.source().ttl_ms.is_some()) else {
+        let Some(from) = from.filter(|from| *from != position || snapshot.source().horizon.is_in_use())
+        else {
             return Ok(subscribers.join(&options, snapshot, origin));
         };
         let (member, subscription) = subscribers.enrol(&options, position, origin);

@@ -128,7 +128,7 @@ impl Replay {
     /// A token does not say which rows had expired, so the subscriber may hold any that the log has not deleted,
     /// or lack one that a clock set back has revived.
     fn note_expired(&self, keys: &mut Sorter) -> Result<()> {
-        let horizon = self.snapshot.source().highest_horizon();
+        let horizon = self.snapshot.source().horizon.highest();
         if horizon == NO_HORIZON {
             return Ok(());
         }

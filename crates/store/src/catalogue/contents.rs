@@ -1,0 +1,186 @@
+//! The catalogue's records, folded.
+//!
+//! Kafka has no conditional append, so the order of the log settles races. A change is a record with a key of its
+//! own and the next revision of its table's entry. Of two with one revision the first counts, and the writer of the
+//! second reads that it lost, and tries again.
+
+use foldhash::{HashMap, HashSet};
+use keyfold_formats::quoted;
+use keyfold_log::{Batch, random_id};
+
+use super::entry::Entry;
+
+/// The most records that one change deletes beside its own work.
+const MOST_SWEPT: usize = 256;
+
+#[derive(Default)]
+pub(super) struct Contents {
+    /// The records that count, by the name that starts their keys.
+    by_name: HashMap<Box<[u8]>, Vec<Stored>>,
+    /// The keys of the records that were superseded or lost a race, and are still in the log.
+    obsolete: HashSet<Box<[u8]>>,
+    /// The keys that this process is writing, and whether each has been found to count.
+    pub(super) proposals: HashMap<Vec<u8>, bool>,
+}
+
+struct Stored {
+    key: Box<[u8]>,
+    /// `None` for another kind of record than a table's entry.
+    revision: Option<Revision>,
+    /// It is decoded only for a table that is used.
+    value: Box<[u8]>,
+}
+
+#[derive(Clone, Copy)]
+struct Revision {
+    log_id: u128,
+    number: u64,
+}
+
+/// The name that a key is about, which is empty for the whole store.
+pub(super) fn name_in(key: &[u8]) -> &[u8] {
+    &key[..memchr::memchr(b'/', key).unwrap_or(0)]
+}
+
+/// Reads `NAME/table/LOG-ID/REVISION/NONCE`.
+fn revision_in(key: &[u8]) -> Option<Revision> {
+    let mut parts = str::from_utf8(key).ok()?.split('/').skip(1);
+    let (kind, log_id, number, _nonce) = (parts.next()?, parts.next()?, parts.next()?, parts.next()?);
+    let revision = Revision { log_id: u128::from_str_radix(log_id, 16).ok()?, number: number.parse().ok()? };
+    (kind == "table" && revision.number < u64::MAX).then_some(revision)
+}
+
+impl Stored {
+    fn is_entry_of(&self, log_id: u128) -> bool {
+        self.revision.is_some_and(|revision| revision.log_id == log_id)
+    }
+
+    fn number(&self) -> u64 {
+        self.revision.map_or(0, |revision| revision.number)
+    }
+}
+
+impl Contents {
+    pub(super) fn is_empty(&self) -> bool {
+        self.by_name.is_empty()
+    }
+
+    pub(super) fn clear(&mut self) {
+        self.by_name.clear();
+        self.obsolete.clear();
+    }
+
+    pub(super) fn apply(&mut self, key: &[u8], value: Option<&[u8]>) {
+        let Some(value) = value else { return self.delete(key) };
+        let new = Stored { key: key.into(), revision: revision_in(key), value: value.into() };
+        let records = self.by_name.entry(name_in(key).into()).or_default();
+        let is_rival = |old: &&mut Stored| {
+            old.key == new.key || new.revision.is_some_and(|it| old.is_entry_of(it.log_id))
+        };
+        match records.iter_mut().find(is_rival) {
+            None => records.push(new),
+            Some(old) if old.key == new.key => *old = new,
+            Some(old) if old.number() < new.number() => {
+                _ = self.obsolete.insert(std::mem::replace(old, new).key)
+            }
+            Some(_) => {
+                self.obsolete.insert(new.key);
+                return;
+            }
+        }
+        self.proposals.get_mut(key).into_iter().for_each(|counts| *counts = true);
+    }
+
+    fn delete(&mut self, key: &[u8]) {
+        self.obsolete.remove(key);
+        if let Some(records) = self.by_name.get_mut(name_in(key)) {
+            records.retain(|record| *record.key != *key);
+            if records.is_empty() {
+                self.by_name.remove(name_in(key));
+            }
+        }
+    }
+
+    fn records(&self, name: &str) -> impl Iterator<Item = &Stored> {
+        self.by_name.get(name.as_bytes()).into_iter().flatten()
+    }
+
+    /// The entry of the table `name` whose log is `log_id`. With no id, that of a table that is yet to be made.
+    pub(super) fn entry(&self, name: &str, log_id: Option<u128>) -> Entry {
+        let own = self.records(name).find(|record| log_id.is_some_and(|id| record.is_entry_of(id)));
+        let mut entry = own.map_or_else(Entry::default, |record| Entry::decode(&record.value));
+        for foreign in self.records(name).filter(|record| record.revision.is_none()).chain(self.records("")) {
+            entry.note_unknown(format!("a record {}", quoted(&foreign.key)), false);
+        }
+        entry
+    }
+
+    /// The key for a table's next entry, and the deletes that go with it. The table must be known to have outlived
+    /// this reading, since the entries of others with its name are among them.
+    pub(super) fn propose(&self, name: &str, log_id: u128) -> (Vec<u8>, Batch) {
+        let last = self.records(name).find(|record| record.is_entry_of(log_id)).map_or(0, Stored::number);
+        let key = format!("{name}/table/{log_id:032x}/{}/{:016x}", last + 1, random_id());
+        (key.into(), self.sweep(name, Some(log_id)))
+    }
+
+    /// Deletes some obsolete records, and the entries of all tables called `name` but the one `spared`.
+    pub(super) fn sweep(&self, name: &str, spared: Option<u128>) -> Batch {
+        let entries =
+            self.records(name).filter(|record| record.revision.is_some_and(|it| Some(it.log_id) != spared));
+        let mut batch = Batch::new();
+        for key in self.obsolete.iter().take(MOST_SWEPT).chain(entries.map(|record| &record.key)) {
+            batch.delete(key);
+        }
+        batch
+    }
+
+    /// The ids of the tables called `name` that have entries. All but one, at most, have been dropped.
+    pub(super) fn log_ids(&self, name: &str) -> impl Iterator<Item = u128> {
+        self.records(name).filter_map(|record| Some(record.revision?.log_id))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use keyfold_table::IndexDefinition;
+    use quickcheck::{Gen, QuickCheck};
+
+    use super::*;
+
+    /// In each step one of three writers reads the log and prepares to add an index, or appends what it prepared.
+    fn has_just_the_changes_that_counted(steps: Vec<u8>) -> bool {
+        let (mut contents, mut log, mut counted) = (Contents::default(), Vec::new(), Vec::new());
+        let mut prepared: [Option<(IndexDefinition, Vec<u8>, Batch)>; 3] = Default::default();
+        for (number, step) in steps.into_iter().enumerate() {
+            let writer = &mut prepared[usize::from(step % 3)];
+            let Some((index, key, batch)) = writer.take() else {
+                let index = IndexDefinition::new(&format!("i{number}"), ["a"]).unwrap();
+                let mut entry = contents.entry("t", Some(7));
+                entry.definition.indexes.push(index.clone());
+                let (key, mut batch) = contents.propose("t", 7);
+                batch.put(&key, entry.encode());
+                contents.proposals.insert(key.clone(), false);
+                *writer = Some((index, key, batch));
+                continue;
+            };
+            for write in batch.iter() {
+                contents.apply(write.key, write.value);
+                log.retain(|(key, _)| key != write.key);
+                log.extend(write.value.map(|value| (write.key.to_vec(), value.to_vec())));
+            }
+            counted.extend(contents.proposals[&key].then_some(index));
+            let mut compacted = Contents::default();
+            log.iter().for_each(|(key, value)| compacted.apply(key, Some(value)));
+            assert_eq!(contents.entry("t", Some(7)).definition.indexes, counted);
+            assert_eq!(compacted.entry("t", Some(7)).definition.indexes, counted);
+            assert!(log.len() <= 8, "obsolete records pile up");
+        }
+        contents.entry("t", Some(8)) == Entry::default()
+    }
+
+    #[test]
+    fn racing_changes_lose_none_that_was_told_it_counted() {
+        let property = has_just_the_changes_that_counted as fn(_) -> bool;
+        QuickCheck::new().rng(Gen::from_size_and_seed(60, 1)).tests(200).quickcheck(property);
+    }
+}

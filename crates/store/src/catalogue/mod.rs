@@ -1,0 +1,282 @@
+//! The catalogue: a log of its own that holds what has been declared of each table.
+//!
+//! An entry names its table's log by id, so it never applies to a later table of that name. A store reads the
+//! catalogue once for all its tables, and hands each change to those that are open.
+
+mod alter;
+mod contents;
+mod entry;
+mod replica;
+mod rules;
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
+use std::task::{Wake, Waker};
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::{Receiver, Sender};
+use keyfold_log::{Batch, CATALOGUE_LOG, Log, LogStore, Settings, Step};
+use keyfold_runtime::{CancelToken, Next, Pool, Queue, Task, Wait, check_cancelled};
+use keyfold_table::{Error, ErrorKind, Result};
+use parking_lot::{Mutex, MutexGuard};
+
+pub(crate) use self::alter::{Alterer, check_ttl};
+use self::entry::Entry;
+use self::replica::Replica;
+pub(crate) use self::rules::TableRules;
+
+/// Where asking costs a round trip, a writer trusts what it has read for this long.
+const LEASE: Duration = Duration::from_millis(500);
+/// How long a reader that can do without the catalogue waits for it.
+const READER_PATIENCE: Duration = Duration::from_secs(2);
+/// A log that does not exist wakes nobody, so a store that follows its tables looks for it this often.
+const ABSENT_POLL: Duration = Duration::from_secs(1);
+/// The same after a failure, and for a wake-up that was lost.
+const SLOW_POLL: Duration = Duration::from_secs(30);
+/// Compaction must leave a race's records alone until the writers have read who won.
+const HISTORY: Duration = Duration::from_secs(3600);
+/// An entry must fit a Kafka record.
+const MAX_ENTRY_LEN: usize = 512 << 10;
+
+pub(crate) struct Catalogue {
+    logs: Arc<dyn LogStore>,
+    /// Whether a change can shut out a table's writers. If not, writers go by a lease. There is no `ttl` then either,
+    /// so a reader gets the same rows without the catalogue.
+    can_lock_tables: bool,
+    state: Mutex<State>,
+    signal: Arc<Signal>,
+    wake_ups: Receiver<()>,
+}
+
+#[derive(Default)]
+struct State {
+    replica: Replica,
+    /// When the last catch-up that succeeded began.
+    current_at: Option<Instant>,
+    /// When a reader last went on without it.
+    given_up_at: Option<Instant>,
+}
+
+/// Wakes a caller who waits for the log, and the task that follows it.
+struct Signal {
+    caller: Sender<()>,
+    task: Task,
+    is_following: AtomicBool,
+}
+
+impl Signal {
+    fn wake_task(&self) {
+        if self.is_following.load(Ordering::Acquire) {
+            self.task.wake();
+        }
+    }
+}
+
+impl Wake for Signal {
+    fn wake(self: Arc<Self>) {
+        let _ = self.caller.try_send(());
+        self.wake_task();
+    }
+}
+
+impl Catalogue {
+    /// This reads nothing yet.
+    pub(crate) fn new(logs: Arc<dyn LogStore>) -> Arc<Self> {
+        let (caller, wake_ups) = crossbeam_channel::bounded(1);
+        Arc::new_cyclic(|this: &Weak<Self>| {
+            let task = Task::new(&Queue::new(Pool::steps()), this.clone());
+            Self {
+                can_lock_tables: logs.abilities().conditional_appends,
+                logs,
+                state: Mutex::default(),
+                signal: Arc::new(Signal { caller, task, is_following: false.into() }),
+                wake_ups,
+            }
+        })
+    }
+
+    /// Takes up changes unasked from now on.
+    fn follow(&self) {
+        if !self.signal.is_following.swap(true, Ordering::AcqRel) {
+            self.signal.task.wake();
+        }
+    }
+
+    fn lock(&self) -> Result<MutexGuard<'_, State>> {
+        Ok(keyfold_runtime::lock(&self.state, || "the catalogue".into())?)
+    }
+
+    fn waker(&self) -> Waker {
+        Arc::clone(&self.signal).into()
+    }
+
+    /// The catalogue, with every change that had returned `age` before this call.
+    fn as_of(&self, age: Duration) -> Result<MutexGuard<'_, State>> {
+        let asked = Instant::now();
+        let mut state = self.lock()?;
+        if state.current_at.is_none_or(|current_at| current_at + age <= asked) {
+            let began = Instant::now();
+            state.current_at = None;
+            self.catch_up(&mut state.replica).map_err(unreadable)?;
+            state.current_at = Some(began);
+        }
+        Ok(state)
+    }
+
+    fn catch_up(&self, replica: &mut Replica) -> keyfold_log::Result<()> {
+        let was_open = replica.log().is_some();
+        if !replica.ask_to_catch_up(&*self.logs)? {
+            return Ok(());
+        }
+        if !was_open {
+            self.signal.wake_task();
+        }
+        let mut wait = None;
+        while replica.read_on()? != Step::CaughtUp {
+            if replica.watch(|| self.waker())? {
+                let wait = wait.get_or_insert_with(|| Wait::new(|| "the catalogue's log".into()));
+                let _ = self.wake_ups.recv_timeout(wait.slice()?);
+            }
+        }
+        Ok(())
+    }
+
+    fn for_writer(&self) -> Result<MutexGuard<'_, State>> {
+        self.as_of(if self.can_lock_tables { Duration::ZERO } else { LEASE })
+    }
+
+    /// A reader that can do without the catalogue gets as much as is known, if it cannot be read.
+    fn for_reader(&self, lease: Duration) -> Result<MutexGuard<'_, State>> {
+        if self.can_lock_tables {
+            return self.as_of(Duration::ZERO);
+        }
+        let state = self.lock()?;
+        if state.given_up_at.is_some_and(|time| time.elapsed() < SLOW_POLL && state.current_at.is_none()) {
+            return Ok(state);
+        }
+        drop(state);
+        CancelToken::new().timeout(READER_PATIENCE).run(|| self.as_of(lease)).or_else(|_| {
+            let mut state = self.lock()?;
+            state.given_up_at = Some(Instant::now());
+            Ok(state)
+        })
+    }
+
+    /// The entry of the table whose log is `log`, as a reader may know it.
+    pub(crate) fn entry(&self, log: &dyn Log) -> Result<Entry> {
+        let log_id = log.id()?;
+        Ok(self.for_reader(Duration::ZERO)?.replica.contents.entry(log.name(), Some(log_id)))
+    }
+
+    /// Fails if a table called `name` could not be written once it was made.
+    pub(crate) fn check_new_table(&self, name: &str) -> Result<()> {
+        self.for_writer()?.replica.contents.entry(name, None).check_writable(name)
+    }
+
+    /// Makes its log, unless that is there. Other processes then hear of changes at once.
+    pub(crate) fn create_log(&self) -> Result<()> {
+        let settings = Settings { partitions: Some(1), keep_history: Some(HISTORY), ..Settings::default() };
+        Ok(self.logs.open_or_create(CATALOGUE_LOG, &settings).map(drop)?)
+    }
+
+    /// Stores what `edit` makes of the entry of `table`. If another change gets in first, `edit` is called again.
+    fn change(&self, table: &dyn Log, mut edit: impl FnMut(&mut Entry) -> Result<()>) -> Result<()> {
+        let (name, log_id) = (table.name(), table.id()?);
+        loop {
+            check_cancelled()?;
+            let state = self.as_of(Duration::ZERO)?;
+            let (old, log) = (state.replica.contents.entry(name, Some(log_id)), state.replica.log());
+            let (key, mut batch) = state.replica.contents.propose(name, log_id);
+            drop(state);
+            // Fails if the table has been dropped. If not, others of its name that were read just now have been.
+            table.size()?;
+            old.check_writable(name)?;
+            let mut new = old.clone();
+            edit(&mut new)?;
+            let value = new.encode();
+            match log {
+                _ if new == old => return Ok(()),
+                _ if value.len() > MAX_ENTRY_LEN => {
+                    let message = format!("a table's definition takes at most {MAX_ENTRY_LEN} bytes");
+                    return Err(Error::new(ErrorKind::Limit, message));
+                }
+                None => self.create_log()?,
+                Some(log) if self.propose(&*log, &key, batch.put(&key, value))? => return Ok(()),
+                Some(_) => {}
+            }
+        }
+    }
+
+    /// Appends `batch`, and says whether its record `key` came before every rival.
+    fn propose(&self, log: &dyn Log, key: &[u8], batch: &Batch) -> Result<bool> {
+        self.lock()?.replica.contents.proposals.insert(key.into(), false);
+        let outcome = append(log, batch).and_then(|()| {
+            self.as_of(Duration::ZERO).map(drop).map_err(|cause| {
+                Error::new(
+                    ErrorKind::UnknownOutcome,
+                    format!("the change may or may not have been made: {cause}"),
+                )
+            })
+        });
+        let counts = self.state.lock().replica.contents.proposals.remove(key);
+        outcome.map(|()| counts == Some(true))
+    }
+
+    /// Runs `remove`, which drops the table `name`, and then deletes its entry.
+    pub(crate) fn drop_table(&self, name: &str, remove: impl FnOnce() -> Result<()>) -> Result<()> {
+        let state = self.as_of(Duration::ZERO)?;
+        let (contents, log) = (&state.replica.contents, state.replica.log());
+        let mut log_ids = contents.log_ids(name).map(Some).chain([None]);
+        log_ids.try_for_each(|log_id| contents.entry(name, log_id).check_writable(name))?;
+        let sweep = contents.log_ids(name).next().map(|_| contents.sweep(name, None));
+        drop(log_ids);
+        drop(state);
+        remove()?;
+        // An entry that stays applies to no table, and goes when the name next has one.
+        let _ = log.zip(sweep).map(|(log, sweep)| append(&*log, &sweep));
+        Ok(())
+    }
+
+    fn follow_log(&self, replica: &mut Replica) -> keyfold_log::Result<Duration> {
+        if !replica.open(&*self.logs)? {
+            return Ok(ABSENT_POLL);
+        }
+        replica.watch(|| self.waker())?;
+        while replica.read_on()? != Step::Idle {}
+        Ok(SLOW_POLL)
+    }
+}
+
+impl keyfold_runtime::Step for Catalogue {
+    fn step(&self) -> Next {
+        let pause = match self.state.try_lock() {
+            None => Duration::from_millis(2),
+            Some(mut state) => {
+                match CancelToken::new().timeout(READER_PATIENCE).run(|| self.follow_log(&mut state.replica))
+                {
+                    Ok(pause) => pause,
+                    Err(keyfold_log::Error::Denied(_)) => SLOW_POLL,
+                    Err(_) => ABSENT_POLL,
+                }
+            }
+        };
+        Next::At(Instant::now() + pause)
+    }
+}
+
+fn append(log: &dyn Log, batch: &Batch) -> Result<()> {
+    let mut placed = Batch::new();
+    batch.iter().for_each(|write| _ = placed.push(keyfold_log::Write { partition: Some(0), ..write }));
+    Ok(log.writer()?.append(&placed).map(drop)?)
+}
+
+fn unreadable(cause: keyfold_log::Error) -> Error {
+    let cause = Error::from(cause);
+    let kind = match cause.kind() {
+        ErrorKind::Cancelled | ErrorKind::TimedOut => return cause,
+        // Callers would take these to be about their table.
+        ErrorKind::Dropped | ErrorKind::NotFound | ErrorKind::Invalid => ErrorKind::Io,
+        kind => kind,
+    };
+    Error::new(kind, format!("cannot read the catalogue, which says what each table must obey: {cause}"))
+}

@@ -1,0 +1,107 @@
+//! Binds an open table to its entry in the catalogue.
+
+use std::sync::Arc;
+
+use arc_swap::ArcSwap;
+use keyfold_log::{Batch, Log};
+use keyfold_table::{
+    Error, Expiry, IndexDefinition, LiveTable, MAX_INDEXES, Result, Rules, TableControl, TableOptions,
+};
+use parking_lot::Mutex;
+
+use super::entry::Entry;
+use super::replica::Listener;
+use super::{Catalogue, LEASE};
+
+pub(crate) struct TableRules {
+    catalogue: Arc<Catalogue>,
+    name: String,
+    log_id: u128,
+    /// What applies until the entry says otherwise.
+    created_with: Expiry,
+    entry: ArcSwap<Entry>,
+    /// The indexes that this process keeps by its own options.
+    own_indexes: Vec<IndexDefinition>,
+    /// The table, and the indexes that it was last given. It is held while an entry is handed over, so that those
+    /// arrive in order.
+    control: Mutex<Option<(TableControl, Vec<IndexDefinition>)>>,
+}
+
+impl TableRules {
+    /// Opens `log` as a table that obeys the catalogue.
+    pub(crate) fn open(
+        catalogue: &Arc<Catalogue>,
+        log: Arc<dyn Log>,
+        options: &TableOptions,
+    ) -> Result<LiveTable> {
+        let rules = Arc::new(Self {
+            catalogue: Arc::clone(catalogue),
+            name: log.name().into(),
+            log_id: log.id()?,
+            created_with: Expiry::after(log.settings().ttl),
+            entry: ArcSwap::default(),
+            own_indexes: options.indexes.clone(),
+            control: Mutex::new(None),
+        });
+        catalogue.for_reader(LEASE)?.replica.add_listener(&rules.name, rules.clone());
+        let entry = rules.entry.load_full();
+        entry.check_readable(&rules.name)?;
+        let options = TableOptions { indexes: rules.indexes(&entry), ..options.clone() };
+        let table = LiveTable::open(&*catalogue.logs, log, &options)?;
+        *rules.control.lock() = Some((table.obey(rules.clone()), options.indexes));
+        rules.hand_over();
+        Ok(table)
+    }
+
+    fn hand_over(&self) {
+        if let Some((control, given)) = &mut *self.control.lock() {
+            let entry = self.entry.load();
+            control.set_expiry(entry.expiry.unwrap_or(self.created_with));
+            let indexes = self.indexes(&entry);
+            if indexes != *given {
+                control.set_indexes(indexes.clone());
+                *given = indexes;
+            }
+        }
+    }
+
+    fn indexes(&self, entry: &Entry) -> Vec<IndexDefinition> {
+        let listed = &entry.definition.indexes;
+        let own = self.own_indexes.iter().filter(|own| listed.iter().all(|index| index.name() != own.name()));
+        listed.iter().chain(own).take(MAX_INDEXES).cloned().collect()
+    }
+}
+
+impl Listener for TableRules {
+    fn log_id(&self) -> u128 {
+        self.log_id
+    }
+
+    fn take_up(&self, entry: Entry) {
+        self.entry.store(entry.into());
+        self.hand_over();
+    }
+}
+
+impl Rules for TableRules {
+    fn refresh_to_read(&self) -> Result<()> {
+        drop(self.catalogue.for_reader(LEASE)?);
+        self.entry.load().check_readable(&self.name)
+    }
+
+    fn refresh_to_write(&self) -> Result<()> {
+        drop(self.catalogue.for_writer()?);
+        self.entry.load().check_writable(&self.name)
+    }
+
+    fn follow(&self) {
+        self.catalogue.follow();
+    }
+
+    fn check(&self, batch: &Batch) -> Result<()> {
+        let Some(schema) = &self.entry.load().definition.schema else { return Ok(()) };
+        let mut rows = batch.iter().filter_map(|write| Some((write.key, write.value?)));
+        rows.try_for_each(|(key, value)| schema.check(key, value))
+            .map_err(|cause| Error::invalid(format!("cannot write to the table {:?}: {cause}", self.name)))
+    }
+}

@@ -1,0 +1,105 @@
+//! Makes a declared table's row from a record: its defaults, its key, and for CSV its types.
+
+use std::borrow::Cow;
+use std::time::SystemTime;
+
+use keyfold_formats::is_missing_cell;
+use keyfold_rows::{Number, Raw};
+use keyfold_table::{Error, Result};
+use keyfold_wire::write_json_string;
+
+use super::{Column, ColumnDefault, ColumnType, Schema};
+
+impl Schema {
+    /// The row for `record`, a JSON object, with the default of each column that it leaves out. It gives the row's
+    /// key too, if there is a primary key. `now` is the time for [`ColumnDefault::Now`].
+    pub fn make_row(&self, record: &[u8], now: SystemTime) -> Result<(Option<Vec<u8>>, Vec<u8>)> {
+        let (mut key, mut row) = (Vec::new(), Vec::new());
+        let has_key = self.write_row(record, false, now, &mut key, &mut row).map_err(Error::invalid)?;
+        Ok((has_key.then_some(key), row))
+    }
+
+    /// The same into empty buffers, and true if it wrote a key. With `is_csv`, text is read as its column's type.
+    pub(crate) fn write_row(
+        &self,
+        record: &[u8],
+        is_csv: bool,
+        now: SystemTime,
+        key: &mut Vec<u8>,
+        row: &mut Vec<u8>,
+    ) -> Result<bool, String> {
+        let cells = self.cells(record)?;
+        let changed = |(column, cell): (&Column, &Option<Raw<'_>>)| match cell {
+            Some(cell) => is_csv.then(|| read_cell(column.kind, *cell)).flatten(),
+            None => default_of(column, now),
+        };
+        let changes = Vec::from_iter(self.columns.iter().zip(&cells).map(changed));
+        let cells =
+            cells.iter().zip(&changes).map(|(cell, change)| change.as_deref().map(Raw::from_valid).or(*cell));
+        let cells = cells.collect();
+        self.check_cells(&cells)?;
+        if changes.iter().all(Option::is_none) {
+            row.extend_from_slice(record);
+        } else {
+            for (column, cell) in self.columns.iter().zip(&cells) {
+                let Some(cell) = cell else { continue };
+                row.push(if row.is_empty() { b'{' } else { b',' });
+                write_json_string(row, column.name.as_bytes());
+                row.push(b':');
+                cell.write_compact(row);
+            }
+            row.push(b'}');
+        }
+        self.write_key(&cells, key)
+    }
+}
+
+fn default_of(column: &Column, now: SystemTime) -> Option<Vec<u8>> {
+    Some(match column.default.as_ref()? {
+        ColumnDefault::Json(text) => text.trim().into(),
+        ColumnDefault::Now => {
+            let time = humantime::format_rfc3339_millis(now.max(SystemTime::UNIX_EPOCH)).to_string();
+            let time = match column.kind {
+                ColumnType::Date => time.split('T').next()?,
+                ColumnType::Timestamp => time.trim_end_matches('Z'),
+                _ => &time,
+            };
+            format!("\"{time}\"").into()
+        }
+    })
+}
+
+/// The JSON that a CSV cell stands for in a column of this `kind`, unless it is that already or fits no reading.
+fn read_cell(kind: ColumnType, cell: Raw<'_>) -> Option<Vec<u8>> {
+    if matches!(kind, ColumnType::Text(_)) {
+        return None;
+    }
+    let text = cell.text()?;
+    let trimmed = text.trim();
+    let json: Cow<'_, str> = match kind {
+        _ if is_missing_cell(trimmed.as_bytes()) => "null".into(),
+        ColumnType::Boolean => match &*trimmed.to_ascii_lowercase() {
+            "true" | "t" | "yes" | "y" | "on" | "1" => "true".into(),
+            "false" | "f" | "no" | "n" | "off" | "0" => "false".into(),
+            _ => return None,
+        },
+        ColumnType::Json => Raw::parse(trimmed.as_bytes()).map(|_| trimmed)?.into(),
+        _ if kind.is_number() => plain_number(trimmed)?.into(),
+        _ if trimmed.len() < text.len() => serde_json::Value::from(trimmed).to_string().into(),
+        _ => return None,
+    };
+    Some(json.into_owned().into())
+}
+
+/// `text` as JSON writes a number, which is with no `+` and no leading zeros.
+fn plain_number(text: &str) -> Option<String> {
+    let (sign, unsigned) = match text.strip_prefix('-') {
+        Some(unsigned) => ("-", unsigned),
+        None => ("", text.strip_prefix('+').unwrap_or(text)),
+    };
+    let digits = unsigned.trim_start_matches('0');
+    let zero = if digits.starts_with(|first: char| first.is_ascii_digit()) { "" } else { "0" };
+    let number = format!("{sign}{zero}{digits}");
+    let has_digits = unsigned.starts_with(|first: char| first.is_ascii_digit() || first == '.');
+    (has_digits && Number::parse(&number).is_some()).then_some(number)
+}

@@ -1,0 +1,108 @@
+//! When a table's rows expire, under a `ttl` that may have been changed.
+
+use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+use keyfold_log::{Clock, next_timestamp};
+
+/// The horizon at which no row has expired.
+pub(crate) const NO_HORIZON: i64 = i64::MIN;
+
+/// Which rows have expired at any instant. Times are in milliseconds since 1970.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Expiry {
+    /// Rows that go unwritten for this long expire.
+    pub ttl: Option<Duration>,
+    /// Rows up to this timestamp expired under an earlier `ttl`, and stay expired.
+    pub floor: Option<i64>,
+    /// A shorter `ttl` that still applies until a time, by which every process has heard of the change.
+    pub outgoing: Option<(Duration, i64)>,
+}
+
+impl Expiry {
+    /// That of a table whose `ttl` has never changed.
+    pub fn after(ttl: Option<Duration>) -> Self {
+        Self { ttl, ..Self::default() }
+    }
+
+    /// The timestamp up to which rows have expired at `now`, if any can have.
+    #[inline]
+    pub fn horizon(&self, now: i64) -> Option<i64> {
+        let before =
+            |time: i64, ttl: Duration| time.saturating_sub(ttl.as_millis().try_into().unwrap_or(i64::MAX));
+        let outgoing = self.outgoing.map(|(ttl, until)| before(now.min(until), ttl));
+        // A floor in the future comes from a wrong clock, and would hide every new row.
+        let floor = self.floor.filter(|floor| *floor < now);
+        self.ttl.map(|ttl| before(now, ttl)).max(outgoing).max(floor)
+    }
+
+    /// Whether more rows expire as time passes.
+    pub(crate) fn advances(&self) -> bool {
+        self.ttl.is_some() || self.outgoing.is_some()
+    }
+}
+
+/// A table's [`Expiry`], and the horizon that it gives by the clock.
+pub(crate) struct Horizon {
+    clock: Clock,
+    /// False until the table first has a `ttl`, so that other tables' reads skip the rest.
+    is_in_use: AtomicBool,
+    /// The expiry, and the last horizon under it.
+    current: ArcSwap<(Expiry, AtomicI64)>,
+    highest: AtomicI64,
+}
+
+impl Horizon {
+    pub(crate) fn new(clock: Clock, expiry: Expiry) -> Self {
+        Self {
+            clock,
+            is_in_use: (expiry != Expiry::default()).into(),
+            current: ArcSwap::from_pointee((expiry, NO_HORIZON.into())),
+            highest: NO_HORIZON.into(),
+        }
+    }
+
+    /// Whether any row can have expired.
+    #[inline]
+    pub(crate) fn is_in_use(&self) -> bool {
+        self.is_in_use.load(Ordering::Acquire)
+    }
+
+    pub(crate) fn expiry(&self) -> Expiry {
+        if self.is_in_use() { self.current.load().0 } else { Expiry::default() }
+    }
+
+    /// Returns true if that is a change.
+    pub(crate) fn set_expiry(&self, expiry: Expiry) -> bool {
+        let is_change = expiry != self.expiry();
+        if is_change {
+            self.current.store((expiry, NO_HORIZON.into()).into());
+            self.is_in_use.store(true, Ordering::Release);
+        }
+        is_change
+    }
+
+    /// The timestamp up to which rows have expired by now. Like timestamps, it waits out a small step back of the
+    /// clock and follows a large one, or else new rows would stay hidden.
+    #[inline]
+    pub(crate) fn now(&self) -> i64 {
+        if !self.is_in_use() {
+            return NO_HORIZON;
+        }
+        let (expiry, latest) = &**self.current.load();
+        let last = latest.load(Ordering::Acquire);
+        let next = next_timestamp(last, expiry.horizon(self.clock.now_ms()).unwrap_or(NO_HORIZON));
+        if next != last {
+            self.highest.fetch_max(next, Ordering::AcqRel);
+            // If another thread got in first, its value is as good.
+            let _ = latest.compare_exchange(last, next, Ordering::AcqRel, Ordering::Acquire);
+        }
+        next
+    }
+
+    /// No row with a later timestamp has been shown as expired by this process.
+    pub(crate) fn highest(&self) -> i64 {
+        self.highest.load(Ordering::Acquire)
+    }
+}
