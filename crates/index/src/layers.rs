@@ -106,6 +106,19 @@ impl Layers {
         self.cursor(&KeyRange::all(), Direction::Reverse).into_first()
     }
 
+    /// False only if no layer has an entry in `range`. It reads none.
+    #[inline]
+    pub fn may_have(&self, range: &KeyRange) -> bool {
+        self.maps.iter().any(|map| !map.is_empty() && !range.is_empty())
+            || self.runs.iter().any(|run| run.may_have(range))
+    }
+
+    /// About how many entries are in `range`. A key counts once for each layer that has it.
+    pub fn estimate(&self, range: &KeyRange) -> Result<u64> {
+        let in_runs: Result<u64> = self.runs.iter().map(|run| run.estimate(range)).sum();
+        Ok(in_runs? + self.maps.iter().map(|map| map.estimate(range)).sum::<u64>())
+    }
+
     /// Cuts `range` into at least one and at most `parts` ascending ranges with similar numbers of
     /// entries, to be scanned side by side. It reads only a sample of the keys.
     pub fn split(&self, range: &KeyRange, parts: usize) -> Result<Vec<KeyRange>> {

@@ -33,8 +33,8 @@ pub use keyfold_store::{Debezium, ImportOptions, ImportSummary};
 pub use keyfold_store::{Store, Table, TableInfo, Typed};
 pub use keyfold_table::{
     Condition, Error, ErrorKind, Event, IndexDefinition, IndexState, IndexStatus, ReplaceOptions,
-    ReplaceSummary, Result, Revision, Row, Rows, Scan, Snapshot, Subscription, TableOptions, Token, Update,
-    WatchOptions,
+    ReplaceSummary, Result, Revision, Row, Rows, Scan, ScanCursor, Snapshot, Subscription, TableOptions,
+    Token, Update, WatchOptions,
 };
 pub use keyfold_view::{Groups, Query};
 pub use {

@@ -21,13 +21,16 @@ mod filter;
 mod flat;
 mod json;
 mod lints;
+pub mod list;
 mod mapped;
 pub mod parse;
 mod simd;
 
 pub use batcher::Batcher;
 pub use column::Column;
-pub use expr::{Expr, Field, FieldRange, IndexTerm, Literal, Op, Pattern, RowBatch, Side};
+pub use expr::{
+    Expr, Field, FieldRange, IndexTerm, Literal, Op, Pattern, RowBatch, Side, ValueRange, ValueRanges,
+};
 pub use extractor::Extractor;
 pub use fields::{Fields, field, is_object, members, same_row};
 pub use filter::{Comparison, FieldTest, Filter, FilterError};

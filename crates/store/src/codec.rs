@@ -8,7 +8,8 @@ use keyfold_coord::RoleInfo;
 use keyfold_log::{Batch, Position, Settings};
 use keyfold_rows::Filter;
 use keyfold_table::{
-    Condition, Error, ErrorKind, ReplaceOptions, ReplaceSummary, Row, Scan, Token, WatchOptions,
+    Condition, Error, ErrorKind, MAX_INDEX_FIELDS, ReplaceOptions, ReplaceSummary, Row, Scan, ScanCursor,
+    Token, WatchOptions,
 };
 use keyfold_view::Query;
 use keyfold_wire::{DecodeError, Reader, varint};
@@ -106,14 +107,13 @@ macro_rules! own_encoding {
     ($($type:ty),*) => {$(codec!($type, |value, out| value.encode(out), |reader| Self::decode(reader));)*};
 }
 
-own_encoding!(Position, Query, RoleInfo, Token);
+own_encoding!(Position, Query, RoleInfo, ScanCursor, Token);
 codec!(Filter, |filter, out| filter.encode_as_written(out), |reader| Self::decode(reader));
 
 fields! {
     Condition { key, version }
     ReplaceOptions { dry_run, allow_mass_removal }
     ReplaceSummary { added, changed, removed, unchanged }
-    Scan { filter, from, to, reverse, limit }
     Settings { partitions, replicas, keep_history, ttl }
     // The definition has a request of its own.
     TableInfo { rows, bytes, position, keyless_records, settings; definition }
@@ -146,6 +146,52 @@ codec!(Cow<'_, Batch>, |batch, out| out.extend_from_slice(batch.as_bytes()), |re
 codec!(Error, |error, out| (u32::from(error.kind() as u8), error.to_string()).put(out), |reader| {
     Ok(Self::new(ErrorKind::from_code(reader.byte()?).unwrap_or(ErrorKind::Invalid), reader.text()?))
 });
+
+/// The flags of a scan. Without the second, its bytes are those that the first servers read.
+const REVERSE: u8 = 1;
+const ORDERED: u8 = 2;
+
+impl Encode for Scan {
+    fn put(&self, out: &mut Vec<u8>) {
+        let Self { filter, from, to, reverse, limit, order_by, after } = self;
+        let is_ordered = !order_by.is_empty() || after.is_some();
+        filter.put(out);
+        from.put(out);
+        to.put(out);
+        out.push((u8::from(*reverse) * REVERSE) | (u8::from(is_ordered) * ORDERED));
+        limit.put(out);
+        if is_ordered {
+            order_by.put(out);
+            after.put(out);
+        }
+    }
+}
+
+impl Decode for Scan {
+    fn take(reader: &mut Reader<'_>) -> Result<Self> {
+        let (filter, from, to) = (Decode::take(reader)?, Decode::take(reader)?, Decode::take(reader)?);
+        let (flags, limit) = (reader.byte()?, Decode::take(reader)?);
+        let mut scan = Self {
+            filter,
+            from,
+            to,
+            reverse: flags & REVERSE != 0,
+            limit,
+            order_by: Vec::new(),
+            after: None,
+        };
+        if flags & !(REVERSE | ORDERED) != 0 {
+            return Err(DecodeError::Invalid("a scan has a flag that is not known"));
+        } else if flags & ORDERED != 0 {
+            // A name takes far more memory than its bytes, so their count is checked first.
+            let count = Some(reader.count()?).filter(|&count| count <= MAX_INDEX_FIELDS);
+            let count = count.ok_or(DecodeError::Invalid("an order has at most 16 fields"))?;
+            scan.order_by = (0..count).map(|_| String::take(reader)).collect::<Result<_>>()?;
+            scan.after = Decode::take(reader)?;
+        }
+        Ok(scan)
+    }
+}
 
 impl Encode for &[u8] {
     #[inline]

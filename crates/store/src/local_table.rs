@@ -7,10 +7,10 @@ use arc_swap::ArcSwapOption;
 use keyfold_log::{Batch, Fence, Log, LogStore, Position, Settings};
 use keyfold_runtime::CancelToken;
 use keyfold_table::{
-    Condition, Error, ErrorKind, Expiry, LiveTable, ReplaceOptions, ReplaceSummary, Result, Row, Rows, Scan,
-    Snapshot, TableOptions, WatchOptions, check_first_replacement,
+    Condition, Error, ErrorKind, Expiry, LiveTable, Purpose, ReplaceOptions, ReplaceSummary, Result, Row,
+    Rows, Scan, Snapshot, TableOptions, WatchOptions, check_first_replacement,
 };
-use keyfold_view::{LiveGroups, lint_query, lint_scan, lint_watch};
+use keyfold_view::{LiveGroups, checked_scan, lint_query, lint_scan, lint_watch};
 use keyfold_wire::Reader;
 use parking_lot::Mutex;
 
@@ -247,12 +247,15 @@ impl LocalTable {
                 let shared = || self.this.upgrade().expect("it is in use");
                 group_commit::write(self, shared, &batch, &conditions)?.into()
             }
-            Request::Scan(scan) => {
-                self.read(|rows| lint_scan(rows, &scan).map(|()| rows.scan(&scan)))?.into()
-            }
+            Request::Scan(scan) => self.read(|rows| checked_scan(rows, &scan))?.into(),
             Request::Count(scan) => {
                 self.read(|rows| lint_scan(rows, &scan).and_then(|()| rows.count(&scan)))?.into()
             }
+            Request::Explain(scan, counts) => {
+                let purpose = if counts { Purpose::Count } else { Purpose::Rows };
+                lines(&self.read(|rows| Ok(rows.plan(&scan, purpose)?.to_string()))?).into()
+            }
+            Request::ExplainGroup(query) => lines(&self.read(|rows| query.explain_on(rows))?).into(),
             Request::Watch(options) => {
                 let options = WatchOptions { queue_limit: queue_limit(options.queue_limit), ..options };
                 self.read(|rows| lint_watch(rows, &options))?;
@@ -404,6 +407,10 @@ impl LocalTable {
         let unfinished = ". The table was made, but its columns are not declared: declare them, or drop it";
         self.apply(&Alteration::Declare(schema)).map_err(|error| error.followed_by(unfinished))
     }
+}
+
+fn lines(text: &str) -> Vec<String> {
+    text.lines().map(String::from).collect()
 }
 
 fn info(table: &LiveTable) -> Result<TableInfo> {

@@ -90,7 +90,7 @@ impl Table {
         self.call(Request::GetMany(&pack_keys(keys)))
     }
 
-    /// The rows that a [`Scan`] or a plain filter selects, in key order and all at one position.
+    /// The rows that a [`Scan`] or a plain filter selects, in its order and all at one position.
     pub fn scan(&self, scan: impl Into<Scan>) -> Result<Rows> {
         self.call(Request::Scan(scan.into()))
     }
@@ -98,6 +98,21 @@ impl Table {
     /// How many rows [`scan`](Self::scan) would give.
     pub fn count(&self, scan: impl Into<Scan>) -> Result<u64> {
         self.call(Request::Count(scan.into()))
+    }
+
+    /// How [`scan`](Self::scan) would read the table now, and through which index. It is for people, one step a line.
+    pub fn explain(&self, scan: impl Into<Scan>) -> Result<Vec<String>> {
+        self.call(Request::Explain(scan.into(), false))
+    }
+
+    /// The same for [`count`](Self::count).
+    pub fn explain_count(&self, scan: impl Into<Scan>) -> Result<Vec<String>> {
+        self.call(Request::Explain(scan.into(), true))
+    }
+
+    /// The same for [`group`](Self::group).
+    pub fn explain_group(&self, query: &Query) -> Result<Vec<String>> {
+        self.call(Request::ExplainGroup(query.clone()))
     }
 
     /// The writes of `key` that the log still has, oldest first. This reads the whole log.

@@ -19,6 +19,7 @@
 //!
 //! This crate must not know which log it folds, nor about groups, roles or the network.
 
+mod checked_text;
 mod checkpoint;
 mod condition;
 mod control;
@@ -44,12 +45,14 @@ mod memory;
 mod memtable;
 mod options;
 mod pace;
+mod read;
 mod reclaim;
 mod replace;
 mod row;
 mod rows;
 mod rules;
 mod scan;
+mod scan_cursor;
 mod snapshot;
 mod table_cursor;
 mod table_log;
@@ -63,7 +66,9 @@ pub use control::TableControl;
 pub use driver::Status;
 pub use error::{Error, ErrorKind, Result, catch_panic};
 pub use field_scan::{FieldBatch, FieldScanner, ScanPart};
-pub use indexes::{IndexDefinition, IndexState, IndexStatus, MAX_INDEXES};
+pub use indexes::{
+    IndexDefinition, IndexState, IndexStatus, MAX_INDEX_FIELDS, MAX_INDEXES, Purpose, ScanPlan,
+};
 pub use keyfold_rows::Mapped;
 pub use live::LiveTable;
 pub use mapper::Mapper;
@@ -74,6 +79,7 @@ pub use row::{Revision, Row};
 pub use rows::{Pair, RowSource, Rows};
 pub use rules::Rules;
 pub use scan::Scan;
+pub use scan_cursor::ScanCursor;
 pub use snapshot::Snapshot;
 pub use ttl::Expiry;
 pub use watch::{

@@ -4,7 +4,7 @@ use std::task::Poll;
 
 use bytes::Bytes;
 
-use crate::Result;
+use crate::{Error, Result};
 
 /// A key and its value, lent until the next row is asked for.
 pub type Pair<'a> = (&'a [u8], &'a [u8]);
@@ -31,6 +31,11 @@ impl Rows {
     /// The rows of `source`.
     pub fn new(source: impl RowSource + 'static) -> Self {
         Self { source: Box::new(source), failed: false }
+    }
+
+    /// Rows that give `error` and nothing else.
+    pub(crate) fn failing(error: Error) -> Self {
+        Self::new(Failure(error))
     }
 
     /// Rows that are in memory already.
@@ -78,6 +83,14 @@ impl std::fmt::Debug for Rows {
 impl RowSource for keyfold_index::Cursor {
     fn next_row(&mut self) -> Result<Option<Pair<'_>>> {
         Ok(Self::next_row(self)?)
+    }
+}
+
+struct Failure(Error);
+
+impl RowSource for Failure {
+    fn next_row(&mut self) -> Result<Option<Pair<'_>>> {
+        Err(self.0.clone())
     }
 }
 

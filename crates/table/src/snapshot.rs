@@ -3,21 +3,15 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use keyfold_index::{Direction, KeyRange};
 use keyfold_log::{Position, Record};
-use keyfold_rows::{Fields, Filter};
-use keyfold_runtime::{Budget, CancelToken, Job, Pool, Queue, check_cancelled, cores};
-use parking_lot::Mutex;
+use keyfold_runtime::Budget;
 
 use crate::indexes::ReadyIndex;
 use crate::layers::TableLayers;
 use crate::lsm::Lsm;
-use crate::matches::{KEYS_BETWEEN_CHECKS, Matches};
 use crate::memory::ReleaseOnDrop;
 use crate::table_log::{Build, TableLog};
-use crate::{Error, FieldScanner, Result, Row, Rows, Scan, ScanPart, entry, field_scan};
-
-const ROWS_WORTH_THREADS: u64 = 50_000;
+use crate::{Error, Result, Row, entry};
 
 /// The table at one position, without the rows that had outlived its `ttl` when the snapshot was taken.
 ///
@@ -105,52 +99,6 @@ impl Snapshot {
         Ok(entries.into_iter().map(|stored| entry::into_unexpired(stored?, self.horizon)).collect())
     }
 
-    /// The rows that `scan` selects.
-    pub fn scan(&self, scan: &Scan) -> Rows {
-        Rows::new(self.matches(scan, &key_range(scan)))
-    }
-
-    /// How many rows `scan` selects. A large table is counted on every core.
-    pub fn count(&self, scan: &Scan) -> Result<u64> {
-        let stored: u64 = self.contents.layers.runs().map(|run| run.len()).sum();
-        if scan.limit.is_some() || stored < ROWS_WORTH_THREADS {
-            return self.matches(scan, &key_range(scan)).count();
-        }
-        let (queue, token) = (Queue::new(Pool::scans()), CancelToken::current().unwrap_or_default());
-        let parts = Arc::new(Mutex::new(field_scan::parts_of(self, scan, &key_range(scan), 4 * cores())?));
-        let counter = || {
-            let (parts, token) = (Arc::clone(&parts), token.clone());
-            let mut scanner = FieldScanner::new(self, &scan.filter, &Fields::default());
-            move || {
-                token.run(|| std::iter::from_fn(|| parts.lock().pop()).map(|part| scanner.count(part)).sum())
-            }
-        };
-        let others: Vec<Job<Result<u64>>> = (1..cores()).map(|_| queue.spawn(counter())).collect();
-        std::iter::once(counter()()).chain(others.into_iter().map(Job::wait)).sum()
-    }
-
-    /// The rows that match `filter`, in no order, for [`FieldScanner`]s to read side by side. Each kind of layer gives
-    /// about so many `parts`.
-    pub fn scan_parts(&self, filter: &Filter, parts: usize) -> Result<Vec<ScanPart>> {
-        let scan = Scan::from(filter.clone());
-        self.source().memory.record_scan();
-        field_scan::parts_of(self, &scan, &key_range(&scan), parts)
-    }
-
-    /// Gives the key and timestamp of each row that matches `filter`.
-    pub(crate) fn for_each_timestamp(
-        &self,
-        filter: &Filter,
-        visit: impl FnMut(&[u8], i64) -> Result<()>,
-    ) -> Result<()> {
-        let scan = Scan::from(filter.clone());
-        self.matches(&scan, &key_range(&scan)).for_each_timestamp(visit)
-    }
-
-    fn matches(&self, scan: &Scan, range: &KeyRange) -> Matches {
-        Matches::new(self, scan, range)
-    }
-
     #[inline]
     pub(crate) fn layers(&self) -> &TableLayers {
         &self.contents.layers
@@ -171,22 +119,8 @@ impl Snapshot {
         self.contents.layers.get(key).map_err(|cause| self.damage(cause))
     }
 
-    /// Visits each key with its entry, in order, even if a tombstone won.
-    pub(crate) fn for_each_entry(&self, mut visit: impl FnMut(&[u8], &[u8])) -> Result<()> {
-        let mut cursor = self.contents.layers.cursor(&key_range(&Scan::all()), Direction::Forward);
-        let mut passed = 0_u32;
-        while let Some((key, stored)) = cursor.next_entry().map_err(|cause| self.damage(cause))? {
-            passed = passed.wrapping_add(1);
-            if passed.is_multiple_of(KEYS_BETWEEN_CHECKS) {
-                check_cancelled()?;
-            }
-            visit(key, stored.unwrap_or_default());
-        }
-        Ok(())
-    }
-
     #[cold]
-    pub(crate) fn damage(&self, cause: keyfold_index::Error) -> Error {
+    pub(crate) fn damage(&self, cause: impl std::fmt::Display) -> Error {
         self.source().damage_in(self.contents.build, cause)
     }
 
@@ -209,9 +143,4 @@ impl std::fmt::Debug for Snapshot {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_tuple("Snapshot").field(self.position()).finish()
     }
-}
-
-fn key_range(scan: &Scan) -> KeyRange {
-    let bounds = KeyRange::new(scan.from.as_deref().unwrap_or_default(), scan.to.as_deref());
-    bounds.intersect(&KeyRange::bounds(scan.filter.key_bounds()))
 }

@@ -29,7 +29,7 @@ mod printed;
 mod query;
 
 pub use keyfold_group::Function;
-pub use lints::{lint_query, lint_scan, lint_watch};
+pub use lints::{checked_scan, lint_query, lint_scan, lint_watch};
 pub use live::{LiveGroups, LiveResult, RowOrder};
 pub use once::{Groups, group, group_file, group_file_values};
 pub use operators::file_error;

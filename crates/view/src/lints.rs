@@ -1,7 +1,7 @@
 //! Checks a query against the table that it is about to be run on.
 
 use keyfold_rows::{FieldNotes, Filter, Lints};
-use keyfold_table::{Error, Result, Scan, Snapshot, WatchOptions};
+use keyfold_table::{Error, IndexDefinition, Purpose, Result, Rows, Scan, Snapshot, WatchOptions};
 
 use crate::Query;
 
@@ -10,12 +10,18 @@ const SMALL_SAMPLE_ROWS: u64 = 16;
 /// So many rows are searched for a query that reads fewer than its sample asks for.
 const SHORT_SEARCH_ROWS: u64 = 2000;
 
-/// Refuses a scan whose filter the table shows to be a [mistake](Lints).
+/// The rows of `scan`, unless the table shows its filter to be a [mistake](Lints).
+pub fn checked_scan(snapshot: &Snapshot, scan: &Scan) -> Result<Rows> {
+    let plan = snapshot.plan(scan, Purpose::Rows)?;
+    let (mut lints, index) = (Lints::new(&scan.filter, []).map_err(Error::invalid)?, plan.index());
+    // A row that matches nearly always clears the filter.
+    let rows = plan.rows_after_showing(|row| lints.see(row))?;
+    finish(lints, snapshot, || Ok(index.map_or_else(|| scan_sample(scan), index_sample))).map(|()| rows)
+}
+
+/// Refuses a count whose filter the table shows to be a [mistake](Lints).
 pub fn lint_scan(snapshot: &Snapshot, scan: &Scan) -> Result<()> {
-    // Otherwise it passes over the rows that lack the field, as the sample does.
-    let may_end_at_once = scan.limit.is_some() && scan.filter.finds_missing_fields();
-    let rows = if may_end_at_once { SMALL_SAMPLE_ROWS } else { Lints::SAMPLE_ROWS };
-    lint(snapshot, &scan.filter, [], || Scan { limit: Some(rows), ..scan.clone() })
+    lint(snapshot, scan, Purpose::Count, [], || scan_sample(scan))
 }
 
 /// The same for a watch. One that resumes was checked when it began, and must not start to fail now.
@@ -24,12 +30,28 @@ pub fn lint_watch(snapshot: &Snapshot, options: &WatchOptions) -> Result<()> {
         return Ok(());
     }
     let rows = if options.changes_only { SMALL_SAMPLE_ROWS } else { Lints::SAMPLE_ROWS };
-    lint(snapshot, &options.filter, [], || Scan::all().at_most(rows))
+    let sample = || Scan::from(options.filter.on_keys()).at_most(rows);
+    lint(snapshot, &options.filter.clone().into(), Purpose::Rows, [], sample)
 }
 
 /// The same for a group's filter and fields.
 pub fn lint_query(snapshot: &Snapshot, query: &Query) -> Result<()> {
-    lint(snapshot, &query.filter, query.checked_fields(), || Scan::all().at_most(Lints::SAMPLE_ROWS))
+    let sample = || Scan::from(query.filter.on_keys()).at_most(Lints::SAMPLE_ROWS);
+    lint(snapshot, &query.filter.clone().into(), Purpose::Fields, query.checked_fields(), sample)
+}
+
+/// The first rows of the keys that `scan` reads.
+fn scan_sample(scan: &Scan) -> Scan {
+    // Otherwise it passes over the rows that lack the field, as the sample does.
+    let may_end_at_once = scan.limit.is_some() && scan.filter.finds_missing_fields();
+    let limit = Some(if may_end_at_once { SMALL_SAMPLE_ROWS } else { Lints::SAMPLE_ROWS });
+    let (from, to) = (scan.from.clone(), scan.to.clone());
+    Scan { from, to, limit, reverse: scan.reverse, ..scan.filter.on_keys().into() }
+}
+
+/// One row, which costs as little as a look-up. Nulls sort first, so the last row has the field if any does.
+fn index_sample(index: &IndexDefinition) -> Scan {
+    Scan { order_by: index.fields().into(), ..Scan::all().reversed().at_most(1) }
 }
 
 /// A note on each of `names`, which none of the rows that match `filter` has.
@@ -47,16 +69,22 @@ pub(crate) fn note_absent<'a>(
     Ok(notes.finish_for(if filter.is_all() { "no row" } else { "no matching row" }))
 }
 
-/// The `sample` is taken from the keys that the query reads. Only a doubt that it raises costs a look at the rest.
+/// `sample` is used unless `scan` reads an index.
 fn lint<'a>(
     snapshot: &Snapshot,
-    filter: &'a Filter,
+    scan: &'a Scan,
+    purpose: Purpose,
     fields: impl IntoIterator<Item = &'a str>,
     sample: impl FnOnce() -> Scan,
 ) -> Result<()> {
-    let mut lints = Lints::new(filter, fields).map_err(Error::invalid)?;
+    let lints = Lints::new(&scan.filter, fields).map_err(Error::invalid)?;
+    finish(lints, snapshot, || Ok(snapshot.plan(scan, purpose)?.index().map_or_else(sample, index_sample)))
+}
+
+/// Only a doubt that the `sample` raises costs a look at the other rows.
+fn finish(mut lints: Lints<'_>, snapshot: &Snapshot, sample: impl FnOnce() -> Result<Scan>) -> Result<()> {
     if lints.wants_rows() {
-        let sample = Scan { filter: filter.on_keys(), ..sample() };
+        let sample = sample()?;
         let reads_few = Some(show(&mut lints, snapshot, &sample)?) < sample.limit;
         lints.end_sample();
         let search = Scan { limit: reads_few.then_some(SHORT_SEARCH_ROWS), ..Scan::all() };

@@ -15,7 +15,7 @@ use std::sync::Arc;
 use keyfold_group::{Aggregator, Sort, SortColumn};
 use keyfold_rows::Fields;
 use keyfold_runtime::Budget;
-use keyfold_table::{Error, ErrorKind, Result};
+use keyfold_table::{Error, ErrorKind, Purpose, Result, Snapshot};
 
 use crate::operator::Operator;
 use crate::operators::{AggregateNode, OrderNode, OutputNode, ScanNode, ScanSource, SortKeys};
@@ -116,6 +116,16 @@ impl Query {
     /// ```
     pub fn explain(&self) -> Result<String> {
         Plan::new(self).map(|plan| plan.to_string())
+    }
+
+    /// The same, and beneath it the index that its scan would read in `snapshot`, if any.
+    pub fn explain_on(&self, snapshot: &Snapshot) -> Result<String> {
+        let (mut text, scan) = (self.explain()?, self.filter.clone().into());
+        let (source, depth) = (snapshot.plan(&scan, Purpose::Fields)?, text.lines().count());
+        if source.index().is_some() {
+            text.extend(source.to_string().lines().map(|line| format!("\n{}{line}", "  ".repeat(depth))));
+        }
+        Ok(text)
     }
 }
 

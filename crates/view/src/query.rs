@@ -6,7 +6,8 @@ use std::hash::{Hash, Hasher};
 use std::str::FromStr;
 
 use keyfold_group::Function;
-use keyfold_rows::{Filter, Raw};
+use keyfold_rows::Filter;
+use keyfold_rows::list::{self, items};
 use keyfold_table::{Error, Result};
 use keyfold_wire::{DecodeError, Reader, varint};
 
@@ -187,29 +188,9 @@ impl Query {
     }
 }
 
-/// Splits at the commas that are not inside a quoted name.
-fn items(list: &str) -> impl Iterator<Item = &str> {
-    let (mut is_at_name, mut is_quoted, mut is_escaped) = (true, false, false);
-    let is_separator = move |character: char| {
-        if is_quoted {
-            is_quoted = is_escaped || character != '"';
-            is_escaped = !is_escaped && character == '\\';
-            return false;
-        }
-        is_quoted = is_at_name && character == '"';
-        is_at_name = matches!(character, ',' | ':') || (is_at_name && character.is_whitespace());
-        character == ','
-    };
-    list.split(is_separator).map(str::trim).filter(|item| !item.is_empty())
-}
-
 /// The name inside the quotes, if it has any.
 fn unquote(name: &str) -> Result<Option<String>> {
-    if !name.starts_with('"') {
-        return Ok(None);
-    }
-    let text = Raw::parse(name.as_bytes()).and_then(|raw| raw.value().as_str().map(String::from));
-    text.map(Some).ok_or_else(|| Error::invalid(format!("the quotes in {name} do not make one JSON string")))
+    list::unquote(name).map_err(Error::invalid)
 }
 
 fn put_list(out: &mut Vec<u8>, items: &[impl ToString]) {
@@ -269,11 +250,7 @@ impl FromStr for OrderBy {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let (name, descending) = match text.rsplit_once(':') {
-            Some((name, word)) if word.eq_ignore_ascii_case("desc") => (name, true),
-            Some((name, word)) if word.eq_ignore_ascii_case("asc") => (name, false),
-            _ => (text, false),
-        };
+        let (name, descending) = list::order_term(text);
         Ok(Self { name: name.into(), descending })
     }
 }

@@ -40,6 +40,17 @@ impl<'a> Value<'a> {
         }
     }
 
+    /// The first bytes that [`encode`](Self::encode) writes for the values of its type.
+    pub fn tags(&self) -> std::ops::Range<u8> {
+        match self {
+            Self::Null => NULL..FALSE,
+            Self::Bool(_) => FALSE..NEGATIVE,
+            Self::Number(_) => NEGATIVE..TEXT,
+            Self::Text(_) => TEXT..JSON,
+            Self::Json(_) => JSON..JSON + 1,
+        }
+    }
+
     /// Reads what [`encode`](Self::encode) wrote.
     #[inline]
     pub fn decode(reader: &mut Reader<'a>) -> Result<Self, DecodeError> {

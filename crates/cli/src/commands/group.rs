@@ -52,6 +52,9 @@ pub(crate) struct Args {
     /// Print the groups, `ready`, and then every change to them
     #[arg(long, conflicts_with_all = ["file", "memory"])]
     watch: bool,
+    /// Print how the table would be read, and through which index
+    #[arg(long, conflicts_with_all = ["file", "watch"])]
+    explain: bool,
     #[command(flatten)]
     filter: FilterArgs,
     #[command(flatten)]
@@ -81,6 +84,9 @@ impl Args {
             let table = store.table(&name)?;
             if self.watch {
                 return watch(context.format(), &table, &query);
+            } else if self.explain {
+                output::print_lines(table.explain_group(&query)?)?;
+                return Ok(ExitCode::SUCCESS);
             }
             let groups = table.group(&query)?;
             absent_fields::note(&table, &query.filter, [])?;

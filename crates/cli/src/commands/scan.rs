@@ -2,8 +2,11 @@
 
 use std::ffi::OsString;
 use std::process::ExitCode;
+use std::sync::{Arc, OnceLock};
 
-use keyfold::Scan;
+use keyfold::store::json;
+use keyfold::table::{Pair, RowSource};
+use keyfold::{Rows, Scan, ScanCursor};
 
 use super::outcome::Outcome;
 use crate::absent_fields;
@@ -11,11 +14,12 @@ use crate::context::Context;
 use crate::filter::FilterArgs;
 use crate::output::{self, Out, RowShape};
 
-/// Print rows in key order
+/// Print rows, in key order or by fields
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   keyfold scan planes --prefix N14 --limit 5
   keyfold scan planes --where 'dep_delay > 60' --where 'origin = JFK' --count
+  keyfold scan planes --order-by dep_delay:desc --limit 5
   keyfold scan planes --output csv > planes.csv")]
 pub(crate) struct Args {
     /// The table
@@ -26,7 +30,13 @@ pub(crate) struct Args {
     /// The highest key, exclusive
     #[arg(long, value_name = "KEY", allow_negative_numbers = true)]
     to: Option<OsString>,
-    /// Highest key first
+    /// Order by these fields, and then by key
+    #[arg(long, value_name = "F,F")]
+    order_by: Vec<String>,
+    /// Continue after the row of this cursor
+    #[arg(long, value_name = "CURSOR")]
+    after: Option<ScanCursor>,
+    /// Highest first
     #[arg(long)]
     reverse: bool,
     /// At most this many rows
@@ -35,6 +45,12 @@ pub(crate) struct Args {
     /// Print only how many rows there are
     #[arg(long)]
     count: bool,
+    /// Print JSON lines that give each row's cursor
+    #[arg(long, conflicts_with = "count")]
+    cursors: bool,
+    /// Print how the rows would be read, and through which index
+    #[arg(long)]
+    explain: bool,
     #[command(flatten)]
     filter: FilterArgs,
 }
@@ -45,20 +61,61 @@ impl Args {
         if from.as_ref().zip(to.as_ref()).is_some_and(|(from, to)| from > to) {
             output::note("note: no key is in that range: --from is the lower one, even with --reverse");
         }
-        let scan =
-            Scan { filter: self.filter.to_filter()?, from, to, reverse: self.reverse, limit: self.limit };
+        let (filter, reverse, limit) = (self.filter.to_filter()?, self.reverse, self.limit);
+        let scan = Scan { filter, from, to, reverse, limit, order_by: Vec::new(), after: self.after };
+        let scan = scan.order_by(&self.order_by.join(","))?;
         let table = context.table(&self.table)?;
-        if self.count {
+        let note_absent =
+            || absent_fields::note(&table, &scan.filter, scan.order_by.iter().map(String::as_str));
+        if self.explain {
+            output::print_lines(if self.count { table.explain_count(scan) } else { table.explain(scan) }?)?;
+        } else if self.count {
             let count = table.count(scan.clone())?;
-            absent_fields::note(&table, &scan.filter, [])?;
-            let mut out = Out::new();
-            out.line(count.to_string())?;
-            out.flush()?;
+            note_absent()?;
+            output::print_lines([count.to_string()])?;
         } else {
             let rows = table.scan(scan.clone())?;
-            absent_fields::note(&table, &scan.filter, [])?;
-            output::print_rows(context.format(), RowShape::Keyed, rows)?;
+            note_absent()?;
+            if self.cursors { print_with_cursors(rows, &scan) } else { print_page(context, rows, scan) }?;
         }
         Ok(ExitCode::SUCCESS)
+    }
+}
+
+fn print_with_cursors(mut rows: Rows, scan: &Scan) -> anyhow::Result<()> {
+    let mut out = Out::new();
+    while let Some((key, value)) = rows.next_row()? {
+        out.line_with(|line| json::row_with_cursor(line, key, value, scan))?;
+    }
+    Ok(out.flush()?)
+}
+
+/// After a full page of an ordered scan, it says how to ask for the next.
+fn print_page(context: &Context, mut rows: Rows, scan: Scan) -> anyhow::Result<()> {
+    let end = Arc::default();
+    if let Some(left) = scan.limit.filter(|_| !scan.order_by.is_empty() || scan.after.is_some()) {
+        rows = Rows::new(Page { rows, scan, left, end: Arc::clone(&end) });
+    }
+    output::print_rows(context.format(), RowShape::Keyed, rows)?;
+    end.get().inspect(|cursor| output::note(format_args!("note: for the next page, use --after {cursor}")));
+    Ok(())
+}
+
+/// Rows that leave the cursor of the last one that their limit allows.
+struct Page {
+    rows: Rows,
+    scan: Scan,
+    left: u64,
+    end: Arc<OnceLock<ScanCursor>>,
+}
+
+impl RowSource for Page {
+    fn next_row(&mut self) -> keyfold::Result<Option<Pair<'_>>> {
+        Ok(self.rows.next_row()?.inspect(|(key, value)| {
+            self.left = self.left.saturating_sub(1);
+            if self.left == 0 {
+                self.end.get_or_init(|| self.scan.cursor_at(key, value));
+            }
+        }))
     }
 }

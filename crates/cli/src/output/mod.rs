@@ -29,6 +29,13 @@ impl Format {
     }
 }
 
+/// Writes `lines` to standard output, whatever the format.
+pub(crate) fn print_lines(lines: impl IntoIterator<Item = String>) -> io::Result<()> {
+    let mut out = Out::new();
+    lines.into_iter().try_for_each(|line| out.line(line))?;
+    out.flush()
+}
+
 /// Writes a line to standard error. It may quote users' text, so it is always made safe for a terminal.
 pub(crate) fn note(message: impl Display) {
     let line = text::printable_lines(format!("{message}\n").as_bytes());

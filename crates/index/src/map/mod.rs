@@ -162,6 +162,28 @@ impl Map {
         leaf.search(key).ok().map(|at| self.contents.value(leaf.payload(at)))
     }
 
+    /// Whether `key` has a value or a marker.
+    #[inline]
+    pub fn contains(&self, key: &[u8]) -> bool {
+        (self.filter.is_none() || self.may_have(Hash::new(key))) && self.entry(key).is_some()
+    }
+
+    /// About how many entries are in `range`. It reads two paths of the tree, and takes pages to be equally full.
+    pub fn estimate(&self, range: &KeyRange) -> u64 {
+        let share_below = |key: &[u8]| {
+            let (mut page, mut below, mut width) = (&self.root, 0.0, 1.0);
+            while page.level() > 0 {
+                let at = page.route(key);
+                width /= page.len() as f64;
+                below += at as f64 * width;
+                page = page.child(at);
+            }
+            below + width * page.search(key).unwrap_or_else(|at| at) as f64 / page.len().max(1) as f64
+        };
+        ((range.end().map_or(1.0, share_below) - share_below(range.start())) * self.len() as f64).round()
+            as u64
+    }
+
     /// False only if the map has no entry for the key of `hash`.
     #[inline]
     pub(crate) fn may_have(&self, hash: Hash) -> bool {

@@ -33,11 +33,7 @@ pub(crate) struct RunWalk {
 
 impl RunWalk {
     pub(crate) fn new(run: Run, range: &KeyRange, direction: Direction) -> Self {
-        let overlaps = |first: &[u8]| {
-            range.start() <= &run.0.directory.last_key[..] && range.end().is_none_or(|end| first < end)
-        };
-        let finished =
-            range.is_empty() || !run.sections().first().is_some_and(|section| overlaps(&section.first_key));
+        let finished = !run.may_have(range);
         let (range, entries) = (range.clone(), Vec::with_capacity(RESTART_INTERVAL));
         Self {
             run,

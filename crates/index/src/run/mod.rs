@@ -167,6 +167,35 @@ impl Run {
         self.blocks().unchecked().element_offset(value.first()?)
     }
 
+    /// False if `range` is empty, or lies before its first key or after its last.
+    #[inline]
+    pub fn may_have(&self, range: &KeyRange) -> bool {
+        let starts_in_time = |first: &Section| range.end().is_none_or(|end| *first.first_key < *end);
+        *range.start() <= *self.0.directory.last_key
+            && self.sections().first().is_some_and(starts_in_time)
+            && !range.is_empty()
+    }
+
+    /// How many entries are in `range`, give or take a few dozen. It takes about one search.
+    pub fn estimate(&self, range: &KeyRange) -> Result<u64> {
+        if !self.may_have(range) {
+            return Ok(0);
+        }
+        let directory = &self.0.directory;
+        let last = range.end().map_or(self.sections().len() - 1, |end| directory.section_of(end));
+        let in_section = |section: &Section| {
+            let first = self.restarts_below(section, range.start())?;
+            let end = match range.end().filter(|end| **end <= *directory.last_key) {
+                Some(end) if first < section.restarts && self.restart_key(section, first)? >= end => first,
+                Some(end) => self.restarts_below(section, end)?,
+                None => section.restarts,
+            };
+            Ok(end.saturating_sub(first) as u64 * section.entries as u64 / section.restarts as u64)
+        };
+        let sections = self.sections().get(directory.section_of(range.start())..=last).unwrap_or_default();
+        sections.iter().map(in_section).sum::<Result<u64, Damage>>().map_err(|damage| self.error(damage))
+    }
+
     /// About `count` keys, spread evenly over `range`, each with the number of entries that it
     /// stands for.
     pub(crate) fn sample(

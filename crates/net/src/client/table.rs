@@ -120,7 +120,7 @@ impl RemoteTable {
         self.list(&Request::GetMany(&pack_keys(keys)))
     }
 
-    /// The rows that a [`Scan`] or a plain filter selects, in key order and all at one position.
+    /// The rows that a [`Scan`] or a plain filter selects, in its order and all at one position.
     pub fn scan(&self, scan: impl Into<Scan>) -> Reply<RemoteRows> {
         self.rows(&Request::Scan(scan.into()))
     }
@@ -128,6 +128,21 @@ impl RemoteTable {
     /// How many rows [`scan`](Self::scan) would give.
     pub fn count(&self, scan: impl Into<Scan>) -> Reply<u64> {
         self.value(&Request::Count(scan.into()))
+    }
+
+    /// How [`scan`](Self::scan) would read the table now, and through which index. It is for people, one step a line.
+    pub fn explain(&self, scan: impl Into<Scan>) -> Reply<Vec<String>> {
+        self.value(&Request::Explain(scan.into(), false))
+    }
+
+    /// The same for [`count`](Self::count).
+    pub fn explain_count(&self, scan: impl Into<Scan>) -> Reply<Vec<String>> {
+        self.value(&Request::Explain(scan.into(), true))
+    }
+
+    /// The same for [`group`](Self::group).
+    pub fn explain_group(&self, query: &Query) -> Reply<Vec<String>> {
+        self.value(&Request::ExplainGroup(query.clone()))
     }
 
     /// The writes of `key` that the log still has, oldest first.

@@ -75,13 +75,16 @@ impl Params {
     }
 
     pub(super) fn scan(&mut self) -> Result<Scan> {
-        Ok(Scan {
+        Scan {
             filter: self.filter()?,
             from: self.bytes("from")?,
             to: self.bytes("to")?,
             reverse: self.flag("reverse")?,
             limit: self.parsed("limit")?,
-        })
+            order_by: Vec::new(),
+            after: self.parsed("after")?,
+        }
+        .order_by(&self.texts("order-by")?.join(","))
     }
 
     pub(super) fn watch(&mut self) -> Result<WatchOptions> {

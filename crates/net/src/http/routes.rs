@@ -27,8 +27,6 @@ use crate::server::state::{DECODED_GROWTH, StreamPermit};
 
 const JSON_LINES: &str = "application/x-ndjson";
 
-type WriteRow = fn(&mut Vec<u8>, &[u8], &[u8]);
-
 impl Visitor {
     pub(super) async fn route(self: &Arc<Self>, request: &hyper::Request<Incoming>) -> Result<Response> {
         let query = request.uri().query().unwrap_or_default();
@@ -50,16 +48,24 @@ impl Visitor {
             }
             ["tables", table, "rows"] => {
                 let (scan, counts) = (params.scan()?, params.flag("count")?);
+                let (with_cursors, explains) = (params.flag("cursors")?, params.flag("explain")?);
                 params.finish()?;
                 let permit = permit()?;
+                if explains {
+                    return self.explain(table, Request::Explain(scan, counts)).await;
+                }
                 if counts {
                     let count: u64 =
                         self.attach(table, RequestKind::Count)?.call(Request::Count(scan)).await?;
                     return Ok(whole(JSON, format!("{count}\n")));
                 }
                 let at = self.attach(table, RequestKind::Scan)?;
-                let rows = at.call(Request::Scan(scan)).await?;
-                self.lines(&at, at.holds_snapshot(), rows, json::row, permit).await
+                let rows = at.call(Request::Scan(scan.clone())).await?;
+                let write = move |out: &mut Vec<u8>, key: &[u8], value: &[u8]| match with_cursors {
+                    true => json::row_with_cursor(out, key, value, &scan),
+                    false => json::row(out, key, value),
+                };
+                self.lines(&at, at.holds_snapshot(), rows, write, permit).await
             }
             ["tables", table, "watch"] => {
                 let options = params.watch()?;
@@ -69,8 +75,12 @@ impl Visitor {
             }
             ["tables", table, "groups"] => {
                 let (query, is_live) = (params.query()?, params.flag("watch")?);
+                let explains = params.flag("explain")?;
                 params.finish()?;
                 let permit = permit()?;
+                if explains {
+                    return self.explain(table, Request::ExplainGroup(query)).await;
+                }
                 if is_live {
                     let start = (Start::Afresh, last_id);
                     return self
@@ -79,7 +89,7 @@ impl Visitor {
                 }
                 let at = self.attach(table, RequestKind::Group)?;
                 let Groups { rows, notes, .. } = at.call(Request::Group(query)).await?;
-                let write: WriteRow = |out, _, row| out.extend_from_slice(row);
+                let write = |out: &mut Vec<u8>, _: &[u8], row: &[u8]| out.extend_from_slice(row);
                 let mut response =
                     self.lines(&at, Holds::Result(Share::Queries), rows, write, permit).await?;
                 let notes = notes.iter().map(|note| utf8_percent_encode(note, CONTROLS).to_string());
@@ -94,6 +104,11 @@ impl Visitor {
                  /healthz and /metrics",
             )),
         }
+    }
+
+    async fn explain(&self, table: &str, request: Request<'static>) -> Result<Response> {
+        let lines: Vec<String> = self.attach(table, request.kind())?.call(request).await?;
+        Ok(whole("text/plain; charset=utf-8", lines.join("\n") + "\n"))
     }
 
     async fn tables(&self) -> Result<Response> {
@@ -164,14 +179,14 @@ impl Visitor {
         at: &Attached,
         holds: Holds,
         mut rows: Rows,
-        write: WriteRow,
+        write: impl Fn(&mut Vec<u8>, &[u8], &[u8]) + Send + 'static,
         permit: StreamPermit,
     ) -> Result<Response> {
         let write_line = move |out: &mut Vec<u8>, key: &[u8], value: &[u8]| {
             write(out, key, value);
             out.push(b'\n');
         };
-        let fill = Box::new(move |part: &mut Part| part.fill(&mut rows, write_line));
+        let fill = Box::new(move |part: &mut Part| part.fill(&mut rows, &write_line));
         self.parts(JSON_LINES, self.server.cursors.add(&at.table, holds, fill), permit).await
     }
 

@@ -16,6 +16,7 @@ mod leaf;
 mod narrow;
 mod op;
 mod row;
+mod value_ranges;
 
 pub use self::batch::RowBatch;
 pub(crate) use self::leaf::Note;
@@ -23,6 +24,7 @@ pub use self::leaf::{Field, Literal, Pattern};
 pub use self::narrow::{FieldRange, IndexTerm};
 pub use self::op::{Op, Side};
 pub(crate) use self::row::Row;
+pub use self::value_ranges::{ValueRange, ValueRanges};
 
 /// A value that is computed from a row.
 ///

@@ -80,6 +80,10 @@ requests! {
     0x26 Alter(alteration: Alteration) -> Done: Table, Write, Define, Whole;
     /// Makes the table, with declared columns.
     0x27 CreateDeclared(settings: Settings, schema: Schema) -> Done: Table, Write, Define, Brief;
+    /// The lines of the plan by which a scan, or a count, would be read.
+    0x40 Explain(scan: Scan, counts: bool) -> Names: Table, Read, Read, Brief;
+    /// The lines of the plan by which a GROUP BY would be run.
+    0x41 ExplainGroup(query: Query) -> Names: Table, Read, Read, Brief;
 }
 
 responses! {

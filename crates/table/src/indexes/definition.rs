@@ -9,7 +9,7 @@ use crate::{Error, ErrorKind, Result};
 /// The most indexes that a table may have.
 pub const MAX_INDEXES: usize = 32;
 /// The most fields of an index, or of a scan's order.
-const MAX_FIELDS: usize = 16;
+pub const MAX_INDEX_FIELDS: usize = 16;
 const MAX_FIELD_LEN: usize = 1024;
 
 /// A secondary index: a name, and the fields whose values order its entries. Cloning is cheap.
@@ -67,10 +67,11 @@ impl std::fmt::Debug for IndexDefinition {
 }
 
 /// Refuses `fields` that `what`, an index or an order, may not have.
-pub(super) fn check_fields(what: &str, fields: &[String]) -> Result<()> {
-    if fields.len() > MAX_FIELDS || fields.iter().any(|field| field.len() > MAX_FIELD_LEN) {
-        let message =
-            format!("{what} has at most {MAX_FIELDS} fields, with names of up to {MAX_FIELD_LEN} bytes");
+pub(crate) fn check_fields(what: &str, fields: &[String]) -> Result<()> {
+    if fields.len() > MAX_INDEX_FIELDS || fields.iter().any(|field| field.len() > MAX_FIELD_LEN) {
+        let message = format!(
+            "{what} has at most {MAX_INDEX_FIELDS} fields, with names of up to {MAX_FIELD_LEN} bytes"
+        );
         return Err(Error::new(ErrorKind::Limit, message));
     }
     match fields.iter().enumerate().find(|(at, field)| fields[..*at].contains(field)) {

@@ -19,7 +19,7 @@ pub(super) const WHOLE_LEN: usize = 1024;
 
 /// Appends the values of `fields` in `row`, as bytes that sort as the values do. A missing field is null.
 #[inline]
-pub(super) fn put_values(out: &mut Vec<u8>, fields: &Fields, row: &[u8]) {
+pub(crate) fn put_values(out: &mut Vec<u8>, fields: &Fields, row: &[u8]) {
     let mut found: SmallVec<[_; 4]> = smallvec![None; fields.names().len()];
     fields.extract_raw(row, &mut found);
     found.iter().for_each(|raw| raw.map_or(Value::Null, Raw::value).encode(out));

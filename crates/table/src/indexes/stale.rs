@@ -9,7 +9,7 @@ use keyfold_index::Direction;
 use parking_lot::RwLock;
 
 /// The most ranges that one part remembers. The shortest is forgotten first.
-const MOST_RANGES: usize = 256;
+pub(super) const MOST_RANGES: usize = 256;
 
 /// The entries from `low` to `high`, both included.
 pub(super) struct StaleRange {
@@ -17,7 +17,7 @@ pub(super) struct StaleRange {
     pub(super) high: Vec<u8>,
     /// About how many they are.
     pub(super) entries: u64,
-    /// They are stale in the snapshots of this [age](crate::Snapshot::sequence) and later.
+    /// They are stale in the snapshots of this [sequence](crate::Snapshot::sequence) and later.
     pub(super) since: u64,
 }
 

@@ -14,7 +14,7 @@ use super::replay::{Replay, Replayers};
 use super::topics::{TopicId, Topics, scope_of};
 use super::{Changes, Origin, SubscriberId, Subscription, Token, Version, WatchOptions};
 use crate::waking_mutex::{WakingGuard, WakingMutex};
-use crate::{Error, ErrorKind, Result, Rows, Scan, Snapshot};
+use crate::{Error, ErrorKind, Purpose, Result, Rows, Scan, Snapshot};
 
 /// The most versions that are kept at once for subscribers whose queues overflowed. Others are reset.
 const MOST_BOOKMARKS: usize = 8;
@@ -273,7 +273,9 @@ impl Version for Snapshot {
     }
 
     fn rows_by_key(&self, filter: &Filter) -> Result<Rows> {
-        // Rows are tested by the subscriber, which can pause between them.
-        Ok(self.scan(&Scan::from(filter.on_keys())))
+        let scan = Scan::from(filter.clone());
+        let plan = self.plan(&scan, Purpose::Rows)?;
+        // Without an index, rows are tested by the subscriber, which can pause between them.
+        Ok(if plan.index().is_some() { plan.rows() } else { self.scan(&Scan::from(filter.on_keys())) })
     }
 }

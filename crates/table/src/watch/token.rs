@@ -9,12 +9,10 @@
 use std::fmt;
 use std::sync::Arc;
 
-use base64::Engine;
-use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use keyfold_log::Position;
-use keyfold_wire::{DecodeError, Reader, frame};
+use keyfold_wire::{DecodeError, Reader};
 
-use crate::Error;
+use crate::{Error, checked_text};
 
 const VERSION: u8 = 1;
 
@@ -62,10 +60,7 @@ impl Token {
 
 impl fmt::Display for Token {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut bytes = Vec::with_capacity(64);
-        self.encode(&mut bytes);
-        bytes.extend(frame::checksum(&[&bytes]).to_le_bytes());
-        f.pad(&URL_SAFE_NO_PAD.encode(bytes))
+        f.pad(&checked_text::write(|out| self.encode(out)))
     }
 }
 
@@ -79,18 +74,10 @@ impl std::str::FromStr for Token {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        let bytes = URL_SAFE_NO_PAD.decode(text).unwrap_or_default();
-        // A mistyped position must not pass for another, or changes would be skipped.
-        let checked =
-            bytes.split_last_chunk().filter(|(body, sum)| frame::checksum(&[body]).to_le_bytes() == **sum);
-        let Some((body, _)) = checked else {
-            return Err(Error::invalid(
-                "that is not a position; copy one whole from a ready or commit event",
-            ));
-        };
-        let mut reader = Reader::new(body);
-        let token = Self::decode(&mut reader)?;
-        reader.finish()?;
-        Ok(token)
+        checked_text::read(
+            text,
+            Self::decode,
+            "that is not a position; copy one whole from a ready or commit event",
+        )
     }
 }

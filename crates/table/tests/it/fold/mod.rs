@@ -4,6 +4,7 @@ mod budget;
 mod checkpoints;
 mod edits;
 mod idle;
+mod index_model;
 mod load;
 mod model;
 mod panics;

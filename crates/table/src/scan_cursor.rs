@@ -1,0 +1,80 @@
+//! The place from which a scan continues.
+//!
+//! ```text
+//! version: u8 = 1   order: u32, little-endian   values: bytes   key: bytes
+//! ```
+//!
+//! `order` is a checksum of the names of the order's fields, and `values` their sortable values in the last row.
+
+use std::fmt;
+
+use keyfold_wire::{DecodeError, Reader, frame, varint};
+
+use crate::{Error, checked_text};
+
+const VERSION: u8 = 1;
+
+/// The place of one row in a scan's order, from [`Scan::cursor_at`](crate::Scan::cursor_at).
+///
+/// It holds nothing open, so it works in any process and at any later time, even if its row has gone. Its text is
+/// safe in a URL. That text shows the row's key and ordered values to whoever decodes it.
+#[derive(Clone, PartialEq, Eq)]
+pub struct ScanCursor {
+    order: u32,
+    pub(crate) values: Vec<u8>,
+    pub(crate) key: Vec<u8>,
+}
+
+impl ScanCursor {
+    pub(crate) fn new(order_by: &[String], values: Vec<u8>, key: &[u8]) -> Self {
+        Self { order: checksum(order_by), values, key: key.into() }
+    }
+
+    /// Whether it comes from a scan with this order.
+    pub(crate) fn is_of(&self, order_by: &[String]) -> bool {
+        self.order == checksum(order_by)
+    }
+
+    /// Appends its bytes.
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        out.push(VERSION);
+        out.extend(self.order.to_le_bytes());
+        varint::put_bytes(out, &self.values);
+        varint::put_bytes(out, &self.key);
+    }
+
+    /// Reads what [`encode`](Self::encode) wrote.
+    pub fn decode(reader: &mut Reader<'_>) -> Result<Self, DecodeError> {
+        if reader.byte()? != VERSION {
+            return Err(DecodeError::Invalid("the cursor comes from a newer version of keyfold"));
+        }
+        let order = u32::from_le_bytes(reader.array()?);
+        Ok(Self { order, values: reader.bytes()?.into(), key: reader.bytes()?.into() })
+    }
+}
+
+fn checksum(order_by: &[String]) -> u32 {
+    let mut names = Vec::new();
+    order_by.iter().for_each(|name| varint::put_bytes(&mut names, name.as_bytes()));
+    frame::checksum(&[&names])
+}
+
+impl fmt::Display for ScanCursor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&checked_text::write(|out| self.encode(out)))
+    }
+}
+
+impl fmt::Debug for ScanCursor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "ScanCursor({self})")
+    }
+}
+
+impl std::str::FromStr for ScanCursor {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        checked_text::read(text, Self::decode, "that is not a cursor; copy one whole from the page before")
+    }
+}
