@@ -94,6 +94,12 @@ pub(crate) fn into_unexpired(entry: Cow<'_, [u8]>, horizon: i64) -> Option<Row<C
     }
 }
 
+/// Whether an entry that starts with `head` stands for a row.
+#[inline]
+pub(crate) fn is_row(head: &[u8]) -> bool {
+    head.first().is_some_and(|&flags| u64::from(flags) & TOMBSTONE == 0)
+}
+
 /// Adds an entry to a block of columns, which takes its three varints as a head.
 #[inline]
 pub(crate) fn push_to(block: &mut EntryBuffer, key: &[u8], entry: Option<&[u8]>) {

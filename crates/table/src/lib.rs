@@ -32,6 +32,7 @@ mod expiry;
 mod field_scan;
 mod fold;
 mod fold_duty;
+mod gaps;
 mod history;
 mod indexes;
 mod layers;

@@ -13,6 +13,9 @@ use crate::{Pair, Result, Row, RowSource, Scan, Snapshot, entry};
 /// A scan checks for cancellation, or pauses, after passing over this many keys.
 pub(crate) const KEYS_BETWEEN_CHECKS: u32 = 2048;
 
+/// It looks for a [gap](crate::gaps) to jump after passing over this many.
+const KEYS_BETWEEN_JUMPS: u32 = 16;
+
 #[cold]
 fn check_caller() -> Result<()> {
     Ok(check_cancelled()?)
@@ -21,6 +24,8 @@ fn check_caller() -> Result<()> {
 pub(crate) struct Matches {
     cursor: TableCursor,
     filter: Option<Filter>,
+    /// What the cursor reads, if that is all layers and the table has gaps.
+    span: Option<(KeyRange, Direction)>,
     left: u64,
     /// How many keys have given no row.
     skipped: u32,
@@ -34,7 +39,8 @@ pub(crate) struct Matches {
 impl Matches {
     pub(crate) fn new(snapshot: &Snapshot, scan: &Scan, range: &KeyRange) -> Self {
         let direction = if scan.reverse { Direction::Reverse } else { Direction::Forward };
-        Self::over(snapshot.layers().cursor(range, direction), snapshot, scan)
+        let span = (!snapshot.gaps().is_empty()).then(|| (range.clone(), direction));
+        Self { span, ..Self::over(snapshot.layers().cursor(range, direction), snapshot, scan) }
     }
 
     /// The same among the keys of `cursor`, which reads some of `snapshot`'s layers.
@@ -42,6 +48,7 @@ impl Matches {
         Self {
             cursor: if scan.filter.is_all() { cursor } else { cursor.judged_by(&scan.filter) },
             filter: Some(&scan.filter).filter(|filter| !filter.is_all()).cloned(),
+            span: None,
             left: scan.limit.unwrap_or(u64::MAX),
             skipped: 0,
             is_paused: false,
@@ -94,6 +101,9 @@ impl Matches {
                 return Ok(true);
             }
             self.skipped = self.skipped.wrapping_add(1);
+            if self.span.is_some() && self.skipped.is_multiple_of(KEYS_BETWEEN_JUMPS) {
+                self.jump_gap();
+            }
             if self.skipped.is_multiple_of(KEYS_BETWEEN_CHECKS) {
                 if PAUSES {
                     self.is_paused = true;
@@ -103,6 +113,16 @@ impl Matches {
             }
         }
         Ok(false)
+    }
+
+    #[cold]
+    fn jump_gap(&mut self) {
+        if let Some((range, direction)) = &self.span
+            && let Some(beyond) = self.snapshot.gaps().beyond(self.cursor.key(), *direction)
+        {
+            let cursor = self.snapshot.layers().cursor(&range.intersect(&beyond), *direction);
+            self.cursor = self.filter.iter().fold(cursor, TableCursor::judged_by);
+        }
     }
 
     #[inline(always)]

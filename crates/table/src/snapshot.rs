@@ -6,6 +6,7 @@ use std::sync::Arc;
 use keyfold_log::{Position, Record};
 use keyfold_runtime::Budget;
 
+use crate::gaps::Gaps;
 use crate::indexes::ReadyIndex;
 use crate::layers::TableLayers;
 use crate::lsm::Lsm;
@@ -28,6 +29,7 @@ struct Contents {
     source: Arc<TableLog>,
     build: Build,
     layers: TableLayers,
+    gaps: Gaps,
     indexes: Vec<ReadyIndex>,
     /// After `layers` and `indexes`, so that the budget sees them gone.
     _release: ReleaseOnDrop,
@@ -48,6 +50,7 @@ impl Snapshot {
         let contents = Contents {
             build: source.build(),
             layers: lsm.layers(),
+            gaps: lsm.gaps().clone(),
             indexes: lsm.ready_indexes(),
             churn: lsm.churn(),
             _release: ReleaseOnDrop(Arc::clone(&source.memory)),
@@ -97,6 +100,10 @@ impl Snapshot {
     pub fn get_many(&self, keys: &[impl AsRef<[u8]>]) -> Result<Vec<Option<Row<Cow<'_, [u8]>>>>> {
         let entries = self.contents.layers.get_batch(keys).map_err(|cause| self.damage(cause))?;
         Ok(entries.into_iter().map(|stored| entry::into_unexpired(stored?, self.horizon)).collect())
+    }
+
+    pub(crate) fn gaps(&self) -> &Gaps {
+        &self.contents.gaps
     }
 
     #[inline]

@@ -52,8 +52,8 @@ impl Folder {
             });
             let error = match runs.collect() {
                 Ok(runs) => {
-                    let Manifest { position, keyless_records, .. } = listed;
-                    return Ok(Some(Checkpoint { position, keyless_records, runs }));
+                    let Manifest { position, keyless_records, gaps, .. } = listed;
+                    return Ok(Some(Checkpoint { position, keyless_records, runs, gaps }));
                 }
                 Err(error) => error,
             };
@@ -185,6 +185,7 @@ impl Folder {
             view: self.view.clone(),
             position: checkpoint.position.clone(),
             keyless_records: checkpoint.keyless_records,
+            gaps: checkpoint.gaps.clone(),
             runs: checkpoint.runs.iter().map(listed).collect(),
         };
         let kept: Vec<_> = self.files_of(checkpoint).map(|(path, _)| path).collect();

@@ -15,6 +15,7 @@ use super::lock::Lock;
 use super::plan::{Merge, plan, runs_to_merge};
 use super::write::{RunWriter, write_run};
 use super::{Checkpoint, NamedRun};
+use crate::gaps::Gaps;
 use crate::indexes::IndexRun;
 use crate::layers::{StoredRun, TableLayers};
 use crate::table_log::TableLog;
@@ -34,6 +35,7 @@ pub(crate) struct CheckpointJob {
     pub(crate) spills: Vec<Run>,
     pub(crate) position: Position,
     pub(crate) keyless_records: u64,
+    pub(crate) gaps: Gaps,
     pub(crate) merge: Merge,
     /// The fewest bytes that are stored by column.
     pub(crate) least_for_columns: u64,
@@ -68,7 +70,8 @@ impl CheckpointJob {
         let spills = self.spills.iter().cloned().map(StoredRun::from);
         let recent = TableLayers::new(self.map.clone(), spills.clone());
         let older: Vec<_> = runs.iter().map(|named| named.run.clone()).collect();
-        let least_for_columns = self.source.log.is_upgraded().then_some(self.least_for_columns);
+        let is_upgraded = self.source.log.is_upgraded();
+        let least_for_columns = is_upgraded.then_some(self.least_for_columns);
         let plan =
             plan(&recent, &older, merge, least_for_columns).map_err(|cause| self.source.damage(cause))?;
         let is_bottom = plan.merged == runs.len();
@@ -86,7 +89,8 @@ impl CheckpointJob {
             runs.insert(0, NamedRun { indexes, ..folder.open_run(id, None, plan.is_columnar)? });
         }
         let (position, keyless_records) = (self.position.clone(), self.keyless_records);
-        self.publish(folder, &lock, Checkpoint { position, keyless_records, runs }).map(Some)
+        let gaps = if is_upgraded { self.gaps.clone() } else { Gaps::default() };
+        self.publish(folder, &lock, Checkpoint { position, keyless_records, runs, gaps }).map(Some)
     }
 
     /// Publishes `checkpoint`, once each of its runs has the indexes that are wanted.

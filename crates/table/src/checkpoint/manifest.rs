@@ -2,13 +2,16 @@
 //! follows its count.
 //!
 //! ```text
-//! file    "keyfold-checkpoint" [version: u8] frame([description of the view] [position] [keyless records] [runs])
+//! file    "keyfold-checkpoint" [version: u8] frame([description of the view] [position] [keyless records] [runs]
+//!                                                and in version 2: [gaps])
 //! run     [id] [length]                          and in version 2: [flags] [parts]
 //! part    [id] [length] [names of its fields]
 //! ```
 
 use keyfold_log::Position;
 use keyfold_wire::{DecodeError, Reader, frame, varint};
+
+use crate::gaps::Gaps;
 
 const MAGIC: &[u8] = b"keyfold-checkpoint";
 /// The flag of a run that is stored by column.
@@ -19,6 +22,7 @@ pub(super) struct Manifest {
     pub(super) view: Vec<u8>,
     pub(super) position: Position,
     pub(super) keyless_records: u64,
+    pub(super) gaps: Gaps,
     /// Newest first.
     pub(super) runs: Vec<ListedRun>,
 }
@@ -40,13 +44,17 @@ pub(super) struct ListedFile {
 impl Manifest {
     /// It is of version 1 unless it needs more.
     pub(super) fn encode(&self) -> Vec<u8> {
-        let version = 1 + u8::from(self.runs.iter().any(|run| run.is_columnar || !run.indexes.is_empty()));
+        let has_new_runs = self.runs.iter().any(|run| run.is_columnar || !run.indexes.is_empty());
+        let version = 1 + u8::from(has_new_runs || !self.gaps.is_empty());
         let mut out = [MAGIC, &[version]].concat();
         frame::put(&mut out, |out| {
             varint::put_bytes(out, &self.view);
             self.position.encode(out);
             varint::put(out, self.keyless_records);
             put_list(out, &self.runs, |out, run| run.encode(out, version));
+            if version > 1 {
+                self.gaps.encode(out);
+            }
         });
         out
     }
@@ -61,11 +69,12 @@ impl Manifest {
         let view = reader.bytes()?.to_vec();
         let (position, keyless_records) = (Position::decode(&mut reader)?, reader.varint()?);
         let runs = read_list(&mut reader, |reader| ListedRun::decode(reader, version))?;
+        let gaps = if version > 1 { Gaps::decode(&mut reader)? } else { Gaps::default() };
         reader.finish()?;
         if !runs.is_sorted_by_key(|run: &ListedRun| run.is_columnar) {
             return Err(DecodeError::Invalid("a run of rows lies beneath a run of columns"));
         }
-        Ok(Self { view, position, keyless_records, runs })
+        Ok(Self { view, position, keyless_records, runs, gaps })
     }
 }
 

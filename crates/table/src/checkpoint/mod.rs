@@ -18,6 +18,7 @@ pub(crate) use lock::Lock;
 pub(crate) use pending::PendingCheckpoint;
 pub(crate) use plan::{LEAST_FOR_COLUMNS, Merge};
 
+use crate::gaps::Gaps;
 use crate::indexes::IndexRun;
 use crate::layers::StoredRun;
 
@@ -26,6 +27,7 @@ use crate::layers::StoredRun;
 pub(crate) struct Checkpoint {
     pub(crate) position: Position,
     pub(crate) keyless_records: u64,
+    pub(crate) gaps: Gaps,
     /// Newest first.
     pub(crate) runs: Vec<NamedRun>,
 }

@@ -51,7 +51,7 @@ pub(super) fn plan(
     let is_total = merge == Merge::All
         || total <= SMALL_TABLE
         || (merge == Merge::AtRest && oldest <= total - total / 5)
-        || is_mostly_removed(recent, runs);
+        || is_much_deleted(recent, runs, total - oldest);
     let by_size =
         if is_total { runs.len() } else { runs_to_merge(recent_weight, runs.iter().map(StoredRun::weight)) };
 
@@ -79,13 +79,16 @@ pub(super) fn runs_to_merge(new_size: u64, sizes: impl Iterator<Item = u64>) -> 
     Some(similar.count()).filter(|count| count + 1 >= FAN_IN).unwrap_or(0)
 }
 
-/// True if there is a removal marker for every three rows. Markers are small, so their bytes would call for no merge,
-/// and the rows that they hide would stay on disk.
-fn is_mostly_removed(recent: &TableLayers, runs: &[StoredRun]) -> bool {
-    let runs = recent.runs().chain(runs.iter().cloned()).map(|run| [run.len(), run.markers()]);
-    let counts = recent.maps().iter().map(count_entries).chain(runs);
+/// True if the newer layers, which take `newer_weight` bytes, hold a delete for every three rows of the oldest run.
+/// Deletes are small, so their bytes would call for no merge, and the rows that they hide would stay on disk.
+fn is_much_deleted(recent: &TableLayers, runs: &[StoredRun], newer_weight: u64) -> bool {
+    let Some((oldest, newer)) = runs.split_last() else { return false };
+    let newer = recent.runs().chain(newer.iter().cloned()).map(|run| [run.len(), run.markers()]);
+    let counts = recent.maps().iter().map(count_entries).chain(newer);
     let [entries, markers] = counts.fold([0, 0], |sum, one| [sum[0] + one[0], sum[1] + one[1]]);
-    markers > 0 && 4 * markers >= entries
+    // On a partitioned log a delete is an entry like any other, and is known only by being light.
+    let are_light = newer_weight / entries.max(1) < oldest.weight() / oldest.len().max(1) / 2;
+    3 * if are_light { entries } else { markers } > oldest.len()
 }
 
 /// All its entries, and those that are markers.

@@ -18,13 +18,14 @@ use keyfold_index::{Map, Run};
 use keyfold_log::Position;
 
 use self::indexes::Indexes;
-use crate::Result;
 use crate::checkpoint::{self, Checkpoint, CheckpointJob, LEAST_FOR_COLUMNS, Lock, Merge, PendingCheckpoint};
+use crate::gaps::{GapFinder, Gaps};
 use crate::layers::{StoredRun, TableLayers};
 use crate::load::Load;
 use crate::memory::Usage;
 use crate::memtable::Memtable;
 use crate::table_log::TableLog;
+use crate::{Result, entry};
 
 /// While the budget for writes is far exceeded, whoever fills a memtable to this size spills it before going on.
 const STALLED_MEMTABLE: usize = 256 << 10;
@@ -51,6 +52,7 @@ pub(crate) struct Lsm {
     /// All but `memtable`.
     lower: TableLayers,
     indexes: Indexes,
+    gaps: GapFinder,
     /// The bytes of log folded since the last checkpoint began.
     unsaved: usize,
     /// Whether the last checkpoint was made in haste, and may have rows that belong in columns.
@@ -80,6 +82,7 @@ impl Lsm {
         let mut lsm = Self {
             memtable: Memtable::new(&source.memory, base.is_some(), &[]),
             indexes: Indexes::new(memory),
+            gaps: GapFinder::new(base.as_ref().map(|base| base.gaps.clone()).unwrap_or_default()),
             source,
             memory,
             load: None,
@@ -153,6 +156,10 @@ impl Lsm {
         self.relayer_indexes();
     }
 
+    pub(crate) fn gaps(&self) -> &Gaps {
+        self.gaps.gaps()
+    }
+
     /// All of it, as it is now.
     pub(crate) fn layers(&self) -> TableLayers {
         self.lower.with_maps(self.maps())
@@ -172,6 +179,7 @@ impl Lsm {
     pub(crate) fn put(&mut self, key: &[u8], head: &[u8], value: &[u8]) -> Result<()> {
         self.unsaved += key.len() + head.len() + value.len();
         self.churn += self.indexes.pinned_per_write() + value.len() as u64;
+        self.gaps.see(key, entry::is_row(head));
         match &mut self.load {
             Some(load) => Ok(load.filling.push(key, &[head, value])?),
             None => Ok(self.memtable.put(key, &[head, value])?),
@@ -181,6 +189,9 @@ impl Lsm {
     pub(crate) fn remove(&mut self, key: &[u8]) -> Result<()> {
         self.unsaved += key.len() + 1;
         self.churn += self.indexes.pinned_per_write();
+        if self.source.checkpoints.is_some() {
+            self.gaps.see(key, false);
+        }
         if let Some(load) = &mut self.load {
             load.filling.push(key, &[])?;
         } else if self.source.checkpoints.is_some() {
@@ -194,6 +205,11 @@ impl Lsm {
     /// Keeps memory in bounds. `position` is `None` inside a batch, where no checkpoint may fall.
     /// Returns whether the layers changed.
     pub(crate) fn maintain(&mut self, position: Option<&Position>, keyless_records: u64) -> bool {
+        if position.is_some() && self.gaps.has_samples() {
+            self.end_load();
+            let layers = self.layers();
+            self.gaps.search(&layers).map_err(|cause| self.source.damage(cause)).ok();
+        }
         let is_changed = self.source.checkpoints.is_some() && self.flush_if_full(position, keyless_records);
         self.record_usage();
         is_changed
@@ -314,6 +330,7 @@ impl Lsm {
             spills: self.spills.clone(),
             position: position.clone(),
             keyless_records,
+            gaps: self.gaps().clone(),
             merge,
             least_for_columns: LEAST_FOR_COLUMNS.min(self.memory / 4) as u64,
             indexes: self.wanted_in_checkpoint(merge),

@@ -2,6 +2,7 @@
 
 mod budget;
 mod checkpoints;
+mod columns;
 mod edits;
 mod idle;
 mod index_model;
@@ -9,6 +10,7 @@ mod load;
 mod model;
 mod panics;
 mod partitions;
+mod queues;
 mod rebuilds;
 mod script;
 mod waits;
