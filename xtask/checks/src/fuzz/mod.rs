@@ -10,6 +10,7 @@ mod model;
 mod mutation;
 mod network;
 mod runs;
+mod scans;
 mod stores;
 
 pub use mutation::{mutate, shrink};
@@ -35,6 +36,7 @@ pub const TARGETS: &[Target] = &[
     codecs::POSITION,
     codecs::FILTER,
     codecs::QUERY,
+    scans::SCAN,
     codecs::CHANGES,
     codecs::BATCH,
     runs::RUN,

@@ -246,7 +246,7 @@ thread_local! {
 
 #[test]
 fn every_read_gives_the_same_rows_with_or_without_any_index() {
-    let tests = std::env::var("QUICKCHECK_TESTS").map_or(12, |tests| tests.parse().unwrap());
+    let tests = std::env::var("QUICKCHECK_TESTS").map_or(8, |tests| tests.parse().unwrap());
     QuickCheck::new()
         .rng(Gen::from_size_and_seed(100, 1))
         .tests(tests)

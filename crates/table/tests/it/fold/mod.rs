@@ -6,6 +6,7 @@ mod columns;
 mod edits;
 mod idle;
 mod index_model;
+mod indexes;
 mod load;
 mod model;
 mod panics;
@@ -130,6 +131,10 @@ impl Log for LogWithFolder {
 
     fn verify(&self) -> Result<()> {
         self.inner.verify()
+    }
+
+    fn is_upgraded(&self) -> bool {
+        !self.script.is_old.load(Ordering::SeqCst)
     }
 
     fn cache_dir(&self) -> Option<PathBuf> {

@@ -22,6 +22,8 @@ pub(super) struct Script {
     pub(super) heeds_tokens: AtomicBool,
     /// Asking for a catch-up blocks while this is locked.
     pub(super) gate: Mutex<()>,
+    /// The log says that its store has an earlier format.
+    pub(super) is_old: AtomicBool,
     pub(super) polls: AtomicUsize,
     pub(super) catch_ups: AtomicUsize,
 }
