@@ -62,3 +62,17 @@ fn a_store_of_the_first_version_opens_with_its_checkpoint_settings_roles_and_pos
     stock.compact().unwrap();
     assert_eq!(stock.count(Scan::all()), Ok(5));
 }
+
+#[test]
+fn a_store_of_the_first_version_gets_a_catalogue_when_it_is_first_changed() {
+    let copy = folder::write(&folder::read(folder::FIRST_STORE));
+    let table = |name| keyfold::open(copy.path()).unwrap().table(name).unwrap();
+    assert_eq!(table("stock").info().unwrap().definition, Default::default());
+    assert!(!copy.path().join("tables/__catalogue").exists());
+
+    table("stock").create_index("by_qty", ["qty"]).unwrap();
+    table("flags").alter(keyfold::Alteration::History(None)).unwrap();
+    assert_eq!(table("stock").indexes().unwrap()[0].state, keyfold::table::IndexState::Ready);
+    table("flags").compact().unwrap();
+    assert_eq!(table("flags").history("beta").unwrap().len(), 1);
+}

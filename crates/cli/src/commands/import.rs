@@ -30,7 +30,7 @@ pub(crate) struct Args {
     table: String,
     /// CSV, TSV, JSON Lines or a JSON array, plain or .gz; - is standard input
     file: PathBuf,
-    /// The columns that make the key
+    /// The columns that make the key. A table with declared columns needs none
     #[arg(long, value_name = "COL[,COL]", value_delimiter = ',')]
     key: Vec<String>,
     /// Make the table equal to the file, by writing only the difference

@@ -2,6 +2,7 @@
 
 #[cfg(target_os = "linux")]
 mod capacity;
+mod catalogue;
 mod events;
 mod filters;
 mod group;

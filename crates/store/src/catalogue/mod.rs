@@ -155,7 +155,10 @@ impl Catalogue {
             return Ok(state);
         }
         drop(state);
-        CancelToken::new().timeout(READER_PATIENCE).run(|| self.as_of(lease)).or_else(|_| {
+        let patience =
+            CancelToken::for_all([CancelToken::current().unwrap_or_default()]).timeout(READER_PATIENCE);
+        patience.run(|| self.as_of(lease)).or_else(|_| {
+            check_cancelled()?;
             let mut state = self.lock()?;
             state.given_up_at = Some(Instant::now());
             Ok(state)

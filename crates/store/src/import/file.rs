@@ -8,9 +8,11 @@ use keyfold_log::Batch;
 use keyfold_table::{Error, Result};
 use keyfold_view::file_error;
 
+use super::declared::RowMaker;
 use super::distinct::DistinctKeys;
-use super::error::{ImportError, with_committed};
+use super::error::with_committed;
 use super::pipeline::BATCH_BYTES;
+use super::records::Records;
 use super::summary::OnProgress;
 use super::types::TableTypes;
 use super::{ImportOptions, ImportProgress, ImportStage, ImportSummary, limit, replace, standby};
@@ -24,34 +26,39 @@ const STREAMED_BATCH_BYTES: usize = 32 << 20;
 pub(super) fn import(
     table: &Table,
     file: &mut DataFile,
+    mut maker: Option<RowMaker>,
     options: &ImportOptions,
     progress: OnProgress<'_>,
     waited_since: Option<i64>,
 ) -> Result<ImportSummary> {
-    let mut types = TableTypes::sample(table)?;
-    file.spell_like(types.names());
+    let mut types = maker.is_none().then(|| TableTypes::sample(table)).transpose()?;
+    types.iter().for_each(|types| file.spell_like(types.names()));
+    maker.iter_mut().for_each(|maker| maker.prepare(file));
     let total = Some(file.size());
     let report = |stage, done| progress(ImportProgress { stage, done, total });
-    let checked = file.check(&options.key, &|done| report(ImportStage::Checking, done)).map_err(|error| {
-        // Do not suggest skipping: a replacement would remove the row of each skipped record.
-        file_error(FileError { is_skippable: error.is_skippable && !options.replace, ..error })
-    })?;
-    waited_since.map_or(Ok(()), |since| standby::refuse_stale(table, file, options, since))?;
-    if !options.retype && file.format() != Format::Rows {
+    let mut checked =
+        file.check(&options.key, &|done| report(ImportStage::Checking, done)).map_err(|error| {
+            // Do not suggest skipping: a replacement would remove the row of each skipped record.
+            file_error(FileError { is_skippable: error.is_skippable && !options.replace, ..error })
+        })?;
+    let records = Records { file, key: &options.key, maker: maker.as_ref() };
+    let skipped = records.check_fit(&mut checked, options.read.skip_bad_rows)?;
+    waited_since.map_or(Ok(()), |since| standby::refuse_stale(table, records, options, since))?;
+    if let Some(types) = types.as_mut().filter(|_| !options.retype && file.format() != Format::Rows) {
         types.refuse_changes(&checked.types, Some(file))?;
     }
     let mut summary = ImportSummary {
         records: checked.records,
         guesses: file.guesses(),
-        text_columns: file.text_columns(),
-        skipped: file.skipped().cloned(),
+        text_columns: if maker.is_some() { Vec::new() } else { file.text_columns() },
+        skipped,
         ..ImportSummary::default()
     };
     if options.replace {
-        summary.difference = Some(replace::import(table, file, &checked, options, &report)?);
+        summary.difference = Some(replace::import(table, records, &checked, options, &report)?);
     } else {
-        limit::check(table, file, &checked, options)?;
-        summary.repeated_keys = put_all(table, file, options, &report)?;
+        limit::check(table, records, &checked, options)?;
+        summary.repeated_keys = put_all(table, records, options, &report)?;
     }
     Ok(summary)
 }
@@ -59,7 +66,7 @@ pub(super) fn import(
 /// Writes the records while another thread parses the next ones. Returns how many repeated a key.
 fn put_all(
     table: &Table,
-    file: &DataFile,
+    records: Records<'_>,
     options: &ImportOptions,
     report: &(dyn Fn(ImportStage, u64) + Sync),
 ) -> Result<u64> {
@@ -67,20 +74,20 @@ fn put_all(
     // Written batches come back, since fresh memory costs a fault for each page.
     let (recycler, spares) = crossbeam_channel::unbounded();
     let batch_bytes = &AtomicUsize::new(BATCH_BYTES);
-    let parse = move || -> Result<u64, ImportError> {
+    let parse = move || -> Result<u64> {
         let (mut keys, mut batch) = (DistinctKeys::new(), Batch::new());
         let send =
             |batch, offset| sender.send((batch, offset)).map_err(|_| Error::invalid("the import was ended"));
-        file.each_record(&options.key, |record| {
+        records.each(|record| {
             if batch.as_bytes().len() >= batch_bytes.load(Ordering::Relaxed) {
                 let spare = spares.try_recv().unwrap_or_default();
                 send(std::mem::replace(&mut batch, spare), record.offset as u64)?;
             }
             batch.put(record.key, record.value);
-            Ok::<_, ImportError>(keys.add(record.key)?)
+            keys.add(record.key)
         })?;
-        send(batch, file.size())?;
-        Ok(keys.repeats()?)
+        send(batch, records.file.size())?;
+        keys.repeats()
     };
     thread::scope(|scope| {
         let parser = scope.spawn(parse);
@@ -103,8 +110,6 @@ fn put_all(
             Ok(())
         });
         let parsed = parser.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-        written
-            .and(parsed.map_err(|ImportError(error)| error))
-            .map_err(|error| with_committed(error, committed))
+        written.and(parsed).map_err(|error| with_committed(error, committed))
     })
 }

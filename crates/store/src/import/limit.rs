@@ -1,18 +1,18 @@
 //! Keeps a row that the log would refuse from ending an import half-way.
 
-use keyfold_formats::{Checked, DataFile};
+use keyfold_formats::Checked;
 use keyfold_log::Batch;
 use keyfold_table::{Error, ErrorKind, Result};
 
 use super::ImportOptions;
-use super::error::ImportError;
+use super::records::Records;
 use crate::Table;
 
 /// Fails if a row is past the limit of the table's own log, as a Kafka topic has. That is known only once the
 /// table exists, so this comes after every other check, and may make the table.
 pub(super) fn check(
     table: &Table,
-    file: &DataFile,
+    records: Records<'_>,
     checked: &Checked,
     options: &ImportOptions,
 ) -> Result<()> {
@@ -22,14 +22,14 @@ pub(super) fn check(
     }
     // A server does not tell its log's limit.
     let limit = table.live().ok().and_then(|live| live.log().record_limit());
-    limit.map_or(Ok(()), |limit| refuse_long_rows(file, checked, &options.key, limit))
+    limit.map_or(Ok(()), |limit| refuse_long_rows(records, checked, limit))
 }
 
-fn refuse_long_rows(file: &DataFile, checked: &Checked, key: &[String], limit: usize) -> Result<()> {
+fn refuse_long_rows(records: Records<'_>, checked: &Checked, limit: usize) -> Result<()> {
     if checked.row_len_bound <= limit {
         return Ok(());
     }
-    file.each_record(key, |record| {
+    records.each(|record| {
         let len = record.key.len() + record.value.len();
         if len <= limit {
             return Ok(());
@@ -37,17 +37,16 @@ fn refuse_long_rows(file: &DataFile, checked: &Checked, key: &[String], limit: u
         let message = format!(
             "{}, {}: the row has {len} bytes, and this table's limit is {limit}; shorten the row, or raise the \
              topic's max.message.bytes. No record was committed",
-            file.name(),
-            file.place(record.offset)
+            records.file.name(),
+            records.file.place(record.offset)
         );
-        Err(ImportError(Error::new(ErrorKind::Limit, message)))
+        Err(Error::new(ErrorKind::Limit, message))
     })
-    .map_err(|ImportError(error)| error)
 }
 
 #[test]
 fn a_row_one_byte_past_the_limit_is_refused_by_its_line() {
-    use keyfold_formats::{Input, ReadOptions};
+    use keyfold_formats::{DataFile, Input, ReadOptions};
 
     let cases = [
         ("a.csv", format!("id,note\na,x\n{},{}\nc,y\n", "b%".repeat(40), "\x01".repeat(500))),
@@ -65,8 +64,9 @@ fn a_row_one_byte_past_the_limit_is_refused_by_its_line() {
             Ok::<_, keyfold_formats::FileError>(())
         })
         .unwrap();
-        assert_eq!(refuse_long_rows(&file, &checked, &key, longest), Ok(()));
-        let error = refuse_long_rows(&file, &checked, &key, longest - 1).unwrap_err().to_string();
+        let records = Records { file: &file, key: &key, maker: None };
+        assert_eq!(refuse_long_rows(records, &checked, longest), Ok(()));
+        let error = refuse_long_rows(records, &checked, longest - 1).unwrap_err().to_string();
         assert!(error.starts_with(&format!("{name}, line 3: the row has {longest} bytes")), "{error}");
     }
 }

@@ -1,6 +1,7 @@
 //! Loads a file into a table, through the table's own handle, and so into any kind of store.
 
 mod backlog;
+mod declared;
 mod distinct;
 mod error;
 mod events;
@@ -8,6 +9,7 @@ mod file;
 mod limit;
 mod options;
 mod pipeline;
+mod records;
 mod replace;
 mod standby;
 mod stream;
@@ -19,6 +21,7 @@ use keyfold_message::{Setting, message};
 use keyfold_table::Result;
 use keyfold_view::file_error;
 
+use self::declared::RowMaker;
 use self::error::invalid;
 pub use self::options::ImportOptions;
 use self::standby::Standby;
@@ -32,6 +35,8 @@ impl Table {
     /// A file is checked whole first, so one that is refused changes nothing. It is then committed in
     /// batches, or in one atomic batch with [`replace`](ImportOptions::replace). JSON Lines on a pipe are
     /// committed as they come. So are the events that a watch prints, with their removes, and each commit whole.
+    ///
+    /// A table with declared columns gives the types, the defaults and the key, so the options need name none.
     ///
     /// ```
     /// use keyfold_formats::Input;
@@ -98,13 +103,14 @@ fn import(
             Setting::ImportKey
         )));
     }
-    let again = input.try_clone();
+    let (again, maker) = (input.try_clone(), RowMaker::of(table, options)?);
+    let lacks_key = key.is_empty() && read.format != Some(Format::Rows) && maker.is_none();
     let mut file = match InputReader::open(input, read, key).map_err(file_error)? {
         InputReader::File(file) => *file,
-        InputReader::Stream(lines) if options.replace || options.dry_run || lacks_key(options) => {
+        InputReader::Stream(lines) if options.replace || options.dry_run || lacks_key => {
             lines.into_file().map_err(file_error)?
         }
-        InputReader::Stream(lines) => return stream::import(table, lines, options, progress, standby),
+        InputReader::Stream(lines) => return stream::import(table, lines, maker, options, progress, standby),
         InputReader::Events(_) if !key.is_empty() => {
             return Err(invalid(message!(
                 "these are the events of a watch, which have keys of their own: leave out ",
@@ -129,19 +135,24 @@ fn import(
             return events::import(table, *events, options, progress, standby);
         }
     };
-    refuse_mistaken_input(&file, options)?;
+    refuse_mistaken_input(&file, options, lacks_key)?;
+    if options.replace && maker.as_ref().is_some_and(RowMaker::generates_keys) {
+        return Err(invalid(message!(
+            Setting::Replace,
+            " matches rows by key, and this table has no primary key: name the key's columns with ",
+            Setting::ImportKey
+        )));
+    }
     match standby {
-        Some(standby) => file::import(&standby.wait()?, &mut file, options, progress, Some(standby.since)),
-        None => file::import(table, &mut file, options, progress, None),
+        Some(standby) => {
+            file::import(&standby.wait()?, &mut file, maker, options, progress, Some(standby.since))
+        }
+        None => file::import(table, &mut file, maker, options, progress, None),
     }
 }
 
-fn lacks_key(options: &ImportOptions) -> bool {
-    options.key.is_empty() && options.read.format != Some(Format::Rows)
-}
-
 /// Refuses a file that has no key, and keyfold's own output where it would be taken for plain records.
-fn refuse_mistaken_input(file: &DataFile, options: &ImportOptions) -> Result<()> {
+fn refuse_mistaken_input(file: &DataFile, options: &ImportOptions, lacks_key: bool) -> Result<()> {
     let names = file.names();
     let is_guessed = options.read.format.is_none();
     let message = if is_guessed && names == ["event", "key", "old", "value", "position"] {
@@ -152,7 +163,7 @@ fn refuse_mistaken_input(file: &DataFile, options: &ImportOptions) -> Result<()>
             Setting::FormatCsv,
             " to store the events themselves as rows"
         )
-    } else if !lacks_key(options) {
+    } else if !lacks_key {
         return Ok(());
     } else if names.is_empty() {
         message!(file.name(), " is empty")

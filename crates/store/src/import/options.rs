@@ -6,6 +6,7 @@ use keyfold_formats::ReadOptions;
 #[derive(Clone, Debug, Default)]
 pub struct ImportOptions {
     /// The columns that make the key. [`Format::Rows`](keyfold_formats::Format::Rows) has keys of its own, and takes none.
+    /// A table with declared columns needs none.
     pub key: Vec<String>,
     /// How to read the file.
     pub read: ReadOptions,

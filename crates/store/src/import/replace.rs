@@ -3,11 +3,12 @@
 use keyfold_formats::{Checked, DataFile, quoted};
 use keyfold_index::{Cursor, Sorter};
 use keyfold_message::{Message, Setting, message};
-use keyfold_table::{Error, ErrorKind, ReplaceOptions, ReplaceSummary, Result, RowSource, Rows};
+use keyfold_table::{ErrorKind, ReplaceOptions, ReplaceSummary, Result, RowSource, Rows};
 
 use super::distinct::DistinctKeys;
-use super::error::{ImportError, invalid};
+use super::error::invalid;
 use super::pipeline::BATCH_BYTES;
+use super::records::Records;
 use super::{ImportOptions, ImportStage, limit};
 use crate::Table;
 
@@ -17,18 +18,16 @@ const MOST_NAMED: usize = 5;
 
 pub(super) fn import(
     table: &Table,
-    file: &DataFile,
+    records: Records<'_>,
     checked: &Checked,
     options: &ImportOptions,
     report: &dyn Fn(ImportStage, u64),
 ) -> Result<ReplaceSummary> {
-    let rows = sort(file, &options.key, report)?;
-    limit::check(table, file, checked, options)?;
-    report(ImportStage::Comparing, file.size());
+    let rows = sort(records, report)?;
+    limit::check(table, records, checked, options)?;
+    report(ImportStage::Comparing, records.file.size());
     let ImportOptions { dry_run, allow_mass_removal, .. } = *options;
-    apply(table, rows, ReplaceOptions { dry_run, allow_mass_removal }, || {
-        sort(file, &options.key, &|_, _| {})
-    })
+    apply(table, rows, ReplaceOptions { dry_run, allow_mass_removal }, || sort(records, &|_, _| {}))
 }
 
 /// [`Table::replace`], with a refusal of mass removal that names its setting even through a server.
@@ -51,11 +50,11 @@ pub(super) fn apply(
     })
 }
 
-/// The rows of `file` in key order. It fails if a key repeats.
-fn sort(file: &DataFile, key: &[String], report: &dyn Fn(ImportStage, u64)) -> Result<Rows> {
+/// The rows in key order. It fails if a key repeats.
+fn sort(records: Records<'_>, report: &dyn Fn(ImportStage, u64)) -> Result<Rows> {
     let (mut sorter, mut keys) = (Sorter::new(SORT_BYTES, std::env::temp_dir()), DistinctKeys::new());
     let (mut entry, mut reported) = (Vec::new(), 0);
-    file.each_record(key, |record| {
+    records.each(|record| {
         if record.offset >= reported {
             report(ImportStage::Sorting, record.offset as u64);
             reported = record.offset + BATCH_BYTES;
@@ -63,13 +62,12 @@ fn sort(file: &DataFile, key: &[String], report: &dyn Fn(ImportStage, u64)) -> R
         entry.clear();
         entry.extend_from_slice(&(record.offset as u64).to_le_bytes());
         entry.extend_from_slice(record.value);
-        sorter.push(record.key, &entry).map_err(Error::from)?;
-        Ok::<_, ImportError>(keys.add(record.key)?)
-    })
-    .map_err(|ImportError(error)| error)?;
+        sorter.push(record.key, &entry)?;
+        keys.add(record.key)
+    })?;
     let sorted = SortedRecords(sorter.finish()?);
     if let repeats @ 1.. = keys.repeats()? {
-        return Err(invalid(describe_repeats(sorted, repeats, file)?));
+        return Err(invalid(describe_repeats(sorted, repeats, records.file)?));
     }
     Ok(Rows::new(sorted))
 }

@@ -4,11 +4,11 @@ use std::thread;
 use std::time::{Duration, Instant, SystemTime};
 
 use crossbeam_channel::{Receiver, never, select_biased};
-use keyfold_formats::{DataFile, quoted};
+use keyfold_formats::quoted;
 use keyfold_log::Position;
 use keyfold_table::{Error, ErrorKind, Result, Scan};
 
-use super::error::ImportError;
+use super::records::Records;
 use super::{ImportOptions, Takeover};
 use crate::Table;
 
@@ -109,7 +109,7 @@ pub(super) fn end_of(table: &Table) -> Result<Option<Position>> {
 /// not known when each record came.
 pub(super) fn refuse_stale(
     table: &Table,
-    file: &DataFile,
+    records: Records<'_>,
     options: &ImportOptions,
     since: i64,
 ) -> Result<()> {
@@ -118,7 +118,7 @@ pub(super) fn refuse_stale(
             "the row {} was written while this import waited for its role, so {} may be older than the table. \
              Nothing was written: pipe in fresh input, or name a file",
             quoted(key),
-            file.name()
+            records.file.name()
         ))
     };
     if !exists(table)? {
@@ -132,9 +132,8 @@ pub(super) fn refuse_stale(
         }
         return Ok(());
     }
-    file.each_record(&options.key, |record| match newer(record.key)? {
-        Some(row) if row.value != record.value => Err(ImportError(stale(record.key))),
+    records.each(|record| match newer(record.key)? {
+        Some(row) if row.value != record.value => Err(stale(record.key)),
         _ => Ok(()),
     })
-    .map_err(|ImportError(error)| error)
 }

@@ -1,17 +1,20 @@
 //! Commits JSON Lines as they come.
 
 use std::thread;
+use std::time::SystemTime;
 
 use crossbeam_channel::{Receiver, Sender};
-use keyfold_formats::{FieldTypes, Format, LineStream};
+use keyfold_formats::{FieldTypes, Format, LineStream, Place, Skipped};
 use keyfold_log::Batch;
-use keyfold_table::Result;
+use keyfold_table::{Error, Result};
 use keyfold_view::file_error;
 
 use super::backlog::StandbyBacklog;
+use super::declared::RowMaker;
 use super::distinct::DistinctKeys;
 use super::error::with_committed;
 use super::pipeline::{BATCH_BYTES, join};
+use super::records::add_up;
 use super::standby::{self, Arrival, Standby};
 use super::summary::OnProgress;
 use super::types::TableTypes;
@@ -34,14 +37,18 @@ struct ReadChunk {
 pub(super) fn import(
     table: &Table,
     lines: Box<LineStream>,
+    maker: Option<RowMaker>,
     options: &ImportOptions,
     progress: OnProgress<'_>,
     standby: Option<Standby<'_>>,
 ) -> Result<ImportSummary> {
-    let checks_types = !options.retype && lines.format() != Format::Rows;
+    let checks_types = !options.retype && lines.format() != Format::Rows && maker.is_none();
+    let may_skip = options.read.skip_bad_rows;
     let (sender, parts) = crossbeam_channel::bounded(QUEUE_LEN);
     // Not a scoped thread: after a failed write nobody waits for it, since the pipe may stay quiet for ever.
-    let reader = thread::Builder::new().name("keyfold-import".into()).spawn(move || read(lines, &sender))?;
+    let reader = thread::Builder::new()
+        .name("keyfold-import".into())
+        .spawn(move || read(lines, maker, may_skip, &sender))?;
     let (mut reader, mut summary) = (Some(reader), ImportSummary::default());
     let mut end = || reader.take().map_or(Ok(()), |reader| join(reader).map(|read| summary = read));
     let (table, mut next, needless) = match standby {
@@ -108,19 +115,44 @@ fn stand_by(
     Ok((leaders_table, first, takeover.records - takeover.kept - takeover.overtaken))
 }
 
-fn read(mut lines: Box<LineStream>, parts: &Sender<ReadChunk>) -> Result<ImportSummary> {
+fn read(
+    mut lines: Box<LineStream>,
+    mut maker: Option<RowMaker>,
+    may_skip: bool,
+    parts: &Sender<ReadChunk>,
+) -> Result<ImportSummary> {
     let (mut keys, mut offset) = (DistinctKeys::new(), 0);
+    let (mut records, mut misfits) = (0, None::<Skipped>);
     loop {
         let mut batch = Batch::new();
         let more = lines.read(|record| {
-            batch.put(record.key, record.value);
-            offset = record.offset;
+            (records, offset) = (records + 1, record.offset);
+            let row = maker.as_mut().map_or(Ok(record), |maker| {
+                maker.now = SystemTime::now();
+                maker.make(record)
+            });
+            match row {
+                _ if misfits.is_some() && !may_skip => {}
+                Ok(row) => _ = batch.put(row.key, row.value),
+                Err(cause) => {
+                    misfits
+                        .get_or_insert(Skipped {
+                            count: 0,
+                            first: Place::Record(records),
+                            cause: cause.into(),
+                        })
+                        .count += 1;
+                }
+            }
         });
         batch.iter().try_for_each(|write| keys.add(write.key))?;
         let part = |batch| ReadChunk { batch, types: lines.field_types(), offset, came: standby::now() };
         let is_unwanted = !batch.is_empty() && parts.send(part(batch)).is_err();
+        if let Some(Skipped { first, cause, .. }) = misfits.as_ref().filter(|_| !may_skip) {
+            return Err(Error::invalid(format!("{first}: {cause}")));
+        }
         if !more.map_err(file_error)? || is_unwanted {
-            let skipped = lines.skipped().cloned();
+            let skipped = add_up(lines.skipped().cloned(), misfits);
             return Ok(ImportSummary { repeated_keys: keys.repeats()?, skipped, ..ImportSummary::default() });
         }
     }

@@ -37,6 +37,8 @@ impl Schema {
         let cells =
             cells.iter().zip(&changes).map(|(cell, change)| change.as_deref().map(Raw::from_valid).or(*cell));
         let cells = cells.collect();
+        // The key comes first, so that a caller can name the row that is refused.
+        let has_key = self.write_key(&cells, key);
         self.check_cells(&cells)?;
         if changes.iter().all(Option::is_none) {
             row.extend_from_slice(record);
@@ -50,7 +52,7 @@ impl Schema {
             }
             row.push(b'}');
         }
-        self.write_key(&cells, key)
+        has_key
     }
 }
 

@@ -163,10 +163,14 @@ impl Schema {
         })
     }
 
-    /// Appends the key of a row whose cells have been checked. Returns false if there is no primary key.
+    /// Appends the key of a row. Returns false if there is no primary key.
     fn write_key(&self, cells: &Cells<'_>, key: &mut Vec<u8>) -> Result<bool, String> {
         for (index, &place) in self.key.iter().enumerate() {
             let (column, value) = (&self.columns[place], cells[place].unwrap_or_default());
+            if value.is_null() {
+                key.clear();
+                return Err(in_column(column, "it is null, and is in the primary key"));
+            }
             let part = value.text_bytes().unwrap_or(Cow::Borrowed(value.as_bytes()));
             // Otherwise 1 and 1.0 would be two rows with equal keys.
             let is_plain = || *part != *b"-0" && !part.iter().any(|byte| b".eE".contains(byte));

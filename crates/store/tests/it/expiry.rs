@@ -8,7 +8,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use keyfold_log::{Batch, Clock, MemoryStore, Settings};
 use keyfold_rows::Filter;
-use keyfold_store::{LocalStore, Store, Table};
+use keyfold_store::{Alteration, LocalStore, Store, Table};
 use keyfold_table::{
     Cause, Condition, ErrorKind, Event, Scan, Subscription, TableOptions, Token, WatchOptions,
 };
@@ -242,4 +242,77 @@ fn reads_watches_and_live_groups_agree_with_a_map_as_time_passes() {
         }
     }
     QuickCheck::new().rng(Gen::from_size_and_seed(60, 1)).tests(60).quickcheck(holds as fn(_));
+}
+
+fn set_ttl(table: &Table, ttl_ms: Option<i64>) {
+    table.alter(Alteration::Ttl(ttl_ms.map(|ttl| Duration::from_millis(ttl as u64)))).unwrap();
+}
+
+#[test]
+fn a_sweeper_that_has_not_heard_of_a_longer_ttl_deletes_no_row_that_it_saved() {
+    let world = World::new();
+    world.table.put("expired", "1").unwrap();
+    world.pass(TTL_MS);
+    world.table.put("saved", "1").unwrap();
+    world.pass(TTL_MS - 1);
+    set_ttl(&process(&world.logs).table("t").unwrap(), None);
+    world.pass(YEAR_MS);
+    assert_eq!(world.table.expire(), Ok(1));
+    assert_eq!(world.watch().rows, [("saved".into(), "1".into())].into());
+}
+
+#[test]
+fn a_ttl_that_was_changed_under_a_clock_far_ahead_hides_no_new_row() {
+    let world = World::new();
+    world.pass(YEAR_MS);
+    set_ttl(&world.table, Some(TTL_MS / 2));
+    world.pass(-YEAR_MS);
+    world.table.put("k", "1").unwrap();
+    assert_eq!(world.table.get("k"), Ok(Some("1".into())));
+}
+
+#[test]
+fn reads_watches_and_live_groups_agree_with_a_map_as_the_ttl_changes() {
+    // A short ttl, since lengthening one takes a tenth of it in real time.
+    const STEP_MS: i64 = 5;
+
+    fn holds(steps: Vec<(u8, u8, u8)>) {
+        let (world, mut written, mut ttl) = (World::new(), BTreeMap::new(), None);
+        let other = process(&world.logs).create("u", &Settings::default()).unwrap();
+        let table = process(&world.logs).table("u").unwrap();
+        let mut watcher = Watcher::new(table.watch(Filter::all()).unwrap());
+        let mut groups = Watcher::new(table.watch_groups(&count_query()).unwrap());
+        for (action, choice, wait) in steps {
+            let now = world.pass(i64::from(wait % 3) * STEP_MS);
+            let is_live = |ttl: Option<i64>, time| ttl.is_none_or(|ttl| now - time < ttl);
+            written.retain(|_, (time, _)| is_live(ttl, *time));
+            let (key, value) = (Bytes::from(vec![choice % 5]), Bytes::from(vec![choice % 2]));
+            match action % 8 {
+                0 => drop(other.expire()),
+                1 => other.compact().unwrap(),
+                2 | 3 => {
+                    ttl = Some(i64::from(choice % 6) * STEP_MS).filter(|&ttl| ttl > 0);
+                    set_ttl(&other, ttl);
+                }
+                _ => drop((other.put(&key, &value).unwrap(), written.insert(key, (now, value)))),
+            }
+            written.retain(|_, (time, _)| is_live(ttl, *time));
+            let rows: Contents =
+                written.iter().map(|(key, (_, value))| (key.clone(), value.clone())).collect();
+            for table in [&table, &other, &process(&world.logs).table("u").unwrap()] {
+                table.catch_up().unwrap();
+                assert_eq!(
+                    table.scan(Scan::all()).unwrap().collect::<Result<Contents, _>>().as_ref(),
+                    Ok(&rows)
+                );
+                assert_eq!(table.info().unwrap().settings.ttl.map(|ttl| ttl.as_millis() as i64), ttl);
+            }
+            if wait % 5 == 0 {
+                watcher = watcher.resumed(&table);
+            }
+            watcher.follow_until(&rows);
+            groups.follow_until(&counted(rows.len()));
+        }
+    }
+    QuickCheck::new().rng(Gen::from_size_and_seed(40, 1)).tests(30).quickcheck(holds as fn(_));
 }

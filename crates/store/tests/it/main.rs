@@ -1,6 +1,7 @@
 //! The store through its public interface.
 
 mod catalogue;
+mod columns;
 mod expiry;
 mod filters;
 mod refusals;

@@ -1,5 +1,6 @@
 //! The fuzz targets. Each takes any bytes, and panics if keyfold does something wrong with them.
 
+mod catalogue;
 mod choices;
 mod codecs;
 mod columns;
@@ -45,6 +46,8 @@ pub const TARGETS: &[Target] = &[
     columns::SHREDDER,
     stores::LOG,
     stores::CHECKPOINT,
+    catalogue::CATALOGUE,
+    catalogue::SCHEMA,
     network::FRAME,
     network::SERVER,
     json::JSON,

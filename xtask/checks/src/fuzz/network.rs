@@ -21,7 +21,7 @@ const READY: u8 = 0x86;
 
 const HELLO: &[u8] = b"\x01keyfold\x01\0";
 /// Each is a kind and a body.
-const REQUESTS: [&[u8]; 20] = [
+const REQUESTS: [&[u8]; 26] = [
     b"\x04\x01\0\x01a\x011\x01b\x012",
     b"\x1e\x01t\x01\x08\0\x01",
     b"\x05\x01",
@@ -41,6 +41,12 @@ const REQUESTS: [&[u8]; 20] = [
     b"\x1f\x01u",
     b"\x20\x01t",
     b"\x21\x01t",
+    b"\x22\x01t",
+    b"\x23\x01t\x01i\x01\x01n",
+    b"\x25\x01t",
+    b"\x24\x01t\x01i",
+    b"\x26\x01t\x00\x01\x09",
+    b"\x27\x01v\0\0\0\0\x01\x01n\x03int\0\x01\x011\x01\x01n",
     b"\x1d\x01t",
 ];
 const ANSWERS: [&[u8]; 8] = [

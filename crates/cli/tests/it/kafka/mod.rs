@@ -1,5 +1,6 @@
 //! Tables on a real broker: `cargo xtask kafka --test`.
 
+mod catalogue;
 mod commands;
 mod debezium;
 mod elections;

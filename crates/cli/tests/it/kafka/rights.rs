@@ -92,6 +92,25 @@ fn a_refusal_names_the_right_or_the_setting_that_is_missing() {
 }
 
 #[test]
+fn a_reader_needs_no_right_to_the_catalogue_and_a_writer_does() {
+    let (broker, address) = guarded_broker();
+    add_rule(&broker, "allow", "--topic t --operation All");
+    let table = || log_in(&address, "Hunter2")?.table("t");
+    wait_until(|| table().and_then(|table| table.get("a")).is_ok());
+    super::open(&broker.address()).table("t").unwrap().create_index("by_n", ["n"]).unwrap();
+    assert_eq!((rows(&table().unwrap()), table().unwrap().info().unwrap().rows), ("a=1".into(), 1));
+    assert_denied(table().unwrap().put("b", "2"), "cannot read the catalogue");
+
+    add_rule(&broker, "allow", "--topic __catalogue --operation Describe --operation DescribeConfigs");
+    assert_eq!(rows(&table().unwrap()), "a=1");
+    assert_denied(table().unwrap().put("b", "2"), "cannot read the catalogue");
+
+    add_rule(&broker, "allow", "--topic __catalogue --operation Read");
+    wait_until(|| table().unwrap().put("b", "2").is_ok());
+    assert_denied(table().unwrap().drop_index("by_n"), "__catalogue");
+}
+
+#[test]
 fn a_stored_record_whose_retry_is_denied_is_in_doubt() {
     let (broker, address) = guarded_broker();
     add_rule(&broker, "allow", "--topic * --operation All");

@@ -1,0 +1,101 @@
+//! Fits records to a declared table, which gives their types, their defaults and their key.
+
+use std::io::Write;
+use std::time::SystemTime;
+
+use keyfold_formats::{DataFile, Format, Record, listed, quoted};
+use keyfold_message::{Setting, message};
+use keyfold_table::{ErrorKind, Result};
+
+use super::ImportOptions;
+use super::error::invalid;
+use crate::{Schema, Table};
+
+/// Makes the rows of one import. Each pass over a file gives the same ones.
+#[derive(Clone)]
+pub(super) struct RowMaker {
+    schema: Schema,
+    format: Option<Format>,
+    /// The time that defaults take.
+    pub(super) now: SystemTime,
+    /// What starts each key, if keys are generated.
+    key_prefix: Option<String>,
+    key: Vec<u8>,
+    row: Vec<u8>,
+}
+
+impl RowMaker {
+    /// `None` if the table's columns are not declared.
+    pub(super) fn of(table: &Table, options: &ImportOptions) -> Result<Option<Self>> {
+        let schema = match table.definition() {
+            Err(error) if error.kind() == ErrorKind::NotFound => None,
+            definition => definition?.schema,
+        };
+        let Some(schema) = schema else { return Ok(None) };
+        let (name, primary_key, format) = (table.name(), Vec::from_iter(schema.key()), options.read.format);
+        let asked = options.key.iter().map(|column| column.to_lowercase());
+        if !options.key.is_empty()
+            && !primary_key.is_empty()
+            && !asked.eq(schema.key().map(str::to_lowercase))
+        {
+            let message = message!(
+                "the primary key of {name:?} is ",
+                listed(&primary_key),
+                ": leave out ",
+                Setting::ImportKey
+            );
+            return Err(invalid(message));
+        }
+        let now = SystemTime::now();
+        // In order of time, and then of the records.
+        let key_prefix = (options.key.is_empty() && primary_key.is_empty()).then(|| {
+            let time = now.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_millis();
+            format!("{time:012x}-{:08x}-", keyfold_log::random_id() as u32)
+        });
+        Ok(Some(Self { schema, format, now, key_prefix, key: Vec::new(), row: Vec::new() }))
+    }
+
+    /// Whether a record gets another key each time that it is imported.
+    pub(super) fn generates_keys(&self) -> bool {
+        self.key_prefix.is_some() && self.format != Some(Format::Rows)
+    }
+
+    /// Has `file` spell its columns as they are declared, and take none for numbers that is not declared so.
+    pub(super) fn prepare(&mut self, file: &mut DataFile) {
+        let columns = self.schema.columns();
+        file.spell_like(&Vec::from_iter(columns.iter().map(|column| column.name.clone())));
+        columns
+            .iter()
+            .filter(|column| !column.kind.is_number())
+            .for_each(|column| file.read_as_text(&column.name));
+        self.format = Some(file.format());
+    }
+
+    /// The row for `record`, or why there is none.
+    pub(super) fn make<'a>(&'a mut self, record: Record<'a>) -> Result<Record<'a>, String> {
+        if self.format == Some(Format::Rows) {
+            return self
+                .schema
+                .check(record.key, record.value)
+                .map(|()| record)
+                .map_err(|cause| cause.to_string());
+        }
+        let Self { schema, now, key, row, .. } = self;
+        key.clear();
+        row.clear();
+        let is_csv = matches!(self.format, Some(Format::Csv | Format::Tsv));
+        let made = schema.write_row(record.value, is_csv, *now, key, row);
+        if key.is_empty() {
+            key.extend_from_slice(record.key);
+        }
+        match made {
+            Err(cause) if key.is_empty() => return Err(format!("the record does not fit: {cause}")),
+            Err(cause) => return Err(format!("the row {} does not fit: {cause}", quoted(key))),
+            Ok(_) => {}
+        }
+        if let Some(prefix) = &self.key_prefix {
+            write!(key, "{prefix}{:012x}", record.offset).expect("memory takes any write");
+        }
+        Ok(Record { key, value: row, ..record })
+    }
+}
