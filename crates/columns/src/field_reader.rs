@@ -5,9 +5,10 @@ use keyfold_rows::parse::{ColumnBuffer, POWERS_OF_TEN, raw_field};
 use keyfold_rows::{Column, Raw, Value};
 
 use crate::encoding::{Presence, Span};
-use crate::leaf::{LeafColumn, Numbers, TextColumn, put_value};
+use crate::leaf::{LeafColumn, Numbers, TextColumn, most_len, put_value};
 use crate::schema::Location;
 use crate::shapes::Action;
+use crate::text_buffer::TextBuffer;
 use crate::{Block, ColumnRun};
 
 /// If fewer than one row in so many is wanted, each is read by itself.
@@ -166,7 +167,9 @@ impl FieldReader {
                 whole.put_value(row, &mut self.bytes);
                 raw_field(&self.bytes, &self.name)
             } else {
-                put_value(columns, row, &mut self.bytes);
+                TextBuffer::append(&mut self.bytes, most_len(columns, row), |out| {
+                    put_value(columns, row, out)
+                });
                 Some(Raw::from_valid(&self.bytes))
             };
             match raw {

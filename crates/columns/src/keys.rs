@@ -14,7 +14,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::BLOCK_ROWS;
 use crate::encoding::Integers;
-use crate::parts::{append, take_padded};
+use crate::parts::take_padded;
 
 const GROUP: usize = BLOCK_ROWS / 256;
 
@@ -172,7 +172,7 @@ impl KeyGroup {
         for (at, (shared, len, rest)) in keys.group(group).enumerate() {
             let start = self.bytes.len();
             self.bytes.extend_from_within(last..last + shared.min(start - last));
-            append(&mut self.bytes, rest, len);
+            self.bytes.extend_from_slice(&rest[..len]);
             (last, self.starts[at + 1]) = (start, self.bytes.len());
         }
     }

@@ -10,12 +10,13 @@
 
 use keyfold_index::Run;
 use keyfold_rows::Raw;
-use keyfold_rows::parse::{POWERS_OF_TEN, rescale, short_number};
+use keyfold_rows::parse::{rescale, short_number};
 use keyfold_wire::Reader;
 
 use crate::encoding::{Integers, Presence, Texts, Trainer};
 use crate::parts::{PartError, at_most};
 use crate::schema::Bounds;
+use crate::text_buffer::TextBuffer;
 
 /// Longer text is not worth keeping as a bound.
 const LONGEST_BOUND: usize = 64;
@@ -105,63 +106,38 @@ impl<'a> LeafColumn<'a> {
     }
 }
 
-/// Appends the JSON that `row` has in a leaf's `columns`.
+/// Writes the JSON that `row` has in a leaf's `columns`.
 #[inline(always)]
-pub(crate) fn put_value(columns: &[LeafColumn<'_>], row: usize, out: &mut Vec<u8>) {
+pub(crate) fn put_value(columns: &[LeafColumn<'_>], row: usize, out: &mut TextBuffer<'_>) {
     for column in columns {
-        let Some(at) = column.presence().place(row) else { continue };
-        return match column {
-            LeafColumn::Numbers(numbers) => {
-                put_number(numbers.mantissas.get(at), numbers.scales.index(at), out)
+        match column {
+            LeafColumn::Numbers(numbers) if let Some(at) = numbers.presence.place(row) => {
+                return out.put_decimal(numbers.mantissas.get(at), numbers.scales.index(at));
             }
-            LeafColumn::Strings(column) => {
-                out.push(b'"');
+            LeafColumn::Strings(column) if let Some(at) = column.presence.place(row) => {
+                out.put_wide(b"\"", 1);
                 column.texts.put(at, out);
-                out.push(b'"');
+                return out.put_wide(b"\"", 1);
             }
-            LeafColumn::Json(column) => column.texts.put(at, out),
-        };
+            LeafColumn::Json(column) if let Some(at) = column.presence.place(row) => {
+                return column.texts.put(at, out);
+            }
+            _ => {}
+        }
     }
-    out.extend_from_slice(b"null");
+    out.put_wide(b"null", 4);
 }
 
-#[inline(always)]
-fn put_number(mantissa: i64, scale: usize, out: &mut Vec<u8>) {
-    if mantissa < 0 {
-        out.push(b'-');
-    }
-    let (magnitude, scale) = (mantissa.unsigned_abs(), scale.min(18));
-    if scale == 0 {
-        return put_digits(magnitude, 1, out);
-    }
-    let unit = POWERS_OF_TEN[scale] as u64;
-    put_digits(magnitude / unit, 1, out);
-    out.push(b'.');
-    put_digits(magnitude % unit, scale, out);
-}
-
-/// Appends `number`, with leading zeros up to `least` digits.
-#[inline(always)]
-fn put_digits(number: u64, least: usize, out: &mut Vec<u8>) {
-    if number >= 100_000_000 || least > 8 {
-        return put_many_digits(number, least, out);
-    }
-    // Halves, pairs and digits are split side by side in one word, so no branch depends on the number's length.
-    let halves = (number / 10_000) | ((number % 10_000) << 32);
-    let hundreds = ((halves * 10_486) >> 20) & 0x7f_0000_007f;
-    let pairs = hundreds | (halves - hundreds * 100) << 16;
-    let tens = ((pairs * 103) >> 10) & 0x000f_000f_000f_000f;
-    let digits = tens | (pairs - tens * 10) << 8;
-    let zeros = (digits.trailing_zeros() as usize / 8).min(8 - least);
-    let end = out.len() + 8 - zeros;
-    out.extend_from_slice(&((digits | u64::from_le_bytes([b'0'; 8])) >> (8 * zeros)).to_le_bytes());
-    out.truncate(end);
-}
-
-#[inline(never)]
-fn put_many_digits(number: u64, least: usize, out: &mut Vec<u8>) {
-    put_digits(number / 100_000_000, least.saturating_sub(8).max(1), out);
-    put_digits(number % 100_000_000, 8, out);
+/// No less than the length of what [`put_value`] writes.
+pub(crate) fn most_len(columns: &[LeafColumn<'_>], row: usize) -> usize {
+    let of_column = |column: &LeafColumn<'_>| match column {
+        LeafColumn::Numbers(_) => None,
+        LeafColumn::Strings(column) | LeafColumn::Json(column) => {
+            Some(column.texts.most_len(column.presence.place(row)?))
+        }
+    };
+    // Any number is shorter than this, and so are two quotes.
+    24 + columns.iter().find_map(of_column).unwrap_or(0)
 }
 
 /// Gathers the values of one field.
@@ -254,18 +230,5 @@ impl<'a> LeafBuilder<'a> {
             Texts::encode(self.json, !column, trainer, out);
         }
         if kinds == 1 { bounds } else { Bounds::Unknown }
-    }
-}
-
-#[test]
-fn digits_are_those_that_rust_prints() {
-    let mut random = fastrand::Rng::with_seed(1);
-    let edges = POWERS_OF_TEN.iter().flat_map(|&power| [power as u64 - 1, power as u64]);
-    for number in (0..20_000).chain(edges).chain((0..20_000).map(|_| random.u64(..) >> random.u32(..64))) {
-        for least in [1, 2, 8, 9, 18] {
-            let mut out = Vec::new();
-            put_digits(number, least, &mut out);
-            assert_eq!(out, format!("{number:0least$}").as_bytes());
-        }
     }
 }

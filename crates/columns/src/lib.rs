@@ -37,6 +37,7 @@ mod run;
 mod schema;
 mod selector;
 mod shapes;
+mod text_buffer;
 mod write;
 
 pub use block::Block;
@@ -50,6 +51,9 @@ pub use write::{BlockEncoder, ColumnRunBuilder, EncodedBlock, EntryBuffer};
 
 /// The most entries in a block.
 pub const BLOCK_ROWS: usize = 4096;
+
+/// A block ends once its entries come to so many bytes.
+const BLOCK_BYTES: usize = 2 << 20;
 
 /// A longer entry is stored as it is, so that reading it takes no copy.
 const LONGEST_ENTRY: usize = 32 << 10;

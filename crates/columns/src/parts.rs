@@ -97,16 +97,3 @@ pub(crate) fn take_padded<'a>(reader: &mut Reader<'a>, len: usize) -> Result<&'a
     reader.take(len)?;
     if reader.rest().len() < PADDING { Err(MALFORMED) } else { Ok(bytes) }
 }
-
-/// Appends the first `len` of `bytes`. A copy of a fixed size is much the quicker, and padding usually allows it.
-#[inline(always)]
-pub(crate) fn append(out: &mut Vec<u8>, bytes: &[u8], len: usize) {
-    match bytes.first_chunk::<PADDING>() {
-        Some(chunk) if len <= PADDING => {
-            let end = out.len() + len;
-            out.extend_from_slice(chunk);
-            out.truncate(end);
-        }
-        _ => out.extend_from_slice(bytes.get(..len).unwrap_or_default()),
-    }
-}

@@ -1,12 +1,14 @@
 //! A block with all its parts at hand, from which whole rows are rebuilt.
 
+use std::ops::Range;
+
 use keyfold_index::{Result, Run};
 
 use crate::block::Block;
 use crate::leaf::{LeafColumn, put_value};
-use crate::parts::append;
 use crate::shapes::{Action, Shapes};
-use crate::{Heads, Keys, LONGEST_ENTRY};
+use crate::text_buffer::TextBuffer;
+use crate::{Heads, Keys};
 
 #[derive(Debug)]
 pub(crate) struct RowBlock<'a> {
@@ -14,8 +16,8 @@ pub(crate) struct RowBlock<'a> {
     pub(crate) heads: Heads<'a>,
     pub(crate) shapes: Shapes<'a>,
     columns: Vec<LeafColumn<'a>>,
-    /// Where each field's columns start, then the end.
-    leaves: Vec<u16>,
+    /// Where each field's columns are.
+    leaves: Vec<Range<usize>>,
     pub(crate) block: Block<'a>,
 }
 
@@ -33,10 +35,12 @@ impl OwnedBlock {
     pub(crate) fn load(file: &Run, number: usize) -> Result<Self> {
         Self::try_new(file.clone(), |file| {
             let block = Block::open(file, number)?;
-            let (mut columns, mut leaves) = (Vec::with_capacity(block.schema.fields.len()), vec![0, 0]);
+            let (mut columns, mut leaves) =
+                (Vec::with_capacity(block.schema.fields.len()), vec![Range::default()]);
             for field in 1..block.schema.fields.len() {
+                let start = columns.len();
                 block.leaf(field, &mut columns)?;
-                leaves.push(columns.len() as u16);
+                leaves.push(start..columns.len());
             }
             Ok(RowBlock {
                 keys: block.keys()?,
@@ -69,21 +73,19 @@ impl RowBlock<'_> {
 
     /// The same without its head.
     pub(crate) fn put_value(&self, row: usize, out: &mut Vec<u8>) {
-        let (mut rest, limit) = (self.shapes.rest(row), out.len() + LONGEST_ENTRY);
-        for step in self.shapes.steps(row) {
-            append(out, step.text, step.len as usize);
-            match step.action {
-                Action::Nothing => {}
-                Action::Rest => rest.next().into_iter().for_each(|piece| self.shapes.pieces.put(piece, out)),
-                Action::Field(field) => {
-                    let [start, end] = [field, field + 1].map(|at| usize::from(self.leaves[usize::from(at)]));
-                    put_value(&self.columns[start..end], row, out);
+        TextBuffer::append(out, self.shapes.value_len(row), |out| {
+            let mut rest = self.shapes.rest(row);
+            for step in self.shapes.steps(row) {
+                out.put(step.text, step.len as usize);
+                match step.action {
+                    Action::Nothing => {}
+                    Action::Rest if let Some(piece) = rest.next() => self.shapes.pieces.put(piece, out),
+                    Action::Rest => {}
+                    Action::Field(field) => {
+                        put_value(&self.columns[self.leaves[usize::from(field)].clone()], row, out)
+                    }
                 }
             }
-            // A forged shape could repeat a long value without end.
-            if out.len() > limit {
-                break;
-            }
-        }
+        });
     }
 }

@@ -9,11 +9,11 @@ use std::sync::{Arc, OnceLock};
 use keyfold_index::{KeyRange, Result, Run};
 use keyfold_wire::{Reader, varint};
 
+use crate::Form;
 use crate::block::{Block, part};
 use crate::keys::KeyGroup;
 use crate::parts::{BlockPart, PADDING, PartError, PartId};
 use crate::row_block::{OwnedBlock, RowBlock};
-use crate::{Form, LONGEST_ENTRY};
 
 const VERSION: u8 = 1;
 
@@ -181,8 +181,8 @@ impl ColumnRun {
         let block = block.borrow_dependent();
         let Some(row) = block.keys.find(key) else { return Ok(None) };
         block.prefetch(row);
-        let usual_len = (self.entry_bytes() / self.entries().max(1)).min(LONGEST_ENTRY as u64) as usize;
-        let mut rebuilt = Vec::with_capacity(usual_len + usual_len / 4 + PADDING);
+        // The head is no longer than the padding.
+        let mut rebuilt = Vec::with_capacity(block.shapes.value_len(row) + 2 * PADDING);
         Ok(Some(match self.read(block, row, &mut rebuilt)? {
             Stored::Removed => None,
             Stored::Verbatim(entry) => Some(Cow::Borrowed(entry)),

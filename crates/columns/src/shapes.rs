@@ -10,7 +10,8 @@
 //! ```text
 //! [varint: steps], each [varint: length] [literal] [varint: 0 nothing, 1 rest, or field + 1]
 //! [varint: shapes] [integers: where each one's steps start, then the end] [integers: steps]
-//! [integers: each row's shape] [integers: where each row's pieces of rest start, then the end] [strings: pieces]
+//! [integers: each row's shape] [integers: each row's length]
+//! [integers: where each row's pieces of rest start, then the end] [strings: pieces]
 //! ```
 
 use std::ops::Range;
@@ -49,6 +50,7 @@ pub(crate) struct Shapes<'a> {
     shape_starts: Integers<'a>,
     shape_steps: Integers<'a>,
     of_rows: Integers<'a>,
+    value_lens: Integers<'a>,
     piece_starts: Integers<'a>,
     pub(crate) pieces: Strings<'a>,
 }
@@ -59,6 +61,7 @@ pub(crate) struct ShapesBuilder<'a> {
     pub(crate) shape_starts: Vec<i64>,
     pub(crate) shape_steps: Vec<i64>,
     pub(crate) of_rows: Vec<i64>,
+    pub(crate) value_lens: Vec<i64>,
     pub(crate) piece_starts: Vec<i64>,
     pub(crate) pieces: Vec<&'a [u8]>,
 }
@@ -83,7 +86,9 @@ impl<'a> ShapesBuilder<'a> {
         varint::put(out, self.shape_starts.len() as u64);
         self.shape_starts.push(self.shape_steps.len() as i64);
         self.piece_starts.push(self.pieces.len() as i64);
-        for integers in [self.shape_starts, self.shape_steps, self.of_rows, self.piece_starts] {
+        for integers in
+            [self.shape_starts, self.shape_steps, self.of_rows, self.value_lens, self.piece_starts]
+        {
             Integers::encode(&integers, out);
         }
         Strings::encode(&self.pieces, REST_COLUMN, trainer, out);
@@ -111,9 +116,10 @@ impl<'a> Shapes<'a> {
         let shapes = at_most(reader, rows)?;
         let shape_starts = Integers::decode(reader, shapes + 1)?;
         let shape_steps = Integers::decode(reader, shape_starts.index(shapes))?;
-        let (of_rows, piece_starts) = (Integers::decode(reader, rows)?, Integers::decode(reader, rows + 1)?);
+        let (of_rows, value_lens) = (Integers::decode(reader, rows)?, Integers::decode(reader, rows)?);
+        let piece_starts = Integers::decode(reader, rows + 1)?;
         let pieces = Strings::decode(reader, piece_starts.index(rows), file)?;
-        Ok(Self { steps, shape_starts, shape_steps, of_rows, piece_starts, pieces })
+        Ok(Self { steps, shape_starts, shape_steps, of_rows, value_lens, piece_starts, pieces })
     }
 
     #[inline(always)]
@@ -121,6 +127,11 @@ impl<'a> Shapes<'a> {
         let shape = self.of_rows.index(row);
         let places = self.shape_starts.index(shape)..self.shape_starts.index(shape + 1);
         places.take(LONGEST_ENTRY).map_while(|at| self.steps.get(self.shape_steps.index(at)))
+    }
+
+    #[inline(always)]
+    pub(crate) fn value_len(&self, row: usize) -> usize {
+        self.value_lens.index(row).min(LONGEST_ENTRY)
     }
 
     /// The places of a row's pieces of rest.
@@ -132,6 +143,7 @@ impl<'a> Shapes<'a> {
     #[inline(always)]
     pub(crate) fn prefetch(&self, row: usize) {
         self.of_rows.prefetch(row);
+        self.value_lens.prefetch(row);
         self.piece_starts.prefetch(row);
     }
 }

@@ -1,7 +1,7 @@
 //! Strings of bytes, and a dictionary for those that repeat.
 //!
 //! ```text
-//! strings  [varint: id of the symbols, or 0] [integers: where each starts, then the end] [bytes]
+//! strings  [varint: id of the symbols, or 0] [varint: their length] [integers: where each starts, then the end] [bytes]
 //! texts    [varint: count of distinct strings, or 0] [integers: each one's code, unless 0] [strings]
 //! ```
 
@@ -11,7 +11,9 @@ use keyfold_wire::{Reader, varint};
 
 use super::symbols::Symbols;
 use super::{Integers, Trainer};
-use crate::parts::{PartError, PartId, append, at_most, take_padded};
+use crate::parts::{PartError, PartId, at_most, take_padded};
+use crate::text_buffer::TextBuffer;
+use crate::{BLOCK_BYTES, LONGEST_ENTRY};
 
 /// If nearly all of so many strings differ, no dictionary is made.
 const DICTIONARY_TRIAL: usize = 512;
@@ -24,6 +26,8 @@ pub(crate) struct Strings<'a> {
     starts: Integers<'a>,
     bytes: &'a [u8],
     symbols: Option<Symbols<'a>>,
+    /// The length of them all, once expanded.
+    text_len: usize,
 }
 
 impl<'a> Strings<'a> {
@@ -39,6 +43,7 @@ impl<'a> Strings<'a> {
             }
         }
         varint::put(out, symbols.unwrap_or(0));
+        varint::put(out, strings.iter().map(|string| string.len() as u64).sum());
         Integers::encode(&Vec::from_iter([0].into_iter().chain(ends).map(|end| end as i64)), out);
         out.extend_from_slice(&bytes);
     }
@@ -48,32 +53,36 @@ impl<'a> Strings<'a> {
             0 => None,
             id => Some(Symbols::new(PartId::Symbols(id).bytes(file)?).ok_or(PartError::Malformed)?),
         };
+        let text_len = at_most(reader, BLOCK_BYTES + LONGEST_ENTRY)?;
         let starts = Integers::decode(reader, len + 1)?;
-        Ok(Self { starts, bytes: take_padded(reader, starts.index(len))?, symbols })
+        Ok(Self { starts, bytes: take_padded(reader, starts.index(len))?, symbols, text_len })
     }
 
     #[inline(always)]
-    pub(crate) fn put(&self, at: usize, out: &mut Vec<u8>) {
+    pub(crate) fn put(&self, at: usize, out: &mut TextBuffer<'_>) {
         self.put_stored(self.starts.index(at), self.starts.index(at + 1), out);
     }
 
     #[inline(always)]
-    fn put_stored(&self, start: usize, end: usize, out: &mut Vec<u8>) {
+    fn put_stored(&self, start: usize, end: usize, out: &mut TextBuffer<'_>) {
         let (bytes, len) = (self.bytes.get(start..).unwrap_or_default(), end.saturating_sub(start));
         match self.symbols {
             Some(symbols) => symbols.expand(bytes.get(..len).unwrap_or_default(), out),
-            None => append(out, bytes, len),
+            None => out.put(bytes, len),
         }
     }
 
     /// Appends all of them to `out`, and their places there to `spans`.
     fn put_all(&self, out: &mut Vec<u8>, spans: &mut Vec<Span>) {
         let mut start = self.starts.index(0);
-        spans.extend((1..self.starts.len()).map(|at| {
-            let (end, first) = (self.starts.index(at).max(start), out.len() as u32);
-            self.put_stored(std::mem::replace(&mut start, end), end, out);
-            [first, out.len() as u32]
-        }));
+        let limit = out.len() + self.text_len;
+        TextBuffer::append(out, self.text_len, |out| {
+            for at in 1..self.starts.len() {
+                let (end, first) = (self.starts.index(at).max(start), out.len());
+                self.put_stored(std::mem::replace(&mut start, end), end, out);
+                spans.push([first, out.len()].map(|place| place.min(limit) as u32));
+            }
+        });
     }
 }
 
@@ -111,13 +120,19 @@ impl<'a> Texts<'a> {
     }
 
     #[inline(always)]
-    pub(crate) fn put(&self, at: usize, out: &mut Vec<u8>) {
+    pub(crate) fn put(&self, at: usize, out: &mut TextBuffer<'_>) {
         self.strings.put(self.code(at), out);
     }
 
     #[inline(always)]
     fn code(&self, at: usize) -> usize {
         self.codes.as_ref().map_or(at, |codes| codes.index(at))
+    }
+
+    /// No less than the length of what [`put`](Self::put) writes.
+    pub(crate) fn most_len(&self, at: usize) -> usize {
+        let [start, end] = [0, 1].map(|next| self.strings.starts.index(self.code(at) + next));
+        (8 * end.saturating_sub(start)).min(LONGEST_ENTRY)
     }
 
     /// Starts to load what [`put`](Self::put) reads first.

@@ -8,6 +8,8 @@ use std::sync::Arc;
 use fsst::{Compressor, ESCAPE_CODE};
 use hashbrown::HashMap;
 
+use crate::text_buffer::TextBuffer;
+
 const TABLE_LEN: usize = 256 * 9;
 /// Less text than this is stored as it is.
 const WORTH_COMPRESSING: usize = 4 << 10;
@@ -30,27 +32,17 @@ impl<'a> Symbols<'a> {
     }
 
     /// The library's decoder trusts its input, which a file does not deserve.
-    #[inline]
-    pub(crate) fn expand(self, codes: &[u8], out: &mut Vec<u8>) {
+    #[inline(always)]
+    pub(crate) fn expand(self, codes: &[u8], out: &mut TextBuffer<'_>) {
         let (symbols, lengths) = self.0.split_at(256 * 8);
         let (symbols, mut codes) = (symbols.as_chunks::<8>().0, codes.iter());
-        // Text gathers on the stack, where writing a whole symbol takes no check of room.
-        let mut text = [0; 256 + 8];
-        let mut len = 0;
         while let Some(&code) = codes.next() {
             if code == ESCAPE_CODE {
-                text[len] = codes.next().copied().unwrap_or_default();
-                len += 1;
+                out.put_wide(&[codes.next().copied().unwrap_or_default()], 1);
             } else {
-                text[len..len + 8].copy_from_slice(&symbols[usize::from(code)]);
-                len += usize::from(lengths[usize::from(code)] & 15);
-            }
-            if len >= 248 {
-                out.extend_from_slice(&text[..len]);
-                len = 0;
+                out.put_wide(&symbols[usize::from(code)], lengths[usize::from(code)].into());
             }
         }
-        crate::parts::append(out, &text, len);
     }
 }
 

@@ -1,10 +1,7 @@
 //! The entries of one block, before they are encoded.
 
 use crate::heads::{self, Head};
-use crate::{BLOCK_ROWS, Form, LONGEST_ENTRY};
-
-/// A block ends once its entries come to so many bytes.
-const BLOCK_BYTES: usize = 2 << 20;
+use crate::{BLOCK_BYTES, BLOCK_ROWS, Form, LONGEST_ENTRY};
 
 /// Gathers entries, in rising order of key, until they fill a block.
 #[derive(Debug, Default)]
@@ -39,7 +36,7 @@ impl EntryBuffer {
 
     #[inline]
     fn push_as(&mut self, key: &[u8], entry: &[u8], form: Form) {
-        assert!(self.rows.len() < BLOCK_ROWS, "the buffer is full");
+        assert!(!self.is_full(), "the buffer is full");
         let start = self.bytes.len();
         self.bytes.extend_from_slice(key);
         self.bytes.extend_from_slice(entry);

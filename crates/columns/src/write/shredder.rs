@@ -83,7 +83,7 @@ impl<'a> Shredder<'a> {
             return false;
         }
         self.values.iter().for_each(|&(field, value)| self.leaves[field].push(row, value, text));
-        self.end_row();
+        self.end_row(text);
         self.shapes.pieces.extend(self.pieces.iter().map(|&[start, end]| &text[start..end]));
         true
     }
@@ -91,18 +91,24 @@ impl<'a> Shredder<'a> {
     /// Adds the next row as one string.
     pub(super) fn push_opaque(&mut self, value: &'a [u8]) {
         self.shape = vec![OPAQUE as u16];
-        self.end_row();
+        self.end_row(value);
         self.shapes.pieces.push(value);
     }
 
     /// Passes a row that has no value here.
     pub(super) fn skip(&mut self) {
+        self.add_row(self.shapes.value_lens.last().copied().unwrap_or(0));
+    }
+
+    /// Adds a row of the last row's shape.
+    fn add_row(&mut self, value_len: i64) {
+        self.shapes.value_lens.push(value_len);
         self.shapes.piece_starts.push(self.shapes.pieces.len() as i64);
         self.shapes.of_rows.push(self.shapes.of_rows.last().copied().unwrap_or(0));
     }
 
-    fn end_row(&mut self) {
-        self.skip();
+    fn end_row(&mut self, value: &[u8]) {
+        self.add_row(value.len() as i64);
         if self.shape == self.last_shape {
             return;
         }
@@ -162,7 +168,7 @@ impl<'a> Shredder<'a> {
     #[inline]
     fn guess(&self, step: usize, text: &[u8], at: usize, object: usize) -> Option<(usize, usize)> {
         let Step { literal, meaning, .. } = self.steps[step];
-        let next = text[at..].strip_prefix(literal)?.first().copied();
+        let next = starts_with(&text[at..], literal).then(|| text.get(at + literal.len()).copied())?;
         let is_right = match meaning {
             Meaning::Leaf(field) => next.is_some_and(|byte| !is_space(byte) && !self.opens(field, byte)),
             Meaning::Open(_) => next == Some(b'{'),
@@ -244,4 +250,18 @@ impl<'a> Shredder<'a> {
             (step.literal, action)
         })
     }
+}
+
+/// Literals are short, so two words compare them with no call.
+#[inline(always)]
+fn starts_with(text: &[u8], literal: &[u8]) -> bool {
+    fn ends<const N: usize>(bytes: &[u8]) -> Option<[&[u8; N]; 2]> {
+        Some([bytes.first_chunk()?, bytes.last_chunk()?])
+    }
+    text.get(..literal.len()).is_some_and(|start| match literal.len() {
+        4..8 => ends::<4>(start) == ends::<4>(literal),
+        8..16 => ends::<8>(start) == ends::<8>(literal),
+        16..32 => ends::<16>(start) == ends::<16>(literal),
+        _ => start == literal,
+    })
 }
