@@ -28,6 +28,7 @@ pub use keyfold_open::{Address, OpenOptions, open};
 pub use keyfold_rows::Filter;
 pub use keyfold_runtime::{Budget, CancelToken};
 pub use keyfold_store::{Alteration, Column, ColumnDefault, ColumnType, Definition, Schema};
+pub use keyfold_store::{AsyncTransaction, Commit, Positions, StoreSnapshot, Transaction};
 pub use keyfold_store::{Campaign, Candidate, Elector, Leader, LeaderInfo, RoleEvent, RoleInfo};
 pub use keyfold_store::{Debezium, ImportOptions, ImportSummary};
 pub use keyfold_store::{Store, Table, TableInfo, Typed};

@@ -37,6 +37,11 @@ impl<'a> Write<'a> {
         }
     }
 
+    /// Refuses it if it is past a limit, as [`Batch::check_limits`] would.
+    pub fn check_limits(&self) -> Result<()> {
+        check_lengths(self.key.len(), self.headers.0.len(), self.value.map_or(0, <[u8]>::len))
+    }
+
     /// Reads what [`encode`](Self::encode) wrote.
     #[inline]
     pub fn decode(reader: &mut Reader<'a>) -> Result<Self, DecodeError> {
@@ -49,6 +54,13 @@ impl<'a> Write<'a> {
         }
         Ok(write)
     }
+}
+
+#[inline]
+fn check_lengths(key: usize, headers: usize, value: usize) -> Result<()> {
+    check_len("a key", key, MAX_KEY_LEN)?;
+    check_len("a record's list of headers", headers, MAX_HEADERS_LEN)?;
+    check_len("a value", value, MAX_VALUE_LEN)
 }
 
 /// Writes to append together, packed in one buffer. Of two with one key, the later wins.
@@ -112,9 +124,7 @@ impl Batch {
     /// Refuses a batch in which a key or value is past its limit. Every log calls this before it appends.
     #[inline]
     pub fn check_limits(&self) -> Result<()> {
-        check_len("a key", self.longest_key, MAX_KEY_LEN)?;
-        check_len("a record's list of headers", self.longest_headers, MAX_HEADERS_LEN)?;
-        check_len("a value", self.longest_value, MAX_VALUE_LEN)
+        check_lengths(self.longest_key, self.longest_headers, self.longest_value)
     }
 
     /// Refuses a batch in which a write names a partition that a log of `count` lacks.

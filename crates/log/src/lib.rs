@@ -45,7 +45,7 @@ pub use error::{AppendError, Error, Result};
 pub use files::{Draft, Files, Interceptor, Operation, WritableFile, replace_file};
 pub use limits::{MAX_HEADERS_LEN, MAX_KEY_LEN, MAX_NAME_LEN, MAX_VALUE_LEN, TOMBSTONE_LIFE, check_name};
 pub use local_path::{DRAFT_SUFFIX, check_local_path};
-pub use log_set::{LogSet, MAX_LOGS_IN_SET, SetTransaction, Span, lock_order};
+pub use log_set::{LogSet, MAX_LOGS_IN_SET, SetTransaction, Span, check_set_size, lock_order};
 pub use memory::MemoryStore;
 pub use owner::STORE_MARKER;
 pub use partitioner::partition_of;

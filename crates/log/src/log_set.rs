@@ -59,17 +59,24 @@ pub struct Span {
 /// The numbers of `logs` in the order of their names, which is the order in which to lock them. It refuses a list that
 /// cannot be a [`LogSet`].
 pub fn lock_order(logs: &[&dyn Log]) -> Result<Vec<usize>> {
-    if logs.len() > MAX_LOGS_IN_SET {
-        let count = logs.len();
-        let message = format!("a transaction may use {MAX_LOGS_IN_SET} tables, and this one uses {count}");
-        return Err(Error::Invalid(message));
-    }
+    check_set_size(logs.len())?;
     let mut order: Vec<_> = (0..logs.len()).collect();
     order.sort_by_key(|&log| logs[log].name());
     match order.windows(2).find(|pair| logs[pair[0]].name() == logs[pair[1]].name()) {
         Some(pair) => Err(Error::Invalid(format!("the table {:?} is listed twice", logs[pair[0]].name()))),
         None => Ok(order),
     }
+}
+
+/// Refuses more than [`MAX_LOGS_IN_SET`] logs.
+pub fn check_set_size(count: usize) -> Result<()> {
+    if count > MAX_LOGS_IN_SET {
+        let message = format!(
+            "a transaction or a snapshot may use {MAX_LOGS_IN_SET} tables, and this one uses {count}"
+        );
+        return Err(Error::Invalid(message));
+    }
+    Ok(())
 }
 
 pub(crate) fn unsupported() -> Error {

@@ -34,7 +34,8 @@ mod tls;
 mod token;
 
 pub use client::{
-    CacheSnapshot, Client, ClientOptions, Freshness, QueryCache, RemoteRows, RemoteTable, Reply,
+    CacheSnapshot, Client, ClientOptions, Freshness, QueryCache, RemoteRows, RemoteSnapshot, RemoteTable,
+    Reply,
 };
 pub use notice::NoticeHook;
 pub use protocol::DEFAULT_PORT;

@@ -1,19 +1,21 @@
 //! The bytes of requests and responses, as docs/protocol.md gives them. Types that have their own encoding keep it.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use bytes::Bytes;
 use keyfold_coord::RoleInfo;
-use keyfold_log::{Batch, Position, Settings};
+use keyfold_log::{Batch, MAX_LOGS_IN_SET, Position, Settings};
 use keyfold_rows::Filter;
 use keyfold_table::{
-    Condition, Error, ErrorKind, MAX_INDEX_FIELDS, ReplaceOptions, ReplaceSummary, Row, Scan, ScanCursor,
-    Token, WatchOptions,
+    Condition, Error, ErrorKind, MAX_INDEX_FIELDS, Part, Reads, ReplaceOptions, ReplaceSummary, Row, Scan,
+    ScanCondition, ScanCursor, Token, WatchOptions,
 };
 use keyfold_view::Query;
 use keyfold_wire::{DecodeError, Reader, varint};
 
+use crate::Commit;
 use crate::info::TableInfo;
 
 type Result<T> = std::result::Result<T, DecodeError>;
@@ -43,6 +45,19 @@ pub fn pack_keys(keys: &[impl AsRef<[u8]>]) -> Vec<u8> {
     let mut packed = Vec::with_capacity(keys.iter().map(|key| key.as_ref().len() + 1).sum());
     keys.iter().for_each(|key| key.as_ref().put(&mut packed));
     packed
+}
+
+/// Reads the names that start the arguments of a request about [several tables](crate::Subject::Tables).
+pub fn take_table_names<'a>(reader: &mut Reader<'a>) -> Result<Vec<&'a str>> {
+    let count = reader.count()?;
+    if count > MAX_LOGS_IN_SET {
+        return Err(DecodeError::Invalid("a request names more than 64 tables"));
+    }
+    let names: Vec<_> = (0..count).map(|_| reader.text()).collect::<Result<_>>()?;
+    match names.is_sorted_by(|earlier, later| earlier < later) {
+        true => Ok(names),
+        false => Err(DecodeError::Invalid("the names of the tables do not rise")),
+    }
 }
 
 /// An argument of a request. The last may borrow the rest of the bytes.
@@ -112,6 +127,8 @@ codec!(Filter, |filter, out| filter.encode_as_written(out), |reader| Self::decod
 
 fields! {
     Condition { key, version }
+    Reads { position, rows, scans }
+    ScanCondition { scan, digest }
     ReplaceOptions { dry_run, allow_mass_removal }
     ReplaceSummary { added, changed, removed, unchanged }
     Settings { partitions, replicas, keep_history, ttl }
@@ -123,6 +140,9 @@ fields! {
 codec!((), |_nothing, _out| {}, |_reader| Ok(()));
 codec!(u32, |number, out| varint::put(out, u64::from(*number)), |reader| reader.varint_as());
 codec!(u64, |number, out| varint::put(out, *number), |reader| reader.varint());
+codec!(u128, |number, out| out.extend_from_slice(&number.to_le_bytes()), |reader| reader
+    .array()
+    .map(Self::from_le_bytes));
 codec!(usize, |number, out| varint::put(out, *number as u64), |reader| reader.varint_as());
 codec!(Vec<u8>, |bytes, out| varint::put_bytes(out, bytes), |reader| reader.bytes().map(Vec::from));
 codec!(Bytes, |bytes, out| varint::put_bytes(out, bytes), |reader| reader
@@ -143,6 +163,20 @@ codec!(Cow<'_, Batch>, |batch, out| out.extend_from_slice(batch.as_bytes()), |re
     let mut batch = Batch::new();
     batch.extend_from_bytes(<&[u8]>::take_argument(reader)?).map(|()| Cow::Owned(batch))
 });
+codec!(Cow<'_, Commit>, |commit, out| commit.parts.put(out), |reader| Ok(Cow::Owned(Commit {
+    parts: Decode::take(reader)?
+})));
+codec!(
+    Part,
+    |part, out| {
+        part.reads.put(out);
+        part.batch.as_bytes().put(out)
+    },
+    |reader| {
+        let mut part = Self { reads: Reads::take(reader)?, batch: Batch::new() };
+        part.batch.extend_from_bytes(reader.bytes()?).map(|()| part)
+    }
+);
 codec!(Error, |error, out| (u32::from(error.kind() as u8), error.to_string()).put(out), |reader| {
     Ok(Self::new(ErrorKind::from_code(reader.byte()?).unwrap_or(ErrorKind::Invalid), reader.text()?))
 });
@@ -253,6 +287,21 @@ impl<T: Decode> Decode for Vec<T> {
             items.push(T::take(reader)?);
         }
         Ok(items)
+    }
+}
+
+/// Something for each of several tables. All the names come first, so that a server can guard them at little cost.
+impl<T: Encode> Encode for BTreeMap<String, T> {
+    fn put(&self, out: &mut Vec<u8>) {
+        self.len().put(out);
+        self.keys().for_each(|name| name.put(out));
+        self.values().for_each(|item| item.put(out));
+    }
+}
+
+impl<T: Decode> Decode for BTreeMap<String, T> {
+    fn take(reader: &mut Reader<'_>) -> Result<Self> {
+        take_table_names(reader)?.into_iter().map(|name| Ok((name.into(), T::take(reader)?))).collect()
     }
 }
 

@@ -1,21 +1,21 @@
 //! Group commit: the writes that wait for one table, from any threads and connections, share as few syncs as they can.
 //!
-//! A caller that finds nobody writing writes for itself. The others queue, and a thread of the pool commits all that
-//! have gathered. It answers them once they are durable, and they are folded while the next sync is under way.
+//! Plain writes are answered once they are durable, and are folded while the next sync is under way. Conditional ones
+//! are checked together under the table's lock.
 
 use std::hash::BuildHasher;
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
 use foldhash::HashSetExt;
 use keyfold_log::{Batch, Position};
-use keyfold_runtime::{CancelToken, Pool, Queue, Wait, check_cancelled};
-use keyfold_table::{Condition, Error, ErrorKind, LiveTable, Result, Snapshot, catch_panic};
+use keyfold_runtime::{CancelToken, check_cancelled};
+use keyfold_table::{Condition, Error, ErrorKind, LiveTable, Part, Result, Snapshot, TableSet, catch_panic};
 use keyfold_wire::Reader;
-use parking_lot::Mutex;
 
 use crate::codec::{Decode, Encode};
+use crate::commit_queue::{self, CommitQueue, Committer, Report, Waiter, unknown_outcome};
 
 /// Gathering stops at about this many bytes.
 const MOST_GATHERED: usize = 4 << 20;
@@ -23,8 +23,6 @@ const MOST_GATHERED: usize = 4 << 20;
 const MOST_COPIED: usize = 256 << 10;
 const LONGEST_FOLD: Duration = Duration::from_secs(10);
 const READ_BACK_TIMEOUT: Duration = Duration::from_secs(120);
-/// A table that is never idle gives up its thread after so many rounds, so that others get their turns.
-const ROUNDS_A_TURN: usize = 16;
 
 /// Writes to one table, to be committed in order.
 #[derive(Debug, Default)]
@@ -44,9 +42,9 @@ impl Writes {
         self.ends.push(self.bytes.len());
     }
 
-    fn of(batch: &Batch) -> Self {
+    fn of(batch: &Batch, conditions: &[Condition]) -> Self {
         let mut bytes = Vec::with_capacity(batch.as_bytes().len() + 1);
-        <[Condition]>::put(&[], &mut bytes);
+        conditions.put(&mut bytes);
         bytes.extend_from_slice(batch.as_bytes());
         Self { ends: vec![bytes.len()], bytes }
     }
@@ -77,20 +75,18 @@ pub(crate) trait Destination: Send + Sync + 'static {
 }
 
 pub(crate) struct GroupCommit {
-    /// `None` while no thread is writing.
-    waiting: Mutex<Option<Vec<Submission>>>,
     /// The end of the last writes that were answered before they were folded.
     answered: ArcSwapOption<Position>,
-    queue: Queue,
+    queue: CommitQueue<Submission>,
 }
 
-struct Submission {
+pub(crate) struct Submission {
     writes: Writes,
     caller: CancelToken,
     outcomes: Outcomes,
     /// How many writes `outcomes` covers.
     answered: usize,
-    report: Box<dyn FnOnce(Outcomes) + Send>,
+    report: Report<Outcomes>,
 }
 
 impl Submission {
@@ -107,18 +103,35 @@ impl Submission {
         self.answer(self.writes.ends.len() - self.answered, Err(error));
     }
 
-    fn is_abandoned(&mut self) -> bool {
-        self.caller.check().is_err()
-    }
-
     fn finish(self) {
         (self.report)(self.outcomes);
     }
 }
 
+impl Waiter for Submission {
+    fn caller(&self) -> &CancelToken {
+        &self.caller
+    }
+
+    fn refuse(mut self, error: Error) {
+        self.fail_the_rest(error);
+        self.finish();
+    }
+}
+
+impl<D: Destination> Committer<Submission> for D {
+    fn commit_queue(&self) -> &CommitQueue<Submission> {
+        &self.group_commit().queue
+    }
+
+    fn commit_round(&self, round: Vec<Submission>) {
+        Round::new(self, round).run();
+    }
+}
+
 impl GroupCommit {
     pub(crate) fn new() -> Self {
-        Self { waiting: Mutex::new(None), answered: ArcSwapOption::empty(), queue: Queue::new(Pool::calls()) }
+        Self { answered: ArcSwapOption::empty(), queue: CommitQueue::new() }
     }
 
     /// Whether `snapshot` has every write that has been answered.
@@ -129,15 +142,7 @@ impl GroupCommit {
     }
 
     pub(crate) fn is_busy(&self) -> bool {
-        self.waiting.lock().is_some()
-    }
-
-    /// Takes the submissions that wait. If there are none, the next writer goes first.
-    fn take_waiting(&self) -> Option<Vec<Submission>> {
-        let mut waiting = self.waiting.lock();
-        let taken = waiting.take().filter(|taken| !taken.is_empty())?;
-        *waiting = Some(Vec::new());
-        Some(taken)
+        self.queue.is_busy()
     }
 }
 
@@ -148,36 +153,7 @@ pub(crate) fn submit(
     caller: CancelToken,
     report: impl FnOnce(Outcomes) + Send + 'static,
 ) {
-    let mut waiting = table.group_commit().waiting.lock();
-    let was_idle = waiting.is_none();
-    let queued = waiting.get_or_insert_default();
-    // While the table is stuck, the writes of callers that have left must not pile up.
-    let checked = if queued.len() == queued.capacity() { queued.len() } else { 0 };
-    let left = queued.extract_if(..checked, Submission::is_abandoned).collect();
-    queued.push(Submission::new(writes, caller, report));
-    drop(waiting);
-    refuse_those_who_left(left);
-    if was_idle {
-        commit_on_pool(table);
-    }
-}
-
-fn refuse_those_who_left(mut submissions: Vec<Submission>) -> Vec<Submission> {
-    for mut left in submissions.extract_if(.., Submission::is_abandoned) {
-        left.caller.check().unwrap_or_else(|why| left.fail_the_rest(why.into()));
-        left.finish();
-    }
-    submissions
-}
-
-fn commit_on_pool(table: Arc<impl Destination>) {
-    table.group_commit().queue.clone().push(move || {
-        for _ in 0..ROUNDS_A_TURN {
-            let Some(submissions) = table.group_commit().take_waiting() else { return };
-            Round::new(&*table, refuse_those_who_left(submissions)).run();
-        }
-        commit_on_pool(table);
-    });
+    commit_queue::submit(table, Submission::new(writes, caller, report));
 }
 
 /// Returns once `batch` is durable and can be read back. `shared` is called only if another thread must write it.
@@ -187,40 +163,20 @@ pub(crate) fn write<D: Destination>(
     batch: &Batch,
     conditions: &[Condition],
 ) -> Result<Position> {
-    if !conditions.is_empty() || batch.as_bytes().len() > MOST_COPIED {
-        return table.write_alone(batch, conditions);
+    let alone = || table.write_alone(batch, conditions);
+    if batch.as_bytes().len() > MOST_COPIED {
+        return alone();
     }
-    let mut waiting = table.group_commit().waiting.lock();
-    if waiting.is_some() {
-        drop(waiting);
-        return write_in_group(shared(), batch);
-    }
-    *waiting = Some(Vec::new());
-    drop(waiting);
-    let _turn = Turn(table, &shared);
-    table.write_alone(batch, &[])
+    commit_queue::write_if_idle(table, &shared, alone)
+        .unwrap_or_else(|| write_in_group(shared(), Writes::of(batch, conditions)))
 }
 
-/// A caller's turn to write for itself. Those who queued meanwhile are left to the pool, even after a panic.
-struct Turn<'a, D: Destination>(&'a D, &'a dyn Fn() -> Arc<D>);
-
-impl<D: Destination> Drop for Turn<'_, D> {
-    fn drop(&mut self) {
-        if self.0.group_commit().waiting.lock().take_if(|waiting| waiting.is_empty()).is_none() {
-            commit_on_pool(self.1());
-        }
-    }
-}
-
-fn write_in_group(table: Arc<impl Destination>, batch: &Batch) -> Result<Position> {
-    let ((sender, receiver), caller) = (mpsc::sync_channel(1), CancelToken::current().unwrap_or_default());
-    submit(Arc::clone(&table), Writes::of(batch), caller, move |outcomes| drop(sender.send(outcomes)));
-    let mut wait = Wait::new(|| format!("earlier writes to the table {:?}", table.name()));
-    let end = loop {
-        if let Ok(outcomes) = receiver.recv_timeout(wait.slice().map_err(unknown_outcome)?) {
-            break outcomes.into_iter().next().expect("each write is answered").1?;
-        }
-    };
+fn write_in_group(table: Arc<impl Destination>, writes: Writes) -> Result<Position> {
+    let outcomes = commit_queue::wait_for_round(
+        |caller, report| submit(Arc::clone(&table), writes, caller, report),
+        || format!("earlier writes to the table {:?}", table.name()),
+    )?;
+    let end = outcomes.into_iter().next().expect("each write is answered").1?;
     let lacks_write = |rows: Snapshot| rows.position().log_id == end.log_id && !rows.position().covers(&end);
     if let Some(live) = table.opened().filter(|live| live.snapshot().is_ok_and(lacks_write)) {
         live.wait_for(&end, READ_BACK_TIMEOUT).map_err(|cause| {
@@ -231,9 +187,8 @@ fn write_in_group(table: Arc<impl Destination>, batch: &Batch) -> Result<Positio
     Ok(end)
 }
 
-fn unknown_outcome(cause: impl std::fmt::Display) -> Error {
-    Error::new(ErrorKind::UnknownOutcome, format!("the write may or may not have been stored: {cause}"))
-}
+/// The number of a submission in its round, and of a write in that.
+type Place = (usize, usize);
 
 /// The writes that were waiting at one moment.
 struct Round<'a, D> {
@@ -277,27 +232,85 @@ impl<'a, D: Destination> Round<'a, D> {
     /// Fails once every caller has left, since a write must not be stored after an earlier one was given up.
     fn commit_all(&mut self) -> Result<()> {
         let (mut batch, mut live) = (Batch::new(), None);
-        for from in 0..self.submissions.len() {
-            for write in 0..self.submissions[from].writes.ends.len() {
-                if live.is_none() {
-                    live = self.table.opened();
-                }
-                let conditions = self.submissions[from].writes.read(write, &mut batch);
-                let len = batch.as_bytes().len();
-                let is_plain = conditions.as_ref().is_ok_and(Vec::is_empty);
-                if !is_plain || self.gathered_bytes + len > MOST_GATHERED {
-                    self.commit_gathered(live.as_ref())?;
-                }
-                if is_plain && live.is_some() && len <= MOST_GATHERED {
-                    self.gather(from, &batch);
-                } else {
-                    let outcome =
-                        conditions.and_then(|conditions| self.table.write_alone(&batch, &conditions));
-                    self.answer(from, 1, outcome)?;
-                }
+        let mut next = self.at_or_after((0, 0));
+        while let Some((from, write)) = next {
+            next = self.at_or_after((from, write + 1));
+            if live.is_none() {
+                live = self.table.opened();
+            }
+            let conditions = self.submissions[from].writes.read(write, &mut batch);
+            let len = batch.as_bytes().len();
+            let is_plain = conditions.as_ref().is_ok_and(Vec::is_empty);
+            if !is_plain || self.gathered_bytes + len > MOST_GATHERED {
+                self.commit_gathered(live.as_ref())?;
+            }
+            match live.as_ref().filter(|_| len <= MOST_GATHERED) {
+                Some(_) if is_plain => self.gather(from, &batch),
+                Some(live) if conditions.is_ok() => next = self.commit_checked(live, (from, write))?,
+                _ => self.commit_next_alone(from, &mut batch)?,
             }
         }
         self.commit_gathered(live.as_ref())
+    }
+
+    #[inline]
+    fn at_or_after(&self, (mut from, mut write): Place) -> Option<Place> {
+        while write >= self.submissions.get(from)?.writes.ends.len() {
+            (from, write) = (from + 1, 0);
+        }
+        Some((from, write))
+    }
+
+    /// Writes the first unanswered write of a submission by itself.
+    fn commit_next_alone(&mut self, from: usize, batch: &mut Batch) -> Result<()> {
+        let Submission { writes, answered, .. } = &self.submissions[from];
+        let outcome =
+            writes.read(*answered, batch).and_then(|conditions| self.table.write_alone(batch, &conditions));
+        self.answer(from, 1, outcome)
+    }
+
+    /// Commits a conditional write, with as many of those after it as can share its sync. Gives the first that cannot.
+    fn commit_checked(&mut self, live: &LiveTable, first: Place) -> Result<Option<Place>> {
+        let (set, mut part) = (TableSet::of(Some(live.clone())), Part::default());
+        let (mut members, mut next) = (Vec::new(), Some(first));
+        let outcomes = match set.begin() {
+            Ok(mut together) => {
+                while let Some((from, write)) = next {
+                    match self.submissions[from].writes.read(write, &mut part.batch) {
+                        Ok(conditions) => {
+                            part.reads.rows = conditions;
+                            if !together.add(&[&part]) {
+                                break;
+                            }
+                        }
+                        Err(error) => together.add_refused(error),
+                    }
+                    members.push(from);
+                    next = self.at_or_after((from, write + 1));
+                }
+                together.finish()
+            }
+            Err(error) => {
+                members.push(first.0);
+                next = self.at_or_after((first.0, first.1 + 1));
+                vec![Err(error)]
+            }
+        };
+        let mut has_failed = false;
+        for (from, outcome) in members.into_iter().zip(outcomes) {
+            has_failed |= outcome.is_err();
+            match outcome {
+                // Nothing was written then, and a write to a table that has just been dropped makes it again.
+                Err(error) if error.kind() == ErrorKind::Dropped => {
+                    self.commit_next_alone(from, &mut part.batch)?
+                }
+                outcome => self.submissions[from].answer(1, outcome.map(|ends| ends[0].clone())),
+            }
+        }
+        if has_failed {
+            check_cancelled()?;
+        }
+        Ok(next)
     }
 
     fn answer(&mut self, from: usize, count: usize, outcome: Result<Position>) -> Result<()> {
@@ -357,10 +370,7 @@ impl<'a, D: Destination> Round<'a, D> {
         }
         let mut batch = Batch::new();
         for from in members.into_iter().flat_map(|(from, count)| std::iter::repeat_n(from, count)) {
-            let Submission { writes, answered, .. } = &self.submissions[from];
-            let outcome =
-                writes.read(*answered, &mut batch).and_then(|_| self.table.write_alone(&batch, &[]));
-            self.answer(from, 1, outcome)?;
+            self.commit_next_alone(from, &mut batch)?;
         }
         Ok(())
     }

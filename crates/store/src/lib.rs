@@ -14,6 +14,8 @@
 mod backend;
 mod catalogue;
 pub mod codec;
+mod commit;
+mod commit_queue;
 mod definition;
 mod envelope;
 mod finite;
@@ -22,16 +24,20 @@ mod import;
 mod info;
 pub mod json;
 mod local;
+mod local_set;
 mod local_table;
 mod names;
 mod request;
 mod roles;
 mod schema;
+mod snapshot;
 mod store;
 mod table;
+pub mod transaction;
 mod typed;
 
 pub use backend::{StoreBackend, TableBackend};
+pub use commit::{Commit, Positions};
 pub use definition::{Alteration, Definition};
 pub use envelope::Debezium;
 pub use group_commit::{Outcomes, Writes};
@@ -45,6 +51,8 @@ pub use request::{
 };
 pub use roles::{Campaign, Elector, Leader, RoleEvent};
 pub use schema::{Column, ColumnDefault, ColumnType, Schema};
+pub use snapshot::{StoreSnapshot, not_in_snapshot};
 pub use store::Store;
 pub use table::Table;
+pub use transaction::{AsyncTransaction, Transaction};
 pub use typed::Typed;

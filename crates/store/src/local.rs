@@ -1,19 +1,27 @@
 //! A store whose log is open in this process.
 
-use std::collections::HashMap;
+use std::borrow::Cow;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use keyfold_coord::COORDINATION_LOG;
 use keyfold_log::{CATALOGUE_LOG, Fence, LogStore};
-use keyfold_runtime::Budget;
-use keyfold_table::{Error, ErrorKind, Result, TableOptions};
+use keyfold_runtime::{Budget, CancelToken};
+use keyfold_table::{Error, ErrorKind, Reads, Result, Snapshot, TableOptions};
+use keyfold_wire::Reader;
 use parking_lot::Mutex;
 
 use crate::backend::misdirected;
 use crate::catalogue::Catalogue;
+use crate::codec::{decode_all, take_table_names};
+use crate::commit_queue;
+use crate::local_set::{LocalSet, Submission};
 use crate::local_table::{LocalTable, Origin};
 use crate::names::table_names;
-use crate::{Request, Response, StoreBackend, TableBackend};
+use crate::{Commit, Positions, Request, Response, StoreBackend, StoreSnapshot, TableBackend};
+
+/// Sets of tables that nobody is using are forgotten once there are this many.
+const MOST_SETS: usize = 256;
 
 /// The tables of any [`LogStore`], each folded once however many handles there are. Clones share them.
 #[derive(Clone)]
@@ -24,6 +32,7 @@ pub struct LocalStore {
     /// The store whose folds this one shares, and the fence that its writes pass.
     fence: Option<(Arc<LocalStore>, Arc<dyn Fence>)>,
     tables: Arc<Mutex<HashMap<String, Arc<LocalTable>>>>,
+    sets: Arc<Mutex<HashMap<Vec<String>, Arc<LocalSet>>>>,
 }
 
 impl LocalStore {
@@ -35,12 +44,13 @@ impl LocalStore {
             options,
             fence: None,
             tables: Arc::default(),
+            sets: Arc::default(),
         }
     }
 
     /// The same store with no table open, so that those opened through it close when it is dropped.
     pub fn with_own_tables(&self) -> Self {
-        Self { tables: Arc::default(), ..self.clone() }
+        Self { tables: Arc::default(), sets: Arc::default(), ..self.clone() }
     }
 
     /// The logs beneath.
@@ -55,7 +65,12 @@ impl LocalStore {
 
     /// The same tables, written through `fence`. Each catches up at its first use.
     pub fn fenced(&self, fence: Arc<dyn Fence>) -> Self {
-        Self { fence: Some((Arc::new(self.clone()), fence)), tables: Arc::default(), ..self.clone() }
+        Self {
+            fence: Some((Arc::new(self.clone()), fence)),
+            tables: Arc::default(),
+            sets: Arc::default(),
+            ..self.clone()
+        }
     }
 
     /// Catches up every table that is open.
@@ -98,6 +113,52 @@ impl LocalStore {
         tables.insert(name.into(), Arc::clone(&table));
         Ok(table)
     }
+
+    /// A snapshot of each of `tables` that exists, all at one state, in which what was read of them must hold.
+    pub fn snapshots(&self, tables: &BTreeMap<String, Reads>) -> Result<BTreeMap<String, Snapshot>> {
+        self.set(tables.keys().cloned().collect())?.snapshots(tables)
+    }
+
+    /// Queues the [encoded](Request::encode) arguments of a [`Request::Commit`], and never blocks. Commits on the same
+    /// tables keep their order. `report` is called once it is durable and can be read back, or has failed.
+    pub fn submit(
+        &self,
+        arguments: Vec<u8>,
+        caller: CancelToken,
+        report: impl FnOnce(Result<Positions>) + Send + 'static,
+    ) {
+        let names = take_table_names(&mut Reader::new(&arguments)).map_err(Error::from);
+        match names.and_then(|names| self.set(names.into_iter().map(String::from).collect())) {
+            Ok(set) => {
+                let commit = Box::new(move || Ok(decode_all::<Cow<'_, Commit>>(&arguments)?.into_owned()));
+                commit_queue::submit(set, Submission { commit, caller, report: Box::new(report) });
+            }
+            Err(error) => report(Err(error)),
+        }
+    }
+
+    /// `names` must rise.
+    fn set(&self, names: Vec<String>) -> Result<Arc<LocalSet>> {
+        let fence = self.fence.as_ref().map(|(_, fence)| Arc::clone(fence));
+        if fence.is_none() && !self.logs.abilities().conditional_appends {
+            let message = "on Kafka, a transaction or a snapshot of several tables needs a role: use the store of the \
+                           role's leader";
+            return Err(Error::new(ErrorKind::Unsupported, message));
+        }
+        let mut sets = self.sets.lock();
+        if let Some(set) = sets.get(&names) {
+            return Ok(Arc::clone(set));
+        }
+        if sets.len() >= MOST_SETS {
+            sets.retain(|_, set| Arc::strong_count(set) > 1);
+        }
+        let tables = names.iter().map(|name| self.table(name)).collect::<Result<_>>()?;
+        Ok(Arc::clone(sets.entry(names).or_insert(Arc::new(LocalSet::new(
+            tables,
+            Arc::clone(&self.logs),
+            fence,
+        )))))
+    }
 }
 
 impl StoreBackend for LocalStore {
@@ -105,6 +166,16 @@ impl StoreBackend for LocalStore {
         Ok(match request {
             Request::Tables => table_names(&*self.logs)?.into(),
             Request::Roles => keyfold_coord::describe_all(&*self.logs)?.into(),
+            Request::Snapshot(tables, _) => {
+                let mut found = self.snapshots(&tables)?;
+                let find = |name: &str| {
+                    found.remove(name).map(|rows| (rows.position().clone(), Arc::new(rows) as _))
+                };
+                StoreSnapshot::new(tables.into_keys(), find).into()
+            }
+            Request::Commit(commit) => {
+                self.set(commit.parts.keys().cloned().collect())?.commit(&commit)?.into()
+            }
             _ => return Err(misdirected(&request)),
         })
     }

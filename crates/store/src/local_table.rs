@@ -10,8 +10,7 @@ use keyfold_table::{
     Condition, Error, ErrorKind, Expiry, LiveTable, Purpose, ReplaceOptions, ReplaceSummary, Result, Row,
     Rows, Scan, Snapshot, TableOptions, WatchOptions, check_first_replacement,
 };
-use keyfold_view::{LiveGroups, checked_scan, lint_query, lint_scan, lint_watch};
-use keyfold_wire::Reader;
+use keyfold_view::{LiveGroups, lint_query, lint_watch};
 use parking_lot::Mutex;
 
 use crate::backend::misdirected;
@@ -86,6 +85,19 @@ impl LocalTable {
         Ok(self.open(IfMissing::Fail)?.table.clone())
     }
 
+    /// The same, or `None` if there is no such table.
+    pub(crate) fn live_if_any(&self) -> Result<Option<LiveTable>> {
+        match self.fold(None) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            open => Ok(Some(open?.table.clone())),
+        }
+    }
+
+    /// Makes the table as a first write does, unless it exists.
+    pub(crate) fn make(&self) -> Result<()> {
+        self.open(IfMissing::Create(&[])).map(drop)
+    }
+
     /// Commits `writes` together with any others that wait, and never blocks. Another thread calls `report` once they
     /// are durable, which may be before they are [in a snapshot](Self::has_answered_writes).
     pub fn submit(
@@ -124,7 +136,7 @@ impl LocalTable {
     }
 
     /// Lets go of the fold if its log is gone, which also ends its subscriptions.
-    fn notice_drop(&self) {
+    pub(crate) fn notice_drop(&self) {
         // One that learns of a drop stops. No other may be let go: a server's connections would read on from it,
         // while their writes went to its successor.
         let _ = keyfold_runtime::uncancelled(|| self.opened().map(|table| table.catch_up()));
@@ -189,7 +201,7 @@ impl LocalTable {
     }
 
     /// A table that a refused write left behind would keep `create` from giving it settings.
-    fn check_first_write(&self, conditions: &[Condition]) -> Result<()> {
+    pub(crate) fn check_first_write(&self, conditions: &[Condition]) -> Result<()> {
         if let Some(mapper) = &self.options.mapper {
             return Err(mapper.refusal(&self.name));
         }
@@ -242,14 +254,12 @@ impl LocalTable {
         let queue_limit = |asked: usize| bounds.queue_bytes.map_or(asked, |most| asked.min(most));
         Ok(match request {
             Request::Get(key) => self.get(key)?,
-            Request::GetMany(keys) => self.get_many(keys)?.into(),
+            Request::GetMany(_) | Request::Scan(_) | Request::Count(_) | Request::Group(_) => {
+                self.read(|rows| request.answer_from(rows, bounds))?
+            }
             Request::Write(conditions, batch) => {
                 let shared = || self.this.upgrade().expect("it is in use");
                 group_commit::write(self, shared, &batch, &conditions)?.into()
-            }
-            Request::Scan(scan) => self.read(|rows| checked_scan(rows, &scan))?.into(),
-            Request::Count(scan) => {
-                self.read(|rows| lint_scan(rows, &scan).and_then(|()| rows.count(&scan)))?.into()
             }
             Request::Explain(scan, counts) => {
                 let purpose = if counts { Purpose::Count } else { Purpose::Rows };
@@ -260,10 +270,6 @@ impl LocalTable {
                 let options = WatchOptions { queue_limit: queue_limit(options.queue_limit), ..options };
                 self.read(|rows| lint_watch(rows, &options))?;
                 self.with(Fail, |open| open.table.watch(&options))?.into()
-            }
-            Request::Group(mut query) => {
-                query.memory = query.memory.into_iter().chain(bounds.group_bytes).min();
-                self.read(|rows| keyfold_view::group(rows, &query))?.into()
             }
             Request::WatchGroups(query) => {
                 self.read(|rows| lint_query(rows, &query))?;
@@ -293,21 +299,15 @@ impl LocalTable {
             Request::Replace(Replacement::Uploaded { .. }, _) => {
                 return Err(Error::invalid("only the server that took an upload has its rows"));
             }
-            Request::Tables | Request::Roles => return Err(misdirected(&request)),
+            Request::Tables | Request::Roles | Request::Snapshot(..) | Request::Commit(_) => {
+                return Err(misdirected(&request));
+            }
         })
     }
 
     #[inline]
     fn get(&self, key: &[u8]) -> Result<Response> {
         self.read(|rows| Ok(rows.get(key)?.map(Row::from).into()))
-    }
-
-    fn get_many(&self, packed_keys: &[u8]) -> Result<Vec<Option<Row>>> {
-        let (mut reader, mut keys) = (Reader::new(packed_keys), Vec::new());
-        while !reader.is_empty() {
-            keys.push(reader.bytes()?);
-        }
-        self.read(|rows| Ok(rows.get_many(&keys)?.into_iter().map(|row| row.map(Row::from)).collect()))
     }
 
     fn create(&self, settings: &Settings) -> Result<()> {

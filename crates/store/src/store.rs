@@ -1,13 +1,15 @@
 //! The handle on a store.
 
 use std::any::Any;
+use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use keyfold_coord::RoleInfo;
 use keyfold_log::{MemoryStore, Settings, check_name};
-use keyfold_table::{Error, ErrorKind, Result, TableOptions};
+use keyfold_table::{Error, ErrorKind, Reads, Result, TableOptions};
 
-use crate::{LocalStore, Request, Schema, StoreBackend, Table};
+use crate::{Commit, LocalStore, Positions, Request, Schema, StoreBackend, StoreSnapshot, Table};
 
 /// A set of tables and roles: a directory, a Kafka cluster, a server, or memory. Clones share all.
 #[derive(Clone)]
@@ -58,6 +60,22 @@ impl Store {
     /// Deletes a table and all its rows. Its subscriptions end with [`ErrorKind::Dropped`].
     pub fn drop_table(&self, name: &str) -> Result<()> {
         self.table(name)?.call(Request::Drop)
+    }
+
+    /// `tables` as they all are now, with all that anyone had committed before this call.
+    pub fn snapshot(&self, tables: &[&str]) -> Result<StoreSnapshot> {
+        self.snapshot_if(tables.iter().map(|&name| (name.into(), Reads::default())).collect())
+    }
+
+    pub(crate) fn snapshot_if(&self, tables: BTreeMap<String, Reads>) -> Result<StoreSnapshot> {
+        self.backend.call(Request::snapshot(tables)?)?.try_into()
+    }
+
+    /// Stores all the writes of `commit` if all its conditions hold, or else fails with
+    /// [`ErrorKind::ConditionFailed`]. It gives a position for each table that it wrote.
+    pub fn commit(&self, commit: &Commit) -> Result<Positions> {
+        commit.check_limits()?;
+        self.backend.call(Request::Commit(Cow::Borrowed(commit)))?.try_into()
     }
 
     /// The names of its tables, in order.

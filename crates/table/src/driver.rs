@@ -213,7 +213,7 @@ impl Driver {
 
     /// Waits for the fold's lock. A deadline is noticed only after a slice of the wait, which outlasts an ordinary
     /// step of another thread.
-    fn lock(&self, deadline: Option<Instant>) -> Result<FoldGuard<'_>> {
+    pub(crate) fn lock(&self, deadline: Option<Instant>) -> Result<FoldGuard<'_>> {
         if let Some(driven) = self.fold.try_lock() {
             return Ok(self.guard(driven));
         }

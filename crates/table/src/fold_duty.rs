@@ -6,8 +6,11 @@ use std::time::Duration;
 use keyfold_log::Position;
 use keyfold_runtime::CancelToken;
 
-use crate::Result;
 use crate::driver::Driver;
+use crate::{Error, ErrorKind, Result};
+
+/// How long a writer waits to read its own write, should the log go out of reach just after taking it.
+const READ_BACK_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// How long a writer that has been cancelled still tries to fold, so that it can report success.
 const GRACE: Duration = Duration::from_millis(500);
@@ -26,6 +29,17 @@ impl<'a> FoldDuty<'a> {
         let writer = thread::current().id();
         driver.events().mute(writer);
         Self { driver, writer, is_done: false }
+    }
+
+    /// Folds the writes that were stored up to `end`, and gives that back.
+    pub(crate) fn read_back(self, end: Position) -> Result<Position> {
+        match self.fold(&end, READ_BACK_TIMEOUT) {
+            Ok(()) => Ok(end),
+            Err(cause) => {
+                let message = format!("the write was stored, but cannot be read back: {cause}");
+                Err(Error::new(ErrorKind::UnknownOutcome, message))
+            }
+        }
     }
 
     /// Folds up to `end`, which is that of the last of those writes.

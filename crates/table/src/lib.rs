@@ -54,6 +54,7 @@ mod rows;
 mod rules;
 mod scan;
 mod scan_cursor;
+mod set;
 mod snapshot;
 mod table_cursor;
 mod table_log;
@@ -81,6 +82,7 @@ pub use rows::{Pair, RowSource, Rows};
 pub use rules::Rules;
 pub use scan::Scan;
 pub use scan_cursor::ScanCursor;
+pub use set::{Part, Reads, RowDigest, ScanCondition, SetCommit, TableSet};
 pub use snapshot::Snapshot;
 pub use ttl::Expiry;
 pub use watch::{

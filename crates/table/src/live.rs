@@ -17,9 +17,6 @@ use crate::{
     Subscription, TableControl, TableOptions, WatchOptions, eviction, history,
 };
 
-/// How long a writer waits to read its own write, should the log go out of reach just after taking it.
-const READ_BACK_TIMEOUT: Duration = Duration::from_secs(120);
-
 /// A writer folds up to this many bytes itself, since that is quicker than waking the task.
 const FOLDED_AT_ONCE: usize = 1 << 10;
 
@@ -99,6 +96,10 @@ impl LiveTable {
         let writer = Arc::new(OnceLock::from(fence.writer(self.log())?));
         self.catch_up()?;
         Ok(Self { shared: Arc::clone(&self.shared), writer })
+    }
+
+    pub(crate) fn driver(&self) -> &Driver {
+        &self.shared.driver
     }
 
     pub(crate) fn source(&self) -> &TableLog {
@@ -284,7 +285,7 @@ impl LiveTable {
         self.read_back(|| Ok(transaction.commit()?.end))
     }
 
-    fn writer(&self) -> Result<&dyn Writer> {
+    pub(crate) fn writer(&self) -> Result<&dyn Writer> {
         self.source().mapper.as_deref().map_or(Ok(()), |mapper| Err(mapper.refusal(self.log().name())))?;
         if let Some(writer) = self.writer.get() {
             return Ok(&**writer);
@@ -295,14 +296,7 @@ impl LiveTable {
 
     fn read_back(&self, write: impl FnOnce() -> Result<Position>) -> Result<Position> {
         let duty = FoldDuty::new(&self.shared.driver);
-        let end = write()?;
-        match duty.fold(&end, READ_BACK_TIMEOUT) {
-            Ok(()) => Ok(end),
-            Err(cause) => {
-                let message = format!("the write was stored, but cannot be read back: {cause}");
-                Err(Error::new(ErrorKind::UnknownOutcome, message))
-            }
-        }
+        duty.read_back(write()?)
     }
 
     pub(crate) fn evict(&self, written: &Batch, before: &Snapshot) -> Result<()> {

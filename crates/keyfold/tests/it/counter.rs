@@ -43,9 +43,6 @@ fn eight_processes_on_one_directory_lose_no_increment() {
 #[test]
 fn eight_processes_behind_a_server_lose_no_increment() {
     let folder = scratch();
-    let listen = "127.0.0.1:0".parse().unwrap();
-    let options = keyfold::ServerOptions { listen, writable: true, ..Default::default() };
-    let server =
-        keyfold::Server::start(keyfold::open(folder.path().join("store")).unwrap(), options).unwrap();
+    let (server, _) = crate::served(keyfold::open(folder.path().join("store")).unwrap());
     count_in_processes(server.url());
 }

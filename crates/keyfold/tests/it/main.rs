@@ -7,6 +7,17 @@ mod drops;
 mod flags;
 mod messages;
 mod scheduler;
+mod transactions;
+
+/// A server over `store`, and the store as its client sees it.
+#[cfg(feature = "net")]
+fn served(store: keyfold::Store) -> (keyfold::Server, keyfold::Store) {
+    let listen = "127.0.0.1:0".parse().unwrap();
+    let options = keyfold::ServerOptions { listen, writable: true, ..Default::default() };
+    let server = keyfold::Server::start(store, options).unwrap();
+    let remote = keyfold::open(server.url()).unwrap();
+    (server, remote)
+}
 
 /// The example called `name`, which `cargo test` has built.
 fn example(name: &str) -> std::process::Command {

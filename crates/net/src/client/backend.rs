@@ -8,13 +8,20 @@ use keyfold_view::Groups;
 
 use super::link::Link;
 use super::reply::Reply;
+use super::snapshot::RemoteSnapshot;
 use super::table::RemoteTable;
+use crate::protocol::Target;
 
 pub(super) struct RemoteStore(pub(super) Arc<Link>);
 
 impl StoreBackend for RemoteStore {
     fn call(&self, request: Request<'_>) -> Result<Response> {
-        value(&self.0, "", &request)
+        match request {
+            Request::Snapshot(..) => {
+                Ok(RemoteSnapshot::take(&self.0, Ok(request)).wait()?.into_blocking().into())
+            }
+            _ => value(&self.0, "".into(), &request),
+        }
     }
 
     fn bind(&self, name: &str) -> Result<Arc<dyn TableBackend>> {
@@ -40,12 +47,12 @@ impl TableBackend for RemoteTable {
                 .into()
             }
             (ResponseKind::Subscription, request) => self.subscribe(&request).wait()?.into(),
-            (_, request) => value(&self.link, self.name(), &request)?,
+            (_, request) => value(&self.link, self.target(), &request)?,
         })
     }
 }
 
-fn value(link: &Arc<Link>, table: &str, request: &Request<'_>) -> Result<Response> {
+fn value(link: &Arc<Link>, target: Target<'_>, request: &Request<'_>) -> Result<Response> {
     let unsupported = || Error::new(ErrorKind::Unsupported, "the client cannot take such an answer in parts");
-    Reply::decoded(link, table, request, request.kind().response().decoder().ok_or_else(unsupported)?).wait()
+    Reply::decoded(link, target, request, request.kind().response().decoder().ok_or_else(unsupported)?).wait()
 }

@@ -14,7 +14,7 @@ use slab::Slab;
 use super::inflow::{Inflow, Item, Restart};
 use crate::access::token_advice;
 use crate::protocol::frame::{Frame, Outbox};
-use crate::protocol::{Access, Answer, Message, Welcome, put_request};
+use crate::protocol::{Access, Answer, Message, Target, Welcome, put_request};
 
 /// A read is given up once this many connections have broken under it.
 const MOST_BREAKS: u8 = 8;
@@ -118,7 +118,7 @@ impl Stream {
             self.inflow.receive(Answer::Reset, Bytes::new());
         }
         frame.clear();
-        put_request(frame, id, table, &request);
+        put_request(frame, id, table.as_str().into(), &request);
     }
 }
 
@@ -142,21 +142,21 @@ impl Exchange {
 
     /// Sends a request that has one answer, and gives the index at which to wait for it.
     #[inline]
-    pub(super) fn call(&mut self, table: &str, request: &Request) -> usize {
-        self.start(request.kind().effect(), None, |out, id| put_request(out, id, table, request))
+    pub(super) fn call(&mut self, target: Target<'_>, request: &Request) -> usize {
+        self.start(request.kind().effect(), None, |out, id| put_request(out, id, target, request))
     }
 
-    /// The same for a message about an upload.
+    /// The same for a message about an upload or a snapshot.
     pub(super) fn message(&mut self, message: &Message) -> usize {
         self.start(Effect::Upkeep, None, |out, id| message.put(out, id))
     }
 
     /// Sends a request that is answered in parts. It gives the stream's index, and the flag by which its reader
     /// reports progress.
-    pub(super) fn open(&mut self, table: &str, request: &Request) -> (usize, Arc<AtomicBool>) {
+    pub(super) fn open(&mut self, target: Target<'_>, request: &Request) -> (usize, Arc<AtomicBool>) {
         let has_progressed = Arc::new(AtomicBool::new(false));
         let subscription = request.resumed(None).map(|(again, _)| Subscribed {
-            table: table.into(),
+            table: target.table.into(),
             request: again,
             skips_snapshot: matches!(
                 request,
@@ -171,7 +171,7 @@ impl Exchange {
             subscription,
             has_progressed: Arc::clone(&has_progressed),
         };
-        let put = |out: &mut Vec<u8>, id| put_request(out, id, table, request);
+        let put = |out: &mut Vec<u8>, id| put_request(out, id, target, request);
         (self.start(request.kind().effect(), Some(stream.into()), put), has_progressed)
     }
 

@@ -9,6 +9,7 @@ mod inflow;
 mod link;
 mod options;
 mod reply;
+mod snapshot;
 mod stream;
 mod table;
 
@@ -30,6 +31,7 @@ use link::{Home, Link};
 pub use options::ClientOptions;
 pub use reply::Reply;
 use reply::block_on;
+pub use snapshot::RemoteSnapshot;
 pub use stream::RemoteRows;
 pub use table::RemoteTable;
 

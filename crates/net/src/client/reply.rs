@@ -13,7 +13,7 @@ use keyfold_store::codec::{Decode, decode_all};
 use keyfold_table::{Error, ErrorKind, Result};
 
 use super::link::{Home, Link};
-use crate::protocol::Message;
+use crate::protocol::{Message, Target};
 
 /// The answer to a request that has already been sent. Await it, or block for it with [`wait`](Self::wait).
 ///
@@ -32,21 +32,21 @@ enum Awaited<T> {
 
 impl<T> Reply<T> {
     #[inline]
-    pub(super) fn to(link: &Arc<Link>, table: &str, request: &Request) -> Self
+    pub(super) fn to<'a>(link: &Arc<Link>, target: impl Into<Target<'a>>, request: &Request) -> Self
     where
         T: Decode,
     {
-        Self::decoded(link, table, request, |body| Ok(decode_all(body)?))
+        Self::decoded(link, target.into(), request, |body| Ok(decode_all(body)?))
     }
 
     #[inline]
     pub(super) fn decoded(
         link: &Arc<Link>,
-        table: &str,
+        target: Target<'_>,
         request: &Request,
         decode: fn(&[u8]) -> Result<T>,
     ) -> Self {
-        let index = link.exchange().call(table, request);
+        let index = link.exchange().call(target, request);
         let awaited = Awaited::Single { link: Arc::clone(link), index, decode };
         Self { awaited, changes_rows: request.kind().effect().changes_rows() }
     }

@@ -14,7 +14,7 @@ use keyfold_wire::Reader;
 use super::inflow::Item;
 use super::link::Link;
 use super::reply::block_until_cancelled;
-use crate::protocol::{Answer, rows};
+use crate::protocol::{Answer, Target, rows};
 
 /// Dropping it ends the stream on the server too.
 pub(super) struct Stream {
@@ -25,8 +25,8 @@ pub(super) struct Stream {
 }
 
 impl Stream {
-    pub(super) fn open(link: &Arc<Link>, table: &str, request: &Request) -> Self {
-        let (index, has_progressed) = link.exchange().open(table, request);
+    pub(super) fn open(link: &Arc<Link>, target: Target<'_>, request: &Request) -> Self {
+        let (index, has_progressed) = link.exchange().open(target, request);
         Self { link: Arc::clone(link), index, has_progressed }
     }
 

@@ -20,8 +20,9 @@ use keyfold_wire::varint;
 use super::cache::QueryCache;
 use super::link::Link;
 use super::reply::Reply;
+use super::snapshot::Kept;
 use super::stream::{RemoteRows, Stream};
-use crate::protocol::{Message, rows};
+use crate::protocol::{Message, Target, rows};
 
 /// How many parts of a replacement are on their way at once.
 const PARTS_IN_FLIGHT: usize = 8;
@@ -33,17 +34,27 @@ const PARTS_IN_FLIGHT: usize = 8;
 pub struct RemoteTable {
     pub(super) link: Arc<Link>,
     name: Arc<str>,
+    snapshot: Option<Arc<Kept>>,
 }
 
 impl RemoteTable {
     pub(super) fn new(link: &Arc<Link>, name: &str) -> Result<Self> {
         check_name(name)?;
-        Ok(Self { link: Arc::clone(link), name: name.into() })
+        Ok(Self { link: Arc::clone(link), name: name.into(), snapshot: None })
+    }
+
+    pub(super) fn in_snapshot(self, snapshot: Arc<Kept>) -> Self {
+        Self { snapshot: Some(snapshot), ..self }
+    }
+
+    #[inline]
+    pub(super) fn target(&self) -> Target<'_> {
+        Target { table: &self.name, snapshot: self.snapshot.as_ref().map(|kept| kept.number) }
     }
 
     #[inline]
     fn value<T: Decode>(&self, request: &Request) -> Reply<T> {
-        Reply::to(&self.link, &self.name, request)
+        Reply::to(&self.link, self.target(), request)
     }
 
     fn compose<T>(&self, future: impl Future<Output = Result<T>> + Send + 'static) -> Reply<T> {
@@ -51,15 +62,15 @@ impl RemoteTable {
     }
 
     pub(super) fn list<T: Decode + Send + 'static>(&self, request: &Request) -> Reply<Vec<T>> {
-        self.compose(Stream::open(&self.link, &self.name, request).collect())
+        self.compose(Stream::open(&self.link, self.target(), request).collect())
     }
 
     pub(super) fn rows(&self, request: &Request) -> Reply<RemoteRows> {
-        self.compose(RemoteRows::new(Stream::open(&self.link, &self.name, request)))
+        self.compose(RemoteRows::new(Stream::open(&self.link, self.target(), request)))
     }
 
     pub(super) fn subscribe(&self, request: &Request) -> Reply<Subscription> {
-        let stream = Stream::open(&self.link, &self.name, request);
+        let stream = Stream::open(&self.link, self.target(), request);
         self.compose(async move { stream.opened().await.map(|_| Subscription::new(stream)) })
     }
 
@@ -105,7 +116,7 @@ impl RemoteTable {
     /// The value of `key`.
     #[inline]
     pub fn get(&self, key: impl AsRef<[u8]>) -> Reply<Option<Bytes>> {
-        Reply::decoded(&self.link, &self.name, &Request::Get(key.as_ref()), |body| {
+        Reply::decoded(&self.link, self.target(), &Request::Get(key.as_ref()), |body| {
             Ok(decode_all::<Option<Row>>(body)?.map(|row| row.value))
         })
     }
@@ -198,7 +209,7 @@ impl RemoteTable {
 
     /// A local copy of the rows that match `filter`, kept current. The reply comes once it is filled.
     pub fn cache(&self, filter: Filter) -> Reply<QueryCache> {
-        QueryCache::fill(Stream::open(&self.link, &self.name, &Request::Watch(filter.into())), &self.link)
+        QueryCache::fill(Stream::open(&self.link, self.target(), &Request::Watch(filter.into())), &self.link)
     }
 
     /// Runs a GROUP BY once. A row's key is the JSON array of its group values.

@@ -10,6 +10,22 @@ const CREDIT: u8 = 0x02;
 const CANCEL: u8 = 0x03;
 const STAGE: u8 = 0x04;
 const UNSTAGE: u8 = 0x05;
+const READ_AT: u8 = 0x2a;
+const RELEASE: u8 = 0x2b;
+
+/// Where a request goes: to a table, perhaps as a snapshot has it. One about the store has the table "".
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Target<'a> {
+    pub(crate) table: &'a str,
+    pub(crate) snapshot: Option<u64>,
+}
+
+impl<'a> From<&'a str> for Target<'a> {
+    #[inline]
+    fn from(table: &'a str) -> Self {
+        Self { table, snapshot: None }
+    }
+}
 
 /// One frame from a client.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,6 +42,17 @@ pub(crate) enum Message<'a> {
     },
     Unstage {
         upload: u64,
+    },
+    /// A request to a table as one of the connection's snapshots has it.
+    ReadAt {
+        snapshot: u64,
+        kind: RequestKind,
+        table: &'a str,
+        arguments: &'a [u8],
+    },
+    /// Ends a snapshot.
+    Release {
+        snapshot: u64,
     },
     /// Its arguments may be large, so they are left for the thread that runs it. One about the store has no table.
     Request {
@@ -46,8 +73,13 @@ impl<'a> Message<'a> {
                 out.extend_from_slice(rows);
             }),
             Self::Unstage { upload } => frame::put(out, UNSTAGE, id, |out| upload.put(out)),
+            Self::Release { snapshot } => frame::put(out, RELEASE, id, |out| snapshot.put(out)),
+            Self::ReadAt { snapshot, kind, table, arguments } => {
+                let target = Target { table, snapshot: Some(snapshot) };
+                put_head(out, id, kind, target, |out| out.extend_from_slice(arguments));
+            }
             Self::Request { kind, table, arguments } => {
-                put_head(out, id, kind, table, |out| out.extend_from_slice(arguments));
+                put_head(out, id, kind, table.into(), |out| out.extend_from_slice(arguments));
             }
         }
     }
@@ -66,10 +98,13 @@ impl<'a> Message<'a> {
                 });
             }
             UNSTAGE => Self::Unstage { upload: reader.varint()? },
+            RELEASE => Self::Release { snapshot: reader.varint()? },
+            READ_AT => {
+                let (snapshot, (kind, table)) = (reader.varint()?, take_head(reader.byte()?, reader)?);
+                return Ok(Self::ReadAt { snapshot, kind, table, arguments: reader.rest() });
+            }
             code => {
-                let unknown = DecodeError::Invalid("the request is of an unknown kind");
-                let kind = RequestKind::from_code(code).ok_or(unknown)?;
-                let table = if kind.subject() == Subject::Table { reader.text()? } else { "" };
+                let (kind, table) = take_head(code, reader)?;
                 return Ok(Self::Request { kind, table, arguments: reader.rest() });
             }
         };
@@ -86,8 +121,15 @@ impl<'a> Message<'a> {
 
 /// Appends the frame of `request`.
 #[inline]
-pub(crate) fn put_request(out: &mut Vec<u8>, id: u64, table: &str, request: &Request<'_>) {
-    put_head(out, id, request.kind(), table, |out| request.encode(out));
+pub(crate) fn put_request(out: &mut Vec<u8>, id: u64, target: Target<'_>, request: &Request<'_>) {
+    put_head(out, id, request.kind(), target, |out| request.encode(out));
+}
+
+#[inline]
+fn take_head<'a>(code: u8, reader: &mut Reader<'a>) -> Result<(RequestKind, &'a str), DecodeError> {
+    let kind =
+        RequestKind::from_code(code).ok_or(DecodeError::Invalid("the request is of an unknown kind"))?;
+    Ok((kind, if kind.subject() == Subject::Table { reader.text()? } else { "" }))
 }
 
 #[inline]
@@ -95,10 +137,14 @@ fn put_head(
     out: &mut Vec<u8>,
     id: u64,
     kind: RequestKind,
-    table: &str,
+    Target { table, snapshot }: Target<'_>,
     arguments: impl FnOnce(&mut Vec<u8>),
 ) {
-    frame::put(out, kind as u8, id, |out| {
+    frame::put(out, if snapshot.is_some() { READ_AT } else { kind as u8 }, id, |out| {
+        if let Some(snapshot) = snapshot {
+            snapshot.put(out);
+            out.push(kind as u8);
+        }
         if kind.subject() == Subject::Table {
             table.as_bytes().put(out);
         }

@@ -13,7 +13,7 @@ use keyfold_store::codec::{Decode, Encode};
 use keyfold_table::{Error, ErrorKind, Result};
 use keyfold_wire::{DecodeError, Reader};
 
-pub(crate) use message::{Message, put_request};
+pub(crate) use message::{Message, Target, put_request};
 
 pub(crate) const VERSION: u64 = 1;
 const MAGIC: &[u8] = b"keyfold";

@@ -5,7 +5,7 @@ use std::fmt::Debug;
 use bytes::Bytes;
 use keyfold_log::Position;
 use keyfold_store::codec::{Decode, Encode, decode_all};
-use keyfold_store::{Request, RoleInfo, TableInfo};
+use keyfold_store::{Positions, Request, RoleInfo, TableInfo};
 use keyfold_table::{Error, ReplaceSummary, Revision, Row, Rows, Token};
 
 use super::frame::{self, Frame, Inbox};
@@ -44,7 +44,7 @@ fn check_frame(frame: Frame<'_>) {
         message.put(&mut bytes, frame.id);
         let again = frame::take(&mut &bytes[..], usize::MAX).unwrap().unwrap();
         assert_eq!((again.id, Message::from_frame(again)), (frame.id, Ok(message)));
-        if let Message::Request { kind, arguments, .. } = message
+        if let Message::Request { kind, arguments, .. } | Message::ReadAt { kind, arguments, .. } = message
             && let Ok(request) = Request::decode(kind, arguments)
         {
             let encoded = |request: Request<'_>| {
@@ -64,6 +64,7 @@ fn check_frame(frame: Frame<'_>) {
             round_trip::<Error>,
             round_trip::<Option<Row>>,
             round_trip::<Position>,
+            round_trip::<Positions>,
             round_trip::<ReplaceSummary>,
             round_trip::<Revision>,
             round_trip::<TableInfo>,

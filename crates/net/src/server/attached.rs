@@ -2,8 +2,10 @@
 
 use std::sync::{Arc, OnceLock};
 
+use keyfold_store::codec::take_table_names;
 use keyfold_store::{Effect, LocalTable, Request, RequestKind, Response};
 use keyfold_table::{Error, ErrorKind, LiveTable, Result, Snapshot};
+use keyfold_wire::Reader;
 
 use super::cursors::Holds;
 use super::health::Side;
@@ -19,19 +21,44 @@ pub(crate) struct Attached {
     pub(crate) table: Arc<ServedTable>,
     /// The fold, once this connection has caught it up.
     live: OnceLock<LiveTable>,
+    /// The rows to read in place of the latest, for a request that names a snapshot.
+    pinned: Option<Snapshot>,
 }
 
 impl Attached {
+    /// The same table, read from `rows`.
+    pub(crate) fn pinned_to(&self, rows: Snapshot) -> Arc<Self> {
+        let (server, table) = (Arc::clone(&self.server), Arc::clone(&self.table));
+        Arc::new(Self { server, table, live: OnceLock::new(), pinned: Some(rows) })
+    }
+
+    /// Runs `reader` on the table's rows. It blocks.
+    pub(crate) fn read<T>(&self, mut reader: impl FnMut(&Snapshot) -> Result<T>) -> Result<T> {
+        match &self.pinned {
+            Some(rows) => reader(rows),
+            None => self.table.local.read(reader),
+        }
+    }
+
+    /// Answers `request` within the server's limits. It blocks.
+    pub(crate) fn answer(&self, request: Request<'_>) -> Result<Response> {
+        match &self.pinned {
+            Some(rows) => request.answer_from(rows, self.server.bounds()),
+            None => self.table.local.call_within(request, self.server.bounds()),
+        }
+    }
+
     /// The table as this connection may read it, if that takes no waiting.
     #[inline]
     pub(crate) fn snapshot(&self) -> Option<Snapshot> {
-        self.latest().filter(|snapshot| self.table.local.has_answered_writes(snapshot))
+        self.latest()
+            .filter(|snapshot| self.pinned.is_some() || self.table.local.has_answered_writes(snapshot))
     }
 
     /// The same, though it may lack writes that have just been answered.
     #[inline]
     pub(crate) fn latest(&self) -> Option<Snapshot> {
-        self.live.get()?.snapshot().ok()
+        self.pinned.clone().or_else(|| self.live.get()?.snapshot().ok())
     }
 
     /// Catches the table up if it lacks answered writes, or if this is the connection's first read of it. So a client
@@ -61,7 +88,7 @@ impl Attached {
                 self.table.run(kind.cost(), work).await
             }
             Effect::Upkeep => self.table.run(kind.cost(), work).await,
-            Effect::Write | Effect::Replace | Effect::Define => {
+            Effect::Write | Effect::Replace | Effect::Define | Effect::Commit => {
                 let outcome = self.table.run_watched(Side::Writes, kind.cost(), work).await;
                 outcome.inspect_err(|error| self.table.health.note_write_error(error))
             }
@@ -103,9 +130,15 @@ impl Attachments {
         }
     }
 
+    /// The same for each table that `arguments` start by naming.
+    pub(crate) fn get_all(&mut self, arguments: &[u8], kind: RequestKind) -> Result<Vec<Arc<Attached>>> {
+        self.access.check(kind.permission())?;
+        take_table_names(&mut Reader::new(arguments))?.into_iter().map(|name| self.get(name, kind)).collect()
+    }
+
     fn attach(&mut self, name: &str) -> Result<Arc<Attached>> {
         let (server, table) = (Arc::clone(&self.server), self.server.table(name)?);
-        let attached = Arc::new(Attached { server, table, live: OnceLock::new() });
+        let attached = Arc::new(Attached { server, table, live: OnceLock::new(), pinned: None });
         if self.tables.len() >= MOST_ATTACHED {
             self.server.workers.discard(std::mem::take(&mut self.tables));
         }

@@ -23,8 +23,9 @@ use super::attached::Attached;
 use super::cursors::{Fill, Holds};
 use super::events::{Ending, StreamSource};
 use super::jobs::{Jobs, MOST_WEIGHT};
-use super::order::Ticket;
+use super::order::{Ticket, Tickets};
 use super::part::Part;
+use super::snapshots::Snapshots;
 use super::state::{DECODED_GROWTH, ServerState};
 use super::streams::Streams;
 use super::unsent::Unsent;
@@ -47,6 +48,7 @@ pub(super) struct Calls {
     pub(super) outbox: Outbox,
     pub(super) jobs: Jobs,
     pub(super) streams: Streams,
+    pub(super) snapshots: Snapshots,
     pub(super) uploads: Uploads,
 }
 
@@ -72,6 +74,23 @@ impl Calls {
         Ok(())
     }
 
+    pub(super) fn take_snapshot(
+        &mut self,
+        id: u64,
+        tables: Vec<Arc<Attached>>,
+        arguments: &[u8],
+    ) -> Result<()> {
+        check_length(arguments)?;
+        let Request::Snapshot(reads, number) = Request::decode(RequestKind::Snapshot, arguments)? else {
+            unreachable!()
+        };
+        let ticket = |at: &Arc<Attached>| self.jobs.ticket(&at.table, Effect::Read, arguments.len());
+        let mut tickets: Tickets = tables.iter().map(ticket).collect::<Result<_>>()?;
+        tickets.extend(tables.is_empty().then(|| Ticket::for_store(0)));
+        let work = self.snapshots.take(&self.server, number, tables, reads)?;
+        self.answer(id, tickets, arguments.len() * DECODED_GROWTH, work)
+    }
+
     pub(super) fn call_table(
         &mut self,
         id: u64,
@@ -83,7 +102,7 @@ impl Calls {
             return self.get_many(id, at, arguments);
         }
         check_length(arguments)?;
-        let (len, bounds, table) = (arguments.len(), self.server.bounds(), Arc::clone(&at));
+        let (len, table, reader) = (arguments.len(), Arc::clone(&at), Arc::clone(&at));
         match kind {
             RequestKind::Get => {
                 let (key, mut part) = (arguments.to_vec(), Part::patient(self.server.budget()));
@@ -92,8 +111,8 @@ impl Calls {
                 };
                 // A connection gets large values one at a time, as its socket takes them.
                 let weight = if at.latest().is_some_and(is_large) { MOST_WEIGHT } else { len };
-                let get = move |table: &LocalTable| {
-                    table.read(|rows| rows.get(&key).and_then(|row| put_row(&mut part, &row)))?;
+                let get = move |_: &LocalTable| {
+                    reader.read(|rows| rows.get(&key).and_then(|row| put_row(&mut part, &row)))?;
                     Ok(part.finish())
                 };
                 let ticket = self.jobs.ticket(&at.table, kind.effect(), weight)?;
@@ -129,8 +148,7 @@ impl Calls {
             }
             _ => {
                 let arguments = arguments.to_vec();
-                let call =
-                    move |table: &LocalTable| table.call_within(Request::decode(kind, &arguments)?, bounds);
+                let call = move |_: &LocalTable| reader.answer(Request::decode(kind, &arguments)?);
                 if kind.response().decoder().is_some() {
                     return self
                         .value(id, &at, kind, len, async move { table.run(kind, call).await.map(encoded) });
@@ -160,16 +178,17 @@ impl Calls {
     fn answer(
         &mut self,
         id: u64,
-        ticket: Ticket,
+        tickets: impl Into<Tickets>,
         bytes: usize,
         work: impl Future<Output = Result<Bytes>> + Send + 'static,
     ) -> Result<()> {
         let mut memory = self.server.budget().reservation(Share::Requests);
-        if ticket.effect == Effect::Read {
+        let tickets = tickets.into();
+        if tickets[0].effect == Effect::Read {
             memory.try_resize(JOB_BYTES + bytes, "the request")?;
         }
         let work = async move { (work.await, memory).0 };
-        self.jobs.add(id, ticket, work, move |done| Ending::Value(id, done));
+        self.jobs.add(id, tickets, work, move |done| Ending::Value(id, done));
         Ok(())
     }
 
@@ -198,8 +217,8 @@ impl Calls {
             return Ok(());
         }
         let (table, len, keys) = (Arc::clone(&at), keys.len(), keys.to_vec());
-        self.stream(id, at, RequestKind::GetMany, len, move |local| {
-            let snapshot = local.read(|rows| Ok(rows.clone()))?;
+        self.stream(id, at, RequestKind::GetMany, len, move |_| {
+            let snapshot = table.read(|rows| Ok(rows.clone()))?;
             Ok((cursor(&table, Holds::Snapshot(Some(snapshot.clone())), look_up(snapshot, keys)), Vec::new()))
         })
     }

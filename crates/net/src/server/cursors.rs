@@ -119,6 +119,15 @@ impl Cursors {
 }
 
 impl Cursor {
+    /// The snapshot that it holds, unless that has been taken back.
+    pub(crate) fn snapshot(&self) -> Option<Snapshot> {
+        *self.reading.last_read.lock() = Instant::now();
+        match &*self.reading.fill.lock() {
+            Some((_, Holds::Snapshot(snapshot))) => snapshot.clone(),
+            _ => None,
+        }
+    }
+
     /// The next part, and whether more may follow. Dropping the future cancels the work.
     pub(crate) fn next_part(&self) -> Running<(Bytes, Result<bool>)> {
         let (reading, budget) = (Arc::clone(&self.reading), self.all.budget.clone());

@@ -9,20 +9,20 @@ use tokio::sync::oneshot;
 
 use super::attached::Attached;
 use super::cursors::Cursor;
-use super::order::Ticket;
+use super::order::Tickets;
 use super::unsent::Unsent;
 
 pub(super) enum Event {
     /// A job has ended, and the requests that follow it may start.
     Finished {
         job: usize,
-        ticket: Ticket,
+        tickets: Tickets,
         ending: Ending,
     },
     /// The frames that answer some writes.
     Written {
         answers: Vec<u8>,
-        ticket: Ticket,
+        tickets: Tickets,
     },
     /// The id of a wait for a position, and how it ended.
     Waited(u64, Result<()>),

@@ -5,14 +5,15 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use keyfold_runtime::CancelToken;
-use keyfold_store::{Effect, Writes};
+use keyfold_store::{Effect, Positions, Writes};
 use keyfold_table::{Error, ErrorKind, Result};
+use parking_lot::Mutex;
 use slab::Slab;
 use tokio::sync::oneshot;
 
 use super::events::{Ending, Event, Events, Interest};
-use super::health::Side;
-use super::order::{JOB_WEIGHT, Order, Ticket};
+use super::health::{Health, Side};
+use super::order::{JOB_WEIGHT, Order, Ticket, Tickets};
 use super::pending_writes::WritePermit;
 use super::served_table::ServedTable;
 use super::state::ServerState;
@@ -22,6 +23,7 @@ use crate::protocol::Answer;
 /// A write weighs about its bytes.
 pub(super) const MOST_WEIGHT: usize = 16 << 20;
 const WRITE_WEIGHT: usize = 128;
+const COMMIT_WEIGHT: usize = 1 << 10;
 /// The most weight of one connection that waits for stuck tables. Past it, their requests are refused.
 const MOST_STUCK_WEIGHT: usize = 4 * MOST_WEIGHT;
 /// What a client sent just before it left is still written, unless that has to wait for this long.
@@ -34,6 +36,9 @@ const USUAL_ANSWER: usize = 40;
 enum Work {
     Writes(Gathered),
     Job(Pin<Box<dyn Future<Output = ()> + Send>>),
+    Commit(Box<dyn FnOnce() + Send>),
+    /// It waits in the order of each of its tables, and starts when the last lets go of it.
+    Shared(Arc<Mutex<Work>>),
 }
 
 /// Writes to one table that have been read together.
@@ -117,7 +122,7 @@ impl Jobs {
     /// The ticket for a request of `len` bytes, unless too many wait for a table that is stuck.
     pub(super) fn ticket(&self, table: &ServedTable, effect: Effect, len: usize) -> Result<Ticket> {
         self.refuse_if_stuck(table, if effect.changes_rows() { Side::Writes } else { Side::Reads })?;
-        Ok(Ticket { table: Arc::clone(&table.name), effect, weight: JOB_WEIGHT + len })
+        Ok(Ticket::new(&table.name, effect, JOB_WEIGHT + len))
     }
 
     fn refuse_if_stuck(&self, table: &ServedTable, side: Side) -> Result<()> {
@@ -133,20 +138,22 @@ impl Jobs {
         }
     }
 
-    /// Runs `work` once the earlier requests that `ticket` must follow have finished.
+    /// Runs `work` once the earlier requests that `tickets` must follow have finished.
     pub(super) fn add<T: Send + 'static>(
         &mut self,
         id: u64,
-        ticket: Ticket,
+        tickets: impl Into<Tickets>,
         work: impl Future<Output = Result<T>> + Send + 'static,
         end: impl FnOnce(Result<T>) -> Ending + Send + 'static,
     ) {
-        let ((interest, interest_ended), changes_rows) = (oneshot::channel(), ticket.effect.changes_rows());
+        let tickets = tickets.into();
+        let ((interest, interest_ended), changes_rows) =
+            (oneshot::channel(), tickets[0].effect.changes_rows());
         if changes_rows {
             self.submit_writes();
         }
         let job = self.running.insert((id, (!changes_rows).then_some(interest)));
-        let (events, finished) = (self.events.clone(), ticket.clone());
+        let (events, finished) = (self.events.clone(), tickets.clone());
         let given_up = async move {
             let _ = interest_ended.await;
             if changes_rows {
@@ -154,9 +161,41 @@ impl Jobs {
                 tokio::time::sleep(WRITE_GRACE).await;
             }
         };
-        let report = move |outcome| Event::Finished { job, ticket: finished, ending: end(outcome) };
-        self.weight += ticket.weight;
-        self.admit(ticket, Work::Job(Box::pin(self.events.report(given_up, work, report))));
+        let report = move |outcome| Event::Finished { job, tickets: finished, ending: end(outcome) };
+        self.admit_for_all(tickets, Work::Job(Box::pin(self.events.report(given_up, work, report))));
+    }
+
+    /// Commits a transaction on `tables`, of which there is at least one, after the earlier writes to each.
+    pub(super) fn add_commit(
+        &mut self,
+        id: u64,
+        tables: Vec<Arc<ServedTable>>,
+        arguments: Vec<u8>,
+        permit: WritePermit,
+    ) {
+        let names: Arc<[_]> = tables.iter().map(|table| Arc::clone(&table.name)).collect();
+        let tickets = self.order.tickets_for_commit(&names, arguments.len() + COMMIT_WEIGHT);
+        let healths =
+            tables.iter().map(|table| (Arc::clone(&table.name), Arc::clone(&table.health))).collect();
+        let caller = Health::token_for_several(healths, self.writer.clone());
+        let (server, events, finished) = (Arc::clone(&self.server), self.events.clone(), tickets.clone());
+        let report = move |outcome: Result<Positions>| {
+            for table in &tables {
+                match &outcome {
+                    Ok(written) if !written.contains_key(&*table.name) => {}
+                    Ok(_) => table.health.note_end(Side::Writes, None),
+                    Err(error) => table.health.note_write_error(error),
+                }
+            }
+            let mut answers = Vec::new();
+            Answer::put_end(&mut answers, id, outcome.as_ref());
+            drop(permit);
+            events.send(Event::Written { answers, tickets: finished });
+        };
+        self.admit_for_all(
+            tickets,
+            Work::Commit(Box::new(move || server.store.submit(arguments, caller, report))),
+        );
     }
 
     /// Starts a wait for a position. It holds no thread, so it has no weight and follows nothing.
@@ -229,6 +268,18 @@ impl Jobs {
         }
     }
 
+    fn admit_for_all(&mut self, tickets: Tickets, work: Work) {
+        self.weight += tickets[0].weight;
+        if let [ticket] = &tickets[..] {
+            return self.admit(ticket.clone(), work);
+        }
+        let shares = vec![Arc::new(Mutex::new(work)); tickets.len()];
+        tickets
+            .iter()
+            .zip(shares)
+            .for_each(|(ticket, share)| self.admit(ticket.clone(), Work::Shared(share)));
+    }
+
     fn admit(&mut self, ticket: Ticket, work: Work) {
         if let Some(work) = self.order.admit(ticket, work) {
             self.start(work);
@@ -238,6 +289,10 @@ impl Jobs {
     fn start(&self, work: Work) {
         let gathered = match work {
             Work::Job(job) => return drop(tokio::spawn(job)),
+            Work::Commit(submit) => return submit(),
+            Work::Shared(share) => {
+                return Arc::into_inner(share).map_or((), |work| self.start(work.into_inner()));
+            }
             Work::Writes(gathered) => gathered,
         };
         let (ticket, events) = (gathered.ticket(), self.events.clone());
@@ -256,15 +311,17 @@ impl Jobs {
                 table.health.note_write_error(error);
             }
             drop(permit);
-            events.send(Event::Written { answers, ticket });
+            events.send(Event::Written { answers, tickets: ticket.into() });
         });
     }
 
     /// Ends a job or some writes, and starts what waited for them.
-    pub(super) fn finish(&mut self, job: Option<usize>, ticket: &Ticket) {
+    pub(super) fn finish(&mut self, job: Option<usize>, tickets: &[Ticket]) {
         job.map(|job| self.running.remove(job));
-        self.weight -= ticket.weight;
-        self.order.finish(ticket).into_iter().for_each(|next| self.start(next));
+        self.weight -= tickets[0].weight;
+        for ticket in tickets {
+            self.order.finish(ticket).into_iter().for_each(|next| self.start(next));
+        }
         if self.stuck_weight > 0 {
             self.look_for_stuck_tables();
         }
@@ -273,7 +330,7 @@ impl Jobs {
 
 impl Gathered {
     fn ticket(&self) -> Ticket {
-        Ticket { table: Arc::clone(&self.table.name), effect: Effect::Write, weight: self.weight }
+        Ticket::new(&self.table.name, Effect::Write, self.weight)
     }
 }
 

@@ -14,6 +14,7 @@ pub(crate) mod part;
 mod pending_writes;
 pub(crate) mod served_table;
 mod session;
+mod snapshots;
 pub(crate) mod state;
 mod streams;
 pub(crate) mod unsent;

@@ -13,9 +13,11 @@ use smallvec::SmallVec;
 use super::attached::{Attached, Attachments};
 use super::calls::{Calls, LONGEST_QUESTION};
 use super::events::{Ending, Event, Events};
+use super::health::Side;
 use super::jobs::Jobs;
 use super::pending_writes::WritePermit;
 use super::served_table::ServedTable;
+use super::snapshots::Snapshots;
 use super::state::ServerState;
 use super::streams::Streams;
 use super::upload::Uploads;
@@ -68,6 +70,7 @@ impl Session {
                 outbox,
                 jobs: Jobs::new(Arc::clone(&server), events.clone()),
                 streams: Streams::new(Arc::clone(&server), events),
+                snapshots: Snapshots::default(),
                 uploads: Uploads::default(),
                 server,
             },
@@ -136,6 +139,10 @@ impl Session {
             Ok(Message::Request { kind: kind @ RequestKind::Write, table, .. }) => {
                 self.tables.get(table, kind).and_then(|at| self.find_room(&at.table, len))
             }
+            Ok(Message::Request { kind: kind @ RequestKind::Commit, arguments, .. }) => self
+                .tables
+                .get_all(arguments, kind)
+                .and_then(|tables| self.find_room_for_commit(&tables, len)),
             // A part of a replacement is this large only for one row, and that is no more refused than a write is.
             Ok(Message::Stage { .. }) if self.welcome.access == Access::Write => {
                 self.arriving.resize(2 * inbox.unread().len());
@@ -167,6 +174,13 @@ impl Session {
             self.calls.jobs.events().spawn(std::future::pending::<()>(), pause, |_| Event::Retry);
         }
         Ok(())
+    }
+
+    /// A commit counts against one of its tables: one that is held up, if any is, so that the others keep their room.
+    fn find_room_for_commit(&mut self, tables: &[Arc<Attached>], len: usize) -> Result<()> {
+        let held_up = tables.iter().find(|at| at.table.health.wait(Side::Writes).is_some());
+        let at = held_up.or(tables.first()).ok_or_else(|| Error::invalid("the commit names no table"))?;
+        self.find_room(&at.table, len)
     }
 
     /// Answers the gets that `unread` starts with, if their table can be read at once, and counts them.
@@ -246,6 +260,29 @@ impl Session {
                 }
                 self.calls.jobs.gather(id, arguments);
             }
+            Ok(Message::Request { kind: kind @ RequestKind::Commit, arguments, .. }) => {
+                let tables = self.tables.get_all(arguments, kind)?;
+                if tables.is_empty() {
+                    return calls.call_store(id, kind, arguments);
+                }
+                calls.jobs.submit_writes();
+                self.find_room_for_commit(&tables, arguments.len())?;
+                let Some(permit) = self.write_permit.take() else { return Ok(()) };
+                let tables = tables.iter().map(|at| Arc::clone(&at.table)).collect();
+                self.calls.jobs.add_commit(id, tables, arguments.to_vec(), permit);
+            }
+            Ok(Message::Request { kind: kind @ RequestKind::Snapshot, arguments, .. }) => {
+                calls.take_snapshot(id, self.tables.get_all(arguments, kind)?, arguments)?;
+            }
+            Ok(Message::ReadAt { snapshot, kind, table, arguments }) => {
+                kind.check_for_snapshot()?;
+                let at = self.tables.get(table, kind)?.pinned_to(calls.snapshots.rows(snapshot, table)?);
+                calls.call_table(id, at, kind, arguments)?;
+            }
+            Ok(Message::Release { snapshot }) => {
+                calls.snapshots.release(snapshot);
+                Answer::put_end(calls.outbox.tail(), id, Ok(&()));
+            }
             Ok(Message::Request { kind, table, arguments }) if kind.subject() == Subject::Table => {
                 calls.call_table(id, self.tables.get(table, kind)?, kind, arguments)?;
             }
@@ -273,7 +310,7 @@ impl Session {
     pub(super) fn notice(&mut self, event: Event) {
         let Calls { outbox, jobs, streams, .. } = &mut self.calls;
         match event {
-            Event::Finished { job, ticket, ending } => {
+            Event::Finished { job, tickets, ending } => {
                 match ending {
                     Ending::Value(id, Ok(value)) => outbox.put_shared(Answer::Done as u8, id, &value),
                     Ending::Value(id, Err(error)) => {
@@ -281,11 +318,11 @@ impl Session {
                     }
                     Ending::Stream(key, source) => streams.opened(key, source, outbox),
                 }
-                jobs.finish(Some(job), &ticket);
+                jobs.finish(Some(job), &tickets);
             }
-            Event::Written { answers, ticket } => {
+            Event::Written { answers, tickets } => {
                 outbox.tail().extend_from_slice(&answers);
-                jobs.finish(None, &ticket);
+                jobs.finish(None, &tickets);
             }
             Event::Waited(id, outcome) => {
                 Answer::put_end(outbox.tail(), id, outcome.as_ref());

@@ -17,4 +17,5 @@ mod runtimes;
 mod served;
 mod steady_readers;
 mod subscriptions;
+mod transactions;
 mod troubled_log;

@@ -8,13 +8,14 @@ mod declare;
 mod traits;
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use keyfold_coord::RoleInfo;
 use keyfold_log::{Batch, Position, Settings};
 use keyfold_table::{
-    Condition, IndexDefinition, IndexStatus, ReplaceOptions, ReplaceSummary, Result, Revision, Row, Rows,
-    Scan, Subscription, Token, WatchOptions,
+    Condition, IndexDefinition, IndexStatus, Reads, ReplaceOptions, ReplaceSummary, Result, Revision, Row,
+    Rows, Scan, Subscription, Token, WatchOptions,
 };
 use keyfold_view::{Groups, Query};
 use keyfold_wire::{DecodeError, Reader};
@@ -24,6 +25,7 @@ use crate::codec::{Argument, Decode, Encode, decode_all};
 use crate::definition::{Alteration, Definition};
 use crate::info::TableInfo;
 use crate::schema::Schema;
+use crate::{Commit, Positions, StoreSnapshot};
 
 // Each line has the request's number in the protocol, its arguments in the order of their bytes, its response, and
 // then its subject, the permission that it needs, its effect and its cost.
@@ -80,6 +82,10 @@ requests! {
     0x26 Alter(alteration: Alteration) -> Done: Table, Write, Define, Whole;
     /// Makes the table, with declared columns.
     0x27 CreateDeclared(settings: Settings, schema: Schema) -> Done: Table, Write, Define, Brief;
+    /// A snapshot of the tables at one state, if what was read of them still holds. A server keeps it under the number.
+    0x28 Snapshot(tables: BTreeMap<String, Reads>, number: u64) -> Snapshot: Tables, Read, Read, Partial;
+    /// Writes to several tables atomically, if the conditions hold.
+    0x29 Commit(commit: Cow<'a, Commit>) -> Positions: Tables, Write, Commit, Brief;
     /// The lines of the plan by which a scan, or a count, would be read.
     0x40 Explain(scan: Scan, counts: bool) -> Names: Table, Read, Read, Brief;
     /// The lines of the plan by which a GROUP BY would be run.
@@ -98,6 +104,7 @@ responses! {
         Definition(Definition),
         Indexes(Vec<IndexStatus>),
         Replaced(ReplaceSummary),
+        Positions(Positions),
     }
     streams {
         Found(Vec<Option<Row>>),
@@ -105,6 +112,7 @@ responses! {
         Rows(Rows),
         Groups(Groups),
         Subscription(Subscription),
+        Snapshot(StoreSnapshot),
     }
 }
 

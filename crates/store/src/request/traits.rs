@@ -7,6 +7,8 @@ pub enum Subject {
     Store,
     /// One table, whose name goes with it.
     Table,
+    /// Several tables. Its arguments start with their names, and it is guarded and ordered for each.
+    Tables,
 }
 
 /// The right that a request needs.
@@ -32,6 +34,8 @@ pub enum Effect {
     Replace,
     /// It creates or drops the table.
     Define,
+    /// It writes some rows of each of its tables, or checks them for a write to another.
+    Commit,
 }
 
 impl Effect {

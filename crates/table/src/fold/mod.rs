@@ -1,6 +1,7 @@
 //! Applies a log's records to the layers, and shows each whole batch to readers and subscribers.
 
 mod applier;
+mod captures;
 mod deadlines;
 mod horizon;
 mod indexes;
@@ -12,6 +13,8 @@ use arc_swap::ArcSwap;
 use keyfold_log::{Follower, Position, Step};
 
 use self::applier::Applier;
+pub(crate) use self::captures::Capture;
+use self::captures::Captures;
 use crate::checkpoint::{Lock, Merge, PendingCheckpoint};
 use crate::table_log::{self, NO_HORIZON, TableLog};
 use crate::watch::{Changes, Hub};
@@ -41,6 +44,7 @@ pub(crate) struct Fold {
     is_watching: bool,
     /// The whole batches that have been folded and not shown.
     unshown: u32,
+    captures: Captures,
     /// How many catch-ups have been proven.
     pub(crate) catch_ups: u64,
 }
@@ -62,6 +66,7 @@ impl Fold {
             is_inside_batch: false,
             is_watching: false,
             unshown: 0,
+            captures: Captures::default(),
             catch_ups: 0,
         })
     }
@@ -148,7 +153,23 @@ impl Fold {
             _ if relayered || step == Step::CaughtUp => self.show(),
             _ => {}
         }
+        self.fill_captures();
         Ok(step)
+    }
+
+    /// Asks for the snapshot at `position`, which the follower has not passed.
+    pub(crate) fn capture(&mut self, position: Position) -> Capture {
+        let capture = self.captures.add(position);
+        self.fill_captures();
+        capture
+    }
+
+    fn fill_captures(&mut self) {
+        if !self.captures.is_empty()
+            && let Some(snapshot) = self.current()
+        {
+            self.captures.offer(&snapshot);
+        }
     }
 
     fn maintain_layers(&mut self) -> bool {
@@ -169,6 +190,7 @@ impl Fold {
     fn is_last_batch_unneeded(&self) -> bool {
         self.applier.source.abilities.atomic_batches
             && !self.hub.is_listening()
+            && self.captures.is_empty()
             && self.unshown < MOST_UNSHOWN
             && (1..=MOST_AWAITED).contains(&self.follower.lag())
     }

@@ -14,6 +14,7 @@ mod partitions;
 mod queues;
 mod rebuilds;
 mod script;
+mod sets;
 mod waits;
 
 use std::collections::BTreeMap;

@@ -1,0 +1,205 @@
+//! One atomic commit that carries many transactions, so that they share its syncs.
+//!
+//! Each is judged as if those before it had been committed one by one.
+
+use std::sync::Arc;
+
+use keyfold_log::{Batch, Log, Position, Write};
+
+use super::locks::Locks;
+use super::reads::{Reads, conflict, version};
+use crate::fold_duty::FoldDuty;
+use crate::{Error, ErrorKind, LiveTable, Result, Scan, Snapshot};
+
+/// A commit takes no more transactions once it has about this many bytes, or so many of them.
+const MOST_BYTES: usize = 4 << 20;
+const MOST_TRANSACTIONS: usize = 4096;
+
+/// What a transaction asks of one table.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Part {
+    /// What must hold.
+    pub reads: Reads,
+    /// What to write.
+    pub batch: Batch,
+}
+
+/// A commit that is being gathered, while other writers are shut out. Dropping it writes nothing.
+pub struct SetCommit<'a> {
+    locks: Locks<'a>,
+    tables: Vec<Gathered<'a>>,
+    members: Vec<Verdict>,
+    bytes: usize,
+}
+
+/// The writes that have been accepted for one table.
+struct Gathered<'a> {
+    table: &'a LiveTable,
+    batch: Batch,
+    /// For each of their keys, whether it is left with a row.
+    keys: foldhash::HashMap<Vec<u8>, bool>,
+}
+
+enum Verdict {
+    Accepted,
+    Refused(Error),
+    /// A transaction before it in this commit writes a row that it read, so it fails if the commit succeeds.
+    Overtaken(Error),
+    /// It can be judged only once this commit is over.
+    Later,
+}
+
+impl<'a> SetCommit<'a> {
+    pub(super) fn new(tables: &'a [LiveTable], locks: Locks<'a>) -> Result<Self> {
+        tables.iter().try_for_each(LiveTable::catch_up)?;
+        let gathered = |table| Gathered { table, batch: Batch::new(), keys: Default::default() };
+        Ok(Self { locks, tables: tables.iter().map(gathered).collect(), members: Vec::new(), bytes: 0 })
+    }
+
+    /// Takes a transaction, which has a part for each table in order, and accepts or refuses it. It returns false if
+    /// the transaction must wait for the next commit, which the first never does.
+    #[must_use]
+    pub fn add(&mut self, parts: &[&Part]) -> bool {
+        if self.bytes >= MOST_BYTES || self.members.len() >= MOST_TRANSACTIONS {
+            return false;
+        }
+        let verdict = self.judge(parts);
+        match verdict {
+            Verdict::Later => return false,
+            Verdict::Accepted => {
+                self.bytes += parts.iter().map(|part| part.batch.as_bytes().len()).sum::<usize>();
+                for (gathered, part) in self.tables.iter_mut().zip(parts) {
+                    gathered.batch.append(&part.batch);
+                    if self.bytes < MOST_BYTES {
+                        gathered
+                            .keys
+                            .extend(part.batch.iter().map(|write| (write.key.into(), write.value.is_some())));
+                    }
+                }
+            }
+            Verdict::Refused(_) | Verdict::Overtaken(_) => {}
+        }
+        self.members.push(verdict);
+        true
+    }
+
+    /// Takes a transaction that the caller has refused, so that it keeps its place among the outcomes.
+    pub fn add_refused(&mut self, error: Error) {
+        self.members.push(Verdict::Refused(error));
+    }
+
+    /// Why a transaction would be refused, if it would, without taking it.
+    pub fn refusal(&self, parts: &[&Part]) -> Option<Error> {
+        match self.judge(parts) {
+            Verdict::Refused(error) => Some(error),
+            _ => None,
+        }
+    }
+
+    fn judge(&self, parts: &[&Part]) -> Verdict {
+        for (gathered, part) in self.tables.iter().zip(parts) {
+            let naming_table = |error: Error| match error.kind() {
+                ErrorKind::ConditionFailed if parts.len() > 1 => {
+                    error.followed_by(format!(", in the table {:?}", gathered.table.log().name()))
+                }
+                _ => error,
+            };
+            match gathered.judge(part) {
+                Ok(Verdict::Accepted) => {}
+                Ok(Verdict::Later) => return Verdict::Later,
+                Ok(Verdict::Overtaken(error)) => return Verdict::Overtaken(naming_table(error)),
+                Ok(Verdict::Refused(error)) | Err(error) => return Verdict::Refused(naming_table(error)),
+            }
+        }
+        // Within a batch only the last write of a key is a change.
+        let repeats_key = |(gathered, part): (&Gathered<'_>, &&Part)| {
+            !gathered.keys.is_empty() && part.batch.iter().any(|write| gathered.keys.contains_key(write.key))
+        };
+        if self.tables.iter().zip(parts).any(repeats_key) { Verdict::Later } else { Verdict::Accepted }
+    }
+
+    /// Commits, and returns once the writes can be read back. For each transaction that was taken, it gives a position
+    /// in each table that covers its writes.
+    pub fn finish(self) -> Vec<Result<Arc<[Position]>>> {
+        let committed = commit(self.locks, &self.tables);
+        let outcome = |verdict| match verdict {
+            Verdict::Refused(error) => Err(error),
+            Verdict::Overtaken(error) => committed.clone().and(Err(error)),
+            Verdict::Accepted | Verdict::Later => committed.clone(),
+        };
+        self.members.into_iter().map(outcome).collect()
+    }
+}
+
+fn commit(locks: Locks<'_>, tables: &[Gathered<'_>]) -> Result<Arc<[Position]>> {
+    let before: Vec<_> = tables.iter().map(|gathered| gathered.table.snapshot()).collect::<Result<_>>()?;
+    let mut ends: Vec<_> = before.iter().map(|snapshot| snapshot.position().clone()).collect();
+    let written: Vec<_> = (0..tables.len()).filter(|&table| !tables[table].batch.is_empty()).collect();
+    if written.is_empty() {
+        return Ok(ends.into());
+    }
+    let duties: Vec<_> = written.iter().map(|&table| FoldDuty::new(tables[table].table.driver())).collect();
+    let receipts = locks.commit(&tables.iter().map(|gathered| &gathered.batch).collect::<Vec<_>>())?;
+    for (&table, duty) in written.iter().zip(duties) {
+        ends[table] = duty.read_back(receipts[table].clone())?;
+    }
+    written.iter().try_for_each(|&table| tables[table].table.evict(&tables[table].batch, &before[table]))?;
+    Ok(ends.into())
+}
+
+impl Gathered<'_> {
+    fn judge(&self, Part { reads, batch }: &Part) -> Result<Verdict> {
+        if !batch.is_empty() {
+            self.table.writer()?;
+            check_fits(batch, self.table.log())?;
+        }
+        self.table.read(|snapshot| {
+            reads.check_identity(Some(snapshot))?;
+            for condition in &reads.rows {
+                match self.keys.get(&condition.key) {
+                    None => condition.check(version(snapshot, &condition.key)?)?,
+                    Some(false) if condition.version.is_none() => {}
+                    Some(_) => {
+                        let key = String::from_utf8_lossy(&condition.key);
+                        return Ok(Verdict::Overtaken(conflict(format_args!(
+                            "{key:?} has just been written"
+                        ))));
+                    }
+                }
+            }
+            for condition in &reads.scans {
+                if self.may_change(&condition.scan, snapshot)? {
+                    return Ok(Verdict::Later);
+                }
+            }
+            reads.check_scans(Some(snapshot)).map(|()| Verdict::Accepted)
+        })
+    }
+
+    fn may_change(&self, scan: &Scan, snapshot: &Snapshot) -> Result<bool> {
+        for Write { key, value, .. } in self.batch.iter() {
+            let selects = |value: &[u8]| scan.position_of(key, value).is_some();
+            if value.is_some_and(selects) || snapshot.get(key)?.is_some_and(|old| selects(&old.value)) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+}
+
+/// The log would refuse the whole commit for these, and one caller's mistake must not fail the others.
+fn check_fits(batch: &Batch, log: &dyn Log) -> Result<()> {
+    batch.check_limits()?;
+    batch.check_partitions(1).or_else(|_| batch.check_partitions(log.settings().partitions.unwrap_or(1)))?;
+    let Some(limit) = log.record_limit() else { return Ok(()) };
+    match batch.iter().map(|write| write.key.len() + write.value.map_or(0, <[u8]>::len)).max() {
+        Some(len) if len > limit => Err(keyfold_log::Error::TooLarge { what: "a record", len, limit }.into()),
+        _ => Ok(()),
+    }
+}
+
+impl std::fmt::Debug for SetCommit<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("SetCommit").field("transactions", &self.members.len()).finish_non_exhaustive()
+    }
+}

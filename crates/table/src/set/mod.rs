@@ -1,0 +1,62 @@
+//! Several tables of one store, read at one state and written atomically.
+
+mod commit;
+mod locks;
+mod reads;
+mod snapshots;
+
+use std::sync::Arc;
+
+pub use commit::{Part, SetCommit};
+use keyfold_log::LogSet;
+pub use reads::{Reads, RowDigest, ScanCondition};
+
+use self::locks::Locks;
+use crate::{LiveTable, Result, Snapshot};
+
+/// Some tables of one store, in a fixed order.
+#[derive(Clone)]
+pub struct TableSet {
+    tables: Vec<LiveTable>,
+    /// One table needs none.
+    logs: Option<Arc<dyn LogSet>>,
+}
+
+impl TableSet {
+    /// `logs` must be those of `tables`, in the same order, and have the same fence.
+    pub fn new(tables: Vec<LiveTable>, logs: Arc<dyn LogSet>) -> Self {
+        Self { tables, logs: Some(logs) }
+    }
+
+    /// A set of one table, or of none, which any store can have.
+    pub fn of(table: Option<LiveTable>) -> Self {
+        Self { tables: table.into_iter().collect(), logs: None }
+    }
+
+    /// A snapshot of each table, all as they were at one instant during this call. They hold all of a transaction or
+    /// none of it.
+    pub fn snapshots(&self) -> Result<Vec<Snapshot>> {
+        match self.logs.as_deref() {
+            None => snapshots::caught_up(&self.tables),
+            Some(logs) if self.tables.iter().all(|table| table.abilities().consistent_ends) => {
+                snapshots::at_one_instant(&self.tables, logs)
+            }
+            // The logs cannot say where they all end, so their writers are shut out for a moment.
+            Some(logs) => {
+                let _locks = Locks::take(&self.tables, Some(logs))?;
+                snapshots::caught_up(&self.tables)
+            }
+        }
+    }
+
+    /// Shuts out the tables' other writers, and catches the tables up.
+    pub fn begin(&self) -> Result<SetCommit<'_>> {
+        SetCommit::new(&self.tables, Locks::take(&self.tables, self.logs.as_deref())?)
+    }
+}
+
+impl std::fmt::Debug for TableSet {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("TableSet").field(&self.tables).finish()
+    }
+}
