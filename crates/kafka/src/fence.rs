@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use keyfold_log::{
-    AppendError, Batch, Error, Fence, FenceToken, Headers, Log, Position, Receipt, Result, Settings,
-    Transaction, Write, Writer, partition_of,
+    AppendError, Batch, Error, Fence, FenceToken, Headers, Log, LogSet, Position, Receipt, Result,
+    SetTransaction, Settings, Transaction, Write, Writer, lock_order, partition_of,
 };
 use keyfold_runtime::{Interrupted, blocking, lock};
 use parking_lot::{Mutex, MutexGuard};
@@ -128,12 +128,11 @@ impl Fence for KafkaFence {
     }
 
     fn writer(&self, log: &dyn Log) -> Result<Arc<dyn Writer>> {
-        let topic = Topic::open(&self.0.topics.cluster, log.name());
-        // This fails if `log` was dropped, in which case the name may now be another topic's.
-        log.size()?;
-        let topic = topic?;
-        let topic_lock = Arc::clone(self.0.topic_locks.lock().entry(topic.log_id).or_default());
-        Ok(Arc::new(FencedWriter { holding: Arc::clone(&self.0), topic, topic_lock }))
+        Ok(Arc::new(FencedWriter::new(&self.0, &[log])?))
+    }
+
+    fn log_set(&self, logs: &[&dyn Log]) -> Result<Arc<dyn LogSet>> {
+        Ok(Arc::new(FencedWriter::new(&self.0, logs)?))
     }
 
     fn create(&self, name: &str, settings: &Settings) -> Result<Arc<dyn Log>> {
@@ -142,32 +141,63 @@ impl Fence for KafkaFence {
     }
 }
 
+/// Writes to a set of topics, or as a [`Writer`] to the only one.
 struct FencedWriter {
     holding: Arc<Holding>,
-    topic: Arc<Topic>,
-    topic_lock: Arc<Mutex<()>>,
+    /// Each with its lock.
+    topics: Vec<(Arc<Topic>, Arc<Mutex<()>>)>,
+    lock_order: Vec<usize>,
 }
 
 impl FencedWriter {
+    fn new(holding: &Arc<Holding>, logs: &[&dyn Log]) -> Result<Self> {
+        let lock_order = lock_order(logs)?;
+        let open = |log: &&dyn Log| {
+            let topic = Topic::open(&holding.topics.cluster, log.name());
+            // This fails if `log` was dropped, in which case the name may now be another topic's.
+            log.size()?;
+            let topic = topic?;
+            let topic_lock = Arc::clone(holding.topic_locks.lock().entry(topic.log_id).or_default());
+            Ok((topic, topic_lock))
+        };
+        Ok(Self {
+            holding: Arc::clone(holding),
+            topics: logs.iter().map(open).collect::<Result<_>>()?,
+            lock_order,
+        })
+    }
+
     fn transaction(&self) -> Result<Box<FencedTransaction<'_>>> {
-        let Self { holding, topic, topic_lock } = self;
+        let Self { holding, topics, lock_order } = self;
+        let locks = lock_order.iter().map(|&topic| lock(&topics[topic].1, || holding.earlier_write()));
+        let start = |topic: &Topic| Position { log_id: topic.log_id, ..Position::default() };
         Ok(Box::new(FencedTransaction {
             holding,
-            topic,
+            topics: topics.iter().map(|(topic, _)| (&**topic, start(topic))).collect(),
+            last_written: 0,
             slot: None,
             is_open: false,
             interrupted: None,
-            end: Position { log_id: topic.log_id, ..Position::default() },
-            _topic_lock: lock(topic_lock, || holding.earlier_write())?,
+            _topic_locks: locks.collect::<Result<_, _>>()?,
         }))
+    }
+}
+
+impl LogSet for FencedWriter {
+    fn begin(&self) -> Result<Box<dyn SetTransaction + '_>> {
+        Ok(self.transaction()?)
+    }
+
+    fn ends(&self) -> Result<Vec<Position>> {
+        Err(Error::Unsupported("Kafka cannot say where several topics ended at one instant".into()))
     }
 }
 
 impl Writer for FencedWriter {
     fn append(&self, batch: &Batch) -> Result<Receipt, AppendError> {
         let mut transaction = self.transaction()?;
-        match transaction.write(batch) {
-            Ok(()) => transaction.commit(),
+        match Transaction::write(&mut *transaction, batch) {
+            Ok(()) => Transaction::commit(transaction),
             Err(error) if transaction.interrupted.is_some() => Err(AppendError::Unknown(error)),
             Err(error) => Err(AppendError::Refused(error)),
         }
@@ -180,15 +210,17 @@ impl Writer for FencedWriter {
 
 struct FencedTransaction<'a> {
     holding: &'a Holding,
-    topic: &'a Topic,
+    /// Each with the end of what has been written to it.
+    topics: Vec<(&'a Topic, Position)>,
+    /// The topic that a failure is put down to.
+    last_written: usize,
     /// Locked late, so that a lease can be renewed while the caller catches up to check its conditions.
     slot: Option<MutexGuard<'a, ProducerSlot>>,
     /// Whether the producer is in a transaction. It enters one at the first record.
     is_open: bool,
     /// Set if only some of a part may have been sent. The transaction can then only be aborted.
     interrupted: Option<Interrupted>,
-    end: Position,
-    _topic_lock: MutexGuard<'a, ()>,
+    _topic_locks: Vec<MutexGuard<'a, ()>>,
 }
 
 impl FencedTransaction<'_> {
@@ -229,7 +261,10 @@ impl FencedTransaction<'_> {
         if is_fence(cause.code) || producer.fatal_failure().is_some_and(|fatal| is_fence(fatal.code)) {
             return holding.fenced();
         }
-        let action = format!("write to the topic {:?} as the leader of {role:?}", self.topic.name);
+        let action = format!(
+            "write to the topic {:?} as the leader of {role:?}",
+            self.topics[self.last_written].0.name
+        );
         topics.cluster.error(producer.client(), &action, "Write", cause)
     }
 
@@ -244,24 +279,36 @@ impl FencedTransaction<'_> {
 
 impl Transaction for FencedTransaction<'_> {
     fn write(&mut self, part: &Batch) -> Result<()> {
-        let producer = self.producer()?;
-        prepare(self.topic, &producer, part, self.holding.limit)?;
+        SetTransaction::write(self, 0, part)
+    }
+
+    fn commit(self: Box<Self>) -> Result<Receipt, AppendError> {
+        Ok(SetTransaction::commit(self)?.remove(0))
+    }
+}
+
+impl SetTransaction for FencedTransaction<'_> {
+    fn write(&mut self, log: usize, part: &Batch) -> Result<()> {
+        let (producer, topic) = (self.producer()?, self.topics[log].0);
+        self.last_written = log;
+        prepare(topic, &producer, part, self.holding.limit)?;
         if !self.is_open && !part.is_empty() {
             producer.begin().map_err(|failure| self.fail(failure))?;
             self.is_open = true;
         }
-        let end = deliver(self.topic, &producer, part).map_err(|undelivered| self.stop(undelivered.cause))?;
+        let end = deliver(topic, &producer, part).map_err(|undelivered| self.stop(undelivered.cause))?;
+        let written = &mut self.topics[log].1;
         for (partition, &offset) in (0..).zip(&end.offsets) {
-            self.end.set_offset(partition, self.end.offset(partition).max(offset));
+            written.set_offset(partition, written.offset(partition).max(offset));
         }
         Ok(())
     }
 
-    fn commit(mut self: Box<Self>) -> Result<Receipt, AppendError> {
+    fn commit(mut self: Box<Self>) -> Result<Vec<Receipt>, AppendError> {
         self.producer()?;
         // librdkafka retries unseen, so even a refusal may answer the retry of a commit that took effect.
         self.finish(Producer::commit).map_err(|stop| AppendError::Unknown(self.stop(stop)))?;
-        Ok(Receipt { end: std::mem::take(&mut self.end) })
+        Ok(self.topics.drain(..).map(|(_, end)| Receipt { end }).collect())
     }
 }
 

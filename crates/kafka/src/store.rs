@@ -39,7 +39,7 @@ impl LogStore for KafkaStore {
             compaction_on_demand: false,
             partitions: true,
             shared_logs: true,
-            transactions: false,
+            transactions: true,
             consistent_ends: false,
         }
     }

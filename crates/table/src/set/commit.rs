@@ -63,11 +63,14 @@ impl<'a> SetCommit<'a> {
         if self.bytes >= MOST_BYTES || self.members.len() >= MOST_TRANSACTIONS {
             return false;
         }
-        let verdict = self.judge(parts);
+        // The log may refuse a whole commit for one write, and one caller's mistake must not fail the others.
+        let goes_alone = self.check_fits(parts).is_err();
+        let verdict = if goes_alone && self.bytes > 0 { Verdict::Later } else { self.judge(parts) };
         match verdict {
             Verdict::Later => return false,
             Verdict::Accepted => {
-                self.bytes += parts.iter().map(|part| part.batch.as_bytes().len()).sum::<usize>();
+                let bytes = parts.iter().map(|part| part.batch.as_bytes().len()).sum();
+                self.bytes += if goes_alone { MOST_BYTES } else { bytes };
                 for (gathered, part) in self.tables.iter_mut().zip(parts) {
                     gathered.batch.append(&part.batch);
                     if self.bytes < MOST_BYTES {
@@ -92,8 +95,15 @@ impl<'a> SetCommit<'a> {
     pub fn refusal(&self, parts: &[&Part]) -> Option<Error> {
         match self.judge(parts) {
             Verdict::Refused(error) => Some(error),
-            _ => None,
+            _ => self.check_fits(parts).err(),
         }
+    }
+
+    fn check_fits(&self, parts: &[&Part]) -> Result<()> {
+        self.tables
+            .iter()
+            .zip(parts)
+            .try_for_each(|(gathered, part)| check_fits(&part.batch, gathered.table.log()))
     }
 
     fn judge(&self, parts: &[&Part]) -> Verdict {
@@ -151,7 +161,6 @@ impl Gathered<'_> {
     fn judge(&self, Part { reads, batch }: &Part) -> Result<Verdict> {
         if !batch.is_empty() {
             self.table.writer()?;
-            check_fits(batch, self.table.log())?;
         }
         self.table.read(|snapshot| {
             reads.check_identity(Some(snapshot))?;
@@ -187,7 +196,7 @@ impl Gathered<'_> {
     }
 }
 
-/// The log would refuse the whole commit for these, and one caller's mistake must not fail the others.
+/// Fails if the log would refuse `batch`, by what is known of it now.
 fn check_fits(batch: &Batch, log: &dyn Log) -> Result<()> {
     batch.check_limits()?;
     batch.check_partitions(1).or_else(|_| batch.check_partitions(log.settings().partitions.unwrap_or(1)))?;

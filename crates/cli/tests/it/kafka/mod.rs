@@ -10,6 +10,7 @@ mod outage;
 mod restore;
 mod rights;
 mod servers;
+mod transactions;
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
