@@ -169,8 +169,12 @@ impl LiveTable {
 
     /// Returns once snapshots hold all that was committed before this call.
     pub fn catch_up(&self) -> Result<()> {
-        self.rules().map_or(Ok(()), Rules::refresh_to_read)?;
+        self.refresh_rules()?;
         self.shared.driver.catch_up()
+    }
+
+    pub(crate) fn refresh_rules(&self) -> Result<()> {
+        self.rules().map_or(Ok(()), Rules::refresh_to_read)
     }
 
     /// Returns once snapshots hold `position`, or fails with [`ErrorKind::TimedOut`].

@@ -1,16 +1,12 @@
 //! Eight processes edit one row at once.
 
 use std::ffi::OsStr;
-use std::process::{Command, Stdio};
 
 use keyfold::Typed;
 
-const STORE: &str = "KEYFOLD_TEST_COUNTER_STORE";
+use crate::{scratch, this_test};
 
-/// A folder in memory where the system has such a place, since 8,000 syncs in a row can take a minute.
-fn scratch() -> tempfile::TempDir {
-    tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap()
-}
+const STORE: &str = "KEYFOLD_TEST_COUNTER_STORE";
 
 fn counters(store: impl AsRef<OsStr>) -> Typed<u64> {
     keyfold::open(store).unwrap().table("counters").unwrap().typed()
@@ -23,11 +19,8 @@ fn count_in_processes(store: impl AsRef<OsStr>) {
         (0..1000).for_each(|_| _ = counters.update("hits", |old| Some(old.unwrap_or(0) + 1)).unwrap());
         return;
     }
-    let mut command = Command::new(std::env::current_exe().unwrap());
-    command
-        .args(["--exact", std::thread::current().name().unwrap()])
-        .env(STORE, &store)
-        .stdout(Stdio::null());
+    let mut command = this_test();
+    command.env(STORE, &store);
     let processes: Vec<_> = (0..8).map(|_| command.spawn().unwrap()).collect();
     processes.into_iter().for_each(|mut process| assert!(process.wait().unwrap().success()));
     assert_eq!(counters(store).get("hits"), Ok(Some(8000)));

@@ -7,7 +7,21 @@ mod drops;
 mod flags;
 mod messages;
 mod scheduler;
+mod shared_syncs;
 mod transactions;
+mod transfers;
+
+/// A folder in memory where the system has such a place, since thousands of syncs in a row can take a minute.
+fn scratch() -> tempfile::TempDir {
+    tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap()
+}
+
+/// A process that runs the calling test again.
+fn this_test() -> std::process::Command {
+    let mut command = std::process::Command::new(std::env::current_exe().unwrap());
+    command.args(["--exact", std::thread::current().name().unwrap()]).stdout(std::process::Stdio::null());
+    command
+}
 
 /// A server over `store`, and the store as its client sees it.
 #[cfg(feature = "net")]

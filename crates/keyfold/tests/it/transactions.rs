@@ -8,8 +8,8 @@ use std::time::Duration;
 use keyfold::log::{Clock, MemoryStore};
 use keyfold::store::LocalStore;
 use keyfold::{
-    Batch, Commit, Condition, Error, ErrorKind, Event, Filter, Query, Rows, Scan, Settings, Store,
-    TableOptions, Transaction,
+    Alteration, Batch, Column, ColumnType, Commit, Condition, Error, ErrorKind, Event, Filter, Query, Rows,
+    Scan, Schema, Settings, Store, TableOptions, Transaction,
 };
 use quickcheck::{Gen, QuickCheck};
 
@@ -233,6 +233,21 @@ fn each_table_keeps_its_own_ttl() {
             tx.put("lasting", "k", "2").unwrap();
             assert_eq!(kind(tx.commit()), CONFLICT);
         }
+    });
+}
+
+#[test]
+fn a_declared_table_refuses_the_whole_transaction() {
+    each_way(|store, other| {
+        write(store, r#"a/x={"n":1}"#);
+        let mut tx = store.begin(&["a"]).unwrap();
+        tx.put("a", "y", r#"{"n":"text"}"#).and(tx.put("b", "y", "1")).unwrap();
+        let schema = Schema::new([Column::new("n", ColumnType::Integer)], [""; 0]).unwrap();
+        other.table("a").unwrap().alter(Alteration::Declare(schema)).unwrap();
+        assert_eq!(
+            (kind(tx.commit()), store.table_names().unwrap()),
+            (Some(ErrorKind::Invalid), vec!["a".into()])
+        );
     });
 }
 

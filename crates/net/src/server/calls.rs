@@ -171,6 +171,8 @@ impl Calls {
         work: impl Future<Output = Result<Bytes>> + Send + 'static,
     ) -> Result<()> {
         let ticket = self.jobs.ticket(&at.table, kind.effect(), len)?;
+        let is_about_index = matches!(kind, RequestKind::CreateIndex | RequestKind::DropIndex);
+        let ticket = if is_about_index { ticket.beside_writes() } else { ticket };
         self.answer(id, ticket, len * DECODED_GROWTH, work)
     }
 

@@ -61,6 +61,11 @@ impl Ticket {
         Self { table: Arc::clone(table), effect, class: effect as Class, weight }
     }
 
+    /// For long work that changes no row, such as building an index, so that no write waits for it.
+    pub(super) fn beside_writes(self) -> Self {
+        Self { class: Effect::Upkeep as Class, ..self }
+    }
+
     /// For a request that is about no table, and so follows nothing.
     pub(super) fn for_store(len: usize) -> Self {
         Self::new(&"".into(), Effect::Read, JOB_WEIGHT + len)

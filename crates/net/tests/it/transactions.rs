@@ -152,8 +152,9 @@ fn an_idle_transaction_gives_up_its_snapshot_when_memory_is_short() {
     let server = Server::start(local.clone(), writable()).unwrap();
     let mut tx = connect(&server.url()).store().begin(&["t"]).unwrap();
     fill(b'b');
-    eventually(|| !budget.is_exceeded(Share::Readers));
+    eventually(|| table.put("tick", "").is_ok() && tx.get("t", "0").is_err());
     assert!(tx.get("t", "0").unwrap_err().to_string().contains("ran out of its memory budget"));
+    eventually(|| !budget.is_exceeded(Share::Readers));
 }
 
 #[test]

@@ -51,7 +51,7 @@ enum Verdict {
 
 impl<'a> SetCommit<'a> {
     pub(super) fn new(tables: &'a [LiveTable], locks: Locks<'a>) -> Result<Self> {
-        tables.iter().try_for_each(LiveTable::catch_up)?;
+        tables.iter().try_for_each(|table| table.admit(&[]).and_then(|()| table.driver().catch_up()))?;
         let gathered = |table| Gathered { table, batch: Batch::new(), keys: Default::default() };
         Ok(Self { locks, tables: tables.iter().map(gathered).collect(), members: Vec::new(), bytes: 0 })
     }
@@ -161,6 +161,7 @@ impl Gathered<'_> {
     fn judge(&self, Part { reads, batch }: &Part) -> Result<Verdict> {
         if !batch.is_empty() {
             self.table.writer()?;
+            self.table.check(batch)?;
         }
         self.table.read(|snapshot| {
             reads.check_identity(Some(snapshot))?;

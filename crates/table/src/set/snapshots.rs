@@ -19,6 +19,7 @@ fn latest(tables: &[LiveTable]) -> Result<Vec<Snapshot>> {
 }
 
 pub(super) fn at_one_instant(tables: &[LiveTable], logs: &dyn LogSet) -> Result<Vec<Snapshot>> {
+    tables.iter().try_for_each(LiveTable::refresh_rules)?;
     // Usually the folds are at the ends already.
     let (shown, ends) = (latest(tables)?, logs.ends()?);
     let is_at =
@@ -30,7 +31,7 @@ pub(super) fn at_one_instant(tables: &[LiveTable], logs: &dyn LogSet) -> Result<
     loop {
         let captures = capture_ends(tables, logs)?;
         for (table, _) in tables.iter().zip(&captures).filter(|(_, capture)| capture.get().is_none()) {
-            table.catch_up()?;
+            table.driver().catch_up()?;
         }
         let at_present = |capture: &Capture| {
             let snapshot = capture.get().filter(|snapshot| !snapshot.predates_rebuild())?;

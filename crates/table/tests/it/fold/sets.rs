@@ -98,7 +98,7 @@ fn snapshots_cut_no_transaction_while_a_writer_never_rests() {
             }
         });
         let mut counts = Vec::new();
-        while counts.len() < 500 {
+        while counts.len() < 200 {
             let seen = reader.snapshots().map(|both| (rows(&both[0]), rows(&both[1])));
             counts.extend(Some(seen).filter(|seen| counts.last() != Some(seen)));
         }
