@@ -121,6 +121,20 @@ fn the_slowest_of_the_scans_that_pin_old_rows_are_ended() {
 }
 
 #[test]
+fn the_longest_idle_of_the_transactions_that_pin_old_rows_are_ended() {
+    let small = Small::new(128);
+    let (store, mut transactions) = (small.served.client().0.store(), Vec::new());
+    for round in 1..=20 {
+        transactions.push(store.begin(&["t", "missing"]).unwrap());
+        small.rewrite(round);
+    }
+    eventually(|| !small.budget.is_exceeded(Share::Readers));
+    small.goes_on_after(&transactions[0].get("t", "00000007").unwrap_err());
+    let last: serde_json::Value = transactions[19].get_typed("t", "00000007").unwrap().unwrap();
+    assert_eq!(last["round"], 19);
+}
+
+#[test]
 fn sockets_that_take_no_large_value_are_closed_to_make_room() {
     let small = Small::new(128);
     let big = small.served.client().0.table("big").unwrap();

@@ -1,10 +1,9 @@
 //! What a server adds to transactions: guards, order, broken connections and memory.
 
 use keyfold_log::Batch;
-use keyfold_net::{Limits, Server, ServerOptions};
-use keyfold_runtime::{Budget, Share};
-use keyfold_store::{Commit, LocalStore, Store};
-use keyfold_table::{Condition, ErrorKind, Scan, TableOptions};
+use keyfold_net::{Limits, ServerOptions};
+use keyfold_store::Commit;
+use keyfold_table::{Condition, ErrorKind, Scan};
 
 use crate::harness::{Scene, connect, eventually, writable};
 
@@ -134,27 +133,6 @@ fn snapshots_are_limited_and_released() {
         assert_eq!(kind(store.snapshot(&["t"])), Some(ErrorKind::Limit));
     }
     eventually(|| scene.server.stats().streams == 0);
-}
-
-#[test]
-fn an_idle_transaction_gives_up_its_snapshot_when_memory_is_short() {
-    let budget = Budget::new(16 << 20);
-    let options = TableOptions { budget: budget.clone(), ..TableOptions::default() };
-    let local = Store::new(LocalStore::new(std::sync::Arc::new(keyfold_log::MemoryStore::new()), options));
-    let table = local.table("t").unwrap();
-    let rows = budget.limit(Share::Readers) / 500;
-    let fill = |byte| {
-        let mut batch = Batch::new();
-        (0..rows).for_each(|key| _ = batch.put(key.to_string(), [byte; 1000]));
-        table.write(&batch).unwrap();
-    };
-    fill(b'a');
-    let server = Server::start(local.clone(), writable()).unwrap();
-    let mut tx = connect(&server.url()).store().begin(&["t"]).unwrap();
-    fill(b'b');
-    eventually(|| table.put("tick", "").is_ok() && tx.get("t", "0").is_err());
-    assert!(tx.get("t", "0").unwrap_err().to_string().contains("ran out of its memory budget"));
-    eventually(|| !budget.is_exceeded(Share::Readers));
 }
 
 #[test]
