@@ -145,3 +145,24 @@ fn a_filter_never_hides_a_key_of_a_map_or_of_its_snapshots() {
         }
     }
 }
+
+#[test]
+fn estimates_are_near_the_counts_and_no_entry_is_ruled_out() {
+    check(30, |seed| {
+        let mut inputs = Inputs::new(seed);
+        let model = inputs.model(3000);
+        let (map, run) = (map_of(&model), run_of(&model));
+        for range in std::iter::once(KeyRange::all()).chain((0..20).map(|_| inputs.range())) {
+            let count = model.keys().filter(|key| range.contains(key)).count() as u64;
+            for layers in [Layers::new([map.clone()], []), Layers::new([], [run.clone()])] {
+                // Pages and restarts hold from a few entries to many.
+                let estimate = layers.estimate(&range).unwrap();
+                assert!(estimate <= 4 * count + 64 && count <= 4 * estimate + 64, "{estimate} for {count}");
+                assert!(count == 0 || layers.may_have(&range));
+            }
+        }
+        for key in (0..50).map(|_| inputs.key()).chain(model.keys().cloned()) {
+            assert_eq!(map.contains(&key), model.contains_key(&key));
+        }
+    });
+}

@@ -206,3 +206,18 @@ fn a_live_group_is_checked_when_it_begins_and_not_when_its_client_comes_back() {
         assert_eq!(request(&scene, "GET", path, &["Last-Event-ID: snapshot"]).status, 200, "{path}");
     }
 }
+
+#[test]
+fn rows_are_ordered_and_paged_by_cursors() {
+    let scene = with_http(writable());
+    scene.table.create_index("by_qty", ["qty"]).unwrap();
+    let page = |more: &str| get(&scene, &format!("/tables/t/rows?order-by=qty:desc&limit=1&{more}"));
+    let [first] = &page("cursors").lines()[..] else { panic!() };
+    assert_eq!(first["key"], "a/2");
+    let after = format!("after={}", first["cursor"].as_str().unwrap());
+    assert_eq!(page(&after).lines(), [json!({"key": "a/1", "value": {"qty": 1}})]);
+    assert_eq!(page("after=x").status, 400);
+    assert_eq!(get(&scene, &format!("/tables/t/rows?{after}")).status, 400);
+    eventually(|| page("explain").text() == "Get rows reversed limit 1\n  Index by_qty (qty)\n");
+    assert!(get(&scene, "/tables/t/groups?where=qty%3D7&explain").text().contains("Index by_qty"));
+}

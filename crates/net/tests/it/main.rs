@@ -5,6 +5,7 @@ mod breaks;
 mod calls;
 mod harness;
 mod http;
+mod indexes;
 mod isolation;
 mod limits;
 mod memory;

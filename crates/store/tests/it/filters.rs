@@ -41,3 +41,24 @@ fn a_read_of_one_key_searches_only_the_start_of_the_table() {
         assert_eq!(count(blatant).unwrap_err().kind(), ErrorKind::Invalid);
     }
 }
+
+#[test]
+fn a_read_through_an_index_still_refuses_a_mistaken_filter() {
+    let table = Store::in_memory().table("t").unwrap();
+    let mut batch = Batch::new();
+    (0..500).for_each(|row| _ = batch.put(row.to_string(), format!(r#"{{"n":{row},"origin":"JFK"}}"#)));
+    table.write(batch.put("!", "{}")).unwrap();
+    table.create_index("by_n", ["n"]).unwrap();
+    let filter = |tests: &[&str]| tests.iter().try_fold(Filter::all(), |all, test| all.field(test)).unwrap();
+    for mistake in [filter(&["n = seven"]), filter(&["n = 7", "Origin = JFK"])] {
+        assert!(table.explain(mistake.clone()).unwrap().concat().contains("Index by_n"));
+        assert_eq!(table.scan(mistake.clone()).unwrap_err().kind(), ErrorKind::Invalid);
+        assert_eq!(table.count(mistake.clone()).unwrap_err().kind(), ErrorKind::Invalid);
+        assert_eq!(table.watch(mistake).unwrap_err().kind(), ErrorKind::Invalid);
+    }
+    for (tests, count) in
+        [(&["n = 7", "origin = JFK"][..], 1), (&["n = 700"], 0), (&["n = 7", "origin = LGA"], 0)]
+    {
+        assert_eq!(table.scan(filter(tests)).unwrap().count(), count);
+    }
+}

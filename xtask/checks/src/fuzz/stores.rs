@@ -7,9 +7,9 @@ use keyfold::disk::{DiskStore, Options, salvage};
 use keyfold::log::conformance::Tail;
 use keyfold::log::{LogStore, Position, Result};
 use keyfold::wire::frame::{self, HEADER_LEN};
-use keyfold::{Batch, ErrorKind, OpenOptions, Scan};
+use keyfold::{Batch, ErrorKind, Filter, OpenOptions, Scan};
 
-use super::Target;
+use super::{Target, scans};
 use crate::folder;
 
 type Files = Vec<(PathBuf, Vec<u8>)>;
@@ -73,44 +73,78 @@ fn is_checkpoint(path: &Path) -> bool {
     path.iter().any(|part| part == "cache")
 }
 
-/// The top bit of the first byte leaves the checksums as they are.
+/// A store whose checkpoint has indexes, and a later write that makes one of their entries stale.
+static INDEXED_FILES: LazyLock<Files> = LazyLock::new(|| {
+    let store = folder::scratch();
+    let table = open_stock(store.path());
+    scans::fill(&table);
+    scans::INDEXES.iter().for_each(|fields| table.create_index(fields[0], fields.iter().copied()).unwrap());
+    table.compact().unwrap();
+    table.put("k1", r#"{"qty":3}"#).unwrap();
+    drop(table);
+    let mut files = folder::read(store.path());
+    // The checkpoint's files have random names.
+    files.sort_by_key(|(path, bytes)| {
+        (!is_checkpoint(path), path.extension().map(ToOwned::to_owned), bytes.len())
+    });
+    files
+});
+
+/// Bits of the first byte. One leaves the checksums as they are.
+const UNSEALED: u8 = 0x80;
+/// The other chooses [`INDEXED_FILES`]. Those differ in each process, so the input says which of their bits to flip.
+const INDEXED: u8 = 0x40;
+
 pub(super) const CHECKPOINT: Target = Target {
     name: "checkpoint",
     check: check_checkpoint,
     samples: || {
-        let sealed = samples(&STORE_FILES, is_checkpoint);
-        sealed.into_iter().flat_map(|sample| [[&[sample[0] | 0x80], &sample[1..]].concat(), sample]).collect()
+        let unchanged = |sample: Vec<u8>| [vec![sample[0] | INDEXED], vec![0; sample.len() - 1]].concat();
+        let indexed = samples(&INDEXED_FILES, is_checkpoint).into_iter().map(unchanged);
+        let sealed = samples(&STORE_FILES, is_checkpoint).into_iter().chain(indexed);
+        sealed.flat_map(|sample| [[&[sample[0] | UNSEALED], &sample[1..]].concat(), sample]).collect()
     },
 };
 
+fn open_stock(store: &Path) -> keyfold::Table {
+    let mut options = OpenOptions::default();
+    options.tables.follow = false;
+    options.open(store).unwrap().table("stock").unwrap()
+}
+
 fn check_checkpoint(input: &[u8]) {
-    let mut files = STORE_FILES.clone();
     let Some((&first, bytes)) = input.split_first() else { return };
-    let Some((path, file)) = files.get_mut(usize::from(first & 0x7f)).filter(|(path, _)| is_checkpoint(path))
-    else {
-        return;
-    };
-    let mut sealed = bytes.to_vec();
+    let sound: &Files = if first & INDEXED == 0 { &STORE_FILES } else { &INDEXED_FILES };
+    let mut files = sound.clone();
+    let chosen = files.get_mut(usize::from(first & !(UNSEALED | INDEXED)));
+    let Some((path, file)) = chosen.filter(|(path, _)| is_checkpoint(path)) else { return };
+    let mut bytes = bytes.to_vec();
+    if first & INDEXED != 0 {
+        bytes.iter_mut().zip(&*file).for_each(|(byte, sound)| *byte ^= sound);
+    }
+    let mut sealed = bytes.clone();
     match path.extension() {
         Some(_) => super::runs::seal(&mut sealed),
         None => seal(sealed.get_mut("keyfold-checkpoint".len() + 1..).unwrap_or_default()),
     }
-    let written = if first < 0x80 { &sealed } else { bytes };
-    let is_forged = written == sealed && written != file;
-    *file = written.into();
+    let written = if first & UNSEALED == 0 { &sealed } else { &bytes };
+    let is_forged = *written == sealed && written != file;
+    file.clone_from(written);
 
-    let open = |store: &Path| {
-        let mut options = OpenOptions::default();
-        options.tables.follow = false;
-        options.open(store).unwrap().table("stock").unwrap()
+    let rows = |table: &keyfold::Table| {
+        let ordered = ["", "qty", "bin:desc", "bin,qty"].map(|order| Scan::all().order_by(order).unwrap());
+        let filtered = ["qty = 1", "qty > 0"].map(|test| test.parse::<Filter>().unwrap().unchecked().into());
+        let read = |scan: Scan| {
+            Ok((table.count(scan.clone())?, table.scan(scan)?.collect::<keyfold::Result<Vec<_>>>()?))
+        };
+        ordered.into_iter().chain(filtered).map(read).collect::<keyfold::Result<Vec<_>>>()
     };
-    let rows = |table: &keyfold::Table| table.scan(Scan::all())?.collect::<keyfold::Result<Vec<_>>>();
     let store = folder::write(&files);
-    let table = open(store.path());
+    let table = open_stock(store.path());
     match rows(&table) {
         Err(error) => assert_eq!(error.kind(), ErrorKind::Damaged, "{error}"),
         Ok(_) if is_forged => {}
-        found => assert_eq!(found, rows(&open(folder::write(&STORE_FILES).path()))),
+        found => assert_eq!(found, rows(&open_stock(folder::write(sound).path()))),
     }
     if table.put("new", "1").is_ok() && table.compact().is_ok() && !is_forged {
         assert_eq!(table.get("new").unwrap().unwrap(), "1");
