@@ -21,7 +21,7 @@ const READY: u8 = 0x86;
 
 const HELLO: &[u8] = b"\x01keyfold\x01\0";
 /// Each is a kind and a body.
-const REQUESTS: [&[u8]; 26] = [
+const REQUESTS: [&[u8]; 33] = [
     b"\x04\x01\0\x01a\x011\x01b\x012",
     b"\x1e\x01t\x01\x08\0\x01",
     b"\x05\x01",
@@ -34,6 +34,13 @@ const REQUESTS: [&[u8]; 26] = [
     b"\x14\x01t\0\x01\x01n\x04\x010\0\0\0\0",
     b"\x15\x01t\0\0\0\0\0\x80\x80\x40",
     b"\x15\x01t\0\0\0\x01\x01\x01scope---the log's id----\x07\x01\x02\x01",
+    b"\x28\x02\x01t\x01u\0\x01\x01a\x01\0\0\0\0\0\x05",
+    b"\x28\x01\x01t\x01the log's id----\x07\x01\x02\0\x01\0\0\0\0\0\0sixteen-byte-sum\x06",
+    b"\x2a\x05\x10\x01ta",
+    b"\x2a\x05\x13\x01t\0\0\0\0\0\0",
+    b"\x2b\x05",
+    b"\x29\x02\x01t\x01v\0\x01\x01y\0\0\x04\x02y\x021\0\0\0\x04\x02k\x021",
+    b"\x29\x01\x01t\0\0\x01\0\0\0\0\0\0sixteen-byte-sum\x03\x02a\0",
     b"\x18\x01ta",
     b"\x19\x01t",
     b"\x1a\x01t",
@@ -49,11 +56,12 @@ const REQUESTS: [&[u8]; 26] = [
     b"\x27\x01v\0\0\0\0\x01\x01n\x03int\0\x01\x011\x01\x01n",
     b"\x1d\x01t",
 ];
-const ANSWERS: [&[u8]; 8] = [
+const ANSWERS: [&[u8]; 9] = [
     b"\x80\x02\x80\x80\x80\x08",
     b"\x81\x01\x01v\x07\x09",
     b"\x81\x01\x01r\x01\x01a\x02\x46\x01\x01a\0",
     b"\x81\x03\x01\x63\x01scope---the log's id----\x07\x01\x02\0\x01\x01\0\0\x01\x09",
+    b"\x81\x01\x01tthe log's id----\x07\x01\x02",
     b"\x82\x08\x03why",
     b"\x83\x01\x04note",
     b"\x84\x01a\x011\x01b\x012",

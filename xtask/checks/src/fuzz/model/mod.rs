@@ -1,53 +1,70 @@
 //! The whole of keyfold against a `BTreeMap`: files, a directory with tiny sizes, several handles and a server,
-//! with subscriptions, live groups and a client's cache on them.
+//! with transactions, indexes, subscriptions, live groups and a client's cache on them.
 
 mod naive;
+mod observer;
 mod pipeline;
 mod subscriber;
+#[cfg(test)]
+mod torn;
+mod transaction;
 
+use std::collections::BTreeSet;
 use std::io::Cursor;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 
-use keyfold::disk::Tuning;
+use keyfold::disk::{DiskStore, Tuning};
 use keyfold::formats::Input;
-use keyfold::log::Clock;
+use keyfold::log::{Clock, Files, LogStore};
+use keyfold::store::LocalStore;
 use keyfold::{
-    Batch, Client, ClientOptions, Condition, ErrorKind, ImportOptions, OpenOptions, QueryCache, Scan, Server,
+    Batch, Client, ClientOptions, Condition, ErrorKind, ImportOptions, OpenOptions, QueryCache, Server,
     ServerOptions, Store, Table,
 };
 use tempfile::TempDir;
 
-use self::naive::{Row, Rows, Selection, list, text};
+use self::naive::{Reading, Row, Rows, Selection, list, text};
+use self::observer::{Observer, State};
+use self::transaction::Transaction;
 use self::subscriber::{History, PATIENCE, Subscriber};
 use super::Target;
 use super::choices::{Choices, noise};
 
 const TABLE: &str = "t";
+/// Only transactions write the second.
+const TABLES: [&str; 2] = [TABLE, "u"];
+/// Each is named for its fields.
+const INDEXES: [&str; 4] = ["g", "n", "g_n", "p"];
 const MOST_STEPS: usize = 150;
 const MOST_SUBSCRIBERS: usize = 8;
 
-pub(super) const MODEL: Target = Target {
-    name: "model",
-    check: |input| {
-        let mut choices = Choices(input);
-        let mut world = World::new(&mut choices);
-        for _ in 0..MOST_STEPS {
-            if !choices.is_empty() {
-                world.step(&mut choices);
-            }
+pub(super) const MODEL: Target = Target { name: "model", check: |input| run(input, |logs| logs), samples: || noise(8, 700) };
+
+/// What stands between each handle and its directory.
+type Wrapper = fn(Arc<dyn LogStore>) -> Arc<dyn LogStore>;
+
+fn run(input: &[u8], wrapper: Wrapper) {
+    let mut choices = Choices(input);
+    let mut world = World::new(&mut choices, wrapper);
+    for _ in 0..MOST_STEPS {
+        if !choices.is_empty() {
+            world.step(&mut choices);
         }
-        world.converge();
-        world.read(&world.directory.open(&mut choices).table(TABLE).unwrap(), &mut choices);
-        world.stores[0].table(TABLE).unwrap().verify().unwrap();
-    },
-    samples: || noise(8, 700),
-};
+    }
+    world.converge();
+    let fresh = world.directory.open(&mut choices);
+    world.read(&fresh.table(TABLE).unwrap(), &mut choices);
+    assert_eq!(observer::state(&fresh).unwrap(), world.state());
+    TABLES.iter().for_each(|name| world.stores[0].table(name).unwrap().verify().unwrap());
+}
 
 struct Directory {
     folder: TempDir,
     hours_ahead: Arc<AtomicI64>,
+    observer: Arc<Observer>,
+    wrapper: Wrapper,
 }
 
 impl Directory {
@@ -64,35 +81,41 @@ impl Directory {
         };
         options.tables.memory = choices.pick(&[1 << 26, 1, 1500, 20_000]);
         options.tables.follow = choices.one_in(2);
-        options.open(self.folder.path()).unwrap()
+        options.disk.files = Files::intercepted(self.observer.clone());
+        let logs = DiskStore::open_with(self.folder.path(), options.disk).unwrap();
+        Store::new(LocalStore::new((self.wrapper)(Arc::new(logs)), options.tables))
     }
 }
 
 /// Fields are dropped in order, so the directory goes last.
 struct World {
     rows: Rows,
+    second_rows: Rows,
+    indexes: BTreeSet<&'static str>,
     history: History,
     was_dropped: bool,
     subscribers: Vec<Subscriber>,
     cache: Option<(Selection, QueryCache)>,
     /// Two handles on the directory, and one through the server.
     stores: [Store; 3],
+    /// The observer's handle.
+    onlooker: Store,
     client: Client,
     _server: Server,
     directory: Directory,
 }
 
 impl World {
-    fn new(choices: &mut Choices<'_>) -> Self {
-        let directory = Directory { folder: crate::folder::scratch(), hours_ahead: Arc::default() };
+    fn new(choices: &mut Choices<'_>, wrapper: Wrapper) -> Self {
+        let directory = Directory { folder: crate::folder::scratch(), hours_ahead: Arc::default(), observer: Arc::default(), wrapper };
         let options =
             ServerOptions { listen: "127.0.0.1:0".parse().unwrap(), writable: true, ..Default::default() };
         let server = Server::start(directory.open(choices), options).unwrap();
         let client = Client::connect_blocking(&server.url(), &ClientOptions::default()).unwrap();
         let stores = [directory.open(choices), directory.open(choices), client.store()];
-        let (rows, history, was_dropped, subscribers, cache) = Default::default();
+        let (rows, second_rows, indexes, history, was_dropped, subscribers, cache) = Default::default();
         let mut world = Self {
-            rows,
+            rows, second_rows, indexes, onlooker: directory.open(choices),
             history,
             was_dropped,
             subscribers,
@@ -103,7 +126,12 @@ impl World {
             directory,
         };
         world.record(&world.stores[0].open_or_create(TABLE).unwrap());
+        world.stores[0].open_or_create(TABLES[1]).unwrap();
         world
+    }
+
+    fn state(&self) -> State {
+        [self.rows.clone(), self.second_rows.clone()]
     }
 
     fn record(&mut self, table: &Table) {
@@ -115,7 +143,7 @@ impl World {
         let store = self.stores[choices.below(3)].clone();
         let table = store.table(TABLE).unwrap();
         let chosen = choices.below(MOST_SUBSCRIBERS) % self.subscribers.len().max(1);
-        let action = choices.below(32);
+        let action = choices.below(40);
         // A handle that has not heard of a drop still reads, and subscribes to, the table that is gone.
         if self.was_dropped && matches!(action, 21..=23 | 27..=29) {
             table.catch_up().unwrap();
@@ -151,6 +179,9 @@ impl World {
                 self.start_over(&store, rows);
                 self.read(&table, choices);
             }
+            32..=36 => self.transact(&store, choices),
+            37 | 38 => self.toggle_index(&table, choices),
+            39 if choices.one_in(3) => self.write_many_alike(&table),
             _ => self.converge(),
         }
         if let Some((selection, cache)) = &self.cache {
@@ -195,6 +226,52 @@ impl World {
         self.history.record(&outcome.unwrap(), &self.rows);
     }
 
+    /// Another handle may write between the transaction's reads and its commit.
+    fn transact(&mut self, store: &Store, choices: &mut Choices<'_>) {
+        let (transaction, mut must_fail) = (Transaction::choose(store, self.state(), choices), false);
+        if choices.one_in(2) {
+            let (table, row) = (self.stores[choices.below(3)].table(TABLE).unwrap(), Row::choose(choices));
+            self.rows.insert(row.key.clone(), row.json());
+            self.history.record(&table.put(&row.key, row.json()).unwrap(), &self.rows);
+            must_fail = transaction.conflicts_with(&row.key, &self.state());
+        }
+        let before = self.state();
+        let after = if must_fail { before.clone() } else { transaction.applied_to(&before) };
+        let (outcome, seen) = self.directory.observer.watch(&self.onlooker, || transaction.commit());
+        assert_eq!(outcome.as_ref().err().map(|error| error.kind()), must_fail.then_some(ErrorKind::ConditionFailed));
+        let cut = seen.iter().skip_while(|state| **state == before).find(|state| **state != after);
+        assert!(cut.is_none(), "a snapshot cut a transaction: {cut:?} is between {before:?} and {after:?}");
+        assert_eq!(seen.last(), Some(&after));
+        [self.rows, self.second_rows] = after;
+        if let Some(position) = outcome.unwrap_or_default().get(TABLE) {
+            self.history.record(position, &self.rows);
+            let read_back = list(store.table(TABLE).unwrap().scan(keyfold::Scan::all()).unwrap());
+            assert_eq!(Rows::from_iter(read_back), self.rows, "a writer reads its writes");
+        }
+    }
+
+    /// Every later scan, watch and group must give the same rows with the index or without.
+    fn toggle_index(&mut self, table: &Table, choices: &mut Choices<'_>) {
+        let name = choices.pick(&INDEXES);
+        if self.indexes.insert(name) {
+            table.create_index(name, name.split('_')).unwrap();
+        } else {
+            table.drop_index(self.indexes.take(name).unwrap()).unwrap();
+        }
+        self.read(table, choices);
+    }
+
+    /// Writes enough rows of one shape for the checkpoint to store them by column, and makes that checkpoint.
+    fn write_many_alike(&mut self, table: &Table) {
+        let mut batch = Batch::new();
+        for row in Row::many_alike() {
+            batch.put(&row.key, row.json());
+            self.rows.insert(row.key.clone(), row.json());
+        }
+        self.history.record(&table.write(&batch).unwrap(), &self.rows);
+        table.compact().unwrap();
+    }
+
     fn import(&mut self, table: &Table, choices: &mut Choices<'_>) {
         let (is_csv, replace) = (choices.one_in(2), choices.one_in(2));
         let mut rows: Vec<_> = (0..=choices.below(8)).map(|_| Row::choose(choices)).collect();
@@ -222,18 +299,10 @@ impl World {
 
     fn read(&self, table: &Table, choices: &mut Choices<'_>) {
         table.catch_up().unwrap();
-        let selection = Selection::choose(choices);
-        let (from, reverse, limit) =
-            (choices.pick(&["", "a/3", "a2"]), choices.one_in(2), choices.pick(&[99, 2]));
-        let mut expected: Vec<_> = selection.of(&self.rows).split_off(from).into_iter().collect();
-        if reverse {
-            expected.reverse();
-        }
-        expected.truncate(limit);
-        let scan =
-            Scan { reverse, ..Scan::from(selection.0.clone()) }.starting_at(from).at_most(limit as u64);
-        assert_eq!(table.count(scan.clone()), Ok(expected.len() as u64));
-        assert_eq!(list(table.scan(scan).unwrap()), expected);
+        let reading = Reading::choose(choices);
+        let (selection, expected) = (&reading.selection, reading.of(&self.rows));
+        assert_eq!(table.count(reading.scan()), Ok(expected.len() as u64));
+        assert_eq!(list(table.scan(reading.scan()).unwrap()), expected);
         let top = choices.one_in(2);
         let groups = list(table.group(&selection.query(top)).unwrap().rows);
         assert_eq!(Rows::from_iter(groups), selection.groups_of(&self.rows, top));
@@ -263,6 +332,7 @@ impl World {
             assert!(outcome == Err(ErrorKind::Dropped) || !subscriber.survives(outcome));
         }
         (self.rows, self.cache, self.was_dropped) = (rows, None, true);
+        self.indexes.clear();
         self.record(&store.open_or_create(TABLE).unwrap());
     }
 }

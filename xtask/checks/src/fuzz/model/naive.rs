@@ -2,12 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use keyfold::{Filter, Query};
+use keyfold::{Filter, Query, Scan};
 use serde_json::{Value, json};
 
 use crate::fuzz::choices::Choices;
 
 pub(super) type Rows = BTreeMap<String, String>;
+
+const GROUPS: [&str; 3] = ["x", "y", "z,\"z\""];
+const NUMBERS: [Option<f64>; 6] = [Some(1.0), Some(2.5), Some(-4.0), Some(7.25), Some(100.0), None];
 
 /// A row of the model, whose numbers add up exactly as floats.
 pub(super) struct Row {
@@ -20,9 +23,18 @@ pub(super) struct Row {
 impl Row {
     pub(super) fn choose(choices: &mut Choices<'_>) -> Self {
         let key = format!("{}{}", choices.pick(&["a/", "b/", "a"]), choices.below(6));
-        let group = choices.pick(&["x", "y", "z,\"z\""]);
-        let number = choices.pick(&[Some(1.0), Some(2.5), Some(-4.0), Some(7.25), Some(100.0), None]);
+        let (group, number) = (choices.pick(&GROUPS), choices.pick(&NUMBERS));
         Self { key, group, number, padding: "p".repeat(choices.pick(&[1, 1, 2, 200])) }
+    }
+
+    /// About 300 KB of rows, among whose keys are those that are chosen.
+    pub(super) fn many_alike() -> impl Iterator<Item = Self> {
+        (0..120).map(|row| Self {
+            key: format!("{}{}", ["a/", "b/", "a"][row % 3], row / 3),
+            group: GROUPS[row / 2 % GROUPS.len()],
+            number: NUMBERS[row / 7 % NUMBERS.len()],
+            padding: "p".repeat(2400 + row % 2),
+        })
     }
 
     fn number_or(&self, null: &str) -> String {
@@ -58,13 +70,17 @@ pub(super) struct Selection(pub(super) Filter, fn(&str, &str) -> bool);
 impl Selection {
     pub(super) fn choose(choices: &mut Choices<'_>) -> Self {
         let all = Filter::all();
-        let (filter, test): (_, fn(&str, &str) -> bool) = match choices.below(7) {
+        let (filter, test): (_, fn(&str, &str) -> bool) = match choices.below(9) {
             0 => (Ok(all), |_, _| true),
             1 => (all.prefix("a/"), |key, _| key.starts_with("a/")),
             2 => (all.key("b/1"), |key, _| key == "b/1"),
             3 => (all.contains("pp"), |_, row| row.contains("pp")),
             4 => (all.value("text"), |_, row| row == "text"),
             5 => (all.field("n > 1"), |_, row| member(row, "n").as_f64() > Some(1.0)),
+            6 => (all.field("n = 2.5"), |_, row| member(row, "n").as_f64() == Some(2.5)),
+            7 => (all.field("g = y").and_then(|all| all.field("n <= 1")), |_, row| {
+                member(row, "g") == "y" && member(row, "n").as_f64().is_some_and(|number| number <= 1.0)
+            }),
             _ => (all.prefix("a").and_then(|all| all.field("g = x")), |key, row| {
                 key.starts_with('a') && member(row, "g") == "x"
             }),
@@ -102,6 +118,48 @@ impl Selection {
             (format!("[{group}]"), row)
         };
         groups.into_iter().take(if top { 2 } else { usize::MAX }).map(summarise).collect()
+    }
+}
+
+/// A scan, and the same done on a map.
+pub(super) struct Reading {
+    pub(super) selection: Selection,
+    from: &'static str,
+    order: &'static [&'static str],
+    reverse: bool,
+    limit: Option<usize>,
+}
+
+impl Reading {
+    pub(super) fn choose(choices: &mut Choices<'_>) -> Self {
+        Self {
+            selection: Selection::choose(choices),
+            from: choices.pick(&["", "a/3", "a2"]),
+            order: choices.pick::<&[_]>(&[&[], &[], &["n"], &["g", "n"]]),
+            reverse: choices.one_in(2),
+            limit: choices.pick(&[None, Some(2)]),
+        }
+    }
+
+    pub(super) fn unlimited(self) -> Self {
+        Self { limit: None, ..self }
+    }
+
+    pub(super) fn scan(&self) -> Scan {
+        let (order_by, limit) = (self.order.iter().map(|&field| field.into()).collect(), self.limit.map(|rows| rows as u64));
+        Scan { reverse: self.reverse, order_by, limit, ..Scan::from(self.selection.0.clone()) }.starting_at(self.from)
+    }
+
+    pub(super) fn of(&self, rows: &Rows) -> Vec<(String, String)> {
+        let mut rows = Vec::from_iter(self.selection.of(rows).split_off(self.from));
+        // A field holds numbers or text, never both, and each number is a whole count of quarters.
+        let rank = |value: Value| (value.as_f64().map(|number| (number * 4.0) as i64), value.as_str().map(String::from));
+        rows.sort_by_cached_key(|(_, row)| Vec::from_iter(self.order.iter().map(|field| rank(member(row, field)))));
+        if self.reverse {
+            rows.reverse();
+        }
+        rows.truncate(self.limit.unwrap_or(usize::MAX));
+        rows
     }
 }
 
