@@ -20,6 +20,7 @@ const FAILED: u8 = 0x82;
 const READY: u8 = 0x86;
 
 const HELLO: &[u8] = b"\x01keyfold\x01\0";
+const SNAPSHOT_5: &[u8] = b"\x28\x02\x01t\x01u\0\0\0\0\0\0\x05";
 /// Each is a kind and a body.
 const REQUESTS: [&[u8]; 33] = [
     b"\x04\x01\0\x01a\x011\x01b\x012",
@@ -34,7 +35,7 @@ const REQUESTS: [&[u8]; 33] = [
     b"\x14\x01t\0\x01\x01n\x04\x010\0\0\0\0",
     b"\x15\x01t\0\0\0\0\0\x80\x80\x40",
     b"\x15\x01t\0\0\0\x01\x01\x01scope---the log's id----\x07\x01\x02\x01",
-    b"\x28\x02\x01t\x01u\0\x01\x01a\x01\0\0\0\0\0\x05",
+    b"\x28\x02\x01t\x01u\0\x01\x01a\x01\0\0\0\0\0\x07",
     b"\x28\x01\x01t\x01the log's id----\x07\x01\x02\0\x01\0\0\0\0\0\0sixteen-byte-sum\x06",
     b"\x2a\x05\x10\x01ta",
     b"\x2a\x05\x13\x01t\0\0\0\0\0\0",
@@ -109,6 +110,15 @@ pub(super) const SERVER: Target = Target {
     },
 };
 
+fn receive(socket: &mut TcpStream) -> Vec<u8> {
+    let mut len = [0; 4];
+    socket.read_exact(&mut len).unwrap();
+    let mut answer = vec![0; u32::from_le_bytes(len) as usize];
+    socket.read_exact(&mut answer).unwrap();
+    assert!(answer[..2] != [FAILED, 0], "{}", answer.escape_ascii());
+    answer
+}
+
 /// Every request ends exactly once, and a read-only server changes nothing.
 fn serve(input: &[u8]) {
     let mut reader = Reader::new(input);
@@ -124,7 +134,12 @@ fn serve(input: &[u8]) {
     // Closed connections would otherwise linger until the machine had no ports left.
     rustix::net::sockopt::set_socket_linger(&socket, Some(Duration::ZERO)).unwrap();
 
-    let (mut sent, mut open) = (frame(0, HELLO), BTreeSet::new());
+    // A snapshot can be read only once it has been answered.
+    socket.write_all(&[frame(0, HELLO), frame(1, SNAPSHOT_5)].concat()).unwrap();
+    let snapshot = std::iter::repeat_with(|| receive(&mut socket)).find(|answer| answer[1] == 1);
+    assert_eq!(snapshot.unwrap()[0], DONE);
+
+    let (mut sent, mut open) = (Vec::new(), BTreeSet::new());
     let requests = std::iter::from_fn(|| reader.bytes().ok());
     let requests = requests.filter(|request| !matches!(request, [] | [CREDIT | CANCEL | WAIT_FOR, ..]));
     for (id, request) in (1..64).zip(requests) {
@@ -133,12 +148,9 @@ fn serve(input: &[u8]) {
     }
     socket.write_all(&sent).unwrap();
     while !open.is_empty() {
-        let mut len = [0; 4];
-        socket.read_exact(&mut len).unwrap();
-        let mut answer = vec![0; u32::from_le_bytes(len) as usize];
-        socket.read_exact(&mut answer).unwrap();
+        let answer = receive(&mut socket);
         let (kind, id) = (answer[0], answer[1]);
-        assert!(open.contains(&id) || id == 0 && kind != FAILED, "{}", answer.escape_ascii());
+        assert!(open.contains(&id) || id == 0, "{}", answer.escape_ascii());
         match kind {
             DONE | FAILED => _ = open.remove(&id),
             READY => socket.write_all(&frame(id, &[CANCEL])).unwrap(),

@@ -27,8 +27,8 @@ use tempfile::TempDir;
 
 use self::naive::{Reading, Row, Rows, Selection, list, text};
 use self::observer::{Observer, State};
-use self::transaction::Transaction;
 use self::subscriber::{History, PATIENCE, Subscriber};
+use self::transaction::Transaction;
 use super::Target;
 use super::choices::{Choices, noise};
 
@@ -40,7 +40,8 @@ const INDEXES: [&str; 4] = ["g", "n", "g_n", "p"];
 const MOST_STEPS: usize = 150;
 const MOST_SUBSCRIBERS: usize = 8;
 
-pub(super) const MODEL: Target = Target { name: "model", check: |input| run(input, |logs| logs), samples: || noise(8, 700) };
+pub(super) const MODEL: Target =
+    Target { name: "model", check: |input| run(input, |logs| logs), samples: || noise(8, 700) };
 
 /// What stands between each handle and its directory.
 type Wrapper = fn(Arc<dyn LogStore>) -> Arc<dyn LogStore>;
@@ -107,7 +108,12 @@ struct World {
 
 impl World {
     fn new(choices: &mut Choices<'_>, wrapper: Wrapper) -> Self {
-        let directory = Directory { folder: crate::folder::scratch(), hours_ahead: Arc::default(), observer: Arc::default(), wrapper };
+        let directory = Directory {
+            folder: crate::folder::scratch(),
+            hours_ahead: Arc::default(),
+            observer: Arc::default(),
+            wrapper,
+        };
         let options =
             ServerOptions { listen: "127.0.0.1:0".parse().unwrap(), writable: true, ..Default::default() };
         let server = Server::start(directory.open(choices), options).unwrap();
@@ -115,7 +121,10 @@ impl World {
         let stores = [directory.open(choices), directory.open(choices), client.store()];
         let (rows, second_rows, indexes, history, was_dropped, subscribers, cache) = Default::default();
         let mut world = Self {
-            rows, second_rows, indexes, onlooker: directory.open(choices),
+            rows,
+            second_rows,
+            indexes,
+            onlooker: directory.open(choices),
             history,
             was_dropped,
             subscribers,
@@ -238,7 +247,10 @@ impl World {
         let before = self.state();
         let after = if must_fail { before.clone() } else { transaction.applied_to(&before) };
         let (outcome, seen) = self.directory.observer.watch(&self.onlooker, || transaction.commit());
-        assert_eq!(outcome.as_ref().err().map(|error| error.kind()), must_fail.then_some(ErrorKind::ConditionFailed));
+        assert_eq!(
+            outcome.as_ref().err().map(|error| error.kind()),
+            must_fail.then_some(ErrorKind::ConditionFailed)
+        );
         let cut = seen.iter().skip_while(|state| **state == before).find(|state| **state != after);
         assert!(cut.is_none(), "a snapshot cut a transaction: {cut:?} is between {before:?} and {after:?}");
         assert_eq!(seen.last(), Some(&after));

@@ -146,15 +146,21 @@ impl Reading {
     }
 
     pub(super) fn scan(&self) -> Scan {
-        let (order_by, limit) = (self.order.iter().map(|&field| field.into()).collect(), self.limit.map(|rows| rows as u64));
-        Scan { reverse: self.reverse, order_by, limit, ..Scan::from(self.selection.0.clone()) }.starting_at(self.from)
+        let (order_by, limit) =
+            (self.order.iter().map(|&field| field.into()).collect(), self.limit.map(|rows| rows as u64));
+        Scan { reverse: self.reverse, order_by, limit, ..Scan::from(self.selection.0.clone()) }
+            .starting_at(self.from)
     }
 
     pub(super) fn of(&self, rows: &Rows) -> Vec<(String, String)> {
         let mut rows = Vec::from_iter(self.selection.of(rows).split_off(self.from));
         // A field holds numbers or text, never both, and each number is a whole count of quarters.
-        let rank = |value: Value| (value.as_f64().map(|number| (number * 4.0) as i64), value.as_str().map(String::from));
-        rows.sort_by_cached_key(|(_, row)| Vec::from_iter(self.order.iter().map(|field| rank(member(row, field)))));
+        let rank = |value: Value| {
+            (value.as_f64().map(|number| (number * 4.0) as i64), value.as_str().map(String::from))
+        };
+        rows.sort_by_cached_key(|(_, row)| {
+            Vec::from_iter(self.order.iter().map(|field| rank(member(row, field))))
+        });
         if self.reverse {
             rows.reverse();
         }

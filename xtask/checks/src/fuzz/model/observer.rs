@@ -43,7 +43,11 @@ impl Interceptor for Observer {
 pub(super) fn state(store: &Store) -> Result<State> {
     let snapshot = store.snapshot(&TABLES)?;
     let rows = |name| -> Result<Rows> {
-        snapshot.table(name)?.scan(Scan::all())?.map(|row| row.map(|(key, value)| (text(key), text(value)))).collect()
+        snapshot
+            .table(name)?
+            .scan(Scan::all())?
+            .map(|row| row.map(|(key, value)| (text(key), text(value))))
+            .collect()
     };
     Ok([rows(TABLES[0])?, rows(TABLES[1])?])
 }

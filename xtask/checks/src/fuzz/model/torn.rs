@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use keyfold::log::{
-    Abilities, AppendError, Batch, Clock, Fence, Log, LogSet, LogStore, Position, Receipt, Result, SetTransaction,
-    Settings,
+    Abilities, AppendError, Batch, Clock, Fence, Log, LogSet, LogStore, Position, Receipt, Result,
+    SetTransaction, Settings,
 };
 
 use super::{MODEL, run};

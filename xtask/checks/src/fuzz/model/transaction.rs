@@ -30,7 +30,8 @@ impl Transaction {
     }
 
     fn step(&mut self, table: usize, choices: &mut Choices<'_>) {
-        let (name, row, seen) = (TABLES[table], Row::choose(choices), &self.applied_to(&self.snapshot)[table]);
+        let (name, row, seen) =
+            (TABLES[table], Row::choose(choices), &self.applied_to(&self.snapshot)[table]);
         match choices.below(6) {
             0..=2 => {
                 self.real.put(name, &row.key, row.json()).unwrap();
@@ -65,7 +66,9 @@ impl Transaction {
 
     /// Whether it must fail, if another writer has put `key` in the first table, and left the tables with `state`.
     pub(super) fn conflicts_with(&self, key: &str, state: &State) -> bool {
-        let has_changed = |(table, reading): &(usize, Reading)| reading.of(&self.snapshot[*table]) != reading.of(&state[*table]);
+        let has_changed = |(table, reading): &(usize, Reading)| {
+            reading.of(&self.snapshot[*table]) != reading.of(&state[*table])
+        };
         !self.writes.is_empty() && (self.keys[0].contains(key) || self.scans.iter().any(has_changed))
     }
 
