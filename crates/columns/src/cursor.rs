@@ -111,6 +111,12 @@ impl ColumnCursor {
     fn next_window(&mut self) -> Result<bool> {
         while self.rows.is_empty() {
             let Some(number) = next_of(&mut self.blocks.clone(), self.direction) else { return Ok(false) };
+            if let Some(judge) = self.judge.as_ref().filter(|judge| judge.skips && self.blocks.len() > 1)
+                && judge.selector.rules_out(&self.run.block(number)?)?
+            {
+                next_of(&mut self.blocks, self.direction);
+                continue;
+            }
             // Only a scan's first block is likely to be wanted again soon.
             let block = self.run.row_block(number, self.block.is_none() && !self.reads_once)?.into_owned();
             next_of(&mut self.blocks, self.direction);

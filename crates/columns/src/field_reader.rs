@@ -84,7 +84,7 @@ impl FieldReader {
                 self.read_strings(strings, block.rows(), rows);
                 return Ok(());
             }
-            [LeafColumn::Json(json)] if json.texts.codes.is_some() => {
+            [LeafColumn::Json(json)] if json.texts.is_small_dictionary() => {
                 self.read_repeated_json(json, block.rows(), rows);
                 return Ok(());
             }

@@ -140,6 +140,16 @@ pub(crate) fn most_len(columns: &[LeafColumn<'_>], row: usize) -> usize {
     24 + columns.iter().find_map(of_column).unwrap_or(0)
 }
 
+/// The mantissa and scale of a JSON number of many digits, if they fit.
+#[cold]
+fn long_number(json: &[u8]) -> Option<(i64, usize)> {
+    let text =
+        str::from_utf8(Some(json).filter(|json| json.len() <= 21 && json[json.len() - 1].is_ascii_digit())?)
+            .ok()?;
+    let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
+    Some(([whole, fraction].concat().parse().ok()?, fraction.len())).filter(|&(_, scale)| scale <= 18)
+}
+
 /// Gathers the values of one field.
 #[derive(Default)]
 pub(crate) struct LeafBuilder<'a> {
@@ -171,7 +181,8 @@ impl<'a> LeafBuilder<'a> {
             _ => {
                 let start = value.as_ptr().addr() - text.as_ptr().addr();
                 // A mantissa would lose the sign of -0.
-                if let Some((mantissa, scale)) = short_number(text, start, start + value.len(), b'.')
+                if let Some((mantissa, scale)) =
+                    short_number(text, start, start + value.len(), b'.').or_else(|| long_number(value))
                     && (mantissa != 0 || value[0] != b'-')
                 {
                     self.number_rows.push(row);

@@ -55,6 +55,13 @@ impl OwnedBlock {
 }
 
 impl RowBlock<'_> {
+    pub(crate) fn heap_bytes(&self) -> usize {
+        let lists = size_of_val(&*self.columns)
+            + size_of_val(&*self.leaves)
+            + size_of_val(&*self.block.schema.fields);
+        size_of::<Self>() + lists + self.shapes.heap_bytes()
+    }
+
     /// Starts to load all of `row`. Its values lie far apart, and would otherwise be waited for in turn.
     #[inline]
     pub(crate) fn prefetch(&self, row: usize) {
@@ -76,6 +83,9 @@ impl RowBlock<'_> {
         TextBuffer::append(out, self.shapes.value_len(row), |out| {
             let mut rest = self.shapes.rest(row);
             for step in self.shapes.steps(row) {
+                if out.is_full() {
+                    break;
+                }
                 out.put(step.text, step.len as usize);
                 match step.action {
                     Action::Nothing => {}

@@ -17,19 +17,19 @@ use crate::row_block::{OwnedBlock, RowBlock};
 
 const VERSION: u8 = 1;
 
-/// A run remembers where the parts of its blocks are, for up to so many fields in all. Each takes about 300 bytes.
-const MOST_REMEMBERED_FIELDS: usize = 1 << 17;
+/// A run remembers where the parts of its blocks are, in up to so many bytes. That is enough for 40 million rows of
+/// twenty fields. A get in any other block takes some microseconds more.
+const MOST_REMEMBERED: usize = 64 << 20;
 
 /// What opening a run reads.
 ///
 /// ```text
-/// [version: u8] [varint: entries] [varint: removal markers] [varint: their bytes, keys included]
+/// [version: u8] [varint: entries] [varint: their bytes, keys included]
 /// [varint: count] and that many keys, each with its length: the first of each block, then the last of all
 /// ```
 #[derive(Debug, Default)]
 pub(crate) struct Directory {
     pub(crate) entries: u64,
-    pub(crate) markers: u64,
     pub(crate) entry_bytes: u64,
     keys: Vec<u8>,
     key_spans: Vec<Range<usize>>,
@@ -52,7 +52,7 @@ impl Directory {
 
     pub(crate) fn encode(&self) -> Vec<u8> {
         let mut out = vec![VERSION];
-        [self.entries, self.markers, self.entry_bytes, self.key_count() as u64]
+        [self.entries, self.entry_bytes, self.key_count() as u64]
             .into_iter()
             .for_each(|it| varint::put(&mut out, it));
         (0..self.key_count()).for_each(|at| varint::put_bytes(&mut out, self.key(at)));
@@ -61,13 +61,13 @@ impl Directory {
 
     fn decode(reader: &mut Reader<'_>) -> Result<Self, PartError> {
         let version = reader.byte()?;
-        let [entries, markers, entry_bytes] = [reader.varint()?, reader.varint()?, reader.varint()?];
-        let mut directory = Self { entries, markers, entry_bytes, ..Self::default() };
+        let (entries, entry_bytes) = (reader.varint()?, reader.varint()?);
+        let mut directory = Self { entries, entry_bytes, ..Self::default() };
         for _ in 0..reader.count()? {
             directory.push_key(reader.bytes()?);
         }
         let is_sorted = (0..directory.key_count()).map(|at| directory.key(at)).is_sorted();
-        let is_sane = directory.key_count() > 0 && is_sorted && (entries | markers | entry_bytes) >> 48 == 0;
+        let is_sane = directory.key_count() > 0 && is_sorted && (entries | entry_bytes) >> 48 == 0;
         if version == VERSION && is_sane { Ok(directory) } else { Err(PartError::Malformed) }
     }
 }
@@ -80,7 +80,7 @@ struct Contents {
     file: Run,
     directory: Directory,
     remembered: Box<[OnceLock<Arc<OwnedBlock>>]>,
-    remembered_fields: AtomicUsize,
+    remembered_bytes: AtomicUsize,
 }
 
 impl ColumnRun {
@@ -88,7 +88,7 @@ impl ColumnRun {
     pub fn open(file: Run) -> Result<Self> {
         let directory = PartId::Directory.decode(&file, Directory::decode)?;
         let remembered = (1..directory.key_count()).map(|_| OnceLock::new()).collect();
-        Ok(Self(Arc::new(Contents { file, directory, remembered, remembered_fields: 0.into() })))
+        Ok(Self(Arc::new(Contents { file, directory, remembered, remembered_bytes: 0.into() })))
     }
 
     /// Its file.
@@ -99,11 +99,6 @@ impl ColumnRun {
     /// How many entries it has, removal markers included.
     pub fn entries(&self) -> u64 {
         self.0.directory.entries
-    }
-
-    /// How many of them are removal markers.
-    pub fn markers(&self) -> u64 {
-        self.0.directory.markers
     }
 
     /// The bytes of their keys and entries, before compression.
@@ -155,31 +150,44 @@ impl ColumnRun {
 
     /// The block with all its parts. If `remember`, it is kept for later reads, while there is room.
     pub(crate) fn row_block(&self, number: usize, remember: bool) -> Result<Cow<'_, Arc<OwnedBlock>>> {
-        let Contents { file, remembered, remembered_fields, .. } = &*self.0;
+        let Contents { file, remembered, remembered_bytes, .. } = &*self.0;
         if let Some(block) = remembered[number].get() {
             return Ok(Cow::Borrowed(block));
         }
         let block = Arc::new(OwnedBlock::load(file, number)?);
-        if remember && remembered_fields.load(Ordering::Relaxed) < MOST_REMEMBERED_FIELDS {
-            remembered_fields
-                .fetch_add(block.borrow_dependent().block.schema.fields.len() + 4, Ordering::Relaxed);
+        if remember && self.has_room() {
+            remembered_bytes.fetch_add(block.borrow_dependent().heap_bytes(), Ordering::Relaxed);
             return Ok(Cow::Borrowed(remembered[number].get_or_init(|| block)));
         }
         Ok(Cow::Owned(block))
     }
 
+    fn has_room(&self) -> bool {
+        self.0.remembered_bytes.load(Ordering::Relaxed) < MOST_REMEMBERED
+    }
+
+    /// The block and the row of `key`.
+    #[inline]
+    fn find(&self, key: &[u8]) -> Result<Option<(usize, usize)>> {
+        let Some(number) = self.block_of(key) else { return Ok(None) };
+        let row = if self.0.remembered[number].get().is_some() || self.has_room() {
+            self.row_block(number, true)?.borrow_dependent().keys.find(key)
+        } else {
+            self.block(number)?.keys()?.find(key)
+        };
+        Ok(row.map(|row| (number, row)))
+    }
+
     /// Whether it has an entry or a removal marker for `key`.
     pub fn has_key(&self, key: &[u8]) -> Result<bool> {
-        let Some(number) = self.block_of(key) else { return Ok(false) };
-        Ok(self.row_block(number, true)?.borrow_dependent().keys.find(key).is_some())
+        Ok(self.find(key)?.is_some())
     }
 
     /// The entry of `key`. A removal marker is `Some(None)`.
     pub fn entry(&self, key: &[u8]) -> Result<Option<Option<Cow<'_, [u8]>>>> {
-        let Some(number) = self.block_of(key) else { return Ok(None) };
+        let Some((number, row)) = self.find(key)? else { return Ok(None) };
         let block = self.row_block(number, true)?;
         let block = block.borrow_dependent();
-        let Some(row) = block.keys.find(key) else { return Ok(None) };
         block.prefetch(row);
         // The head is no longer than the padding.
         let mut rebuilt = Vec::with_capacity(block.shapes.value_len(row) + 2 * PADDING);

@@ -37,8 +37,13 @@ impl Selector {
         self.on_rows.is_all()
     }
 
-    /// False if the least and greatest values of the block's fields show that no shredded row matches.
-    pub fn may_match(&self, block: &Block<'_>) -> bool {
+    /// True if the least and greatest values of the block's fields show that none of its rows matches.
+    pub fn rules_out(&self, block: &Block<'_>) -> Result<bool> {
+        Ok(!self.may_match(block) && block.heads()?.are_all_shredded())
+    }
+
+    /// False if they show that no shredded row does.
+    fn may_match(&self, block: &Block<'_>) -> bool {
         self.on_fields.expr().may_hold_within(&|name| {
             let location = block.schema.locate(name);
             block.schema.fields[location.field.filter(|_| !location.in_rest && !location.anywhere)?]

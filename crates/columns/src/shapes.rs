@@ -122,6 +122,10 @@ impl<'a> Shapes<'a> {
         Ok(Self { steps, shape_starts, shape_steps, of_rows, value_lens, piece_starts, pieces })
     }
 
+    pub(crate) fn heap_bytes(&self) -> usize {
+        size_of_val(&*self.steps)
+    }
+
     #[inline(always)]
     pub(crate) fn steps(&self, row: usize) -> impl Iterator<Item = &Step<'a>> {
         let shape = self.of_rows.index(row);

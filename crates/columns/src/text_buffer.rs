@@ -40,6 +40,12 @@ impl TextBuffer<'_> {
         self.len
     }
 
+    /// Whether it has been given all that it has room for.
+    #[inline(always)]
+    pub(crate) fn is_full(&self) -> bool {
+        self.len + PADDING >= self.room.len()
+    }
+
     /// Writes the first `len` of `bytes`.
     #[inline(always)]
     pub(crate) fn put_wide<const N: usize>(&mut self, bytes: &[u8; N], len: usize) {

@@ -114,8 +114,7 @@ pub(crate) fn push_to(block: &mut EntryBuffer, key: &[u8], entry: Option<&[u8]>)
 /// The timestamp of a shredded `row`.
 #[inline(always)]
 pub(crate) fn timestamp_in(heads: &Heads<'_>, row: usize) -> i64 {
-    let zigzag = heads.number(row, 2);
-    (zigzag >> 1) as i64 ^ -((zigzag & 1) as i64)
+    varint::to_signed(heads.number(row, 2))
 }
 
 /// Appends `entry` with its candidate in `partition` replaced by `candidate`, or by none.

@@ -11,7 +11,7 @@ use keyfold_rows::{Batcher, Column, Fields, Filter};
 use keyfold_runtime::check_cancelled;
 use smallvec::SmallVec;
 
-use crate::matches::Matches;
+use crate::matches::{KEYS_BETWEEN_CHECKS, Matches};
 use crate::table_cursor::TableCursor;
 use crate::table_log::NO_HORIZON;
 use crate::{Result, Rows, Scan, Snapshot, entry};
@@ -44,18 +44,23 @@ pub(crate) fn parts_of(
     range: &KeyRange,
     parts: usize,
 ) -> Result<Vec<ScanPart>> {
-    let (rows, mut all) = (snapshot.layers().rows(), Vec::new());
-    if !(rows.maps().is_empty() && rows.runs().is_empty()) {
-        for range in rows.split(range, parts).map_err(|cause| snapshot.damage(cause))? {
-            let cursor = TableCursor::new(rows, &[], &range, Direction::Forward);
-            all.push(Rows::new(Matches::over(cursor, snapshot, scan)).into());
+    let ranges = snapshot.gaps().cut_out_of(range);
+    let (rows, parts, mut all) =
+        (snapshot.layers().rows(), parts.div_ceil(ranges.len().max(1)).max(1), Vec::new());
+    for range in &ranges {
+        if !(rows.maps().is_empty() && rows.runs().is_empty()) {
+            for range in rows.split(range, parts).map_err(|cause| snapshot.damage(cause))? {
+                let cursor = TableCursor::new(rows, &[], &range, Direction::Forward);
+                all.push(Rows::new(Matches::over(cursor, snapshot, scan)).into());
+            }
         }
-    }
-    for (at, run) in snapshot.layers().columns().iter().enumerate() {
-        let blocks = run.blocks_in(range);
-        let step = blocks.len().div_ceil(parts.max(1)).max(1);
-        let part = |start| ScanPart(Source::Blocks(at, start..blocks.end.min(start + step), range.clone()));
-        all.extend(blocks.clone().step_by(step).map(part));
+        for (at, run) in snapshot.layers().columns().iter().enumerate() {
+            let blocks = run.blocks_in(range);
+            let step = blocks.len().div_ceil(parts).max(1);
+            let part =
+                |start| ScanPart(Source::Blocks(at, start..blocks.end.min(start + step), range.clone()));
+            all.extend(blocks.clone().step_by(step).map(part));
+        }
     }
     Ok(all)
 }
@@ -139,7 +144,7 @@ impl FieldScanner {
         let snapshot = self.snapshot.clone();
         let (run, damage) = (&snapshot.layers().columns()[at], |cause| snapshot.damage(cause));
         let block = run.block(number).map_err(damage)?;
-        self.find_rows(at, &block, run.key_range(number), range).map_err(damage)?;
+        self.find_rows(at, &block, run.key_range(number), range)?;
         self.read_columns(run, &block).map_err(damage)?;
         let rows = &self.shredded;
         if !rows.is_empty() {
@@ -160,32 +165,33 @@ impl FieldScanner {
     }
 
     /// Sorts the rows of `block` that are in `range`, and that the snapshot shows, into `shredded` and `others`.
-    fn find_rows(
-        &mut self,
-        at: usize,
-        block: &Block<'_>,
-        keys: KeyRange,
-        range: &KeyRange,
-    ) -> keyfold_index::Result<()> {
+    fn find_rows(&mut self, at: usize, block: &Block<'_>, keys: KeyRange, range: &KeyRange) -> Result<()> {
         let Self { snapshot, shredded, others, is_hidden, .. } = self;
-        let (heads, within) = (block.heads()?, keys.intersect(range));
+        let damage = |cause| snapshot.damage(cause);
         shredded.clear();
         others.clear();
-        if heads.are_all_shredded() && !self.selector.may_match(block) {
+        if self.selector.rules_out(block).map_err(damage)? {
             return Ok(());
         }
-        shredded.extend(if within == keys { 0..block.rows() } else { block.keys()?.rows_in(range) });
+        let (heads, within) = (block.heads().map_err(damage)?, keys.intersect(range));
+        shredded.extend(if within == keys {
+            0..block.rows()
+        } else {
+            block.keys().map_err(damage)?.rows_in(range)
+        });
 
         let layers = snapshot.layers();
         let mut newer = TableCursor::new(layers.rows(), &layers.columns()[..at], &within, Direction::Forward);
-        if newer.advance()? {
-            let keys = block.keys()?;
+        if newer.advance().map_err(damage)? {
+            let keys = block.keys().map_err(damage)?;
             is_hidden.clear();
             is_hidden.resize(block.rows(), false);
-            loop {
+            for passed in 1_u64.. {
                 keys.find(newer.key()).into_iter().for_each(|row| is_hidden[row] = true);
-                if !newer.advance()? {
+                if !newer.advance().map_err(damage)? {
                     break;
+                } else if passed.is_multiple_of(KEYS_BETWEEN_CHECKS.into()) {
+                    check_cancelled()?;
                 }
             }
             shredded.retain(|&row| !is_hidden[row]);

@@ -18,6 +18,10 @@ const SAMPLE_INTERVAL: u32 = 128;
 const MOST_SAMPLES: usize = 256;
 /// Fewer removed keys in a row are quicker to pass than to jump.
 const SHORTEST: u64 = 64;
+/// A gap of so many is worth cutting a query's range in two.
+const LONG: u64 = 4096;
+/// A search may pass this many keys for each that was sampled, so a write never pays much more than its own share.
+const STEPS_PER_SAMPLE: u64 = 32 * SAMPLE_INTERVAL as u64;
 /// Past this many, the one that has gone longest without growing is forgotten.
 const MOST_GAPS: usize = 1024;
 /// Longer keys would make a large manifest.
@@ -61,21 +65,25 @@ impl Gaps {
 
     /// If `key` is in a gap, the keys that lie past it in `direction`.
     pub(crate) fn beyond(&self, key: &[u8], direction: Direction) -> Option<KeyRange> {
-        let gap = &self.list()[self.place_of(key)?];
-        Some(match direction {
-            Direction::Forward => KeyRange::new(&gap.end, None),
-            Direction::Reverse => KeyRange::new([], Some(&gap.start)),
-        })
+        Some(self.list()[self.place_of(key)?].beyond(direction))
+    }
+
+    /// The parts of `range` that lie between the long gaps.
+    pub(crate) fn cut_out_of(&self, range: &KeyRange) -> Vec<KeyRange> {
+        let (mut parts, mut rest) = (Vec::new(), range.clone());
+        for gap in self.list().iter().filter(|gap| gap.keys >= LONG) {
+            parts.push(rest.intersect(&gap.beyond(Direction::Reverse)));
+            rest = rest.intersect(&gap.beyond(Direction::Forward));
+        }
+        parts.into_iter().chain([rest]).filter(|part| !part.is_empty()).collect()
     }
 
     /// Takes note that `key` has a row.
     #[inline]
     fn fill(&mut self, key: &[u8]) {
-        let Some(at) = self.place_of(key) else { return };
-        // The halves count as half as long, so a gap that is being refilled soon goes.
-        let gap = Gap { keys: self.list()[at].keys / 2, ..Gap::clone(&self.list()[at]) };
-        let halves = [Gap { end: key.into(), ..gap.clone() }, Gap { start: successor(key), ..gap }];
-        self.replace(at..at + 1, halves);
+        if let Some(at) = self.place_of(key) {
+            self.replace(at..at + 1, self.list()[at].split_at(key));
+        }
     }
 
     fn replace(&mut self, old: std::ops::Range<usize>, new: impl IntoIterator<Item = Gap>) {
@@ -89,34 +97,25 @@ impl Gaps {
         }
     }
 
-    /// Notes the stretch without a row that `key` is in.
-    fn look_around(&mut self, key: &[u8], layers: &TableLayers) -> Result<()> {
-        if self.place_of(key).is_some() {
+    /// Notes the stretch without a row that `key` is in, or as much of it as so many `steps` reach.
+    fn look_around(&mut self, key: &[u8], layers: &TableLayers, steps: &mut u64) -> Result<()> {
+        if self.place_of(key).is_some() || layers.get(key)?.is_some_and(|stored| entry::is_row(&stored)) {
             return Ok(());
         }
-        let mut gap = Gap { start: key.into(), end: key.into(), keys: 0, found: 0 };
-        for direction in [Direction::Forward, Direction::Reverse] {
-            let ahead = |gap: &Gap| match direction {
-                Direction::Forward => KeyRange::new(&gap.end, None),
-                Direction::Reverse => KeyRange::new([], Some(&gap.start)),
-            };
-            let mut cursor = layers.cursor(&ahead(&gap), direction);
-            while let Some((next, stored)) = cursor.next_entry()? {
-                if stored.and_then(entry::row).is_some() {
-                    // It is `key` itself, which has been written again.
-                    if gap.keys == 0 && direction == Direction::Forward && next == key {
-                        return Ok(());
-                    }
-                    break;
-                }
-                if let Some(known) = self.place_of(next).map(|at| &self.list()[at]) {
-                    gap.absorb(known);
-                    cursor = layers.cursor(&ahead(&gap), direction);
+        let mut gap = Gap { start: key.into(), end: successor(key), keys: 1, found: 0 };
+        for direction in [Direction::Reverse, Direction::Forward] {
+            let mut cursor = layers.cursor(&gap.beyond(direction), direction);
+            while *steps > 0
+                && let Some((next, stored)) = cursor.next_entry()?
+                && !stored.is_some_and(entry::is_row)
+            {
+                *steps -= 1;
+                if let Some(at) = self.place_of(next) {
+                    let known = &self.list()[at];
+                    gap.cover(&known.start, &known.end, known.keys);
+                    cursor = layers.cursor(&gap.beyond(direction), direction);
                 } else {
-                    let edge = if direction == Direction::Forward { &mut gap.end } else { &mut gap.start };
-                    next.clone_into(edge);
-                    edge.extend((direction == Direction::Forward).then_some(0));
-                    gap.keys += 1;
+                    gap.cover(next, &successor(next), 1);
                 }
             }
         }
@@ -154,10 +153,36 @@ impl Gaps {
 }
 
 impl Gap {
-    fn absorb(&mut self, other: &Self) {
-        self.start = self.start.clone().min(other.start.clone());
-        self.end = self.end.clone().max(other.end.clone());
-        self.keys += other.keys;
+    fn beyond(&self, direction: Direction) -> KeyRange {
+        match direction {
+            Direction::Forward => KeyRange::new(&self.end, None),
+            Direction::Reverse => KeyRange::new([], Some(&self.start)),
+        }
+    }
+
+    /// Grows to take in some more `keys`.
+    fn cover(&mut self, start: &[u8], end: &[u8], keys: u64) {
+        if *start < *self.start {
+            start.clone_into(&mut self.start);
+        }
+        if *end > *self.end {
+            end.clone_into(&mut self.end);
+        }
+        self.keys += keys;
+    }
+
+    /// What is left on each side of `key`. Its deletes are shared out as if they were evenly spread.
+    fn split_at(&self, key: &[u8]) -> [Self; 2] {
+        let shared = self.start.iter().zip(&self.end).take_while(|(start, end)| start == end).count();
+        let as_number = |key: &[u8]| {
+            key[shared..].iter().take(8).rev().fold(0.0, |rest, &byte| (rest + f64::from(byte)) / 256.0)
+        };
+        let [start, middle, end] = [&self.start, key, &self.end].map(as_number);
+        let below = ((self.keys as f64 * (middle - start) / (end - start)) as u64).min(self.keys);
+        [
+            Self { start: self.start.clone(), end: key.into(), keys: below, ..*self },
+            Self { start: successor(key), end: self.end.clone(), keys: self.keys - below, ..*self },
+        ]
     }
 }
 
@@ -210,8 +235,10 @@ impl GapFinder {
 
     /// Looks around the sampled keys, in `layers` that have every write so far.
     pub(crate) fn search(&mut self, layers: &TableLayers) -> Result<()> {
-        self.sampled = 0;
-        std::mem::take(&mut self.samples).iter().try_for_each(|key| self.gaps.look_around(key, layers))
+        let mut steps = std::mem::take(&mut self.sampled) as u64 * STEPS_PER_SAMPLE;
+        std::mem::take(&mut self.samples)
+            .iter()
+            .try_for_each(|key| self.gaps.look_around(key, layers, &mut steps))
     }
 }
 
@@ -223,6 +250,16 @@ mod tests {
     use super::*;
 
     const ROW: &[u8] = b"\0\0\0row";
+
+    #[test]
+    fn a_gap_outlasts_being_refilled_from_one_end() {
+        let key = |number: u32| format!("job/{number:07}").into_bytes();
+        let mut gaps = Gaps::default();
+        gaps.replace(0..0, [Gap { start: key(0), end: key(999_999), keys: 999_999, found: 1 }]);
+        (0..100_000).for_each(|number| gaps.fill(&key(number)));
+        let parts = gaps.cut_out_of(&KeyRange::all());
+        assert!(parts.iter().all(|part| !part.contains(key(100_001))) && parts[0].contains(key(99_999)));
+    }
 
     #[test]
     fn no_gap_holds_a_row_and_long_stretches_of_deletes_are_found() {

@@ -40,14 +40,6 @@ impl StoredRun {
         }
     }
 
-    /// How many of those are removed.
-    pub(crate) fn markers(&self) -> u64 {
-        match self {
-            Self::Rows(run) => run.markers(),
-            Self::Columns(run) => run.markers(),
-        }
-    }
-
     /// How many bytes it takes as rows, which is the measure of the work to merge it.
     pub(crate) fn weight(&self) -> u64 {
         match self {

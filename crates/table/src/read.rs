@@ -52,6 +52,9 @@ impl Snapshot {
         if scan.limit.is_some() || stored < ROWS_WORTH_THREADS {
             return Matches::new(self, scan, range).count();
         }
+        if !scan.filter.fields().is_empty() {
+            self.source().memory.record_scan();
+        }
         let (queue, token) = (Queue::new(Pool::scans()), CancelToken::current().unwrap_or_default());
         let parts = Arc::new(Mutex::new(field_scan::parts_of(self, scan, range, 4 * cores())?));
         let counter = || {

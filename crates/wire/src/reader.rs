@@ -117,7 +117,7 @@ impl<'a> Reader<'a> {
     /// What [`varint::put_signed`] wrote.
     #[inline]
     pub fn signed_varint(&mut self) -> Result<i64, DecodeError> {
-        self.varint().map(|zigzag| (zigzag >> 1) as i64 ^ -((zigzag & 1) as i64))
+        self.varint().map(crate::varint::to_signed)
     }
 
     /// A count of items that take a byte or more each, and so a safe size to allocate for.

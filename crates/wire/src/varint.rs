@@ -13,6 +13,12 @@ pub fn put(out: &mut Vec<u8>, mut value: u64) {
     out.push(value as u8);
 }
 
+/// The number for which [`put_signed`] writes the varint `zigzag`.
+#[inline]
+pub fn to_signed(zigzag: u64) -> i64 {
+    (zigzag >> 1) as i64 ^ -((zigzag & 1) as i64)
+}
+
 /// Appends `value` zigzag-encoded, so that small negative numbers stay short.
 #[inline]
 pub fn put_signed(out: &mut Vec<u8>, value: i64) {

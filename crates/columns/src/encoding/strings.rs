@@ -129,6 +129,11 @@ impl<'a> Texts<'a> {
         self.codes.as_ref().map_or(at, |codes| codes.index(at))
     }
 
+    /// Whether its strings are so few and short that any may be copied for each row.
+    pub(crate) fn is_small_dictionary(&self) -> bool {
+        self.codes.is_some() && self.strings.text_len <= 1024
+    }
+
     /// No less than the length of what [`put`](Self::put) writes.
     pub(crate) fn most_len(&self, at: usize) -> usize {
         let [start, end] = [0, 1].map(|next| self.strings.starts.index(self.code(at) + next));

@@ -18,7 +18,7 @@ const WORST_RATIO: usize = 85;
 /// Training takes milliseconds, so it is done at most once in so many blocks of a column.
 const BLOCKS_BETWEEN_TRAININGS: u32 = 16;
 /// Each takes about 160 KiB.
-const MOST_COMPRESSORS: usize = 64;
+const MOST_COMPRESSORS: usize = 32;
 
 /// Tables of symbols, by their ids.
 pub(crate) type SymbolTables = BTreeMap<u64, Arc<[u8]>>;

@@ -38,7 +38,6 @@ impl<W: Write> ColumnRunBuilder<W> {
         self.symbols.extend(block.symbols);
         self.directory.push_key(&first_key);
         self.directory.entries += block.entries;
-        self.directory.markers += block.markers;
         self.directory.entry_bytes += block.entry_bytes;
         self.last_key = Some(last_key);
         Ok(())

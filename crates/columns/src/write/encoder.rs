@@ -27,7 +27,6 @@ pub struct EncodedBlock {
     /// The first and the last.
     pub(super) keys: [Vec<u8>; 2],
     pub(super) entries: u64,
-    pub(super) markers: u64,
     pub(super) entry_bytes: u64,
 }
 
@@ -83,7 +82,6 @@ impl BlockEncoder {
             symbols: self.trainer.end_block(),
             keys: [0, rows - 1].map(|row| entries.key(row).to_vec()),
             entries: rows as u64,
-            markers: heads.iter().filter(|(form, _)| *form == Form::Removed).count() as u64,
             entry_bytes: entries.byte_len() as u64,
         }
     }

@@ -13,6 +13,10 @@ use crate::schema::{MOST_FIELDS, ROOT};
 const SAMPLE_ROWS: usize = 256;
 /// A field needs to be in one sampled row in so many.
 const RAREST: usize = 64;
+/// A field is sparse if it is in under one row in so many. Names that are really data can make very many such fields,
+/// each of which every get would pay for, so only the commonest get columns.
+const SPARSE: usize = 8;
+const MOST_SPARSE: usize = 128;
 /// Objects that lie deeper are kept whole.
 const DEEPEST: usize = 8;
 
@@ -32,7 +36,7 @@ pub(super) fn choose_fields(entries: &EntryBuffer) -> Vec<Member<'_>> {
     // At even strides, a sample could miss one of two kinds of row that take turns.
     let mut random = fastrand::Rng::with_seed(0);
     let sample = (0..entries.len() / stride).map(|at| at * stride + random.usize(..stride));
-    let least = (sample.len() / RAREST).max(2);
+    let (least, dense) = ((sample.len() / RAREST).max(2), sample.len() / SPARSE);
     for row in sample {
         if let (Form::Shredded, Some((_, value))) = entries.parts(row) {
             survey.see(ROOT, value, 1);
@@ -40,7 +44,8 @@ pub(super) fn choose_fields(entries: &EntryBuffer) -> Vec<Member<'_>> {
     }
     let mut common: Vec<_> = (1..).zip(survey.members).filter(|(_, (_, count))| *count >= least).collect();
     common.sort_by_key(|(_, (_, count))| Reverse(*count));
-    common.truncate(MOST_FIELDS - 1);
+    let dense_fields = common.partition_point(|(_, (_, count))| *count >= dense);
+    common.truncate((dense_fields + MOST_SPARSE).min(MOST_FIELDS - 1));
     common.sort_by_key(|(number, _)| *number);
 
     let (mut fields, mut renumbered) =

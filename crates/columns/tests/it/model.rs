@@ -51,7 +51,6 @@ fn any_json_and_any_bytes_come_back_unchanged() {
         let random = &mut Rng::with_seed(seed);
         let (entries, _, run) = random_run(random);
         assert_eq!(run.entries(), entries.len() as u64);
-        assert_eq!(run.markers(), entries.iter().filter(|(_, entry)| entry.is_none()).count() as u64);
         for key in entries.iter().map(|(key, _)| key.clone()).chain((0..100).map(|_| rows::key(random))) {
             let expected =
                 entries.binary_search_by(|(other, _)| other.cmp(&key)).ok().map(|at| entries[at].1.clone());
@@ -145,7 +144,7 @@ fn blocks_that_cannot_match_are_known_by_their_bounds() {
         build(&entries_of((0..1000).map(|id| format!(r#"{{"id":{id}.5,"at":{{"day":"d{id:04}"}}}}"#))), 100);
     let candidates = |filter: &str| {
         let selector = Selector::new(&filter.parse().unwrap());
-        Vec::from_iter((0..10).filter(|&block| selector.may_match(&run.block(block).unwrap())))
+        Vec::from_iter((0..10).filter(|&block| !selector.rules_out(&run.block(block).unwrap()).unwrap()))
     };
     assert_eq!(candidates("id = 250.5"), [2]);
     assert_eq!(candidates("id >= 899.5"), [8, 9]);

@@ -4,12 +4,14 @@ use std::collections::VecDeque;
 use std::io::Write;
 
 use keyfold_columns::{BlockEncoder, ColumnRunBuilder, EncodedBlock, EntryBuffer};
-use keyfold_runtime::{Job, Pool, Queue, cores};
+use keyfold_runtime::{Budget, Job, Pool, Queue, Share, cores};
 
 use crate::{Result, entry};
 
-/// One thread merges about as fast as this many encode. Each holds a few MiB.
+/// One thread merges about as fast as this many encode.
 const MOST_ENCODERS: usize = 4;
+/// At most what one holds: a block, its values taken apart, and a compressor for each column of text.
+const ENCODER_BYTES: usize = 16 << 20;
 /// A block that has a very large value is not held beside others.
 const LARGE_BLOCK: usize = 8 << 20;
 
@@ -20,13 +22,15 @@ pub(super) struct ColumnWriter<W> {
     filling: Tools,
     /// Oldest first.
     encoding: VecDeque<Job<(EncodedBlock, Tools)>>,
+    encoders: usize,
     queue: Queue,
 }
 
 impl<W: Write> ColumnWriter<W> {
-    pub(super) fn new(out: W) -> Self {
+    pub(super) fn new(out: W, budget: &Budget) -> Self {
         let (builder, queue) = (ColumnRunBuilder::new(out), Queue::new(Pool::background()));
-        Self { builder, filling: Tools::default(), encoding: VecDeque::new(), queue }
+        let encoders = cores().min(MOST_ENCODERS).min(budget.limit(Share::Writes) / 2 / ENCODER_BYTES);
+        Self { builder, filling: Tools::default(), encoding: VecDeque::new(), encoders, queue }
     }
 
     #[inline]
@@ -37,7 +41,7 @@ impl<W: Write> ColumnWriter<W> {
 
     fn encode(&mut self) -> Result<()> {
         let (mut encoder, mut entries) = std::mem::take(&mut self.filling);
-        let most_pending = if entries.byte_len() > LARGE_BLOCK { 0 } else { cores().min(MOST_ENCODERS) };
+        let most_pending = if entries.byte_len() > LARGE_BLOCK { 0 } else { self.encoders };
         self.encoding.push_back(self.queue.spawn(move || {
             let block = encoder.encode(&entries);
             entries.clear();

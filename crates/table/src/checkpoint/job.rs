@@ -13,7 +13,7 @@ use super::folder::Folder;
 use super::indexing::{self, WantedIndexes};
 use super::lock::Lock;
 use super::plan::{Merge, plan, runs_to_merge};
-use super::write::{RunWriter, write_run};
+use super::write::{RunKind, write_run};
 use super::{Checkpoint, NamedRun};
 use crate::gaps::Gaps;
 use crate::indexes::IndexRun;
@@ -81,9 +81,9 @@ impl CheckpointJob {
             let layers = TableLayers::new(self.map.clone(), inputs);
             let (draft, mut entries) =
                 (folder.draft_run(&lock, id)?, self.indexes.writer(&self.source, folder));
-            let out = RunWriter::new(draft, plan.is_columnar);
+            let kind = RunKind { is_bottom, is_columnar: plan.is_columnar };
             let draft =
-                write_run(&self.source, &layers, is_bottom, out, |key, stored| entries.add(key, stored))?;
+                write_run(&self.source, &layers, kind, draft, |key, stored| entries.add(key, stored))?;
             let indexes = indexing::save(entries, folder, &lock)?;
             draft.publish()?;
             runs.insert(0, NamedRun { indexes, ..folder.open_run(id, None, plan.is_columnar)? });
@@ -137,9 +137,8 @@ pub(crate) fn spill(
     let (file, mut entries) = (folder.scratch_file()?, indexes.writer(source, folder));
     // The thread that folds may be that of a caller who has given up.
     uncancelled(|| {
-        let file = write_run(source, &layers, false, RunWriter::new(file, false), |key, stored| {
-            entries.add(key, stored)
-        })?;
+        let file =
+            write_run(source, &layers, RunKind::default(), file, |key, stored| entries.add(key, stored))?;
         Ok((Run::from_temp_file(file)?, indexing::spill(entries, folder)?, merged))
     })
 }
@@ -160,13 +159,8 @@ pub(crate) fn spill_buffer(
         return Ok((run, 0));
     }
     let layers = TableLayers::new([], [&[run], &spills[..merged]].concat().into_iter().map(StoredRun::from));
-    let file = write_run(
-        source,
-        &layers,
-        false,
-        RunWriter::new(folder_of(source)?.scratch_file()?, false),
-        |_, _| Ok(()),
-    )?;
+    let file =
+        write_run(source, &layers, RunKind::default(), folder_of(source)?.scratch_file()?, |_, _| Ok(()))?;
     Ok((Run::from_temp_file(file)?, merged))
 }
 

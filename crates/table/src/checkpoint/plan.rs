@@ -1,7 +1,7 @@
 //! Decides which runs a checkpoint merges, and whether the result is stored by row or by column.
 
 use keyfold_columns::EntryBuffer;
-use keyfold_index::{Direction, KeyRange, Map, Result};
+use keyfold_index::{Direction, Entry, KeyRange, Result};
 
 use crate::entry;
 use crate::layers::{StoredRun, TableLayers};
@@ -12,8 +12,10 @@ const FAN_IN: usize = 4;
 const SMALL_TABLE: u64 = 1 << 20;
 /// Columns save too little on fewer bytes than this.
 pub(crate) const LEAST_FOR_COLUMNS: usize = 256 << 10;
-/// The sample that decides on columns: so many rows from each of so many places.
-const SAMPLE: [usize; 2] = [16, 16];
+/// A sample is taken at so many places. It has so many entries from each to decide on columns, and to count deletes.
+const SAMPLE_PLACES: usize = 16;
+const SAMPLE_FOR_COLUMNS: usize = 16;
+const SAMPLE_FOR_DELETES: usize = 4;
 
 /// How much a checkpoint rewrites.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -51,7 +53,7 @@ pub(super) fn plan(
     let is_total = merge == Merge::All
         || total <= SMALL_TABLE
         || (merge == Merge::AtRest && oldest <= total - total / 5)
-        || is_much_deleted(recent, runs, total - oldest);
+        || 3.0 * deleted_bytes(recent, runs)? > total as f64;
     let by_size =
         if is_total { runs.len() } else { runs_to_merge(recent_weight, runs.iter().map(StoredRun::weight)) };
 
@@ -79,53 +81,67 @@ pub(super) fn runs_to_merge(new_size: u64, sizes: impl Iterator<Item = u64>) -> 
     Some(similar.count()).filter(|count| count + 1 >= FAN_IN).unwrap_or(0)
 }
 
-/// True if the newer layers, which take `newer_weight` bytes, hold a delete for every three rows of the oldest run.
-/// Deletes are small, so their bytes would call for no merge, and the rows that they hide would stay on disk.
-fn is_much_deleted(recent: &TableLayers, runs: &[StoredRun], newer_weight: u64) -> bool {
-    let Some((oldest, newer)) = runs.split_last() else { return false };
-    let newer = recent.runs().chain(newer.iter().cloned()).map(|run| [run.len(), run.markers()]);
-    let counts = recent.maps().iter().map(count_entries).chain(newer);
-    let [entries, markers] = counts.fold([0, 0], |sum, one| [sum[0] + one[0], sum[1] + one[1]]);
-    // On a partitioned log a delete is an entry like any other, and is known only by being light.
-    let are_light = newer_weight / entries.max(1) < oldest.weight() / oldest.len().max(1) / 2;
-    3 * if are_light { entries } else { markers } > oldest.len()
-}
-
-/// All its entries, and those that are markers.
-fn count_entries(map: &Map) -> [u64; 2] {
-    let (mut cursor, mut counts) = (map.cursor(&KeyRange::all(), Direction::Forward), [0, 0]);
-    while let Some((_, stored)) = cursor.next_entry() {
-        counts = [counts[0] + 1, counts[1] + u64::from(stored.is_none())];
+/// About how many bytes of `runs` are hidden by deletes in newer layers. Deletes are small, so their own bytes would
+/// call for no merge, and those rows would stay on disk.
+fn deleted_bytes(recent: &TableLayers, runs: &[StoredRun]) -> Result<f64> {
+    let mut deleted = 0.0;
+    for at in 0..runs.len() {
+        let newer =
+            at.checked_sub(1).map_or(recent.clone(), |above| TableLayers::new([], [runs[above].clone()]));
+        let (older, mut sampled, mut hidden) = (TableLayers::new([], runs[at..].to_vec()), 0_u32, 0);
+        sample(&newer, SAMPLE_FOR_DELETES, |(key, stored)| {
+            sampled += 1;
+            if !stored.is_some_and(entry::is_row) {
+                hidden +=
+                    older.get(key)?.filter(|old| entry::is_row(old)).map_or(0, |old| key.len() + old.len());
+            }
+            Ok(())
+        })?;
+        let keys: u64 =
+            newer.maps().iter().map(|map| map.len() as u64).chain(newer.runs().map(|run| run.len())).sum();
+        deleted += hidden as f64 * keys as f64 / f64::from(sampled.max(1));
     }
-    counts
+    Ok(deleted)
 }
 
-/// Judges by a sample, at places that the heavier kind of layer gives.
 fn suits_columns(layers: &TableLayers) -> Result<bool> {
-    let [in_rows, in_columns] = [false, true].map(|is_columnar| {
-        layers.runs().filter(|run| run.is_columnar() == is_columnar).map(|run| run.weight()).sum::<u64>()
-    });
-    let in_maps: u64 = layers.maps().iter().map(|map| map.heap_bytes() as u64).sum();
-    let ranges = match layers.columns().last().filter(|_| in_columns > in_rows + in_maps) {
+    let mut entries = EntryBuffer::default();
+    sample(layers, SAMPLE_FOR_COLUMNS, |(key, stored)| {
+        if !entries.is_full() {
+            // A large value counts as opaque, and need not be copied whole for that.
+            entry::push_to(&mut entries, key, stored.map(|stored| &stored[..stored.len().min(64 << 10)]));
+        }
+        Ok(())
+    })?;
+    // A sample of removals alone says nothing, so the rows stay as most of them are.
+    Ok(entries.suits_columns().unwrap_or_else(|| is_mostly_columns(layers)))
+}
+
+fn is_mostly_columns(layers: &TableLayers) -> bool {
+    let maps = layers.maps().iter().map(|map| map.heap_bytes() as u64);
+    let in_rows: u64 = maps.chain(layers.rows().runs().iter().map(|run| run.size())).sum();
+    layers.columns().iter().map(|run| run.entry_bytes()).sum::<u64>() > in_rows
+}
+
+/// Visits so many `entries` at each of some places, which are spread evenly over the heavier kind of layer.
+fn sample(
+    layers: &TableLayers,
+    entries: usize,
+    mut visit: impl FnMut(Entry<'_>) -> Result<()>,
+) -> Result<()> {
+    let places = match layers.columns().last().filter(|_| is_mostly_columns(layers)) {
         Some(oldest) => {
             let blocks = oldest.blocks_in(&KeyRange::all());
-            blocks
-                .clone()
-                .step_by(blocks.len().div_ceil(SAMPLE[1]).max(1))
-                .map(|block| oldest.key_range(block))
-                .collect()
+            let step = blocks.len().div_ceil(SAMPLE_PLACES).max(1);
+            blocks.step_by(step).map(|block| oldest.key_range(block)).collect()
         }
-        None => layers.rows().split(&KeyRange::all(), SAMPLE[1])?,
+        None => layers.rows().split(&KeyRange::all(), SAMPLE_PLACES)?,
     };
-    let mut sample = EntryBuffer::default();
-    for range in ranges {
-        let mut cursor = layers.cursor(&range, Direction::Forward);
-        for _ in 0..SAMPLE[0] {
-            let Some((key, stored)) = cursor.next_entry()?.filter(|_| !sample.is_full()) else { break };
-            // A large value counts as opaque, and need not be copied whole for that.
-            entry::push_to(&mut sample, key, stored.map(|stored| &stored[..stored.len().min(64 << 10)]));
+    for place in places {
+        let mut cursor = layers.cursor(&place, Direction::Forward);
+        for _ in 0..entries {
+            cursor.next_entry()?.map(&mut visit).transpose()?;
         }
     }
-    // A sample of removals alone says nothing, so the rows stay as most of them are.
-    Ok(sample.suits_columns().unwrap_or(in_columns > in_rows + in_maps))
+    Ok(())
 }

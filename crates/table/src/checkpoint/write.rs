@@ -14,31 +14,32 @@ use crate::{Result, entry};
 /// A merge checks for cancellation after this many keys.
 const KEYS_BETWEEN_CHECKS: usize = 4096;
 
-pub(super) enum RunWriter<W> {
+enum RunWriter<W> {
     Rows(Box<RunBuilder<W>>),
     Columns(Box<ColumnWriter<W>>),
 }
 
-impl<W: Write> RunWriter<W> {
-    pub(super) fn new(out: W, is_columnar: bool) -> Self {
-        if is_columnar {
-            Self::Columns(ColumnWriter::new(out).into())
-        } else {
-            Self::Rows(RunBuilder::new(out).into())
-        }
-    }
+/// How a run is to be written.
+#[derive(Clone, Copy, Default)]
+pub(super) struct RunKind {
+    /// No older run lies beneath it, so removals are left out.
+    pub(super) is_bottom: bool,
+    pub(super) is_columnar: bool,
 }
 
-/// Writes `layers` as one run, and shows `visit` each key and entry that goes in. If `is_bottom`, no older run lies
-/// beneath it, so removals are left out.
+/// Writes `layers` as one run, and shows `visit` each key and entry that goes in.
 pub(super) fn write_run<W: Write>(
     source: &TableLog,
     layers: &TableLayers,
-    is_bottom: bool,
-    mut out: RunWriter<W>,
+    RunKind { is_bottom, is_columnar }: RunKind,
+    out: W,
     mut visit: impl FnMut(&[u8], Option<&[u8]>) -> Result<()>,
 ) -> Result<W> {
     let horizon = source.clock.now_ms().saturating_sub(TOMBSTONE_LIFE.as_millis() as i64);
+    let mut out = match is_columnar {
+        true => RunWriter::Columns(ColumnWriter::new(out, &source.budget).into()),
+        false => RunWriter::Rows(RunBuilder::new(out).into()),
+    };
     let mut cursor = layers.cursor(&KeyRange::all(), Direction::Forward).read_once();
     for passed in 0.. {
         if passed % KEYS_BETWEEN_CHECKS == 0 {

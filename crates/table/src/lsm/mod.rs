@@ -74,6 +74,7 @@ struct Saving {
     frozen_bytes: usize,
     spills: usize,
     unsaved: usize,
+    was_unsettled: bool,
 }
 
 impl Lsm {
@@ -316,7 +317,7 @@ impl Lsm {
         lock: Option<Lock>,
     ) -> Option<Arc<PendingCheckpoint>> {
         self.source.checkpoints.as_ref()?;
-        self.is_unsettled = merge == Merge::Quickly;
+        let was_unsettled = std::mem::replace(&mut self.is_unsettled, merge == Merge::Quickly);
         self.thaw();
         let fresh = self.new_memtable();
         let frozen = std::mem::replace(&mut self.memtable, fresh);
@@ -340,6 +341,7 @@ impl Lsm {
             pending: Arc::clone(&pending),
             frozen_bytes: self.frozen.as_ref().map_or(0, Memtable::heap_bytes),
             spills: self.spills.len(),
+            was_unsettled,
             unsaved: std::mem::take(&mut self.unsaved)
                 + self.saving.take().map_or(0, |saving| saving.unsaved),
         });
@@ -363,6 +365,7 @@ impl Lsm {
             return true;
         }
         self.unsaved += saving.unsaved;
+        self.is_unsettled |= saving.was_unsettled;
         self.thaw();
         self.save_after =
             Some(Instant::now() + if outcome.is_ok() { DELAY_WHEN_BUSY } else { DELAY_WHEN_REFUSED });

@@ -39,7 +39,7 @@ fn a_scan_jumps_over_the_rows_that_were_taken_in_any_process() {
     assert_eq!(first_key_at_once(&table, &Scan::all()), "009000");
     assert_eq!(first_key_at_once(&table, &Scan::all().starting_at("009001")), "020000");
     assert_eq!(first_key_at_once(&table, &Scan::all().reversed()), "189999");
-    assert_eq!(table.snapshot().unwrap().count(&Scan::all().at_most(u64::MAX)).unwrap(), 170_001);
+    assert_eq!(table.snapshot().unwrap().count(&Scan::all()).unwrap(), 170_001);
 }
 
 #[test]
@@ -50,4 +50,23 @@ fn deleted_rows_leave_the_checkpoint() {
     let full = disk();
     delete(&world.open(), 0..19_900);
     assert!(disk() < full / 10, "{} of {full}", disk());
+}
+
+#[test]
+fn a_merge_follows_the_bytes_that_are_deleted_and_not_the_count_of_writes() {
+    let world = World::new(&Settings::default());
+    let largest =
+        || world.checkpoint_files().into_iter().max_by_key(|file| file.metadata().unwrap().len()).unwrap();
+    let small_rows = |value: Option<&[u8]>| {
+        let mut batch = Batch::new();
+        for key in (0..8000).map(|number| format!("small/{number}")) {
+            batch.push(keyfold_log::Write { key: key.as_bytes(), value, ..Default::default() });
+        }
+        world.open().write(&batch, &[]).unwrap();
+    };
+    world.open().write(&rows(100, 100_000, b'x'), &[]).unwrap();
+    let first = largest();
+    small_rows(Some(b"1"));
+    small_rows(None);
+    assert_eq!(largest(), first, "the large rows are not written again");
 }
