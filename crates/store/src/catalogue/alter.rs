@@ -182,7 +182,7 @@ impl Alterer<'_> {
         change()?;
         // Writers cannot be shut out, so the rows are checked again once every lease on the old entry has run out.
         blocking(|| std::thread::sleep(2 * LEASE));
-        self.table.catch_up().and_then(|()| check_rows(&new)).or_else(|error| {
+        self.table.catch_up().and_then(|()| check_rows(&new)).map_err(|error| {
             let withdraw = |entry: &mut Entry| {
                 if entry.definition.schema == new {
                     entry.definition.schema.clone_from(&old);
@@ -190,10 +190,8 @@ impl Alterer<'_> {
                 Ok(())
             };
             match uncancelled(|| self.change(withdraw)) {
-                Ok(()) => Err(error),
-                Err(cause) => {
-                    Err(error.followed_by(format!(". The declaration could not be withdrawn: {cause}")))
-                }
+                Ok(()) => error,
+                Err(cause) => error.followed_by(format!(". The declaration could not be withdrawn: {cause}")),
             }
         })
     }

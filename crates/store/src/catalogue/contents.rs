@@ -154,7 +154,7 @@ mod tests {
         for (number, step) in steps.into_iter().enumerate() {
             let writer = &mut prepared[usize::from(step % 3)];
             let Some((index, key, batch)) = writer.take() else {
-                let index = IndexDefinition::new(&format!("i{number}"), ["a"]).unwrap();
+                let index = IndexDefinition::new(format!("i{number}"), ["a"]).unwrap();
                 let mut entry = contents.entry("t", Some(7));
                 entry.definition.indexes.push(index.clone());
                 let (key, mut batch) = contents.propose("t", 7);

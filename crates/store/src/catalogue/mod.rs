@@ -171,6 +171,12 @@ impl Catalogue {
         Ok(self.for_reader(Duration::ZERO)?.replica.contents.entry(log.name(), Some(log_id)))
     }
 
+    /// The same as of a moment ago, for a caller who goes through many tables.
+    pub(crate) fn recent_entry(&self, log: &dyn Log) -> Result<Entry> {
+        let log_id = log.id()?;
+        Ok(self.as_of(LEASE)?.replica.contents.entry(log.name(), Some(log_id)))
+    }
+
     /// Fails if a table called `name` could not be written once it was made.
     pub(crate) fn check_new_table(&self, name: &str) -> Result<()> {
         self.for_writer()?.replica.contents.entry(name, None).check_writable(name)

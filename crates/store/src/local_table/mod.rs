@@ -1,5 +1,7 @@
 //! A table's name in a local store, and the fold that stands behind it for now.
 
+mod definition;
+
 use std::sync::{Arc, Weak};
 use std::time::Instant;
 
@@ -7,17 +9,17 @@ use arc_swap::ArcSwapOption;
 use keyfold_log::{Batch, Fence, Log, LogStore, Position, Settings};
 use keyfold_runtime::CancelToken;
 use keyfold_table::{
-    Condition, Error, ErrorKind, Expiry, LiveTable, Purpose, ReplaceOptions, ReplaceSummary, Result, Row,
-    Rows, Scan, Snapshot, TableOptions, WatchOptions, check_first_replacement,
+    Condition, Error, ErrorKind, LiveTable, Purpose, ReplaceOptions, ReplaceSummary, Result, Row, Rows, Scan,
+    Snapshot, TableOptions, WatchOptions, check_first_replacement,
 };
 use keyfold_view::{LiveGroups, lint_query, lint_watch};
 use parking_lot::Mutex;
 
 use crate::backend::misdirected;
-use crate::catalogue::{Alterer, Catalogue, TableRules, check_ttl};
+use crate::catalogue::{Catalogue, TableRules, check_ttl};
 use crate::group_commit::{self, Destination, GroupCommit, Outcomes, Writes};
 use crate::names::with_real_names;
-use crate::{Alteration, Definition, Replacement, Request, Response, Schema, TableBackend, TableInfo};
+use crate::{Definition, Replacement, Request, Response, TableBackend, TableInfo};
 
 /// The most that one request may ask for, within the store's budget.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -282,7 +284,7 @@ impl LocalTable {
             Request::WaitFor(position, timeout) => {
                 self.with(Fail, |open| open.table.wait_for(&position, timeout))?.into()
             }
-            Request::Create(settings) => self.create(&settings)?.into(),
+            Request::Create(settings) => self.create(&settings).map(drop)?.into(),
             Request::Drop => self.drop_log()?.into(),
             Request::Replace(Replacement::Rows(rows), options) => self.replace(rows, options)?.into(),
             Request::Expire => self.with(Fail, |open| open.table.expire())?.into(),
@@ -310,16 +312,16 @@ impl LocalTable {
         self.read(|rows| Ok(rows.get(key)?.map(Row::from).into()))
     }
 
-    fn create(&self, settings: &Settings) -> Result<()> {
+    fn create(&self, settings: &Settings) -> Result<Arc<dyn Log>> {
         check_ttl(settings.ttl, self.logs.abilities())?;
-        self.create_log(settings)?;
+        let log = self.create_log(settings)?;
         if settings.ttl.is_some() {
             // Other processes can then watch for a change to the ttl. Without it they look once a second.
             let _ = self.catalogue.create_log();
         }
         // A table of that name may have been dropped by another process, and its fold not know yet.
         self.notice_drop();
-        Ok(())
+        Ok(log)
     }
 
     fn drop_log(&self) -> Result<()> {
@@ -360,52 +362,6 @@ impl LocalTable {
 
     fn verify(&self) -> Result<()> {
         LiveTable::verify(&*self.logs, self.open_log()?, &self.options)
-    }
-}
-
-/// The requests that concern the catalogue.
-impl LocalTable {
-    fn definition(&self) -> Result<Definition> {
-        Ok(self.catalogue.entry(&*self.open_log()?)?.definition)
-    }
-
-    /// Whether any of its rows can expire. This does not open its fold.
-    pub fn can_expire(&self) -> Result<bool> {
-        if let Some(table) = self.opened() {
-            return Ok(table.expiry() != Expiry::default());
-        }
-        let log = self.logs.open(&self.name)?;
-        let expiry = self.catalogue.entry(&*log)?.expiry;
-        Ok(expiry.unwrap_or_else(|| Expiry::after(log.settings().ttl)) != Expiry::default())
-    }
-
-    fn alter(&self, change: impl Fn(Alterer<'_>) -> Result<()>) -> Result<()> {
-        self.refuse_fence("a change to a table's definition")?;
-        self.with(IfMissing::Fail, |open| change(Alterer { catalogue: &self.catalogue, table: &open.table }))
-    }
-
-    fn check_declarable(&self) -> Result<()> {
-        self.refuse_fence("a change to a table's definition")?;
-        if self.options.partitions.is_some() {
-            return Err(Error::invalid("columns are declared for a whole table: open all its partitions"));
-        }
-        self.options.mapper.iter().try_for_each(|mapper| Err(mapper.refusal(&self.name)))
-    }
-
-    fn apply(&self, alteration: &Alteration) -> Result<()> {
-        if matches!(alteration, Alteration::Declare(_) | Alteration::AddColumn(_)) {
-            self.check_declarable()?;
-        }
-        self.alter(|table| table.alter(alteration))
-    }
-
-    /// The entry comes second, since it names the log by its id.
-    fn create_declared(&self, settings: &Settings, schema: Schema) -> Result<()> {
-        self.check_declarable()?;
-        self.catalogue.create_log()?;
-        self.create(settings)?;
-        let unfinished = ". The table was made, but its columns are not declared: declare them, or drop it";
-        self.apply(&Alteration::Declare(schema)).map_err(|error| error.followed_by(unfinished))
     }
 }
 

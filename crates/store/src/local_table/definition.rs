@@ -1,0 +1,60 @@
+//! A local table's requests that concern the catalogue.
+
+use keyfold_log::Settings;
+use keyfold_table::{Error, ErrorKind, Expiry, Result};
+
+use super::{IfMissing, LocalTable};
+use crate::catalogue::Alterer;
+use crate::{Alteration, Definition, Schema};
+
+impl LocalTable {
+    pub(super) fn definition(&self) -> Result<Definition> {
+        Ok(self.catalogue.entry(&*self.open_log()?)?.definition)
+    }
+
+    /// Whether any of its rows can expire. This does not open its fold.
+    pub fn can_expire(&self) -> Result<bool> {
+        if let Some(table) = self.opened() {
+            return Ok(table.expiry() != Expiry::default());
+        }
+        let log = self.logs.open(&self.name)?;
+        let expiry = self.catalogue.recent_entry(&*log)?.expiry;
+        Ok(expiry.unwrap_or_else(|| Expiry::after(log.settings().ttl)) != Expiry::default())
+    }
+
+    pub(super) fn alter(&self, change: impl Fn(Alterer<'_>) -> Result<()>) -> Result<()> {
+        self.refuse_fence("a change to a table's definition")?;
+        self.with(IfMissing::Fail, |open| change(Alterer { catalogue: &self.catalogue, table: &open.table }))
+    }
+
+    fn check_declarable(&self) -> Result<()> {
+        self.refuse_fence("a change to a table's definition")?;
+        if self.options.partitions.is_some() {
+            return Err(Error::invalid("columns are declared for a whole table: open all its partitions"));
+        }
+        self.options.mapper.iter().try_for_each(|mapper| Err(mapper.refusal(&self.name)))
+    }
+
+    pub(super) fn apply(&self, alteration: &Alteration) -> Result<()> {
+        if matches!(alteration, Alteration::Declare(_) | Alteration::AddColumn(_)) {
+            self.check_declarable()?;
+        }
+        self.alter(|table| table.alter(alteration))
+    }
+
+    /// The entry comes second, since it names the log by its id.
+    pub(super) fn create_declared(&self, settings: &Settings, schema: Schema) -> Result<()> {
+        self.check_declarable()?;
+        self.catalogue.create_log()?;
+        let (log_id, declaration) = (self.create(settings)?.id()?, Alteration::Declare(schema));
+        let unfinished = ". The table was made, but its columns are not declared: declare them, or drop it";
+        let declared = self.alter(|alterer| match alterer.table.log().id()? == log_id {
+            true => alterer.alter(&declaration),
+            false => Err(keyfold_log::Error::Dropped { name: self.name.clone() }.into()),
+        });
+        declared.map_err(|error| match error.kind() {
+            ErrorKind::Dropped | ErrorKind::NotFound => error,
+            _ => error.followed_by(unfinished),
+        })
+    }
+}
