@@ -1,10 +1,17 @@
-//! What the benchmark suites share: options, repeated timing, a heap counter, key shapes and the report.
+//! What the benchmark suites share: options, repeated timing, a heap counter, inputs, the Python peers and the report.
 
+pub mod db_benchmark;
+mod files;
 mod heap;
+mod program;
+mod python;
 mod report;
 mod sample;
 pub mod shapes;
 
+pub use files::{disk_mib, kept_file, kept_folder};
 pub use heap::{CountingAllocator, heap_bytes, peak_heap_during};
+pub use program::Program;
+pub use python::Python;
 pub use report::{Line, Options, Report};
-pub use sample::{Sample, seconds, settle};
+pub use sample::{Sample, in_turns, seconds, settle};

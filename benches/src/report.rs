@@ -68,6 +68,17 @@ impl Line {
         Self { peer: Some((peer.into(), theirs.into())), ..self }
     }
 
+    /// Sets it beside the best of `peers`.
+    pub fn beside_best(
+        self,
+        peers: impl IntoIterator<Item = (impl Into<String>, impl Into<Sample>)>,
+    ) -> Self {
+        let cost =
+            |peer: &(String, Sample)| if self.higher_is_better { -peer.1.median } else { peer.1.median };
+        let peers = peers.into_iter().map(|(name, theirs)| (name.into(), theirs.into()));
+        Self { peer: peers.min_by(|left, right| cost(left).total_cmp(&cost(right))), ..self }
+    }
+
     /// The least [`ratio`](Self::ratio) that meets the target: 2.0 is twice as good, 1.0 / 3.0 is within 3×.
     pub fn target(self, ratio: f64) -> Self {
         Self { target: Some(ratio), ..self }

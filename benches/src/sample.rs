@@ -42,6 +42,19 @@ pub fn seconds<T>(work: impl FnOnce() -> T) -> (f64, T) {
     (start.elapsed().as_secs_f64(), result)
 }
 
+/// Measures each of `N` sides `runs` times, taking turns, so that a busy moment slows them all alike.
+/// `measure` is given the side's number.
+pub fn in_turns<const N: usize>(
+    runs: usize,
+    mut measure: impl FnMut(usize) -> anyhow::Result<f64>,
+) -> anyhow::Result<[Sample; N]> {
+    let mut sides = [const { Vec::new() }; N];
+    for side in (0..runs).flat_map(|_| 0..N) {
+        sides[side].push(measure(side)?);
+    }
+    Ok(sides.map(Sample::of))
+}
+
 /// Waits for what an engine does in the background after a load.
 pub fn settle() {
     std::thread::sleep(std::time::Duration::from_secs(3));

@@ -6,7 +6,11 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, ensure};
 use xshell::{Shell, cmd};
 
-const SUITES: [&str; 9] = ["index", "log", "table", "notify", "group", "live", "roles", "kafka", "net"];
+const SUITES: [&str; 10] =
+    ["index", "log", "table", "storage", "notify", "group", "live", "roles", "kafka", "net"];
+
+/// The bundled SQLite would otherwise sync with `fsync`, and take a lock to count each allocation.
+const SQLITE_FLAGS: &str = "-DHAVE_FDATASYNC=1 -DSQLITE_DEFAULT_MEMSTATUS=0";
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -31,6 +35,7 @@ pub(crate) fn run(shell: &Shell, args: &Args) -> anyhow::Result<()> {
     cmd!(shell, "cargo build --release --package keyfold-cli {kafka...} --target-dir target").run()?;
     let (manifest, features) = ("benches/Cargo.toml", suites.join(","));
     cmd!(shell, "cargo build --release --manifest-path {manifest} --target-dir target --features {features}")
+        .env("LIBSQLITE3_FLAGS", SQLITE_FLAGS)
         .run()?;
 
     let release = shell.current_dir().join("target/release");

@@ -3,12 +3,9 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use keyfold_benches::{Line, Sample, seconds};
+use keyfold_benches::{Line, Program, Python, Sample, seconds};
 use keyfold_view::Query;
 use serde_json::Value;
-
-use crate::peers::Peers;
-use crate::program::Program;
 
 /// Each is `--by`, `--agg`, other options, and what follows `FROM flights` in SQL.
 const QUERIES: [(&str, &str, &[&str], &str); 14] = [
@@ -55,7 +52,7 @@ const QUERIES: [(&str, &str, &[&str], &str); 14] = [
 
 /// Checks each query on the file and on a table, with and without a budget of 1 MiB. Returns how many, and
 /// the time that they take from the file.
-pub fn check(path: &Path, program: &Program<'_>, peers: &mut Peers) -> Result<(usize, Line)> {
+pub fn check(path: &Path, program: &Program<'_>, peers: &mut Python) -> Result<(usize, Line)> {
     let path = path.canonicalize()?;
     let path = path.to_str().context("the path is not UTF-8")?;
     let file =

@@ -1,43 +1,27 @@
-//! GROUP BY beside DuckDB and Polars: from memory, from files and from a table.
+//! GROUP BY beside DuckDB and Polars: from memory and from files.
 //!
 //! Results are built and every key and cell is read, but nothing is sorted or printed. Each row of the
 //! report names the fastest of DuckDB and Polars' two engines.
 
-mod data;
 mod digest;
 mod flights;
+mod memory;
 mod peers;
-mod program;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, ensure};
-use keyfold_benches::{CountingAllocator, Line, Report, Sample, peak_heap_during, seconds};
+use anyhow::{Result, ensure};
+use keyfold_benches::db_benchmark::{Data, QUESTIONS, Question, USUAL, numbered};
+use keyfold_benches::{CountingAllocator, Line, Program, Python, Report, Sample, peak_heap_during, seconds};
 use keyfold_formats::{Input, ReadOptions};
-use keyfold_rows::field;
 use keyfold_view::{Query, group_file_values};
 
-use crate::data::{Data, USUAL};
 use crate::digest::Digest;
-use crate::peers::Peers;
-use crate::program::Program;
 
 #[global_allocator]
 static HEAP: CountingAllocator = CountingAllocator;
 
-/// A name, `--by` and `--agg`.
-type Question = (&'static str, &'static str, &'static str);
-
-const QUESTIONS: [Question; 7] = [
-    ("q1", "id1", "sum:v1"),
-    ("q2", "id1,id2", "sum:v1"),
-    ("q3", "id3", "sum:v1,avg:v3"),
-    ("q4", "id4", "avg:v1,avg:v2,avg:v3"),
-    ("q5", "id6", "sum:v1,sum:v2,sum:v3"),
-    ("q7", "id3", "max:v1,min:v2"),
-    ("q10", "id1,id2,id3,id4,id5,id6", "sum:v3,count"),
-];
 const LONG_KEYS: Question = ("100,000 keys of 43 to 131 bytes", "url", "sum:v1,count");
 /// The peers are allowed most of the machine's memory, so keyfold is not held to its default budget.
 const AMPLE_MEMORY: usize = 8 << 30;
@@ -45,41 +29,38 @@ const MIB: usize = 1 << 20;
 
 struct Suite {
     report: Report,
-    /// Where the peers and the data are kept from run to run.
-    folder: PathBuf,
-    peers: Peers,
+    python: Python,
 }
 
 fn main() -> Result<ExitCode> {
     let report = Report::start();
     let options = report.options.clone();
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../target/bench-group");
-    std::fs::create_dir_all(&folder)?;
-    let mut suite = Suite { report, peers: Peers::start(&folder)?, folder };
+    let mut suite = Suite { report, python: Python::start()? };
     let rows = if options.quick { 1_000_000 } else { 10_000_000 };
     if ["memory", "csv", "spill"].iter().any(|part| options.wants(part)) {
         suite.usual(&Data::new(rows, &USUAL))?;
     }
-    if options.wants("json") || options.wants("table") {
-        suite.json(&Data::new(rows / 5, &USUAL))?;
+    if options.wants("json") {
+        let json = Data::new(rows / 5, &numbered()).file("jsonl")?;
+        suite.other_file(&json, "JSON Lines, a fifth of the rows")?;
     }
     if options.wants("long") {
         suite.long_keys(&Data::new(rows / 5, &["url", "v1"]))?;
     }
     if options.wants("quoted") {
-        let csv = Data::new(rows / 5, &USUAL).file(&suite.folder, "quoted.csv")?;
-        suite.odd_csv(&csv, "CSV with every cell quoted, a fifth of the rows")?;
+        let csv = Data::new(rows / 5, &USUAL).file("quoted.csv")?;
+        suite.other_file(&csv, "CSV with every cell quoted, a fifth of the rows")?;
     }
     if options.wants("wide") {
         let more = Vec::from_iter((USUAL.len()..200).map(|column| format!("w{column}")));
         let names = Vec::from_iter(USUAL.into_iter().chain(more.iter().map(String::as_str)));
-        let csv = Data::new(rows / 50, &names).file(&suite.folder, "csv")?;
-        suite.odd_csv(&csv, "CSV of 200 columns, a fiftieth of the rows")?;
+        let csv = Data::new(rows / 50, &names).file("csv")?;
+        suite.other_file(&csv, "CSV of 200 columns, a fiftieth of the rows")?;
     }
     match options.flights.as_deref().filter(|_| options.wants("flights")) {
         Some(path) => {
-            let program = Program::new(&options.keyfold, &suite.folder)?;
-            let (count, line) = flights::check(path, &program, &mut suite.peers)?;
+            let program = Program::new(&options.keyfold)?;
+            let (count, line) = flights::check(path, &program, &mut suite.python)?;
             suite.report.add(line);
             eprintln!("{count} queries agree with DuckDB: from the file and a table, each also under 1 MiB");
         }
@@ -98,9 +79,11 @@ fn from_file(path: &Path, query: &Query) -> Result<Digest> {
 
 impl Suite {
     fn usual(&mut self, data: &Data) -> Result<()> {
-        let csv = data.file(&self.folder, "csv")?;
+        let csv = data.file("csv")?;
         if self.report.options.wants("memory") {
-            self.compare_all("memory", (&csv, true), |query| Digest::of(data.group(query, AMPLE_MEMORY)?))?;
+            self.compare_all("memory", (&csv, true), |query| {
+                Digest::of(memory::group(data, query, AMPLE_MEMORY)?)
+            })?;
         }
         if self.report.options.wants("csv") {
             self.compare_all("CSV", (&csv, false), |query| from_file(&csv, query))?;
@@ -122,45 +105,17 @@ impl Suite {
         Ok(())
     }
 
-    fn json(&mut self, data: &Data) -> Result<()> {
-        let path = data.file(&self.folder, "jsonl")?;
-        let options = self.report.options.clone();
-        let program = Program::new(&options.keyfold, &self.folder)?;
-        if options.wants("table") {
-            program.run(&[
-                "import",
-                "rows",
-                path.to_str().context("the path is not UTF-8")?,
-                "--key",
-                "n",
-            ])?;
-        }
-        for question in [QUESTIONS[0], QUESTIONS[2]] {
-            if options.wants("json") {
-                let source = "JSON Lines, a fifth of the rows";
-                self.compare(question, source, (&path, false), |query| from_file(&path, query))?;
-            }
-            if options.wants("table") {
-                let source = "a table of those rows, by the command, printed; the peer reads the file";
-                self.compare(question, source, (&path, false), |query| {
-                    from_table(&program, question, query)
-                })?;
-            }
-        }
-        Ok(())
-    }
-
     fn long_keys(&mut self, data: &Data) -> Result<()> {
-        let csv = data.file(&self.folder, "csv")?;
-        let from_memory = |query: &Query| Digest::of(data.group(query, AMPLE_MEMORY)?);
+        let csv = data.file("csv")?;
+        let from_memory = |query: &Query| Digest::of(memory::group(data, query, AMPLE_MEMORY)?);
         self.compare(LONG_KEYS, "memory, a fifth of the rows", (&csv, true), from_memory)?;
         self.compare(LONG_KEYS, "CSV, a fifth of the rows", (&csv, false), |query| from_file(&csv, query))?;
         Ok(())
     }
 
-    fn odd_csv(&mut self, csv: &Path, source: &str) -> Result<()> {
+    fn other_file(&mut self, path: &Path, source: &str) -> Result<()> {
         for question in [QUESTIONS[0], QUESTIONS[2]] {
-            self.compare(question, source, (csv, false), |query| from_file(csv, query))?;
+            self.compare(question, source, (path, false), |query| from_file(path, query))?;
         }
         Ok(())
     }
@@ -197,21 +152,11 @@ impl Suite {
             ensure!(found?.agrees_with(&expected), "{question:?} gave two answers");
             times.push(time * 1e3);
         }
-        let (ours, (peer, theirs)) = (Sample::of(times), self.peers.fastest(&query, input, runs, &expected)?);
+        let (ours, (peer, theirs)) =
+            (Sample::of(times), peers::fastest(&mut self.python, &query, input, runs, &expected)?);
         self.report.add(
             Line::cost(format!("{} from {source}", question.0), "ms", ours).beside(peer, theirs).target(1.0),
         );
         Ok((ours.median, theirs.median))
     }
-}
-
-fn from_table(program: &Program<'_>, (_, by, aggregates): Question, query: &Query) -> Result<Digest> {
-    let printed = program.run(&["group", "rows", "--by", by, "--agg", aggregates, "--unordered"])?;
-    let (mut digest, names) = (Digest::default(), Vec::from_iter(query.columns()));
-    for line in printed.lines() {
-        let mut key = Vec::from_iter(names.iter().map(|name| field(line.as_bytes(), name)));
-        let cells = Vec::from_iter(key.drain(query.by.len()..).map(|value| Ok(value.into())));
-        digest.add(&key, &cells);
-    }
-    Ok(digest)
 }

@@ -85,12 +85,14 @@ def run_polars(request: dict[str, Any]) -> tuple[float, list[float]]:
 
 
 def respond(request: dict[str, Any]) -> object:
-    """Rows for SQL; or else the seconds that a query took, and the digest of its answer."""
+    """The seconds that a query took, and its rows if it is SQL, or else the digest of its answer."""
     if "sql" in request:
-        return database.execute(request["sql"]).fetchall()
+        start = time.perf_counter()
+        rows = database.execute(request["sql"]).fetchall()
+        return time.perf_counter() - start, rows
     return run_duckdb(request) if request["engine"] == "DuckDB" else run_polars(request)
 
 
 if __name__ == "__main__":
     for line in sys.stdin:
-        print(json.dumps(respond(json.loads(line))), flush=True)
+        print(json.dumps(respond(json.loads(line)), default=str), flush=True)

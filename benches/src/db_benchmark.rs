@@ -1,19 +1,30 @@
-//! The rows of the db-benchmark shape, in memory and in files.
+//! The rows and the queries of db-benchmark's GROUP BY task.
 
-use std::fs::File;
-use std::io::{BufWriter, Write};
-use std::path::{Path, PathBuf};
+use std::io::Write;
+use std::path::PathBuf;
 
 use anyhow::Result;
 use fastrand::Rng;
-use keyfold_group::{Aggregator, Column, Grouping, Groups};
-use keyfold_view::{Aggregate, Query};
 
-/// The columns of that shape.
+/// A name, `--by` and `--agg`.
+pub type Question = (&'static str, &'static str, &'static str);
+
+/// The seven of its ten queries that `group` can express. The others need a median, a window and a correlation.
+pub const QUESTIONS: [Question; 7] = [
+    ("q1", "id1", "sum:v1"),
+    ("q2", "id1,id2", "sum:v1"),
+    ("q3", "id3", "sum:v1,avg:v3"),
+    ("q4", "id4", "avg:v1,avg:v2,avg:v3"),
+    ("q5", "id6", "sum:v1,sum:v2,sum:v3"),
+    ("q7", "id3", "max:v1,min:v2"),
+    ("q10", "id1,id2,id3,id4,id5,id6", "sum:v3,count"),
+];
+
+/// Its columns.
 pub const USUAL: [&str; 9] = ["id1", "id2", "id3", "id4", "id5", "id6", "v1", "v2", "v3"];
 
 /// Plain text, 64-bit integers and 64-bit floats, as the peers have them.
-enum Values {
+pub enum Values {
     Texts(Vec<u8>, Vec<[u32; 2]>),
     Integers(Vec<i64>),
     Floats(Vec<f64>),
@@ -21,11 +32,12 @@ enum Values {
 
 /// Some columns, each uniform and independent of the others.
 pub struct Data {
-    rows: usize,
-    columns: Vec<(String, Values)>,
+    pub rows: usize,
+    pub columns: Vec<(String, Values)>,
 }
 
 impl Data {
+    /// A column called `n` holds the row's number.
     pub fn new(rows: usize, names: &[&str]) -> Self {
         let mut random = Rng::with_seed(108);
         let mut column = |name: &str| {
@@ -42,6 +54,7 @@ impl Data {
                 Values::Texts(bytes, spans)
             };
             match name {
+                "n" => Values::Integers((0..rows as i64).collect()),
                 "id1" | "id2" => texts(100, |number| format!("id{number:03}")),
                 "id3" => texts(100_000, |number| format!("id{number:010}")),
                 "url" => texts(100_000, |number| {
@@ -63,42 +76,28 @@ impl Data {
         Self { rows, columns: names.iter().map(|&name| (name.into(), column(name))).collect() }
     }
 
-    /// Runs `query`, in no order and within `memory`.
-    pub fn group(&self, query: &Query, memory: usize) -> Result<Groups> {
-        let position =
-            |field: &String| self.columns.iter().position(|(name, _)| name == field).expect("a column");
-        let columns = Vec::from_iter(self.columns.iter().map(|(_, values)| match values {
-            Values::Texts(bytes, spans) => Column::texts(bytes, spans),
-            Values::Integers(integers) => Column::integers(integers),
-            Values::Floats(floats) => Column::floats(floats),
-        }));
-        let keys = Vec::from_iter(query.by.iter().map(|field| columns[position(field)]));
-        let aggregators = query.aggregates.iter().map(|aggregate| match aggregate {
-            Aggregate::Rows => Aggregator::Rows,
-            Aggregate::Of(function, field) => Aggregator::Of(*function, position(field)),
-        });
-        Ok(Grouping::new(aggregators).unordered().memory(memory).run(self.rows, &keys, &columns)?)
+    /// A kept file of the rows: `csv`, `quoted.csv` with every cell in quotes, or `jsonl`.
+    pub fn file(&self, extension: &str) -> Result<PathBuf> {
+        let (count, first) = (self.columns.len(), &self.columns[0].0);
+        let name = format!("{}-rows-of-{count}-from-{first}.{extension}", self.rows);
+        crate::kept_file(&name, |out| self.write(out, extension))
     }
 
-    /// The rows as `csv`, as `quoted.csv` with every cell in quotes, or as `jsonl` with a row number `n` too.
-    /// The file is kept in `folder`.
-    pub fn file(&self, folder: &Path, extension: &str) -> Result<PathBuf> {
-        let names = Vec::from_iter(self.columns.iter().map(|(name, _)| name.as_str()));
-        let path =
-            folder.join(format!("{}-rows-of-{}-from-{}.{extension}", self.rows, names.len(), names[0]));
-        if path.exists() {
-            return Ok(path);
-        }
-        let (draft, is_json) = (path.with_extension("draft"), extension == "jsonl");
-        let (mut out, quote) = (BufWriter::new(File::create(&draft)?), if is_json { "\"" } else { "" });
+    fn write(&self, out: &mut impl Write, extension: &str) -> Result<()> {
+        let is_json = extension == "jsonl";
+        let quote = if is_json { "\"" } else { "" };
         let around = if extension == "quoted.csv" { &b"\""[..] } else { b"" };
         if !is_json {
-            writeln!(out, "{}", names.join(","))?;
+            writeln!(
+                out,
+                "{}",
+                Vec::from_iter(self.columns.iter().map(|(name, _)| name.as_str())).join(",")
+            )?;
         }
         for row in 0..self.rows {
             for (index, (name, values)) in self.columns.iter().enumerate() {
                 match (is_json, index) {
-                    (true, 0) => write!(out, "{{\"n\":{row},\"{name}\":")?,
+                    (true, 0) => write!(out, "{{\"{name}\":")?,
                     (true, _) => write!(out, ",\"{name}\":")?,
                     (false, 0) => {}
                     (false, _) => out.write_all(b",")?,
@@ -116,8 +115,11 @@ impl Data {
             }
             out.write_all(if is_json { b"}\n" } else { b"\n" })?;
         }
-        out.into_inner()?.sync_all()?;
-        std::fs::rename(draft, &path)?;
-        Ok(path)
+        Ok(())
     }
+}
+
+/// The names of [`USUAL`], after `n`, which can be a table's key.
+pub fn numbered() -> Vec<&'static str> {
+    [&["n"][..], &USUAL].concat()
 }
