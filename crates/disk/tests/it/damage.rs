@@ -17,17 +17,16 @@ struct Sample {
     positions: Vec<Position>,
 }
 
-/// A store with a compacted part and two segments, and batches of one frame and of several.
+/// A store with a compacted part and two segments, batches of one frame and of several, and compressed frames.
 fn sample() -> Sample {
     let dir = scratch();
     let options =
         Options { tuning: keyfold_disk::Tuning { frame_bytes: 12, segment_bytes: 250, ..SMALL }, ..small() };
     let log = log_with(dir.path(), options);
     let mut positions = Vec::new();
+    let [d, k] = ["a=2 b d=", "k="].map(|writes| writes.to_owned() + &"1".repeat(60));
     for (index, writes) in
-        ["a=1 b=1 c=1", "a=2 d=1 b", "e=1", "f=1", "g=1 h=1 i=1 j=1 c", "a=3", "k=1", "l=1 m=1"]
-            .iter()
-            .enumerate()
+        ["a=1 b=1 c=1", &d, "e=1", "f=1", "g=1 h=1 i=1 j=1 c", "a=3", &k, "l=1 m=1"].iter().enumerate()
     {
         let writer = log.writer().unwrap();
         if index % 2 == 0 {
@@ -127,6 +126,53 @@ fn salvage_keeps_whole_batches_and_lists_all_that_it_lost() {
         );
         append(&*log(to.path()), &["z=1"]);
         log(to.path()).verify().unwrap();
+    }
+}
+
+/// A loss of power leaves the last transaction of version 2 only in the journal, where damage is as a torn write.
+#[test]
+fn damage_to_a_store_of_either_format_is_named_or_harmless_before_and_after_a_write() {
+    for (tree, may_be_torn) in [(version_1(), None), (version_2(), Some(" fig=5"))] {
+        let whole = read(write_tree(&tree).path()).unwrap().text();
+        let torn = may_be_torn.and_then(|last| whole.strip_suffix(last));
+        for (path, bytes) in damages(&tree).into_iter().filter(|(path, _)| !path.starts_with("roles")) {
+            let what = format!("{} as {bytes:?}", path.display());
+            let dir = damaged_copy(&tree, path, bytes);
+            let before = read(dir.path()).map(|tail| tail.text());
+            match &before {
+                Ok(text) => assert!(
+                    *text == whole || has_extension(path, "journal") && Some(&**text) == torn,
+                    "{what}"
+                ),
+                Err(error) => {
+                    assert!(
+                        error.to_string().contains(path.file_name().unwrap().to_str().unwrap()),
+                        "{what}: {error}"
+                    )
+                }
+            }
+            let log = DiskStore::open(dir.path()).and_then(|store| LogStore::open(&store, "t"));
+            let is_written =
+                log.and_then(|log| log.writer()).is_ok_and(|it| it.append(&batch("z=1")).is_ok());
+            let expected = before.ok().map(|text| text + if is_written { " z=1" } else { "" });
+            assert_eq!(read(dir.path()).ok().map(|tail| tail.text()), expected, "{what}");
+        }
+    }
+}
+
+#[test]
+fn salvage_takes_from_the_journal_what_a_segment_lacks_and_reports_a_damaged_one() {
+    let tree = version_2();
+    let whole = read(write_tree(&tree).path()).unwrap().text();
+    let is_lost = |name: &'static str| {
+        move |path: &&PathBuf| path.starts_with("tables/t") && path.to_string_lossy().ends_with(name)
+    };
+    for (name, expected) in [("head", &*whole), ("journal", whole.strip_suffix(" fig=5").unwrap())] {
+        let (dir, to) = (damaged_copy(&tree, tree.keys().find(is_lost(name)).unwrap(), None), scratch());
+        let tables = salvage(dir.path(), to.path(), &Options::default()).unwrap();
+        assert_eq!(read(to.path()).unwrap().text(), expected);
+        assert!(tables[0].losses[0].to_string().contains(name) && tables[1].losses.is_empty());
+        assert_eq!(tables[1].records, 2);
     }
 }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use keyfold_disk::{DiskStore, Options, Tuning};
 use keyfold_log::conformance::Tail;
-use keyfold_log::{Batch, LogStore};
+use keyfold_log::{Batch, LogStore, Settings};
 use keyfold_table::{LiveTable, TableOptions};
 
 use crate::support::*;
@@ -15,7 +15,8 @@ use crate::support::*;
 const KEYS: u8 = 12;
 const ACKNOWLEDGED: &str = "acknowledged ";
 
-/// Sets all of one writer's keys to ever higher counts, and prints each that is acknowledged.
+/// Sets all of one writer's keys in `t` to ever higher counts, and prints each that is acknowledged. It sets them in `u`
+/// too, in the same transaction, when the count is odd.
 #[test]
 #[ignore = "it is the process that the test below starts and kills"]
 fn writer_process() {
@@ -26,14 +27,21 @@ fn writer_process() {
         Tuning { frame_bytes: 30_000, segment_bytes: 200_000, compaction_keys: 20, ..Tuning::default() };
     let store = DiskStore::open_with(dir, Options { tuning, ..Options::default() }).unwrap();
     let log = LogStore::open(&store, "t").unwrap();
-    let writer = store.acquire(&format!("writer-{id}"), Duration::ZERO).unwrap().writer(&*log).unwrap();
+    let fence = store.acquire(&format!("writer-{id}"), Duration::ZERO).unwrap();
+    let (writer, other) = (fence.writer(&*log).unwrap(), LogStore::open(&store, "u").unwrap());
+    let set = fence.log_set(&[&*log, &*other]).unwrap();
     let table =
         LiveTable::open(&store, log.clone(), &TableOptions { memory: 1, ..TableOptions::default() }).unwrap();
     for count in count_of(&rows(&Tail::read(&*log, None).unwrap()), id) + 1.. {
-        let value = count.to_be_bytes().repeat(if count % 16 == 0 { 4000 } else { 10 });
+        let mut value = count.to_be_bytes().repeat(if count % 15 == 0 { 4000 } else { 10 });
+        value.extend(noise(count, if count % 17 == 0 { 32_000 } else { 0 }));
         let mut batch = Batch::new();
         (0..KEYS).for_each(|key| _ = batch.put([id, key], &value));
-        if count % 3 == 0 {
+        if count % 2 == 1 {
+            let mut transaction = set.begin().unwrap();
+            (0..2).for_each(|log| transaction.write(log, &batch).unwrap());
+            transaction.commit().unwrap();
+        } else if count % 3 == 0 {
             let mut transaction = writer.begin().unwrap();
             batch.iter().for_each(|write| transaction.write(Batch::new().push(write)).unwrap());
             transaction.commit().unwrap();
@@ -92,6 +100,7 @@ fn killed_writers_lose_nothing_and_leave_whole_batches() {
     let kills: u32 = std::env::var("KEYFOLD_KILLS").map_or(24, |kills| kills.parse().unwrap());
     let dir = tempfile::tempdir().unwrap();
     let log = log(dir.path());
+    let other = DiskStore::open(dir.path()).unwrap().create("u", &Settings::default()).unwrap();
     let mut follower = Tail::read(&*log, None).unwrap();
     let (mut random, mut followed) = (fastrand::Rng::with_seed(1), Rows::new());
     let mut writers: std::collections::VecDeque<_> =
@@ -103,6 +112,12 @@ fn killed_writers_lose_nothing_and_leave_whole_batches() {
         assert!(
             stored == acknowledged || stored == acknowledged + 1,
             "{stored} is stored, of {acknowledged}"
+        );
+        let last_odd = stored - (stored + 1) % 2;
+        assert_eq!(
+            count_of(&rows(&Tail::read(&*other, None).unwrap()), id),
+            last_odd,
+            "a transaction is partial"
         );
         follower.catch_up().unwrap();
         followed.extend(rows(&follower));

@@ -14,6 +14,7 @@ mod positions;
 mod queues;
 mod sharing;
 mod support;
+mod transactions;
 mod versions;
 mod waits;
 

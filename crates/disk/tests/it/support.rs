@@ -8,7 +8,7 @@ use std::{fs, io, thread};
 
 use keyfold_disk::{DiskStore, Options, Tuning};
 use keyfold_log::conformance::{Tail, batch};
-use keyfold_log::{Files, Interceptor, Log, LogStore, Operation, Result, Settings};
+use keyfold_log::{AppendError, Files, Interceptor, Log, LogSet, LogStore, Operation, Result, Settings};
 use tempfile::TempDir;
 
 /// Sizes at which a few writes span frames and segments, and compaction spills.
@@ -90,6 +90,21 @@ pub(crate) fn append(log: &dyn Log, batches: &[&str]) {
     batches.iter().for_each(|writes| _ = writer.append(&batch(writes)).unwrap());
 }
 
+/// The logs `names`, through handles that share nothing with any other.
+pub(crate) fn set_with(dir: &Path, names: &[&str], options: Options) -> Arc<dyn LogSet> {
+    let store = DiskStore::open_with(dir, options).unwrap();
+    let logs: Vec<_> =
+        names.iter().map(|name| store.open_or_create(name, &Settings::default()).unwrap()).collect();
+    store.log_set(&logs.iter().map(|log| &**log).collect::<Vec<_>>()).unwrap()
+}
+
+/// Commits one of `batches` to each of the first logs of `set`.
+pub(crate) fn commit(set: &dyn LogSet, batches: &[&str]) -> Result<(), AppendError> {
+    let mut transaction = set.begin()?;
+    batches.iter().enumerate().try_for_each(|(log, writes)| transaction.write(log, &batch(writes)))?;
+    transaction.commit().map(drop)
+}
+
 /// Reads `t` through a new handle.
 pub(crate) fn read(dir: &Path) -> Result<Tail> {
     Tail::read(&*LogStore::open(&DiskStore::open(dir)?, "t")?, None)
@@ -131,6 +146,12 @@ pub(crate) fn read_tree(dir: &Path) -> Tree {
 /// A store that format version 1 wrote, with the table `t`.
 pub(crate) fn version_1() -> Tree {
     read_tree(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/version-1"))
+}
+
+/// A store that format version 2 wrote, as a loss of power left it. The tables `t` and `u` have two transactions in
+/// their journal. The second is in neither the mark nor the segment of `t`, which also has compressed frames.
+pub(crate) fn version_2() -> Tree {
+    read_tree(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/version-2"))
 }
 
 /// Bytes that do not compress.

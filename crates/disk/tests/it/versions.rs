@@ -1,4 +1,4 @@
-//! A store of format version 1 is read as it is, and upgraded by the first write.
+//! Stores that each format version wrote. One of version 1 is read as it is, and upgraded by the first write.
 
 use std::fs;
 use std::path::Path;
@@ -79,6 +79,19 @@ fn an_old_table_that_is_copied_into_a_new_store_is_upgraded_by_its_first_write()
     append(&*log(new.path()), &["fig=5"]);
     assert_eq!(version(&head(new.path())), 2);
     assert!(read(new.path()).unwrap().text().ends_with("plum fig=5"));
+}
+
+/// The fixture is never written again.
+#[test]
+fn a_store_of_the_second_format_opens() {
+    let dir = write_tree(&version_2());
+    let (log, long) = (log(dir.path()), "ab".repeat(100));
+    log.verify().unwrap();
+    assert_eq!(log.settings().keep_history, Some(Duration::from_secs(60)));
+    let tail = read(dir.path()).unwrap();
+    assert_eq!(tail.text(), format!("plum={long} apple=2 pear={long} kiwi=1 plum fig=5"));
+    let spans: Vec<_> = tail.follower.transaction().iter().map(|span| span.offsets.clone()).collect();
+    assert_eq!(spans, [6..7, 1..2]);
 }
 
 /// Copies the table `t` of one store to `name` in another.

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use keyfold::disk::{DiskStore, Options, salvage};
 use keyfold::log::conformance::Tail;
-use keyfold::log::{LogStore, Position, Result};
+use keyfold::log::{AppendError, LogStore, Position, Result};
 use keyfold::wire::frame::{self, HEADER_LEN};
 use keyfold::{Batch, ErrorKind, Filter, OpenOptions, Scan};
 
@@ -14,19 +14,26 @@ use crate::folder;
 
 type Files = Vec<(PathBuf, Vec<u8>)>;
 
-static LOG_FILES: LazyLock<Files> = LazyLock::new(|| {
-    folder::read(concat!(env!("CARGO_MANIFEST_DIR"), "/../../crates/disk/tests/fixtures/version-1"))
+/// A store of each format version.
+static LOGS: LazyLock<[Files; 2]> = LazyLock::new(|| {
+    let fixtures = concat!(env!("CARGO_MANIFEST_DIR"), "/../../crates/disk/tests/fixtures");
+    [1, 2].map(|version| folder::read(format!("{fixtures}/version-{version}")))
 });
 static STORE_FILES: LazyLock<Files> = LazyLock::new(|| folder::read(folder::FIRST_STORE));
 
 /// Gives each frame the checksum of its bytes, so that the decoder behind the check is reached.
-pub(super) fn seal(mut frames: &mut [u8]) {
-    while let Some((header, rest)) = frames.split_first_chunk_mut::<HEADER_LEN>()
-        && let Some((payload, rest)) = rest.split_at_mut_checked(frame::payload_len(*header))
-    {
+pub(super) fn seal(frames: &mut [u8]) {
+    seal_with_gaps(frames, std::iter::repeat(0));
+}
+
+/// As [`seal`], where each frame is followed by so many other bytes.
+fn seal_with_gaps(mut frames: &mut [u8], gaps: impl Iterator<Item = usize>) {
+    for gap in gaps {
+        let Some((header, rest)) = frames.split_first_chunk_mut::<HEADER_LEN>() else { return };
+        let Some((payload, rest)) = rest.split_at_mut_checked(frame::payload_len(*header)) else { return };
         let checksum = frame::checksum(&[&header[..4], payload]);
         header[4..].copy_from_slice(&checksum.to_le_bytes());
-        frames = rest;
+        frames = rest.get_mut(gap..).unwrap_or_default();
     }
 }
 
@@ -35,33 +42,54 @@ fn samples(files: &Files, is_wanted: fn(&Path) -> bool) -> Vec<Vec<u8>> {
     wanted.map(|(index, (_, bytes))| [&[index], &bytes[..]].concat()).collect()
 }
 
-pub(super) const LOG: Target =
-    Target { name: "log", check: check_log, samples: || samples(&LOG_FILES, |_| true) };
+pub(super) const LOG: Target = Target {
+    name: "log",
+    check: check_log,
+    samples: || samples(&LOGS.concat(), |path| !path.starts_with("tables/u")),
+};
 
 fn read_log(store: &Path, from: Option<&Position>) -> Result<Tail> {
     Tail::read(&*LogStore::open(&DiskStore::open(store)?, "t")?, from)
 }
 
+fn write_together(store: &Path) -> Result<(), AppendError> {
+    let store = DiskStore::open(store)?;
+    let set = store.log_set(&[&*LogStore::open(&store, "t")?, &*LogStore::open(&store, "u")?])?;
+    set.ends()?;
+    let mut transaction = set.begin()?;
+    (0..2).try_for_each(|log| transaction.write(log, Batch::new().put("both", "1")))?;
+    transaction.commit().map(drop)
+}
+
 fn check_log(input: &[u8]) {
-    static END: LazyLock<Position> =
-        LazyLock::new(|| read_log(folder::write(&LOG_FILES).path(), None).unwrap().position());
-    let mut files = LOG_FILES.clone();
+    static ENDS: LazyLock<[Position; 2]> = LazyLock::new(|| {
+        LOGS.each_ref().map(|files| read_log(folder::write(files).path(), None).unwrap().position())
+    });
     let Some((&index, bytes)) = input.split_first() else { return };
-    let Some((_, file)) = files.get_mut(usize::from(index)) else { return };
+    let version = usize::from(usize::from(index) >= LOGS[0].len());
+    let (mut files, end) = (LOGS[version].clone(), &ENDS[version]);
+    let Some((path, file)) = files.get_mut(usize::from(index) - version * LOGS[0].len()) else { return };
     *file = bytes.into();
-    seal(file);
+    // Process ids follow the header of a `head`, and a seal follows each record of a journal.
+    let (first_gap, gap) = match path.extension() {
+        _ if path.ends_with("head") => (15, 0),
+        extension => (0, usize::from(extension == Some("journal".as_ref()))),
+    };
+    seal_with_gaps(file, [first_gap].into_iter().chain(std::iter::repeat(gap)));
     let (store, copy) = (folder::write(&files), folder::scratch());
 
-    for table in salvage(store.path(), copy.path(), &Options::default()).unwrap_or_default() {
+    let salvaged = salvage(store.path(), copy.path(), &Options::default()).unwrap_or_default();
+    if let Some(table) = salvaged.first() {
         assert_eq!(read_log(copy.path(), None).unwrap().records().count() as u64, table.records);
     }
     let Ok(log) = DiskStore::open(store.path()).and_then(|store| LogStore::open(&store, "t")) else { return };
     let is_sound = log.verify().is_ok();
     for offset in [0, 3, 7, 9] {
-        let _ = read_log(store.path(), Some(&Position { offsets: [offset][..].into(), ..END.clone() }));
+        let _ = read_log(store.path(), Some(&Position { offsets: [offset][..].into(), ..end.clone() }));
     }
     let before = read_log(store.path(), None);
     assert!(!is_sound || before.is_ok(), "verify passed a log that cannot be read");
+    let _ = write_together(store.path());
     let appended = log.writer().is_ok_and(|writer| writer.append(Batch::new().put("new", "1")).is_ok());
     let compacted = log.compact();
     if is_sound && appended && compacted.is_ok() {

@@ -14,7 +14,7 @@ mod work;
 
 use std::ops::Range;
 
-use keyfold_log::Operation;
+use keyfold_log::{Operation, WritableFile};
 
 use self::ledger::Violation;
 use self::machine::{Fault, Machine, Sabotage};
@@ -106,10 +106,13 @@ fn the_simulation_fails_when_the_commit_of_a_transaction_is_broken() {
         matches!(operation, Operation::Write { file, offset, bytes }
             if has_extension(file.path(), "journal") && chosen(offset, bytes))
     }
+    fn has_records(journal: &WritableFile) -> bool {
+        journal.as_file().metadata().unwrap().len() > 25
+    }
     let sabotages: [(&str, Sabotage); 3] = [
         (
             "the sync",
-            |operation| matches!(operation, Operation::Sync(file) if has_extension(file.path(), "journal")),
+            |operation| matches!(operation, Operation::Sync(file) if has_extension(file.path(), "journal") && has_records(file)),
         ),
         ("the record", |operation| writes_journal(operation, |offset, bytes| offset > 0 && bytes.len() > 1)),
         ("the seal", |operation| writes_journal(operation, |_, bytes| bytes == [1])),
