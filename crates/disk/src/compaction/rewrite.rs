@@ -26,7 +26,11 @@ pub(crate) fn compact_fully(appender: &Appender) -> Result<()> {
 /// The caller has the exclusive right to delete the log's files.
 pub(super) fn compact(appender: &Appender, effort: Effort) -> Result<()> {
     let folder = &*appender.folder;
-    let mark = recovery::committed(folder, None)?.mark;
+    let mark = match effort {
+        // The base then ends with a segment, and leaves no dead start of one on disk.
+        Effort::Draining => Session::start(appender).and_then(|mut it| it.roll().map(|()| it.mark))?,
+        _ => recovery::committed(folder, None)?.mark,
+    };
     remove_drafts(folder)?;
     let now = folder.options.clock.now_ms();
     let survey = Survey::take(folder, &mark, effort, now)?;
