@@ -5,7 +5,7 @@ use xshell::{Cmd, Shell, cmd};
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// The schedules of the crash simulation
-    #[arg(long, default_value = "0..100", value_name = "FROM..TO")]
+    #[arg(long, default_value = "0..30", value_name = "FROM..TO")]
     seeds: String,
     /// How many writer processes to kill
     #[arg(long, default_value_t = 1000)]

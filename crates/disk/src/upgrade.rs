@@ -50,9 +50,10 @@ fn table(root: &Root, name: &str, options: &Options) -> Result<()> {
     let (dir_file, file) = (header::open(&dir)?, options.files.open(&path)?);
     let log_id = Identity::read(&dir)?.id;
     let read = |head: &File| Mark::read(head, &path, log_id);
-    // Another process may have finished the upgrade, and be inside a long write by now.
+    // Another process may have finished the upgrade, and be inside a long write by now. Or its sync may have
+    // failed, after which only writing the header again syncs it.
     if read(file.as_file()).is_ok_and(|mark| !mark.is_version_1) {
-        return file.sync();
+        return file.write_at(0, &Mark::header(log_id)).and_then(|()| file.sync());
     }
     let lock = Held(header::open(&path)?);
     let _locked = appender::lock_head((&dir, &dir_file), (&path, &lock.0), name, options)?;

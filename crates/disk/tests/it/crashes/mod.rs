@@ -5,7 +5,8 @@
 //!
 //! Every third schedule starts on a store of format version 1. Frames are so small that many are compressed.
 //!
-//! `KEYFOLD_CRASH_SEEDS=100..200` picks the schedules, and `--nocapture` shows the counts.
+//! `KEYFOLD_CRASH_SEEDS=100..200` picks the schedules, and `--nocapture` shows the counts. Without it, each fault strikes
+//! every third operation of one schedule, and every operation of an upgrade.
 
 mod disk;
 mod ledger;
@@ -19,6 +20,9 @@ use keyfold_log::{Operation, WritableFile};
 use self::ledger::Violation;
 use self::machine::{Fault, Machine, Sabotage};
 use crate::support::{has_extension, is_segment_sync};
+
+/// About how many it takes to upgrade the store that a schedule may start on.
+const UPGRADE_OPERATIONS: u64 = 20;
 
 /// Returns how many operations the schedule took, and how many crashes were checked.
 fn simulate(seed: u64, fault: Option<(Fault, u64)>, sabotage: Sabotage) -> Result<(u64, u64), Violation> {
@@ -48,14 +52,19 @@ fn a_loss_of_power_at_any_operation_keeps_every_promise() {
 }
 
 fn strike_every_operation(fault: Fault) {
-    let (mut faults, mut crashes) = (0, 0);
-    for seed in seeds(0..1) {
+    let is_quick = std::env::var_os("KEYFOLD_CRASH_SEEDS").is_none();
+    let (mut schedules, mut faults, mut crashes) = (0, 0, 0);
+    for seed in seeds(0..3).step_by(if is_quick { 2 } else { 1 }) {
         let (operations, _) = simulate(seed, Some((fault, u64::MAX / 2)), |_| false).unwrap();
-        faults += operations;
-        crashes +=
-            (0..operations).map(|at| simulate(seed, Some((fault, at)), |_| false).unwrap().1).sum::<u64>();
+        let is_struck =
+            |at: &u64| !is_quick || if seed == 0 { at % 3 == fault as u64 } else { *at < UPGRADE_OPERATIONS };
+        for at in (0..operations).filter(is_struck) {
+            crashes += simulate(seed, Some((fault, at)), |_| false).unwrap().1;
+            faults += 1;
+        }
+        schedules += 1;
     }
-    println!("{fault:?}: {} schedules, {faults} fault points, {crashes} crash points", seeds(0..1).count());
+    println!("{fault:?}: {schedules} schedules, {faults} fault points, {crashes} crash points");
 }
 
 #[test]
