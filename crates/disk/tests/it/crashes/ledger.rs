@@ -150,13 +150,23 @@ struct Reader {
 fn check_copies(path: &Path, options: &Options, readers: &[Reader]) -> Result<(), Violation> {
     let (backup, salvaged) = (scratch(), scratch());
     DiskStore::open_with(path, options.clone())?.backup(backup.path())?;
-    salvage(path, salvaged.path(), options)?;
-    for (what, copy) in [("backup", backup), ("salvage", salvaged)] {
-        for Reader { log, found, .. } in readers {
-            let copied = LogStore::open(&DiskStore::open(copy.path())?, log.name())?;
-            if rows(&Tail::read(&*copied, None)?) != *found {
-                return Err(format!("a {what} of {} has other rows than a reader found", log.name()).into());
-            }
+    let reports = salvage(path, salvaged.path(), options)?;
+    let read = |store: &Path, log: &dyn Log| -> Result<Rows, Error> {
+        Ok(rows(&Tail::read(&*LogStore::open(&DiskStore::open(store)?, log.name())?, None)?))
+    };
+    for Reader { log, tail, found } in readers {
+        if read(backup.path(), &**log)? != *found {
+            return Err(format!("a backup of {} has other rows than a reader found", log.name()).into());
+        }
+        // Salvage goes on past a torn batch to the whole ones of the same append, and reports the gap.
+        let report =
+            reports.iter().find(|report| report.table == log.name()).ok_or("a table was not salvaged")?;
+        let is_right = match &report.losses[..] {
+            [] => read(salvaged.path(), &**log)? == *found,
+            [first, ..] => first.offsets.as_ref().is_some_and(|lost| lost.start >= tail.position().offset(0)),
+        };
+        if !is_right {
+            return Err(format!("salvage does not agree with a reader: {report:?}").into());
         }
     }
     Ok(())
