@@ -8,7 +8,7 @@
 use std::cmp::Ordering;
 use std::ops::Range;
 
-use keyfold_index::KeyRange;
+use keyfold_index::{KeyRange, prefetch};
 use keyfold_wire::{DecodeError, Reader, varint};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
@@ -93,6 +93,22 @@ impl<'a> Keys<'a> {
         let (first, tag) = hash(key, self.seed, self.slots.len());
         let slots = self.slots[first..].iter().chain(&self.slots[..first]).take_while(|slot| slot[0] != 0);
         slots.filter(|slot| slot[0] == tag).find_map(|slot| self.search_group(slot[1].into(), key).ok())
+    }
+
+    /// Starts to load the slot at which [`find`](Self::find) begins, and returns that and the key's tag.
+    #[inline]
+    pub(crate) fn prefetch_slot(&self, key: &[u8]) -> (usize, u8) {
+        let (first, tag) = hash(key, self.seed, self.slots.len());
+        prefetch(self.slots[first..].as_ptr().cast(), 1);
+        (first, tag)
+    }
+
+    /// Starts to load the group that it will most likely search.
+    #[inline]
+    pub(crate) fn prefetch_group(&self, (first, tag): (usize, u8)) {
+        if let Some(slot) = self.slots[first..].iter().take(8).find(|slot| slot[0] == tag) {
+            prefetch(self.bytes.as_ptr().wrapping_add(self.groups.index(slot[1].into())), 128);
+        }
     }
 
     /// Like a binary search, it gives the row of `key` or the row before which it belongs. No key is put together.

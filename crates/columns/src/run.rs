@@ -1,5 +1,7 @@
 //! A whole file of blocks.
 
+mod prefetch;
+
 use std::borrow::Cow;
 use std::fmt;
 use std::ops::Range;

@@ -73,7 +73,12 @@ impl KeyRange {
     pub fn prefix(prefix: impl AsRef<[u8]>) -> Self {
         let prefix = prefix.as_ref();
         let last = prefix.iter().rposition(|&byte| byte < u8::MAX);
-        Self { start: prefix.to_vec(), end: last.map(|at| [&prefix[..at], &[prefix[at] + 1]].concat()) }
+        let successor = |at: usize| {
+            let mut end = prefix[..=at].to_vec();
+            end[at] += 1;
+            end
+        };
+        Self { start: prefix.to_vec(), end: last.map(successor) }
     }
 
     /// The keys that are in both ranges.

@@ -8,6 +8,9 @@ use keyfold_index::{Direction, KeyRange, Layers, Map, Result, Run};
 
 use crate::table_cursor::TableCursor;
 
+/// How many gets from columns wait for memory together.
+const BATCH: usize = 16;
+
 /// An immutable layer of a table. Clones share it.
 #[derive(Clone, Debug)]
 pub(crate) enum StoredRun {
@@ -125,7 +128,15 @@ impl TableLayers {
     /// The entry of each of `keys`.
     pub(crate) fn get_batch(&self, keys: &[impl AsRef<[u8]>]) -> Result<Vec<Option<Cow<'_, [u8]>>>> {
         if !self.columns.is_empty() {
-            return keys.iter().map(|key| self.get(key.as_ref())).collect();
+            let mut entries = Vec::with_capacity(keys.len());
+            for keys in keys.chunks(BATCH) {
+                let ahead: [_; BATCH] = std::array::from_fn(|at| keys.get(at).map(AsRef::as_ref));
+                self.columns.iter().for_each(|run| run.prefetch(ahead));
+                for key in keys {
+                    entries.push(self.get(key.as_ref())?);
+                }
+            }
+            return Ok(entries);
         }
         Ok(self.rows.get_batch(keys)?.into_iter().map(|entry| entry.map(Cow::Borrowed)).collect())
     }

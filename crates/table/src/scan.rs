@@ -118,8 +118,10 @@ impl Scan {
 
     /// The keys that its rows may have.
     pub(crate) fn key_range(&self) -> KeyRange {
-        let bounds = KeyRange::new(self.from.as_deref().unwrap_or_default(), self.to.as_deref());
-        let keys = bounds.intersect(&KeyRange::bounds(self.filter.key_bounds()));
+        let mut keys = KeyRange::new(self.from.as_deref().unwrap_or_default(), self.to.as_deref());
+        if self.filter.expr().reads_key() {
+            keys = keys.intersect(&KeyRange::bounds(self.filter.key_bounds()));
+        }
         if self.order_by.is_empty() && self.after.is_some() {
             keys.intersect(&self.positions(false))
         } else {

@@ -1,10 +1,13 @@
 //! What opening a run reads: the footer, and the list of sections that it points to.
 
+use std::sync::OnceLock;
+
 use bytes::Bytes;
 use keyfold_wire::{DecodeError, Reader, frame, varint};
 
 use super::blocks::{Blocks, Damage, checksums_len};
 use super::buckets::BUCKET_LEN;
+use super::heads::Heads;
 
 pub(super) const MAGIC: [u8; 8] = *b"keyfoldR";
 pub(super) const VERSION: u32 = 1;
@@ -24,7 +27,7 @@ impl From<Damage> for Refusal {
 
 /// A stretch of entries with its own restart table and hash index, so that a builder need
 /// remember only one stretch.
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub(super) struct Section {
     pub first_key: Vec<u8>,
     /// Where the entries start.
@@ -35,6 +38,8 @@ pub(super) struct Section {
     pub restarts: usize,
     /// How many buckets follow the restart table; none in a run that is built for scans.
     pub buckets: usize,
+    /// Made by the first search, if there are no buckets.
+    pub heads: OnceLock<Heads>,
 }
 
 impl Section {
@@ -89,7 +94,8 @@ impl Directory {
             let end = at_most(offset)?;
             let entries = at_most(end.saturating_sub(start))?;
             let (restarts, buckets) = (at_most(entries)?, at_most(entries)?);
-            let section = Section { first_key, start, end, entries, restarts, buckets };
+            let section =
+                Section { first_key, start, end, entries, restarts, buckets, heads: OnceLock::new() };
             start = section.bucket_offset(buckets);
             if restarts == 0 {
                 return Err(MISFIT);

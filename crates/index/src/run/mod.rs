@@ -6,6 +6,7 @@ mod builder;
 mod cursor;
 mod directory;
 mod entry;
+mod heads;
 mod lookup;
 mod mapped;
 mod memory;
@@ -24,6 +25,7 @@ use bytes::Bytes;
 pub(crate) use cursor::RunWalk;
 use directory::{Directory, Refusal, Section};
 use entry::Entry;
+use heads::Heads;
 pub(crate) use lookup::Probe;
 use memory::Mapping;
 
@@ -224,6 +226,7 @@ impl Run {
         sample().map_err(|damage| self.error(damage))
     }
 
+    #[inline]
     fn restart_key(&self, section: &Section, at: usize) -> Result<&[u8], Damage> {
         let entry = Entry::read(self.blocks(), section.restart_offset(self.blocks(), at)?)?;
         entry.key(self.blocks()).map(|[_, whole]| whole)
@@ -233,6 +236,14 @@ impl Run {
     fn restarts_below(&self, section: &Section, key: &[u8]) -> Result<usize, Damage> {
         if key <= &section.first_key[..] {
             return Ok(0);
+        }
+        if section.buckets == 0 {
+            let heads = section.heads.get_or_init(|| {
+                let next = self.sections().iter().find(|next| next.start > section.start);
+                let last = next.map_or(&self.0.directory.last_key, |next| &next.first_key);
+                Heads::new(&section.first_key, last, section.restarts)
+            });
+            return heads.count_below(key, |at| self.restart_key(section, at));
         }
         let (mut low, mut high) = (0, section.restarts);
         while low < high {

@@ -65,6 +65,17 @@ impl Keys for Entries {
     #[inline]
     fn advance(&mut self) -> Result<Advance> {
         if std::mem::take(&mut self.is_found) {
+            // Most reads soon have one walk left, which needs no merging.
+            if let [only] = self.queue[..] {
+                let step = self.walks[only].0.advance(&self.selection)?;
+                if step == Advance::Found {
+                    self.is_found = true;
+                    return Ok(step);
+                }
+                self.queue.clear();
+                self.behind.extend((step == Advance::Paused).then_some(only));
+                return Ok(step);
+            }
             self.behind.extend(self.queue.pop());
         }
         while let Some(&walk) = self.behind.last() {

@@ -53,7 +53,7 @@ impl Probe {
         let (narrowed, is_exact) = (levels.len(), filter.expr().is_ranges_of(&fields[..levels.len()]));
         let mut probe =
             Self { index, ranges: Vec::new(), strands: SmallVec::new(), narrowed, is_exact, ties_after };
-        probe.add_strands(&levels, pinned, &mut Vec::new());
+        probe.add_strands(&levels, pinned, &mut Vec::with_capacity(64));
         Some(probe)
     }
 

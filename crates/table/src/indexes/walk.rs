@@ -104,6 +104,7 @@ impl PartWalk {
         &entry[entry.len() - self.key_len..]
     }
 
+    #[inline]
     pub(super) fn advance(&mut self, selection: &Selection) -> Result<Advance> {
         loop {
             if self.uncut.is_some() && self.advance_uncut()? {
@@ -148,7 +149,7 @@ impl PartWalk {
     }
 
     /// Moves to the next stored entry of any range, and says whether there is one.
-    #[inline]
+    #[inline(always)]
     fn advance_cursor(&mut self, selection: &Selection) -> Result<bool> {
         loop {
             if let Some(cursor) = &mut self.cursor
@@ -157,20 +158,29 @@ impl PartWalk {
             {
                 return Ok(true);
             }
-            self.end_streak(selection);
-            let next = if selection.direction == Direction::Forward {
-                self.ahead.next()
-            } else {
-                self.ahead.next_back()
-            };
-            let Some(next) = next else { return Ok(false) };
-            let (entries, range) = (&self.part(selection).entries, stored_range(&selection.ranges[next]));
-            self.range = next;
-            self.cursor = entries.may_have(&range).then(|| entries.cursor(&range, selection.direction));
+            if !self.open_next_range(selection) {
+                return Ok(false);
+            }
         }
     }
 
+    #[inline(never)]
+    fn open_next_range(&mut self, selection: &Selection) -> bool {
+        self.end_streak(selection);
+        let next = if selection.direction == Direction::Forward {
+            self.ahead.next()
+        } else {
+            self.ahead.next_back()
+        };
+        let Some(next) = next else { return false };
+        let (entries, range) = (&self.part(selection).entries, stored_range(&selection.ranges[next]));
+        self.range = next;
+        self.cursor = entries.may_have(&range).then(|| entries.cursor(&range, selection.direction));
+        true
+    }
+
     /// Notes the cursor's entry as stale, and jumps over those after it if they are known to be.
+    #[inline(never)]
     fn pass_stale(&mut self, selection: &Selection) {
         let (part, entry) = (self.part(selection), self.cursor.as_ref().map_or(&[][..], Cursor::key));
         let streak = self.streak.get_or_insert_with(|| {
@@ -195,8 +205,14 @@ impl PartWalk {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn end_streak(&mut self, selection: &Selection) {
+        if self.streak.is_some() {
+            self.note_streak(selection);
+        }
+    }
+
+    fn note_streak(&mut self, selection: &Selection) {
         if let Some(streak) = self.streak.take().filter(|streak| streak.walked >= STALE_WORTH_A_NOTE) {
             let Streak { first, last, walked, jumped_entries, .. } = *streak;
             let (low, high) = if first <= last { (first, last) } else { (last, first) };
