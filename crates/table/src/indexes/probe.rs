@@ -9,8 +9,8 @@ use smallvec::SmallVec;
 
 use super::entries::Strand;
 
-/// A further field is not narrowed if that would make more ranges than this.
-const MOST_RANGES: usize = 4096;
+/// Each further field multiplies the ranges. It is not narrowed if they would then take more than this many bytes.
+const MOST_RANGE_BYTES: usize = 256 << 10;
 /// The most strands that are merged as they are read. More are sorted.
 const MOST_STRANDS: usize = 64;
 
@@ -106,10 +106,11 @@ fn with_suffix(prefix: &mut Vec<u8>, suffix: &[u8], visit: impl FnOnce(&mut Vec<
 
 /// The ranges of each leading field that `filter` narrows. All but the last are single values.
 fn narrow(fields: &[String], filter: &Filter) -> SmallVec<[ValueRanges; 2]> {
-    let (mut levels, mut count) = (SmallVec::new(), 1);
+    let (mut levels, mut count, mut len) = (SmallVec::new(), 1, size_of::<KeyRange>());
     for ranges in fields.iter().map_while(|field| filter.expr().value_ranges(field)) {
         count *= ranges.len().max(1);
-        if count > MOST_RANGES && !levels.is_empty() {
+        len += ranges.iter().map(|range| range.start.len() + range.end.len()).max().unwrap_or(0);
+        if count.saturating_mul(len) > MOST_RANGE_BYTES && !levels.is_empty() {
             break;
         }
         let is_points = ranges.iter().all(|range| range.is_point);

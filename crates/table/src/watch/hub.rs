@@ -274,8 +274,12 @@ impl Version for Snapshot {
 
     fn rows_by_key(&self, filter: &Filter) -> Result<Rows> {
         let scan = Scan::from(filter.clone());
-        let plan = self.plan(&scan, Purpose::Rows)?;
-        // Without an index, rows are tested by the subscriber, which can pause between them.
-        Ok(if plan.index().is_some() { plan.rows() } else { self.scan(&Scan::from(filter.on_keys())) })
+        Ok(match self.plan(&scan, Purpose::Rows) {
+            Ok(plan) if plan.index().is_some() => plan.rows(),
+            // Rows are tested by the subscriber, which can pause between them.
+            Ok(_) => self.scan(&Scan::from(filter.on_keys())),
+            // The subscriber meets damage as it reads, and then starts again.
+            Err(error) => Rows::failing(error),
+        })
     }
 }
