@@ -17,6 +17,8 @@ use super::walk::Selection;
 use crate::table_log::NO_HORIZON;
 use crate::{Result, Rows, Scan, Snapshot};
 
+type SeeRow<'a> = &'a mut dyn FnMut(&[u8]);
+
 /// The way in which a snapshot will give the rows of a scan. It prints as one step a line, each above its input:
 ///
 /// ```text
@@ -106,7 +108,7 @@ impl<'a> ScanPlan<'a> {
         self.open(is_indexed.then_some(&mut see))
     }
 
-    fn open(mut self, see: Option<&mut dyn FnMut(&[u8])>) -> Result<Rows> {
+    fn open(mut self, see: Option<SeeRow<'_>>) -> Result<Rows> {
         let (snapshot, scan) = (self.snapshot, self.scan);
         let unsorted = match self.chosen.take() {
             Some(chosen) if !chosen.needs_sort => return self.open_index(chosen, scan.limit, see),
@@ -124,7 +126,7 @@ impl<'a> ScanPlan<'a> {
         &self,
         chosen: Candidate,
         limit: Option<u64>,
-        see: Option<&mut dyn FnMut(&[u8])>,
+        see: Option<SeeRow<'_>>,
     ) -> Result<Rows> {
         let (snapshot, scan, probe) = (self.snapshot, self.scan, &chosen.probe);
         let filter = (!probe.is_exact).then(|| scan.filter.clone());
@@ -176,7 +178,7 @@ impl<'a> ScanPlan<'a> {
     }
 }
 
-fn start<K: Keys + 'static>(mut rows: Fetched<K>, see: Option<&mut dyn FnMut(&[u8])>) -> Result<Rows> {
+fn start<K: Keys + 'static>(mut rows: Fetched<K>, see: Option<SeeRow<'_>>) -> Result<Rows> {
     if let Some(see) = see {
         rows.peek()?.into_iter().for_each(see);
     }

@@ -178,9 +178,9 @@ impl Lsm {
 
     /// Whether nothing is left to build or to drop.
     pub(crate) fn has_built_indexes(&self) -> Result<bool> {
-        let is_built = !self.indexes.is_checkpoint_due
-            && !(self.indexes.wanted.drops_others && self.saving.is_some())
-            && self.indexes.distinct().iter().all(|index| self.parts(index).is_some());
+        let is_dropping = self.indexes.wanted.drops_others && self.saving.is_some();
+        let is_ready = self.indexes.distinct().iter().all(|index| self.parts(index).is_some());
+        let is_built = is_ready && !is_dropping && !self.indexes.is_checkpoint_due;
         self.index_failure().filter(|_| !is_built).map_or(Ok(is_built), Err)
     }
 }
