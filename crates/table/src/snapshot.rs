@@ -97,6 +97,7 @@ impl Snapshot {
     }
 
     /// The row of each of `keys`. On a large table this is faster than a `get` for each.
+    #[expect(clippy::type_complexity, reason = "it is a list of what `get` gives")]
     pub fn get_many(&self, keys: &[impl AsRef<[u8]>]) -> Result<Vec<Option<Row<Cow<'_, [u8]>>>>> {
         let entries = self.contents.layers.get_batch(keys).map_err(|cause| self.damage(cause))?;
         Ok(entries.into_iter().map(|stored| entry::into_unexpired(stored?, self.horizon)).collect())

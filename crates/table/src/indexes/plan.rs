@@ -122,12 +122,7 @@ impl<'a> ScanPlan<'a> {
         start(Fetched::new(snapshot, sorted, None, scan.limit), see)
     }
 
-    fn open_index(
-        &self,
-        chosen: Candidate,
-        limit: Option<u64>,
-        see: Option<SeeRow<'_>>,
-    ) -> Result<Rows> {
+    fn open_index(&self, chosen: Candidate, limit: Option<u64>, see: Option<SeeRow<'_>>) -> Result<Rows> {
         let (snapshot, scan, probe) = (self.snapshot, self.scan, &chosen.probe);
         let filter = (!probe.is_exact).then(|| scan.filter.clone());
         let Some(values) = probe.ties_after else {

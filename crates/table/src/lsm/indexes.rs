@@ -9,54 +9,8 @@ use keyfold_index::Run;
 use super::Lsm;
 use crate::checkpoint::{Merge, WantedIndexes};
 use crate::indexes::{IndexDefinition, IndexPart, IndexRun, IndexState, IndexStatus, ReadyIndex};
-use crate::memory::PINNED_BYTES_PER_WRITE;
 use crate::memtable::Memtable;
 use crate::{Error, ErrorKind, Result};
-
-pub(super) struct Indexes {
-    definitions: Vec<IndexDefinition>,
-    wanted: WantedIndexes,
-    /// The spills that have parts. Those of a load have none.
-    spilled: Vec<(Run, Vec<IndexRun>)>,
-    /// The parts of each spill and each run of the checkpoint, newest first.
-    of_runs: Vec<Vec<IndexRun>>,
-    /// Whether the checkpoint lacks a part, or has one that is to be dropped.
-    is_checkpoint_due: bool,
-    /// Why the last checkpoint failed, if it did.
-    pub(super) failure: Option<Error>,
-}
-
-impl Indexes {
-    /// For a table that keeps `memory` bytes of changes.
-    pub(super) fn new(memory: usize) -> Self {
-        let (definitions, spilled, of_runs) = Default::default();
-        let wanted = WantedIndexes { memory, ..WantedIndexes::default() };
-        Self { definitions, wanted, spilled, of_runs, is_checkpoint_due: false, failure: None }
-    }
-
-    pub(super) fn definitions(&self) -> &[IndexDefinition] {
-        &self.definitions
-    }
-
-    pub(super) fn wanted(&self) -> &WantedIndexes {
-        &self.wanted
-    }
-
-    /// One definition for each list of fields.
-    pub(super) fn distinct(&self) -> &[IndexDefinition] {
-        &self.wanted.indexes
-    }
-
-    /// A write may copy a page of rows, and two of each index.
-    #[inline]
-    pub(super) fn pinned_per_write(&self) -> u64 {
-        PINNED_BYTES_PER_WRITE * (1 + 2 * self.distinct().len() as u64)
-    }
-
-    pub(super) fn add_spill(&mut self, run: Run, parts: Vec<IndexRun>) {
-        self.spilled.push((run, parts));
-    }
-}
 
 impl Lsm {
     /// Returns false if they are the ones that it has.

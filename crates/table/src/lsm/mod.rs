@@ -8,6 +8,7 @@
 //! base      the checkpoint
 //! ```
 
+mod index_set;
 mod indexes;
 
 use std::borrow::Cow;
@@ -17,7 +18,7 @@ use std::time::{Duration, Instant};
 use keyfold_index::{Map, Run};
 use keyfold_log::Position;
 
-use self::indexes::Indexes;
+use self::index_set::IndexSet;
 use crate::checkpoint::{self, Checkpoint, CheckpointJob, LEAST_FOR_COLUMNS, Lock, Merge, PendingCheckpoint};
 use crate::gaps::{GapFinder, Gaps};
 use crate::layers::{StoredRun, TableLayers};
@@ -51,7 +52,7 @@ pub(crate) struct Lsm {
     base: Option<Checkpoint>,
     /// All but `memtable`.
     lower: TableLayers,
-    indexes: Indexes,
+    indexes: IndexSet,
     gaps: GapFinder,
     /// The bytes of log folded since the last checkpoint began.
     unsaved: usize,
@@ -82,7 +83,7 @@ impl Lsm {
         let (frozen, spills, lower) = Default::default();
         let mut lsm = Self {
             memtable: Memtable::new(&source.memory, base.is_some(), &[]),
-            indexes: Indexes::new(memory),
+            indexes: IndexSet::new(memory),
             gaps: GapFinder::new(base.as_ref().map(|base| base.gaps.clone()).unwrap_or_default()),
             source,
             memory,

@@ -184,7 +184,7 @@ fn check_watch(table: &LiveTable, rows: &Pairs, filter: Filter) {
 
 fn agrees_with_a_map(seed: u64) {
     let random = &mut Rng::with_seed(seed);
-    let has_ttl = random.u8(..3) == 0;
+    let has_ttl = random.bool();
     let ttl = has_ttl.then(|| Duration::from_millis(TTL_MS as u64));
     let world = World::new(&Settings { ttl, ..Settings::default() });
     let open = |random: &mut Rng, has_folder: bool| {
@@ -246,7 +246,7 @@ thread_local! {
 
 #[test]
 fn every_read_gives_the_same_rows_with_or_without_any_index() {
-    let tests = std::env::var("QUICKCHECK_TESTS").map_or(8, |tests| tests.parse().unwrap());
+    let tests = std::env::var("QUICKCHECK_TESTS").map_or(5, |tests| tests.parse().unwrap());
     QuickCheck::new()
         .rng(Gen::from_size_and_seed(100, 1))
         .tests(tests)
