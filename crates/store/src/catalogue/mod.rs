@@ -110,11 +110,11 @@ impl Catalogue {
         Arc::clone(&self.signal).into()
     }
 
-    /// The catalogue, with every change that had returned `age` before this call.
-    fn as_of(&self, age: Duration) -> Result<MutexGuard<'_, State>> {
+    /// The catalogue, with every change to the table `name` that had returned `age` before this call.
+    fn as_of(&self, name: &str, age: Duration) -> Result<MutexGuard<'_, State>> {
         let asked = Instant::now();
         let mut state = self.lock()?;
-        if state.current_at.is_none_or(|current_at| current_at + age <= asked) {
+        if !state.replica.cover(name) || state.current_at.is_none_or(|current_at| current_at + age <= asked) {
             let began = Instant::now();
             state.current_at = None;
             self.catch_up(&mut state.replica).map_err(unreadable)?;
@@ -141,14 +141,14 @@ impl Catalogue {
         Ok(())
     }
 
-    fn for_writer(&self) -> Result<MutexGuard<'_, State>> {
-        self.as_of(if self.can_lock_tables { Duration::ZERO } else { LEASE })
+    fn for_writer(&self, name: &str) -> Result<MutexGuard<'_, State>> {
+        self.as_of(name, if self.can_lock_tables { Duration::ZERO } else { LEASE })
     }
 
     /// A reader that can do without the catalogue gets as much as is known, if it cannot be read.
-    fn for_reader(&self, lease: Duration) -> Result<MutexGuard<'_, State>> {
+    fn for_reader(&self, name: &str, lease: Duration) -> Result<MutexGuard<'_, State>> {
         if self.can_lock_tables {
-            return self.as_of(Duration::ZERO);
+            return self.as_of(name, Duration::ZERO);
         }
         let state = self.lock()?;
         if state.given_up_at.is_some_and(|time| time.elapsed() < SLOW_POLL && state.current_at.is_none()) {
@@ -157,7 +157,7 @@ impl Catalogue {
         drop(state);
         let patience =
             CancelToken::for_all([CancelToken::current().unwrap_or_default()]).timeout(READER_PATIENCE);
-        patience.run(|| self.as_of(lease)).or_else(|_| {
+        patience.run(|| self.as_of(name, lease)).or_else(|_| {
             check_cancelled()?;
             let mut state = self.lock()?;
             state.given_up_at = Some(Instant::now());
@@ -168,18 +168,18 @@ impl Catalogue {
     /// The entry of the table whose log is `log`, as a reader may know it.
     pub(crate) fn entry(&self, log: &dyn Log) -> Result<Entry> {
         let log_id = log.id()?;
-        Ok(self.for_reader(Duration::ZERO)?.replica.contents.entry(log.name(), Some(log_id)))
+        Ok(self.for_reader(log.name(), Duration::ZERO)?.replica.contents.entry(log.name(), Some(log_id)))
     }
 
     /// The same as of a moment ago, for a caller who goes through many tables.
     pub(crate) fn recent_entry(&self, log: &dyn Log) -> Result<Entry> {
         let log_id = log.id()?;
-        Ok(self.as_of(LEASE)?.replica.contents.entry(log.name(), Some(log_id)))
+        Ok(self.as_of(log.name(), LEASE)?.replica.contents.entry(log.name(), Some(log_id)))
     }
 
     /// Fails if a table called `name` could not be written once it was made.
     pub(crate) fn check_new_table(&self, name: &str) -> Result<()> {
-        self.for_writer()?.replica.contents.entry(name, None).check_writable(name)
+        self.for_writer(name)?.replica.contents.entry(name, None).check_writable(name)
     }
 
     /// Makes its log, unless that is there. Other processes then hear of changes at once.
@@ -193,7 +193,7 @@ impl Catalogue {
         let (name, log_id) = (table.name(), table.id()?);
         loop {
             check_cancelled()?;
-            let state = self.as_of(Duration::ZERO)?;
+            let state = self.as_of(name, Duration::ZERO)?;
             let (old, log) = (state.replica.contents.entry(name, Some(log_id)), state.replica.log());
             let (key, mut batch) = state.replica.contents.propose(name, log_id);
             drop(state);
@@ -210,17 +210,17 @@ impl Catalogue {
                     return Err(Error::new(ErrorKind::Limit, message));
                 }
                 None => self.create_log()?,
-                Some(log) if self.propose(&*log, &key, batch.put(&key, value))? => return Ok(()),
+                Some(log) if self.propose(name, &*log, &key, batch.put(&key, value))? => return Ok(()),
                 Some(_) => {}
             }
         }
     }
 
     /// Appends `batch`, and says whether its record `key` came before every rival.
-    fn propose(&self, log: &dyn Log, key: &[u8], batch: &Batch) -> Result<bool> {
+    fn propose(&self, name: &str, log: &dyn Log, key: &[u8], batch: &Batch) -> Result<bool> {
         self.lock()?.replica.contents.proposals.insert(key.into(), false);
         let outcome = append(log, batch).and_then(|()| {
-            self.as_of(Duration::ZERO).map(drop).map_err(|cause| {
+            self.as_of(name, Duration::ZERO).map(drop).map_err(|cause| {
                 Error::new(
                     ErrorKind::UnknownOutcome,
                     format!("the change may or may not have been made: {cause}"),
@@ -233,7 +233,7 @@ impl Catalogue {
 
     /// Runs `remove`, which drops the table `name`, and then deletes its entry.
     pub(crate) fn drop_table(&self, name: &str, remove: impl FnOnce() -> Result<()>) -> Result<()> {
-        let state = self.as_of(Duration::ZERO)?;
+        let state = self.as_of(name, Duration::ZERO)?;
         let (contents, log) = (&state.replica.contents, state.replica.log());
         let mut log_ids = contents.log_ids(name).map(Some).chain([None]);
         log_ids.try_for_each(|log_id| contents.entry(name, log_id).check_writable(name))?;

@@ -27,6 +27,19 @@ pub(super) struct Replica {
     changed: HashSet<Box<str>>,
     /// From the start of a reading until its first catch-up, the contents are incomplete.
     is_loading: bool,
+    scope: Scope,
+}
+
+/// Whose records are folded. Most commands use one table, and should not pay for the entries of thousands.
+#[derive(Default)]
+enum Scope {
+    #[default]
+    Undecided,
+    One {
+        name: Box<[u8]>,
+        has_skipped: bool,
+    },
+    All,
 }
 
 struct Source {
@@ -38,6 +51,23 @@ struct Source {
 impl Replica {
     pub(super) fn log(&self) -> Option<Arc<dyn Log>> {
         self.source.as_ref().map(|source| Arc::clone(&source.log))
+    }
+
+    /// Has the contents cover `name`. Returns false if they must be read again for that.
+    pub(super) fn cover(&mut self, wanted: &str) -> bool {
+        match &self.scope {
+            Scope::Undecided => {
+                self.scope = Scope::One { name: wanted.as_bytes().into(), has_skipped: false }
+            }
+            Scope::One { name, has_skipped } if **name != *wanted.as_bytes() => {
+                let is_whole = !has_skipped;
+                self.scope = Scope::All;
+                self.source.take_if(|_| !is_whole);
+                return is_whole;
+            }
+            _ => {}
+        }
+        true
     }
 
     /// Gives `listener` its entry now, and at each change.
@@ -94,6 +124,12 @@ impl Replica {
             let Some(source) = &mut self.source else { return Ok(Step::CaughtUp) };
             let step = source.follower.poll(&mut |record| {
                 let Some(key) = record.key else { return };
+                if let Scope::One { name, has_skipped } = &mut self.scope
+                    && ![&**name, b""].contains(&name_in(key))
+                {
+                    *has_skipped = true;
+                    return;
+                }
                 self.contents.apply(key, record.value);
                 match str::from_utf8(name_in(key)).unwrap_or_default() {
                     "" => self.changed.extend(self.listeners.keys().cloned()),

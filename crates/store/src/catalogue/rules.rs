@@ -43,7 +43,7 @@ impl TableRules {
             own_indexes: options.indexes.clone(),
             control: Mutex::new(None),
         });
-        catalogue.for_reader(LEASE)?.replica.add_listener(&rules.name, rules.clone());
+        catalogue.for_reader(&rules.name, LEASE)?.replica.add_listener(&rules.name, rules.clone());
         let entry = rules.entry.load_full();
         entry.check_readable(&rules.name)?;
         let options = TableOptions { indexes: rules.indexes(&entry), ..options.clone() };
@@ -85,12 +85,12 @@ impl Listener for TableRules {
 
 impl Rules for TableRules {
     fn refresh_to_read(&self) -> Result<()> {
-        drop(self.catalogue.for_reader(LEASE)?);
+        drop(self.catalogue.for_reader(&self.name, LEASE)?);
         self.entry.load().check_readable(&self.name)
     }
 
     fn refresh_to_write(&self) -> Result<()> {
-        drop(self.catalogue.for_writer()?);
+        drop(self.catalogue.for_writer(&self.name)?);
         self.entry.load().check_writable(&self.name)
     }
 

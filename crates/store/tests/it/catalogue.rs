@@ -162,3 +162,15 @@ fn no_row_slips_in_while_columns_are_declared() {
         assert_eq!(t.definition().unwrap().schema.is_some(), declared.is_ok());
     }
 }
+
+#[test]
+fn a_store_that_has_used_one_table_obeys_the_entries_of_others() {
+    let logs = MemoryStore::new();
+    for name in ["a", "b", "c"] {
+        process(&logs, false).create_declared(name, &Settings::default(), &numbers()).unwrap();
+    }
+    let store = process(&logs, false);
+    for name in ["b", "a", "b", "c"] {
+        assert_eq!(store.table(name).unwrap().put("k", "text").unwrap_err().kind(), ErrorKind::Invalid);
+    }
+}
