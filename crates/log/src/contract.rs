@@ -1,10 +1,11 @@
 //! The traits that a log implements. They are shaped for Kafka; a directory is the easy case.
 
+use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::task::Waker;
 
-use crate::{AppendError, Batch, Clock, Files, LogSet, Position, Record, Result, Settings, Span, log_set};
+use crate::{AppendError, Batch, Clock, Files, Position, Record, Result, Settings};
 
 /// The log that holds a store's registrations and leases. It is not a table.
 pub const COORDINATION_LOG: &str = "__coordination_state";
@@ -72,7 +73,7 @@ pub trait LogStore: Send + Sync {
 
     /// Some of its logs as a set, written by a writer that no role fences. It needs no right to write.
     fn log_set(&self, _logs: &[&dyn Log]) -> Result<Arc<dyn LogSet>> {
-        Err(log_set::unsupported())
+        Err(no_sets())
     }
 
     /// Takes `role`, unconditionally. Once this returns, nothing more that an earlier holder appends lands in
@@ -158,7 +159,7 @@ pub trait Fence: Send + Sync {
 
     /// As [`LogStore::log_set`], but its transactions are fenced as the appends of a [`writer`](Self::writer) are.
     fn log_set(&self, _logs: &[&dyn Log]) -> Result<Arc<dyn LogSet>> {
-        Err(log_set::unsupported())
+        Err(no_sets())
     }
 
     /// As [`LogStore::create`], but once the role has been acquired again it makes nothing, and fails with
@@ -229,6 +230,59 @@ pub trait Transaction {
 
     /// Makes all parts durable and visible together.
     fn commit(self: Box<Self>) -> Result<Receipt, AppendError>;
+}
+
+/// Some logs of one store, numbered in the order in which they were given.
+///
+/// It holds no lock or descriptor between calls, so it may be kept. Once one of its logs is dropped, its calls fail
+/// with [`Error::Dropped`](crate::Error::Dropped).
+pub trait LogSet: Send + Sync {
+    /// Shuts out other appends to all the logs until the transaction ends, as [`Writer::begin`]
+    /// does for one. A catch-up asked for before the first write therefore covers all that precedes the transaction.
+    ///
+    /// Sets that overlap never deadlock, in whatever order they list their logs.
+    fn begin(&self) -> Result<Box<dyn SetTransaction + '_>>;
+
+    /// Where each log ended at one instant during this call. Each position is the end of a batch, and is one to wait
+    /// for, not one to follow from.
+    ///
+    /// - They cover all of a transaction's batches in these logs, or none.
+    /// - They cover all that had been acknowledged, or given to any follower, before the call.
+    /// - If they cover a write, they cover every write to these logs that was acknowledged before it began.
+    /// - A follower that is asked to catch up afterwards reaches them.
+    ///
+    /// It needs no right to write, and never waits for an open transaction. It ends even if writers never rest, for
+    /// which it may hold them up briefly.
+    fn ends(&self) -> Result<Vec<Position>>;
+}
+
+/// One batch for each log of a [`LogSet`], all committed together. Dropping it writes nothing.
+///
+/// A commit costs about as much however much it holds, so a caller gathers many users' transactions into one.
+pub trait SetTransaction {
+    /// Adds a part to the batch of the log numbered `log`. After a failure, the transaction can only be dropped.
+    fn write(&mut self, log: usize, part: &Batch) -> Result<()>;
+
+    /// Makes all the batches durable. A crash keeps all of them or none. Once any follower has been given one, a
+    /// catch-up on each of the other logs covers its batch too.
+    ///
+    /// There is a receipt for each log of the set. A log that was given no record is not written.
+    fn commit(self: Box<Self>) -> Result<Vec<Receipt>, AppendError>;
+}
+
+/// The records that a transaction wrote to one partition of one log.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Span {
+    /// The log's [id](Position::log_id).
+    pub log_id: u128,
+    /// The partition.
+    pub partition: u32,
+    /// The offsets of the records. It is never empty.
+    pub offsets: Range<u64>,
+}
+
+fn no_sets() -> crate::Error {
+    crate::Error::Unsupported("this store has no transactions over several tables".into())
 }
 
 /// Where an append landed.

@@ -39,13 +39,13 @@ pub use batch::{Batch, Write};
 pub use clock::{Clock, next_timestamp};
 pub use contract::{
     Abilities, CATALOGUE_LOG, COORDINATION_LOG, COORDINATION_PARTITIONS, Fence, FenceToken, Follower, Log,
-    LogStore, Receipt, Reset, Step, Transaction, Writer,
+    LogSet, LogStore, Receipt, Reset, SetTransaction, Span, Step, Transaction, Writer,
 };
 pub use error::{AppendError, Error, Result};
 pub use files::{Draft, Files, Interceptor, Operation, WritableFile, replace_file};
 pub use limits::{MAX_HEADERS_LEN, MAX_KEY_LEN, MAX_NAME_LEN, MAX_VALUE_LEN, TOMBSTONE_LIFE, check_name};
 pub use local_path::{DRAFT_SUFFIX, check_local_path};
-pub use log_set::{LogSet, MAX_LOGS_IN_SET, SetTransaction, Span, check_set_size, lock_order};
+pub use log_set::{MAX_LOGS_IN_SET, check_set_size, lock_order};
 pub use memory::MemoryStore;
 pub use owner::STORE_MARKER;
 pub use partitioner::partition_of;

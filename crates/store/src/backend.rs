@@ -1,11 +1,16 @@
 //! What answers a store's requests, whether it is a log in this process or a server.
 
 use std::any::Any;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use keyfold_table::{Error, Result};
+use keyfold_log::Position;
+use keyfold_table::{Error, Reads, Result};
 
 use crate::request::{Request, Response};
+
+/// The tables that exist in a snapshot, each with its position and what answers its reads.
+pub type SnapshotTables = BTreeMap<String, (Position, Arc<dyn TableBackend>)>;
 
 /// What stands behind a [`Store`](crate::Store).
 pub trait StoreBackend: Any + Send + Sync {
@@ -14,6 +19,9 @@ pub trait StoreBackend: Any + Send + Sync {
 
     /// Binds to the name, without asking whether such a table exists.
     fn bind(&self, name: &str) -> Result<Arc<dyn TableBackend>>;
+
+    /// Does a [`Request::Snapshot`], and binds to the snapshot's tables. It lasts as long as any of them.
+    fn snapshot(&self, tables: BTreeMap<String, Reads>) -> Result<SnapshotTables>;
 }
 
 /// What stands behind a [`Table`](crate::Table).

@@ -9,7 +9,7 @@ use keyfold_table::{Condition, Part, Result};
 pub type Positions = BTreeMap<String, Position>;
 
 /// Refuses names that cannot be those of one transaction or snapshot.
-pub(crate) fn check_names<'a>(mut names: impl ExactSizeIterator<Item = &'a String>) -> Result<()> {
+pub fn check_names<'a>(mut names: impl ExactSizeIterator<Item = &'a String>) -> Result<()> {
     keyfold_log::check_set_size(names.len())?;
     Ok(names.try_for_each(|name| keyfold_log::check_name(name))?)
 }

@@ -36,8 +36,8 @@ mod table;
 pub mod transaction;
 mod typed;
 
-pub use backend::{StoreBackend, TableBackend};
-pub use commit::{Commit, Positions};
+pub use backend::{SnapshotTables, StoreBackend, TableBackend};
+pub use commit::{Commit, Positions, check_names};
 pub use definition::{Alteration, Definition};
 pub use envelope::Debezium;
 pub use group_commit::{Outcomes, Writes};

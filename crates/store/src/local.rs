@@ -18,7 +18,7 @@ use crate::commit_queue;
 use crate::local_set::{LocalSet, Submission};
 use crate::local_table::{LocalTable, Origin};
 use crate::names::table_names;
-use crate::{Commit, Positions, Request, Response, StoreBackend, StoreSnapshot, TableBackend};
+use crate::{Commit, Positions, Request, Response, SnapshotTables, StoreBackend, TableBackend};
 
 /// Sets of tables that nobody is using are forgotten once there are this many.
 const MOST_SETS: usize = 256;
@@ -166,18 +166,16 @@ impl StoreBackend for LocalStore {
         Ok(match request {
             Request::Tables => table_names(&*self.logs)?.into(),
             Request::Roles => keyfold_coord::describe_all(&*self.logs)?.into(),
-            Request::Snapshot(tables, _) => {
-                let mut found = self.snapshots(&tables)?;
-                let find = |name: &str| {
-                    found.remove(name).map(|rows| (rows.position().clone(), Arc::new(rows) as _))
-                };
-                StoreSnapshot::new(tables.into_keys(), find).into()
-            }
             Request::Commit(commit) => {
                 self.set(commit.parts.keys().cloned().collect())?.commit(&commit)?.into()
             }
             _ => return Err(misdirected(&request)),
         })
+    }
+
+    fn snapshot(&self, tables: BTreeMap<String, Reads>) -> Result<SnapshotTables> {
+        let bind = |(name, rows): (String, Snapshot)| (name, (rows.position().clone(), Arc::new(rows) as _));
+        Ok(self.snapshots(&tables)?.into_iter().map(bind).collect())
     }
 
     fn bind(&self, name: &str) -> Result<Arc<dyn TableBackend>> {

@@ -21,10 +21,13 @@ pub(crate) struct LocalSet {
     tables: Vec<Arc<LocalTable>>,
     logs: Arc<dyn LogStore>,
     fence: Option<Arc<dyn Fence>>,
-    /// The last set of logs that was made, with their ids.
-    log_set: Mutex<Option<(Vec<u128>, Arc<dyn LogSet>)>>,
+    /// The last set of logs that was made.
+    log_set: Mutex<Option<KnownLogs>>,
     queue: CommitQueue<Submission>,
 }
+
+/// A set of logs, after their ids.
+type KnownLogs = (Vec<u128>, Arc<dyn LogSet>);
 
 /// The tables that had the names at one moment.
 struct Found {

@@ -2,15 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use keyfold_log::Position;
-use keyfold_table::{Error, ErrorKind, Reads, Result, Row, Snapshot};
+use keyfold_table::{Error, ErrorKind, Result, Row, Snapshot};
 use keyfold_view::{checked_scan, lint_scan};
 use keyfold_wire::Reader;
 
-use crate::commit::check_names;
-use crate::{Bounds, Request, RequestKind, Response, Table, TableBackend};
+use crate::{Bounds, Request, RequestKind, Response, SnapshotTables, Table, TableBackend};
 
 /// Several tables as they all were at one instant. It holds all of a transaction or none of it, and takes no lock.
 ///
@@ -23,14 +21,9 @@ pub struct StoreSnapshot {
 }
 
 impl StoreSnapshot {
-    /// For a [`StoreBackend`](crate::StoreBackend). `find` gives the position of each of `names` that has a table, and
-    /// what answers its reads.
-    pub fn new(
-        names: impl IntoIterator<Item = String>,
-        mut find: impl FnMut(&str) -> Option<(Position, Arc<dyn TableBackend>)>,
-    ) -> Self {
+    pub(crate) fn new(names: Vec<String>, mut found: SnapshotTables) -> Self {
         let entry = |name: String| {
-            let found = find(&name).map(|(position, backend)| (position, Table::new(&name, backend)));
+            let found = found.remove(&name).map(|(position, backend)| (position, Table::new(&name, backend)));
             (name, found)
         };
         Self { tables: Arc::new(names.into_iter().map(entry).collect()) }
@@ -70,13 +63,6 @@ impl TableBackend for Snapshot {
 }
 
 impl Request<'_> {
-    /// A [`Request::Snapshot`] with a number that no other in this process has.
-    pub fn snapshot(tables: BTreeMap<String, Reads>) -> Result<Self> {
-        static SNAPSHOTS: AtomicU64 = AtomicU64::new(0);
-        check_names(tables.keys())?;
-        Ok(Self::Snapshot(tables, SNAPSHOTS.fetch_add(1, Ordering::Relaxed)))
-    }
-
     /// Answers a get, a scan, a count or a group from `rows`, within `bounds`. It refuses any other request.
     pub fn answer_from(&self, rows: &Snapshot, bounds: Bounds) -> Result<Response> {
         Ok(match self {

@@ -9,7 +9,9 @@ use keyfold_coord::RoleInfo;
 use keyfold_log::{MemoryStore, Settings, check_name};
 use keyfold_table::{Error, ErrorKind, Reads, Result, TableOptions};
 
-use crate::{Commit, LocalStore, Positions, Request, Schema, StoreBackend, StoreSnapshot, Table};
+use crate::{
+    Commit, LocalStore, Positions, Request, Schema, StoreBackend, StoreSnapshot, Table, check_names,
+};
 
 /// A set of tables and roles: a directory, a Kafka cluster, a server, or memory. Clones share all.
 #[derive(Clone)]
@@ -68,7 +70,9 @@ impl Store {
     }
 
     pub(crate) fn snapshot_if(&self, tables: BTreeMap<String, Reads>) -> Result<StoreSnapshot> {
-        self.backend.call(Request::snapshot(tables)?)?.try_into()
+        check_names(tables.keys())?;
+        let names = tables.keys().cloned().collect();
+        Ok(StoreSnapshot::new(names, self.backend.snapshot(tables)?))
     }
 
     /// Stores all the writes of `commit` if all its conditions hold, or else fails with

@@ -107,7 +107,7 @@ impl LogStore for MemoryStore {
     }
 
     fn log_set(&self, logs: &[&dyn Log]) -> Result<Arc<dyn LogSet>> {
-        Ok(Arc::new(MemorySet::new(self, logs, None)?))
+        Ok(Arc::new(MemorySet::new(logs, |log| self.own(log), None)?))
     }
 
     fn acquire(&self, role: &str, _patience: Duration) -> Result<Arc<dyn Fence>> {
@@ -136,7 +136,7 @@ impl Fence for MemoryFence {
     }
 
     fn log_set(&self, logs: &[&dyn Log]) -> Result<Arc<dyn LogSet>> {
-        Ok(Arc::new(MemorySet::new(&self.store, logs, Some(self.term.clone()))?))
+        Ok(Arc::new(MemorySet::new(logs, |log| self.store.own(log), Some(self.term.clone()))?))
     }
 
     fn create(&self, name: &str, settings: &Settings) -> Result<Arc<dyn Log>> {

@@ -2,7 +2,6 @@
 
 use parking_lot::{MappedMutexGuard, MutexGuard};
 
-use super::MemoryStore;
 use super::history::History;
 use super::log::MemoryLog;
 use super::roles::MemoryTerm;
@@ -15,9 +14,13 @@ pub(super) struct MemorySet {
 }
 
 impl MemorySet {
-    pub(super) fn new(store: &MemoryStore, logs: &[&dyn Log], fence: Option<MemoryTerm>) -> Result<Self> {
+    pub(super) fn new(
+        logs: &[&dyn Log],
+        own: impl Fn(&dyn Log) -> Result<MemoryLog>,
+        fence: Option<MemoryTerm>,
+    ) -> Result<Self> {
         let lock_order = lock_order(logs)?;
-        Ok(Self { logs: logs.iter().map(|log| store.own(*log)).collect::<Result<_>>()?, lock_order, fence })
+        Ok(Self { logs: logs.iter().map(|log| own(*log)).collect::<Result<_>>()?, lock_order, fence })
     }
 
     /// In the order of the logs.

@@ -1,9 +1,12 @@
 //! The client as a [`Store`](keyfold_store::Store), so that code for a local store works through a server.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use keyfold_store::{Replacement, Request, Response, ResponseKind, StoreBackend, TableBackend};
-use keyfold_table::{Error, ErrorKind, Result};
+use keyfold_store::{
+    Replacement, Request, Response, ResponseKind, SnapshotTables, StoreBackend, TableBackend,
+};
+use keyfold_table::{Error, ErrorKind, Reads, Result};
 use keyfold_view::Groups;
 
 use super::link::Link;
@@ -16,12 +19,11 @@ pub(super) struct RemoteStore(pub(super) Arc<Link>);
 
 impl StoreBackend for RemoteStore {
     fn call(&self, request: Request<'_>) -> Result<Response> {
-        match request {
-            Request::Snapshot(..) => {
-                Ok(RemoteSnapshot::take(&self.0, Ok(request)).wait()?.into_blocking().into())
-            }
-            _ => value(&self.0, "".into(), &request),
-        }
+        value(&self.0, "".into(), &request)
+    }
+
+    fn snapshot(&self, tables: BTreeMap<String, Reads>) -> Result<SnapshotTables> {
+        RemoteSnapshot::take(&self.0, tables).wait()?.tables()
     }
 
     fn bind(&self, name: &str) -> Result<Arc<dyn TableBackend>> {

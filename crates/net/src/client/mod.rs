@@ -6,12 +6,14 @@ mod cache;
 mod driver;
 mod exchange;
 mod inflow;
+mod kept;
 mod link;
 mod options;
 mod reply;
 mod snapshot;
 mod stream;
 mod table;
+mod transactions;
 
 use std::sync::Arc;
 

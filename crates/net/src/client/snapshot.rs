@@ -1,72 +1,20 @@
-//! Snapshots and transactions through a server.
+//! Several tables at one state, which a server keeps.
 
-use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::Bytes;
 use keyfold_log::Position;
-use keyfold_store::transaction::{AsyncRows, AsyncSnapshot, AsyncStore, Pending};
-use keyfold_store::{AsyncTransaction, Commit, Positions, Request, StoreSnapshot, not_in_snapshot};
-use keyfold_table::{Error, Reads, Result, Row, Scan};
+use keyfold_store::transaction::{AsyncRows, AsyncSnapshot, Pending};
+use keyfold_store::{Positions, Request, SnapshotTables, check_names, not_in_snapshot};
+use keyfold_table::{Reads, Result, Row, Scan};
 
+use super::kept::Kept;
 use super::link::Link;
-use super::{Client, RemoteRows, RemoteTable, Reply};
-use crate::protocol::Message;
+use super::{RemoteRows, RemoteTable, Reply};
 
-impl Client {
-    /// Runs `work` as one transaction, and again after a conflict, as [`Store::transaction`] does.
-    ///
-    /// [`Store::transaction`]: keyfold_store::Store::transaction
-    pub async fn transaction<T>(
-        &self,
-        work: impl AsyncFnMut(&mut AsyncTransaction) -> Result<T>,
-    ) -> Result<T> {
-        self.try_transaction(work).await
-    }
-
-    /// Like [`transaction`](Self::transaction), for `work` that has errors of its own.
-    pub async fn try_transaction<T, E: From<Error>>(
-        &self,
-        work: impl AsyncFnMut(&mut AsyncTransaction) -> Result<T, E>,
-    ) -> Result<T, E> {
-        AsyncTransaction::run(Arc::new(self.clone()), work).await
-    }
-
-    /// Starts a transaction for the caller to commit, and takes its snapshot of `tables`. It may use others too.
-    pub async fn begin(&self, tables: &[&str]) -> Result<AsyncTransaction> {
-        AsyncTransaction::begin(Arc::new(self.clone()), tables).await
-    }
-
-    /// `tables` as they all are now, with all that anyone had committed before this call.
-    pub fn snapshot(&self, tables: &[&str]) -> Reply<RemoteSnapshot> {
-        let tables = tables.iter().map(|&name| (name.into(), Reads::default())).collect();
-        RemoteSnapshot::take(&self.0, Request::snapshot(tables))
-    }
-
-    /// Stores all the writes of `commit` if all its conditions hold. If the connection breaks before the answer, the
-    /// error is of kind `UnknownOutcome`, and it is not sent again.
-    pub fn commit(&self, commit: &Commit) -> Reply<Positions> {
-        match commit.check_limits() {
-            Ok(()) => Reply::to(&self.0, "", &Request::Commit(Cow::Borrowed(commit))),
-            Err(error) => Reply::composed(self.0.home, async { Err(error) }),
-        }
-    }
-}
-
-/// A snapshot that the server keeps until this is dropped.
-pub(super) struct Kept {
-    link: Arc<Link>,
-    pub(super) number: u64,
-}
-
-impl Drop for Kept {
-    fn drop(&mut self) {
-        drop(Reply::<()>::to_message(&self.link, &Message::Release { snapshot: self.number }));
-    }
-}
-
-/// A [`StoreSnapshot`] for async code. It ends with its connection, or when the server runs short of memory.
+/// A [`StoreSnapshot`](keyfold_store::StoreSnapshot) for async code. It ends with its connection, or when the server runs short of memory.
 #[derive(Clone)]
 pub struct RemoteSnapshot {
     kept: Arc<Kept>,
@@ -75,12 +23,14 @@ pub struct RemoteSnapshot {
 }
 
 impl RemoteSnapshot {
-    /// Sends `request`, which is a [`Request::Snapshot`].
-    pub(super) fn take(link: &Arc<Link>, request: Result<Request<'_>>) -> Reply<Self> {
-        let sent = request.map(|request| {
-            let Request::Snapshot(tables, number) = &request else { unreachable!("it asks for a snapshot") };
-            let kept = Arc::new(Kept { link: Arc::clone(link), number: *number });
-            (Reply::to(link, "", &request), kept, tables.keys().cloned().collect())
+    /// Takes one of `tables`, if what was read of them still holds.
+    pub(super) fn take(link: &Arc<Link>, tables: BTreeMap<String, Reads>) -> Reply<Self> {
+        static SNAPSHOTS: AtomicU64 = AtomicU64::new(0);
+        let sent = check_names(tables.keys()).map(|()| {
+            let (number, names) =
+                (SNAPSHOTS.fetch_add(1, Ordering::Relaxed), tables.keys().cloned().collect());
+            let kept = Arc::new(Kept { link: Arc::clone(link), number });
+            (Reply::to(link, "", &Request::Snapshot(tables, number)), kept, names)
         });
         Reply::composed(link.home, async {
             let (positions, kept, names) = sent?;
@@ -101,26 +51,17 @@ impl RemoteSnapshot {
         self.positions.get(name)
     }
 
-    pub(super) fn into_blocking(self) -> StoreSnapshot {
-        let find = |name: &str| Some((self.position(name)?.clone(), Arc::new(self.table(name).ok()?) as _));
-        StoreSnapshot::new(self.names.clone(), find)
+    pub(super) fn tables(&self) -> Result<SnapshotTables> {
+        let bind = |(name, position): (&String, &Position)| {
+            Ok((name.clone(), (position.clone(), Arc::new(self.table(name)?) as _)))
+        };
+        self.positions.iter().map(bind).collect()
     }
 }
 
 impl std::fmt::Debug for RemoteSnapshot {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_tuple("RemoteSnapshot").field(&self.positions).finish()
-    }
-}
-
-impl AsyncStore for Client {
-    fn snapshot(&self, tables: BTreeMap<String, Reads>) -> Pending<'_, Box<dyn AsyncSnapshot>> {
-        let taking = RemoteSnapshot::take(&self.0, Request::snapshot(tables));
-        Box::pin(async { Ok(Box::new(taking.await?) as _) })
-    }
-
-    fn commit(&self, commit: Commit) -> Pending<'_, Positions> {
-        Box::pin(Client::commit(self, &commit))
     }
 }
 

@@ -18,9 +18,9 @@ use keyfold_view::Query;
 use keyfold_wire::varint;
 
 use super::cache::QueryCache;
+use super::kept::Kept;
 use super::link::Link;
 use super::reply::Reply;
-use super::snapshot::Kept;
 use super::stream::{RemoteRows, Stream};
 use crate::protocol::{Message, Target, rows};
 

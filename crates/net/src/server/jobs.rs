@@ -273,7 +273,7 @@ impl Jobs {
         if let [ticket] = &tickets[..] {
             return self.admit(ticket.clone(), work);
         }
-        let shares = vec![Arc::new(Mutex::new(work)); tickets.len()];
+        let shares = std::iter::repeat_n(Arc::new(Mutex::new(work)), tickets.len());
         tickets
             .iter()
             .zip(shares)

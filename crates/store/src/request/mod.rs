@@ -25,7 +25,7 @@ use crate::codec::{Argument, Decode, Encode, decode_all};
 use crate::definition::{Alteration, Definition};
 use crate::info::TableInfo;
 use crate::schema::Schema;
-use crate::{Commit, Positions, StoreSnapshot};
+use crate::{Commit, Positions};
 
 // Each line has the request's number in the protocol, its arguments in the order of their bytes, its response, and
 // then its subject, the permission that it needs, its effect and its cost.
@@ -83,7 +83,7 @@ requests! {
     /// Makes the table, with declared columns.
     0x27 CreateDeclared(settings: Settings, schema: Schema) -> Done: Table, Write, Define, Brief;
     /// A snapshot of the tables at one state, if what was read of them still holds. A server keeps it under the number.
-    0x28 Snapshot(tables: BTreeMap<String, Reads>, number: u64) -> Snapshot: Tables, Read, Read, Partial;
+    0x28 Snapshot(tables: BTreeMap<String, Reads>, number: u64) -> Positions: Tables, Read, Read, Partial;
     /// Writes to several tables atomically, if the conditions hold.
     0x29 Commit(commit: Cow<'a, Commit>) -> Positions: Tables, Write, Commit, Brief;
     /// The lines of the plan by which a scan, or a count, would be read.
@@ -112,7 +112,6 @@ responses! {
         Rows(Rows),
         Groups(Groups),
         Subscription(Subscription),
-        Snapshot(StoreSnapshot),
     }
 }
 

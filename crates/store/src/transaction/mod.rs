@@ -8,11 +8,12 @@
 
 mod backend;
 mod blocking;
+mod conflict;
 mod rows;
 mod workspace;
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 pub use backend::{AsyncRows, AsyncSnapshot, AsyncStore, Pending};
 pub use blocking::Transaction;
@@ -23,30 +24,13 @@ pub use rows::TransactionRows;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use self::conflict::Conflict;
 use self::rows::ScanProgress;
 use self::workspace::{MOST_RECHECKED, Workspace};
 use crate::{Commit, Positions, Typed};
 
 /// The most keys in one request of the commit's own.
 const KEYS_TOGETHER: usize = 1024;
-
-/// Why a transaction can no longer commit, once that is known. Its scans share it.
-#[derive(Clone, Default)]
-struct Conflict(Arc<OnceLock<Error>>);
-
-impl Conflict {
-    fn note<T>(&self, outcome: Result<T>) -> Result<T> {
-        if let Some(error) = outcome.as_ref().err().filter(|error| error.kind() == ErrorKind::ConditionFailed)
-        {
-            self.0.get_or_init(|| error.clone());
-        }
-        outcome
-    }
-
-    fn check(&self) -> Result<()> {
-        self.0.get().cloned().map_or(Ok(()), Err)
-    }
-}
 
 /// A [`Transaction`] for async code, with the same calls.
 pub struct AsyncTransaction {

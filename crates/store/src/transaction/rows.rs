@@ -1,13 +1,17 @@
 //! A transaction's scan: the snapshot's rows, merged with its own writes.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use keyfold_table::{Result, RowDigest, Scan, ScanCondition};
 use parking_lot::Mutex;
 
-use super::workspace::OwnWrites;
-use super::{AsyncRows, Conflict};
+use super::AsyncRows;
+use super::conflict::Conflict;
+
+/// The last write of each key. `None` is a delete.
+pub(super) type OwnWrites = BTreeMap<Bytes, Option<Bytes>>;
 
 /// How far a scan of the snapshot has been read. Its rows and its transaction share it.
 #[derive(Clone)]

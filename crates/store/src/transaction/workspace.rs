@@ -1,17 +1,13 @@
 //! What a transaction has read from one table, and what it will write there.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use keyfold_log::{Batch, Position, Write};
 use keyfold_table::{Condition, Reads};
 
-use super::rows::ScanProgress;
+use super::rows::{OwnWrites, ScanProgress};
 use crate::codec::Encode;
-
-/// The last write of each key. `None` is a delete.
-pub(super) type OwnWrites = BTreeMap<Bytes, Option<Bytes>>;
 
 /// The most bytes of conditions that go with a request for a snapshot, over all tables.
 pub(super) const MOST_RECHECKED: usize = 128 << 10;
