@@ -4,6 +4,7 @@
 //! catalogue once for all its tables, and hands each change to those that are open.
 
 mod alter;
+mod codec;
 mod contents;
 mod entry;
 mod replica;
