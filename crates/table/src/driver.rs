@@ -342,6 +342,8 @@ impl Driver {
                     let pending = lock().pending_checkpoint();
                     pending.inspect(|pending| pending.finish());
                 };
+                // A program that is about to exit must not wait for a whole table to be indexed.
+                lock().put_off_index_build();
                 finish_checkpoint();
                 lock().save_at_once(Merge::BySize);
                 finish_checkpoint();

@@ -1,15 +1,18 @@
 //! Gives a checkpoint's runs, and spills, their parts of the indexes that are wanted.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
+
 use keyfold_index::{Direction, KeyRange, Run};
 use keyfold_runtime::check_cancelled;
 
 use super::folder::Folder;
 use super::lock::Lock;
 use super::{NamedIndex, NamedRun};
-use crate::Result;
 use crate::indexes::{IndexDefinition, IndexRun, IndexWriter};
 use crate::layers::TableLayers;
 use crate::table_log::TableLog;
+use crate::{Error, ErrorKind, Result};
 
 /// Reading a run checks for cancellation after this many keys.
 const KEYS_BETWEEN_CHECKS: usize = 4096;
@@ -24,6 +27,40 @@ pub(crate) struct WantedIndexes {
     pub(crate) drops_others: bool,
     /// How many bytes may be held to sort entries.
     pub(crate) memory: usize,
+    pub(crate) build: Arc<IndexBuild>,
+}
+
+/// One checkpoint's work on indexes. If that is stopped or fails, the rows are published without the parts.
+#[derive(Default)]
+pub(crate) struct IndexBuild {
+    is_stopped: AtomicBool,
+    failure: OnceLock<Error>,
+}
+
+impl IndexBuild {
+    /// Has it read no more of the runs that lack parts. A new run still gets its own.
+    pub(crate) fn stop(&self) {
+        self.is_stopped.store(true, Ordering::Relaxed);
+    }
+
+    pub(crate) fn failure(&self) -> Option<Error> {
+        self.failure.get().cloned()
+    }
+
+    fn has_ended(&self) -> bool {
+        self.is_stopped.load(Ordering::Relaxed) || self.failure.get().is_some()
+    }
+
+    /// The parts, or none if they could not be written.
+    pub(super) fn or_none(&self, parts: Result<Vec<NamedIndex>>) -> Result<Vec<NamedIndex>> {
+        match parts {
+            Err(error) if !error.is_interruption() && error.kind() != ErrorKind::Damaged => {
+                self.failure.get_or_init(|| error);
+                Ok(Vec::new())
+            }
+            parts => parts,
+        }
+    }
 }
 
 impl WantedIndexes {
@@ -57,12 +94,24 @@ impl WantedIndexes {
     ) -> Result<()> {
         run.indexes.retain(|named| self.keeps(named));
         let missing = self.missing_from(run);
-        if missing.is_empty() {
-            return Ok(());
+        if !missing.is_empty() && !self.build.has_ended() {
+            let parts = self.build.or_none(self.index_run(&missing, source, folder, lock, run))?;
+            run.indexes.extend(parts);
         }
+        Ok(())
+    }
+
+    fn index_run(
+        &self,
+        indexes: &[IndexDefinition],
+        source: &TableLog,
+        folder: &Folder,
+        lock: &Lock,
+        run: &NamedRun,
+    ) -> Result<Vec<NamedIndex>> {
         // A folder that cannot be written is found out before the run is read.
         drop(folder.scratch_file()?);
-        let mut writer = IndexWriter::new(&missing, &source.budget, self.memory, folder.path());
+        let mut writer = IndexWriter::new(indexes, &source.budget, self.memory, folder.path());
         let layers = TableLayers::new([], [run.run.clone()]);
         let mut cursor = layers.cursor(&KeyRange::all(), Direction::Forward).read_once();
         for passed in 0.. {
@@ -72,10 +121,12 @@ impl WantedIndexes {
             let Some((key, stored)) = cursor.next_entry().map_err(|cause| source.damage(cause))? else {
                 break;
             };
+            if self.build.has_ended() {
+                return Ok(Vec::new());
+            }
             writer.add(key, stored)?;
         }
-        run.indexes.extend(save(writer, folder, lock)?);
-        Ok(())
+        save(writer, folder, lock)
     }
 }
 

@@ -84,7 +84,7 @@ impl CheckpointJob {
             let kind = RunKind { is_bottom, is_columnar: plan.is_columnar };
             let draft =
                 write_run(&self.source, &layers, kind, draft, |key, stored| entries.add(key, stored))?;
-            let indexes = indexing::save(entries, folder, &lock)?;
+            let indexes = self.indexes.build.or_none(indexing::save(entries, folder, &lock))?;
             draft.publish()?;
             runs.insert(0, NamedRun { indexes, ..folder.open_run(id, None, plan.is_columnar)? });
         }

@@ -43,6 +43,10 @@ impl Fold {
         self.check_running().is_ok() && self.is_whole() && !self.applier.source.is_damaged()
     }
 
+    pub(crate) fn put_off_index_build(&mut self) {
+        self.applier.lsm.put_off_index_build();
+    }
+
     pub(crate) fn hasten_indexes(&mut self) {
         self.applier.lsm.hasten_indexes();
     }

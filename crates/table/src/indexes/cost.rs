@@ -27,6 +27,8 @@ const STEP_COLUMNS: f64 = 10.0;
 const REBUILD: f64 = 250.0;
 /// Matches may be far from evenly spread, so a scan with a limit is taken to go this much further than if they were.
 const SKEW: f64 = 16.0;
+/// With a limit up to this, an index that streams is preferred to a scan. Its stale entries may hide how good it is.
+const PAGE_ROWS: u64 = 1000;
 /// So few entries are read whatever a scan would cost.
 const FEW_ENTRIES: f64 = 64.0;
 /// Before a scan that costs more than this, entries are sampled to see how many are stale.
@@ -81,7 +83,8 @@ struct Size {
 impl Read<'_> {
     /// The cheapest of `candidates`, or `None` if a scan is cheaper still.
     pub(super) fn choose(&self, candidates: &[Candidate]) -> Result<Option<usize>> {
-        let streams = |candidate: &Candidate| self.limit.is_some() && candidate.streams();
+        let streams =
+            |candidate: &Candidate| self.limit.is_some_and(|limit| limit <= PAGE_ROWS) && candidate.streams();
         let is_best =
             |candidate: &Candidate| streams(candidate) && (candidate.probe.is_exact || candidates.len() == 1);
         if let Some(best) = candidates.iter().position(is_best) {

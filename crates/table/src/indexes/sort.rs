@@ -24,28 +24,20 @@ const SORTING: &str = "sorting the rows of a scan";
 pub(super) struct MeteredSorter {
     sorter: Sorter,
     memory: Reservation,
-    /// Whether it fails if the budget has no room. A read does, and a checkpoint does not.
-    is_refusable: bool,
 }
 
 impl MeteredSorter {
     /// It holds up to `most` bytes, or less if the budget is short, and spills the rest into `folder`.
     pub(super) fn new(budget: &Budget, most: usize, folder: PathBuf) -> Self {
         let bytes = (budget.free(Share::Queries) / 4).min(most).clamp(LEAST_MEMORY, MOST_MEMORY);
-        Self {
-            sorter: Sorter::new(bytes, folder),
-            memory: budget.reservation(Share::Queries),
-            is_refusable: false,
-        }
+        Self { sorter: Sorter::new(bytes, folder), memory: budget.reservation(Share::Queries) }
     }
 
     #[inline]
     pub(super) fn push(&mut self, key: &[u8], value: &[u8]) -> Result<()> {
         self.sorter.push(key, value)?;
-        match self.sorter.heap_bytes() {
-            bytes if bytes == self.memory.bytes() => {}
-            bytes if self.is_refusable => self.memory.try_resize(bytes, SORTING)?,
-            bytes => self.memory.resize(bytes),
+        if self.sorter.heap_bytes() > self.memory.bytes() {
+            self.memory.resize(self.sorter.heap_bytes());
         }
         Ok(())
     }
@@ -98,8 +90,10 @@ impl Sort {
         let may_stay = self.limit.is_some() && self.heap_bytes <= MOST_IN_HEAP;
         if !may_stay || self.memory.try_resize(self.heap_bytes, SORTING).is_err() {
             self.memory.resize(0);
-            let sorter = MeteredSorter::new(self.memory.budget(), MOST_MEMORY, std::env::temp_dir());
-            let sorter = self.sorter.insert(MeteredSorter { is_refusable: true, ..sorter });
+            let mut sorter = MeteredSorter::new(self.memory.budget(), MOST_MEMORY, std::env::temp_dir());
+            // It can be refused only now. Later it spills at the size that it was given.
+            sorter.memory.try_resize(LEAST_MEMORY, SORTING)?;
+            let sorter = self.sorter.insert(sorter);
             std::mem::take(&mut self.heap).iter().try_for_each(|(key, payload)| sorter.push(key, payload))?;
         }
         Ok(())

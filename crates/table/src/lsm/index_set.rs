@@ -1,5 +1,7 @@
 //! The indexes that a table wants, and the parts of them that its runs have.
 
+use std::time::Instant;
+
 use keyfold_index::Run;
 
 use crate::Error;
@@ -16,7 +18,9 @@ pub(super) struct IndexSet {
     pub(super) of_runs: Vec<Vec<IndexRun>>,
     /// Whether the checkpoint lacks a part, or has one that is to be dropped.
     pub(super) is_checkpoint_due: bool,
-    /// Why the last checkpoint failed, if it did.
+    /// Until then, runs that lack parts are left so.
+    pub(super) build_after: Option<Instant>,
+    /// Why the last checkpoint or its parts failed, if they did.
     pub(super) failure: Option<Error>,
 }
 
@@ -25,7 +29,15 @@ impl IndexSet {
     pub(super) fn new(memory: usize) -> Self {
         let (definitions, spilled, of_runs) = Default::default();
         let wanted = WantedIndexes { memory, ..WantedIndexes::default() };
-        Self { definitions, wanted, spilled, of_runs, is_checkpoint_due: false, failure: None }
+        Self {
+            definitions,
+            wanted,
+            spilled,
+            of_runs,
+            is_checkpoint_due: false,
+            build_after: None,
+            failure: None,
+        }
     }
 
     pub(super) fn definitions(&self) -> &[IndexDefinition] {

@@ -2,15 +2,18 @@
 //!
 //! A memtable keeps its own, a spill gets its parts as it is written, and a checkpoint gives its runs what they lack.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use keyfold_index::Run;
 
-use super::Lsm;
+use super::{Lsm, has_come};
 use crate::checkpoint::{Merge, WantedIndexes};
 use crate::indexes::{IndexDefinition, IndexPart, IndexRun, IndexState, IndexStatus, ReadyIndex};
 use crate::memtable::Memtable;
 use crate::{Error, ErrorKind, Result};
+
+/// The wait after a build has failed or been put off. Each attempt reads the table, and may fill the disk.
+const BUILD_DELAY: Duration = Duration::from_secs(60);
 
 impl Lsm {
     /// Returns false if they are the ones that it has.
@@ -22,11 +25,14 @@ impl Lsm {
             others.iter().any(|other| other.fields() == index.fields())
         };
         let wanted = &mut self.indexes.wanted;
-        wanted.drops_others |= wanted.indexes.iter().any(|index| !is_among(index, definitions));
+        if wanted.indexes.iter().any(|index| !is_among(index, definitions)) {
+            wanted.drops_others = true;
+            wanted.build.stop();
+        }
         let firsts =
             definitions.iter().enumerate().filter(|(at, index)| !is_among(index, &definitions[..*at]));
         wanted.indexes = firsts.map(|(_, index)| index.clone()).collect();
-        self.indexes.definitions = definitions.into();
+        (self.indexes.definitions, self.indexes.build_after) = (definitions.into(), None);
         self.churn += self.memtables().map(|memtable| memtable.heap_bytes() as u64).sum::<u64>();
         for memtable in std::iter::once(&mut self.memtable).chain(&mut self.frozen) {
             memtable.set_indexes(&self.source.memory, &self.indexes.wanted.indexes);
@@ -39,6 +45,7 @@ impl Lsm {
     /// Has the next checkpoint start without delay, if the indexes need one, and drop the parts of other indexes.
     pub(crate) fn hasten_indexes(&mut self) {
         (self.indexes.wanted.drops_others, self.indexes.failure) = (true, None);
+        self.indexes.build_after = None;
         self.end_delay();
         self.relayer_indexes();
     }
@@ -66,10 +73,30 @@ impl Lsm {
     }
 
     pub(super) fn indexes_need_checkpoint(&self) -> bool {
-        self.indexes.is_checkpoint_due && self.source.log.is_upgraded()
+        self.indexes.is_checkpoint_due && has_come(self.indexes.build_after) && self.source.log.is_upgraded()
     }
 
-    pub(super) fn wanted_in_checkpoint(&self, merge: Merge) -> WantedIndexes {
+    /// Ends a build that is under way, and starts no other for a while.
+    pub(crate) fn put_off_index_build(&mut self) {
+        self.indexes.wanted.build.stop();
+        self.indexes.build_after = Some(Instant::now() + BUILD_DELAY);
+    }
+
+    /// Call it when a checkpoint has ended, with its error if it failed.
+    pub(super) fn note_index_outcome(&mut self, error: Option<&Error>) {
+        if let Some(failure) = self.indexes.wanted.build.failure() {
+            self.indexes.failure = Some(failure);
+            self.put_off_index_build();
+        } else if error.is_some() || has_come(self.indexes.build_after) {
+            self.indexes.failure = error.cloned();
+        }
+    }
+
+    pub(super) fn wanted_in_checkpoint(&mut self, merge: Merge) -> WantedIndexes {
+        self.indexes.wanted.build = Default::default();
+        if !has_come(self.indexes.build_after) {
+            self.indexes.wanted.build.stop();
+        }
         let mut wanted = self.indexes.wanted.clone();
         if !wanted.indexes.is_empty() && !self.source.log.is_upgraded() {
             wanted.indexes.clear();

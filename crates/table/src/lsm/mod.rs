@@ -324,6 +324,7 @@ impl Lsm {
         let frozen = std::mem::replace(&mut self.memtable, fresh);
         self.frozen = Some(frozen).filter(|frozen| !frozen.rows().is_empty());
         self.relayer();
+        let indexes = self.wanted_in_checkpoint(merge);
         let pending = PendingCheckpoint::start(CheckpointJob {
             source: Arc::clone(&self.source),
             base: self.base.clone(),
@@ -335,7 +336,7 @@ impl Lsm {
             gaps: self.gaps().clone(),
             merge,
             least_for_columns: LEAST_FOR_COLUMNS.min(self.memory / 4) as u64,
-            indexes: self.wanted_in_checkpoint(merge),
+            indexes,
             lock,
         });
         self.saving = Some(Saving {
@@ -357,7 +358,7 @@ impl Lsm {
         };
         let is_ahead = matches!(&outcome, Ok(Some(checkpoint)) if !position.covers(&checkpoint.position));
         let Some(saving) = self.saving.take_if(|_| !is_ahead) else { return false };
-        self.indexes.failure = outcome.as_ref().err().cloned();
+        self.note_index_outcome(outcome.as_ref().err());
         if let Ok(Some(checkpoint)) = outcome {
             self.frozen = None;
             self.spills.truncate(self.spills.len() - saving.spills);
