@@ -1,33 +1,33 @@
 //! Decodes one field of a block into a [`Column`].
 
-use keyfold_index::Result;
-use keyfold_rows::parse::{ColumnBuffer, POWERS_OF_TEN, raw_field};
-use keyfold_rows::{Column, Raw, Value};
+use std::cmp::Ordering;
 
-use crate::encoding::{Presence, Span};
+use keyfold_index::Result;
+use keyfold_rows::parse::{ColumnBuffer, POWERS_OF_TEN, raw_field, rescale};
+use keyfold_rows::{Column, OrderTest, Raw, Value};
+
+use crate::encoding::Span;
+use crate::gather::Gathered;
 use crate::leaf::{LeafColumn, Numbers, TextColumn, most_len, put_value};
 use crate::schema::Location;
 use crate::shapes::Action;
 use crate::text_buffer::TextBuffer;
 use crate::{Block, ColumnRun};
 
-/// If fewer than one row in so many is wanted, each is read by itself.
-const SPARSE: usize = 16;
-
 /// Reads one field, by the rules of [`Fields`](keyfold_rows::Fields). It keeps its buffers from block to block.
 #[derive(Debug, Default)]
 pub struct FieldReader {
     name: String,
     holding: Holding,
-    mantissas: Vec<i64>,
+    /// Each row's mantissa, or the code of its text.
+    gathered: Gathered,
+    scales: Gathered,
+    /// Where each stored string is in `bytes`, and each row's.
+    stored_spans: Vec<Span>,
     spans: Vec<Span>,
     bytes: Vec<u8>,
     values: Vec<Value<'static>>,
-    /// Empty if no row is null.
-    nulls: Vec<bool>,
     mixed: ColumnBuffer,
-    spare_integers: Vec<i64>,
-    spare_spans: Vec<Span>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -52,9 +52,9 @@ impl FieldReader {
     /// The values that were last read, one for each row that was asked for.
     #[inline]
     pub fn column(&self) -> Column<'_> {
-        let nulls = (!self.nulls.is_empty()).then_some(&self.nulls[..]);
+        let nulls = self.gathered.nulls();
         match self.holding {
-            Holding::Numbers(scale) => Column::Numbers { mantissas: &self.mantissas, scale, nulls },
+            Holding::Numbers(scale) => Column::Numbers { mantissas: &self.gathered.integers, scale, nulls },
             Holding::Texts => Column::Texts { bytes: &self.bytes, spans: &self.spans, nulls },
             Holding::Values => Column::Values(&self.values),
             Holding::Mixed => self.mixed.column(&[]),
@@ -63,87 +63,132 @@ impl FieldReader {
 
     /// Reads the field in `rows`, which must rise, and be [shredded](crate::Form::Shredded).
     pub fn read(&mut self, run: &ColumnRun, block: &Block<'_>, rows: &[usize]) -> Result<()> {
-        let (location, mut columns) = (block.schema.locate(&self.name), Vec::new());
-        location.field.map(|field| block.leaf(field, &mut columns)).transpose()?;
-        self.nulls.clear();
+        let (location, columns) = self.locate(block)?;
         self.bytes.clear();
-        match &columns[..] {
-            _ if location.in_rest || location.anywhere || rows.len() < block.rows() / SPARSE => {}
+        self.holding = match &columns[..] {
+            _ if location.needs_rows() => return self.read_each(run, block, location, &columns, rows),
             [] => {
-                self.mantissas.clear();
-                self.mantissas.resize(rows.len(), 0);
-                self.nulls.resize(rows.len(), true);
-                self.holding = Holding::Numbers(0);
-                return Ok(());
+                self.gathered.fill_with_nulls(rows.len());
+                Holding::Numbers(0)
             }
             [LeafColumn::Numbers(numbers)] if let Some(scale) = numbers.common_scale => {
-                self.read_numbers(numbers, scale, block.rows(), rows);
-                return Ok(());
+                self.read_numbers(numbers, scale, rows);
+                Holding::Numbers(scale)
             }
             [LeafColumn::Strings(strings)] => {
-                self.read_strings(strings, block.rows(), rows);
-                return Ok(());
+                self.read_strings(strings, rows);
+                Holding::Texts
             }
             [LeafColumn::Json(json)] if json.texts.is_small_dictionary() => {
-                self.read_repeated_json(json, block.rows(), rows);
-                return Ok(());
+                let distinct = self.read_repeated_json(json, rows);
+                let Gathered { integers: codes, nulls, .. } = &self.gathered;
+                self.values.clear();
+                self.values.extend(codes.iter().enumerate().map(|(at, &code)| {
+                    distinct
+                        .get(code as usize)
+                        .filter(|_| nulls.get(at) != Some(&true))
+                        .map_or(Value::Null, Value::clone)
+                }));
+                Holding::Values
             }
-            _ => {}
-        }
-        self.read_each(run, block, location, &columns, rows)
+            _ => return self.read_each(run, block, location, &columns, rows),
+        };
+        Ok(())
     }
 
-    fn read_numbers(&mut self, numbers: &Numbers<'_>, scale: u8, len: usize, rows: &[usize]) {
-        numbers.mantissas.unpack(&mut self.mantissas);
+    /// Keeps those of `rows` that pass `test`, if that can be done on integers alone. Says whether it was.
+    pub(crate) fn select(
+        &mut self,
+        block: &Block<'_>,
+        test: &OrderTest<'_>,
+        rows: &mut Vec<usize>,
+    ) -> Result<bool> {
+        let (location, columns) = self.locate(block)?;
+        // The integers from `first` to `last` stand for values that equal the test's.
+        let (first, last) = match (&columns[..], test.value) {
+            _ if location.needs_rows() => return Ok(false),
+            ([LeafColumn::Numbers(numbers)], Value::Number(number))
+                if let (Some(scale), Some((mantissa, own))) = (numbers.common_scale, number.as_scaled())
+                    && let Some(mantissa) = rescale(mantissa, own.into(), scale.into()) =>
+            {
+                self.read_numbers(numbers, scale, rows);
+                (mantissa, mantissa)
+            }
+            ([LeafColumn::Strings(strings)], Value::Text(text))
+                if !strings.has_escapes
+                    && let Some(codes) = strings.texts.codes_of(text.as_bytes(), &mut self.bytes) =>
+            {
+                self.gathered.read(&strings.texts.codes(), &strings.presence, rows);
+                (codes.start as i64, codes.end as i64 - 1)
+            }
+            ([LeafColumn::Json(json)], Value::Bool(wanted)) if json.texts.is_small_dictionary() => {
+                let passes =
+                    |value: &Value<'_>| matches!(value, Value::Bool(found) if test.holds(found.cmp(wanted)));
+                let passes = Vec::from_iter(self.read_repeated_json(json, rows).iter().map(passes));
+                self.gathered.retain(rows, |code| passes.get(code as usize).copied().unwrap_or(false));
+                return Ok(true);
+            }
+            _ => return Ok(false),
+        };
+        let passes = [Ordering::Less, Ordering::Equal, Ordering::Greater].map(|order| test.holds(order));
+        self.gathered
+            .retain(rows, |integer| passes[usize::from(integer >= first) + usize::from(integer > last)]);
+        Ok(true)
+    }
+
+    fn locate<'a>(&self, block: &Block<'a>) -> Result<(Location, Vec<LeafColumn<'a>>)> {
+        let (location, mut columns) = (block.schema.locate(&self.name), Vec::new());
+        location.field.map(|field| block.leaf(field, &mut columns)).transpose()?;
+        Ok((location, columns))
+    }
+
+    fn read_numbers(&mut self, numbers: &Numbers<'_>, scale: u8, rows: &[usize]) {
+        self.gathered.read(&numbers.mantissas, &numbers.presence, rows);
         if numbers.scales.constant().is_none() {
             let mut factors = [1; 32];
             (0..=usize::from(scale)).for_each(|own| factors[own] = POWERS_OF_TEN[usize::from(scale) - own]);
-            numbers.scales.unpack(&mut self.spare_integers);
-            for (mantissa, &own) in self.mantissas.iter_mut().zip(&self.spare_integers) {
+            self.scales.read(&numbers.scales, &numbers.presence, rows);
+            for (mantissa, &own) in self.gathered.integers.iter_mut().zip(&self.scales.integers) {
                 *mantissa = mantissa.wrapping_mul(factors[own as usize % 32]);
             }
         }
-        arrange(&mut self.mantissas, &mut self.spare_integers, &mut self.nulls, &numbers.presence, len, rows);
-        self.holding = Holding::Numbers(scale);
     }
 
-    fn read_strings(&mut self, strings: &TextColumn<'_>, len: usize, rows: &[usize]) {
-        self.spans.clear();
-        strings.texts.put_stored(&mut self.bytes, &mut self.spans);
-        if strings.has_escapes {
-            self.spans.iter_mut().for_each(|span| unescape(span, &mut self.bytes));
+    fn read_strings(&mut self, TextColumn { presence, texts, has_escapes }: &TextColumn<'_>, rows: &[usize]) {
+        let Self { gathered, stored_spans, spans, bytes, .. } = self;
+        gathered.read(&texts.codes(), presence, rows);
+        let plain = |span, bytes: &mut _| if *has_escapes { unescape(span, bytes) } else { span };
+        spans.clear();
+        if rows.len() < texts.stored() / 4 {
+            spans.extend(gathered.integers.iter().map(|&code| {
+                let start = bytes.len() as u32;
+                texts.put_stored(code as u32 as usize, bytes);
+                plain([start, bytes.len() as u32], bytes)
+            }));
+        } else {
+            stored_spans.clear();
+            texts.put_all_stored(bytes, stored_spans);
+            stored_spans.iter_mut().for_each(|span| *span = plain(*span, bytes));
+            let (stored_spans, last) = (&stored_spans[..], stored_spans.len() - 1);
+            spans.extend(gathered.integers.iter().map(|&code| stored_spans[(code as usize).min(last)]));
+        }
+        for (span, &is_null) in spans.iter_mut().zip(&gathered.nulls) {
+            *span = span.map(|place| place & u32::from(is_null).wrapping_sub(1));
         }
         // The grouper reads short text with one wide load.
-        self.bytes.extend_from_slice(&[0; 16]);
-        if let Some(codes) = &strings.texts.codes {
-            std::mem::swap(&mut self.spans, &mut self.spare_spans);
-            codes.unpack(&mut self.spare_integers);
-            let span_of = |&code: &i64| self.spare_spans.get(code as usize).copied().unwrap_or_default();
-            self.spans.clear();
-            self.spans.extend(self.spare_integers.iter().map(span_of));
-        }
-        arrange(&mut self.spans, &mut self.spare_spans, &mut self.nulls, &strings.presence, len, rows);
-        self.holding = Holding::Texts;
+        bytes.extend_from_slice(&[0; 16]);
     }
 
-    /// Parses each distinct value once. They are usually booleans.
-    fn read_repeated_json(&mut self, json: &TextColumn<'_>, len: usize, rows: &[usize]) {
-        self.spans.clear();
-        json.texts.put_stored(&mut self.bytes, &mut self.spans);
+    /// Gathers the codes of `rows`, and gives the value of each code. They are usually booleans.
+    fn read_repeated_json(&mut self, json: &TextColumn<'_>, rows: &[usize]) -> Vec<Value<'static>> {
+        self.gathered.read(&json.texts.codes(), &json.presence, rows);
+        self.bytes.clear();
+        self.stored_spans.clear();
+        json.texts.put_all_stored(&mut self.bytes, &mut self.stored_spans);
         let parse = |&[start, end]: &Span| {
             Raw::from_valid(&self.bytes[start as usize..end as usize]).value().into_owned()
         };
-        let distinct: Vec<_> = self.spans.iter().map(parse).collect();
-        json.texts.codes.iter().for_each(|codes| codes.unpack(&mut self.mantissas));
-        arrange(&mut self.mantissas, &mut self.spare_integers, &mut self.nulls, &json.presence, len, rows);
-        self.values.clear();
-        self.values.extend(self.mantissas.iter().enumerate().map(|(at, &code)| {
-            distinct
-                .get(code as usize)
-                .filter(|_| self.nulls.get(at) != Some(&true))
-                .map_or(Value::Null, Value::clone)
-        }));
-        self.holding = Holding::Values;
+        self.stored_spans.iter().map(parse).collect()
     }
 
     fn read_each(
@@ -154,9 +199,7 @@ impl FieldReader {
         columns: &[LeafColumn<'_>],
         rows: &[usize],
     ) -> Result<()> {
-        let whole = (location.in_rest || location.anywhere)
-            .then(|| run.row_block(block.number, false))
-            .transpose()?;
+        let whole = location.needs_rows().then(|| run.row_block(block.number, false)).transpose()?;
         let whole = whole.as_ref().map(|whole| whole.borrow_dependent());
         self.mixed.clear();
         for &row in rows {
@@ -188,7 +231,7 @@ impl FieldReader {
         if (0..rows.len()).any(|at| !column.is_null(at)) {
             return Ok(true);
         }
-        if location.in_rest || location.anywhere {
+        if location.needs_rows() {
             let (whole, mut value) = (run.row_block(block.number, false)?, Vec::new());
             return Ok(rows.iter().any(|&row| {
                 value.clear();
@@ -202,35 +245,13 @@ impl FieldReader {
     }
 }
 
-/// Turns a column's values into one for each of `rows`, which are among a block's `len`.
-fn arrange<T: Copy + Default>(
-    values: &mut Vec<T>,
-    spare: &mut Vec<T>,
-    nulls: &mut Vec<bool>,
-    presence: &Presence<'_>,
-    len: usize,
-    rows: &[usize],
-) {
-    fn keep<T: Copy>(items: &mut Vec<T>, rows: &[usize]) {
-        if rows.len() < items.len() {
-            rows.iter().enumerate().for_each(|(to, &from)| items[to] = items[from]);
-            items.truncate(rows.len());
-        }
-    }
-    if !presence.is_full() {
-        std::mem::swap(values, spare);
-        presence.spread(spare, len, values, nulls);
-    }
-    keep(values, rows);
-    keep(nulls, rows);
-}
-
-/// Points `span` at the text that it stands for.
-fn unescape(span: &mut Span, bytes: &mut Vec<u8>) {
+/// Where the text that `span` stands for is, once its escapes are undone.
+fn unescape(span: Span, bytes: &mut Vec<u8>) -> Span {
     let written = &bytes[span[0] as usize..span[1] as usize];
-    if written.contains(&b'\\') {
-        let (quoted, start) = ([b"\"", written, b"\""].concat(), bytes.len() as u32);
-        bytes.extend_from_slice(&Raw::from_valid(&quoted).text_bytes().unwrap_or_default());
-        *span = [start, bytes.len() as u32];
+    if !written.contains(&b'\\') {
+        return span;
     }
+    let (quoted, start) = ([b"\"", written, b"\""].concat(), bytes.len() as u32);
+    bytes.extend_from_slice(&Raw::from_valid(&quoted).text_bytes().unwrap_or_default());
+    [start, bytes.len() as u32]
 }

@@ -5,7 +5,7 @@ mod prefetch;
 use std::borrow::Cow;
 use std::fmt;
 use std::ops::Range;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use keyfold_index::{KeyRange, Result, Run};
@@ -13,6 +13,7 @@ use keyfold_wire::{Reader, varint};
 
 use crate::Form;
 use crate::block::{Block, part};
+use crate::hidden::HiddenRows;
 use crate::keys::KeyGroup;
 use crate::parts::{BlockPart, PADDING, PartError, PartId};
 use crate::row_block::{OwnedBlock, RowBlock};
@@ -80,6 +81,9 @@ pub struct ColumnRun(Arc<Contents>);
 
 struct Contents {
     file: Run,
+    /// Tells it from any other run in this process.
+    id: u64,
+    hidden_rows: HiddenRows,
     directory: Directory,
     remembered: Box<[OnceLock<Arc<OwnedBlock>>]>,
     remembered_bytes: AtomicUsize,
@@ -90,7 +94,16 @@ impl ColumnRun {
     pub fn open(file: Run) -> Result<Self> {
         let directory = PartId::Directory.decode(&file, Directory::decode)?;
         let remembered = (1..directory.key_count()).map(|_| OnceLock::new()).collect();
-        Ok(Self(Arc::new(Contents { file, directory, remembered, remembered_bytes: 0.into() })))
+        static OPENED: AtomicU64 = AtomicU64::new(0);
+        let (id, hidden_rows) = (OPENED.fetch_add(1, Ordering::Relaxed), HiddenRows::default());
+        Ok(Self(Arc::new(Contents {
+            file,
+            id,
+            hidden_rows,
+            directory,
+            remembered,
+            remembered_bytes: 0.into(),
+        })))
     }
 
     /// Its file.
@@ -106,6 +119,14 @@ impl ColumnRun {
     /// The bytes of their keys and entries, before compression.
     pub fn entry_bytes(&self) -> u64 {
         self.0.directory.entry_bytes
+    }
+
+    pub(crate) fn id(&self) -> u64 {
+        self.0.id
+    }
+
+    pub(crate) fn hidden_rows(&self) -> &HiddenRows {
+        &self.0.hidden_rows
     }
 
     fn block_count(&self) -> usize {

@@ -69,6 +69,13 @@ pub(crate) struct Location {
     pub(crate) anywhere: bool,
 }
 
+impl Location {
+    /// Whether its columns alone may not tell the value.
+    pub(crate) fn needs_rows(self) -> bool {
+        self.in_rest || self.anywhere
+    }
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct Schema<'a> {
     pub(crate) rows: usize,

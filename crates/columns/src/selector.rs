@@ -46,9 +46,7 @@ impl Selector {
     fn may_match(&self, block: &Block<'_>) -> bool {
         self.on_fields.expr().may_hold_within(&|name| {
             let location = block.schema.locate(name);
-            block.schema.fields[location.field.filter(|_| !location.in_rest && !location.anywhere)?]
-                .bounds
-                .values()
+            block.schema.fields[location.field.filter(|_| !location.needs_rows())?].bounds.values()
         })
     }
 
@@ -86,14 +84,26 @@ impl Selector {
             rows.clear();
             return Ok(());
         }
-        self.fields.0.iter_mut().try_for_each(|field| field.read(run, block, rows))?;
-        self.passed.clear();
-        self.passed.extend(0..rows.len());
-        self.on_fields.expr().select(&self.fields, &mut self.passed);
-        if rows.len() < block.rows() {
+        // Each test reads its own fields, and only in the rows that have passed so far.
+        for test in self.on_fields.expr().conjuncts() {
+            let mut fields = self.fields.0.iter_mut().filter(|field| test.reads_field(field.name()));
+            if rows.is_empty() {
+                break;
+            } else if let Some(simple) = test.as_order_test()
+                && let Some(field) = fields.next()
+            {
+                if field.select(block, &simple, rows)? {
+                    continue;
+                }
+                field.read(run, block, rows)?;
+            }
+            fields.try_for_each(|field| field.read(run, block, rows))?;
+            self.passed.clear();
+            self.passed.extend(0..rows.len());
+            test.select(&self.fields, &mut self.passed);
             self.passed.iter_mut().for_each(|at| *at = rows[*at]);
+            std::mem::swap(rows, &mut self.passed);
         }
-        std::mem::swap(rows, &mut self.passed);
         Ok(())
     }
 }

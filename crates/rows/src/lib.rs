@@ -29,7 +29,8 @@ mod simd;
 pub use batcher::Batcher;
 pub use column::Column;
 pub use expr::{
-    Expr, Field, FieldRange, IndexTerm, Literal, Op, Pattern, RowBatch, Side, ValueRange, ValueRanges,
+    Expr, Field, FieldRange, IndexTerm, Literal, Op, OrderTest, Pattern, RowBatch, Side, ValueRange,
+    ValueRanges,
 };
 pub use extractor::Extractor;
 pub use fields::{Fields, field, is_object, members, same_row};

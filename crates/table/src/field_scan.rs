@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use keyfold_columns::{Block, ColumnRun, FieldReader, Form, Selector};
+use keyfold_columns::{Block, ColumnRun, FieldReader, Form, RowSet, Selector};
 use keyfold_index::{Direction, KeyRange};
 use keyfold_rows::{Batcher, Column, Fields, Filter};
 use keyfold_runtime::check_cancelled;
@@ -77,7 +77,6 @@ pub struct FieldScanner {
     /// The rows of a block that are read from columns, and those that must be parsed.
     shredded: Vec<usize>,
     others: Vec<usize>,
-    is_hidden: Vec<bool>,
     parsed: ParsedRows,
 }
 
@@ -102,7 +101,7 @@ type BatchSink<'a> = &'a mut dyn FnMut(&FieldBatch<'_>) -> Result<()>;
 impl FieldScanner {
     /// A reader of `fields`, for the parts that `snapshot` gave for `filter`.
     pub fn new(snapshot: &Snapshot, filter: &Filter, fields: &Fields) -> Self {
-        let (shredded, others, is_hidden) = Default::default();
+        let (shredded, others) = Default::default();
         Self {
             snapshot: snapshot.clone(),
             filter: filter.clone(),
@@ -111,7 +110,6 @@ impl FieldScanner {
             seen: vec![false; fields.names().len()],
             shredded,
             others,
-            is_hidden,
             parsed: ParsedRows::new(fields),
         }
     }
@@ -166,7 +164,7 @@ impl FieldScanner {
 
     /// Sorts the rows of `block` that are in `range`, and that the snapshot shows, into `shredded` and `others`.
     fn find_rows(&mut self, at: usize, block: &Block<'_>, keys: KeyRange, range: &KeyRange) -> Result<()> {
-        let Self { snapshot, shredded, others, is_hidden, .. } = self;
+        let Self { snapshot, shredded, others, .. } = self;
         let damage = |cause| snapshot.damage(cause);
         shredded.clear();
         others.clear();
@@ -180,22 +178,23 @@ impl FieldScanner {
             block.keys().map_err(damage)?.rows_in(range)
         });
 
-        let layers = snapshot.layers();
-        let mut newer = TableCursor::new(layers.rows(), &layers.columns()[..at], &within, Direction::Forward);
+        let (layers, mut hidden) = (snapshot.layers(), RowSet::default());
+        let mut newer = layers.rows().cursor(&within, Direction::Forward);
         if newer.advance().map_err(damage)? {
             let keys = block.keys().map_err(damage)?;
-            is_hidden.clear();
-            is_hidden.resize(block.rows(), false);
             for passed in 1_u64.. {
-                keys.find(newer.key()).into_iter().for_each(|row| is_hidden[row] = true);
+                keys.find(newer.key()).into_iter().for_each(|row| hidden.insert(row));
                 if !newer.advance().map_err(damage)? {
                     break;
                 } else if passed.is_multiple_of(KEYS_BETWEEN_CHECKS.into()) {
                     check_cancelled()?;
                 }
             }
-            shredded.retain(|&row| !is_hidden[row]);
         }
+        for newer in &layers.columns()[..at] {
+            newer.find_hidden(&layers.columns()[at], block, &mut hidden).map_err(damage)?;
+        }
+        hidden.remove_from(shredded);
         if !heads.are_all_shredded() {
             others.extend(
                 shredded.iter().filter(|&&row| matches!(heads.form(row), Form::Opaque | Form::Verbatim)),

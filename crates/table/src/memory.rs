@@ -115,10 +115,16 @@ impl MemoryAccount {
 
     /// Takes note that a query has read fields of the whole table, which it does faster from columns.
     pub(crate) fn record_scan(&self) {
-        self.was_scanned.store(true, Ordering::Relaxed);
+        if !self.was_scanned.swap(true, Ordering::Relaxed) {
+            self.events.wake_task();
+        }
     }
 
-    /// Whether one has since the last call.
+    /// Whether one has since the last call of [`take_scanned`](Self::take_scanned).
+    pub(crate) fn was_scanned(&self) -> bool {
+        self.was_scanned.load(Ordering::Relaxed)
+    }
+
     pub(crate) fn take_scanned(&self) -> bool {
         self.was_scanned.swap(false, Ordering::Relaxed)
     }

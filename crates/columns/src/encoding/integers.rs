@@ -71,6 +71,11 @@ impl<'a> Integers<'a> {
         Ok(Self { bytes, base, slope, mask: u64::MAX.unbounded_shr(64 - width), len, width })
     }
 
+    /// The integers from 0 up to `len`.
+    pub(crate) fn counting(len: usize) -> Self {
+        Self { bytes: &[], base: 0, slope: 1, mask: 0, len: len as u32, width: 0 }
+    }
+
     pub(crate) fn len(&self) -> usize {
         self.len as usize
     }

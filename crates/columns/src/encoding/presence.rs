@@ -16,6 +16,7 @@ pub(crate) struct Presence<'a> {
     /// Empty if every row has a value.
     words: &'a [[u8; 8]],
     pub(crate) count: usize,
+    pub(crate) rows: usize,
 }
 
 impl<'a> Presence<'a> {
@@ -41,11 +42,18 @@ impl<'a> Presence<'a> {
         let count = at_most(reader, rows)?;
         let words = if count == 0 || count == rows { 0 } else { rows.div_ceil(WORD_ROWS) };
         let words = reader.take(8 * words)?.as_chunks().0;
-        Ok((count > 0).then_some(Self { words, count }))
+        Ok((count > 0).then_some(Self { words, count, rows }))
     }
 
     pub(crate) fn is_full(&self) -> bool {
         self.words.is_empty()
+    }
+
+    #[inline(always)]
+    pub(crate) fn has(&self, row: usize) -> bool {
+        self.words
+            .get(row / WORD_ROWS)
+            .is_none_or(|&word| u64::from_le_bytes(word) >> (row % WORD_ROWS) & 1 == 1)
     }
 
     /// Where the value of `row` is among the column's values.
@@ -56,17 +64,11 @@ impl<'a> Presence<'a> {
         (word & bit != 0).then(|| (word >> WORD_ROWS) as usize + (word & (bit - 1)).count_ones() as usize)
     }
 
-    /// Replaces `out` with an item for each of so many `rows`: the next of `values`, or the default where `nulls`
+    /// Replaces `out` with an integer for each row: the next of `values`, or 0 where `nulls`
     /// is then true.
-    pub(crate) fn spread<T: Copy + Default>(
-        &self,
-        values: &[T],
-        rows: usize,
-        out: &mut Vec<T>,
-        nulls: &mut Vec<bool>,
-    ) {
-        out.resize(rows, T::default());
-        nulls.resize(rows, false);
+    pub(crate) fn spread(&self, values: &[i64], out: &mut Vec<i64>, nulls: &mut Vec<bool>) {
+        out.resize(self.rows, 0);
+        nulls.resize(self.rows, false);
         let mut next = 0;
         for ((&word, out), nulls) in
             self.words.iter().zip(out.chunks_mut(WORD_ROWS)).zip(nulls.chunks_mut(WORD_ROWS))
@@ -83,8 +85,7 @@ impl<'a> Presence<'a> {
             for (bit, (slot, null)) in out.iter_mut().zip(nulls).enumerate() {
                 let is_present = word >> bit & 1 == 1;
                 let value = values.get(next).copied().unwrap_or_default();
-                (*slot, *null) =
-                    (std::hint::select_unpredictable(is_present, value, T::default()), !is_present);
+                (*slot, *null) = (std::hint::select_unpredictable(is_present, value, 0), !is_present);
                 next += usize::from(is_present);
             }
         }

@@ -2,8 +2,11 @@
 //!
 //! ```text
 //! strings  [varint: id of the symbols, or 0] [varint: their length] [integers: where each starts, then the end] [bytes]
-//! texts    [varint: count of distinct strings, or 0] [integers: each one's code, unless 0] [strings]
+//! texts    [varint: count of distinct strings, or 0] [integers: each one's code, unless 0] [strings, sorted if distinct]
 //! ```
+
+use std::cmp::Ordering;
+use std::ops::Range;
 
 use hashbrown::HashMap;
 use keyfold_index::{Run, prefetch};
@@ -72,6 +75,11 @@ impl<'a> Strings<'a> {
         }
     }
 
+    fn most_len(&self, at: usize) -> usize {
+        let stored = self.starts.index(at + 1).saturating_sub(self.starts.index(at));
+        (if self.symbols.is_some() { 8 * stored } else { stored }).min(LONGEST_ENTRY)
+    }
+
     /// Appends all of them to `out`, and their places there to `spans`.
     fn put_all(&self, out: &mut Vec<u8>, spans: &mut Vec<Span>) {
         let mut start = self.starts.index(0);
@@ -89,7 +97,7 @@ impl<'a> Strings<'a> {
 /// Strings, each stored once if that is the smaller.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Texts<'a> {
-    pub(crate) codes: Option<Integers<'a>>,
+    codes: Option<Integers<'a>>,
     strings: Strings<'a>,
 }
 
@@ -136,8 +144,7 @@ impl<'a> Texts<'a> {
 
     /// No less than the length of what [`put`](Self::put) writes.
     pub(crate) fn most_len(&self, at: usize) -> usize {
-        let [start, end] = [0, 1].map(|next| self.strings.starts.index(self.code(at) + next));
-        (8 * end.saturating_sub(start)).min(LONGEST_ENTRY)
+        self.strings.most_len(self.code(at))
     }
 
     /// Starts to load what [`put`](Self::put) reads first.
@@ -152,13 +159,45 @@ impl<'a> Texts<'a> {
         prefetch(self.strings.bytes.as_ptr().wrapping_add(self.strings.starts.index(self.code(at))), 1);
     }
 
-    /// Appends the stored strings to `out`, and their places there to `spans`. Any [`codes`](Self::codes) index those.
-    pub(crate) fn put_stored(&self, out: &mut Vec<u8>, spans: &mut Vec<Span>) {
+    /// Which of the stored strings each one is.
+    pub(crate) fn codes(&self) -> Integers<'a> {
+        self.codes.unwrap_or_else(|| Integers::counting(self.stored()))
+    }
+
+    /// How many strings are stored.
+    pub(crate) fn stored(&self) -> usize {
+        self.strings.starts.len() - 1
+    }
+
+    /// Appends the stored strings to `out`, and their places there to `spans`.
+    pub(crate) fn put_all_stored(&self, out: &mut Vec<u8>, spans: &mut Vec<Span>) {
         self.strings.put_all(out, spans);
+    }
+
+    /// Appends one of them.
+    pub(crate) fn put_stored(&self, code: usize, out: &mut Vec<u8>) {
+        TextBuffer::append(out, self.strings.most_len(code), |out| self.strings.put(code, out));
+    }
+
+    /// If there is a dictionary, the codes of the strings that equal `text`. Those of lesser strings are lower.
+    pub(crate) fn codes_of(&self, text: &[u8], buffer: &mut Vec<u8>) -> Option<Range<usize>> {
+        self.codes?;
+        let (mut low, mut high) = (0, self.stored());
+        while low < high {
+            let middle = low.midpoint(high);
+            buffer.clear();
+            self.put_stored(middle, buffer);
+            match buffer[..].cmp(text) {
+                Ordering::Less => low = middle + 1,
+                Ordering::Equal => return Some(middle..middle + 1),
+                Ordering::Greater => high = middle,
+            }
+        }
+        Some(low..low)
     }
 }
 
-/// The distinct strings and the code of each of `texts`, unless too few repeat.
+/// The distinct strings in order, and the code of each of `texts`, unless too few repeat.
 fn dictionary<'t>(texts: &[&'t [u8]]) -> Option<(Vec<&'t [u8]>, Vec<i64>)> {
     let (mut known, mut distinct, mut codes) = (HashMap::new(), Vec::new(), Vec::with_capacity(texts.len()));
     for &text in texts {
@@ -170,5 +209,17 @@ fn dictionary<'t>(texts: &[&'t [u8]]) -> Option<(Vec<&'t [u8]>, Vec<i64>)> {
             return None;
         }
     }
-    (distinct.len() * 4 <= texts.len() * 3).then_some((distinct, codes))
+    if distinct.len() * 4 > texts.len() * 3 {
+        return None;
+    }
+    // Most comparisons are settled by the first bytes, read as a number.
+    let first_bytes =
+        |text: &[u8]| u128::from_be_bytes(std::array::from_fn(|at| text.get(at).copied().unwrap_or(0)));
+    let mut sorted =
+        Vec::from_iter(distinct.iter().zip(0_usize..).map(|(&text, code)| (first_bytes(text), text, code)));
+    sorted.sort_unstable();
+    let mut ranks = vec![0; sorted.len()];
+    sorted.iter().zip(0..).for_each(|(&(.., code), rank)| ranks[code] = rank);
+    codes.iter_mut().for_each(|code| *code = ranks[*code as usize]);
+    Some((sorted.into_iter().map(|(_, text, _)| text).collect(), codes))
 }

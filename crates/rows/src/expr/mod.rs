@@ -21,7 +21,7 @@ mod value_ranges;
 pub use self::batch::RowBatch;
 pub(crate) use self::leaf::Note;
 pub use self::leaf::{Field, Literal, Pattern};
-pub use self::narrow::{FieldRange, IndexTerm};
+pub use self::narrow::{FieldRange, IndexTerm, OrderTest};
 pub use self::op::{Op, Side};
 pub(crate) use self::row::Row;
 pub use self::value_ranges::{ValueRange, ValueRanges};
@@ -104,7 +104,7 @@ impl Expr {
 
     /// The conditions that must all be true for it to be true.
     #[inline]
-    pub(crate) fn conjuncts(&self) -> &[Self] {
+    pub fn conjuncts(&self) -> &[Self] {
         if let Self::And(operands) = self { operands } else { std::slice::from_ref(self) }
     }
 
@@ -137,13 +137,18 @@ impl Expr {
         }
     }
 
-    fn contains(&self, is_wanted: fn(&Self) -> bool) -> bool {
+    fn contains(&self, is_wanted: impl Fn(&Self) -> bool + Copy) -> bool {
         is_wanted(self) || self.operands().any(|operand| operand.contains(is_wanted))
     }
 
     /// Whether it depends on the row's key.
     pub fn reads_key(&self) -> bool {
         self.contains(|node| matches!(node, Self::Key))
+    }
+
+    /// Whether it depends on the field `name`.
+    pub fn reads_field(&self, name: &str) -> bool {
+        self.contains(|node| matches!(node, Self::Field(field) if field.name() == name))
     }
 
     /// Whether it depends on the bytes of the row's value, and not only on its fields.

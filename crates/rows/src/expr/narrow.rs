@@ -9,7 +9,7 @@ use keyfold_wire::{Predicate, Value};
 
 use super::Expr;
 use super::leaf::{Pattern, Shape};
-use super::op::Side;
+use super::op::{Op, Side};
 use super::row::UniformRow;
 
 /// Some rows that an index can find: those that pass a predicate, and perhaps hold a field in a range.
@@ -32,6 +32,23 @@ pub struct FieldRange<'a> {
     pub side: Side,
     /// The range's bound.
     pub value: &'a Value<'static>,
+}
+
+/// A comparison of one field with a constant. For a value of the constant's type, their order alone decides it. A null
+/// never passes.
+#[derive(Clone, Copy, Debug)]
+pub struct OrderTest<'a> {
+    /// The constant.
+    pub value: &'a Value<'static>,
+    op: Op,
+}
+
+impl OrderTest<'_> {
+    /// Whether a value passes that is in this `order` to the constant.
+    #[inline]
+    pub fn holds(&self, order: std::cmp::Ordering) -> bool {
+        self.op.holds(order)
+    }
 }
 
 impl<'a> IndexTerm<'a> {
@@ -116,6 +133,13 @@ impl Expr {
             }
             _ => true,
         }
+    }
+
+    /// The test that it is, if it is one.
+    pub fn as_order_test(&self) -> Option<OrderTest<'_>> {
+        let Self::Compare(left, op, right) = self else { return None };
+        let (Self::Field(_), Self::Literal(literal)) = (&**left, &**right) else { return None };
+        Some(OrderTest { value: &literal.value, op: *op })
     }
 
     fn field_range(&self) -> Option<FieldRange<'_>> {

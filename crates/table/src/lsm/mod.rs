@@ -34,6 +34,10 @@ const STALLED_MEMTABLE: usize = 256 << 10;
 /// Fewer unsaved bytes than this are not worth a checkpoint: the log gives them again in about a millisecond.
 const WORTH_SAVING: usize = 64 << 10;
 
+/// A query reads fields from whole rows some fifty times slower than from columns, so it gains by a checkpoint once one
+/// byte in so many is stored by row.
+const MOST_BY_ROW: u64 = 200;
+
 /// The wait after finding that another process is writing a checkpoint. Meanwhile a full memtable spills.
 const DELAY_WHEN_BUSY: Duration = Duration::from_millis(250);
 
@@ -237,6 +241,7 @@ impl Lsm {
                 let is_due = is_full
                     || !self.spills.is_empty()
                     || self.unsaved > self.memory
+                    || self.rows_slow_queries()
                     || self.indexes_need_checkpoint();
                 if is_due {
                     let merge =
@@ -253,6 +258,16 @@ impl Lsm {
             }
             _ => installed,
         }
+    }
+
+    /// True if the table is being queried, and enough of it is stored by row to take much of a query's time.
+    fn rows_slow_queries(&self) -> bool {
+        if !self.source.memory.was_scanned() || self.lower.columns().is_empty() {
+            return false;
+        }
+        let in_columns: u64 = self.lower.columns().iter().map(|run| run.entry_bytes()).sum();
+        self.is_unsettled
+            || self.unsaved as u64 > (in_columns / MOST_BY_ROW).max(2 * LEAST_FOR_COLUMNS as u64)
     }
 
     fn record_usage(&self) {
