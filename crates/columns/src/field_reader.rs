@@ -22,8 +22,7 @@ pub struct FieldReader {
     /// Each row's mantissa, or the code of its text.
     gathered: Gathered,
     scales: Gathered,
-    /// Where each stored string is in `bytes`, and each row's.
-    stored_spans: Vec<Span>,
+    codes: Vec<u16>,
     spans: Vec<Span>,
     bytes: Vec<u8>,
     values: Vec<Value<'static>>,
@@ -34,6 +33,7 @@ pub struct FieldReader {
 enum Holding {
     Numbers(u8),
     Texts,
+    CodedTexts,
     Values,
     #[default]
     Mixed,
@@ -56,6 +56,9 @@ impl FieldReader {
         match self.holding {
             Holding::Numbers(scale) => Column::Numbers { mantissas: &self.gathered.integers, scale, nulls },
             Holding::Texts => Column::Texts { bytes: &self.bytes, spans: &self.spans, nulls },
+            Holding::CodedTexts => {
+                Column::CodedTexts { bytes: &self.bytes, spans: &self.spans, codes: &self.codes, nulls }
+            }
             Holding::Values => Column::Values(&self.values),
             Holding::Mixed => self.mixed.column(&[]),
         }
@@ -75,10 +78,7 @@ impl FieldReader {
                 self.read_numbers(numbers, scale, rows);
                 Holding::Numbers(scale)
             }
-            [LeafColumn::Strings(strings)] => {
-                self.read_strings(strings, rows);
-                Holding::Texts
-            }
+            [LeafColumn::Strings(strings)] => self.read_strings(strings, rows),
             [LeafColumn::Json(json)] if json.texts.is_small_dictionary() => {
                 let distinct = self.read_repeated_json(json, rows);
                 let Gathered { integers: codes, nulls, .. } = &self.gathered;
@@ -154,41 +154,47 @@ impl FieldReader {
         }
     }
 
-    fn read_strings(&mut self, TextColumn { presence, texts, has_escapes }: &TextColumn<'_>, rows: &[usize]) {
-        let Self { gathered, stored_spans, spans, bytes, .. } = self;
+    fn read_strings(
+        &mut self,
+        TextColumn { presence, texts, has_escapes }: &TextColumn<'_>,
+        rows: &[usize],
+    ) -> Holding {
+        let Self { gathered, codes, spans, bytes, .. } = self;
         gathered.read(&texts.codes(), presence, rows);
-        let plain = |span, bytes: &mut _| if *has_escapes { unescape(span, bytes) } else { span };
         spans.clear();
-        if rows.len() < texts.stored() / 4 {
-            spans.extend(gathered.integers.iter().map(|&code| {
+        let is_sparse = rows.len() < texts.stored() / 2;
+        if is_sparse {
+            spans.extend(gathered.integers.iter().enumerate().map(|(at, &code)| {
                 let start = bytes.len() as u32;
-                texts.put_stored(code as u32 as usize, bytes);
-                plain([start, bytes.len() as u32], bytes)
+                if gathered.nulls.get(at) != Some(&true) {
+                    texts.put_stored(code as u32 as usize, bytes);
+                }
+                [start, bytes.len() as u32]
             }));
         } else {
-            stored_spans.clear();
-            texts.put_all_stored(bytes, stored_spans);
-            stored_spans.iter_mut().for_each(|span| *span = plain(*span, bytes));
-            let (stored_spans, last) = (&stored_spans[..], stored_spans.len() - 1);
-            spans.extend(gathered.integers.iter().map(|&code| stored_spans[(code as usize).min(last)]));
+            texts.put_all_stored(bytes, spans);
+            let last = (spans.len() - 1) as i16;
+            codes.clear();
+            codes.extend(gathered.integers.iter().map(|&code| (code as i16 & i16::MAX).min(last) as u16));
         }
-        for (span, &is_null) in spans.iter_mut().zip(&gathered.nulls) {
-            *span = span.map(|place| place & u32::from(is_null).wrapping_sub(1));
+        if *has_escapes {
+            spans.iter_mut().for_each(|span| *span = unescape(*span, bytes));
         }
         // The grouper reads short text with one wide load.
         bytes.extend_from_slice(&[0; 16]);
+        if is_sparse { Holding::Texts } else { Holding::CodedTexts }
     }
 
     /// Gathers the codes of `rows`, and gives the value of each code. They are usually booleans.
     fn read_repeated_json(&mut self, json: &TextColumn<'_>, rows: &[usize]) -> Vec<Value<'static>> {
         self.gathered.read(&json.texts.codes(), &json.presence, rows);
         self.bytes.clear();
-        self.stored_spans.clear();
-        json.texts.put_all_stored(&mut self.bytes, &mut self.stored_spans);
+        self.spans.clear();
+        json.texts.put_all_stored(&mut self.bytes, &mut self.spans);
         let parse = |&[start, end]: &Span| {
             Raw::from_valid(&self.bytes[start as usize..end as usize]).value().into_owned()
         };
-        self.stored_spans.iter().map(parse).collect()
+        self.spans.iter().map(parse).collect()
     }
 
     fn read_each(

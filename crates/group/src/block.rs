@@ -9,7 +9,7 @@ use std::sync::Arc;
 use keyfold_wire::DecodeError;
 
 use crate::cpu::{prefer_huge_pages, relocate};
-use crate::packed::{EXTREME_WORDS, SUM_WORDS, Subtotal, read_extreme};
+use crate::packed::{EXTREME_WORDS, SUM_WORDS, Subtotal, better, read_extreme};
 use crate::state::AggregateState;
 use crate::{Aggregator, Cell, Datum};
 
@@ -161,34 +161,51 @@ impl Block {
         }
     }
 
-    /// Sets `cell` to an aggregator's result, for a group that is nowhere else.
-    #[inline]
-    pub(crate) fn read_cell(
+    /// Sets `cell` to an aggregator's result, from all the `groups` that one key has in blocks of one layout.
+    #[inline(always)]
+    pub(crate) fn read_cell<'a>(
         &self,
-        group: usize,
+        groups: impl Iterator<Item = (&'a Self, usize)> + Clone,
         aggregator: usize,
         cell: &mut Cell<'static>,
     ) -> Result<(), DecodeError> {
         let (packing, offset) = self.layout.places[aggregator];
-        let words = &self.words_of(group)[offset..];
-        match (packing, self.states.get(aggregator, group)) {
-            (Packing::Count, _) => *cell = Ok((words[0] as i64).into()),
-            (Packing::Sum { average }, None)
-                if let Some(float) = subtotal_in(words).and_then(|sum| sum.as_float(average)) =>
-            {
-                *cell = Ok(float.into());
+        let mut words = groups.clone().map(|(block, group)| &block.words_of(group)[offset..]);
+        let mut states = groups.clone().map(|(block, group)| block.states.get(aggregator, group));
+        match packing {
+            Packing::Count => *cell = Ok((words.map(|words| words[0]).sum::<u64>() as i64).into()),
+            Packing::None if let (Some(Some(only)), None) = (states.next(), states.next()) => {
+                *cell = only.result()
             }
-            (Packing::Extreme { .. }, None) => *cell = Ok(best_in(words).unwrap_or(Datum::NULL)),
-            (Packing::None, Some(state)) => *cell = state.result(),
-            _ => *cell = self.merged_cell(group, aggregator)?,
+            Packing::Sum { average }
+                if states.all(|state| state.is_none())
+                    && let Some(first) = words.next().and_then(subtotal_in)
+                    && let Some(sum) = words.try_fold(first, |sum, words| sum.plus(subtotal_in(words)?))
+                    && let Some(datum) = sum.result(average) =>
+            {
+                *cell = Ok(datum);
+            }
+            Packing::Extreme { highest }
+                if states.all(|state| state.is_none())
+                    && let Some(&first) = words.next().and_then(<[u64]>::first_chunk)
+                    && let Some(best) =
+                        words.try_fold(first, |best, words| better(best, *words.first_chunk()?, highest)) =>
+            {
+                *cell = Ok(read_extreme(&best).unwrap_or(Datum::NULL));
+            }
+            _ => *cell = self.merged_cell(groups, aggregator)?,
         }
         Ok(())
     }
 
     #[inline(never)]
-    fn merged_cell(&self, group: usize, aggregator: usize) -> Result<Cell<'static>, DecodeError> {
+    fn merged_cell<'a>(
+        &self,
+        mut groups: impl Iterator<Item = (&'a Self, usize)>,
+        aggregator: usize,
+    ) -> Result<Cell<'static>, DecodeError> {
         let mut state = self.layout.aggregators[aggregator].start();
-        self.merge_into(group, aggregator, &mut state)?;
+        groups.try_for_each(|(block, group)| block.merge_into(group, aggregator, &mut state))?;
         Ok(state.result())
     }
 

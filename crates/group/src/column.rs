@@ -23,6 +23,7 @@ pub(crate) enum Data<'a> {
     Floats(&'a [f64]),
     Booleans(&'a [bool]),
     Texts { bytes: &'a [u8], spans: &'a [[u32; 2]] },
+    CodedTexts { bytes: &'a [u8], spans: &'a [[u32; 2]], codes: &'a [u16] },
     Values(&'a [Value<'a>]),
 }
 
@@ -55,6 +56,14 @@ impl<'a> Column<'a> {
         Self { data: Data::Texts { bytes, spans }, nulls: None }
     }
 
+    /// Texts by dictionary: each of `codes` is a place in `spans`. As a key, each text is looked up only once.
+    ///
+    /// # Panics
+    /// When the column is grouped, if a code or a span is out of range.
+    pub fn coded_texts(bytes: &'a [u8], spans: &'a [[u32; 2]], codes: &'a [u16]) -> Self {
+        Self { data: Data::CodedTexts { bytes, spans, codes }, nulls: None }
+    }
+
     /// Values of any types. This is the slowest kind of column.
     pub fn values(values: &'a [Value<'a>]) -> Self {
         Self { data: Data::Values(values), nulls: None }
@@ -72,6 +81,7 @@ impl<'a> Column<'a> {
             Data::Floats(floats) => floats.len(),
             Data::Booleans(booleans) => booleans.len(),
             Data::Texts { spans, .. } => spans.len(),
+            Data::CodedTexts { codes, .. } => codes.len(),
             Data::Values(values) => values.len(),
         };
         len == rows && self.nulls.is_none_or(|nulls| nulls.len() == rows)
@@ -85,6 +95,9 @@ impl<'a> Column<'a> {
             Data::Floats(floats) => Data::Floats(&floats[rows]),
             Data::Booleans(booleans) => Data::Booleans(&booleans[rows]),
             Data::Texts { bytes, spans } => Data::Texts { bytes, spans: &spans[rows] },
+            Data::CodedTexts { bytes, spans, codes } => {
+                Data::CodedTexts { bytes, spans, codes: &codes[rows] }
+            }
             Data::Values(values) => Data::Values(&values[rows]),
         };
         Self { data, nulls }
@@ -97,7 +110,7 @@ impl<'a> Column<'a> {
             Data::Decimals { units, .. } => prefetch_all(units),
             Data::Floats(floats) => prefetch_all(floats),
             Data::Texts { spans, .. } => prefetch_all(spans),
-            Data::Booleans(_) | Data::Values(_) => {}
+            Data::Booleans(_) | Data::CodedTexts { .. } | Data::Values(_) => {}
         }
     }
 
@@ -115,6 +128,9 @@ impl<'a> Column<'a> {
             Data::Floats(floats) => return Datum::Float(floats[row]),
             Data::Booleans(booleans) => booleans[row].into(),
             Data::Texts { bytes, spans } => text_value(span_of(bytes, spans[row])),
+            Data::CodedTexts { bytes, spans, codes } => {
+                text_value(span_of(bytes, spans[usize::from(codes[row])]))
+            }
             Data::Values(values) => match &values[row] {
                 Value::Text(text) => Value::Text(text.as_ref().into()),
                 value => value.clone(),

@@ -89,7 +89,8 @@ impl<'a> Datum<'a> {
 #[inline]
 pub fn write_cell(out: &mut Vec<u8>, cell: &Cell<'_>) {
     match cell {
-        Ok(datum) => datum.with_value(|value| value.write_json(out)),
+        Ok(Datum::Float(float)) => Value::write_float(*float, out),
+        Ok(Datum::Value(value)) => value.write_json(out),
         Err(error) => {
             out.extend_from_slice(b"{\"error\":");
             write_json_string(out, error.to_string().as_bytes());

@@ -246,6 +246,7 @@ impl Grouper<RowSerde> {
             return Err(Error::Mismatch("the columns are not those of the key and the aggregators"));
         }
         let mut groups = [0; BATCH_ROWS];
+        self.serde.forget_codes();
         for start in rows.clone().step_by(BATCH_ROWS) {
             let batch = start..rows.end.min(start + BATCH_ROWS);
             let groups = &mut groups[..batch.len()];

@@ -98,12 +98,10 @@ impl<S: KeySerde> Held<S> {
 
     /// Fills `cells` from all the groups of one key.
     fn merge(&self, pairs: &[(Place, Place)], cells: &mut [Cell<'static>]) -> Result<()> {
-        for (index, aggregator) in self.blocks[0].1.layout.aggregators.iter().enumerate() {
-            let mut state = aggregator.start();
-            for (block, group) in pairs.iter().map(|pair| pair.1).chain([pairs[0].0]) {
-                self.blocks[block as usize].1.merge_into(group as usize, index, &mut state)?;
-            }
-            cells[index] = state.result();
+        let places = pairs.iter().map(|pair| pair.1).chain([pairs[0].0]);
+        let groups = places.map(|(block, group)| (&self.blocks[block as usize].1, group as usize));
+        for (aggregator, cell) in cells.iter_mut().enumerate() {
+            self.blocks[0].1.read_cell(groups.clone(), aggregator, cell)?;
         }
         Ok(())
     }
@@ -143,7 +141,7 @@ impl<S: KeySerde> GroupSource for Part<S> {
         let ((serde, block), Some(group)) = (held.keyed(index), group) else { return Ok(false) };
         if !matches!(selection, Selection::Matched(..)) {
             for (aggregator, cell) in cells.iter_mut().enumerate() {
-                block.read_cell(group as usize, aggregator, cell)?;
+                block.read_cell(std::iter::once((block, group as usize)), aggregator, cell)?;
             }
         }
         with_key(serde.columns(), |key| {

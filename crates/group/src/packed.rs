@@ -106,7 +106,7 @@ impl Subtotal {
     }
 
     #[inline]
-    fn plus(self, other: Self) -> Option<Self> {
+    pub(crate) fn plus(self, other: Self) -> Option<Self> {
         let unit = match (self.unit, other.unit) {
             (Unit::Decimal(ours), Unit::Decimal(theirs)) => Unit::Decimal(ours.max(theirs)),
             (Unit::Binary(ours), Unit::Binary(theirs)) => Unit::Binary(ours.max(theirs)),
@@ -127,11 +127,24 @@ impl Subtotal {
         }
     }
 
-    /// A short cut to the sum or mean of floats.
-    #[inline]
-    pub(crate) fn as_float(self, average: bool) -> Option<f64> {
-        let Unit::Binary(scale) = self.unit else { return None };
-        small_quotient(self.total, if average { self.count } else { 1 }, scale)
+    /// A short cut to the sum or the mean, where there is one.
+    #[inline(always)]
+    pub(crate) fn result(self, average: bool) -> Option<Datum<'static>> {
+        /// A float holds any integer below this, and divides two such with one rounding.
+        const EXACT: u64 = 1 << f64::MANTISSA_DIGITS;
+        match self.unit {
+            _ if self.count == 0 => None,
+            Unit::Binary(scale) => {
+                small_quotient(self.total, if average { self.count } else { 1 }, scale).map(Datum::from)
+            }
+            Unit::Decimal(scale) if average => {
+                let divisor =
+                    10_u64.checked_pow(scale.into())?.checked_mul(self.count).filter(|&it| it < EXACT)?;
+                let total = i64::try_from(self.total).ok().filter(|total| total.unsigned_abs() < EXACT)?;
+                Some((total as f64 / divisor as f64).into())
+            }
+            Unit::Decimal(scale) => Some(Value::from(Number::from_scaled(self.total, scale.into())).into()),
+        }
     }
 
     #[inline]
@@ -167,6 +180,17 @@ fn flip_negative(bits: i64) -> i64 {
 #[inline]
 pub(crate) fn extreme_of(datum: &Datum<'_>) -> Option<(Unit, i64)> {
     if let Datum::Float(float) = datum { Some((FLOAT_RANK, rank_of(*float))) } else { decimal_of(datum) }
+}
+
+/// The higher or the lower of two extremes, if they are in the same unit.
+#[inline]
+pub(crate) fn better(
+    one: [u64; EXTREME_WORDS],
+    other: [u64; EXTREME_WORDS],
+    highest: bool,
+) -> Option<[u64; EXTREME_WORDS]> {
+    let [ours, theirs] = [one[1] as i64, other[1] as i64];
+    (one[0] == other[0]).then(|| [one[0], if highest { ours.max(theirs) } else { ours.min(theirs) } as u64])
 }
 
 #[inline]

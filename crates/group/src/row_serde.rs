@@ -60,6 +60,8 @@ pub struct RowSerde {
     probes: Vec<Probe>,
     /// For each column, the dictionary's numbers for codes such as `device-0000042`, which differ in few bits.
     codes: Vec<DirectIndex>,
+    /// For each column of coded texts, the word of each code. It is empty until that is needed.
+    coded_words: Vec<Vec<u64>>,
 }
 
 const fn tagged(tag: u8, payload: u64) -> u64 {
@@ -97,7 +99,15 @@ impl RowSerde {
     /// empty dictionary takes any one key.
     pub fn new(columns: usize, dictionary_budget: usize) -> Self {
         let (dictionary, hasher) = Default::default();
-        Self { columns, budget: dictionary_budget, dictionary, hasher, probes: Vec::new(), codes: Vec::new() }
+        Self {
+            columns,
+            budget: dictionary_budget,
+            dictionary,
+            hasher,
+            probes: Vec::new(),
+            codes: Vec::new(),
+            coded_words: vec![Vec::new(); columns],
+        }
     }
 
     #[inline]
@@ -125,6 +135,11 @@ impl RowSerde {
         Ok(tagged(tag, id.into()))
     }
 
+    /// Must be called before a column of coded texts whose dictionary is not the last one's.
+    pub(crate) fn forget_codes(&mut self) {
+        self.coded_words.iter_mut().for_each(Vec::clear);
+    }
+
     /// Packs column `index` of a batch, a word for each row. The dictionary takes all that it is given, so
     /// the caller must look at its size between batches. Short cuts to it take at most `spare_bytes` in all.
     pub(crate) fn pack_column(
@@ -144,6 +159,32 @@ impl RowSerde {
                     (8.., ..16) if column.nulls.is_none() && self.pack_codes(index, bytes, spans, out) => {}
                     _ => self.pack_texts(bytes, spans, column.nulls, out),
                 }
+                true
+            }
+            // Taking in all its texts at once could fill the budget again after each spill.
+            Data::CodedTexts { bytes, spans, codes }
+                if bytes.len() + spans.len() * BYTES_PER_ENTRY > spare_bytes =>
+            {
+                let spans = Vec::from_iter(codes.iter().map(|&code| spans[usize::from(code)]));
+                return self.pack_column(
+                    index,
+                    &Column::texts(bytes, &spans).with_nulls(column.nulls),
+                    spare_bytes,
+                    out,
+                );
+            }
+            Data::CodedTexts { bytes, spans, codes } => {
+                let mut words = std::mem::take(&mut self.coded_words[index]);
+                if words.is_empty() {
+                    words.resize(spans.len(), 0);
+                    for (spans, words) in spans.chunks(BATCH_ROWS).zip(words.chunks_mut(BATCH_ROWS)) {
+                        self.pack_column(index, &Column::texts(bytes, spans), spare_bytes, words);
+                    }
+                }
+                out.iter_mut()
+                    .zip(codes)
+                    .for_each(|(out, &code)| *out = u64::from_le(words[usize::from(code)]));
+                self.coded_words[index] = words;
                 true
             }
             _ => false,
@@ -324,6 +365,7 @@ impl KeySerde for RowSerde {
 
     fn reset(&mut self) {
         (self.dictionary, self.codes) = Default::default();
+        self.forget_codes();
     }
 
     fn columns(&self) -> usize {

@@ -15,7 +15,10 @@ pub(crate) fn select<S: KeySerde>(
         // A state that cannot be merged fails the grouping later, when its cell is read.
         let cell = |group| {
             let mut cell = Ok(Datum::NULL);
-            block.read_cell(block.group_at(group), aggregator, &mut cell).ok().map(|()| cell)
+            block
+                .read_cell(std::iter::once((block, block.group_at(group))), aggregator, &mut cell)
+                .ok()
+                .map(|()| cell)
         };
         cell(left).cmp(&cell(right))
     });

@@ -26,6 +26,17 @@ pub enum Column<'a> {
         /// Which rows are null, if any may be.
         nulls: Option<&'a [bool]>,
     },
+    /// Text that repeats.
+    CodedTexts {
+        /// As for [`Texts`](Self::Texts).
+        bytes: &'a [u8],
+        /// The start and end of each distinct text in `bytes`.
+        spans: &'a [[u32; 2]],
+        /// Each row's place in `spans`; any place for null.
+        codes: &'a [u16],
+        /// Which rows are null, if any may be.
+        nulls: Option<&'a [bool]>,
+    },
     /// Anything else: long numbers, booleans, nested JSON, or a mix of types.
     Values(&'a [Value<'static>]),
 }
@@ -35,7 +46,9 @@ impl<'a> Column<'a> {
     #[inline]
     pub fn is_null(&self, row: usize) -> bool {
         match *self {
-            Self::Numbers { nulls, .. } | Self::Texts { nulls, .. } => nulls.is_some_and(|nulls| nulls[row]),
+            Self::Numbers { nulls, .. } | Self::Texts { nulls, .. } | Self::CodedTexts { nulls, .. } => {
+                nulls.is_some_and(|nulls| nulls[row])
+            }
             Self::Values(values) => values[row].is_null(),
         }
     }
@@ -44,7 +57,9 @@ impl<'a> Column<'a> {
     #[inline]
     pub fn value(&self, row: usize) -> Value<'a> {
         match *self {
-            Self::Numbers { nulls: Some(nulls), .. } | Self::Texts { nulls: Some(nulls), .. }
+            Self::Numbers { nulls: Some(nulls), .. }
+            | Self::Texts { nulls: Some(nulls), .. }
+            | Self::CodedTexts { nulls: Some(nulls), .. }
                 if nulls[row] =>
             {
                 Value::Null
@@ -55,6 +70,9 @@ impl<'a> Column<'a> {
             Self::Texts { bytes, spans, .. } => {
                 let text = &bytes[spans[row][0] as usize..spans[row][1] as usize];
                 Value::Text(str::from_utf8(text).unwrap_or_default().into())
+            }
+            Self::CodedTexts { bytes, spans, codes, .. } => {
+                Self::Texts { bytes, spans, nulls: None }.value(codes[row].into())
             }
             Self::Values(values) => values[row].clone(),
         }

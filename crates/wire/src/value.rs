@@ -70,6 +70,18 @@ impl<'a> Value<'a> {
             Self::Json(json) => out.extend_from_slice(json.as_bytes()),
         }
     }
+
+    /// Appends the JSON of `Value::from(float)`, which for a float of ordinary size need not be made.
+    #[inline]
+    pub fn write_float(float: f64, out: &mut Vec<u8>) {
+        if (1e-4..1e15).contains(&float.abs()) {
+            let mut buffer = zmij::Buffer::new();
+            let text = buffer.format_finite(float);
+            out.extend_from_slice(text.strip_suffix(".0").unwrap_or(text).as_bytes());
+        } else {
+            Value::from(float).write_json(out);
+        }
+    }
 }
 
 /// Appends UTF-8 `text` as a JSON string, quotes included.
@@ -153,5 +165,15 @@ impl<'a> From<&'a str> for Value<'a> {
 impl From<String> for Value<'_> {
     fn from(text: String) -> Self {
         Self::Text(text.into())
+    }
+}
+
+#[test]
+fn a_float_is_written_as_its_value_is() {
+    let digits = [0.0, 1.0, -1.5, 9.999_999_999_999_998, std::f64::consts::PI, f64::NAN];
+    for float in (-25..25).flat_map(|power| digits.map(|digits| digits * 10_f64.powi(power))) {
+        let mut written = Vec::new();
+        Value::write_float(float, &mut written);
+        assert_eq!(String::from_utf8(written).unwrap(), Value::from(float).to_string());
     }
 }

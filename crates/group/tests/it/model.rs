@@ -26,13 +26,27 @@ enum Kind {
     /// Texts of 8 to 15 bytes that differ in few bits.
     Codes,
     ShortTexts,
+    /// Texts by dictionary.
+    CodedTexts,
     Booleans,
     Mixed,
 }
 
-const KINDS: [Kind; 10] = {
+const KINDS: [Kind; 11] = {
     use Kind::*;
-    [SmallIntegers, AnyIntegers, Decimals, Floats, WildFloats, Texts, Codes, ShortTexts, Booleans, Mixed]
+    [
+        SmallIntegers,
+        AnyIntegers,
+        Decimals,
+        Floats,
+        WildFloats,
+        Texts,
+        Codes,
+        ShortTexts,
+        CodedTexts,
+        Booleans,
+        Mixed,
+    ]
 };
 
 /// A column of one batch, in each form that it might be lent in.
@@ -44,6 +58,7 @@ struct Made {
     booleans: Vec<bool>,
     bytes: Vec<u8>,
     spans: Vec<[u32; 2]>,
+    codes: Vec<u16>,
     values: Vec<Value<'static>>,
     nulls: Option<Vec<bool>>,
     data: Vec<Datum<'static>>,
@@ -93,6 +108,17 @@ impl Made {
                 self.spans.push([start, self.bytes.len() as u32]);
                 Value::from(text).into()
             }
+            Kind::CodedTexts => {
+                if self.spans.is_empty() || (self.spans.len() < 300 && random.bool()) {
+                    let start = self.bytes.len() as u32;
+                    self.bytes.extend(text(random).bytes());
+                    self.spans.push([start, self.bytes.len() as u32]);
+                }
+                let [start, end] =
+                    self.spans[usize::from(*self.codes.push_mut(random.u16(..self.spans.len() as u16)))];
+                Value::from(String::from_utf8(self.bytes[start as usize..end as usize].into()).unwrap())
+                    .into()
+            }
             Kind::Mixed => {
                 let long = format!("{}e{}", random.i128(..) >> random.u32(..128), random.i32(-30..30));
                 let value = match random.u8(..40) {
@@ -117,6 +143,7 @@ impl Made {
             Kind::Floats | Kind::WildFloats => Column::floats(&self.floats),
             Kind::Booleans => Column::booleans(&self.booleans),
             Kind::Texts | Kind::Codes | Kind::ShortTexts => Column::texts(&self.bytes, &self.spans),
+            Kind::CodedTexts => Column::coded_texts(&self.bytes, &self.spans, &self.codes),
             Kind::Mixed => Column::values(&self.values),
         };
         column.with_nulls(self.nulls.as_deref())

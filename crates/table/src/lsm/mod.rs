@@ -62,6 +62,8 @@ pub(crate) struct Lsm {
     unsaved: usize,
     /// Whether the last checkpoint was made in haste, and may have rows that belong in columns.
     is_unsettled: bool,
+    /// Whether this process has begun any checkpoint.
+    has_saved: bool,
     /// See [`Usage::churn`].
     churn: u64,
     saving: Option<Saving>,
@@ -99,6 +101,7 @@ impl Lsm {
             lower,
             unsaved: 0,
             is_unsettled: false,
+            has_saved: false,
             churn: 0,
             saving: None,
             save_after: None,
@@ -262,12 +265,15 @@ impl Lsm {
 
     /// True if the table is being queried, and enough of it is stored by row to take much of a query's time.
     fn rows_slow_queries(&self) -> bool {
-        if !self.source.memory.was_scanned() || self.lower.columns().is_empty() {
+        if !self.source.memory.was_scanned() {
             return false;
         }
         let in_columns: u64 = self.lower.columns().iter().map(|run| run.entry_bytes()).sum();
-        self.is_unsettled
-            || self.unsaved as u64 > (in_columns / MOST_BY_ROW).max(2 * LEAST_FOR_COLUMNS as u64)
+        let in_rows: u64 = self.lower.rows().runs().iter().map(Run::size).sum();
+        let most = (in_columns / MOST_BY_ROW).max(2 * LEAST_FOR_COLUMNS as u64);
+        // Another process may have left runs of rows. If one checkpoint does not convert them, they do not suit columns.
+        (in_rows > most && (self.is_unsettled || !self.has_saved) && self.source.log.is_upgraded())
+            || (in_columns > 0 && self.unsaved as u64 > most)
     }
 
     fn record_usage(&self) {
@@ -333,6 +339,7 @@ impl Lsm {
         lock: Option<Lock>,
     ) -> Option<Arc<PendingCheckpoint>> {
         self.source.checkpoints.as_ref()?;
+        self.has_saved = true;
         let was_unsettled = std::mem::replace(&mut self.is_unsettled, merge == Merge::Quickly);
         self.thaw();
         let fresh = self.new_memtable();

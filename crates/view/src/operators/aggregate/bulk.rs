@@ -166,10 +166,13 @@ impl GroupWorker {
 }
 
 fn convert<'a>(column: &keyfold_rows::Column<'a>) -> Column<'a> {
-    use keyfold_rows::Column::{Numbers, Texts, Values};
+    use keyfold_rows::Column::{CodedTexts, Numbers, Texts, Values};
     match *column {
         Numbers { mantissas, scale, nulls } => Column::decimals(mantissas, scale).with_nulls(nulls),
         Texts { bytes, spans, nulls } => Column::texts(bytes, spans).with_nulls(nulls),
+        CodedTexts { bytes, spans, codes, nulls } => {
+            Column::coded_texts(bytes, spans, codes).with_nulls(nulls)
+        }
         Values(values) => Column::values(values),
     }
 }
