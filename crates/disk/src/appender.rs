@@ -2,8 +2,9 @@
 
 use std::fs::File;
 use std::path::Path;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, LazyLock, OnceLock};
+use std::time::Duration;
 
 use keyfold_log::{Error, Result, WritableFile};
 use keyfold_runtime::{Pool, Queue};
@@ -19,10 +20,15 @@ use crate::repairs::Repairs;
 use crate::root::Root;
 use crate::{header, recovery};
 
+/// No reader that is running pauses a table for this long.
+const LINE_PATIENCE: Duration = Duration::from_secs(2);
+
 pub(crate) struct Appender {
     pub(crate) root: Root,
-    /// Whether the store is known to be upgraded.
-    pub(crate) is_store_current: AtomicBool,
+    /// Whether the store's marker and this log are known to be upgraded.
+    pub(crate) is_upgraded: AtomicBool,
+    /// For [`lock_head`].
+    pub(crate) skips_line: AtomicBool,
     pub(crate) folder: Arc<Folder>,
     /// Orders this process's writers. Only its holder uses `files` and `progress`.
     pub(crate) turns: FairLock,
@@ -38,12 +44,14 @@ pub(crate) struct AppendProgress {
     /// The offset and epoch at which its last commit ended. If the log still ends there, the epoch goes on.
     pub(crate) left_at: Option<(u64, u64)>,
     pub(crate) commits: u64,
+    /// How many of the last ones did not use the log's journal.
+    pub(crate) commits_alone: u64,
 }
 
 impl Appender {
     pub(crate) fn new(root: Root, folder: Folder) -> Self {
-        let (is_store_current, turns, files, progress, poison) = Default::default();
-        Self { root, is_store_current, folder: Arc::new(folder), turns, files, progress, poison }
+        let (is_upgraded, skips_line, turns, files, progress, poison) = Default::default();
+        Self { root, is_upgraded, skips_line, folder: Arc::new(folder), turns, files, progress, poison }
     }
 }
 
@@ -128,14 +136,32 @@ fn trim(folder: &Folder, segment: u64) -> Result<()> {
 
 /// Takes the writers' lock, which is on `head`. The writer that is next in line holds the lock on the folder, so
 /// that a busy writer cannot overtake it for ever.
+///
+/// So does a reader that pauses writers. If that lock stays taken while nobody writes, its holder has been stopped. The
+/// writer then goes past it, and `skips_line` saves the following ones the wait.
 pub(crate) fn lock_head(
     (dir, dir_file): (&Path, &File),
     (head_path, head): (&Path, &File),
     name: &str,
     options: &Options,
+    skips_line: &AtomicBool,
 ) -> Result<KeptOpen> {
     let holder = || current_writer(dir, name);
-    let _next_in_line = locks::lock_kept_open(dir_file, dir, options, || (), holder)?;
+    let mut _next_in_line = None;
+    if !locks::try_lock(dir_file, dir, Mode::Exclusive)? {
+        let goes_past = |waited| {
+            let is_stuck = waited >= LINE_PATIENCE || skips_line.load(Ordering::Relaxed);
+            Ok(is_stuck && locks::try_lock(head, head_path, Mode::Exclusive)?)
+        };
+        _next_in_line =
+            locks::lock_unless(header::open(dir)?, dir, Mode::Exclusive, options, holder, goes_past)?;
+        if _next_in_line.is_none() {
+            skips_line.store(true, Ordering::Relaxed);
+            locks::note_process(head, WRITER_NOTE);
+            return Ok(KeptOpen::default());
+        }
+    }
+    skips_line.store(false, Ordering::Relaxed);
     let note_waiting = || locks::note_process(head, NEXT_WRITER_NOTE);
     let outcome = locks::lock_kept_open(head, head_path, options, note_waiting, holder);
     locks::unlock(dir_file);

@@ -188,6 +188,10 @@ pub(crate) struct Folder {
     pub(crate) wakers: Wakers,
     /// The end offset that the wakers were last woken for.
     announced: AtomicU64,
+    /// The start of the abandoned frames that they were last woken for.
+    pub(crate) announced_tail: AtomicU64,
+    /// Whether a job is watching for a dying writer to let go of the segment.
+    pub(crate) is_suspected: AtomicBool,
     /// The end of this handle's last commit, which its writer announces.
     pub(crate) own_end: AtomicU64,
 }
@@ -231,6 +235,8 @@ impl Folder {
             repairs: Mutex::default(),
             wakers: Wakers::default(),
             announced: u64::MAX.into(),
+            announced_tail: 0.into(),
+            is_suspected: false.into(),
             own_end: u64::MAX.into(),
         };
         let head = folder.head.get_or_open(|| Ok::<_, Error>(Arc::new(head)))?.clone();
@@ -378,13 +384,22 @@ impl Folder {
         is_news
     }
 
-    /// Wakes this handle's followers and returns true if the log has grown or is gone. It keeps no file open.
-    pub(crate) fn announce_changes(&self) -> bool {
-        let mark = match self.head.peek() {
+    /// Whether this handle's followers have been woken for a log that reaches `offset`.
+    pub(crate) fn has_announced(&self, offset: u64) -> bool {
+        (offset..u64::MAX).contains(&self.announced.load(Ordering::Acquire))
+    }
+
+    /// As [`mark`](Self::mark), but it keeps no file open.
+    pub(crate) fn peek_mark(&self) -> Result<Mark> {
+        match self.head.peek() {
             Some(head) => self.check_path_of(&head).and_then(|()| self.read_mark(&head)),
             None => self.reopen_head().and_then(|head| self.read_mark(&head)),
-        };
-        let end = match mark {
+        }
+    }
+
+    /// Wakes this handle's followers and returns true if the log has grown or is gone.
+    pub(crate) fn announce_changes(&self) -> bool {
+        let end = match self.peek_mark() {
             Ok(mark) => mark.end.offset,
             Err(Error::Dropped { .. }) => u64::MAX - 1,
             // The failure may pass, and must not make the next change look like old news.

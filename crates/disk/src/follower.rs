@@ -12,6 +12,7 @@ use crate::folder::Folder;
 use crate::frame::ENDS_BATCH;
 use crate::mark::Point;
 use crate::recovery::{self, Committed};
+use crate::stragglers::{self, Listed};
 use crate::watcher::Watch;
 
 const POLL_BYTES: usize = 1 << 20;
@@ -36,7 +37,7 @@ pub(crate) struct DiskFollower {
     stumbled_at: Option<(u64, Position)>,
     /// The offset at which the catch-up that was asked for is proven.
     target: Option<u64>,
-    waking: Option<(Arc<Waker>, Watch)>,
+    waking: Option<(Arc<Waker>, Watch, Listed)>,
 }
 
 impl DiskFollower {
@@ -60,10 +61,12 @@ impl DiskFollower {
         })
     }
 
-    /// Reads the mark again.
+    /// Reads the mark again. It may lack a transaction that the followers of other logs have been given.
     fn refresh(&mut self) -> Result<()> {
         let published = self.folder.mark()?;
-        if published != self.committed.published {
+        if published.journal.is_some() {
+            self.advance_to(recovery::committed(&self.folder, Some(self.committed))?);
+        } else if published != self.committed.published {
             self.advance_to(published.into());
         }
         Ok(())
@@ -143,6 +146,7 @@ impl DiskFollower {
             }
             if frame.head.has(ENDS_BATCH) {
                 (self.position, self.inside_batch) = (end.position(folder.identity.id), None);
+                stragglers::wake_others(folder, &self.spans);
                 return Ok(Step::Commit);
             }
             given += frame.decoded_len();
@@ -206,7 +210,8 @@ impl Follower for DiskFollower {
     }
 
     fn set_waker(&mut self, waker: Waker) -> Result<()> {
-        let waking = (self.folder.wakers.register(waker), Watch::new(&self.folder)?);
+        let waking =
+            (self.folder.wakers.register(waker), Watch::new(&self.folder)?, Listed::new(&self.folder));
         self.waking.insert(waking).0.wake_by_ref();
         Ok(())
     }

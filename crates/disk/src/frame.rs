@@ -24,7 +24,7 @@ pub(crate) const MAX_LEN: usize =
 
 /// The last frame of its batch.
 pub(crate) const ENDS_BATCH: u8 = 1;
-/// All before this frame was synced before it was written.
+/// All before this frame was synced before it was written, in the segment or else in the journal.
 pub(crate) const FOLLOWS_SYNC: u8 = 2;
 /// Its records carry their own offsets and timestamps.
 pub(crate) const COMPACTED: u8 = 4;

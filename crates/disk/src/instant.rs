@@ -9,7 +9,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use keyfold_log::{Error, Result};
-use keyfold_runtime::{Wait, check_cancelled};
+use keyfold_runtime::{Wait, blocking, check_cancelled};
 
 use crate::folder::{self, Folder, NEXT_WRITER_NOTE};
 use crate::header;
@@ -79,12 +79,20 @@ impl<'a> Readings<'a> {
         self.count += 1;
         let has_moved = |&index: &usize| before[index].mark.end.offset != self.last[index].mark.end.offset;
         let moved: Vec<_> = (0..before.len()).filter(has_moved).collect();
-        if moved.is_empty() && !self.splits_a_transaction() {
+        let is_split = self.splits_a_transaction();
+        if moved.is_empty() && !is_split {
             return Ok(true);
         }
         if self.count > UNPAUSED_READINGS {
-            self.pause(moved)?;
-            thread::yield_now();
+            self.paused_at.get_or_insert_with(Instant::now);
+            if is_split {
+                // The dying writer may have been stopped, and pausing the others would not hurry it.
+                self.pauses.clear();
+                blocking(|| thread::sleep(Duration::from_millis(1)));
+            } else {
+                self.pause(moved)?;
+                thread::yield_now();
+            }
         }
         Ok(false)
     }
@@ -97,11 +105,10 @@ impl<'a> Readings<'a> {
     /// Gets in line as the next writer of each log that has `moved`. The write under way ends, and no other starts.
     fn pause(&mut self, mut moved: Vec<usize>) -> Result<()> {
         let (count, max_paused) = (self.folders.len(), self.max_paused);
-        if self.paused_at.is_none() && count > max_paused {
+        if self.pauses.is_empty() && count > max_paused {
             // A writer that goes from table to table may not come back for long, so it is also stopped on its way.
             moved.splice(..0, (0..count).step_by(2 * count / max_paused.max(1) + 1));
         }
-        self.paused_at.get_or_insert_with(Instant::now);
         for index in moved {
             if self.pauses.len() < max_paused && !self.pauses.contains_key(&index) {
                 let folder = self.folders[index];

@@ -51,6 +51,7 @@ mod salvage;
 mod session;
 mod set;
 mod store;
+mod stragglers;
 mod upgrade;
 mod watcher;
 mod writer;

@@ -14,6 +14,7 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use keyfold_log::{Error, Result};
 use keyfold_runtime::{CancelToken, Wait, blocking};
@@ -22,6 +23,16 @@ use parking_lot::{Condvar, Mutex};
 use crate::file_id::FileId;
 use crate::header;
 use crate::options::{self, Notice, Options};
+
+/// How long work on one table waits for work on another, before it goes another way.
+pub(crate) const BRIEFLY: Duration = Duration::from_millis(100);
+
+/// A token that ends with the caller's, or after `limit`.
+pub(crate) fn time_limit(limit: Duration) -> CancelToken {
+    CancelToken::current()
+        .map_or_else(CancelToken::new, |caller| CancelToken::for_all([caller]))
+        .timeout(limit)
+}
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Mode {
@@ -65,14 +76,26 @@ pub(crate) fn lock(
     if try_lock(&file, path, mode)? {
         return Ok(Held(file));
     }
-    let failed = |cause| Error::io(path, cause);
     if CancelToken::current().is_none() && options.on_notice.is_none() {
         // Nobody can cancel this wait or hear of it, so it saves the helper's switch of threads.
-        return blocking(|| block_on(file, mode)).map_err(failed);
+        return blocking(|| block_on(file, mode)).map_err(|cause| Error::io(path, cause));
     }
-    let place = FlockWaiter::join(file, mode).map_err(failed)?;
+    Ok(lock_unless(file, path, mode, options, holder, |_| Ok(false))?.expect("it never gives up"))
+}
+
+/// As [`lock`] after a first try has failed. Now and then it asks whether it `gives_up`, having waited so long.
+pub(crate) fn lock_unless(
+    file: File,
+    path: &Path,
+    mode: Mode,
+    options: &Options,
+    holder: impl Fn() -> LockHolder,
+    gives_up: impl Fn(Duration) -> Result<bool>,
+) -> Result<Option<Held>> {
+    let failed = |cause| Error::io(path, cause);
+    let (place, since) = (FlockWaiter::join(file, mode).map_err(failed)?, Instant::now());
     let mut wait = Wait::new(|| holder().describe());
-    loop {
+    while !gives_up(since.elapsed())? {
         let slice = wait.slice_reporting(|_| {
             let LockHolder { process, activity } = holder();
             options.tell(Notice::Waiting { process, activity });
@@ -80,12 +103,14 @@ pub(crate) fn lock(
         let mut outcome = place.request.outcome.lock();
         place.request.is_answered.wait_while_for(&mut outcome, |outcome| outcome.is_none(), slice);
         if let Some(outcome) = outcome.take() {
-            return outcome.map_err(failed);
+            return outcome.map(Some).map_err(failed);
         }
     }
+    Ok(None)
 }
 
 /// An exclusive lock on a file that stays open afterwards. The caller must [`unlock`] that file, and drop this.
+#[derive(Default)]
 pub(crate) struct KeptOpen {
     /// The descriptor that has the lock, if it had to be waited for.
     _other: Option<Held>,

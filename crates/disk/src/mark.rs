@@ -75,7 +75,7 @@ impl Point {
 }
 
 /// What the file `head` says of a log.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Eq)]
 pub(crate) struct Mark {
     /// All before this is synced.
     pub(crate) end: Point,
@@ -91,6 +91,24 @@ pub(crate) struct Mark {
     pub(crate) journal: Option<Membership>,
     /// True if it was read from a `head` that no write has upgraded yet.
     pub(crate) is_version_1: bool,
+}
+
+/// The version is left out. Readers take a changed mark to cover all that they adopted, and an upgrade adopts nothing.
+impl PartialEq for Mark {
+    fn eq(&self, other: &Self) -> bool {
+        let fields =
+            |&Self {
+                 end,
+                 generation,
+                 base_end,
+                 purged_end,
+                 sealed_bytes,
+                 forecast,
+                 journal,
+                 is_version_1: _,
+             }| { (end, generation, base_end, purged_end, sealed_bytes, forecast, journal) };
+        fields(self) == fields(other)
+    }
 }
 
 /// A log's place in the journal that decides its transactions.

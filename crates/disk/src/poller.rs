@@ -12,6 +12,7 @@ use keyfold_log::{Error, Result};
 use parking_lot::Mutex;
 
 use crate::folder::Folder;
+use crate::stragglers;
 
 const INTERVAL: Duration = Duration::from_millis(5);
 /// Of each rota. One round of 5,000 quiet logs takes under two seconds.
@@ -79,6 +80,8 @@ fn check_due(rotas: &Mutex<Rotas>) {
         let mut changed_at = log.changed_at.lock();
         if log.folder.announce_changes() {
             *changed_at = Some(Instant::now());
+        } else {
+            stragglers::wake_if_abandoned(&log.folder);
         }
         let is_busy = changed_at.is_some_and(|time| time.elapsed() < BUSY_FOR);
         let mut rotas = rotas.lock();

@@ -13,7 +13,7 @@ use crate::folder::Folder;
 use crate::frame::{ENDS_BATCH, FOLLOWS_SYNC, JOURNALED};
 use crate::frame_file::FrameFile;
 use crate::header::{self, damaged};
-use crate::journal::{self, Records};
+use crate::journal::{self, Extent, Records};
 use crate::locks;
 use crate::mark::{Mark, Membership, Point};
 use crate::repairs::Repairs;
@@ -144,8 +144,7 @@ fn adopt(folder: &Folder, mut from: Committed, is_first: bool) -> Result<Option<
         return Ok(None);
     }
     if let Some(member) = member {
-        let start = if is_first { member.settled } else { member.seen };
-        let records = read_transactions(folder, &segment, (member, start), &mut from)?;
+        let records = read_transactions(folder, &segment, member, is_first, &mut from)?;
         if is_first {
             let parts = records.parts.iter().map(|(part, _)| part);
             let repairs = Repairs::find((from.mark.end.segment, segment.file(), segment.path()), parts)?;
@@ -159,20 +158,24 @@ fn adopt(folder: &Folder, mut from: Committed, is_first: bool) -> Result<Option<
     Ok(Some(from))
 }
 
-/// Reads the journal from `start` on, and moves `committed` past the transactions that no writer can take back.
+/// Reads the journal, and moves `committed` past the transactions that no writer can take back.
 fn read_transactions(
     folder: &Folder,
     segment: &FrameFile,
-    (member, start): (Membership, u64),
+    member: Membership,
+    is_first: bool,
     committed: &mut Committed,
 ) -> Result<Records> {
     let path = journal::link_path(&folder.dir, member.id);
     let file = header::open(&path)?;
-    let mut records = Records::read(&file, &path, member, start)?;
+    let (start, extent) =
+        if is_first { (member.settled, Extent::File) } else { (member.seen, Extent::Records) };
+    let read = || Records::read(&file, &path, member, start, extent);
+    let mut records = read()?;
     if records.ends_in_unsealed_part() && records.end > member.seen {
         // Its writer has gone if the segment is not locked, but may have taken the record back first.
-        let counts = !locks::is_held(segment.file(), segment.path())?
-            && Records::read(&file, &path, member, start)?.parts.starts_with(&records.parts);
+        let counts =
+            !locks::is_held(segment.file(), segment.path())? && read()?.parts.starts_with(&records.parts);
         committed.unsealed = Some(Verdict { record: (records.id, records.end), counts });
         if counts {
             sync_if_able(folder, &path)?;

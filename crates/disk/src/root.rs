@@ -3,8 +3,11 @@
 use std::fs::File;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Instant;
 
 use keyfold_log::{DRAFT_SUFFIX, Error, Files, Result, STORE_MARKER, check_local_path, check_name};
+use parking_lot::Mutex;
 
 use crate::{file_id, folder, header};
 
@@ -17,26 +20,31 @@ pub(crate) enum Stage {
 }
 
 #[derive(Clone)]
-pub(crate) struct Root(PathBuf);
+pub(crate) struct Root {
+    path: PathBuf,
+    /// When an upgrade last had to pass over a table.
+    pub(crate) upgrade_tried_at: Arc<Mutex<Option<Instant>>>,
+}
 
 impl Root {
     /// `what` is the folder's purpose, for errors.
     pub(crate) fn new(what: &str, path: &Path) -> Result<Self> {
         check_local_path(what, path)?;
         // It stays the same folder if the process changes its own.
-        std::path::absolute(path).map(Self).map_err(|cause| Error::io(path, cause))
+        let path = std::path::absolute(path).map_err(|cause| Error::io(path, cause))?;
+        Ok(Self { path, upgrade_tried_at: Arc::default() })
     }
 
     pub(crate) fn path(&self) -> &Path {
-        &self.0
+        &self.path
     }
 
     pub(crate) fn tables(&self) -> PathBuf {
-        self.0.join("tables")
+        self.path.join("tables")
     }
 
     pub(crate) fn roles(&self) -> PathBuf {
-        self.0.join("roles")
+        self.path.join("roles")
     }
 
     /// Whether a store is here. It fails for a folder that holds something else.
@@ -46,12 +54,12 @@ impl Root {
 
     /// The stage of the store that is here, if one is.
     pub(crate) fn stage(&self) -> Result<Option<Stage>> {
-        let marker = self.0.join(STORE_MARKER);
+        let marker = self.path.join(STORE_MARKER);
         if !marker.exists() && self.is_vacant()? {
             return Ok(None);
         }
         if !marker.exists() {
-            let path = self.0.display();
+            let path = self.path.display();
             return Err(Error::Invalid(format!(
                 "{path} is not a keyfold store: it holds other files, and none called {STORE_MARKER}; \
                  name a store, or a new or empty folder"
@@ -74,7 +82,7 @@ impl Root {
             name.strip_suffix(DRAFT_SUFFIX)
                 .is_some_and(|id| id.len() == 16 && u64::from_str_radix(id, 16).is_ok())
         };
-        match folder::names(&self.0) {
+        match folder::names(&self.path) {
             Err(error) if error.is_io(ErrorKind::NotFound) => Ok(true),
             names => Ok(names?.iter().all(|name| name == "lost+found" || is_draft(name))),
         }
@@ -83,19 +91,19 @@ impl Root {
     /// Makes the store, unless it is there, and `inner` in it.
     pub(crate) fn create(&self, files: &Files, inner: &Path) -> Result<()> {
         if !self.exists()? {
-            files.create_dir_all(&self.0)?;
+            files.create_dir_all(&self.path)?;
             self.write_marker(files, Stage::Current)?;
         }
         if !inner.exists() {
             // The marker's maker may have died before this sync, and the folder must not outlive the marker.
-            files.sync_path(&self.0)?;
+            files.sync_path(&self.path)?;
         }
         files.create_dir(inner)
     }
 
     pub(crate) fn write_marker(&self, files: &Files, stage: Stage) -> Result<()> {
         let marker = header::encode(header::STORE, |out| out.push((stage == Stage::Current).into()));
-        files.replace(&self.0.join(STORE_MARKER), &marker)
+        files.replace(&self.path.join(STORE_MARKER), &marker)
     }
 
     /// Makes a new store outside `source`, with what `fill` puts in its folder of tables. The marker comes last,
@@ -107,12 +115,12 @@ impl Root {
         fill: impl FnOnce(&Path) -> Result<T>,
     ) -> Result<T> {
         if !self.is_vacant()? || self.is_inside(source) {
-            let path = self.0.display();
+            let path = self.path.display();
             return Err(Error::Invalid(format!(
                 "cannot copy into {path}: name a new or empty folder outside the store"
             )));
         }
-        files.create_dir_all(&self.0)?;
+        files.create_dir_all(&self.path)?;
         files.create_dir(&self.tables())?;
         let filled = fill(&self.tables()).inspect_err(|_| _ = files.remove_tree(&self.tables()))?;
         self.write_marker(files, Stage::Current).map(|()| filled)
@@ -120,8 +128,8 @@ impl Root {
 
     /// Goes by the folders, since links and disks that ignore case give one folder many paths.
     fn is_inside(&self, other: &Root) -> bool {
-        let existing = self.0.ancestors().find_map(|path| path.canonicalize().ok());
-        let other = File::open(&other.0).ok();
+        let existing = self.path.ancestors().find_map(|path| path.canonicalize().ok());
+        let other = File::open(&other.path).ok();
         existing
             .zip(other)
             .is_some_and(|(path, other)| path.ancestors().any(|path| file_id::is_at(&other, path)))

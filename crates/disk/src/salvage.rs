@@ -14,7 +14,7 @@ use crate::folder::{self, BASE, Identity, SEGMENT};
 use crate::frame::{COMPACTED, ENDS_BATCH, HEAD_LEN, JOURNALED, STARTS_BATCH};
 use crate::frame_file::{FrameFile, claimed_frame};
 use crate::header::{self, Kind, damaged};
-use crate::journal::{self, Part, Records};
+use crate::journal::{self, Extent, Part, Records};
 use crate::locks::Mode;
 use crate::mark::{self, Mark, Membership, Point};
 use crate::options::Options;
@@ -187,13 +187,20 @@ impl FrameSearch {
         for member in members {
             let path = journal::link_path(dir, member.id);
             let read = || {
-                let records = Records::read(&header::open(&path)?, &path, member, member.settled)?;
+                let records = Records::read_past_damage(
+                    &header::open(&path)?,
+                    &path,
+                    member,
+                    member.settled,
+                    Extent::File,
+                )?;
                 let moved =
                     mark.map(|mark| recovery::past_transactions(mark, &records, &path)).transpose()?;
                 Ok((records, moved))
             };
             match self.note(read())? {
                 Some((records, moved)) => {
+                    is_known &= self.note(records.damage(&path).map_or(Ok(()), Err))?.is_some();
                     self.parts.extend(records.parts.into_iter().map(|(part, _)| part));
                     mark = moved;
                 }

@@ -1,16 +1,19 @@
 //! Several logs, written in one transaction and read at one instant.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use keyfold_log::{AppendError, Batch, Error, LogSet, Position, Receipt, Result, SetTransaction};
 use parking_lot::Mutex;
 
 use crate::instant::Readings;
+use crate::locks::{self, BRIEFLY};
 use crate::mark::Mark;
 use crate::open_log::OpenLog;
 use crate::recovery::Committed;
 use crate::roles::RoleTerm;
 use crate::session::{Session, commit_together};
+use crate::upgrade;
 use crate::writer::{check, growth, hold_role};
 
 pub(crate) struct DiskSet {
@@ -25,18 +28,41 @@ impl DiskSet {
     pub(crate) fn new(logs: Vec<Arc<OpenLog>>, lock_order: Vec<usize>, fence: Option<Arc<RoleTerm>>) -> Self {
         Self { logs, lock_order, fence, known: Mutex::default() }
     }
+
+    /// A session for each log, or else the log for which the others were held for longer than `patience`.
+    fn lock_all(&self, patience: Duration) -> Result<Result<Vec<Session<'_>>, &OpenLog>> {
+        let (mut sessions, mut limit) = (Vec::with_capacity(self.logs.len()), None);
+        for &log in &self.lock_order {
+            let start = || Session::start(&self.logs[log].appender);
+            let started = match sessions.is_empty() {
+                true => Ok(start()?),
+                false => limit.get_or_insert_with(|| locks::time_limit(patience)).run(start),
+            };
+            match started {
+                Err(Error::Interrupted(_)) => return Ok(Err(&self.logs[log])),
+                started => sessions.push((log, started?)),
+            }
+        }
+        sessions.sort_by_key(|&(log, _)| log);
+        Ok(Ok(sessions.into_iter().map(|(_, session)| session).collect()))
+    }
 }
 
 impl LogSet for DiskSet {
     fn begin(&self) -> Result<Box<dyn SetTransaction + '_>> {
         // A compaction needs its log's lock to finish, so these waits come before any lock.
         self.logs.iter().try_for_each(|log| log.compactor.wait_if_outrun())?;
-        let mut sessions = Vec::with_capacity(self.logs.len());
-        for &log in &self.lock_order {
-            sessions.push((log, Session::start(&self.logs[log].appender)?));
-        }
-        sessions.sort_by_key(|&(log, _)| log);
-        let sessions: Vec<_> = sessions.into_iter().map(|(_, session)| session).collect();
+        self.logs.iter().try_for_each(|log| upgrade::store_of(&log.appender))?;
+        let mut patience = BRIEFLY;
+        let sessions = loop {
+            match self.lock_all(patience)? {
+                Ok(sessions) => break sessions,
+                // No lock is held during this wait, so one busy table does not hold up the writers of the others.
+                Err(busy) => drop(Session::start(&busy.appender)?),
+            }
+            // It comes to outlast the writes of a table that never rests.
+            patience = patience.saturating_mul(2);
+        };
         hold_role(self.fence.as_deref(), false)?;
         Ok(Box::new(DiskSetTransaction { set: self, sessions, failure: None }))
     }
@@ -79,13 +105,19 @@ impl SetTransaction for DiskSetTransaction<'_> {
         let before: Vec<Mark> = sessions.iter().map(|session| session.mark).collect();
         let mut written: Vec<_> = sessions.iter_mut().filter(|session| session.has_staged()).collect();
         let role = hold_role(set.fence.as_deref(), !written.is_empty())?;
-        match &mut written[..] {
-            [] => {}
-            [alone] => {
-                alone.stage(&Batch::new(), true).map_err(|error| alone.undo(error))?;
-                alone.commit()?;
-            }
-            several => commit_together(several)?,
+        let outcome = match &mut written[..] {
+            [] => Ok(()),
+            [alone] => alone
+                .stage(&Batch::new(), true)
+                .map_err(|error| alone.undo(error))
+                .and_then(|()| alone.commit()),
+            several => commit_together(several),
+        };
+        if let Err(error) = outcome {
+            // The transaction may count from here on, which must be before a takeover returns.
+            drop(sessions);
+            set.logs.iter().for_each(|log| log.appender.folder.wakers.wake_all());
+            return Err(error);
         }
         drop(role);
         // All the locks are released first, since a compaction may run on this thread.

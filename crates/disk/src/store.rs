@@ -207,13 +207,15 @@ impl LogStore for DiskStore {
                 opened => opened.map_err(|cause| Error::io(&dir, cause))?,
             };
             folder::check_case(&dir, name, Identity::read(&dir).ok().as_ref())?;
-            upgrade::store(&self.root, options)?;
+            // A drop needs no upgrade, and may be what makes room for one.
+            let _ = upgrade::store(&self.root, options);
             // Compactors and writers work by path, which must not come to name another table under them.
             // A table too damaged to have these files has neither, and can still be dropped.
             let _kept = folder::keep_files_if_able(&dir, name, Mode::Exclusive, options)?;
             let head = options.files.open(&head_path).ok().map(|head| Held(head.into_file()));
-            let lock =
-                |head: &Held| appender::lock_head((&dir, &dir_file), (&head_path, &head.0), name, options);
+            let lock = |head: &Held| {
+                appender::lock_head((&dir, &dir_file), (&head_path, &head.0), name, options, &false.into())
+            };
             let locked = head.as_ref().map(lock).transpose();
             if file_id::is_at(&dir_file, &dir) {
                 let _locked = locked?;

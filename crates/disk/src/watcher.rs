@@ -52,11 +52,14 @@ impl Drop for Watch {
 }
 
 #[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "only inotify reports changes"))]
-fn announce(mut folders: Vec<Weak<Folder>>, is_deleted: bool) {
+fn announce(mut folders: Vec<Weak<Folder>>, is_deleted: bool, is_closed: bool) {
     folders.dedup_by(|a, b| a.ptr_eq(b));
     for folder in folders.iter().filter_map(Weak::upgrade) {
         folder.is_deleted.fetch_or(is_deleted, Ordering::AcqRel);
         folder.announce_changes();
+        if is_closed {
+            crate::stragglers::after_close(folder);
+        }
     }
 }
 
@@ -78,7 +81,8 @@ mod system {
 
     pub(super) fn watch(path: &Path) -> Option<i32> {
         // Deleting a file that any process has open changes only its count of links, which is an attribute.
-        let changes = WatchFlags::MODIFY | WatchFlags::ATTRIB | WatchFlags::DELETE_SELF;
+        let changes =
+            WatchFlags::MODIFY | WatchFlags::ATTRIB | WatchFlags::DELETE_SELF | WatchFlags::CLOSE_WRITE;
         inotify::add_watch(INOTIFY.as_ref()?, path, changes).ok()
     }
 
@@ -94,11 +98,12 @@ mod system {
             match events.next() {
                 Ok(event) if event.events().contains(ReadFlags::QUEUE_OVERFLOW) => {
                     let folders = super::WATCHED.lock().values().flatten().cloned().collect();
-                    super::announce(folders, false);
+                    super::announce(folders, false, true);
                 }
                 Ok(event) => {
                     let folders = super::WATCHED.lock().get(&event.wd()).cloned().unwrap_or_default();
-                    super::announce(folders, event.events().contains(ReadFlags::DELETE_SELF));
+                    let has = |flag| event.events().contains(flag);
+                    super::announce(folders, has(ReadFlags::DELETE_SELF), has(ReadFlags::CLOSE_WRITE));
                 }
                 Err(rustix::io::Errno::INTR) => {}
                 Err(_) => return,

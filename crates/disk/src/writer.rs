@@ -64,6 +64,8 @@ impl Writer for DiskWriter {
         admit: &mut dyn FnMut() -> bool,
     ) -> Result<Option<Receipt>, AppendError> {
         batches.iter().copied().try_for_each(check)?;
+        // A failure releases it after the session, so that a takeover returns only once the outcome is settled.
+        let role;
         // With nothing to write it still waits for the lock, but does not prepare, which may sync.
         let mut session = match batches.iter().all(|batch| batch.is_empty()) {
             true => Session::start(&self.log.appender)?,
@@ -72,7 +74,8 @@ impl Writer for DiskWriter {
         if !admit() {
             return Ok(None);
         }
-        let (before, role) = (session.mark, self.hold_role(&session)?);
+        let before = session.mark;
+        role = self.hold_role(&session)?;
         for batch in batches.iter().filter(|batch| !batch.is_empty()) {
             session.stage(batch, true).map_err(|error| session.undo(error))?;
         }
@@ -110,15 +113,18 @@ impl Transaction for DiskTransaction<'_> {
         self.failure.clone().map_or(Ok(()), Err)
     }
 
-    fn commit(mut self: Box<Self>) -> Result<Receipt, AppendError> {
-        self.failure.take().map_or(Ok(()), Err)?;
-        let before = self.session.mark;
-        let role = self.writer.hold_role(&self.session)?;
-        if self.session.has_staged() {
-            self.session.stage(&Batch::new(), true).map_err(|error| self.session.undo(error))?;
+    fn commit(self: Box<Self>) -> Result<Receipt, AppendError> {
+        // As in an append, a failure releases it after the session.
+        let role;
+        let Self { writer, mut session, failure } = *self;
+        failure.map_or(Ok(()), Err)?;
+        let before = session.mark;
+        role = writer.hold_role(&session)?;
+        if session.has_staged() {
+            session.stage(&Batch::new(), true).map_err(|error| session.undo(error))?;
         }
-        self.session.commit()?;
+        session.commit()?;
         drop(role);
-        Ok(self.writer.finish(before, self.session))
+        Ok(writer.finish(before, session))
     }
 }

@@ -64,6 +64,7 @@ impl<'a> Session<'a> {
             (&folder.head_path, files.head.as_file()),
             name,
             &folder.options,
+            &appender.skips_line,
         )
         .map_err(|error| folder.explain(error))?;
         let mut session = Self {
@@ -258,7 +259,10 @@ impl<'a> Session<'a> {
             let _ = self.pad();
         }
         self.sync_segment().map_err(|error| self.undo(error))?;
-        self.publish_commit()
+        self.publish_commit()?;
+        // The commit stands in any case, and the next one tries again.
+        let _ = self.leave_unused_journal();
+        Ok(())
     }
 
     /// Moves the mark past what is staged, which is durable.
@@ -268,7 +272,10 @@ impl<'a> Session<'a> {
         self.progress.commits += 1;
         self.files.commits += 1;
         self.folder.own_end.store(self.end.offset, Ordering::Release);
-        self.publish().map_err(AppendError::Unknown)
+        // If this fails, another writer publishes that end, which is then news.
+        let folder = self.folder;
+        let forget = |_: &Error| folder.own_end.store(u64::MAX, Ordering::Release);
+        self.publish().inspect_err(forget).map_err(AppendError::Unknown)
     }
 
     /// Takes back what is staged, and says whether it is surely gone.

@@ -6,7 +6,7 @@ use keyfold_log::{Result, WritableFile};
 
 use super::Session;
 use crate::header::{damaged, missing_is_damage};
-use crate::journal::{self, Records};
+use crate::journal::{self, Extent, Records};
 use crate::mark::{Mark, Membership, SEGMENT_START};
 use crate::repairs::Repairs;
 use crate::{recovery, upgrade};
@@ -42,20 +42,21 @@ impl Session<'_> {
         recovery::has_tail(file.as_file(), file.path(), &Repairs::default(), end)
     }
 
-    fn read_journal(&self, member: Membership) -> Result<(WritableFile, Records)> {
+    fn read_journal(&self, member: Membership, extent: Extent) -> Result<(WritableFile, Records)> {
         let path = journal::link_path(&self.folder.dir, member.id);
         let file = self.folder.options.files.open(&path).map_err(missing_is_damage)?;
-        let records = Records::read(file.as_file(), &path, member, member.settled)?;
+        let records = Records::read(file.as_file(), &path, member, member.settled, extent)?;
         Ok((file, records))
     }
 
     /// Moves the mark past the transactions in the journal, and makes their batches durable in the segment.
     fn adopt_transactions(&mut self, member: Membership) -> Result<()> {
-        let (journal, mut records) = self.read_journal(member)?;
+        let (journal, mut records) = self.read_journal(member, Extent::File)?;
         if records.ends_in_unsealed_part() {
             records.seal_abandoned(&journal)?;
         }
         self.mark = recovery::past_transactions(self.mark, &records, journal.path())?;
+        self.note_journal_end(records.end);
         self.settle()?;
         if self.has_tail()? {
             // The tail may be of a record that was cut off the journal. No crash must bring that back once its
@@ -103,7 +104,7 @@ impl Session<'_> {
         let Some(member) = self.mark.journal.filter(|member| member.settled < member.seen) else {
             return Ok(false);
         };
-        let (journal, records) = self.read_journal(member)?;
+        let (journal, records) = self.read_journal(member, Extent::Records)?;
         recovery::past_transactions(self.mark, &records, journal.path())?;
         for (part, _) in records.parts.iter().filter(|(_, record)| record.end <= member.seen) {
             self.segment()?.file.write_at(part.byte(), &part.frames)?;

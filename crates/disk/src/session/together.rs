@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::io::{ErrorKind, Seek, SeekFrom};
 use std::path::Path;
+use std::time::Instant;
 
 use keyfold_log::{AppendError, Error, Result, Span, WritableFile, random_id};
 use rustix::io::Errno;
@@ -11,11 +12,14 @@ use super::{Session, ZEROS};
 use crate::file_id::FileId;
 use crate::folder;
 use crate::frame::{self, ENDS_BATCH, JOURNALED};
-use crate::header::missing_is_damage;
-use crate::journal::{self, Part, Records};
-use crate::locks::{self, KeptOpen, LockHolder};
-use crate::mark::Membership;
+use crate::header::{self, missing_is_damage};
+use crate::journal::{self, Extent, Part, Records};
+use crate::locks::{self, BRIEFLY, Held, LockHolder, Mode};
+use crate::mark::{Mark, Membership};
 use crate::options::Options;
+
+/// Leaving a journal and joining one again takes four syncs, which is little beside this many.
+const COMMITS_BEFORE_LEAVING: u64 = 64;
 
 /// A journal takes no more records past this size, which bounds what opening one of its logs reads.
 fn journal_limit(options: &Options) -> u64 {
@@ -30,13 +34,8 @@ pub(crate) fn commit_together(sessions: &mut [&mut Session<'_>]) -> Result<(), A
     let mut parts: Vec<_> =
         sessions.iter_mut().map(|session| session.write_part(&spans, &mut room)).collect::<Result<_>>()?;
     let journal = LockedJournal::for_all(sessions)?;
-    for (session, part) in sessions.iter_mut().zip(&mut parts) {
-        part.member = session.join(&journal)?;
-    }
-    for session in sessions.iter().filter(|session| session.mark.journal.is_some_and(|it| it.seen == 0)) {
-        session.remove_old_links()?;
-    }
-    let record = journal::encode_record(journal.id, &parts);
+    join_all(sessions, &journal, &mut parts)?;
+    let record = journal::encode_record(journal.id, journal.end, &parts);
     let (start, end) = (journal.end, journal.end + record.len() as u64);
     // A disk with no room for padding may still take the record.
     let _ = journal.pad(end, journal_limit(&sessions[0].folder.options));
@@ -51,7 +50,7 @@ pub(crate) fn commit_together(sessions: &mut [&mut Session<'_>]) -> Result<(), A
         }
         return Err(if is_undone { AppendError::Refused(cause) } else { AppendError::Unknown(cause) });
     }
-    journal::seal(file, end).map_err(AppendError::Unknown)?;
+    journal::seal(file, journal.id, end).map_err(AppendError::Unknown)?;
     drop(journal);
     let mut outcome = Ok(());
     for session in sessions {
@@ -59,15 +58,33 @@ pub(crate) fn commit_together(sessions: &mut [&mut Session<'_>]) -> Result<(), A
             let settled = if member.settled == member.seen { start } else { member.settled };
             *member = Membership { settled, seen: end, ..*member };
         }
+        session.progress.commits_alone = 0;
         outcome = outcome.and(session.publish_commit());
     }
     outcome
 }
 
+/// Makes each log a member of `journal`, and its part that member's. Even a failure leaves no link that has no use.
+fn join_all(sessions: &mut [&mut Session<'_>], journal: &LockedJournal, parts: &mut [Part]) -> Result<()> {
+    let mut joined = 0;
+    let outcome = sessions.iter_mut().zip(parts).try_for_each(|(session, part)| {
+        part.member = session.join(journal)?;
+        joined += 1;
+        Ok(())
+    });
+    if journal.is_new && joined == 0 {
+        let _ = sessions[0].folder.options.files.remove(journal.file.path());
+    }
+    let is_newcomer = |session: &&&mut Session<'_>| session.mark.journal.is_some_and(|it| it.seen == 0);
+    outcome.and(sessions[..joined].iter().filter(is_newcomer).try_for_each(|it| it.remove_old_links()))
+}
+
 /// The journal for a commit, which no other writer appends to meanwhile.
 struct LockedJournal {
     file: WritableFile,
-    _lock: KeptOpen,
+    /// The descriptor that has the lock, if it had to be waited for.
+    _lock: Option<Held>,
+    is_new: bool,
     file_id: FileId,
     id: u64,
     /// Where the next record goes. All before it is synced.
@@ -77,6 +94,8 @@ struct LockedJournal {
 impl LockedJournal {
     /// One of the journals of `sessions` that has room, or else a new one. Every writer prefers them in the same
     /// order, so logs that are written together come to share one.
+    ///
+    /// One that is damaged or stays locked is passed over, since the cause may lie with other logs.
     fn for_all(sessions: &[&mut Session<'_>]) -> Result<Self> {
         let mut candidates = Vec::new();
         for session in sessions {
@@ -84,36 +103,52 @@ impl LockedJournal {
         }
         candidates.sort_by_key(|&(file_id, member, _)| Reverse((file_id, member.seen)));
         candidates.dedup_by_key(|(file_id, ..)| *file_id);
+        let deadline = Instant::now() + BRIEFLY;
         for (file_id, member, session) in candidates {
             let (path, options) =
                 (journal::link_path(&session.folder.dir, member.id), &session.folder.options);
-            let mut journal = Self::lock(options.files.open(&path)?, file_id, options)?;
-            let mut records = Records::read(journal.file.as_file(), &path, member, member.seen)?;
-            if !records.is_torn && records.end < journal_limit(options) {
-                records.seal_abandoned(&journal.file)?;
-                (journal.id, journal.end) = (records.id, records.end);
-                return Ok(journal);
+            let (file, mut lock) = (options.files.open(&path)?, None);
+            if !locks::try_lock(file.as_file(), &path, Mode::Exclusive)? {
+                let holder = || LockHolder { process: None, activity: "committing a transaction".into() };
+                let is_late = |_| Ok(Instant::now() >= deadline);
+                lock = locks::lock_unless(
+                    header::open(&path)?,
+                    &path,
+                    Mode::Exclusive,
+                    options,
+                    holder,
+                    is_late,
+                )?;
+                if lock.is_none() {
+                    continue;
+                }
+            }
+            let mut journal = Self { file, _lock: lock, is_new: false, file_id, id: 0, end: 0 };
+            match Records::read(journal.file.as_file(), &path, member, member.seen, Extent::Records) {
+                Ok(mut records) if !records.is_torn && records.end < journal_limit(options) => {
+                    records.seal_abandoned(&journal.file)?;
+                    (journal.id, journal.end) = (records.id, records.end);
+                    return Ok(journal);
+                }
+                Ok(_) | Err(Error::Damaged { .. }) => {}
+                Err(error) => return Err(error),
             }
         }
         Self::create(&sessions[0].folder.dir, &sessions[0].folder.options)
     }
 
-    /// No mark names its first link, which its log deletes once all have joined.
+    /// No mark names its first link, which its log deletes once all have joined. Only those can reach it, and the
+    /// caller has locked them, so it needs no lock.
     fn create(dir: &Path, options: &Options) -> Result<Self> {
-        let (file, id) = (options.files.create(&journal::link_path(dir, random_id()))?, random_id());
-        let header = journal::encode_header(id);
-        file.write_at(0, &header)?;
-        file.sync()?;
-        let file_id = FileId::of(file.as_file()).map_err(|cause| Error::io(file.path(), cause))?;
-        let mut journal = Self::lock(file, file_id, options)?;
-        (journal.id, journal.end) = (id, header.len() as u64);
-        Ok(journal)
-    }
-
-    fn lock(file: WritableFile, file_id: FileId, options: &Options) -> Result<Self> {
-        let holder = || LockHolder { process: None, activity: "committing a transaction".into() };
-        let lock = locks::lock_kept_open(file.as_file(), file.path(), options, || (), holder)?;
-        Ok(Self { file, _lock: lock, file_id, id: 0, end: 0 })
+        let (path, id) = (journal::link_path(dir, random_id()), random_id());
+        let create = || {
+            let (file, header) = (options.files.create(&path)?, journal::encode_header(id));
+            file.write_at(0, &header)?;
+            file.sync()?;
+            let file_id = FileId::of(file.as_file()).map_err(|cause| Error::io(&path, cause))?;
+            Ok(Self { file, _lock: None, is_new: true, file_id, id, end: header.len() as u64 })
+        };
+        create().inspect_err(|_| _ = options.files.remove(&path))
     }
 
     /// Doubles the file with zeros when a record would pass its end, so that most syncs find their blocks there.
@@ -160,21 +195,47 @@ impl Session<'_> {
 
     /// Makes the log a member of `journal`, durably, unless it is one. Returns its id as a member.
     fn join(&mut self, journal: &LockedJournal) -> Result<u64> {
-        let (dir, files) = (&self.folder.dir, &self.folder.options.files);
-        let member = match self.journal()? {
-            Some((file_id, member)) if file_id == journal.file_id => member,
-            _ => {
-                self.settle()?;
-                let id = random_id().max(1);
-                files.link(journal.file.path(), &journal::link_path(dir, id)).map_err(explain_link)?;
-                *self.mark.journal.insert(Membership { id, settled: 0, seen: 0 })
+        if let Some((_, member)) = self.journal()?.filter(|&(file_id, _)| file_id == journal.file_id) {
+            // Until it has a record, the process that joined may have died before this sync.
+            if member.seen == 0 {
+                self.publish_durably()?;
             }
-        };
-        // Until it has a record, the process that joined may have died before this sync.
-        if member.seen == 0 {
-            self.publish_durably()?;
+            return Ok(member.id);
         }
-        Ok(member.id)
+        self.settle()?;
+        let (folder, id) = (self.folder, random_id().max(1));
+        let (files, link) = (&folder.options.files, journal::link_path(&folder.dir, id));
+        self.mark.journal = Some(Membership { id, settled: 0, seen: 0 });
+        let linked = files.link(journal.file.path(), &link).map_err(explain_link);
+        let outcome = linked.and_then(|()| self.publish_durably());
+        let read_mark = || Mark::read(self.files.head.as_file(), &folder.head_path, folder.identity.id);
+        if outcome.is_err()
+            && let Ok(published) = read_mark()
+            && published.journal != self.mark.journal
+        {
+            self.mark.journal = published.journal;
+            let _ = files.remove(&link);
+        }
+        outcome.map(|()| id)
+    }
+
+    /// Has the log leave its journal soon, if other logs have written much since its last part, up to `end`.
+    pub(super) fn note_journal_end(&mut self, end: u64) {
+        let slack = journal_limit(&self.folder.options) / 16;
+        if self.mark.journal.is_some_and(|member| end.saturating_sub(member.seen) > slack) {
+            self.progress.commits_alone = COMMITS_BEFORE_LEAVING;
+        }
+    }
+
+    /// Follows a commit to this log alone. While it stays in a journal, its readers read what the others write there.
+    pub(super) fn leave_unused_journal(&mut self) -> Result<()> {
+        self.progress.commits_alone += 1;
+        if self.mark.journal.is_none() || self.progress.commits_alone < COMMITS_BEFORE_LEAVING {
+            return Ok(());
+        }
+        self.leave_journal()?;
+        self.publish_durably()?;
+        self.remove_old_links()
     }
 
     /// Takes the log out of its journal. The caller then publishes the mark durably, and deletes the link.

@@ -1,5 +1,6 @@
 //! The embedded log, through its public interface.
 
+mod abandoned;
 mod compaction;
 mod compression;
 mod copies;
@@ -9,6 +10,7 @@ mod damage;
 mod descriptors;
 mod failures;
 mod folders;
+mod journals;
 mod kills;
 mod positions;
 mod queues;

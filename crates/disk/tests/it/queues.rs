@@ -78,3 +78,33 @@ fn deletes_of_absent_keys_do_not_have_large_rows_surveyed_again_and_again() {
     pop(&*log, 1000..6000);
     assert!(surveys.load(SeqCst) < 10, "{surveys:?} surveys for 100 batches");
 }
+
+#[test]
+#[ignore = "writes 400 MB, and needs a release build"]
+fn a_drained_backlog_of_millions_takes_only_the_room_of_its_last_day_of_deletes() {
+    for jobs in [300_000, 1_000_000, 3_000_000] {
+        let (dir, now) = (tempfile::tempdir().unwrap(), Arc::new(AtomicI64::new(0)));
+        let time = now.clone();
+        let clock = Clock::from_fn(move || time.load(SeqCst));
+        // Each step closes the log, which finishes its compaction.
+        let size_after = |step: &dyn Fn(&dyn Log)| {
+            step(&*log_with(dir.path(), Options { clock: clock.clone(), ..Options::default() }));
+            let files = dir.path().join("tables/t").read_dir().unwrap();
+            files.map(|file| file.unwrap().metadata().unwrap().len()).sum::<u64>()
+        };
+        let each_job = |log: &dyn Log, add: &dyn Fn(&mut Batch, String, u32)| {
+            for first in (0..jobs).step_by(1000) {
+                let mut batch = Batch::new();
+                (first..first + 1000).for_each(|job| add(&mut batch, format!("job-{job:012}"), job));
+                log.writer().unwrap().append(&batch).unwrap();
+            }
+        };
+        let full =
+            size_after(&|log| each_job(log, &|batch, key, job| _ = batch.put(key, noise(job.into(), 100))));
+        let drained = size_after(&|log| each_job(log, &|batch, key, _| _ = batch.delete(key)));
+        now.store(25 * 3_600_000, SeqCst);
+        let next_day = size_after(&|log| push(log, 0..1, 10));
+        println!("{jobs} jobs: {full} bytes, {drained} once drained, {next_day} a day later");
+        assert!(drained < (30 << 20).max(u64::from(jobs) * 18) && next_day < 30 << 20);
+    }
+}

@@ -170,3 +170,53 @@ pub(crate) fn write_tree(tree: &Tree) -> TempDir {
     }
     dir
 }
+
+pub(crate) fn text(dir: &Path, name: &str) -> String {
+    Tail::read(&*open(dir, name), None).unwrap().text()
+}
+
+pub(crate) fn ends(dir: &Path) -> Result<Vec<u64>> {
+    let ends = set_with(dir, &["t", "u"], Options::default()).ends()?;
+    Ok(ends.iter().map(|end| end.offset(0)).collect())
+}
+
+pub(crate) fn links(dir: &Path) -> Vec<PathBuf> {
+    read_tree(dir)
+        .into_keys()
+        .filter(|path| has_extension(path, "journal"))
+        .map(|path| dir.join(path))
+        .collect()
+}
+
+pub(crate) fn is_journal_sync(operation: Operation<'_>) -> bool {
+    matches!(operation, Operation::Sync(file) if has_extension(file.path(), "journal"))
+}
+
+pub(crate) fn is_seal(operation: Operation<'_>) -> bool {
+    matches!(operation, Operation::Write { file, bytes, .. } if has_extension(file.path(), "journal") && bytes.len() <= 8)
+}
+
+pub(crate) fn writes_to(operation: Operation<'_>, path: &str) -> bool {
+    matches!(operation, Operation::Write { file, .. } if file.path().ends_with(path))
+}
+
+/// Options under which the operations that are `chosen` fail.
+pub(crate) fn failing(chosen: impl Fn(Operation<'_>) -> bool + Send + Sync + 'static) -> Options {
+    intercepted(move |it| if chosen(it) { Err(io::Error::other("the disk failed")) } else { it.perform() })
+}
+
+/// Runs `work`, whose waits fail instead of hanging.
+pub(crate) fn patiently<T>(work: impl FnOnce() -> T) -> T {
+    keyfold_runtime::CancelToken::new().timeout(PATIENCE).run(work)
+}
+
+pub(crate) fn open(dir: &Path, name: &str) -> Arc<dyn Log> {
+    LogStore::open(&DiskStore::open(dir).unwrap(), name).unwrap()
+}
+
+/// Locks a file or folder, as a process that was then stopped.
+pub(crate) fn hold(path: impl AsRef<Path>) -> fs::File {
+    let file = fs::File::open(path).unwrap();
+    file.lock().unwrap();
+    file
+}

@@ -2,39 +2,17 @@
 
 use std::collections::BTreeSet;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Barrier, Mutex};
 use std::time::Duration;
 use std::{fs, io, thread};
 
 use keyfold_disk::{DiskStore, Options};
-use keyfold_log::conformance::Tail;
 use keyfold_log::{AppendError, Batch, Error, LogStore, Operation};
 use keyfold_runtime::CancelToken;
 
 use crate::support::*;
-
-fn text(dir: &Path, name: &str) -> String {
-    Tail::read(&*LogStore::open(&DiskStore::open(dir).unwrap(), name).unwrap(), None).unwrap().text()
-}
-
-fn ends(dir: &Path) -> keyfold_log::Result<Vec<u64>> {
-    let ends = set_with(dir, &["t", "u"], Options::default()).ends()?;
-    Ok(ends.iter().map(|end| end.offset(0)).collect())
-}
-
-fn links(dir: &Path) -> Vec<PathBuf> {
-    read_tree(dir)
-        .into_keys()
-        .filter(|path| has_extension(path, "journal"))
-        .map(|path| dir.join(path))
-        .collect()
-}
-
-fn is_journal_sync(operation: Operation<'_>) -> bool {
-    matches!(operation, Operation::Sync(file) if has_extension(file.path(), "journal"))
-}
 
 #[test]
 fn a_commit_takes_one_sync_and_leaves_a_log_that_it_only_locks_alone() {
@@ -113,7 +91,9 @@ fn a_commit_that_is_not_synced_is_not_seen_and_holds_up_no_reader_or_other_table
         assert_eq!([text(dir.path(), "t"), text(dir.path(), "u")], ["k=1"; 2]);
         assert_eq!(ends(dir.path()).unwrap(), [1, 1]);
         append(&*LogStore::open(&DiskStore::open(dir.path()).unwrap(), "v").unwrap(), &["k=3"]);
-        assert_eq!(text(dir.path(), "v"), "k=1 k=3");
+        let others = set_with(dir.path(), &["v", "w"], Options::default());
+        patiently(|| commit(&*others, &["k=4"; 2])).unwrap();
+        assert_eq!(text(dir.path(), "v"), "k=1 k=3 k=4");
     });
 }
 
@@ -134,7 +114,7 @@ fn a_commit_that_has_published_one_mark_is_seen_whole_and_is_backed_up_whole() {
 fn the_ends_are_not_taken_while_a_dying_writer_has_let_go_of_only_one_log() {
     let dir = scratch();
     let options = intercepted(move |operation| match operation {
-        Operation::Write { bytes: [1], .. } => Err(io::Error::other("the process is dead")),
+        _ if is_seal(operation) => Err(io::Error::other("the process is dead")),
         _ => operation.perform(),
     });
     let outcome = commit(&*set_with(dir.path(), &["t", "u"], options), &["k=1"; 2]);
@@ -157,4 +137,29 @@ fn a_file_system_without_hard_links_refuses_by_name() {
     let outcome = commit(&*set_with(dir.path(), &["t", "u"], options), &["k=1"; 2]);
     assert!(matches!(outcome, Err(AppendError::Refused(error)) if error.to_string().contains("hard links")));
     assert_eq!(ends(dir.path()).unwrap(), [0, 0]);
+    assert!(links(dir.path()).is_empty());
+}
+
+#[test]
+fn a_transaction_that_waits_for_one_table_does_not_hold_up_its_others() {
+    let dir = scratch();
+    let set = set_with(dir.path(), &["t", "u"], Options::default());
+    let (import, (report, reports)) = (hold(dir.path().join("tables/u/head")), std::sync::mpsc::channel());
+    let token = CancelToken::new().on_wait(move |awaited| _ = report.send(awaited.to_owned()));
+    let waiter = thread::spawn(move || token.run(|| commit(&*set, &["k=2"; 2])));
+    assert!(reports.recv_timeout(PATIENCE).unwrap().contains("\"u\""));
+    patiently(|| append(&*log(dir.path()), &["k=1"]));
+    import.unlock().unwrap();
+    waiter.join().unwrap().unwrap();
+    assert_eq!([text(dir.path(), "t"), text(dir.path(), "u")], ["k=1 k=2", "k=2"]);
+}
+
+#[test]
+fn a_reader_that_is_stopped_while_it_pauses_a_table_does_not_stop_its_writers() {
+    let dir = scratch();
+    let log = log(dir.path());
+    let _pause = hold(dir.path().join("tables/t"));
+    // They would outlast the patience if each of them waited.
+    patiently(|| append(&*log, &["k=1"; 100]));
+    assert_eq!(read(dir.path()).unwrap().commits.len(), 100);
 }

@@ -5,8 +5,8 @@ use std::path::Path;
 use std::time::Duration;
 
 use keyfold_disk::{DiskStore, Options, salvage};
-use keyfold_log::conformance::Tail;
-use keyfold_log::{LogStore, Settings};
+use keyfold_log::conformance::{Tail, batch};
+use keyfold_log::{LogStore, Operation, Settings, Step};
 
 use crate::support::*;
 
@@ -79,6 +79,53 @@ fn an_old_table_that_is_copied_into_a_new_store_is_upgraded_by_its_first_write()
     append(&*log(new.path()), &["fig=5"]);
     assert_eq!(version(&head(new.path())), 2);
     assert!(read(new.path()).unwrap().text().ends_with("plum fig=5"));
+}
+
+#[test]
+fn a_reader_keeps_the_batches_that_it_adopted_when_the_table_is_upgraded() {
+    let (dir, ahead) = (write_tree(&version_1()), write_tree(&version_1()));
+    append(&*log(ahead.path()), &["fig=5"]);
+    let segment = "tables/t/00000000000000000005.log";
+    fs::copy(ahead.path().join(segment), dir.path().join(segment)).unwrap();
+    let mut tail = read(dir.path()).unwrap();
+    DiskStore::open(dir.path()).unwrap().create("other", &Settings::default()).unwrap();
+    assert!(matches!(tail.follower.poll(&mut |_| ()), Ok(Step::Idle)));
+    tail.catch_up().unwrap();
+    assert!(tail.resets.is_empty() && tail.text().ends_with(" fig=5"));
+}
+
+#[test]
+fn a_table_that_cannot_be_upgraded_fails_only_its_own_writes_and_can_be_dropped() {
+    let dir = write_tree(&version_1());
+    copy_table(dir.path(), dir.path(), "bad");
+    let store = DiskStore::open_with(dir.path(), failing(|it| writes_to(it, "bad/head"))).unwrap();
+    append(&*LogStore::open(&store, "t").unwrap(), &["fig=5"]);
+    store.create("new", &Settings::default()).unwrap();
+    assert!(LogStore::open(&store, "bad").unwrap().writer().unwrap().append(&batch("a=1")).is_err());
+    store.remove("bad").unwrap();
+    assert_eq!(store.list().unwrap(), ["new", "t"]);
+}
+
+#[test]
+fn a_table_is_dropped_from_a_disk_that_is_too_full_for_the_upgrade() {
+    let dir = write_tree(&version_1());
+    let full = failing(|it| matches!(it, Operation::Create(_) | Operation::Write { .. }));
+    DiskStore::open_with(dir.path(), full).unwrap().remove("t").unwrap();
+    assert!(DiskStore::open(dir.path()).unwrap().list().unwrap().is_empty());
+}
+
+#[test]
+fn a_table_that_an_old_process_is_writing_holds_up_no_other_and_is_upgraded_later() {
+    let dir = write_tree(&version_1());
+    copy_table(dir.path(), dir.path(), "busy");
+    let import = hold(dir.path().join("tables/busy/head"));
+    patiently(|| append(&*log(dir.path()), &["fig=5"]));
+    assert!(!open(dir.path(), "busy").is_upgraded());
+    import.unlock().unwrap();
+    eventually(|| {
+        append(&*log(dir.path()), &["fig=6"]);
+        open(dir.path(), "busy").is_upgraded()
+    });
 }
 
 /// The fixture is never written again.

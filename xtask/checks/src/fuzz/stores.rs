@@ -70,12 +70,12 @@ fn check_log(input: &[u8]) {
     let (mut files, end) = (LOGS[version].clone(), &ENDS[version]);
     let Some((path, file)) = files.get_mut(usize::from(index) - version * LOGS[0].len()) else { return };
     *file = bytes.into();
-    // Process ids follow the header of a `head`, and a seal follows each record of a journal.
+    // Process ids follow the header of a `head`, and a seal follows the three frames of each record of a journal.
     let (first_gap, gap) = match path.extension() {
         _ if path.ends_with("head") => (15, 0),
-        extension => (0, usize::from(extension == Some("journal".as_ref()))),
+        extension => (0, if extension == Some("journal".as_ref()) { 8 } else { 0 }),
     };
-    seal_with_gaps(file, [first_gap].into_iter().chain(std::iter::repeat(gap)));
+    seal_with_gaps(file, [first_gap].into_iter().chain([0, 0, gap].into_iter().cycle()));
     let (store, copy) = (folder::write(&files), folder::scratch());
 
     let salvaged = salvage(store.path(), copy.path(), &Options::default()).unwrap_or_default();

@@ -75,7 +75,8 @@ pub(super) struct Ledger {
     pub(super) tables: BTreeMap<String, Table>,
     /// For each transaction over several tables, its batches, by table and index.
     pub(super) transactions: Vec<Vec<(String, usize)>>,
-    /// Whether a write has been acknowledged, after which no table may be of version 1.
+    /// Whether a write has been acknowledged, after which no table may be of version 1. An upgrade passes over a table
+    /// that a fault strikes, so after one this also takes a marker that says that the upgrade is over.
     pub(super) is_upgraded: bool,
 }
 

@@ -93,6 +93,10 @@ impl Machine {
         self.root.path().join("store")
     }
 
+    pub(super) fn is_marked_upgraded(&self) -> bool {
+        std::fs::read(self.store_path().join("keyfold-store")).is_ok_and(|marker| marker.ends_with(&[2, 1]))
+    }
+
     /// Whether a fault has struck yet. Before one, every call must succeed.
     pub(super) fn has_failed(&self) -> bool {
         self.fault.is_some_and(|(_, at)| self.state().operations > at)

@@ -123,8 +123,8 @@ fn the_simulation_fails_when_the_commit_of_a_transaction_is_broken() {
             "the sync",
             |operation| matches!(operation, Operation::Sync(file) if has_extension(file.path(), "journal") && has_records(file)),
         ),
-        ("the record", |operation| writes_journal(operation, |offset, bytes| offset > 0 && bytes.len() > 1)),
-        ("the seal", |operation| writes_journal(operation, |_, bytes| bytes == [1])),
+        ("the record", |operation| writes_journal(operation, |offset, bytes| offset > 0 && bytes.len() > 8)),
+        ("the seal", |operation| writes_journal(operation, |_, bytes| bytes.len() == 8)),
     ];
     for (what, sabotage) in sabotages {
         let caught = (0..20).find_map(|seed| simulate(seed, None, sabotage).err());

@@ -175,6 +175,7 @@ impl Work<'_> {
         write: impl FnOnce() -> Result<(), AppendError>,
     ) -> Result<(), Violation> {
         let set_fates = |fate| {
+            let is_upgraded = !self.machine.has_failed() || self.machine.is_marked_upgraded();
             let ledger = &mut self.machine.state().ledger;
             for (name, index) in entries {
                 let table = ledger.tables.get_mut(name).unwrap();
@@ -184,7 +185,7 @@ impl Work<'_> {
                     return Err("a reader saw a batch that was then refused");
                 }
                 if fate == Fate::Present {
-                    (table.fate, ledger.is_upgraded) = (fate, true);
+                    (table.fate, ledger.is_upgraded) = (fate, is_upgraded);
                 }
             }
             Ok(())
