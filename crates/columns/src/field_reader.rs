@@ -10,7 +10,6 @@ use crate::encoding::Span;
 use crate::gather::Gathered;
 use crate::leaf::{LeafColumn, Numbers, TextColumn, most_len, put_value};
 use crate::schema::Location;
-use crate::shapes::Action;
 use crate::text_buffer::TextBuffer;
 use crate::{Block, ColumnRun};
 
@@ -237,17 +236,15 @@ impl FieldReader {
         if (0..rows.len()).any(|at| !column.is_null(at)) {
             return Ok(true);
         }
-        if location.needs_rows() {
-            let (whole, mut value) = (run.row_block(block.number, false)?, Vec::new());
-            return Ok(rows.iter().any(|&row| {
-                value.clear();
-                whole.borrow_dependent().put_value(row, &mut value);
-                raw_field(&value, &self.name).is_some()
-            }));
+        if location.field.is_none() && !location.needs_rows() {
+            return Ok(false);
         }
-        let Some(field) = location.field else { return Ok(false) };
-        let shapes = block.shapes()?;
-        Ok(rows.iter().any(|&row| shapes.steps(row).any(|step| step.action == Action::Field(field as u16))))
+        let (whole, mut value) = (run.row_block(block.number, false)?, Vec::new());
+        Ok(rows.iter().any(|&row| {
+            value.clear();
+            whole.borrow_dependent().put_value(row, &mut value);
+            raw_field(&value, &self.name).is_some()
+        }))
     }
 }
 

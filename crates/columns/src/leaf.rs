@@ -83,24 +83,17 @@ impl<'a> LeafColumn<'a> {
         Ok(())
     }
 
+    /// See [`RowBlock::prefetch`](crate::row_block::RowBlock::prefetch).
     #[inline(always)]
-    pub(crate) fn presence(&self) -> &Presence<'a> {
+    pub(crate) fn prefetch(&self, row: usize, stage: usize) {
         match self {
-            Self::Numbers(numbers) => &numbers.presence,
-            Self::Strings(column) | Self::Json(column) => &column.presence,
-        }
-    }
-
-    /// Starts to load the value of `row`. Text takes a `second` call, since its place has to be read first.
-    #[inline(always)]
-    pub(crate) fn prefetch(&self, row: usize, second: bool) {
-        match self {
-            Self::Numbers(_) if second => {}
-            _ if let Some(at) = self.presence().place(row) => match self {
-                Self::Numbers(numbers) => numbers.mantissas.prefetch(at),
-                Self::Strings(column) | Self::Json(column) if second => column.texts.prefetch_string(at),
-                Self::Strings(column) | Self::Json(column) => column.texts.prefetch(at),
-            },
+            Self::Numbers(numbers) if stage == 0 && let Some(at) = numbers.presence.place(row) => {
+                numbers.mantissas.prefetch(at);
+                numbers.scales.prefetch(at);
+            }
+            Self::Strings(column) | Self::Json(column) if let Some(at) = column.presence.place(row) => {
+                column.texts.prefetch(at, stage);
+            }
             _ => {}
         }
     }

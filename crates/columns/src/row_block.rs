@@ -10,6 +10,9 @@ use crate::shapes::{Action, Shapes};
 use crate::text_buffer::TextBuffer;
 use crate::{Heads, Keys};
 
+/// A string is found through its code and then its place.
+pub(crate) const PREFETCH_STAGES: usize = 3;
+
 #[derive(Debug)]
 pub(crate) struct RowBlock<'a> {
     pub(crate) keys: Keys<'a>,
@@ -37,7 +40,8 @@ impl OwnedBlock {
             let block = Block::open(file, number)?;
             let (mut columns, mut leaves) =
                 (Vec::with_capacity(block.schema.fields.len()), vec![Range::default()]);
-            for field in 1..block.schema.fields.len() {
+            let shapes = block.shapes()?;
+            for field in (1..block.schema.fields.len()).filter(|_| shapes.reads_fields()) {
                 let start = columns.len();
                 block.leaf(field, &mut columns)?;
                 leaves.push(start..columns.len());
@@ -45,7 +49,7 @@ impl OwnedBlock {
             Ok(RowBlock {
                 keys: block.keys()?,
                 heads: block.heads()?,
-                shapes: block.shapes()?,
+                shapes,
                 columns,
                 leaves,
                 block,
@@ -62,13 +66,15 @@ impl RowBlock<'_> {
         size_of::<Self>() + lists + self.shapes.heap_bytes()
     }
 
-    /// Starts to load all of `row`. Its values lie far apart, and would otherwise be waited for in turn.
+    /// Starts to load `row`. Its values lie far apart, and would otherwise be waited for in turn. Each `stage` reads
+    /// what the one before has loaded.
     #[inline]
-    pub(crate) fn prefetch(&self, row: usize) {
-        self.heads.prefetch(row);
-        self.shapes.prefetch(row);
-        self.columns.iter().for_each(|column| column.prefetch(row, false));
-        self.columns.iter().for_each(|column| column.prefetch(row, true));
+    pub(crate) fn prefetch(&self, row: usize, stage: usize) {
+        if stage == 0 {
+            self.heads.prefetch(row);
+        }
+        self.shapes.prefetch(row, stage);
+        self.columns.iter().for_each(|column| column.prefetch(row, stage));
     }
 
     /// Appends the entry of a row that is shredded or opaque.

@@ -1,6 +1,6 @@
 //! A whole file of blocks.
 
-mod prefetch;
+mod batch;
 
 use std::borrow::Cow;
 use std::fmt;
@@ -16,7 +16,7 @@ use crate::block::{Block, part};
 use crate::hidden::HiddenRows;
 use crate::keys::KeyGroup;
 use crate::parts::{BlockPart, PADDING, PartError, PartId};
-use crate::row_block::{OwnedBlock, RowBlock};
+use crate::row_block::{OwnedBlock, PREFETCH_STAGES, RowBlock};
 
 const VERSION: u8 = 1;
 
@@ -211,14 +211,19 @@ impl ColumnRun {
         let Some((number, row)) = self.find(key)? else { return Ok(None) };
         let block = self.row_block(number, true)?;
         let block = block.borrow_dependent();
-        block.prefetch(row);
+        (0..PREFETCH_STAGES).for_each(|stage| block.prefetch(row, stage));
+        self.rebuild(block, row).map(Some)
+    }
+
+    #[inline]
+    fn rebuild(&self, block: &RowBlock<'_>, row: usize) -> Result<Option<Cow<'_, [u8]>>> {
         // The head is no longer than the padding.
         let mut rebuilt = Vec::with_capacity(block.shapes.value_len(row) + 2 * PADDING);
-        Ok(Some(match self.read(block, row, &mut rebuilt)? {
+        Ok(match self.read(block, row, &mut rebuilt)? {
             Stored::Removed => None,
             Stored::Verbatim(entry) => Some(Cow::Borrowed(entry)),
             Stored::Rebuilt => Some(Cow::Owned(rebuilt)),
-        }))
+        })
     }
 
     /// Shows `visit` the key and entry of each of `rows` of a block, except for removal markers.

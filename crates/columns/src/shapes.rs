@@ -24,8 +24,9 @@ use crate::encoding::{Integers, Strings, Trainer};
 use crate::parts::{PartError, at_most, take_padded};
 
 pub(crate) const MOST_STEPS: usize = 8192;
-/// Stands for the rest's text among the columns that a trainer knows.
+/// They stand for the rest's text among the columns that a trainer knows.
 const REST_COLUMN: u64 = 0;
+const WHOLE_ROWS_COLUMN: u64 = 1;
 
 /// What follows a step's literal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,12 +68,25 @@ pub(crate) struct ShapesBuilder<'a> {
 }
 
 impl<'a> ShapesBuilder<'a> {
+    /// Encodes shapes in which each row's value, if it has one, is a single piece.
+    pub(crate) fn encode_whole(values: impl Iterator<Item = Option<&'a [u8]>>, trainer: &mut Trainer, out: &mut Vec<u8>) {
+        let mut shapes = Self { shape_starts: vec![0], shape_steps: vec![0], ..Self::default() };
+        for value in values {
+            shapes.of_rows.push(0);
+            shapes.value_lens.push(value.unwrap_or_default().len() as i64);
+            shapes.piece_starts.push(shapes.pieces.len() as i64);
+            shapes.pieces.extend(value);
+        }
+        shapes.encode([(&[][..], Action::Rest)].into_iter(), trainer, out);
+    }
+
     pub(crate) fn encode(
         mut self,
         steps: impl ExactSizeIterator<Item = (&'a [u8], Action)>,
         trainer: &mut Trainer,
         out: &mut Vec<u8>,
     ) {
+        let column = if steps.len() > 1 { REST_COLUMN } else { WHOLE_ROWS_COLUMN };
         varint::put(out, steps.len() as u64);
         for (literal, action) in steps {
             varint::put_bytes(out, literal);
@@ -91,7 +105,7 @@ impl<'a> ShapesBuilder<'a> {
         {
             Integers::encode(&integers, out);
         }
-        Strings::encode(&self.pieces, REST_COLUMN, trainer, out);
+        Strings::encode(&self.pieces, column, trainer, out);
     }
 }
 
@@ -145,9 +159,15 @@ impl<'a> Shapes<'a> {
     }
 
     #[inline(always)]
-    pub(crate) fn prefetch(&self, row: usize) {
-        self.of_rows.prefetch(row);
-        self.value_lens.prefetch(row);
-        self.piece_starts.prefetch(row);
+    pub(crate) fn prefetch(&self, row: usize, stage: usize) {
+        match stage.checked_sub(1) {
+            None => [&self.of_rows, &self.value_lens, &self.piece_starts].into_iter().for_each(|it| it.prefetch(row)),
+            Some(stage) => self.rest(row).take(1).for_each(|piece| self.pieces.prefetch(piece, stage)),
+        }
+    }
+
+    /// False if its rows are kept whole, and their columns are only for queries.
+    pub(crate) fn reads_fields(&self) -> bool {
+        self.steps.iter().any(|step| matches!(step.action, Action::Field(_)))
     }
 }

@@ -128,12 +128,17 @@ impl TableLayers {
     /// The entry of each of `keys`.
     pub(crate) fn get_batch(&self, keys: &[impl AsRef<[u8]>]) -> Result<Vec<Option<Cow<'_, [u8]>>>> {
         if !self.columns.is_empty() {
-            let mut entries = Vec::with_capacity(keys.len());
-            for keys in keys.chunks(BATCH) {
-                let ahead: [_; BATCH] = std::array::from_fn(|at| keys.get(at).map(AsRef::as_ref));
-                self.columns.iter().for_each(|run| run.prefetch(ahead));
-                for key in keys {
-                    entries.push(self.get(key.as_ref())?);
+            let mut entries = vec![None; keys.len()];
+            for (keys, entries) in keys.chunks(BATCH).zip(entries.chunks_mut(BATCH)) {
+                let mut sought = [None; BATCH];
+                for (at, key) in keys.iter().map(AsRef::as_ref).enumerate() {
+                    match self.rows.entry(key)? {
+                        Some(entry) => entries[at] = entry.map(Cow::Borrowed),
+                        None => sought[at] = Some(key),
+                    }
+                }
+                for run in self.columns() {
+                    run.entries_of(sought, |at, entry| (entries[at], sought[at]) = (entry, None))?;
                 }
             }
             return Ok(entries);

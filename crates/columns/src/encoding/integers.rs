@@ -106,7 +106,9 @@ impl<'a> Integers<'a> {
 
     #[inline(always)]
     pub(crate) fn prefetch(&self, at: usize) {
-        prefetch(self.bytes.as_ptr().wrapping_add(at.wrapping_mul(self.width as usize) / 8), 1);
+        if self.width > 0 {
+            prefetch(self.bytes.as_ptr().wrapping_add(at.wrapping_mul(self.width as usize) / 8), 1);
+        }
     }
 
     /// Replaces `out` with all of them.

@@ -75,6 +75,17 @@ impl<'a> Strings<'a> {
         }
     }
 
+    /// Starts to load where a string is, or in stage 1 the string.
+    #[inline(always)]
+    pub(crate) fn prefetch(&self, at: usize, stage: usize) {
+        if stage == 0 {
+            return self.starts.prefetch(at);
+        }
+        let [start, end] = [at, at + 1].map(|at| self.starts.index(at));
+        let first = self.bytes.as_ptr().wrapping_add(start);
+        prefetch(first, first.addr() % 64 + end.wrapping_sub(start).min(512));
+    }
+
     fn most_len(&self, at: usize) -> usize {
         let stored = self.starts.index(at + 1).saturating_sub(self.starts.index(at));
         (if self.symbols.is_some() { 8 * stored } else { stored }).min(LONGEST_ENTRY)
@@ -147,16 +158,13 @@ impl<'a> Texts<'a> {
         self.strings.most_len(self.code(at))
     }
 
-    /// Starts to load what [`put`](Self::put) reads first.
+    /// Starts to load one of the three things that [`put`](Self::put) reads in turn.
     #[inline(always)]
-    pub(crate) fn prefetch(&self, at: usize) {
-        self.codes.as_ref().unwrap_or(&self.strings.starts).prefetch(at);
-    }
-
-    /// Reads that, and starts to load the string itself.
-    #[inline(always)]
-    pub(crate) fn prefetch_string(&self, at: usize) {
-        prefetch(self.strings.bytes.as_ptr().wrapping_add(self.strings.starts.index(self.code(at))), 1);
+    pub(crate) fn prefetch(&self, at: usize, stage: usize) {
+        match stage.checked_sub(1) {
+            None => self.codes.iter().for_each(|codes| codes.prefetch(at)),
+            Some(stage) => self.strings.prefetch(self.code(at), stage),
+        }
     }
 
     /// Which of the stored strings each one is.

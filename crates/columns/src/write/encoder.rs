@@ -11,7 +11,13 @@ use crate::encoding::{SymbolTables, Trainer};
 use crate::heads::Head;
 use crate::parts::{BlockPart, PADDING};
 use crate::schema::{Field, Schema, flag};
+use crate::shapes::ShapesBuilder;
 use crate::{Form, Heads, Keys};
+
+/// Rows of many shapes are slow to put together. So a block with a shape for every so many rows also keeps each row
+/// whole, as one compressed string, if the table then takes at most so much of its rows' plain size.
+const ROWS_PER_SHAPE: usize = 32;
+const MOST_PERCENT: usize = 80;
 
 /// Encodes blocks. Those that one encoder is given share what it has learnt of their text.
 #[derive(Default)]
@@ -76,7 +82,14 @@ impl BlockEncoder {
         ];
         parts.extend(leaves.into_iter().chain(verbatim));
         let shapes = std::mem::take(&mut shredder.shapes);
-        parts.push(padded(BlockPart::Shapes, |out| shapes.encode(shredder.steps(), &mut self.trainer, out)));
+        let whole = (shapes.shape_starts.len() > rows / ROWS_PER_SHAPE).then(|| {
+            let values = (0..rows).map(|row| Some(entries.parts(row).1?.1));
+            padded(BlockPart::Shapes, |out| ShapesBuilder::encode_whole(values, &mut self.trainer, out))
+        });
+        // The log takes about as much again as the columns.
+        let stored = 2 * parts.iter().map(|(_, bytes)| bytes.len()).sum::<usize>();
+        let whole = whole.filter(|(_, bytes)| stored + bytes.len() <= entries.byte_len() * MOST_PERCENT / 100);
+        parts.push(whole.unwrap_or_else(|| padded(BlockPart::Shapes, |out| shapes.encode(shredder.steps(), &mut self.trainer, out))));
         EncodedBlock {
             parts,
             symbols: self.trainer.end_block(),
