@@ -27,11 +27,11 @@ use crate::options::{self, Notice, Options};
 /// How long work on one table waits for work on another, before it goes another way.
 pub(crate) const BRIEFLY: Duration = Duration::from_millis(100);
 
-/// A token that ends with the caller's, or after `limit`.
-pub(crate) fn time_limit(limit: Duration) -> CancelToken {
-    CancelToken::current()
-        .map_or_else(CancelToken::new, |caller| CancelToken::for_all([caller]))
-        .timeout(limit)
+/// Runs `wait`, which is interrupted when the caller is, or at `deadline`.
+pub(crate) fn until<T>(deadline: Option<Instant>, wait: impl FnOnce() -> T) -> T {
+    let Some(deadline) = deadline else { return wait() };
+    let token = CancelToken::current().map_or_else(CancelToken::new, |caller| CancelToken::for_all([caller]));
+    token.timeout(deadline.saturating_duration_since(Instant::now())).run(wait)
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

@@ -1,13 +1,13 @@
 //! Several logs, written in one transaction and read at one instant.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use keyfold_log::{AppendError, Batch, Error, LogSet, Position, Receipt, Result, SetTransaction};
 use parking_lot::Mutex;
 
 use crate::instant::Readings;
-use crate::locks::{self, BRIEFLY};
+use crate::locks::BRIEFLY;
 use crate::mark::Mark;
 use crate::open_log::OpenLog;
 use crate::recovery::Committed;
@@ -31,17 +31,13 @@ impl DiskSet {
 
     /// A session for each log, or else the log for which the others were held for longer than `patience`.
     fn lock_all(&self, patience: Duration) -> Result<Result<Vec<Session<'_>>, &OpenLog>> {
-        let (mut sessions, mut limit) = (Vec::with_capacity(self.logs.len()), None);
+        let (mut sessions, mut deadline) = (Vec::with_capacity(self.logs.len()), None);
         for &log in &self.lock_order {
-            let start = || Session::start(&self.logs[log].appender);
-            let started = match sessions.is_empty() {
-                true => Ok(start()?),
-                false => limit.get_or_insert_with(|| locks::time_limit(patience)).run(start),
-            };
-            match started {
-                Err(Error::Interrupted(_)) => return Ok(Err(&self.logs[log])),
+            match Session::start_by(&self.logs[log].appender, deadline) {
+                Err(Error::Interrupted(_)) if deadline.is_some() => return Ok(Err(&self.logs[log])),
                 started => sessions.push((log, started?)),
             }
+            deadline = deadline.or_else(|| Instant::now().checked_add(patience));
         }
         sessions.sort_by_key(|&(log, _)| log);
         Ok(Ok(sessions.into_iter().map(|(_, session)| session).collect()))

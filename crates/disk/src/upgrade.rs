@@ -29,7 +29,7 @@ pub(crate) fn store_of(appender: &Appender) -> Result<()> {
     if !appender.is_upgraded.load(Ordering::Acquire) {
         let (root, folder) = (&appender.root, &appender.folder);
         if !store(root, &folder.options)? {
-            table(root, &folder.identity.name, &folder.options, Redo::Header)?;
+            table(root, &folder.identity.name, &folder.options, Effort::Full)?;
         }
         appender.is_upgraded.store(true, Ordering::Release);
     }
@@ -48,7 +48,7 @@ pub(crate) fn store(root: &Root, options: &Options) -> Result<bool> {
     }
     let (mut is_whole, mut done_before) = (true, Vec::new());
     for name in root.table_names()? {
-        match locks::time_limit(BRIEFLY).run(|| table(root, &name, options, Redo::Nothing)) {
+        match table(root, &name, options, Effort::Quick) {
             Ok(true) => {}
             Ok(false) => done_before.push(name),
             Err(_) => is_whole = false,
@@ -56,22 +56,22 @@ pub(crate) fn store(root: &Root, options: &Options) -> Result<bool> {
         check_cancelled()?;
     }
     let is_whole = is_whole
-        && done_before.iter().all(|name| table(root, name, options, Redo::Header).is_ok())
+        && done_before.iter().all(|name| table(root, name, options, Effort::Full).is_ok())
         && root.write_marker(&options.files, Stage::Current).is_ok();
     *root.upgrade_tried_at.lock() = (!is_whole).then(Instant::now);
     Ok(is_whole)
 }
 
-/// What to do to a table that another has upgraded. That sync may have failed, after which only writing the header
-/// again syncs it.
 #[derive(PartialEq)]
-enum Redo {
-    Nothing,
-    Header,
+enum Effort {
+    /// Waits only briefly for the table's writer, and leaves a table that another has upgraded as it is.
+    Quick,
+    /// Waits, and writes the header again. Another's sync of it may have failed, after which only that syncs it.
+    Full,
 }
 
 /// Returns true if the table is now durably upgraded, or needs no upgrade.
-fn table(root: &Root, name: &str, options: &Options, redo: Redo) -> Result<bool> {
+fn table(root: &Root, name: &str, options: &Options, effort: Effort) -> Result<bool> {
     let upgrade = || {
         let dir = root.tables().join(name);
         let path = dir.join(folder::HEAD);
@@ -81,17 +81,18 @@ fn table(root: &Root, name: &str, options: &Options, redo: Redo) -> Result<bool>
         // Another process may have upgraded it, and be inside a long write by now.
         if !read(file.as_file()).is_ok_and(|mark| !mark.is_version_1) {
             let lock = Held(header::open(&path)?);
-            let _locked =
-                appender::lock_head((&dir, &dir_file), (&path, &lock.0), name, options, &false.into())?;
+            let wait =
+                || appender::lock_head((&dir, &dir_file), (&path, &lock.0), name, options, &false.into());
+            let _locked = locks::until((effort == Effort::Quick).then(|| Instant::now() + BRIEFLY), wait)?;
             let mark = read(file.as_file())?;
             if mark.is_version_1 {
                 return head(&file, log_id, mark).map(|_| true);
             }
         }
-        if redo == Redo::Header {
+        if effort == Effort::Full {
             write_header(&file, log_id)?;
         }
-        Ok(redo == Redo::Header)
+        Ok(effort == Effort::Full)
     };
     match upgrade() {
         // The table was dropped, or no keyfold can write it.

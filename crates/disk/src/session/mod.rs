@@ -4,6 +4,7 @@ mod recover;
 mod together;
 
 use std::sync::atomic::Ordering;
+use std::time::Instant;
 
 use keyfold_log::{AppendError, Batch, Error, Result, next_timestamp};
 use parking_lot::{MappedMutexGuard, MutexGuard};
@@ -49,24 +50,26 @@ pub(crate) struct Session<'a> {
 impl<'a> Session<'a> {
     /// Takes the lock, and finishes or undoes what a dead writer left.
     pub(crate) fn start(appender: &'a Appender) -> Result<Self> {
+        Self::start_by(appender, None)
+    }
+
+    /// As [`start`](Self::start), but the wait for the lock is interrupted at `deadline`.
+    pub(crate) fn start_by(appender: &'a Appender, deadline: Option<Instant>) -> Result<Self> {
         let folder = &*appender.folder;
         let (dir, name) = (&folder.dir, &folder.identity.name);
         upgrade::store_of(appender)?;
-        let turn = appender.turns.lock(|| appender::current_writer(dir, name).describe())?;
+        let describe = || appender::current_writer(dir, name).describe();
+        let turn = locks::until(deadline, || appender.turns.lock(describe))?;
         if let Some(cause) = appender.poison.get() {
             return Err(Error::Invalid(format!(
                 "the table {name:?} takes no writes until it is opened again: {cause}"
             )));
         }
         let files = appender.files.get_or_open(|| AppendFiles::open(&appender.folder))?;
-        let head_lock = appender::lock_head(
-            (dir, &files.dir),
-            (&folder.head_path, files.head.as_file()),
-            name,
-            &folder.options,
-            &appender.skips_line,
-        )
-        .map_err(|error| folder.explain(error))?;
+        let head = (&*folder.head_path, files.head.as_file());
+        let lock =
+            || appender::lock_head((dir, &files.dir), head, name, &folder.options, &appender.skips_line);
+        let head_lock = locks::until(deadline, lock).map_err(|error| folder.explain(error))?;
         let mut session = Self {
             folder,
             appender,

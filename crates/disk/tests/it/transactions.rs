@@ -163,3 +163,14 @@ fn a_reader_that_is_stopped_while_it_pauses_a_table_does_not_stop_its_writers() 
     patiently(|| append(&*log, &["k=1"; 100]));
     assert_eq!(read(dir.path()).unwrap().commits.len(), 100);
 }
+
+#[test]
+fn only_the_waits_of_a_transaction_or_an_upgrade_have_a_time_limit() {
+    let dir = write_tree(&version_1());
+    let options = intercepted(|operation| {
+        assert!(CancelToken::current().is_none(), "{operation:?}");
+        operation.perform()
+    });
+    // The second one recovers both logs.
+    (0..2).for_each(|_| commit(&*set_with(dir.path(), &["t", "u"], options.clone()), &["k=1"; 2]).unwrap());
+}
