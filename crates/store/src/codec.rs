@@ -113,7 +113,7 @@ macro_rules! fields {
         codec!(
             $type,
             |value, out| { $(value.$field.put(out);)* },
-            |reader| Ok(Self { $($field: Decode::take(reader)?),* $(, $unsent: Default::default())? })
+            |reader| Ok(Self { $($field: Decode::take(reader)?),* $(, $unsent: Ok(Default::default()))? })
         );
     )*};
 }

@@ -1,7 +1,7 @@
 //! What a table says of itself.
 
 use keyfold_log::Settings;
-use keyfold_table::Token;
+use keyfold_table::{Result, Token};
 
 use crate::Definition;
 
@@ -18,6 +18,7 @@ pub struct TableInfo {
     pub keyless_records: u64,
     /// Its settings now.
     pub settings: Settings,
-    /// Its declared columns and indexes.
-    pub definition: Definition,
+    /// Its declared columns and indexes, or why they are not known. A Kafka reader may have no right to the catalogue,
+    /// and an older server has none.
+    pub definition: Result<Definition>,
 }

@@ -84,7 +84,7 @@ pub fn commit(out: &mut Vec<u8>, token: &Token) {
 }
 
 /// `{"table":…,"rows":…,"bytes":…,"position":…}`, with `ttl_ms`, `keep_history_ms`, `columns`, `key` and `indexes`
-/// if it has them.
+/// if it has them. `definition_error` takes the place of the last three if they are not known.
 pub fn table_info(out: &mut Vec<u8>, name: &str, info: &TableInfo) {
     let (rows, bytes, position) = (info.rows, serde_json::Value::from(info.bytes), &info.position);
     bytes_field(out, "{\"table", name.as_bytes());
@@ -94,7 +94,10 @@ pub fn table_info(out: &mut Vec<u8>, name: &str, info: &TableInfo) {
             out.extend_from_slice(format!(r#","{name}_ms":{}"#, span.as_millis()).as_bytes())
         });
     }
-    let Definition { schema, indexes } = &info.definition;
+    let Definition { schema, indexes } = &info.definition.clone().unwrap_or_default();
+    if let Err(error) = &info.definition {
+        bytes_field(out, ",\"definition_error", error.to_string().as_bytes());
+    }
     let lists: [(_, Vec<String>); 3] = [
         ("columns", schema.iter().flat_map(Schema::columns).map(ToString::to_string).collect()),
         ("key", schema.iter().flat_map(Schema::key).map(String::from).collect()),

@@ -82,6 +82,18 @@ impl LocalStore {
         })
     }
 
+    /// Takes away every table's `ttl`, and lists those that had one. Call it on a store that was salvaged from a damaged
+    /// catalogue, before anything else uses that. A lost change may have lengthened a `ttl`, and a sweep by the earlier
+    /// one would delete rows.
+    pub fn suspend_ttls(&self) -> Result<Vec<(String, std::time::Duration)>> {
+        let mut suspended = Vec::new();
+        for name in table_names(&*self.logs)? {
+            let ttl = self.catalogue.suspend_ttl(&*self.logs.open(&name)?)?;
+            suspended.extend(ttl.map(|ttl| (name, ttl)));
+        }
+        Ok(suspended)
+    }
+
     /// The table called `name`, which need not exist.
     pub fn table(&self, name: &str) -> Result<Arc<LocalTable>> {
         keyfold_log::check_name(name)?;

@@ -42,10 +42,11 @@ impl Table {
 
     /// Its size, position, settings and definition. This counts the rows.
     pub fn info(&self) -> Result<TableInfo> {
-        Ok(TableInfo { definition: self.definition()?, ..self.call(Request::Info)? })
+        let info = self.call(Request::Info)?;
+        Ok(TableInfo { definition: self.definition(), ..info })
     }
 
-    /// Its declared columns and indexes, as the store's catalogue has them.
+    /// Its declared columns and indexes, as the store's catalogue has them. It fails if that cannot be read.
     pub fn definition(&self) -> Result<Definition> {
         self.call(Request::Definition)
     }

@@ -186,7 +186,7 @@ impl LiveTable {
     pub fn watch(&self, options: &WatchOptions) -> Result<Subscription> {
         let driver = &self.shared.driver;
         self.follow()?;
-        self.rules().map_or(Ok(()), Rules::refresh_to_read)?;
+        self.refresh_rules()?;
         let mut fold = self.lock_at_present()?;
         let snapshot = (**driver.shown.load()).clone()?;
         let subscription = fold.hub.subscribe(options.clone(), &snapshot)?;
@@ -284,8 +284,19 @@ impl LiveTable {
     pub(crate) fn transact(&self, fill: impl FnOnce(&mut dyn Transaction) -> Result<()>) -> Result<Position> {
         let mut transaction = self.writer()?.begin()?;
         self.admit(&[])?;
+        let admitted = self.rules().map(Rules::generation);
         self.shared.driver.catch_up()?;
         fill(&mut *transaction)?;
+        // A fence does not shut out a change to the rules, and filling may have taken minutes.
+        if !self.abilities().conditional_appends {
+            self.admit(&[])?;
+            if self.rules().map(Rules::generation) != admitted {
+                let name = self.log().name();
+                return Err(Error::invalid(format!(
+                    "the columns of {name:?} were changed during this write, so nothing was written: try again"
+                )));
+            }
+        }
         self.read_back(|| Ok(transaction.commit()?.end))
     }
 
@@ -327,7 +338,7 @@ impl LiveTable {
         let mut slot = lock(&self.shared.sweeper, describe)?;
         let mut expired = 0;
         loop {
-            self.rules().map_or(Ok(()), Rules::refresh_to_read)?;
+            self.refresh_rules()?;
             // After a failure a new one starts from the bookmark.
             let mut sweeper = slot.take().map_or_else(|| Sweeper::new(self.source()), Ok)?;
             // Refuses a mapped table, whose rows the log's keys would not find.

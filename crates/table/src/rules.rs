@@ -15,6 +15,9 @@ pub trait Rules: Send + Sync {
     /// Takes up changes unasked from now on.
     fn follow(&self);
 
+    /// A number that changes whenever [`check`](Self::check) may come to judge a batch differently.
+    fn generation(&self) -> u64;
+
     /// Refuses a batch that breaks the rules, as of the last refresh.
     fn check(&self, batch: &Batch) -> Result<()>;
 }

@@ -94,7 +94,7 @@ impl TableLog {
     /// The timestamp up to which rows have expired by now.
     #[inline]
     pub(crate) fn horizon(&self) -> i64 {
-        self.horizon.now()
+        self.horizon.now(|| self.rules.get().is_some_and(|rules| rules.refresh_to_read().is_ok()))
     }
 
     pub(crate) fn follow(&self, from: Option<&Position>) -> Result<Box<dyn Follower>> {

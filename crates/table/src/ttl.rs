@@ -1,5 +1,6 @@
 //! When a table's rows expire, under a `ttl` that may have been changed.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
 use std::time::Duration;
 
@@ -8,6 +9,9 @@ use keyfold_log::{Clock, next_timestamp};
 
 /// The horizon at which no row has expired.
 pub(crate) const NO_HORIZON: i64 = i64::MIN;
+
+/// The longest that a `ttl` still applies after it was lengthened.
+const LONGEST_NOTICE: Duration = Duration::from_millis(250);
 
 /// Which rows have expired at any instant. Times are in milliseconds since 1970.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -37,6 +41,18 @@ impl Expiry {
         self.ttl.map(|ttl| before(now, ttl)).max(outgoing).max(floor)
     }
 
+    /// For how many milliseconds `ttl` still applies after it was lengthened. The first half is for making the change,
+    /// and a reader looks for changes at least once in the second.
+    pub fn notice_ms(ttl: Duration) -> i64 {
+        LONGEST_NOTICE.min(ttl / 10).as_millis() as i64
+    }
+
+    /// For how many milliseconds a reader may go by this without looking for a change, if time matters to it.
+    #[inline]
+    fn lease_ms(&self) -> Option<i64> {
+        self.outgoing.map(|(ttl, _)| ttl).or(self.ttl).map(|ttl| Self::notice_ms(ttl) / 2)
+    }
+
     /// Whether more rows expire as time passes.
     pub(crate) fn advances(&self) -> bool {
         self.ttl.is_some() || self.outgoing.is_some()
@@ -51,6 +67,8 @@ pub(crate) struct Horizon {
     /// The expiry, and the last horizon under it.
     current: ArcSwap<(Expiry, AtomicI64)>,
     highest: AtomicI64,
+    /// When the last look for a change of expiry began.
+    refreshed_at: AtomicI64,
 }
 
 impl Horizon {
@@ -60,6 +78,7 @@ impl Horizon {
             is_in_use: (expiry != Expiry::default()).into(),
             current: ArcSwap::from_pointee((expiry, NO_HORIZON.into())),
             highest: NO_HORIZON.into(),
+            refreshed_at: i64::MIN.into(),
         }
     }
 
@@ -85,14 +104,29 @@ impl Horizon {
 
     /// The timestamp up to which rows have expired by now. Like timestamps, it waits out a small step back of the
     /// clock and follows a large one, or else new rows would stay hidden.
+    ///
+    /// No row is hidden by a `ttl` that was lengthened in time to save it. So if the expiry may be out of date, this
+    /// first calls `refresh`, which says whether it succeeded.
     #[inline]
-    pub(crate) fn now(&self) -> i64 {
+    pub(crate) fn now(&self, refresh: impl FnOnce() -> bool) -> i64 {
         if !self.is_in_use() {
             return NO_HORIZON;
         }
-        let (expiry, latest) = &**self.current.load();
-        let last = latest.load(Ordering::Acquire);
-        let next = next_timestamp(last, expiry.horizon(self.clock.now_ms()).unwrap_or(NO_HORIZON));
+        let mut current = self.current.load();
+        // Before the clock, or another thread's later horizon would look like a step back of it.
+        let mut last = current.1.load(Ordering::Acquire);
+        let now = self.clock.now_ms();
+        let age = now.saturating_sub(self.refreshed_at.load(Ordering::Acquire));
+        let is_stale = current.0.lease_ms().is_some_and(|lease| !(0..lease).contains(&age));
+        if is_stale && refresh() {
+            self.refreshed_at.store(now, Ordering::Release);
+        }
+        let newest = self.current.load();
+        if !Arc::ptr_eq(&current, &newest) {
+            (current, last) = (newest, NO_HORIZON);
+        }
+        let (expiry, latest) = &**current;
+        let next = next_timestamp(last, expiry.horizon(now).unwrap_or(NO_HORIZON));
         if next != last {
             self.highest.fetch_max(next, Ordering::AcqRel);
             // If another thread got in first, its value is as good.

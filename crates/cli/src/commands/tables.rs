@@ -39,6 +39,12 @@ impl Args {
                 info.keyless_records
             ));
         }
+        if let Some(error) = tables.iter().find_map(|(_, info)| info.definition.as_ref().err()) {
+            output::note(format_args!(
+                "note: columns and indexes are left out: {}",
+                flags::spell(error.message())
+            ));
+        }
         Ok(status)
     }
 }

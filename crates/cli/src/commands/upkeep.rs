@@ -2,10 +2,13 @@
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use keyfold::coord::COORDINATION_LOG;
 use keyfold::disk::{self, DiskStore};
 use keyfold::log::CATALOGUE_LOG;
+use keyfold::store::LocalStore;
+use keyfold::table::TableOptions;
 use keyfold::{Address, Store};
 
 use super::outcome::Outcome;
@@ -115,8 +118,23 @@ fn salvage(context: &Context, to: &Path) -> Outcome {
     if tables.iter().flat_map(|table| &table.losses).any(|loss| loss.offsets.is_some()) {
         output::note("a key whose last write was lost has its earlier value, or none");
     }
+    let is_incomplete = |log: &disk::Salvaged| log.losses.iter().any(|loss| loss.offsets.is_some());
+    if tables.iter().any(|log| log.table == CATALOGUE_LOG && is_incomplete(log)) {
+        suspend_ttls(context, to)?;
+    }
     output::note(format_args!("the new store is {}", to.display()));
     Ok(ExitCode::from(if tables.iter().all(|table| table.losses.is_empty()) { 0 } else { 2 }))
+}
+
+fn suspend_ttls(context: &Context, store: &Path) -> anyhow::Result<()> {
+    let logs = DiskStore::open_with(store, context.open_options()?.disk)?;
+    for (table, ttl) in LocalStore::new(Arc::new(logs), TableOptions::default()).suspend_ttls()? {
+        output::note(format_args!(
+            "{table}: its ttl of {} is removed, since a change to it may be lost. Set it again with `keyfold alter`",
+            humantime::format_duration(ttl)
+        ));
+    }
+    Ok(())
 }
 
 impl BackupArgs {

@@ -136,3 +136,23 @@ fn copies_keep_a_definition_and_damage_to_it_is_never_passed_over() {
     cli.fails(2, &["verify", "--salvage", "rescued"]);
     assert_eq!(listing(&cli, "rescued")["columns"], json!(["n integer"]));
 }
+
+#[test]
+fn salvage_removes_each_ttl_if_the_catalogue_has_lost_records() {
+    let cli = Cli::on_directory();
+    cli.ok(&["create", "t", "--ttl", "1h"]);
+    cli.ok(&["put", "t", "a", "1"]);
+    cli.ok(&["alter", "t", "--ttl", "none"]);
+    let segment = cli.folder().join(STORE).join("tables/__catalogue/00000000000000000000.log");
+    let mut bytes = std::fs::read(&segment).unwrap();
+    for place in 0..bytes.len() {
+        if bytes[place..].starts_with(b"t/table/") {
+            bytes[place] = b'?';
+        }
+    }
+    std::fs::write(&segment, bytes).unwrap();
+    let report = cli.fails(2, &["verify", "--salvage", "new"]);
+    assert!(report.contains("t: its ttl of 1h is removed"), "{report}");
+    assert_eq!(listing(&cli, "new").get("ttl_ms"), None);
+    assert_eq!(cli.ok(&["--store", "new", "get", "t", "a"]).trim(), "1");
+}

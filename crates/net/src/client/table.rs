@@ -81,8 +81,11 @@ impl RemoteTable {
 
     /// Its size, position, settings and definition.
     pub fn info(&self) -> Reply<TableInfo> {
-        let (definition, info) = (self.definition(), self.value(&Request::Info));
-        self.compose(async move { Ok(TableInfo { definition: definition.await?, ..info.await? }) })
+        let (info, definition) = (self.value(&Request::Info), self.definition());
+        self.compose(async move {
+            let info = info.await?;
+            Ok(TableInfo { definition: definition.await, ..info })
+        })
     }
 
     /// Its declared columns and indexes.

@@ -143,7 +143,8 @@ impl Visitor {
             health.forget_failure();
         }
         caught_up?;
-        Ok(TableInfo { definition: at.call(Request::Definition).await?, ..at.call(Request::Info).await? })
+        let info = at.call(Request::Info).await?;
+        Ok(TableInfo { definition: at.call(Request::Definition).await, ..info })
     }
 
     async fn row(&self, table: &str, key: Vec<u8>, with_meta: bool) -> Result<Response> {

@@ -11,9 +11,6 @@ use super::entry::Entry;
 use super::{Catalogue, LEASE};
 use crate::{Alteration, Column, Schema};
 
-/// The longest that a `ttl` still applies after it was lengthened, while other processes hear of that.
-const LONGEST_NOTICE: Duration = Duration::from_millis(250);
-
 pub(crate) struct Alterer<'a> {
     pub(crate) catalogue: &'a Catalogue,
     pub(crate) table: &'a LiveTable,
@@ -100,6 +97,11 @@ impl Alterer<'_> {
     /// force for a moment, in every process, and none of those rows comes back.
     fn set_ttl(&self, ttl: Option<Duration>) -> Result<()> {
         check_ttl(ttl, self.table.abilities())?;
+        if ttl.is_some_and(|ttl| ttl.as_millis() == 0) {
+            return Err(Error::invalid(
+                "a ttl must be at least 1 ms: a shorter one would expire every row for good",
+            ));
+        }
         if !self.catalogue.can_lock_tables {
             return Ok(());
         }
@@ -107,7 +109,6 @@ impl Alterer<'_> {
             (self.catalogue.logs.clock(), Expiry::after(self.table.log().settings().ttl));
         // An entry holds whole milliseconds.
         let ttl = ttl.map(|ttl| Duration::from_millis(ttl.as_millis().try_into().unwrap_or(u64::MAX)));
-        let notice = |outgoing: Duration| LONGEST_NOTICE.min(outgoing / 10);
         let mut outgoing = None;
         // With writers shut out, no sweep deletes rows by the old `ttl` once the change is made.
         self.table.exclusively(|| {
@@ -119,7 +120,7 @@ impl Alterer<'_> {
                     .chain(old.ttl)
                     .min()
                     .filter(|&old| ttl.is_none_or(|new| old < new));
-                outgoing = shorter.map(|old| (old, now.saturating_add(notice(old).as_millis() as i64)));
+                outgoing = shorter.map(|old| (old, now.saturating_add(Expiry::notice_ms(old))));
                 if old != Expiry::after(ttl) {
                     entry.expiry = Some(Expiry { ttl, floor: old.horizon(now), outgoing });
                 }
@@ -127,17 +128,23 @@ impl Alterer<'_> {
             })
         })?;
         if let Some((old, until)) = outgoing {
-            let left = Duration::from_millis(until.saturating_sub(clock.now_ms()).try_into().unwrap_or(0));
-            blocking(|| std::thread::sleep(left.min(notice(old))));
-            // The change is whole without this, which only ends the notice.
-            let _ = self.change(|entry| {
+            let (notice, now) = (Expiry::notice_ms(old), clock.now_ms());
+            // If the change took longer than its half of the notice, readers have gone by the old `ttl` past `until`.
+            let heard_by = until.max(now.saturating_add(notice / 2));
+            blocking(|| std::thread::sleep(Duration::from_millis((heard_by - now).clamp(0, notice) as u64)));
+            let ended = self.change(|entry| {
                 if let Some(expiry) =
                     entry.expiry.as_mut().filter(|it| it.outgoing.is_some_and(|it| it.1 == until))
                 {
-                    *expiry = Expiry { floor: expiry.horizon(clock.now_ms()), outgoing: None, ..*expiry };
+                    let floor = Expiry { outgoing: Some((old, heard_by)), ..*expiry }.horizon(clock.now_ms());
+                    *expiry = Expiry { floor, outgoing: None, ..*expiry };
                 }
                 Ok(())
             });
+            // A change that came in time is whole without that, which then only ends the notice.
+            if heard_by > until {
+                ended.map_err(|error| error.followed_by(". The ttl was changed"))?;
+            }
         }
         Ok(())
     }
@@ -163,36 +170,59 @@ impl Alterer<'_> {
         edit: impl Fn(Option<&Schema>) -> Result<Option<Schema>>,
         may_misfit: bool,
     ) -> Result<()> {
-        let check_rows = |schema: &Option<Schema>| {
-            schema.iter().filter(|_| may_misfit).try_for_each(|schema| self.check_rows(schema))
-        };
-        let (mut old, mut new) = (None, None);
+        let is_exclusive = self.catalogue.can_lock_tables;
+        let (mut new, mut fallback) = (None, None);
         let mut change = || {
             self.change(|entry| {
                 new = edit(entry.definition.schema.as_ref())?;
-                check_rows(&new)?;
-                old = std::mem::replace(&mut entry.definition.schema, new.clone());
+                let old = std::mem::replace(&mut entry.definition.schema, new.clone());
+                // What builds on a provisional declaration is provisional too.
+                fallback = entry.fallback.take().or(may_misfit.then_some(old)).filter(|_| new.is_some());
+                new.iter().filter(|_| fallback.is_some()).try_for_each(|schema| self.check_rows(schema))?;
+                entry.fallback = fallback.clone().filter(|_| !is_exclusive);
                 Ok(())
             })
         };
-        if self.catalogue.can_lock_tables {
+        if is_exclusive {
             return self.table.exclusively(change);
         }
         self.table.catch_up()?;
         change()?;
         // Writers cannot be shut out, so the rows are checked again once every lease on the old entry has run out.
         blocking(|| std::thread::sleep(2 * LEASE));
-        self.table.catch_up().and_then(|()| check_rows(&new)).map_err(|error| {
+        new.zip(fallback).map_or(Ok(()), |(schema, fallback)| self.settle(&schema, &fallback))
+    }
+
+    /// Confirms the provisional declaration `schema` if the rows still fit it, and otherwise withdraws it. If a later
+    /// one has been built on it, that one's own check does so.
+    fn settle(&self, schema: &Schema, fallback: &Option<Schema>) -> Result<()> {
+        let is_current = |entry: &Entry| entry.definition.schema.as_ref() == Some(schema);
+        if let Err(error) = self.table.catch_up().and_then(|()| self.check_rows(schema)) {
             let withdraw = |entry: &mut Entry| {
-                if entry.definition.schema == new {
-                    entry.definition.schema.clone_from(&old);
+                if is_current(entry)
+                    && let Some(earlier) = entry.fallback.take()
+                {
+                    entry.definition.schema = earlier;
                 }
                 Ok(())
             };
-            match uncancelled(|| self.change(withdraw)) {
+            return Err(match uncancelled(|| self.change(withdraw)) {
                 Ok(()) => error,
                 Err(cause) => error.followed_by(format!(". The declaration could not be withdrawn: {cause}")),
+            });
+        }
+        self.change(|entry| {
+            if is_current(entry) {
+                entry.fallback = None;
+            } else if entry.fallback.as_ref() == Some(fallback) {
+                entry.fallback = Some(Some(schema.clone()));
+            } else if entry.definition.schema == *fallback {
+                let name = self.name();
+                return Err(Error::invalid(format!(
+                    "another change withdrew the columns of {name:?}: try again"
+                )));
             }
+            Ok(())
         })
     }
 

@@ -7,8 +7,9 @@
 use foldhash::{HashMap, HashSet};
 use keyfold_formats::quoted;
 use keyfold_log::{Batch, random_id};
+use keyfold_table::Result;
 
-use super::entry::Entry;
+use super::entry::{Entry, Obstacle};
 
 /// The most records that one change deletes beside its own work.
 const MOST_SWEPT: usize = 256;
@@ -19,6 +20,9 @@ pub(super) struct Contents {
     by_name: HashMap<Box<[u8]>, Vec<Stored>>,
     /// The keys of the records that were superseded or lost a race, and are still in the log.
     obsolete: HashSet<Box<[u8]>>,
+    /// The entries, by log id, that an earlier reading had and that this one has not reached. Once it is complete, the
+    /// log has lost them, or their tables were dropped.
+    missing: HashMap<u128, Stored>,
     /// The keys that this process is writing, and whether each has been found to count.
     pub(super) proposals: HashMap<Vec<u8>, bool>,
 }
@@ -66,13 +70,22 @@ impl Contents {
     }
 
     pub(super) fn clear(&mut self) {
-        self.by_name.clear();
+        for record in self.by_name.drain().flat_map(|(_, records)| records) {
+            if let Some(revision) = record.revision {
+                self.missing.entry(revision.log_id).or_insert(record);
+            }
+        }
         self.obsolete.clear();
     }
 
     pub(super) fn apply(&mut self, key: &[u8], value: Option<&[u8]>) {
         let Some(value) = value else { return self.delete(key) };
         let new = Stored { key: key.into(), revision: revision_in(key), value: value.into() };
+        if let Some(Revision { log_id, number }) = new.revision
+            && self.missing.get(&log_id).is_some_and(|known| known.number() <= number)
+        {
+            self.missing.remove(&log_id);
+        }
         let records = self.by_name.entry(name_in(key).into()).or_default();
         let is_rival = |old: &&mut Stored| {
             old.key == new.key || new.revision.is_some_and(|it| old.is_entry_of(it.log_id))
@@ -108,9 +121,13 @@ impl Contents {
     /// The entry of the table `name` whose log is `log_id`. With no id, that of a table that is yet to be made.
     pub(super) fn entry(&self, name: &str, log_id: Option<u128>) -> Entry {
         let own = self.records(name).find(|record| log_id.is_some_and(|id| record.is_entry_of(id)));
-        let mut entry = own.map_or_else(Entry::default, |record| Entry::decode(&record.value));
+        let lost = log_id.and_then(|id| self.missing.get(&id));
+        let mut entry = lost.or(own).map_or_else(Entry::default, |record| Entry::decode(&record.value));
+        if lost.is_some() {
+            entry.note(Obstacle::Lost);
+        }
         for foreign in self.records(name).filter(|record| record.revision.is_none()).chain(self.records("")) {
-            entry.note_unknown(format!("a record {}", quoted(&foreign.key)), false);
+            entry.note(Obstacle::Record(quoted(&foreign.key).to_string()));
         }
         entry
     }
@@ -124,7 +141,7 @@ impl Contents {
     }
 
     /// Deletes some obsolete records, and the entries of all tables called `name` but the one `spared`.
-    pub(super) fn sweep(&self, name: &str, spared: Option<u128>) -> Batch {
+    fn sweep(&self, name: &str, spared: Option<u128>) -> Batch {
         let entries =
             self.records(name).filter(|record| record.revision.is_some_and(|it| Some(it.log_id) != spared));
         let mut batch = Batch::new();
@@ -134,9 +151,10 @@ impl Contents {
         batch
     }
 
-    /// The ids of the tables called `name` that have entries. All but one, at most, have been dropped.
-    pub(super) fn log_ids(&self, name: &str) -> impl Iterator<Item = u128> {
-        self.records(name).filter_map(|record| Some(record.revision?.log_id))
+    /// The deletes that follow a drop of the table `name`, if any do. Its entry need not be understood, since it goes too.
+    pub(super) fn sweep_for_drop(&self, name: &str) -> Result<Option<Batch>> {
+        self.entry(name, None).check_writable(name)?;
+        Ok(self.records(name).next().map(|_| self.sweep(name, None)))
     }
 }
 

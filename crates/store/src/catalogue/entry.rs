@@ -1,15 +1,17 @@
 //! What the catalogue holds of one table, and its bytes, as docs/formats/catalogue.md gives them.
 
 use keyfold_formats::quoted;
+use keyfold_log::CATALOGUE_LOG;
 use keyfold_table::{Error, ErrorKind, Expiry, MAX_INDEXES, Result};
 use keyfold_wire::{DecodeError, Reader, varint};
 
-use crate::Definition;
 use crate::codec::{Decode, Encode, decode_all};
+use crate::{Definition, Schema};
 
 const VERSION: u8 = 1;
 
 const COLUMNS: &str = "columns";
+const FALLBACK: &str = "fallback";
 const INDEXES: &str = "indexes";
 const TTL: &str = "ttl";
 
@@ -18,35 +20,62 @@ pub(crate) struct Entry {
     pub(crate) definition: Definition,
     /// `None` while the table has the `ttl` that it was created with.
     pub(crate) expiry: Option<Expiry>,
-    /// What this version does not understand, so that it must not write the table or the entry.
-    pub(super) unknown: Option<Unknown>,
+    /// On Kafka, while the rows have yet to pass their second check: the declaration to go back to if they fail.
+    pub(super) fallback: Option<Option<Schema>>,
+    pub(super) obstacle: Option<Obstacle>,
 }
 
+/// Why this process must not write a table or its entry.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Unknown {
-    pub(super) what: String,
-    /// Without it, even a reader would get the wrong rows.
-    pub(super) changes_reads: bool,
+pub(super) enum Obstacle {
+    /// A part of the entry that this version does not understand. If it changes reads, a reader would get wrong rows.
+    Unknown { what: String, changes_reads: bool },
+    /// The quoted key of another kind of record than an entry.
+    Record(String),
+    /// The log no longer has the entry that this process read from it.
+    Lost,
 }
 
-impl Unknown {
-    pub(super) fn refusal(&self, table: &str) -> Error {
-        let (what, verb) = (&self.what, if self.changes_reads { "use" } else { "write" });
-        let message = format!(
-            "cannot {verb} the table {table:?}: the catalogue has {what}, which this keyfold does not understand. \
-             Use a newer keyfold"
-        );
-        Error::new(ErrorKind::Unsupported, message)
+impl Obstacle {
+    fn stops_reads(&self) -> bool {
+        matches!(self, Self::Unknown { changes_reads: true, .. })
+    }
+
+    fn refusal(&self, table: &str) -> Error {
+        let (kind, reason) = match self {
+            Self::Unknown { what, .. } => (
+                ErrorKind::Unsupported,
+                format!(
+                    "has {what}, which this keyfold does not understand. Use a newer keyfold, or drop the table"
+                ),
+            ),
+            Self::Record(key) => (
+                ErrorKind::Unsupported,
+                format!(
+                    "has a record {key}, which this keyfold does not understand. Use a newer keyfold. If another \
+                     program wrote it, have that write a tombstone for its key to partition 0 of {CATALOGUE_LOG}"
+                ),
+            ),
+            Self::Lost => (
+                ErrorKind::Io,
+                format!(
+                    "has lost its definition. Restore {CATALOGUE_LOG}; or set its ttl, columns and indexes again, \
+                     and then restart this process"
+                ),
+            ),
+        };
+        let verb = if self.stops_reads() { "use" } else { "write" };
+        Error::new(kind, format!("cannot {verb} the table {table:?}: the catalogue {reason}"))
     }
 }
 
 impl Entry {
     pub(super) fn check_readable(&self, table: &str) -> Result<()> {
-        self.unknown.iter().filter(|unknown| unknown.changes_reads).try_for_each(|it| Err(it.refusal(table)))
+        self.obstacle.iter().filter(|it| it.stops_reads()).try_for_each(|it| Err(it.refusal(table)))
     }
 
     pub(super) fn check_writable(&self, table: &str) -> Result<()> {
-        self.unknown.iter().try_for_each(|unknown| Err(unknown.refusal(table)))
+        self.obstacle.iter().try_for_each(|it| Err(it.refusal(table)))
     }
 
     pub(super) fn encode(&self) -> Vec<u8> {
@@ -58,6 +87,7 @@ impl Entry {
         };
         let Definition { schema, indexes } = &self.definition;
         schema.iter().for_each(|schema| section(COLUMNS, false, schema));
+        self.fallback.iter().for_each(|schema| section(FALLBACK, false, schema));
         if !indexes.is_empty() {
             section(INDEXES, false, indexes);
         }
@@ -82,6 +112,7 @@ impl Entry {
             let (name, changes_reads, body) = (reader.text()?, bool::take(reader)?, reader.bytes()?);
             let is_understood = match name {
                 COLUMNS => decode_all(body).map(|schema| self.definition.schema = Some(schema)).is_ok(),
+                FALLBACK => decode_all(body).map(|schema| self.fallback = Some(schema)).is_ok(),
                 INDEXES => {
                     let indexes = decode_all::<Vec<_>>(body).ok().filter(|all| all.len() <= MAX_INDEXES);
                     indexes.map(|indexes| self.definition.indexes = indexes).is_some()
@@ -96,9 +127,13 @@ impl Entry {
         Ok(())
     }
 
-    pub(super) fn note_unknown(&mut self, what: String, changes_reads: bool) {
-        if self.unknown.as_ref().is_none_or(|known| changes_reads && !known.changes_reads) {
-            self.unknown = Some(Unknown { what, changes_reads });
+    fn note_unknown(&mut self, what: String, changes_reads: bool) {
+        self.note(Obstacle::Unknown { what, changes_reads });
+    }
+
+    pub(super) fn note(&mut self, obstacle: Obstacle) {
+        if self.obstacle.as_ref().is_none_or(|known| obstacle.stops_reads() && !known.stops_reads()) {
+            self.obstacle = Some(obstacle);
         }
     }
 }

@@ -18,12 +18,12 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::{Receiver, Sender};
 use keyfold_log::{Batch, CATALOGUE_LOG, Log, LogStore, Settings, Step};
 use keyfold_runtime::{CancelToken, Next, Pool, Queue, Task, Wait, check_cancelled};
-use keyfold_table::{Error, ErrorKind, Result};
+use keyfold_table::{Error, ErrorKind, Expiry, Result};
 use parking_lot::{Mutex, MutexGuard};
 
 pub(crate) use self::alter::{Alterer, check_ttl};
 use self::entry::Entry;
-use self::replica::Replica;
+use self::replica::{Listener, Replica};
 pub(crate) use self::rules::TableRules;
 
 /// Where asking costs a round trip, a writer trusts what it has read for this long.
@@ -45,6 +45,10 @@ pub(crate) struct Catalogue {
     /// so a reader gets the same rows without the catalogue.
     can_lock_tables: bool,
     state: Mutex<State>,
+    /// Tables that have been opened, for the next holder of `state` to add. So opening one need not wait for that.
+    newcomers: Mutex<Vec<(String, Weak<dyn Listener>)>>,
+    /// When a reader went on without it, if it has not been read since.
+    given_up_at: Mutex<Option<Instant>>,
     signal: Arc<Signal>,
     wake_ups: Receiver<()>,
 }
@@ -54,8 +58,6 @@ struct State {
     replica: Replica,
     /// When the last catch-up that succeeded began.
     current_at: Option<Instant>,
-    /// When a reader last went on without it.
-    given_up_at: Option<Instant>,
 }
 
 /// Wakes a caller who waits for the log, and the task that follows it.
@@ -90,6 +92,8 @@ impl Catalogue {
                 can_lock_tables: logs.abilities().conditional_appends,
                 logs,
                 state: Mutex::default(),
+                newcomers: Mutex::default(),
+                given_up_at: Mutex::default(),
                 signal: Arc::new(Signal { caller, task, is_following: false.into() }),
                 wake_ups,
             }
@@ -111,15 +115,33 @@ impl Catalogue {
         Arc::clone(&self.signal).into()
     }
 
+    /// Gives `listener` its entry by the next refresh that succeeds, and at each change.
+    fn add_listener(&self, name: &str, listener: Weak<dyn Listener>) {
+        let mut newcomers = self.newcomers.lock();
+        newcomers.retain(|(_, listener)| listener.strong_count() > 0);
+        newcomers.push((name.into(), listener));
+    }
+
+    fn take_in_newcomers(&self, state: &mut State) {
+        let newcomers = std::mem::take(&mut *self.newcomers.lock());
+        for (name, listener) in newcomers {
+            state.replica.cover(&name);
+            listener.upgrade().into_iter().for_each(|listener| state.replica.add_listener(&name, listener));
+        }
+    }
+
     /// The catalogue, with every change to the table `name` that had returned `age` before this call.
     fn as_of(&self, name: &str, age: Duration) -> Result<MutexGuard<'_, State>> {
         let asked = Instant::now();
         let mut state = self.lock()?;
-        if !state.replica.cover(name) || state.current_at.is_none_or(|current_at| current_at + age <= asked) {
+        self.take_in_newcomers(&mut state);
+        state.replica.cover(name);
+        if state.replica.is_loading() || state.current_at.is_none_or(|current_at| current_at + age <= asked) {
             let began = Instant::now();
             state.current_at = None;
             self.catch_up(&mut state.replica).map_err(unreadable)?;
             state.current_at = Some(began);
+            *self.given_up_at.lock() = None;
         }
         Ok(state)
     }
@@ -146,30 +168,31 @@ impl Catalogue {
         self.as_of(name, if self.can_lock_tables { Duration::ZERO } else { LEASE })
     }
 
-    /// A reader that can do without the catalogue gets as much as is known, if it cannot be read.
-    fn for_reader(&self, name: &str, lease: Duration) -> Result<MutexGuard<'_, State>> {
+    /// A reader that can do without the catalogue goes on with as much as is known, if it cannot be read.
+    fn refresh_for_reader(&self, name: &str) -> Result<()> {
         if self.can_lock_tables {
-            return self.as_of(name, Duration::ZERO);
+            return self.as_of(name, Duration::ZERO).map(drop);
         }
-        let state = self.lock()?;
-        if state.given_up_at.is_some_and(|time| time.elapsed() < SLOW_POLL && state.current_at.is_none()) {
-            return Ok(state);
-        }
-        drop(state);
-        let patience =
-            CancelToken::for_all([CancelToken::current().unwrap_or_default()]).timeout(READER_PATIENCE);
-        patience.run(|| self.as_of(name, lease)).or_else(|_| {
+        if !self.is_given_up() {
+            if with_patience(|| self.as_of(name, LEASE)).is_ok() {
+                return Ok(());
+            }
             check_cancelled()?;
-            let mut state = self.lock()?;
-            state.given_up_at = Some(Instant::now());
-            Ok(state)
-        })
+            *self.given_up_at.lock() = Some(Instant::now());
+        }
+        self.state.try_lock().into_iter().for_each(|mut state| self.take_in_newcomers(&mut state));
+        Ok(())
     }
 
-    /// The entry of the table whose log is `log`, as a reader may know it.
+    fn is_given_up(&self) -> bool {
+        self.given_up_at.lock().is_some_and(|time| time.elapsed() < SLOW_POLL)
+    }
+
+    /// The entry that a writer of `log` would obey. If a reader has just waited in vain, this does not wait long.
     pub(crate) fn entry(&self, log: &dyn Log) -> Result<Entry> {
         let log_id = log.id()?;
-        Ok(self.for_reader(log.name(), Duration::ZERO)?.replica.contents.entry(log.name(), Some(log_id)))
+        let read = || Ok(self.for_writer(log.name())?.replica.contents.entry(log.name(), Some(log_id)));
+        if self.is_given_up() { with_patience(read) } else { read() }
     }
 
     /// The same as of a moment ago, for a caller who goes through many tables.
@@ -187,6 +210,21 @@ impl Catalogue {
     pub(crate) fn create_log(&self) -> Result<()> {
         let settings = Settings { partitions: Some(1), keep_history: Some(HISTORY), ..Settings::default() };
         Ok(self.logs.open_or_create(CATALOGUE_LOG, &settings).map(drop)?)
+    }
+
+    /// Takes away the `ttl` of `table`, at once, and says what it was. Only rows that expired under an earlier one stay
+    /// expired.
+    pub(crate) fn suspend_ttl(&self, table: &dyn Log) -> Result<Option<Duration>> {
+        let mut suspended = None;
+        self.change(table, |entry| {
+            let old = entry.expiry.unwrap_or(Expiry::after(table.settings().ttl));
+            suspended = old.ttl;
+            if suspended.is_some() {
+                entry.expiry = Some(Expiry { ttl: None, ..old });
+            }
+            Ok(())
+        })?;
+        Ok(suspended)
     }
 
     /// Stores what `edit` makes of the entry of `table`. If another change gets in first, `edit` is called again.
@@ -235,11 +273,7 @@ impl Catalogue {
     /// Runs `remove`, which drops the table `name`, and then deletes its entry.
     pub(crate) fn drop_table(&self, name: &str, remove: impl FnOnce() -> Result<()>) -> Result<()> {
         let state = self.as_of(name, Duration::ZERO)?;
-        let (contents, log) = (&state.replica.contents, state.replica.log());
-        let mut log_ids = contents.log_ids(name).map(Some).chain([None]);
-        log_ids.try_for_each(|log_id| contents.entry(name, log_id).check_writable(name))?;
-        let sweep = contents.log_ids(name).next().map(|_| contents.sweep(name, None));
-        drop(log_ids);
+        let (sweep, log) = (state.replica.contents.sweep_for_drop(name)?, state.replica.log());
         drop(state);
         remove()?;
         // An entry that stays applies to no table, and goes when the name next has one.
@@ -262,6 +296,7 @@ impl keyfold_runtime::Step for Catalogue {
         let pause = match self.state.try_lock() {
             None => Duration::from_millis(2),
             Some(mut state) => {
+                self.take_in_newcomers(&mut state);
                 match CancelToken::new().timeout(READER_PATIENCE).run(|| self.follow_log(&mut state.replica))
                 {
                     Ok(pause) => pause,
@@ -274,6 +309,10 @@ impl keyfold_runtime::Step for Catalogue {
     }
 }
 
+fn with_patience<T>(read: impl FnOnce() -> Result<T>) -> Result<T> {
+    CancelToken::for_all([CancelToken::current().unwrap_or_default()]).timeout(READER_PATIENCE).run(read)
+}
+
 fn append(log: &dyn Log, batch: &Batch) -> Result<()> {
     let mut placed = Batch::new();
     batch.iter().for_each(|write| _ = placed.push(keyfold_log::Write { partition: Some(0), ..write }));
@@ -281,6 +320,13 @@ fn append(log: &dyn Log, batch: &Batch) -> Result<()> {
 }
 
 fn unreadable(cause: keyfold_log::Error) -> Error {
+    // Kafka hides whether a topic exists from those who may not describe it, so a refusal cannot pass for absence.
+    let advice = match cause {
+        keyfold_log::Error::Denied(_) => format!(
+            ". Grant Read, Describe and DescribeConfigs on the topic {CATALOGUE_LOG}, even if it does not exist"
+        ),
+        _ => String::new(),
+    };
     let cause = Error::from(cause);
     let kind = match cause.kind() {
         ErrorKind::Cancelled | ErrorKind::TimedOut => return cause,
@@ -288,5 +334,8 @@ fn unreadable(cause: keyfold_log::Error) -> Error {
         ErrorKind::Dropped | ErrorKind::NotFound | ErrorKind::Invalid => ErrorKind::Io,
         kind => kind,
     };
-    Error::new(kind, format!("cannot read the catalogue, which says what each table must obey: {cause}"))
+    Error::new(
+        kind,
+        format!("cannot read the catalogue, which says what each table must obey: {cause}{advice}"),
+    )
 }

@@ -53,21 +53,25 @@ impl Replica {
         self.source.as_ref().map(|source| Arc::clone(&source.log))
     }
 
-    /// Has the contents cover `name`. Returns false if they must be read again for that.
-    pub(super) fn cover(&mut self, wanted: &str) -> bool {
+    pub(super) fn is_loading(&self) -> bool {
+        self.is_loading
+    }
+
+    /// Has the contents cover `wanted`, which may mean that they must be loaded again.
+    pub(super) fn cover(&mut self, wanted: &str) {
         match &self.scope {
             Scope::Undecided => {
                 self.scope = Scope::One { name: wanted.as_bytes().into(), has_skipped: false }
             }
             Scope::One { name, has_skipped } if **name != *wanted.as_bytes() => {
-                let is_whole = !has_skipped;
+                if *has_skipped {
+                    self.source = None;
+                    self.start_again();
+                }
                 self.scope = Scope::All;
-                self.source.take_if(|_| !is_whole);
-                return is_whole;
             }
             _ => {}
         }
-        true
     }
 
     /// Gives `listener` its entry now, and at each change.
@@ -123,7 +127,8 @@ impl Replica {
         loop {
             let Some(source) = &mut self.source else { return Ok(Step::CaughtUp) };
             let step = source.follower.poll(&mut |record| {
-                let Some(key) = record.key else { return };
+                // No version of keyfold writes a key without a slash.
+                let Some(key) = record.key.filter(|key| key.contains(&b'/')) else { return };
                 if let Scope::One { name, has_skipped } = &mut self.scope
                     && ![&**name, b""].contains(&name_in(key))
                 {

@@ -1,6 +1,7 @@
 //! Binds an open table to its entry in the catalogue.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use arc_swap::ArcSwap;
 use keyfold_log::{Batch, Log};
@@ -9,17 +10,20 @@ use keyfold_table::{
 };
 use parking_lot::Mutex;
 
+use super::Catalogue;
 use super::entry::Entry;
 use super::replica::Listener;
-use super::{Catalogue, LEASE};
 
 pub(crate) struct TableRules {
     catalogue: Arc<Catalogue>,
     name: String,
+    log: Arc<dyn Log>,
     log_id: u128,
     /// What applies until the entry says otherwise.
     created_with: Expiry,
     entry: ArcSwap<Entry>,
+    /// How often its columns have changed.
+    generation: AtomicU64,
     /// The indexes that this process keeps by its own options.
     own_indexes: Vec<IndexDefinition>,
     /// The table, and the indexes that it was last given. It is held while an entry is handed over, so that those
@@ -37,15 +41,17 @@ impl TableRules {
         let rules = Arc::new(Self {
             catalogue: Arc::clone(catalogue),
             name: log.name().into(),
+            log: Arc::clone(&log),
             log_id: log.id()?,
             created_with: Expiry::after(log.settings().ttl),
             entry: ArcSwap::default(),
+            generation: 0.into(),
             own_indexes: options.indexes.clone(),
             control: Mutex::new(None),
         });
-        catalogue.for_reader(&rules.name, LEASE)?.replica.add_listener(&rules.name, rules.clone());
+        catalogue.add_listener(&rules.name, Arc::<Self>::downgrade(&rules));
+        rules.refresh_to_read()?;
         let entry = rules.entry.load_full();
-        entry.check_readable(&rules.name)?;
         let options = TableOptions { indexes: rules.indexes(&entry), ..options.clone() };
         let table = LiveTable::open(&*catalogue.logs, log, &options)?;
         *rules.control.lock() = Some((table.obey(rules.clone()), options.indexes));
@@ -56,6 +62,10 @@ impl TableRules {
     fn hand_over(&self) {
         if let Some((control, given)) = &mut *self.control.lock() {
             let entry = self.entry.load();
+            // Such an entry may hold a longer `ttl` than any that is known.
+            if entry.check_readable(&self.name).is_err() {
+                return;
+            }
             control.set_expiry(entry.expiry.unwrap_or(self.created_with));
             let indexes = self.indexes(&entry);
             if indexes != *given {
@@ -78,6 +88,9 @@ impl Listener for TableRules {
     }
 
     fn take_up(&self, entry: Entry) {
+        if entry.definition.schema != self.entry.load().definition.schema {
+            self.generation.fetch_add(1, Ordering::AcqRel);
+        }
         self.entry.store(entry.into());
         self.hand_over();
     }
@@ -85,17 +98,25 @@ impl Listener for TableRules {
 
 impl Rules for TableRules {
     fn refresh_to_read(&self) -> Result<()> {
-        drop(self.catalogue.for_reader(&self.name, LEASE)?);
+        self.catalogue.refresh_for_reader(&self.name)?;
         self.entry.load().check_readable(&self.name)
     }
 
     fn refresh_to_write(&self) -> Result<()> {
         drop(self.catalogue.for_writer(&self.name)?);
-        self.entry.load().check_writable(&self.name)
+        self.entry.load().check_writable(&self.name).or_else(|refusal| {
+            // Fails if the table has been dropped, and then a later one of its name may be written.
+            self.log.size()?;
+            Err(refusal)
+        })
     }
 
     fn follow(&self) {
         self.catalogue.follow();
+    }
+
+    fn generation(&self) -> u64 {
+        self.generation.load(Ordering::Acquire)
     }
 
     fn check(&self, batch: &Batch) -> Result<()> {

@@ -4,7 +4,7 @@ use keyfold_log::Settings;
 use keyfold_table::{Error, ErrorKind, Expiry, Result};
 
 use super::{IfMissing, LocalTable};
-use crate::catalogue::Alterer;
+use crate::catalogue::{Alterer, check_ttl};
 use crate::{Alteration, Definition, Schema};
 
 impl LocalTable {
@@ -45,6 +45,7 @@ impl LocalTable {
     /// The entry comes second, since it names the log by its id.
     pub(super) fn create_declared(&self, settings: &Settings, schema: Schema) -> Result<()> {
         self.check_declarable()?;
+        check_ttl(settings.ttl, self.logs.abilities())?;
         self.catalogue.create_log()?;
         let (log_id, declaration) = (self.create(settings)?.id()?, Alteration::Declare(schema));
         let unfinished = ". The table was made, but its columns are not declared: declare them, or drop it";

@@ -377,7 +377,7 @@ fn info(table: &LiveTable) -> Result<TableInfo> {
             position: snapshot.token(),
             keyless_records: snapshot.keyless_records(),
             settings: Settings { ttl: table.expiry().ttl, ..table.log().settings() },
-            definition: Definition::default(),
+            definition: Ok(Definition::default()),
         })
     })
 }

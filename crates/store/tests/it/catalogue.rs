@@ -46,7 +46,7 @@ fn only_a_change_makes_the_catalogue_and_it_is_no_table() {
     let logs = MemoryStore::new();
     let (store, t) = (process(&logs, true), table(&logs));
     t.put("a", "1").unwrap();
-    assert_eq!(t.info().unwrap().definition, Default::default());
+    assert_eq!(t.info().unwrap().definition, Ok(Default::default()));
     assert_eq!(t.drop_index("i").unwrap_err().kind(), ErrorKind::NotFound);
     assert_eq!(t.alter(Alteration::Declare(numbers())).unwrap_err().kind(), ErrorKind::Invalid);
     t.alter(Alteration::Ttl(None)).unwrap();
@@ -81,7 +81,7 @@ fn an_index_is_ready_when_made_and_reaches_a_following_store_unasked() {
     eventually(2);
     t.drop_index("i").unwrap();
     eventually(1);
-    assert_eq!(table(&logs).info().unwrap().definition.indexes[0].to_string(), "j (m, n)");
+    assert_eq!(table(&logs).info().unwrap().definition.unwrap().indexes[0].to_string(), "j (m, n)");
 }
 
 #[test]
@@ -125,7 +125,7 @@ fn what_a_later_version_wrote_is_refused_by_name() {
         ("t/table/ID/1/0", b"\x01\x08decoding\x01\x01?", "decoding", false),
         ("t/table/ID/1/0", b"\x02", "version 2", false),
         ("t/view/1", b"", "t/view/1", true),
-        ("policy", b"", "policy", true),
+        ("/policy", b"", "policy", true),
     ];
     for (key, value, named, is_readable) in cases {
         let logs = MemoryStore::new();
@@ -137,13 +137,17 @@ fn what_a_later_version_wrote_is_refused_by_name() {
             table(&logs).delete("a").map(drop),
             open.create_index("i", ["n"]),
             open.alter(Alteration::History(None)),
-            store.drop_table("t"),
         ];
         for error in refusals.map(Result::unwrap_err) {
             assert!(error.kind() == ErrorKind::Unsupported && error.to_string().contains(named), "{error}");
         }
         assert_eq!(table(&logs).get("a").ok().flatten(), is_readable.then(|| "1".into()), "{named}");
-        assert_eq!(store.table("u").unwrap().put("a", "1").is_ok(), key != "policy");
+        assert_eq!(store.table("u").unwrap().put("a", "1").is_ok(), key != "/policy");
+        assert_eq!(
+            store.drop_table("t").is_ok(),
+            key.starts_with("t/table/"),
+            "an entry goes with its table"
+        );
     }
 }
 
@@ -173,4 +177,24 @@ fn a_store_that_has_used_one_table_obeys_the_entries_of_others() {
     for name in ["b", "a", "b", "c"] {
         assert_eq!(store.table(name).unwrap().put("k", "text").unwrap_err().kind(), ErrorKind::Invalid);
     }
+}
+
+#[test]
+fn a_record_that_no_keyfold_could_have_written_stops_nothing() {
+    let logs = MemoryStore::new();
+    table(&logs).put("a", "{}").unwrap();
+    forge(&logs, "stray", b"1");
+    table(&logs).put("b", "{}").unwrap();
+    table(&logs).create_index("i", ["n"]).unwrap();
+}
+
+#[test]
+fn a_malformed_entry_can_be_dropped_with_its_table() {
+    let logs = MemoryStore::new();
+    table(&logs).put("a", "{}").unwrap();
+    forge(&logs, "t/table/ID/1/0", b"");
+    assert!(table(&logs).put("b", "{}").unwrap_err().to_string().contains("drop the table"));
+    process(&logs, false).drop_table("t").unwrap();
+    table(&logs).put("b", "{}").unwrap();
+    assert_eq!(live_keys(&logs).len(), 0);
 }

@@ -1,6 +1,7 @@
 //! The store through its public interface.
 
 mod catalogue;
+mod catalogue_trouble;
 mod columns;
 mod expiry;
 mod filters;

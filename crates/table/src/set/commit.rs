@@ -148,6 +148,12 @@ fn commit(locks: Locks<'_>, tables: &[Gathered<'_>]) -> Result<Arc<[Position]>> 
     if written.is_empty() {
         return Ok(ends.into());
     }
+    // A fence does not shut out a change to the rules, which may have come since the writes were judged.
+    for Gathered { table, batch, .. } in written.iter().map(|&table| &tables[table]) {
+        if !table.abilities().conditional_appends {
+            table.admit(&[batch])?;
+        }
+    }
     let duties: Vec<_> = written.iter().map(|&table| FoldDuty::new(tables[table].table.driver())).collect();
     let receipts = locks.commit(&tables.iter().map(|gathered| &gathered.batch).collect::<Vec<_>>())?;
     for (&table, duty) in written.iter().zip(duties) {
