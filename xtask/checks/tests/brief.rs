@@ -67,7 +67,7 @@ fn a_store_of_the_first_version_opens_with_its_checkpoint_settings_roles_and_pos
 fn a_store_of_the_first_version_gets_a_catalogue_when_it_is_first_changed() {
     let copy = folder::write(&folder::read(folder::FIRST_STORE));
     let table = |name| keyfold::open(copy.path()).unwrap().table(name).unwrap();
-    assert_eq!(table("stock").info().unwrap().definition, Default::default());
+    assert_eq!(table("stock").info().unwrap().definition, Ok(Default::default()));
     assert!(!copy.path().join("tables/__catalogue").exists());
 
     table("stock").create_index("by_qty", ["qty"]).unwrap();

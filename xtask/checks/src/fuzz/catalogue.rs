@@ -38,8 +38,9 @@ pub(super) const CATALOGUE: Target = Target {
             return assert_eq!(written, changed);
         }
         let (before, after) = (before.unwrap(), table(&logs).info().unwrap());
-        assert_eq!((after.settings, after.definition.indexes), (before.settings, before.definition.indexes));
-        assert_eq!((changed, after.definition.schema), (Ok(()), None));
+        let (new, old) = (after.definition.unwrap(), before.definition.unwrap());
+        assert_eq!((after.settings, new.indexes), (before.settings, old.indexes));
+        assert_eq!((changed, new.schema), (Ok(()), None));
     },
     samples: || {
         let logs = MemoryStore::new();
