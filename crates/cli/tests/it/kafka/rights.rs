@@ -99,7 +99,7 @@ fn a_reader_needs_no_right_to_the_catalogue_and_a_writer_does() {
     wait_until(|| table().and_then(|table| table.get("a")).is_ok());
     super::open(&broker.address()).table("t").unwrap().create_index("by_n", ["n"]).unwrap();
     assert_eq!((rows(&table().unwrap()), table().unwrap().info().unwrap().rows), ("a=1".into(), 1));
-    assert_denied(table().unwrap().put("b", "2"), "cannot read the catalogue");
+    assert_denied(table().unwrap().put("b", "2"), "Grant Read, Describe and DescribeConfigs");
 
     add_rule(&broker, "allow", "--topic __catalogue --operation Describe --operation DescribeConfigs");
     assert_eq!(rows(&table().unwrap()), "a=1");
