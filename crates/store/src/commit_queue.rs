@@ -3,6 +3,8 @@
 //! A caller that finds nobody writing writes for itself. The others queue, and a thread of the pool commits all that
 //! have gathered, in rounds.
 
+use std::ops::ControlFlow;
+use std::sync::mpsc::RecvTimeoutError;
 use std::sync::{Arc, mpsc};
 
 use keyfold_runtime::{CancelToken, Pool, Queue, Wait};
@@ -25,7 +27,10 @@ pub(crate) trait Committer<W>: Send + Sync + 'static {
     fn commit_queue(&self) -> &CommitQueue<W>;
 
     /// Commits and answers all of `round`. It must not panic.
-    fn commit_round(&self, round: Vec<W>);
+    ///
+    /// Or else it [puts back](CommitQueue::put_back) those that must wait, and says so. The queue then has no thread
+    /// until [`commit_on_pool`] is called.
+    fn commit_round(self: &Arc<Self>, round: Vec<W>) -> ControlFlow<()>;
 }
 
 pub(crate) struct CommitQueue<W> {
@@ -49,6 +54,24 @@ impl<W> CommitQueue<W> {
         let taken = waiting.take().filter(|taken| !taken.is_empty())?;
         *waiting = Some(Vec::new());
         Some(taken)
+    }
+}
+
+impl<W: Waiter> CommitQueue<W> {
+    /// Makes the rest of a round the first to wait.
+    pub(crate) fn put_back(&self, rest: Vec<W>) {
+        self.waiting.lock().get_or_insert_default().splice(..0, rest);
+    }
+
+    /// Refuses those whose callers have left, and gives what `look` makes of each of the others.
+    pub(crate) fn review<T>(&self, look: impl FnMut(&W) -> T) -> Vec<T> {
+        let mut waiting = self.waiting.lock();
+        let Some(queued) = waiting.as_mut() else { return Vec::new() };
+        let left = queued.extract_if(.., has_left).collect();
+        let staying = queued.iter().map(look).collect();
+        drop(waiting);
+        refuse_those_who_left::<W>(left);
+        staying
     }
 }
 
@@ -80,11 +103,13 @@ fn refuse_those_who_left<W: Waiter>(mut waiters: Vec<W>) -> Vec<W> {
     waiters
 }
 
-fn commit_on_pool<W: Waiter>(committer: Arc<impl Committer<W>>) {
+pub(crate) fn commit_on_pool<W: Waiter>(committer: Arc<impl Committer<W>>) {
     committer.commit_queue().pool.clone().push(move || {
         for _ in 0..ROUNDS_A_TURN {
             let Some(round) = committer.commit_queue().take_waiting() else { return };
-            committer.commit_round(refuse_those_who_left(round));
+            if committer.commit_round(refuse_those_who_left(round)).is_break() {
+                return;
+            }
         }
         commit_on_pool(committer);
     });
@@ -129,12 +154,25 @@ pub(crate) fn wait_for_round<T: Send + 'static>(
     submit(CancelToken::current().unwrap_or_default(), Box::new(move |outcome| drop(sender.send(outcome))));
     let mut wait = Wait::new(describe);
     loop {
-        if let Ok(outcome) = receiver.recv_timeout(wait.slice().map_err(unknown_outcome)?) {
-            return Ok(outcome);
+        match receiver.recv_timeout(wait.slice().map_err(unknown_outcome)?) {
+            Ok(outcome) => return Ok(outcome),
+            Err(RecvTimeoutError::Timeout) => {}
+            Err(RecvTimeoutError::Disconnected) => return Err(unknown_outcome("the group commit failed")),
         }
     }
 }
 
 pub(crate) fn unknown_outcome(cause: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::UnknownOutcome, format!("the write may or may not have been stored: {cause}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_caller_whose_report_is_lost_stops_waiting() {
+        let outcome = wait_for_round::<()>(|_, report| drop(report), String::new);
+        assert_eq!(outcome.unwrap_err().kind(), ErrorKind::UnknownOutcome);
+    }
 }

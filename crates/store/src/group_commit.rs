@@ -4,6 +4,7 @@
 //! are checked together under the table's lock.
 
 use std::hash::BuildHasher;
+use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -124,8 +125,9 @@ impl<D: Destination> Committer<Submission> for D {
         &self.group_commit().queue
     }
 
-    fn commit_round(&self, round: Vec<Submission>) {
-        Round::new(self, round).run();
+    fn commit_round(self: &Arc<Self>, round: Vec<Submission>) -> ControlFlow<()> {
+        Round::new(&**self, round).run();
+        ControlFlow::Continue(())
     }
 }
 

@@ -1,6 +1,5 @@
 //! A store whose log is open in this process.
 
-use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
@@ -13,12 +12,13 @@ use parking_lot::Mutex;
 
 use crate::backend::misdirected;
 use crate::catalogue::Catalogue;
-use crate::codec::{decode_all, take_table_names};
+use crate::codec::take_table_names;
 use crate::commit_queue;
-use crate::local_set::{LocalSet, Submission};
+use crate::local_set::LocalSet;
 use crate::local_table::{LocalTable, Origin};
 use crate::names::table_names;
-use crate::{Commit, Positions, Request, Response, SnapshotTables, StoreBackend, TableBackend};
+use crate::submission::{Content, Submission};
+use crate::{Positions, Request, Response, SnapshotTables, StoreBackend, TableBackend};
 
 /// Sets of tables that nobody is using are forgotten once there are this many.
 const MOST_SETS: usize = 256;
@@ -133,17 +133,22 @@ impl LocalStore {
 
     /// Queues the [encoded](Request::encode) arguments of a [`Request::Commit`], and never blocks. Commits on the same
     /// tables keep their order. `report` is called once it is durable and can be read back, or has failed.
+    /// `on_wait` is given the name of a table that has long held it up, and what that table waits for.
     pub fn submit(
         &self,
         arguments: Vec<u8>,
         caller: CancelToken,
+        on_wait: impl Fn(&str, &str) + Send + Sync + 'static,
         report: impl FnOnce(Result<Positions>) + Send + 'static,
     ) {
         let names = take_table_names(&mut Reader::new(&arguments)).map_err(Error::from);
         match names.and_then(|names| self.set(names.into_iter().map(String::from).collect())) {
             Ok(set) => {
-                let commit = Box::new(move || Ok(decode_all::<Cow<'_, Commit>>(&arguments)?.into_owned()));
-                commit_queue::submit(set, Submission { commit, caller, report: Box::new(report) });
+                let (content, report) = (Content::Encoded(arguments), Box::new(report));
+                commit_queue::submit(
+                    set,
+                    Submission { content, caller, on_wait: Some(Arc::new(on_wait)), report },
+                );
             }
             Err(error) => report(Err(error)),
         }

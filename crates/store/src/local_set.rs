@@ -1,20 +1,28 @@
 //! The names of several tables in a local store: their snapshots, and the group commit of their transactions.
 //!
-//! Each set of names has a queue of its own, so a table that is stuck holds up only the transactions that use it.
+//! Each set of names has a queue of its own, so a table that is stuck holds up only the transactions that use it. Their
+//! queues wait in that table's waiting room, with no thread.
 
 use std::collections::BTreeMap;
+use std::ops::ControlFlow;
 use std::sync::Arc;
+use std::time::Duration;
 
 use keyfold_log::{Fence, LogSet, LogStore};
 use keyfold_runtime::{CancelToken, check_cancelled};
-use keyfold_table::{Error, ErrorKind, LiveTable, Part, Reads, Result, Snapshot, TableSet, catch_panic};
+use keyfold_table::{ErrorKind, LiveTable, Part, Patience, Reads, Result, Snapshot, TableSet, catch_panic};
 use parking_lot::Mutex;
 
-use crate::commit_queue::{self, CommitQueue, Committer, Report, Waiter, unknown_outcome};
+use crate::commit_queue::{self, CommitQueue, Committer, unknown_outcome};
+use crate::group_commit::Destination;
+use crate::submission::{Content, Submission};
+use crate::waiting_room::Parked;
 use crate::{Commit, LocalTable, Positions};
 
 /// A call gives up once its tables have been dropped under it so many times.
 const MOST_DROPS: usize = 8;
+/// How often the wait for a table's writers looks for callers that have come or left. It is long enough to be reported.
+const REVIEW_INTERVAL: Duration = Duration::from_secs(2);
 
 pub(crate) struct LocalSet {
     /// In the order of their names.
@@ -24,6 +32,8 @@ pub(crate) struct LocalSet {
     /// The last set of logs that was made.
     log_set: Mutex<Option<KnownLogs>>,
     queue: CommitQueue<Submission>,
+    /// That of the queue's next attempt.
+    patience: Mutex<Patience>,
 }
 
 /// A set of logs, after their ids.
@@ -43,21 +53,10 @@ impl Found {
     }
 }
 
-pub(crate) struct Submission {
-    /// A server's commit is decoded on the pool, since it may be large.
-    pub(crate) commit: Box<dyn FnOnce() -> Result<Commit> + Send>,
-    pub(crate) caller: CancelToken,
-    pub(crate) report: Report<Result<Positions>>,
-}
-
-impl Waiter for Submission {
-    fn caller(&self) -> &CancelToken {
-        &self.caller
-    }
-
-    fn refuse(self, error: Error) {
-        (self.report)(Err(error));
-    }
+/// Whether a commit waits for a table that is held up, as it may on its caller's own thread.
+enum Waiting<'a> {
+    Here,
+    AtMost(&'a mut Patience),
 }
 
 impl LocalSet {
@@ -66,7 +65,14 @@ impl LocalSet {
         logs: Arc<dyn LogStore>,
         fence: Option<Arc<dyn Fence>>,
     ) -> Self {
-        Self { tables, logs, fence, log_set: Mutex::default(), queue: CommitQueue::new() }
+        Self {
+            tables,
+            logs,
+            fence,
+            log_set: Mutex::default(),
+            queue: CommitQueue::new(),
+            patience: Mutex::default(),
+        }
     }
 
     /// Runs `attempt` on the tables that have the names now. It does so again if that gives `None`, or finds that a
@@ -137,21 +143,38 @@ impl LocalSet {
 
     /// Returns once `commit` is durable and can be read back.
     pub(crate) fn commit(self: Arc<Self>, commit: &Commit) -> Result<Positions> {
-        let alone = || self.commit_some(&[Ok(commit)])?.pop().expect("the first is answered");
+        let alone = || self.commit_some(&[Ok(commit)], Waiting::Here)?.pop().expect("the first is answered");
         commit_queue::write_if_idle(&*self, &|| Arc::clone(&self), alone).unwrap_or_else(|| {
             let submit = |caller, report| {
-                let commit = commit.clone();
-                commit_queue::submit(self, Submission { commit: Box::new(|| Ok(commit)), caller, report });
+                let content = Content::Decoded(Ok(commit.clone()));
+                commit_queue::submit(self, Submission { content, caller, on_wait: None, report });
             };
             let describe = || format!("earlier transactions on the tables {:?}", commit.parts.keys());
             commit_queue::wait_for_round(submit, describe)?
         })
     }
 
-    /// Commits as many of `commits` as can go together, and at least the first. An error is that of them all.
-    fn commit_some(&self, commits: &[Result<&Commit>]) -> Result<Vec<Result<Positions>>> {
+    /// Commits as many of `commits` as can go together, and at least the first unless patience runs out. An error is
+    /// that of them all.
+    fn commit_some(
+        &self,
+        commits: &[Result<&Commit>],
+        mut waiting: Waiting<'_>,
+    ) -> Result<Vec<Result<Positions>>> {
+        if let Waiting::AtMost(patience) = &mut waiting
+            && self.tables.iter().any(|table| !table.has_fold())
+            && patience
+                .attempt(|| self.tables.iter().try_for_each(|table| table.live_if_any().map(drop)))?
+                .is_none()
+        {
+            return Ok(Vec::new());
+        }
         self.with_tables(|found| {
-            let mut together = found.set.begin()?;
+            let begun = match &mut waiting {
+                Waiting::Here => Some(found.set.begin()?),
+                Waiting::AtMost(patience) => found.set.try_begin(patience)?,
+            };
+            let Some(mut together) = begun else { return Ok(Some(Vec::new())) };
             if self.has_new_table(found)? {
                 return Ok(None);
             }
@@ -179,9 +202,10 @@ impl LocalSet {
                 };
             }
             let outcomes = together.finish();
-            if let Some(dropped) =
-                outcomes.iter().filter_map(|it| it.as_ref().err()).find(|it| it.kind() == ErrorKind::Dropped)
-            {
+            let has = |kind| outcomes.iter().filter_map(|it| it.as_ref().err()).find(|it| it.kind() == kind);
+            let may_have_written =
+                outcomes.iter().any(Result::is_ok) || has(ErrorKind::UnknownOutcome).is_some();
+            if let Some(dropped) = has(ErrorKind::Dropped).filter(|_| !may_have_written) {
                 return Err(dropped.clone());
             }
             let name_ends = |(ends, commit): (Result<Arc<[_]>>, &Result<&Commit>)| {
@@ -199,18 +223,66 @@ impl LocalSet {
     /// The parts of `commit` for the tables that exist, and the tables that it would make. It fails if the parts for
     /// the missing tables would be refused.
     fn split<'a>(&self, found: &Found, commit: &'a Commit) -> Result<(Vec<&'a Part>, Vec<&LocalTable>)> {
+        // Only a table can be locked. If a name that was read stayed free, another writer could put a row there, and a
+        // snapshot hold that row but not this commit, which found it absent. Snapshots that take locks cannot.
+        let locks_reads =
+            self.logs.abilities().consistent_ends && commit.parts.values().any(|part| !part.batch.is_empty());
         let mut new_tables = Vec::new();
         for (table, Part { reads, batch }) in
             found.select(false, self.tables.iter().zip(commit.parts.values()))
         {
             reads.check(None)?;
-            if batch.iter().any(|write| write.value.is_some()) {
-                batch.check_limits()?;
+            if !batch.is_empty() || (locks_reads && !reads.is_empty()) {
+                batch.check_limits().and(batch.check_partitions(1))?;
                 table.check_first_write(&[])?;
                 new_tables.push(&**table);
             }
         }
         Ok((found.select(true, commit.parts.values()).collect(), new_tables))
+    }
+
+    /// Answers the first of `round`, and as many more as can share its commit. It answers none if a table holds it up.
+    fn answer_some(&self, round: &mut Vec<Submission>, callers: &CancelToken) -> bool {
+        let (commits, mut patience) =
+            (Vec::from_iter(round.iter_mut().map(Submission::commit)), *self.patience.lock());
+        let commit = || Ok(callers.run(|| self.commit_some(&commits, Waiting::AtMost(&mut patience))));
+        let outcomes = catch_panic("the group commit", commit)
+            .unwrap_or_else(|panic| Err(unknown_outcome(panic)))
+            .unwrap_or_else(|error| vec![Err(error); commits.len()]);
+        let has_answered = !outcomes.is_empty();
+        *self.patience.lock() = if has_answered { Patience::default() } else { patience };
+        round
+            .drain(..outcomes.len())
+            .zip(outcomes)
+            .for_each(|(submission, outcome)| submission.answer(outcome));
+        has_answered
+    }
+
+    /// The first table that is slow to give a turn even by itself.
+    fn slow_table(&self) -> Option<usize> {
+        let is_slow = |table: &Arc<LocalTable>| {
+            let attempt = || Patience::default().attempt(|| wait_for_turn(table));
+            table.waiting_room.is_in_use() || catch_panic("the group commit", attempt) == Ok(None)
+        };
+        self.tables.iter().position(is_slow)
+    }
+}
+
+/// Waits for all that a commit needs of `table`. A wait for its writers is interrupted now and then.
+fn wait_for_turn(table: &LocalTable) -> Result<()> {
+    let Some(live) = table.live_if_any()? else { return Ok(()) };
+    let callers = CancelToken::for_all([CancelToken::current().unwrap_or_default()]);
+    callers.timeout(REVIEW_INTERVAL).run(|| live.wait_for_writers())?;
+    live.catch_up()
+}
+
+impl Parked for LocalSet {
+    fn callers(&self, table: &str) -> Vec<CancelToken> {
+        self.queue.review(|submission| submission.waiting_for(table))
+    }
+
+    fn resume(self: Arc<Self>) {
+        commit_queue::commit_on_pool(self);
     }
 }
 
@@ -219,18 +291,19 @@ impl Committer<Submission> for LocalSet {
         &self.queue
     }
 
-    fn commit_round(&self, round: Vec<Submission>) {
+    fn commit_round(self: &Arc<Self>, mut round: Vec<Submission>) -> ControlFlow<()> {
         let callers = CancelToken::for_all(round.iter().map(|submission| submission.caller.clone()));
-        let (commits, reports): (Vec<_>, Vec<_>) =
-            round.into_iter().map(|it| ((it.commit)(), it.report)).unzip();
-        let commits: Vec<_> = commits.iter().map(|commit| commit.as_ref().map_err(Error::clone)).collect();
-        let mut reports = reports.into_iter();
-        while reports.len() > 0 {
-            let rest = &commits[commits.len() - reports.len()..];
-            let outcomes = catch_panic("the group commit", || Ok(callers.run(|| self.commit_some(rest))))
-                .unwrap_or_else(|panic| Err(unknown_outcome(panic)))
-                .unwrap_or_else(|error| vec![Err(error); rest.len()]);
-            outcomes.into_iter().zip(&mut reports).for_each(|(outcome, report)| report(outcome));
+        while !round.is_empty() {
+            let awaited = self.tables.iter().position(|table| table.waiting_room.is_in_use());
+            if awaited.is_none() && self.answer_some(&mut round, &callers) {
+                continue;
+            }
+            self.queue.put_back(round);
+            let Some(slow) = awaited.or_else(|| self.slow_table()) else { break };
+            let (table, waited_for) = (&self.tables[slow], Arc::clone(&self.tables[slow]));
+            table.waiting_room.park(table.name(), self.clone(), move || wait_for_turn(&waited_for));
+            return ControlFlow::Break(());
         }
+        ControlFlow::Continue(())
     }
 }

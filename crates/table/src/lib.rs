@@ -82,7 +82,7 @@ pub use rows::{Pair, RowSource, Rows};
 pub use rules::Rules;
 pub use scan::Scan;
 pub use scan_cursor::ScanCursor;
-pub use set::{Part, Reads, RowDigest, ScanCondition, SetCommit, TableSet};
+pub use set::{Part, Patience, Reads, RowDigest, ScanCondition, SetCommit, TableSet};
 pub use snapshot::Snapshot;
 pub use ttl::Expiry;
 pub use watch::{

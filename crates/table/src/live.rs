@@ -219,8 +219,7 @@ impl LiveTable {
             self.transact(|transaction| {
                 self.check(batch)?;
                 self.read(|snapshot| {
-                    let version = |key| Ok::<_, Error>(snapshot.get(key)?.map(|row| row.version));
-                    conditions.iter().try_for_each(|condition| condition.check(version(&condition.key)?))
+                    conditions.iter().try_for_each(|condition| snapshot.require(condition))
                 })?;
                 Ok(transaction.write(batch)?)
             })
@@ -271,6 +270,11 @@ impl LiveTable {
         let end = write()?;
         before.map_or(Ok(()), |before| batches.iter().try_for_each(|batch| self.evict(batch, &before)))?;
         Ok(end)
+    }
+
+    /// Returns once it has had a turn among the table's writers.
+    pub fn wait_for_writers(&self) -> Result<()> {
+        Ok(self.writer()?.begin().map(drop)?)
     }
 
     /// Shuts out other writers, catches up, and runs `work`, which must not write this table.

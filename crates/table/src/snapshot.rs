@@ -12,7 +12,7 @@ use crate::layers::TableLayers;
 use crate::lsm::Lsm;
 use crate::memory::ReleaseOnDrop;
 use crate::table_log::{Build, TableLog};
-use crate::{Error, Result, Row, entry};
+use crate::{Condition, Error, Result, Row, entry};
 
 /// The table at one position, without the rows that had outlived its `ttl` when the snapshot was taken.
 ///
@@ -69,6 +69,11 @@ impl Snapshot {
     /// The same position at another instant.
     pub(crate) fn with_horizon(&self, horizon: i64) -> Self {
         Self { contents: Arc::clone(&self.contents), horizon }
+    }
+
+    /// Fails unless `condition` holds.
+    pub(crate) fn require(&self, condition: &Condition) -> Result<()> {
+        condition.check(self.get(&condition.key)?.map(|row| row.version))
     }
 
     pub(crate) fn horizon(&self) -> i64 {

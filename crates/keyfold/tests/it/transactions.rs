@@ -1,8 +1,9 @@
 //! What a transaction reads, writes and refuses, the same in a local store and through a server.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use keyfold::log::{Clock, MemoryStore};
@@ -147,7 +148,8 @@ fn reading_another_table_never_mixes_two_states() {
         write(other, "a/x=1 a/y=1 b/x=1");
         let [mut untouched, mut overtaken, mut scanning] = [(); 3].map(|()| store.begin(&[]).unwrap());
         untouched.get("a", "y").and(overtaken.get("a", "x")).unwrap();
-        let _open = scanning.scan("a", Scan::all()).unwrap();
+        let mut open = scanning.scan("a", Scan::all()).unwrap();
+        open.next().unwrap().unwrap();
         other.commit(Commit::new().put("a", "x", "2").put("b", "x", "2")).unwrap();
         assert_eq!(
             [untouched.get("b", "x"), untouched.get("a", "x")],
@@ -193,10 +195,12 @@ fn a_refused_transaction_makes_no_table() {
         misplaced.push(keyfold::log::Write { key: b"k", partition: Some(9), ..Default::default() });
         let refusal = store.commit(Commit::new().put("new", "k", "1").write("a", &misplaced));
         assert_eq!(kind(refusal), Some(ErrorKind::Invalid));
-        store.transaction(|tx| tx.get("read", "k").and(tx.delete("deleted", "k"))).unwrap();
+        assert_eq!(kind(store.commit(Commit::new().write("new", &misplaced))), Some(ErrorKind::Invalid));
+        store.transaction(|tx| tx.get("read", "k")).unwrap();
         assert_eq!(store.table_names().unwrap(), ["a"]);
         with("missing", Condition::absent("x")).unwrap();
-        assert_eq!(store.table_names().unwrap(), ["a", "new"]);
+        assert_eq!(store.table_names().unwrap(), ["a", "missing", "new"]);
+        assert!(store.commit(Commit::new().delete("deleted", "k")).unwrap().contains_key("deleted"));
     });
 }
 
@@ -279,6 +283,82 @@ fn a_transaction_may_use_64_tables() {
         assert_eq!(kind(tx.put("0", vec![0; 1 << 16], "1")), Some(ErrorKind::Limit));
         assert_eq!(tx.commit().unwrap().len(), 64);
     });
+}
+
+#[test]
+fn a_join_conflicts_only_with_what_it_has_read() {
+    each_way(|store, other| {
+        write(other, "orders/1=ada orders/2=bo orders/9=cy customers/ada=1");
+        let mut tx = store.begin(&["orders"]).unwrap();
+        let many = Vec::from_iter((0..2000).map(|key| format!("x{key:0100}")));
+        tx.get_many("orders", &many).unwrap();
+        let mut orders = tx.scan("orders", Scan::all().before("5")).unwrap();
+        let (_, customer) = orders.next().unwrap().unwrap();
+        other
+            .commit(Commit::new().put("orders", "9", "di").put("orders", "2", "ed").put(
+                "customers",
+                "ed",
+                "2",
+            ))
+            .unwrap();
+        assert_eq!(tx.get("customers", customer), Ok(Some("1".into())));
+        assert_eq!((text(orders), tx.get("customers", "ed")), ("2=ed".into(), Ok(Some("2".into()))));
+        write(other, &format!("orders/{}=new", many[1500]));
+        assert_eq!(kind(tx.get("third", "k")), CONFLICT);
+    });
+}
+
+#[test]
+fn a_row_that_expires_under_an_open_scan_is_a_conflict() {
+    let now = Arc::new(AtomicI64::new(1_700_000_000_000));
+    let clock = Arc::clone(&now);
+    each_way_on(&Clock::from_fn(move || clock.load(Ordering::SeqCst)), |store, _| {
+        store
+            .create("brief", &Settings { ttl: Some(Duration::from_secs(60)), ..Settings::default() })
+            .unwrap();
+        write(store, "brief/k=1");
+        let mut tx = store.begin(&["brief"]).unwrap();
+        assert_eq!(tx.get("brief", "k"), Ok(Some("1".into())));
+        let _open = tx.scan("brief", Scan::all()).unwrap();
+        now.fetch_add(61_000, Ordering::SeqCst);
+        assert_eq!(kind(tx.get("other", "k")), CONFLICT);
+    });
+}
+
+/// The commit is paused at each of its looks at the clock in turn, while another process acts.
+#[test]
+fn no_snapshot_has_a_row_and_lacks_a_commit_that_found_its_table_missing() {
+    thread_local!(static PAUSE: RefCell<Option<(usize, Box<dyn FnOnce()>)>> = const { RefCell::new(None) });
+    let clock = Clock::from_fn(|| {
+        match PAUSE.take() {
+            Some((0, pause)) => pause(),
+            later => PAUSE.set(later.map(|(looks, pause)| (looks - 1, pause))),
+        }
+        1_700_000_000_000
+    });
+    for looks in 0.. {
+        let logs = Arc::new(MemoryStore::with_clock(clock.clone()));
+        let [store, other] =
+            [(); 2].map(|()| Store::new(LocalStore::new(logs.clone(), TableOptions::default())));
+        store.create("a", &Settings { ttl: Some(Duration::from_secs(60)), ..Settings::default() }).unwrap();
+        let (report, seen) = mpsc::channel();
+        let pause = move || {
+            let (done, finished) = mpsc::channel::<()>();
+            std::thread::spawn(move || {
+                write(&other, "x/k=1");
+                let snapshot = other.snapshot(&["a", "x"]).unwrap();
+                report.send(snapshot.table("a").unwrap().get("k").unwrap()).unwrap();
+                drop(done);
+            });
+            let _ = finished.recv_timeout(Duration::from_millis(100));
+        };
+        PAUSE.set(Some((looks, Box::new(pause))));
+        let outcome = store.commit(Commit::new().require("x", Condition::absent("k")).put("a", "k", "1"));
+        if PAUSE.take().is_some() {
+            return assert!(looks > 0);
+        }
+        assert_eq!(seen.recv().unwrap().is_some(), outcome.is_ok(), "paused at look {looks}");
+    }
 }
 
 /// A key and, unless it is a delete, a value.

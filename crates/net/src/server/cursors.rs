@@ -19,6 +19,8 @@ use super::workers::Running;
 
 /// How often the budget is looked at while there are cursors.
 const CHECK_INTERVAL: Duration = Duration::from_millis(20);
+/// Idle snapshots are looked for at one in so many of those checks.
+const CHECKS_A_SWEEP: u64 = 50;
 /// A scan that is younger than this is left to finish.
 const SCAN_GRACE: Duration = Duration::from_millis(500);
 /// The result of a query is left alone unless its reader has taken nothing for this long.
@@ -48,6 +50,8 @@ struct Reading {
     table: Arc<ServedTable>,
     began: Instant,
     last_read: Mutex<Instant>,
+    /// It is taken back once it has gone unread for this long.
+    most_idle: Duration,
 }
 
 /// One result that is being read.
@@ -62,8 +66,28 @@ impl Cursors {
     }
 
     pub(crate) fn add(self: &Arc<Self>, table: &Arc<ServedTable>, holds: Holds, fill: Fill) -> Cursor {
+        self.insert(table, holds, fill, Duration::MAX)
+    }
+
+    /// One that only holds `rows`, until it has been idle for `most_idle`.
+    pub(crate) fn keep(
+        self: &Arc<Self>,
+        table: &Arc<ServedTable>,
+        rows: Snapshot,
+        most_idle: Duration,
+    ) -> Cursor {
+        self.insert(table, Holds::Snapshot(Some(rows)), Box::new(|_| Ok(false)), most_idle)
+    }
+
+    fn insert(
+        self: &Arc<Self>,
+        table: &Arc<ServedTable>,
+        holds: Holds,
+        fill: Fill,
+        most_idle: Duration,
+    ) -> Cursor {
         let (fill, table, began) = (Mutex::new(Some((fill, holds))), Arc::clone(table), Instant::now());
-        let reading = Arc::new(Reading { fill, table, began, last_read: began.into() });
+        let reading = Arc::new(Reading { fill, table, began, last_read: began.into(), most_idle });
         let mut open = self.open.lock();
         open.insert(Arc::as_ptr(&reading).addr(), Arc::clone(&reading));
         if open.len() == 1 {
@@ -72,13 +96,20 @@ impl Cursors {
         Cursor { reading, all: Arc::clone(self) }
     }
 
-    /// Takes cursors back whenever memory is short. It never returns.
+    /// Takes cursors back whenever memory is short, and those that have been idle too long. It never returns.
     pub(crate) async fn reclaim(self: Arc<Self>) {
-        loop {
+        for check in 0_u64.. {
             if self.open.lock().is_empty() {
                 self.opened.notified().await;
             }
             tokio::time::sleep(CHECK_INTERVAL).await;
+            if check % CHECKS_A_SWEEP == 0 {
+                self.open
+                    .lock()
+                    .values()
+                    .filter(|it| it.last_read.lock().elapsed() >= it.most_idle)
+                    .for_each(|it| it.end());
+            }
             if ![Share::Readers, Share::Queries].into_iter().any(|share| self.is_short(share)) {
                 continue;
             }
@@ -118,10 +149,23 @@ impl Cursors {
     }
 }
 
+impl Reading {
+    fn end(&self) {
+        // If it is locked, a thread is making a part.
+        if let Some(fill) = self.fill.try_lock().and_then(|mut fill| fill.take()) {
+            self.table.workers.discard(fill);
+        }
+    }
+}
+
 impl Cursor {
+    /// Counts as a read.
+    pub(crate) fn touch(&self) {
+        *self.reading.last_read.lock() = Instant::now();
+    }
+
     /// The snapshot that it holds, unless that has been taken back.
     pub(crate) fn snapshot(&self) -> Option<Snapshot> {
-        *self.reading.last_read.lock() = Instant::now();
         match &*self.reading.fill.lock() {
             Some((_, Holds::Snapshot(snapshot))) => snapshot.clone(),
             _ => None,
@@ -150,9 +194,7 @@ fn taken_back() -> Error {
 impl Drop for Cursor {
     fn drop(&mut self) {
         self.all.open.lock().remove(&Arc::as_ptr(&self.reading).addr());
-        // If it is locked, the thread that is making a part has the last handle.
-        if let Some(fill) = self.reading.fill.try_lock().and_then(|mut fill| fill.take()) {
-            self.reading.table.workers.discard(fill);
-        }
+        // A thread that is making a part has the last handle.
+        self.reading.end();
     }
 }

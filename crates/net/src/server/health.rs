@@ -50,15 +50,7 @@ impl Health {
         token.on_wait(move |awaited| health.note_wait(side, awaited))
     }
 
-    /// A token for a write to several tables. A long wait is put down to the table that it names, and not to the others.
-    pub(crate) fn token_for_several(tables: Vec<(Arc<str>, Arc<Self>)>, token: CancelToken) -> CancelToken {
-        token.on_wait(move |awaited| {
-            let named = tables.iter().filter(|(name, _)| awaited.contains(&format!("{name:?}")));
-            named.for_each(|(_, health)| health.note_wait(Side::Writes, awaited));
-        })
-    }
-
-    fn note_wait(&self, side: Side, awaited: &str) {
+    pub(crate) fn note_wait(&self, side: Side, awaited: &str) {
         let wait = &mut self.trouble.lock().waits[side as usize];
         if wait.is_none() {
             self.on_notice.tell(self.describe(side, awaited));

@@ -5,14 +5,15 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use keyfold_runtime::CancelToken;
-use keyfold_store::{Effect, Positions, Writes};
+use keyfold_store::{CommitSize, Effect, Positions, Writes};
 use keyfold_table::{Error, ErrorKind, Result};
 use parking_lot::Mutex;
 use slab::Slab;
 use tokio::sync::oneshot;
 
 use super::events::{Ending, Event, Events, Interest};
-use super::health::{Health, Side};
+use super::health::Side;
+use super::held_up::{Causes, SharedRequests, cause_of_writes};
 use super::order::{JOB_WEIGHT, Order, Ticket, Tickets};
 use super::pending_writes::WritePermit;
 use super::served_table::ServedTable;
@@ -62,6 +63,9 @@ pub(super) struct Jobs {
     weight: usize,
     /// The part of `weight` that is for tables which were stuck at the last look.
     stuck_weight: usize,
+    /// What held those tables up.
+    causes: Causes,
+    shared: SharedRequests,
     server: Arc<ServerState>,
     /// Since when its next write has found no room.
     short_since: Option<Instant>,
@@ -79,6 +83,8 @@ impl Jobs {
             gathered: None,
             weight: 0,
             stuck_weight: 0,
+            causes: Causes::default(),
+            shared: SharedRequests::default(),
             server,
             short_since: None,
             writer: CancelToken::new(),
@@ -111,11 +117,26 @@ impl Jobs {
 
     /// A sentence for each table whose requests have long been waiting. From now on they keep no others from being read.
     pub(super) fn look_for_stuck_tables(&mut self) -> Vec<String> {
-        let stuck = self.order.weights().filter_map(|(name, weight)| {
-            Some((weight, self.server.known_table(name)?.health.longest_wait()?.1))
+        let stuck = self.order.weights().filter_map(|(name, _)| {
+            let table = self.server.known_table(name)?;
+            let (_, wait) = table.health.longest_wait()?;
+            Some(((Arc::clone(&table.name), table), wait))
         });
-        let (weights, waits): (Vec<_>, _) = stuck.unzip();
-        self.stuck_weight = weights.into_iter().sum();
+        let (mut causes, waits): (Causes, _) = stuck.unzip();
+        self.shared.spread(&mut causes);
+        let weight: usize = causes.keys().map(|table| self.order.weight(table)).sum();
+        self.stuck_weight = weight.saturating_sub(self.shared.repeated_weight(&causes));
+        if causes.keys().any(|table| !self.causes.contains_key(table)) {
+            self.shared.charge(&causes);
+            for (table, cause) in &causes {
+                for work in self.order.waiting(table) {
+                    if let Work::Writes(gathered) = work {
+                        gathered.permit.charge_to(&cause.pending_writes);
+                    }
+                }
+            }
+        }
+        self.causes = causes;
         waits
     }
 
@@ -125,10 +146,20 @@ impl Jobs {
         Ok(Ticket::new(&table.name, effect, JOB_WEIGHT + len))
     }
 
+    /// The table that holds up `side` of `table` on this connection, or else `table` itself.
+    pub(super) fn cause<'a>(&'a self, table: &'a ServedTable, side: Side) -> &'a ServedTable {
+        match side {
+            Side::Writes => {
+                cause_of_writes(std::slice::from_ref(&table.name), &self.causes).map_or(table, |cause| cause)
+            }
+            Side::Reads => table,
+        }
+    }
+
     fn refuse_if_stuck(&self, table: &ServedTable, side: Side) -> Result<()> {
         let is_crowded = self.stuck_weight >= MOST_STUCK_WEIGHT
             || (self.stuck_weight > 0 && self.order.weight(&table.name) >= MOST_WEIGHT);
-        match is_crowded.then(|| table.health.wait(side)).flatten() {
+        match is_crowded.then(|| self.cause(table, side).health.wait(side)).flatten() {
             Some((_, wait)) => {
                 let message =
                     format!("nothing was done, since too many requests are held up already: {wait}");
@@ -162,6 +193,7 @@ impl Jobs {
             }
         };
         let report = move |outcome| Event::Finished { job, tickets: finished, ending: end(outcome) };
+        self.shared.add(&tickets, None);
         self.admit_for_all(tickets, Work::Job(Box::pin(self.events.report(given_up, work, report))));
     }
 
@@ -171,19 +203,24 @@ impl Jobs {
         id: u64,
         tables: Vec<Arc<ServedTable>>,
         arguments: Vec<u8>,
+        size: CommitSize,
         permit: WritePermit,
     ) {
         let names: Arc<[_]> = tables.iter().map(|table| Arc::clone(&table.name)).collect();
-        let tickets = self.order.tickets_for_commit(&names, arguments.len() + COMMIT_WEIGHT);
-        let healths =
-            tables.iter().map(|table| (Arc::clone(&table.name), Arc::clone(&table.health))).collect();
-        let caller = Health::token_for_several(healths, self.writer.clone());
+        let tickets = self.order.tickets_for_commit(&names, arguments.len() + size.decoded + COMMIT_WEIGHT);
+        let (permit, caller, awaited) = (Arc::new(Mutex::new(permit)), self.writer.clone(), tables.clone());
+        self.shared.add(&tickets, Some(Arc::downgrade(&permit)));
+        let on_wait = move |name: &str, wait: &str| {
+            let named = awaited.iter().filter(|table| *table.name == *name);
+            named.for_each(|table| table.health.note_wait(Side::Writes, wait));
+        };
         let (server, events, finished) = (Arc::clone(&self.server), self.events.clone(), tickets.clone());
         let report = move |outcome: Result<Positions>| {
-            for table in &tables {
+            for (table, _) in tables.iter().zip(size.writes).filter(|(_, is_written)| *is_written) {
                 match &outcome {
-                    Ok(written) if !written.contains_key(&*table.name) => {}
                     Ok(_) => table.health.note_end(Side::Writes, None),
+                    // The damage may be another table's, whose own reads will report it.
+                    Err(error) if error.kind() == ErrorKind::Damaged && tables.len() > 1 => {}
                     Err(error) => table.health.note_write_error(error),
                 }
             }
@@ -194,7 +231,7 @@ impl Jobs {
         };
         self.admit_for_all(
             tickets,
-            Work::Commit(Box::new(move || server.store.submit(arguments, caller, report))),
+            Work::Commit(Box::new(move || server.store.submit(arguments, caller, on_wait, report))),
         );
     }
 
@@ -225,6 +262,7 @@ impl Jobs {
     pub(super) fn admit_writes(&mut self, table: &ServedTable, len: usize) -> Result<Option<WritePermit>> {
         let since = self.short_since.take();
         self.refuse_if_stuck(table, Side::Writes)?;
+        let table = self.cause(table, Side::Writes);
         if let Some(permit) = table.pending_writes.admit(len, since, &self.server.commits) {
             return Ok(Some(permit));
         }
@@ -253,12 +291,12 @@ impl Jobs {
     }
 
     #[inline]
-    pub(super) fn gather(&mut self, id: u64, arguments: &[u8]) {
+    pub(super) fn gather(&mut self, id: u64, arguments: &[u8], decoded: usize) {
         let gathered = self.gathered.as_mut().expect("a table has been named");
         gathered.ids.push(id);
         gathered.writes.push(arguments);
-        gathered.weight += arguments.len() + WRITE_WEIGHT;
-        self.weight += arguments.len() + WRITE_WEIGHT;
+        gathered.weight += arguments.len() + decoded + WRITE_WEIGHT;
+        self.weight += arguments.len() + decoded + WRITE_WEIGHT;
     }
 
     pub(super) fn submit_writes(&mut self) {
@@ -319,6 +357,7 @@ impl Jobs {
     pub(super) fn finish(&mut self, job: Option<usize>, tickets: &[Ticket]) {
         job.map(|job| self.running.remove(job));
         self.weight -= tickets[0].weight;
+        self.shared.finish(tickets);
         for ticket in tickets {
             self.order.finish(ticket).into_iter().for_each(|next| self.start(next));
         }

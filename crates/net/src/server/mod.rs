@@ -6,6 +6,7 @@ mod connection;
 pub(crate) mod cursors;
 mod events;
 pub(crate) mod health;
+mod held_up;
 mod jobs;
 pub(crate) mod listener;
 pub(crate) mod options;

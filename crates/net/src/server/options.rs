@@ -77,6 +77,8 @@ pub struct Limits {
     pub admission: Duration,
     /// How long a connection may accept none of the bytes that wait for it.
     pub stall: Duration,
+    /// How long a snapshot or a transaction may go without a read.
+    pub idle_snapshot: Duration,
     /// How long a stopping server waits for requests to finish.
     pub drain: Duration,
 }
@@ -92,6 +94,7 @@ impl Default for Limits {
             upload_bytes: 64 << 30,
             admission: Duration::from_secs(10),
             stall: Duration::from_secs(60),
+            idle_snapshot: Duration::from_secs(600),
             drain: Duration::from_secs(10),
         }
     }

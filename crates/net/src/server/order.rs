@@ -122,6 +122,11 @@ impl<T> Order<T> {
         self.0.iter().map(|(table, queue)| (&**table, queue.weight))
     }
 
+    /// The requests for `table` that have not started.
+    pub(super) fn waiting(&mut self, table: &str) -> impl Iterator<Item = &mut T> {
+        self.0.get_mut(table).into_iter().flat_map(|queue| &mut queue.waiting).map(|(_, request)| request)
+    }
+
     fn queue(&mut self, table: Arc<str>) -> &mut TableOrder<T> {
         self.0.entry(table).or_insert_with(|| TableOrder {
             weight: 0,

@@ -29,7 +29,7 @@ pub(crate) struct Commits {
 }
 
 struct Oversized {
-    table: Arc<Health>,
+    table: Mutex<Arc<Health>>,
     bytes: usize,
 }
 
@@ -46,7 +46,7 @@ pub(crate) struct PendingWrites {
 pub(crate) struct WritePermit {
     memory: Reservation,
     of_table: Arc<AtomicUsize>,
-    _oversized: Option<Arc<Oversized>>,
+    oversized: Option<Arc<Oversized>>,
 }
 
 impl Commits {
@@ -60,13 +60,13 @@ impl Commits {
         let held_up = oversized
             .iter()
             .filter_map(Weak::upgrade)
-            .filter(|write| write.table.wait(Side::Writes).is_some());
+            .filter(|write| write.table.lock().wait(Side::Writes).is_some());
         self.budget.used(Share::Commits).saturating_sub(held_up.map(|write| write.bytes).max().unwrap_or(0))
     }
 
     fn note_oversized(&self, table: &Arc<Health>, bytes: usize) -> Arc<Oversized> {
         let (write, mut oversized) =
-            (Arc::new(Oversized { table: Arc::clone(table), bytes }), self.oversized.lock());
+            (Arc::new(Oversized { table: Arc::clone(table).into(), bytes }), self.oversized.lock());
         oversized.retain(|write| write.strong_count() > 0);
         oversized.push(Arc::downgrade(&write));
         write
@@ -123,9 +123,23 @@ impl WritePermit {
         oversized: Option<Arc<Oversized>>,
     ) -> Self {
         let memory = all.budget.reservation(Share::Commits);
-        let mut permit = Self { memory, of_table: Arc::clone(of_table), _oversized: oversized };
+        let mut permit = Self { memory, of_table: Arc::clone(of_table), oversized };
         permit.resize(len);
         permit
+    }
+
+    /// Makes it count against `table` from now on, which is what holds its writes up.
+    pub(crate) fn charge_to(&mut self, table: &PendingWrites) {
+        let bytes = self.memory.bytes();
+        self.of_table.fetch_sub(bytes, Relaxed);
+        self.of_table = Arc::clone(if bytes > SMALL * COPIES { &table.large } else { &table.small });
+        self.of_table.fetch_add(bytes, Relaxed);
+        self.oversized.iter().for_each(|write| *write.table.lock() = Arc::clone(&table.health));
+    }
+
+    /// The bytes of writes for which it takes as much room as `decoded` bytes of memory.
+    pub(crate) fn len_for(decoded: usize) -> usize {
+        decoded / COPIES
     }
 
     /// Makes it count for `len` bytes of writes.

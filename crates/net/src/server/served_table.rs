@@ -21,6 +21,8 @@ pub(crate) struct ServedTable {
     pub(super) pending_writes: PendingWrites,
     /// Held while a catch-up is under way.
     last_catch_up: Arc<tokio::sync::Mutex<Option<CatchUp>>>,
+    /// Shared with each snapshot that has run out of patience, and waits for this table to catch up.
+    pub(super) late_snapshots: Arc<()>,
     /// Held while the server's own upkeep is at work on it.
     pub(crate) upkeep: tokio::sync::Mutex<()>,
 }
@@ -41,6 +43,7 @@ impl ServedTable {
             pending_writes: PendingWrites::new(Arc::clone(&health)),
             health,
             last_catch_up: Arc::default(),
+            late_snapshots: Arc::default(),
             upkeep: ().into(),
         }
     }

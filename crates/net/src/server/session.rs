@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use keyfold_runtime::{Reservation, Share};
 use keyfold_store::codec::Encode;
-use keyfold_store::{RequestKind, Subject};
+use keyfold_store::{CommitSize, RequestKind, Subject, decoded_conditions};
 use keyfold_table::{Error, Result, Snapshot};
 use smallvec::SmallVec;
 
@@ -46,6 +46,8 @@ pub(super) struct Session {
     arriving: Reservation,
     /// For the write that is next, if room has been found for it.
     write_permit: Option<WritePermit>,
+    /// That of the commit that is next, while it waits for room.
+    commit_size: Option<CommitSize>,
     is_paused: bool,
     /// The tables that have been waited for since bytes last came, and whether that succeeded.
     folded: Vec<(Arc<Attached>, bool)>,
@@ -63,6 +65,7 @@ impl Session {
             tables: Attachments::new(Arc::clone(&server), access),
             arriving: server.budget().reservation(Share::Requests),
             write_permit: None,
+            commit_size: None,
             is_paused: false,
             folded: Vec::new(),
             is_draining: false,
@@ -109,6 +112,9 @@ impl Session {
             if answered == 0 && !self.is_paused {
                 self.arriving.resize(0);
                 self.handle(frame).unwrap_or_else(|error| self.refuse(frame.id, &error));
+                if !self.is_paused && self.arriving.bytes() > 0 {
+                    self.arriving.resize(0);
+                }
                 // A frame that has paused the session is read again.
                 unread = if self.is_paused { unread } else { rest };
             }
@@ -176,9 +182,21 @@ impl Session {
         Ok(())
     }
 
+    /// The length to find room for, once a write's conditions have been measured. If they take much, the room that was
+    /// found for its bytes alone is given back, and those count as a request's until there is enough.
+    fn room_needed(&mut self, arguments: &[u8], decoded: usize) -> usize {
+        if decoded > LONGEST_QUESTION {
+            self.write_permit = None;
+            self.arriving.resize(arguments.len());
+        }
+        arguments.len() + WritePermit::len_for(decoded)
+    }
+
     /// A commit counts against one of its tables: one that is held up, if any is, so that the others keep their room.
     fn find_room_for_commit(&mut self, tables: &[Arc<Attached>], len: usize) -> Result<()> {
-        let held_up = tables.iter().find(|at| at.table.health.wait(Side::Writes).is_some());
+        let held_up = tables
+            .iter()
+            .find(|at| self.calls.jobs.cause(&at.table, Side::Writes).health.wait(Side::Writes).is_some());
         let at = held_up.or(tables.first()).ok_or_else(|| Error::invalid("the commit names no table"))?;
         self.find_room(&at.table, len)
     }
@@ -251,25 +269,35 @@ impl Session {
             // The goodbye tells the client that what is unanswered was not done.
             _ if self.is_draining => self.write_permit = None,
             Ok(Message::Request { kind: kind @ RequestKind::Write, table, arguments }) => {
-                if calls.jobs.gathering_for() != Some(table) {
+                let decoded = decoded_conditions(arguments).inspect_err(|_| self.write_permit = None)?;
+                if calls.jobs.gathering_for() != Some(table) || decoded > LONGEST_QUESTION {
                     let table = &self.tables.get(table, kind)?.table;
                     calls.jobs.submit_writes();
-                    self.find_room(table, arguments.len())?;
+                    let len = self.room_needed(arguments, decoded);
+                    self.find_room(table, len)?;
                     let Some(permit) = self.write_permit.take() else { return Ok(()) };
                     self.calls.jobs.gather_for(table, permit);
                 }
-                self.calls.jobs.gather(id, arguments);
+                self.calls.jobs.gather(id, arguments, decoded);
             }
             Ok(Message::Request { kind: kind @ RequestKind::Commit, arguments, .. }) => {
+                let (measured, permit) = (self.commit_size.take(), self.write_permit.take());
                 let tables = self.tables.get_all(arguments, kind)?;
                 if tables.is_empty() {
                     return calls.call_store(id, kind, arguments);
                 }
                 calls.jobs.submit_writes();
-                self.find_room_for_commit(&tables, arguments.len())?;
-                let Some(permit) = self.write_permit.take() else { return Ok(()) };
+                let size = measured.map_or_else(|| CommitSize::of(arguments), Ok)?;
+                self.write_permit = permit;
+                let len = self.room_needed(arguments, size.decoded);
+                self.find_room_for_commit(&tables, len)?;
+                let Some(mut permit) = self.write_permit.take() else {
+                    self.commit_size = Some(size);
+                    return Ok(());
+                };
+                permit.resize(len);
                 let tables = tables.iter().map(|at| Arc::clone(&at.table)).collect();
-                self.calls.jobs.add_commit(id, tables, arguments.to_vec(), permit);
+                self.calls.jobs.add_commit(id, tables, arguments.to_vec(), size, permit);
             }
             Ok(Message::Request { kind: kind @ RequestKind::Snapshot, arguments, .. }) => {
                 calls.take_snapshot(id, self.tables.get_all(arguments, kind)?, arguments)?;

@@ -1,6 +1,7 @@
 //! The snapshots that one connection has taken. They end with it.
 //!
 //! Each table's part is kept as a [`Cursor`], so the server takes it back as it would a slow scan when memory is short.
+//! It does so too when a snapshot has long been idle, since that keeps replaced files on the disk.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
@@ -8,10 +9,10 @@ use std::sync::{Arc, OnceLock};
 use bytes::Bytes;
 use keyfold_store::codec::Encode;
 use keyfold_store::{Cost, Positions, not_in_snapshot};
-use keyfold_table::{Error, ErrorKind, Reads, Result, Snapshot};
+use keyfold_table::{Error, ErrorKind, Patience, Reads, Result, Snapshot};
 
 use super::attached::Attached;
-use super::cursors::{Cursor, Holds};
+use super::cursors::Cursor;
 use super::state::{ServerState, StreamPermit};
 
 /// What the server keeps for each table of a snapshot, beside the rows.
@@ -53,9 +54,7 @@ impl Snapshots {
             let positions: Positions =
                 found.iter().map(|(name, rows)| (name.clone(), rows.position().clone())).collect();
             let keep = |at: &Arc<Attached>| {
-                let cursor = |rows| {
-                    server.cursors.add(&at.table, Holds::Snapshot(Some(rows)), Box::new(|_| Ok(false)))
-                };
+                let cursor = |rows| server.cursors.keep(&at.table, rows, server.options.limits.idle_snapshot);
                 (at.table.name.to_string(), found.remove(&*at.table.name).map(cursor))
             };
             slot.get_or_init(|| Taken { tables: tables.iter().map(keep).collect(), _permit: permit });
@@ -71,6 +70,7 @@ impl Snapshots {
             let message = "the snapshot has ended, as it does when its connection breaks: start again";
             return Err(Error::new(ErrorKind::ConditionFailed, message));
         };
+        taken.tables.values().flatten().for_each(Cursor::touch);
         match taken.tables.get(table) {
             Some(Some(cursor)) => cursor.snapshot().ok_or_else(taken_back),
             found => Err(not_in_snapshot(table, found.is_some())),
@@ -89,19 +89,60 @@ async fn read_together(
 ) -> Result<BTreeMap<String, Snapshot>> {
     // However many wait for a table to open, they take one thread.
     for at in tables {
-        match at.prepare_to_read().await {
-            Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
-            _ => {}
+        unless_missing(at.prepare_to_read().await)?;
+    }
+    let found = at_one_state(server, tables, &reads).await?;
+    for (at, (name, reads)) in tables.iter().zip(reads) {
+        let rows = found.get(&name).cloned();
+        if reads.rows.is_empty() && reads.scans.is_empty() {
+            reads.check(rows.as_ref())?;
+        } else {
+            let cost = if reads.scans.is_empty() { Cost::Partial } else { Cost::Whole };
+            at.table.run(cost, move |_| reads.check(rows.as_ref())).await?;
         }
     }
+    Ok(found)
+}
+
+/// It borrows a thread of the first table, but only briefly. A table that is slow is awaited with none.
+async fn at_one_state(
+    server: &ServerState,
+    tables: &[Arc<Attached>],
+    reads: &BTreeMap<String, Reads>,
+) -> Result<BTreeMap<String, Snapshot>> {
     let Some(first) = tables.first() else { return Ok(BTreeMap::new()) };
-    let cost = if reads.values().all(|reads| reads.scans.is_empty()) { Cost::Partial } else { Cost::Whole };
-    let store = server.store.clone();
-    first.table.run(cost, move |_| store.snapshots(&reads)).await
+    let is_late = |at: &Arc<Attached>| Arc::strong_count(&at.table.late_snapshots) > 1;
+    let mut patience = Patience::default();
+    loop {
+        let names = reads.keys().map(|name| (name.clone(), Reads::default())).collect();
+        let (store, all) = (server.store.clone(), tables.to_vec());
+        let attempt = first.table.run(Cost::Partial, move |_| match all.iter().any(is_late) {
+            true => Ok(None),
+            false => Ok(Some((patience.attempt(|| store.snapshots(&names))?, patience))),
+        });
+        let has_run_out = match attempt.await? {
+            Some((Some(found), _)) => return Ok(found),
+            Some((None, longer)) => {
+                patience = longer;
+                true
+            }
+            None => false,
+        };
+        for at in tables {
+            if has_run_out || is_late(at) {
+                let _late = has_run_out.then(|| Arc::clone(&at.table.late_snapshots));
+                unless_missing(at.table.catch_up().await)?;
+            }
+        }
+    }
+}
+
+fn unless_missing(outcome: Result<()>) -> Result<()> {
+    outcome.or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
 }
 
 fn taken_back() -> Error {
-    let message = "the server ran out of its memory budget and ended this snapshot, which was among the least used: \
-                   keep transactions and snapshots short";
+    let message = "the server ended this snapshot, since it was idle for too long, or was among the least used when \
+                   the server ran out of its memory budget: keep transactions and snapshots short";
     Error::new(ErrorKind::Limit, message)
 }

@@ -19,7 +19,7 @@ use crate::served::Served;
 use crate::troubled_log::{TroubledStore, Troubles};
 
 /// A server over the tables `a` and `b`, each with the row `k`, and the store as another process sees it.
-fn troubled(is_shared: bool, prepare: impl FnOnce(&Troubles)) -> (Served, Arc<Troubles>, Store) {
+pub(crate) fn troubled(is_shared: bool, prepare: impl FnOnce(&Troubles)) -> (Served, Arc<Troubles>, Store) {
     let (logs, troubles) = (Arc::new(MemoryStore::new()), Arc::<Troubles>::default());
     let store = Store::new(LocalStore::new(logs.clone(), TableOptions::default()));
     for name in ["a", "b"] {
@@ -31,13 +31,13 @@ fn troubled(is_shared: bool, prepare: impl FnOnce(&Troubles)) -> (Served, Arc<Tr
 }
 
 #[track_caller]
-fn soon<T>(reply: Reply<T>) -> T {
+pub(crate) fn soon<T>(reply: Reply<T>) -> T {
     reply.wait_timeout(PATIENCE).unwrap()
 }
 
 /// One request of each cost, and a write.
 #[track_caller]
-fn use_b(client: &Client) {
+pub(crate) fn use_b(client: &Client) {
     let b = client.table("b").unwrap();
     soon(b.put("k", r#"{"n":2}"#));
     assert_eq!(soon(b.get("k")).unwrap(), r#"{"n":2}"#);

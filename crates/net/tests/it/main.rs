@@ -17,6 +17,7 @@ mod relay;
 mod runtimes;
 mod served;
 mod steady_readers;
+mod stuck_transactions;
 mod subscriptions;
 mod transactions;
 mod troubled_log;

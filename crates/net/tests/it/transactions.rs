@@ -145,3 +145,43 @@ fn a_large_commit_and_a_large_read_set_go_through() {
     });
     assert_eq!(written.and(scene.store.table("u").unwrap().count(Scan::all())), Ok(5000));
 }
+
+#[test]
+fn a_connection_that_breaks_inside_a_scan_has_the_closure_start_again() {
+    let scene = Scene::new();
+    (0..100).for_each(|key| drop(scene.table.put([key], vec![0; 100_000]).unwrap()));
+    let mut runs = 0;
+    let counted = connect(&scene.relay.url()).store().transaction(|tx| {
+        runs += 1;
+        let mut rows = tx.scan("t", Scan::all())?;
+        rows.next().transpose()?;
+        if runs == 1 {
+            scene.reconnect();
+        }
+        rows.try_fold(1, |count, row| row.map(|_| count + 1))
+    });
+    assert_eq!((counted, runs), (Ok(100), 2));
+}
+
+#[test]
+fn an_idle_snapshot_is_ended() {
+    let limits = Limits { idle_snapshot: std::time::Duration::ZERO, ..Limits::default() };
+    let scene = Scene::with(ServerOptions { limits, ..writable() });
+    let table = connect(&scene.server.url()).store().snapshot(&["t"]).unwrap().table("t").unwrap();
+    eventually(|| kind(table.get("k")) == Some(ErrorKind::Limit));
+}
+
+#[test]
+fn conditions_count_by_their_decoded_size() {
+    let scene = Scene::new();
+    let (client, conditions) = (connect(&scene.server.url()), vec![Condition::absent("j"); 1_300_000]);
+    let commit = |count: usize| {
+        let mut commit = Commit::new();
+        conditions[..count].iter().for_each(|condition| _ = commit.require("t", condition.clone()));
+        kind(client.commit(commit.put("t", "k", "1")).wait())
+    };
+    let table = client.table("t").unwrap();
+    let write = |count: usize| kind(table.write_if(Batch::new().put("k", "1"), &conditions[..count]).wait());
+    assert_eq!([commit(1_300_000), write(1_300_000)], [Some(ErrorKind::Limit); 2]);
+    assert_eq!([commit(100_000), write(100_000)], [None; 2]);
+}

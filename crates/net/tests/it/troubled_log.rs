@@ -9,8 +9,8 @@ use std::task::Waker;
 use std::time::Duration;
 
 use keyfold_log::{
-    Abilities, AppendError, Batch, Clock, Error, Fence, Follower, Log, LogStore, MemoryStore, Position,
-    Receipt, Record, Result, Settings, Step, Transaction, Writer,
+    Abilities, AppendError, Batch, Clock, Error, Fence, Follower, Log, LogSet, LogStore, MemoryStore,
+    Position, Receipt, Record, Result, Settings, Step, Transaction, Writer,
 };
 use parking_lot::Mutex;
 
@@ -19,6 +19,8 @@ pub(crate) struct Troubles {
     /// No catch-up of these tables is proven.
     pub(crate) held: Mutex<BTreeSet<String>>,
     pub(crate) is_down: AtomicBool,
+    /// Nor can these be read at all, and whoever tries keeps the fold locked.
+    pub(crate) frozen: Mutex<BTreeSet<String>>,
     /// How many attempts to open a table have failed for that.
     pub(crate) failed_opens: AtomicUsize,
     /// The tables that have been folded.
@@ -77,6 +79,11 @@ impl LogStore for TroubledStore {
 
     fn remove(&self, name: &str) -> Result<()> {
         self.troubles.reach().and_then(|()| self.logs.remove(name))
+    }
+
+    fn log_set(&self, logs: &[&dyn Log]) -> Result<Arc<dyn LogSet>> {
+        let logs: Vec<_> = logs.iter().map(|log| self.logs.open(log.name())).collect::<Result<_>>()?;
+        self.logs.log_set(&Vec::from_iter(logs.iter().map(|log| &**log)))
     }
 
     fn acquire(&self, role: &str, patience: Duration) -> Result<Arc<dyn Fence>> {
@@ -158,6 +165,9 @@ impl TroubledFollower {
 impl Follower for TroubledFollower {
     fn poll(&mut self, sink: &mut dyn FnMut(Record<'_>)) -> Result<Step> {
         self.troubles.reach()?;
+        while self.troubles.frozen.lock().contains(&self.name) {
+            std::thread::sleep(Duration::from_millis(2));
+        }
         if self.is_held() { Ok(Step::Idle) } else { self.follower.poll(sink) }
     }
 

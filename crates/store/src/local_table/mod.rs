@@ -19,6 +19,7 @@ use crate::backend::misdirected;
 use crate::catalogue::{Catalogue, TableRules, check_ttl};
 use crate::group_commit::{self, Destination, GroupCommit, Outcomes, Writes};
 use crate::names::with_real_names;
+use crate::waiting_room::WaitingRoom;
 use crate::{Definition, Replacement, Request, Response, TableBackend, TableInfo};
 
 /// The most that one request may ask for, within the store's budget.
@@ -54,6 +55,7 @@ pub struct LocalTable {
     /// Held while opening. It has the last failure to reach the log, and when that ended.
     opening: Mutex<Option<(Instant, Error)>>,
     group_commit: GroupCommit,
+    pub(crate) waiting_room: WaitingRoom,
 }
 
 struct Open {
@@ -79,6 +81,7 @@ impl LocalTable {
             open: ArcSwapOption::empty(),
             opening: Mutex::new(None),
             group_commit: GroupCommit::new(),
+            waiting_room: WaitingRoom::default(),
         })
     }
 

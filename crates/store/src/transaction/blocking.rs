@@ -61,7 +61,7 @@ impl Store {
 /// Reads of one state of a store, and writes that are stored together or not at all.
 ///
 /// It holds no lock. Its writes stay in its own memory until the commit, and its reads see them. Dropping it writes
-/// nothing. A table that does not exist reads as empty, and the commit makes it if it puts a row there.
+/// nothing. A table that does not exist reads as empty, and a commit that writes anything makes it.
 ///
 /// Transactions are serializable: the commit fails with [`ConditionFailed`](keyfold_table::ErrorKind::ConditionFailed)
 /// if a row that was read, or the result of a scan, has changed. So does the first read of a table that

@@ -19,18 +19,15 @@ pub use backend::{AsyncRows, AsyncSnapshot, AsyncStore, Pending};
 pub use blocking::Transaction;
 use bytes::Bytes;
 use keyfold_log::{Position, Write, check_name};
-use keyfold_table::{Error, ErrorKind, Part, Result, Row, Rows, Scan};
+use keyfold_table::{Error, ErrorKind, Part, Reads, Result, Row, Rows, Scan};
 pub use rows::TransactionRows;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use self::conflict::Conflict;
-use self::rows::ScanProgress;
-use self::workspace::{MOST_RECHECKED, Workspace};
+use self::rows::{Repeated, ScanProgress};
+use self::workspace::{KEYS_TOGETHER, MOST_RECHECKED, Workspace, changed};
 use crate::{Commit, Positions, Typed};
-
-/// The most keys in one request of the commit's own.
-const KEYS_TOGETHER: usize = 1024;
 
 /// A [`Transaction`] for async code, with the same calls.
 pub struct AsyncTransaction {
@@ -206,26 +203,7 @@ impl AsyncTransaction {
             return Ok(());
         }
         self.read_written_rows().await?;
-        let (mut wanted, mut unmoved, mut room) = (BTreeMap::new(), Vec::new(), MOST_RECHECKED);
-        for (name, workspace) in
-            self.tables.iter().filter(|(name, it)| it.is_in_snapshot || tables.contains(&&***name))
-        {
-            let reads = workspace.reads_to_recheck(self.position(name), &mut room);
-            if reads.is_none() && workspace.is_in_snapshot {
-                unmoved.push(name);
-            }
-            wanted.insert(name.clone(), reads.unwrap_or_default());
-        }
-        let taken = self.store.snapshot(wanted).await.and_then(|next| {
-            match unmoved.iter().find(|name| next.position(name) != self.position(name)) {
-                Some(name) => {
-                    let message =
-                        format!("nothing was written: the table {name:?} has changed since it was read");
-                    Err(Error::new(ErrorKind::ConditionFailed, message))
-                }
-                None => Ok(next),
-            }
-        });
+        let taken = self.later_snapshot(tables).await;
         match self.conflict.note(taken) {
             Ok(next) => self.snapshot = Some(next),
             Err(error) if error.kind() != ErrorKind::ConditionFailed => return Err(error),
@@ -236,6 +214,33 @@ impl AsyncTransaction {
             workspace.is_in_snapshot = true;
         }
         self.conflict.check()
+    }
+
+    /// A snapshot that has `tables` too, and in which all that has been read is the same. Open scans go on in it.
+    async fn later_snapshot(&self, tables: &[&str]) -> Result<Box<dyn AsyncSnapshot>> {
+        let (mut wanted, mut unchecked, mut room) = (BTreeMap::new(), Vec::new(), MOST_RECHECKED);
+        for (name, workspace) in
+            self.tables.iter().filter(|(name, it)| it.is_in_snapshot || tables.contains(&&***name))
+        {
+            let reads = workspace.reads_to_recheck(self.position(name), &mut room).unwrap_or_else(|| {
+                unchecked.push((name, workspace));
+                Reads { position: self.position(name).cloned(), ..Reads::default() }
+            });
+            wanted.insert(name.clone(), reads);
+        }
+        let (later, mut scans) = (self.store.snapshot(wanted).await?, Vec::new());
+        // Even at the same position, rows may have expired.
+        for (name, workspace) in unchecked {
+            if later.position(name).is_some() {
+                scans.push((name, workspace.repeat_reads(name, &*later).await?));
+            }
+        }
+        for (name, scans) in scans {
+            if !scans.into_iter().all(Repeated::take_over) {
+                return Err(changed(name));
+            }
+        }
+        Ok(later)
     }
 
     async fn store_writes(&mut self) -> Result<Positions> {

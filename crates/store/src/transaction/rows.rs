@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use keyfold_table::{Result, RowDigest, Scan, ScanCondition};
+use keyfold_table::{Error, ErrorKind, Result, RowDigest, Scan, ScanCondition};
 use parking_lot::Mutex;
 
 use super::AsyncRows;
@@ -22,6 +22,34 @@ struct Progress {
     rows: u64,
     digest: RowDigest,
     has_ended: bool,
+    /// The rest of its rows in a later snapshot, until its reader takes them over.
+    moved: Option<Box<dyn AsyncRows>>,
+}
+
+/// A scan in a later snapshot, which has given the same rows so far.
+pub(super) struct Repeated {
+    progress: ScanProgress,
+    rest: Box<dyn AsyncRows>,
+    /// How many rows were compared, and whether that was all.
+    extent: (u64, bool),
+}
+
+impl Repeated {
+    /// Lets go of its rows, unless the scan may be or has been read further.
+    pub(super) fn if_open(self) -> Option<Self> {
+        let is_held = Arc::strong_count(&self.progress.0) > 2;
+        let progress = self.progress.0.lock();
+        let is_open = (is_held && !progress.has_ended) || (progress.rows, progress.has_ended) != self.extent;
+        drop(progress);
+        is_open.then_some(self)
+    }
+
+    /// Has the scan go on in the later snapshot. It returns false if more of it has been read since it was compared.
+    pub(super) fn take_over(self) -> bool {
+        let mut progress = self.progress.0.lock();
+        progress.moved = Some(self.rest);
+        (progress.rows, progress.has_ended) == self.extent
+    }
 }
 
 impl ScanProgress {
@@ -29,7 +57,13 @@ impl ScanProgress {
     pub(super) fn new(scan: &Scan, writes: &OwnWrites) -> Self {
         let scan =
             Scan { limit: scan.limit.map(|limit| limit.saturating_add(writes.len() as u64)), ..scan.clone() };
-        Self(Arc::new(Mutex::new(Progress { scan, rows: 0, digest: RowDigest::default(), has_ended: false })))
+        Self(Arc::new(Mutex::new(Progress {
+            scan,
+            rows: 0,
+            digest: RowDigest::default(),
+            has_ended: false,
+            moved: None,
+        })))
     }
 
     pub(super) fn scan(&self) -> Scan {
@@ -42,14 +76,40 @@ impl ScanProgress {
 
     /// That the rows which were read are as they were. Those beyond them may change.
     pub(super) fn condition(&self) -> Option<ScanCondition> {
-        let Progress { scan, rows, digest, has_ended } = &*self.0.lock();
+        let Progress { scan, rows, digest, has_ended, .. } = &*self.0.lock();
         let limit = if *has_ended { scan.limit } else { Some(*rows) };
         (limit != Some(0))
             .then(|| ScanCondition { scan: Scan { limit, ..scan.clone() }, digest: digest.finish() })
     }
 
-    fn note(&self, row: Option<&(Bytes, Bytes)>) {
+    /// Reads `rows`, the same scan in a later snapshot, as far as this has been read. It gives `None` if they differ.
+    pub(super) async fn repeat(&self, mut rows: Box<dyn AsyncRows>) -> Result<Option<Repeated>> {
+        let (count, has_ended, digest) = {
+            let progress = self.0.lock();
+            (progress.rows, progress.has_ended, progress.digest.finish())
+        };
+        let mut found = RowDigest::default();
+        for _ in 0..count + u64::from(has_ended) {
+            let Some((key, value)) = next_stored(&mut *rows).await? else { break };
+            found.add(&key, &value);
+        }
+        Ok((found.finish() == digest).then(|| Repeated {
+            progress: self.clone(),
+            rest: rows,
+            extent: (count, has_ended),
+        }))
+    }
+
+    fn take_moved(&self) -> Option<Box<dyn AsyncRows>> {
+        self.0.lock().moved.take()
+    }
+
+    /// Returns false, and notes nothing, if the scan has moved while `row` was being read.
+    fn note(&self, row: Option<&(Bytes, Bytes)>) -> bool {
         let mut progress = self.0.lock();
+        if progress.moved.is_some() {
+            return false;
+        }
         match row {
             Some((key, value)) => {
                 progress.digest.add(key, value);
@@ -57,7 +117,18 @@ impl ScanProgress {
             }
             None => progress.has_ended = true,
         }
+        true
     }
+}
+
+/// A snapshot ends with its connection, so a scan that loses that is a reason to start again.
+async fn next_stored(rows: &mut dyn AsyncRows) -> Result<Option<(Bytes, Bytes)>> {
+    rows.next().await.map_err(|error| match error.kind() {
+        ErrorKind::Unavailable => {
+            Error::new(ErrorKind::ConditionFailed, format!("the snapshot has ended, so start again: {error}"))
+        }
+        _ => error,
+    })
 }
 
 /// The rows of a scan in an [`AsyncTransaction`](super::AsyncTransaction).
@@ -116,8 +187,13 @@ impl TransactionRows {
 
     async fn read_ahead(&mut self) -> Result<()> {
         while let (None, Some((rows, progress))) = (&self.ahead, &mut self.stored) {
-            let row = self.conflict.note(rows.next().await)?;
-            progress.note(row.as_ref());
+            if let Some(moved) = progress.take_moved() {
+                *rows = moved;
+            }
+            let row = self.conflict.note(next_stored(&mut **rows).await)?;
+            if !progress.note(row.as_ref()) {
+                continue;
+            }
             match row {
                 Some((key, _)) if self.writes.contains_key(&key) => {}
                 Some(row) => self.ahead = Some(row),

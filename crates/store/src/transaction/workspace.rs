@@ -4,13 +4,17 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use keyfold_log::{Batch, Position, Write};
-use keyfold_table::{Condition, Reads};
+use keyfold_table::{Condition, Error, ErrorKind, Reads, Result};
 
-use super::rows::{OwnWrites, ScanProgress};
+use super::backend::AsyncSnapshot;
+use super::rows::{OwnWrites, Repeated, ScanProgress};
 use crate::codec::Encode;
 
 /// The most bytes of conditions that go with a request for a snapshot, over all tables.
 pub(super) const MOST_RECHECKED: usize = 128 << 10;
+
+/// The most keys in one request of the transaction's own.
+pub(super) const KEYS_TOGETHER: usize = 1024;
 
 #[derive(Default)]
 pub(super) struct Workspace {
@@ -38,7 +42,7 @@ impl Workspace {
 
     /// The same, to be checked in a later snapshot, if that is enough to move to it and they fit in `room`.
     pub(super) fn reads_to_recheck(&self, position: Option<&Position>, room: &mut usize) -> Option<Reads> {
-        // An open scan goes on in the old snapshot.
+        // An open scan must itself move to the later snapshot.
         if self.scans.iter().any(ScanProgress::is_open) {
             return None;
         }
@@ -46,6 +50,24 @@ impl Workspace {
         reads.put(&mut bytes);
         *room = room.checked_sub(bytes.len())?;
         Some(reads)
+    }
+
+    /// Makes its reads of `table` again in `later`, and fails unless they give the same.
+    pub(super) async fn repeat_reads(&self, table: &str, later: &dyn AsyncSnapshot) -> Result<Vec<Repeated>> {
+        let keys = Vec::from_iter(self.versions.keys().map(Vec::as_slice));
+        for keys in keys.chunks(KEYS_TOGETHER) {
+            let rows = later.get_many(table, keys).await?;
+            if keys.iter().zip(rows).any(|(key, row)| self.versions[*key] != row.map(|row| row.version)) {
+                return Err(changed(table));
+            }
+        }
+        let mut scans = Vec::new();
+        for progress in &self.scans {
+            let rows = later.scan(table, progress.scan()).await?;
+            let repeated = progress.repeat(rows).await?.ok_or_else(|| changed(table))?;
+            scans.extend(repeated.if_open());
+        }
+        Ok(scans)
     }
 
     /// The keys that it writes and has not read.
@@ -60,4 +82,9 @@ impl Workspace {
         }
         batch
     }
+}
+
+pub(super) fn changed(table: &str) -> Error {
+    let message = format!("nothing was written: what was read of the table {table:?} has changed");
+    Error::new(ErrorKind::ConditionFailed, message)
 }

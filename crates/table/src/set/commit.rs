@@ -7,13 +7,15 @@ use std::sync::Arc;
 use keyfold_log::{Batch, Log, Position, Write};
 
 use super::locks::Locks;
-use super::reads::{Reads, conflict, version};
+use super::reads::{Reads, conflict};
 use crate::fold_duty::FoldDuty;
 use crate::{Error, ErrorKind, LiveTable, Result, Scan, Snapshot};
 
 /// A commit takes no more transactions once it has about this many bytes, or so many of them.
 const MOST_BYTES: usize = 4 << 20;
 const MOST_TRANSACTIONS: usize = 4096;
+/// Nor does it take one whose scans would bring it past this many comparisons of a scan with a gathered write.
+const MOST_COMPARISONS: usize = 1 << 17;
 
 /// What a transaction asks of one table.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -30,6 +32,7 @@ pub struct SetCommit<'a> {
     tables: Vec<Gathered<'a>>,
     members: Vec<Verdict>,
     bytes: usize,
+    comparisons: usize,
 }
 
 /// The writes that have been accepted for one table.
@@ -53,16 +56,29 @@ impl<'a> SetCommit<'a> {
     pub(super) fn new(tables: &'a [LiveTable], locks: Locks<'a>) -> Result<Self> {
         tables.iter().try_for_each(|table| table.admit(&[]).and_then(|()| table.driver().catch_up()))?;
         let gathered = |table| Gathered { table, batch: Batch::new(), keys: Default::default() };
-        Ok(Self { locks, tables: tables.iter().map(gathered).collect(), members: Vec::new(), bytes: 0 })
+        Ok(Self {
+            locks,
+            tables: tables.iter().map(gathered).collect(),
+            members: Vec::new(),
+            bytes: 0,
+            comparisons: 0,
+        })
     }
 
     /// Takes a transaction, which has a part for each table in order, and accepts or refuses it. It returns false if
     /// the transaction must wait for the next commit, which the first never does.
     #[must_use]
     pub fn add(&mut self, parts: &[&Part]) -> bool {
-        if self.bytes >= MOST_BYTES || self.members.len() >= MOST_TRANSACTIONS {
+        let compared =
+            |(gathered, part): (&Gathered<'_>, &&Part)| gathered.batch.len() * part.reads.scans.len();
+        let comparisons = self.comparisons + self.tables.iter().zip(parts).map(compared).sum::<usize>();
+        if self.bytes >= MOST_BYTES
+            || self.members.len() >= MOST_TRANSACTIONS
+            || comparisons > MOST_COMPARISONS
+        {
             return false;
         }
+        self.comparisons = comparisons;
         // The log may refuse a whole commit for one write, and one caller's mistake must not fail the others.
         let goes_alone = self.check_fits(parts).is_err();
         let verdict = if goes_alone && self.bytes > 0 { Verdict::Later } else { self.judge(parts) };
@@ -134,7 +150,11 @@ impl<'a> SetCommit<'a> {
         let committed = commit(self.locks, &self.tables);
         let outcome = |verdict| match verdict {
             Verdict::Refused(error) => Err(error),
-            Verdict::Overtaken(error) => committed.clone().and(Err(error)),
+            // Its own writes were not in the batch, so its outcome is known.
+            Verdict::Overtaken(conflict) => match &committed {
+                Err(error) if error.kind() != ErrorKind::UnknownOutcome => Err(error.clone()),
+                _ => Err(conflict),
+            },
             Verdict::Accepted | Verdict::Later => committed.clone(),
         };
         self.members.into_iter().map(outcome).collect()
@@ -173,7 +193,7 @@ impl Gathered<'_> {
             reads.check_identity(Some(snapshot))?;
             for condition in &reads.rows {
                 match self.keys.get(&condition.key) {
-                    None => condition.check(version(snapshot, &condition.key)?)?,
+                    None => snapshot.require(condition)?,
                     Some(false) if condition.version.is_none() => {}
                     Some(_) => {
                         let key = String::from_utf8_lossy(&condition.key);
@@ -193,7 +213,8 @@ impl Gathered<'_> {
     }
 
     fn may_change(&self, scan: &Scan, snapshot: &Snapshot) -> Result<bool> {
-        for Write { key, value, .. } in self.batch.iter() {
+        let keys = scan.key_range();
+        for Write { key, value, .. } in self.batch.iter().filter(|write| keys.contains(write.key)) {
             let selects = |value: &[u8]| scan.position_of(key, value).is_some();
             if value.is_some_and(selects) || snapshot.get(key)?.is_some_and(|old| selects(&old.value)) {
                 return Ok(true);

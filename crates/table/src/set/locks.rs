@@ -1,14 +1,8 @@
 //! The writers' locks of a set's tables.
 
-use std::time::Duration;
-
-use keyfold_log::{Batch, Error, LogSet, Position, SetTransaction, Transaction};
-use keyfold_runtime::{CancelToken, check_cancelled};
+use keyfold_log::{Batch, LogSet, Position, SetTransaction, Transaction};
 
 use crate::{LiveTable, Result};
-
-/// How long some of the locks may be held while another is awaited. It doubles with each attempt.
-const FIRST_PATIENCE: Duration = Duration::from_millis(200);
 
 pub(super) enum Locks<'a> {
     None,
@@ -18,24 +12,11 @@ pub(super) enum Locks<'a> {
 
 impl<'a> Locks<'a> {
     pub(super) fn take(tables: &'a [LiveTable], logs: Option<&'a dyn LogSet>) -> Result<Self> {
-        let Some(logs) = logs else {
-            return tables.first().map_or(Ok(Self::None), |table| Ok(Self::One(table.writer()?.begin()?)));
-        };
-        let mut patience = FIRST_PATIENCE;
-        loop {
-            let impatient =
-                CancelToken::for_all([CancelToken::current().unwrap_or_default()]).timeout(patience);
-            match impatient.run(|| logs.begin()) {
-                Err(Error::Interrupted(_)) => {}
-                outcome => return Ok(Self::Several(outcome?)),
-            }
-            // Waiting for each table alone keeps one that is stuck from holding up the writers of the others.
-            for table in tables {
-                drop(table.writer()?.begin()?);
-            }
-            check_cancelled()?;
-            patience = patience.saturating_mul(2);
-        }
+        Ok(match (logs, tables.first()) {
+            (Some(logs), _) => Self::Several(logs.begin()?),
+            (None, Some(table)) => Self::One(table.writer()?.begin()?),
+            (None, None) => Self::None,
+        })
     }
 
     /// Writes a batch to each table, and gives where each then ends.

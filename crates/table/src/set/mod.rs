@@ -2,6 +2,7 @@
 
 mod commit;
 mod locks;
+mod patience;
 mod reads;
 mod snapshots;
 
@@ -9,6 +10,7 @@ use std::sync::Arc;
 
 pub use commit::{Part, SetCommit};
 use keyfold_log::LogSet;
+pub use patience::Patience;
 pub use reads::{Reads, RowDigest, ScanCondition};
 
 use self::locks::Locks;
@@ -42,16 +44,30 @@ impl TableSet {
                 snapshots::at_one_instant(&self.tables, logs)
             }
             // The logs cannot say where they all end, so their writers are shut out for a moment.
-            Some(logs) => {
+            Some(logs) => self.persist(|| {
                 let _locks = Locks::take(&self.tables, Some(logs))?;
                 snapshots::caught_up(&self.tables)
-            }
+            }),
         }
     }
 
-    /// Shuts out the tables' other writers, and catches the tables up.
+    /// Shuts out the tables' other writers, and catches the tables up. While it waits long for one, it holds no other.
     pub fn begin(&self) -> Result<SetCommit<'_>> {
+        if self.logs.is_none() { self.lock() } else { self.persist(|| self.lock()) }
+    }
+
+    /// The same, or `None` if `patience` runs out first.
+    pub fn try_begin(&self, patience: &mut Patience) -> Result<Option<SetCommit<'_>>> {
+        patience.attempt(|| self.lock())
+    }
+
+    fn lock(&self) -> Result<SetCommit<'_>> {
         SetCommit::new(&self.tables, Locks::take(&self.tables, self.logs.as_deref())?)
+    }
+
+    fn persist<T>(&self, attempt: impl FnMut() -> Result<T>) -> Result<T> {
+        let wait = |table: &LiveTable| table.wait_for_writers().and_then(|()| table.catch_up());
+        patience::persist(attempt, || self.tables.iter().try_for_each(wait))
     }
 }
 

@@ -57,7 +57,7 @@ impl Reads {
     pub fn check(&self, table: Option<&Snapshot>) -> Result<()> {
         self.check_identity(table)?;
         for condition in &self.rows {
-            condition.check(table.map_or(Ok(None), |table| version(table, &condition.key))?)?;
+            table.map_or_else(|| condition.check(None), |table| table.require(condition))?;
         }
         self.check_scans(table)
     }
@@ -91,10 +91,6 @@ impl Reads {
         }
         Ok(())
     }
-}
-
-pub(super) fn version(table: &Snapshot, key: &[u8]) -> Result<Option<u64>> {
-    Ok(table.get(key)?.map(|row| row.version))
 }
 
 pub(super) fn conflict(cause: impl std::fmt::Display) -> Error {

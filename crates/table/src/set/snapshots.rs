@@ -6,6 +6,7 @@
 use keyfold_log::{LogSet, Position};
 use keyfold_runtime::check_cancelled;
 
+use super::patience::persist;
 use crate::fold::Capture;
 use crate::{LiveTable, Result, Snapshot};
 
@@ -29,7 +30,7 @@ pub(super) fn at_one_instant(tables: &[LiveTable], logs: &dyn LogSet) -> Result<
     }
     drop(shown);
     loop {
-        let captures = capture_ends(tables, logs)?;
+        let captures = persist(|| capture_ends(tables, logs), || wait_for_each(tables, logs))?;
         for (table, _) in tables.iter().zip(&captures).filter(|(_, capture)| capture.get().is_none()) {
             table.driver().catch_up()?;
         }
@@ -43,6 +44,11 @@ pub(super) fn at_one_instant(tables: &[LiveTable], logs: &dyn LogSet) -> Result<
         check_cancelled()?;
         tables.iter().try_for_each(LiveTable::catch_up)?;
     }
+}
+
+fn wait_for_each(tables: &[LiveTable], logs: &dyn LogSet) -> Result<()> {
+    tables.iter().try_for_each(|table| table.driver().lock(None).map(drop))?;
+    Ok(logs.ends().map(drop)?)
 }
 
 fn capture_ends(tables: &[LiveTable], logs: &dyn LogSet) -> Result<Vec<Capture>> {

@@ -123,3 +123,16 @@ fn a_transaction_that_waits_for_one_table_holds_up_no_writer_of_another() {
         assert_eq!(waiter.join().unwrap().unwrap_err().kind(), ErrorKind::Cancelled);
     });
 }
+
+#[test]
+fn many_scans_are_not_compared_with_many_gathered_writes() {
+    let (_, set) = open(&MemoryStore::new());
+    let [mut writing, mut scanning, nothing] = <[Part; 3]>::default();
+    (0..20_000_u32).for_each(|key| _ = writing.batch.put(key.to_be_bytes(), ""));
+    let empty = ScanCondition { scan: Scan::all().starting_at("z"), digest: RowDigest::default().finish() };
+    scanning.reads.scans = vec![empty; 100];
+    let mut commit = set.begin().unwrap();
+    assert!(commit.add(&[&writing, &nothing]) && !commit.add(&[&scanning, &nothing]));
+    commit.finish().remove(0).unwrap();
+    commit_alone(&set, &[scanning, nothing]).unwrap();
+}

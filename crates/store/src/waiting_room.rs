@@ -1,0 +1,69 @@
+//! Where transactions wait for a table that is held up. However many sets of tables they use, they take one thread.
+
+use std::sync::Arc;
+
+use keyfold_runtime::{CancelToken, Pool, Queue};
+use keyfold_table::{ErrorKind, Result, catch_panic};
+use parking_lot::Mutex;
+
+/// A queue of transactions that has given up its thread.
+pub(crate) trait Parked: Send + Sync {
+    /// The tokens of the callers that still wait, for a wait on `table`.
+    fn callers(&self, table: &str) -> Vec<CancelToken>;
+
+    /// Gives it a thread again.
+    fn resume(self: Arc<Self>);
+}
+
+/// One table's. It is `None` while no thread waits for the table.
+#[derive(Clone, Default)]
+pub(crate) struct WaitingRoom(Arc<Mutex<Option<Vec<Arc<dyn Parked>>>>>);
+
+impl WaitingRoom {
+    pub(crate) fn is_in_use(&self) -> bool {
+        self.0.lock().is_some()
+    }
+
+    /// Resumes `queue` once `wait` has ended other than by an interruption, or its callers have all left.
+    pub(crate) fn park(
+        &self,
+        table: &str,
+        queue: Arc<dyn Parked>,
+        wait: impl Fn() -> Result<()> + Send + 'static,
+    ) {
+        let mut parked = self.0.lock();
+        if let Some(parked) = &mut *parked {
+            return parked.push(queue);
+        }
+        *parked = Some(vec![queue]);
+        let (room, table) = (self.clone(), table.to_owned());
+        Queue::new(Pool::calls()).push(move || {
+            // The queues meet any error again, and report it.
+            let _ = catch_panic("the wait for a table", || room.attend(&table, wait));
+            let parked = room.0.lock().take();
+            parked.into_iter().flatten().for_each(Parked::resume);
+        });
+    }
+
+    fn attend(&self, table: &str, wait: impl Fn() -> Result<()>) -> Result<()> {
+        loop {
+            let (parked, mut callers) = (self.0.lock().replace(Vec::new()), Vec::new());
+            for queue in parked.into_iter().flatten() {
+                let waiting = queue.callers(table);
+                if waiting.is_empty() {
+                    queue.resume();
+                } else {
+                    self.0.lock().get_or_insert_default().push(queue);
+                }
+                callers.extend(waiting);
+            }
+            if callers.is_empty() {
+                return Ok(());
+            }
+            match CancelToken::for_all(callers).run(&wait) {
+                Err(error) if matches!(error.kind(), ErrorKind::Cancelled | ErrorKind::TimedOut) => {}
+                outcome => return outcome,
+            }
+        }
+    }
+}
