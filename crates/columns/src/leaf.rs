@@ -87,7 +87,10 @@ impl<'a> LeafColumn<'a> {
     #[inline(always)]
     pub(crate) fn prefetch(&self, row: usize, stage: usize) {
         match self {
-            Self::Numbers(numbers) if stage == 0 && let Some(at) = numbers.presence.place(row) => {
+            Self::Numbers(numbers)
+                if stage == 0
+                    && let Some(at) = numbers.presence.place(row) =>
+            {
                 numbers.mantissas.prefetch(at);
                 numbers.scales.prefetch(at);
             }

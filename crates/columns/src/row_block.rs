@@ -46,14 +46,7 @@ impl OwnedBlock {
                 block.leaf(field, &mut columns)?;
                 leaves.push(start..columns.len());
             }
-            Ok(RowBlock {
-                keys: block.keys()?,
-                heads: block.heads()?,
-                shapes,
-                columns,
-                leaves,
-                block,
-            })
+            Ok(RowBlock { keys: block.keys()?, heads: block.heads()?, shapes, columns, leaves, block })
         })
     }
 }

@@ -69,7 +69,11 @@ pub(crate) struct ShapesBuilder<'a> {
 
 impl<'a> ShapesBuilder<'a> {
     /// Encodes shapes in which each row's value, if it has one, is a single piece.
-    pub(crate) fn encode_whole(values: impl Iterator<Item = Option<&'a [u8]>>, trainer: &mut Trainer, out: &mut Vec<u8>) {
+    pub(crate) fn encode_whole(
+        values: impl Iterator<Item = Option<&'a [u8]>>,
+        trainer: &mut Trainer,
+        out: &mut Vec<u8>,
+    ) {
         let mut shapes = Self { shape_starts: vec![0], shape_steps: vec![0], ..Self::default() };
         for value in values {
             shapes.of_rows.push(0);
@@ -161,7 +165,9 @@ impl<'a> Shapes<'a> {
     #[inline(always)]
     pub(crate) fn prefetch(&self, row: usize, stage: usize) {
         match stage.checked_sub(1) {
-            None => [&self.of_rows, &self.value_lens, &self.piece_starts].into_iter().for_each(|it| it.prefetch(row)),
+            None => [&self.of_rows, &self.value_lens, &self.piece_starts]
+                .into_iter()
+                .for_each(|it| it.prefetch(row)),
             Some(stage) => self.rest(row).take(1).for_each(|piece| self.pieces.prefetch(piece, stage)),
         }
     }

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use keyfold_log::{Error, Files, Follower, Log, Position, Result, Settings, Writer};
 use keyfold_runtime::check_cancelled;
@@ -68,7 +69,8 @@ impl Log for DiskLog {
     }
 
     fn is_upgraded(&self) -> bool {
-        self.folder().mark().is_ok_and(|mark| !mark.is_version_1)
+        self.0.appender.is_upgraded.load(Ordering::Acquire)
+            || self.folder().mark().is_ok_and(|mark| !mark.is_version_1)
     }
 
     fn size(&self) -> Result<Option<u64>> {

@@ -111,6 +111,8 @@ pub trait Log: Send + Sync {
 
     /// False while an older keyfold may still use it: its store has an earlier format, and no write has upgraded that.
     /// Readers then save only what the older keyfold can read in [`cache_dir`](Self::cache_dir).
+    ///
+    /// Shutting out other writers upgrades it, so until then a writer first checks that it has something to store.
     fn is_upgraded(&self) -> bool {
         true
     }

@@ -238,7 +238,8 @@ impl<'a, D: Destination> Round<'a, D> {
         while let Some((from, write)) = next {
             next = self.at_or_after((from, write + 1));
             if live.is_none() {
-                live = self.table.opened();
+                // Until the store is upgraded each write goes alone, which judges it before the lock.
+                live = self.table.opened().filter(|live| live.log().is_upgraded());
             }
             let conditions = self.submissions[from].writes.read(write, &mut batch);
             let len = batch.as_bytes().len();

@@ -170,6 +170,11 @@ impl LocalSet {
             return Ok(Vec::new());
         }
         self.with_tables(|found| {
+            if !found.set.is_upgraded()
+                && let Some(outcome) = self.answer_unlocked(found, &commits[0])?
+            {
+                return Ok((!self.has_new_table(found)?).then(|| vec![outcome]));
+            }
             let begun = match &mut waiting {
                 Waiting::Here => Some(found.set.begin()?),
                 Waiting::AtMost(patience) => found.set.try_begin(patience)?,
@@ -218,6 +223,20 @@ impl LocalSet {
             };
             Ok(Some(outcomes.into_iter().zip(commits).map(name_ends).collect()))
         })
+    }
+
+    /// The outcome of `commit` if it would store nothing, found with no lock.
+    fn answer_unlocked(&self, found: &Found, commit: &Result<&Commit>) -> Result<Option<Result<Positions>>> {
+        let (commit, parts) =
+            match commit.clone().and_then(|commit| Ok((commit, self.split(found, commit)?.0))) {
+                Ok(split) => split,
+                Err(refusal) => return Ok(Some(Err(refusal))),
+            };
+        if commit.parts.values().any(|part| !part.batch.is_empty()) {
+            return Ok(found.set.unlocked_refusal(&parts)?.map(Err));
+        }
+        let reads = commit.parts.iter().map(|(name, part)| (name.clone(), part.reads.clone())).collect();
+        Ok(Some(self.snapshots(&reads).map(|_| Positions::new())))
     }
 
     /// The parts of `commit` for the tables that exist, and the tables that it would make. It fails if the parts for

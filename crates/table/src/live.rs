@@ -212,18 +212,36 @@ impl LiveTable {
 
     /// Appends `batch` if all `conditions` hold, and returns once it is durable and can be read back.
     pub fn write(&self, batch: &Batch, conditions: &[Condition]) -> Result<Position> {
+        let judge = || {
+            self.check(batch)?;
+            self.read(|snapshot| conditions.iter().try_for_each(|condition| snapshot.require(condition)))
+        };
+        if self.prepare_to_judge_unlocked()? {
+            judge()?;
+            if batch.is_empty() {
+                return Ok(self.snapshot()?.position().clone());
+            }
+        }
         self.evicting(&[batch], || {
             if conditions.is_empty() {
                 return self.read_back(|| self.append(&[batch]));
             }
             self.transact(|transaction| {
-                self.check(batch)?;
-                self.read(|snapshot| {
-                    conditions.iter().try_for_each(|condition| snapshot.require(condition))
-                })?;
+                judge()?;
                 Ok(transaction.write(batch)?)
             })
         })
+    }
+
+    /// Catches up and returns true if its store has an earlier format. Taking the writers' lock would upgrade that, which
+    /// locks out an older keyfold. So the caller first judges its write without the lock, and stops if it stores nothing.
+    pub fn prepare_to_judge_unlocked(&self) -> Result<bool> {
+        if self.log().is_upgraded() {
+            return Ok(false);
+        }
+        self.writer()?;
+        self.admit(&[])?;
+        self.shared.driver.catch_up().map(|()| true)
     }
 
     /// Like [`write`](Self::write), for a program that will not read the table next. On a partitioned log,

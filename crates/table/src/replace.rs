@@ -10,7 +10,7 @@ use keyfold_rows::same_row;
 use keyfold_runtime::{check_cancelled, uncancelled};
 use keyfold_wire::frame;
 
-use crate::{Error, ErrorKind, LiveTable, Result, Rows, Scan, eviction};
+use crate::{Error, ErrorKind, LiveTable, Pair, Result, RowSource, Rows, Scan, eviction};
 
 /// The size of the parts in which a difference is spooled and written.
 const PART_BYTES: usize = 4 << 20;
@@ -63,6 +63,19 @@ impl LiveTable {
             self.catch_up()?;
             return self.difference(&mut sorted_rows, |_| Ok(()));
         }
+        if self.prepare_to_judge_unlocked()? {
+            let mut has_writes = false;
+            let (summary, rows) = rehearse(sorted_rows, options, |rows| {
+                self.difference(rows, |part| {
+                    has_writes |= !part.is_empty();
+                    Ok(())
+                })
+            })?;
+            if !has_writes {
+                return Ok(summary);
+            }
+            sorted_rows = rows;
+        }
         let (mut summary, mut has_begun) = (ReplaceSummary::default(), false);
         let before = self.snapshot()?;
         let mut spool = Spool::new(self)?;
@@ -101,7 +114,7 @@ impl LiveTable {
 
     fn difference(
         &self,
-        wanted: &mut Rows,
+        wanted: &mut dyn RowSource,
         mut emit: impl FnMut(&Batch) -> Result<()>,
     ) -> Result<ReplaceSummary> {
         let held = self.snapshot()?;
@@ -114,20 +127,41 @@ impl LiveTable {
 
 /// Judges a replacement for a table that does not exist, so that none is made for one that is refused.
 /// Unless it is a dry run, it gives the rows back.
-pub fn check_first_replacement(
-    mut sorted_rows: Rows,
+pub fn check_first_replacement(sorted_rows: Rows, options: ReplaceOptions) -> Result<(ReplaceSummary, Rows)> {
+    let held = Rows::from_pairs::<&str, &str>([]);
+    rehearse(sorted_rows, options, |rows| difference(held, false, BTreeSet::new(), rows, |_| Ok(())))
+}
+
+/// Has `compare` read `sorted_rows`, and applies the guards. Unless it is a dry run, it gives the rows back.
+fn rehearse(
+    sorted_rows: Rows,
     options: ReplaceOptions,
+    compare: impl FnOnce(&mut dyn RowSource) -> Result<ReplaceSummary>,
 ) -> Result<(ReplaceSummary, Rows)> {
-    let mut kept = Sorter::new(4 * PART_BYTES, std::env::temp_dir());
-    let summary =
-        difference(Rows::from_pairs::<&str, &str>([]), false, BTreeSet::new(), &mut sorted_rows, |part| {
-            let mut writes = part.iter().filter(|_| !options.dry_run);
-            Ok(writes.try_for_each(|write| kept.push(write.key, write.value.unwrap_or_default()))?)
-        })?;
+    let copy = Sorter::new(4 * PART_BYTES, std::env::temp_dir());
+    let mut rows = Tee { rows: sorted_rows, copy, is_copying: !options.dry_run };
+    let summary = compare(&mut rows)?;
     if !options.dry_run && !options.allow_mass_removal {
         summary.refuse_mass_removal()?;
     }
-    Ok((summary, Rows::new(kept.finish()?)))
+    Ok((summary, Rows::new(rows.copy.finish()?)))
+}
+
+/// Rows that are copied as they are read.
+struct Tee {
+    rows: Rows,
+    copy: Sorter,
+    is_copying: bool,
+}
+
+impl RowSource for Tee {
+    fn next_row(&mut self) -> Result<Option<Pair<'_>>> {
+        let row = self.rows.next_row()?;
+        if let Some((key, value)) = row.filter(|_| self.is_copying) {
+            self.copy.push(key, value)?;
+        }
+        Ok(row)
+    }
 }
 
 /// Walks both sides in key order, and gives `emit` the writes that turn `held` into `wanted`.
@@ -136,7 +170,7 @@ fn difference(
     mut held: Rows,
     rows_expire: bool,
     mut rewritten: BTreeSet<Vec<u8>>,
-    wanted: &mut Rows,
+    wanted: &mut dyn RowSource,
     mut emit: impl FnMut(&Batch) -> Result<()>,
 ) -> Result<ReplaceSummary> {
     let (mut summary, mut part) = (ReplaceSummary::default(), Batch::new());

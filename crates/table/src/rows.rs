@@ -80,6 +80,16 @@ impl std::fmt::Debug for Rows {
     }
 }
 
+impl RowSource for Rows {
+    fn next_row(&mut self) -> Result<Option<Pair<'_>>> {
+        self.source.next_row()
+    }
+
+    fn next_row_or_pause(&mut self) -> Result<Poll<Option<Pair<'_>>>> {
+        self.source.next_row_or_pause()
+    }
+}
+
 impl RowSource for keyfold_index::Cursor {
     fn next_row(&mut self) -> Result<Option<Pair<'_>>> {
         Ok(Self::next_row(self)?)

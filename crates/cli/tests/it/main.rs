@@ -19,5 +19,6 @@ mod serve;
 mod shared_edits;
 mod tables;
 mod terminal;
+mod upgrades;
 mod upkeep;
 mod watch;

@@ -19,7 +19,8 @@ impl ColumnRun {
             Some((block, key?, block.keys.prefetch_slot(key?)))
         });
         searches.iter().flatten().for_each(|(block, _, slot)| block.keys.prefetch_group(*slot));
-        let rows = searches.map(|search| search.and_then(|(block, key, _)| Some((block, block.keys.find(key)?))));
+        let rows =
+            searches.map(|search| search.and_then(|(block, key, _)| Some((block, block.keys.find(key)?))));
         for stage in 0..PREFETCH_STAGES {
             rows.iter().flatten().for_each(|(block, row)| block.prefetch(*row, stage));
         }
@@ -27,7 +28,9 @@ impl ColumnRun {
             match (rows[at], key) {
                 (Some((block, row)), _) => found(at, self.rebuild(block, row)?),
                 // Its block is not remembered yet.
-                (None, Some(key)) if searches[at].is_none() => self.entry(key)?.into_iter().for_each(|entry| found(at, entry)),
+                (None, Some(key)) if searches[at].is_none() => {
+                    self.entry(key)?.into_iter().for_each(|entry| found(at, entry))
+                }
                 _ => {}
             }
         }

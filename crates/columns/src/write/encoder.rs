@@ -88,8 +88,11 @@ impl BlockEncoder {
         });
         // The log takes about as much again as the columns.
         let stored = 2 * parts.iter().map(|(_, bytes)| bytes.len()).sum::<usize>();
-        let whole = whole.filter(|(_, bytes)| stored + bytes.len() <= entries.byte_len() * MOST_PERCENT / 100);
-        parts.push(whole.unwrap_or_else(|| padded(BlockPart::Shapes, |out| shapes.encode(shredder.steps(), &mut self.trainer, out))));
+        let whole =
+            whole.filter(|(_, bytes)| stored + bytes.len() <= entries.byte_len() * MOST_PERCENT / 100);
+        parts.push(whole.unwrap_or_else(|| {
+            padded(BlockPart::Shapes, |out| shapes.encode(shredder.steps(), &mut self.trainer, out))
+        }));
         EncodedBlock {
             parts,
             symbols: self.trainer.end_block(),

@@ -50,7 +50,9 @@ fn only_objects_that_share_fields_suit_columns() {
 #[test]
 fn rows_of_many_shapes_are_also_kept_whole_within_their_plain_size() {
     let row = |id: usize| {
-        let members = (0..10).filter(|bit| id >> bit & 1 == 1).map(|bit| format!(r#","optional_field_{bit}":{}"#, id % 7));
+        let members = (0..10)
+            .filter(|bit| id >> bit & 1 == 1)
+            .map(|bit| format!(r#","optional_field_{bit}":{}"#, id % 7));
         format!(r#"{{"id":{id},"rare{id}":null{}}}"#, String::from_iter(members))
     };
     let values: Vec<_> = (0..BLOCK_ROWS).map(row).collect();
@@ -62,7 +64,9 @@ fn rows_of_many_shapes_are_also_kept_whole_within_their_plain_size() {
         run.entries_of(keys, |at, entry| found[at] = entry.map(Vec::from)).unwrap();
         assert_eq!(std::mem::replace(&mut found, vec![None; 2]), [entries[77].1.clone(), None]);
     }
-    assert!(entries.iter().all(|(key, entry)| run.entry(key).unwrap().unwrap().as_deref() == entry.as_deref()));
+    assert!(
+        entries.iter().all(|(key, entry)| run.entry(key).unwrap().unwrap().as_deref() == entry.as_deref())
+    );
     for name in ["optional_field_3", "rare9"] {
         let mut reader = FieldReader::new(name);
         reader.read(&run, &run.block(0).unwrap(), &Vec::from_iter(0..BLOCK_ROWS)).unwrap();

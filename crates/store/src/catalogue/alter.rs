@@ -8,7 +8,7 @@ use keyfold_runtime::{CancelToken, blocking, uncancelled};
 use keyfold_table::{Error, ErrorKind, Expiry, IndexDefinition, LiveTable, MAX_INDEXES, Result, Scan};
 
 use super::entry::Entry;
-use super::{Catalogue, LEASE};
+use super::{Catalogue, LEASE, edited};
 use crate::{Alteration, Column, Schema};
 
 pub(crate) struct Alterer<'a> {
@@ -33,6 +33,16 @@ impl Alterer<'_> {
 
     fn change(&self, edit: impl FnMut(&mut Entry) -> Result<()>) -> Result<()> {
         self.catalogue.change(self.table.log(), edit)
+    }
+
+    /// The same while the table's writers are shut out, and it has caught up.
+    fn change_exclusively(&self, mut edit: impl FnMut(&mut Entry) -> Result<()>) -> Result<()> {
+        if self.table.prepare_to_judge_unlocked()?
+            && edited(self.name(), &self.catalogue.entry(self.table.log())?, &mut edit)?.is_none()
+        {
+            return Ok(());
+        }
+        self.table.exclusively(|| self.change(edit))
     }
 
     pub(crate) fn create_index(&self, index: &IndexDefinition) -> Result<()> {
@@ -83,7 +93,9 @@ impl Alterer<'_> {
             Alteration::Ttl(ttl) => self.set_ttl(*ttl),
             Alteration::History(history) => {
                 self.table.admit(&[])?;
-                Ok(self.table.log().set_history(*history)?)
+                let log = self.table.log();
+                let is_needless = !log.is_upgraded() && log.settings().keep_history == *history;
+                if is_needless { Ok(()) } else { Ok(log.set_history(*history)?) }
             }
             Alteration::Declare(schema) => self.declare(|_| Ok(Some(schema.clone())), true),
             Alteration::AddColumn(column) => {
@@ -111,21 +123,19 @@ impl Alterer<'_> {
         let ttl = ttl.map(|ttl| Duration::from_millis(ttl.as_millis().try_into().unwrap_or(u64::MAX)));
         let mut outgoing = None;
         // With writers shut out, no sweep deletes rows by the old `ttl` once the change is made.
-        self.table.exclusively(|| {
-            self.change(|entry| {
-                let (old, now) = (entry.expiry.unwrap_or(created_with), clock.now_ms());
-                let still_outgoing = old.outgoing.filter(|&(_, until)| until > now).map(|(ttl, _)| ttl);
-                let shorter = still_outgoing
-                    .into_iter()
-                    .chain(old.ttl)
-                    .min()
-                    .filter(|&old| ttl.is_none_or(|new| old < new));
-                outgoing = shorter.map(|old| (old, now.saturating_add(Expiry::notice_ms(old))));
-                if old != Expiry::after(ttl) {
-                    entry.expiry = Some(Expiry { ttl, floor: old.horizon(now), outgoing });
-                }
-                Ok(())
-            })
+        self.change_exclusively(|entry| {
+            let (old, now) = (entry.expiry.unwrap_or(created_with), clock.now_ms());
+            let still_outgoing = old.outgoing.filter(|&(_, until)| until > now).map(|(ttl, _)| ttl);
+            let shorter = still_outgoing
+                .into_iter()
+                .chain(old.ttl)
+                .min()
+                .filter(|&old| ttl.is_none_or(|new| old < new));
+            outgoing = shorter.map(|old| (old, now.saturating_add(Expiry::notice_ms(old))));
+            if old != Expiry::after(ttl) {
+                entry.expiry = Some(Expiry { ttl, floor: old.horizon(now), outgoing });
+            }
+            Ok(())
         })?;
         if let Some((old, until)) = outgoing {
             let (notice, now) = (Expiry::notice_ms(old), clock.now_ms());
@@ -172,22 +182,20 @@ impl Alterer<'_> {
     ) -> Result<()> {
         let is_exclusive = self.catalogue.can_lock_tables;
         let (mut new, mut fallback) = (None, None);
-        let mut change = || {
-            self.change(|entry| {
-                new = edit(entry.definition.schema.as_ref())?;
-                let old = std::mem::replace(&mut entry.definition.schema, new.clone());
-                // What builds on a provisional declaration is provisional too.
-                fallback = entry.fallback.take().or(may_misfit.then_some(old)).filter(|_| new.is_some());
-                new.iter().filter(|_| fallback.is_some()).try_for_each(|schema| self.check_rows(schema))?;
-                entry.fallback = fallback.clone().filter(|_| !is_exclusive);
-                Ok(())
-            })
+        let change = |entry: &mut Entry| {
+            new = edit(entry.definition.schema.as_ref())?;
+            let old = std::mem::replace(&mut entry.definition.schema, new.clone());
+            // What builds on a provisional declaration is provisional too.
+            fallback = entry.fallback.take().or(may_misfit.then_some(old)).filter(|_| new.is_some());
+            new.iter().filter(|_| fallback.is_some()).try_for_each(|schema| self.check_rows(schema))?;
+            entry.fallback = fallback.clone().filter(|_| !is_exclusive);
+            Ok(())
         };
         if is_exclusive {
-            return self.table.exclusively(change);
+            return self.change_exclusively(change);
         }
         self.table.catch_up()?;
-        change()?;
+        self.change(change)?;
         // Writers cannot be shut out, so the rows are checked again once every lease on the old entry has run out.
         blocking(|| std::thread::sleep(2 * LEASE));
         new.zip(fallback).map_or(Ok(()), |(schema, fallback)| self.settle(&schema, &fallback))

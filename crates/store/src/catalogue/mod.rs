@@ -238,16 +238,8 @@ impl Catalogue {
             drop(state);
             // Fails if the table has been dropped. If not, others of its name that were read just now have been.
             table.size()?;
-            old.check_writable(name)?;
-            let mut new = old.clone();
-            edit(&mut new)?;
-            let value = new.encode();
+            let Some(value) = edited(name, &old, &mut edit)? else { return Ok(()) };
             match log {
-                _ if new == old => return Ok(()),
-                _ if value.len() > MAX_ENTRY_LEN => {
-                    let message = format!("a table's definition takes at most {MAX_ENTRY_LEN} bytes");
-                    return Err(Error::new(ErrorKind::Limit, message));
-                }
                 None => self.create_log()?,
                 Some(log) if self.propose(name, &*log, &key, batch.put(&key, value))? => return Ok(()),
                 Some(_) => {}
@@ -307,6 +299,19 @@ impl keyfold_runtime::Step for Catalogue {
         };
         Next::At(Instant::now() + pause)
     }
+}
+
+/// The bytes of what `edit` makes of the entry of the table `name`, or `None` if it changes nothing.
+fn edited(name: &str, old: &Entry, edit: impl FnOnce(&mut Entry) -> Result<()>) -> Result<Option<Vec<u8>>> {
+    old.check_writable(name)?;
+    let mut new = old.clone();
+    edit(&mut new)?;
+    let value = (new != *old).then(|| new.encode());
+    if value.as_ref().is_some_and(|value| value.len() > MAX_ENTRY_LEN) {
+        let message = format!("a table's definition takes at most {MAX_ENTRY_LEN} bytes");
+        return Err(Error::new(ErrorKind::Limit, message));
+    }
+    Ok(value)
 }
 
 fn with_patience<T>(read: impl FnOnce() -> Result<T>) -> Result<T> {

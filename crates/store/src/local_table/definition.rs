@@ -46,7 +46,11 @@ impl LocalTable {
     pub(super) fn create_declared(&self, settings: &Settings, schema: Schema) -> Result<()> {
         self.check_declarable()?;
         check_ttl(settings.ttl, self.logs.abilities())?;
-        self.catalogue.create_log()?;
+        // Where rights may be lacking, that shows before the table is made. In a directory it would upgrade the store
+        // for a table that is then refused.
+        if self.logs.abilities().shared_logs {
+            self.catalogue.create_log()?;
+        }
         let (log_id, declaration) = (self.create(settings)?.id()?, Alteration::Declare(schema));
         let unfinished = ". The table was made, but its columns are not declared: declare them, or drop it";
         let declared = self.alter(|alterer| match alterer.table.log().id()? == log_id {

@@ -14,7 +14,7 @@ pub use patience::Patience;
 pub use reads::{Reads, RowDigest, ScanCondition};
 
 use self::locks::Locks;
-use crate::{LiveTable, Result, Snapshot};
+use crate::{Error, LiveTable, Result, Snapshot};
 
 /// Some tables of one store, in a fixed order.
 #[derive(Clone)]
@@ -59,6 +59,16 @@ impl TableSet {
     /// The same, or `None` if `patience` runs out first.
     pub fn try_begin(&self, patience: &mut Patience) -> Result<Option<SetCommit<'_>>> {
         patience.attempt(|| self.lock())
+    }
+
+    /// False if [`begin`](Self::begin) would [upgrade the store](LiveTable::prepare_to_judge_unlocked).
+    pub fn is_upgraded(&self) -> bool {
+        self.tables.iter().all(|table| table.log().is_upgraded())
+    }
+
+    /// Why a transaction would be refused now, if it would. This takes no lock.
+    pub fn unlocked_refusal(&self, parts: &[&Part]) -> Result<Option<Error>> {
+        Ok(SetCommit::new(&self.tables, Locks::None)?.refusal(parts))
     }
 
     fn lock(&self) -> Result<SetCommit<'_>> {
