@@ -4,6 +4,7 @@ use std::ffi::OsString;
 
 use clap::ArgMatches;
 use clap::parser::ValueSource;
+use keyfold::disk::DiskStore;
 use keyfold::{Address, OpenOptions, Store, Table};
 
 use crate::kafka::KafkaArgs;
@@ -80,11 +81,12 @@ impl Context {
         Ok(())
     }
 
-    /// Says that the store is a folder that does not exist, which otherwise reads as an empty store.
+    /// Says that the store is a folder that is missing or empty, which otherwise reads as an empty store.
     /// Returns whether it did.
     pub(crate) fn note_missing_store(&self) -> bool {
+        let is_vacant = |path| matches!(DiskStore::open(path).and_then(|store| store.exists()), Ok(false));
         let is_missing =
-            matches!(Address::parse(&self.store), Ok(Address::Directory(path)) if !path.exists());
+            matches!(Address::parse(&self.store), Ok(Address::Directory(path)) if is_vacant(path.clone()));
         if is_missing {
             output::note(format_args!(
                 "note: there is no store at {}; name one with --store, or write to make one",

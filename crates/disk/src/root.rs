@@ -120,10 +120,22 @@ impl Root {
                 "cannot copy into {path}: name a new or empty folder outside the store"
             )));
         }
-        files.create_dir_all(&self.path)?;
-        files.create_dir(&self.tables())?;
-        let filled = fill(&self.tables()).inspect_err(|_| _ = files.remove_tree(&self.tables()))?;
-        self.write_marker(files, Stage::Current).map(|()| filled)
+        let new_folders = Vec::from_iter(self.path.ancestors().take_while(|path| !path.exists()));
+        let copy = || {
+            files.create_dir_all(&self.path)?;
+            files.create_dir(&self.tables())?;
+            let filled = fill(&self.tables())?;
+            self.write_marker(files, Stage::Current).map(|()| filled)
+        };
+        copy().inspect_err(|_| {
+            // The marker goes first, and for good, or else the tables stay whole.
+            let marker = self.path.join(STORE_MARKER);
+            if !marker.exists() || files.remove(&marker).and_then(|()| files.sync_path(&self.path)).is_ok() {
+                let _ = files.remove_tree(&self.tables());
+            }
+            // Even an empty folder reads as a store. This spares one into which another program has put something.
+            new_folders.iter().for_each(|folder| _ = std::fs::remove_dir(folder));
+        })
     }
 
     /// Goes by the folders, since links and disks that ignore case give one folder many paths.

@@ -79,6 +79,11 @@ impl DiskStore {
         Ok(Self { root, options: Arc::new(options), open_logs: Arc::default(), swept_at: Arc::default() })
     }
 
+    /// False if its folder is missing or empty, so that no write has made it yet.
+    pub fn exists(&self) -> Result<bool> {
+        self.root.exists()
+    }
+
     /// Copies the store into a new or empty folder, checking all that it copies, and returns the tables' names.
     /// The copy holds all tables at one instant. Writers go on meanwhile, but for a short pause in a busy store.
     pub fn backup(&self, to: impl AsRef<Path>) -> Result<Vec<String>> {

@@ -42,6 +42,20 @@ fn a_backup_is_a_store_and_never_overwrites_one() {
 }
 
 #[test]
+fn a_failed_backup_leaves_nothing_that_verifies() {
+    let cli = Cli::on_directory();
+    cli.ok(&["put", "t", "a", "first"]);
+    damage(&cli, "first");
+    fs::create_dir(cli.folder().join("empty")).unwrap();
+    for copy in ["backups/monday", "empty"] {
+        assert!(cli.fails(2, &["backup", copy]).contains("damaged"));
+        assert!(cli.fails(2, &["--store", copy, "verify"]).contains("there is no store"));
+    }
+    assert!(!cli.folder().join("backups").exists());
+    assert_eq!(cli.folder().join("empty").read_dir().unwrap().count(), 0);
+}
+
+#[test]
 fn salvage_copies_what_can_be_read_and_lists_the_rest() {
     let cli = Cli::on_directory();
     for (key, value) in [("a", "first"), ("b", "second"), ("c", "third")] {
