@@ -9,7 +9,8 @@ use keyfold_table::{ErrorKind, Result};
 
 use super::ImportOptions;
 use super::error::invalid;
-use crate::{Schema, Table};
+use crate::schema::Now;
+use crate::{ColumnDefault, Schema, Table};
 
 /// Makes the rows of one import. Each pass over a file gives the same ones.
 #[derive(Clone)]
@@ -60,6 +61,12 @@ impl RowMaker {
         self.key_prefix.is_some() && self.format != Some(Format::Rows)
     }
 
+    /// Whether a record may give another row each time that it is imported.
+    pub(super) fn fills_in_the_time(&self) -> bool {
+        self.format != Some(Format::Rows)
+            && self.schema.columns().iter().any(|column| column.default == Some(ColumnDefault::Now))
+    }
+
     /// Has `file` spell its columns as they are declared, and take none for numbers that is not declared so.
     pub(super) fn prepare(&mut self, file: &mut DataFile) {
         let columns = self.schema.columns();
@@ -80,11 +87,8 @@ impl RowMaker {
                 .map(|()| record)
                 .map_err(|cause| cause.to_string());
         }
-        let Self { schema, now, key, row, .. } = self;
-        key.clear();
-        row.clear();
-        let is_csv = matches!(self.format, Some(Format::Csv | Format::Tsv));
-        let made = schema.write_row(record.value, is_csv, *now, key, row);
+        let made = self.write_row(record.value, None);
+        let Self { key, row, .. } = self;
         if key.is_empty() {
             key.extend_from_slice(record.key);
         }
@@ -97,5 +101,17 @@ impl RowMaker {
             write!(key, "{prefix}{:012x}", record.offset).expect("memory takes any write");
         }
         Ok(Record { key, value: row, ..record })
+    }
+
+    /// The value for `record` in place of the row `stored`, which keeps the times that `default now()` gave it.
+    pub(super) fn make_over(&mut self, record: &[u8], stored: Option<&[u8]>) -> Result<&[u8], String> {
+        self.write_row(record, stored).map(|_| &self.row[..])
+    }
+
+    fn write_row(&mut self, record: &[u8], stored: Option<&[u8]>) -> Result<bool, String> {
+        self.key.clear();
+        self.row.clear();
+        let is_csv = matches!(self.format, Some(Format::Csv | Format::Tsv));
+        self.schema.write_row(record, is_csv, Now { time: self.now, stored }, &mut self.key, &mut self.row)
     }
 }

@@ -18,18 +18,26 @@ pub(super) struct Records<'a> {
 impl Records<'_> {
     /// Gives `visit` each row in order. It passes over the records that [`check_fit`](Self::check_fit) skipped.
     pub(super) fn each(&self, mut visit: impl FnMut(Record<'_>) -> Result<()>) -> Result<()> {
-        self.each_attempt(|_, row| row.map_or(Ok(()), &mut visit))
+        self.each_with_source(|row, _| visit(row))
     }
 
-    /// Gives `visit` the offset of each record, and its row or why it has none.
+    /// The same, with the value of the record that each row was made from.
+    pub(super) fn each_with_source(
+        &self,
+        mut visit: impl FnMut(Record<'_>, &[u8]) -> Result<()>,
+    ) -> Result<()> {
+        self.each_attempt(|record, row| row.map_or(Ok(()), |row| visit(row, record.value)))
+    }
+
+    /// Gives `visit` each record, and its row or why it has none.
     fn each_attempt(
         &self,
-        mut visit: impl FnMut(usize, Result<Record<'_>, String>) -> Result<()>,
+        mut visit: impl FnMut(Record<'_>, Result<Record<'_>, String>) -> Result<()>,
     ) -> Result<()> {
         let mut maker = self.maker.cloned();
         let passed = self.file.each_record(self.key, |record| {
             let row = maker.as_mut().map_or(Ok(record), |maker| maker.make(record));
-            visit(record.offset, row).map_err(ImportError)
+            visit(record, row).map_err(ImportError)
         });
         passed.map_err(|ImportError(error)| error)
     }
@@ -39,7 +47,7 @@ impl Records<'_> {
     pub(super) fn check_fit(&self, checked: &mut Checked, may_skip: bool) -> Result<Option<Skipped>> {
         let mut misfits = None;
         if self.maker.is_some() {
-            self.each_attempt(|offset, row| {
+            self.each_attempt(|Record { offset, .. }, row| {
                 match row {
                     Ok(row) => {
                         checked.row_len_bound = checked.row_len_bound.max(row.key.len() + row.value.len())

@@ -3,8 +3,10 @@
 use keyfold_formats::{Checked, DataFile, quoted};
 use keyfold_index::{Cursor, Sorter};
 use keyfold_message::{Message, Setting, message};
-use keyfold_table::{ErrorKind, ReplaceOptions, ReplaceSummary, Result, RowSource, Rows};
+use keyfold_runtime::check_cancelled;
+use keyfold_table::{Error, ErrorKind, ReplaceOptions, ReplaceSummary, Result, RowSource, Rows, Scan};
 
+use super::declared::RowMaker;
 use super::distinct::DistinctKeys;
 use super::error::invalid;
 use super::pipeline::BATCH_BYTES;
@@ -23,11 +25,13 @@ pub(super) fn import(
     options: &ImportOptions,
     report: &dyn Fn(ImportStage, u64),
 ) -> Result<ReplaceSummary> {
-    let rows = sort(records, report)?;
+    let rows = sorted_rows(table, records, report)?;
     limit::check(table, records, checked, options)?;
     report(ImportStage::Comparing, records.file.size());
     let ImportOptions { dry_run, allow_mass_removal, .. } = *options;
-    apply(table, rows, ReplaceOptions { dry_run, allow_mass_removal }, || sort(records, &|_, _| {}))
+    apply(table, rows, ReplaceOptions { dry_run, allow_mass_removal }, || {
+        sorted_rows(table, records, &|_, _| {})
+    })
 }
 
 /// [`Table::replace`], with a refusal of mass removal that names its setting even through a server.
@@ -51,17 +55,50 @@ pub(super) fn apply(
 }
 
 /// The rows in key order. It fails if a key repeats.
-fn sort(records: Records<'_>, report: &dyn Fn(ImportStage, u64)) -> Result<Rows> {
+fn sorted_rows(table: &Table, records: Records<'_>, report: &dyn Fn(ImportStage, u64)) -> Result<Rows> {
+    match records.maker.filter(|maker| maker.fills_in_the_time()) {
+        None => sort(records, Sorted::Rows, report),
+        Some(maker) => make_over(table, sort(records, Sorted::Sources, report)?, maker.clone()),
+    }
+}
+
+/// Makes each of `sources` into a row that keeps the times of the stored one, so that an unchanged record changes nothing.
+///
+/// It ends the scan before it returns: a server's client reads a replacement's rows where it cannot wait for others.
+fn make_over(table: &Table, mut sources: Rows, mut maker: RowMaker) -> Result<Rows> {
+    table.catch_up()?;
+    let (mut rows, mut held) = (Sorter::new(SORT_BYTES / 8, std::env::temp_dir()), table.scan(Scan::all())?);
+    let mut next_held = held.next_row()?;
+    while let Some((key, source)) = sources.next_row()? {
+        check_cancelled()?;
+        while next_held.is_some_and(|(held_key, _)| held_key < key) {
+            next_held = held.next_row()?;
+        }
+        let stored = next_held.filter(|(held_key, _)| *held_key == key).map(|(_, value)| value);
+        rows.push(key, maker.make_over(source, stored).map_err(Error::invalid)?)?;
+    }
+    Ok(Rows::new(rows.finish()?))
+}
+
+/// What a sort gives under each key.
+#[derive(Clone, Copy, PartialEq)]
+enum Sorted {
+    Rows,
+    /// The records that the rows are made from.
+    Sources,
+}
+
+fn sort(records: Records<'_>, values: Sorted, report: &dyn Fn(ImportStage, u64)) -> Result<Rows> {
     let (mut sorter, mut keys) = (Sorter::new(SORT_BYTES, std::env::temp_dir()), DistinctKeys::new());
     let (mut entry, mut reported) = (Vec::new(), 0);
-    records.each(|record| {
+    records.each_with_source(|record, source| {
         if record.offset >= reported {
             report(ImportStage::Sorting, record.offset as u64);
             reported = record.offset + BATCH_BYTES;
         }
         entry.clear();
         entry.extend_from_slice(&(record.offset as u64).to_le_bytes());
-        entry.extend_from_slice(record.value);
+        entry.extend_from_slice(if values == Sorted::Sources { source } else { record.value });
         sorter.push(record.key, &entry)?;
         keys.add(record.key)
     })?;

@@ -10,11 +10,20 @@ use keyfold_wire::write_json_string;
 
 use super::{Column, ColumnDefault, ColumnType, Schema};
 
+/// What [`ColumnDefault::Now`] gives a record.
+#[derive(Clone, Copy)]
+pub(crate) struct Now<'a> {
+    pub(crate) time: SystemTime,
+    /// The row that the record replaces. Its value is kept in place of `time`.
+    pub(crate) stored: Option<&'a [u8]>,
+}
+
 impl Schema {
     /// The row for `record`, a JSON object, with the default of each column that it leaves out. It gives the row's
     /// key too, if there is a primary key. `now` is the time for [`ColumnDefault::Now`].
     pub fn make_row(&self, record: &[u8], now: SystemTime) -> Result<(Option<Vec<u8>>, Vec<u8>)> {
         let (mut key, mut row) = (Vec::new(), Vec::new());
+        let now = Now { time: now, stored: None };
         let has_key = self.write_row(record, false, now, &mut key, &mut row).map_err(Error::invalid)?;
         Ok((has_key.then_some(key), row))
     }
@@ -24,16 +33,22 @@ impl Schema {
         &self,
         record: &[u8],
         is_csv: bool,
-        now: SystemTime,
+        now: Now<'_>,
         key: &mut Vec<u8>,
         row: &mut Vec<u8>,
     ) -> Result<bool, String> {
         let cells = self.cells(record)?;
-        let changed = |(column, cell): (&Column, &Option<Raw<'_>>)| match cell {
-            Some(cell) => is_csv.then(|| read_cell(column.kind, *cell)).flatten(),
-            None => default_of(column, now),
+        // On Kafka, another program may have stored a row that does not fit.
+        let stored =
+            now.stored.and_then(|row| self.cells(row).ok()).filter(|row| self.check_cells(row).is_ok());
+        let changed = |(place, column): (usize, &Column)| match (cells[place], &stored) {
+            (Some(cell), _) => is_csv.then(|| read_cell(column.kind, cell)).flatten(),
+            (None, Some(stored)) if column.default == Some(ColumnDefault::Now) => {
+                stored[place].map(|cell| cell.as_bytes().into())
+            }
+            (None, _) => default_of(column, now.time),
         };
-        let changes = Vec::from_iter(self.columns.iter().zip(&cells).map(changed));
+        let changes = Vec::from_iter(self.columns.iter().enumerate().map(changed));
         let cells =
             cells.iter().zip(&changes).map(|(cell, change)| change.as_deref().map(Raw::from_valid).or(*cell));
         let cells = cells.collect();

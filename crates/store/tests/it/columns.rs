@@ -241,3 +241,29 @@ fn the_default_now_is_of_its_columns_type() {
         Ok((Some("1970-01-02".into()), row.into()))
     );
 }
+
+#[test]
+fn a_replacement_keeps_the_times_of_the_rows_that_are_there() {
+    let table = declared(&["id text", "n integer default 7", "added timestamptz default now()"], &["id"]);
+    for id in ["a", "b", "c", "d"] {
+        table.put(id, format!(r#"{{"id":"{id}","n":7,"added":"2020-01-01"}}"#)).unwrap();
+    }
+    table.put("e", r#"{"id":"e","n":7}"#).unwrap();
+    let options = ImportOptions { replace: true, ..ImportOptions::default() };
+    let replace = |name, text| {
+        let difference = import(&table, name, text, &options).unwrap().difference.unwrap();
+        [difference.added, difference.changed, difference.removed, difference.unchanged]
+    };
+    let file = "id,n\nf,7\ne,7\nd,8\nb,7\nc,7\n";
+    assert_eq!(replace("t.csv", file), [1, 1, 1, 3]);
+    let first = rows(&table);
+    assert_eq!(first[2..4], [r#"d {"id":"d","n":8,"added":"2020-01-01"}"#, r#"e {"id":"e","n":7}"#]);
+    assert!(first[4].starts_with(r#"f {"id":"f","n":7,"added":"2"#), "{first:?}");
+    assert_eq!((replace("t.csv", file), rows(&table)), ([0, 0, 0, 5], first));
+
+    // A constant default is not kept, and a record's own time wins.
+    let file = r#"[{"id":"b","added":"2021-01-01"},{"id":"c"},{"id":"d"}]"#;
+    assert_eq!(replace("t.json", file), [0, 2, 2, 1]);
+    assert_eq!(rows(&table)[0], r#"b {"id":"b","n":7,"added":"2021-01-01"}"#);
+    assert_eq!(rows(&table)[2], r#"d {"id":"d","n":7,"added":"2020-01-01"}"#);
+}
