@@ -17,6 +17,12 @@ impl Names {
         &self.names
     }
 
+    /// Gives `name` the next number. It must be new.
+    pub(crate) fn push(&mut self, name: Vec<u8>) {
+        self.numbers.insert(name.clone(), self.names.len());
+        self.names.push(name);
+    }
+
     /// Shows `visit` the number and value of each field of `row`, which must be an object. Once there are
     /// `most` names, new ones are passed over.
     #[inline]
@@ -36,8 +42,7 @@ impl Names {
                     if next >= most {
                         return;
                     }
-                    self.numbers.insert(name.to_vec(), next);
-                    self.names.push(name.into_owned());
+                    self.push(name.into_owned());
                 }
             }
             visit(next, raw);

@@ -8,7 +8,7 @@ use keyfold::Rows;
 use super::history::print_revisions;
 use super::outcome::Outcome;
 use crate::context::Context;
-use crate::output::{self, Format, Out, RowShape};
+use crate::output::{self, Format, Out};
 
 /// Print one row's value, or exit with 1 if there is none
 #[derive(clap::Args)]
@@ -35,11 +35,7 @@ impl Args {
         if self.meta {
             print_revisions(context, key, &[row.map(Some)])?;
         } else if context.format() == Format::Csv {
-            output::print_rows(
-                Format::Csv,
-                RowShape::Keyed,
-                Rows::from_pairs(vec![(key.to_vec(), row.value)]),
-            )?;
+            output::print_table_rows(Format::Csv, &table, Rows::from_pairs(vec![(key.to_vec(), row.value)]))?;
         } else {
             let mut out = Out::new();
             if out.is_terminal() { out.line(output::printable(&row.value)) } else { out.line(row.value) }?;

@@ -6,13 +6,13 @@ use std::sync::{Arc, OnceLock};
 
 use keyfold::store::json;
 use keyfold::table::{Pair, RowSource};
-use keyfold::{Rows, Scan, ScanCursor};
+use keyfold::{Rows, Scan, ScanCursor, Table};
 
 use super::outcome::Outcome;
 use crate::absent_fields;
 use crate::context::Context;
 use crate::filter::FilterArgs;
-use crate::output::{self, Out, RowShape};
+use crate::output::{self, Out};
 
 /// Print rows, in key order or by fields
 #[derive(clap::Args)]
@@ -76,7 +76,11 @@ impl Args {
         } else {
             let rows = table.scan(scan.clone())?;
             note_absent()?;
-            if self.cursors { print_with_cursors(rows, &scan) } else { print_page(context, rows, scan) }?;
+            if self.cursors {
+                print_with_cursors(rows, &scan)
+            } else {
+                print_page(context, &table, rows, scan)
+            }?;
         }
         Ok(ExitCode::SUCCESS)
     }
@@ -91,12 +95,12 @@ fn print_with_cursors(mut rows: Rows, scan: &Scan) -> anyhow::Result<()> {
 }
 
 /// After a full page of an ordered scan, it says how to ask for the next.
-fn print_page(context: &Context, mut rows: Rows, scan: Scan) -> anyhow::Result<()> {
+fn print_page(context: &Context, table: &Table, mut rows: Rows, scan: Scan) -> anyhow::Result<()> {
     let end = Arc::default();
     if let Some(left) = scan.limit.filter(|_| !scan.order_by.is_empty() || scan.after.is_some()) {
         rows = Rows::new(Page { rows, scan, left, end: Arc::clone(&end) });
     }
-    output::print_rows(context.format(), RowShape::Keyed, rows)?;
+    output::print_table_rows(context.format(), table, rows)?;
     end.get().inspect(|cursor| output::note(format_args!("note: for the next page, use --after {cursor}")));
     Ok(())
 }

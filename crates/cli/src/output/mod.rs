@@ -12,7 +12,7 @@ use std::io::{self, IsTerminal, Write};
 
 pub(crate) use events::print_events;
 pub(crate) use out::Out;
-pub(crate) use rows::{RowShape, print_objects, print_rows};
+pub(crate) use rows::{RowShape, print_objects, print_rows, print_table_rows};
 pub(crate) use text::{printable, shown};
 
 // Help on a single value would make every `--help` three times as long.

@@ -5,7 +5,7 @@ use std::io::ErrorKind;
 use keyfold::formats::CsvExport;
 use keyfold::store::json;
 use keyfold::wire::Value;
-use keyfold::{Rows, rows};
+use keyfold::{ColumnType, Rows, Table, rows};
 
 use super::grid::{Grid, GridCell};
 use super::{Format, Out, shown};
@@ -37,26 +37,38 @@ pub(crate) fn print_rows(format: Format, shape: RowShape, mut rows: Rows) -> any
             grid.print_page(&mut out)?;
             filled?;
         }
-        Format::Csv => {
-            let mut export = CsvExport::new(shape == RowShape::Keyed);
-            let mut gather = || -> anyhow::Result<()> {
-                while let Some((key, value)) = rows.next_row()? {
-                    match export.push(key, value) {
-                        Err(error) if error.kind() == ErrorKind::InvalidData => {
-                            anyhow::bail!("{error}; use --output jsonl")
-                        }
-                        pushed => pushed?,
-                    }
-                }
-                Ok(())
-            };
-            // As in the other formats, the rows before an error are printed.
-            let gathered = gather();
-            export.finish(|line| out.line(line))?;
-            gathered?;
-        }
+        Format::Csv => write_csv(CsvExport::new(shape == RowShape::Keyed), rows, &mut out)?,
     }
     Ok(out.flush()?)
+}
+
+/// Prints rows of `table`. In CSV it has the columns that are declared, in the form that an import reads back.
+pub(crate) fn print_table_rows(format: Format, table: &Table, rows: Rows) -> anyhow::Result<()> {
+    // On Kafka, a reader needs no right to the catalogue.
+    let schema = (format == Format::Csv).then(|| table.definition().ok()?.schema).flatten();
+    let Some(schema) = schema else { return print_rows(format, RowShape::Keyed, rows) };
+    let (mut export, mut out) = (CsvExport::new(true), Out::new());
+    schema.columns().iter().for_each(|column| export.declare(&column.name, column.kind == ColumnType::Json));
+    write_csv(export, rows, &mut out)?;
+    Ok(out.flush()?)
+}
+
+fn write_csv(mut export: CsvExport, mut rows: Rows, out: &mut Out) -> anyhow::Result<()> {
+    let mut gather = || -> anyhow::Result<()> {
+        while let Some((key, value)) = rows.next_row()? {
+            match export.push(key, value) {
+                Err(error) if error.kind() == ErrorKind::InvalidData => {
+                    anyhow::bail!("{error}; use --output jsonl")
+                }
+                pushed => pushed?,
+            }
+        }
+        Ok(())
+    };
+    // As in the other formats, the rows before an error are printed.
+    let gathered = gather();
+    export.finish(|line| out.line(line))?;
+    gathered
 }
 
 /// Prints a few JSON objects, each of which `write` makes from an item.

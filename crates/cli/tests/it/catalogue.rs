@@ -156,3 +156,29 @@ fn salvage_removes_each_ttl_if_the_catalogue_has_lost_records() {
     assert_eq!(listing(&cli, "new").get("ttl_ms"), None);
     assert_eq!(cli.ok(&["--store", "new", "get", "t", "a"]).trim(), "1");
 }
+
+#[test]
+fn a_declared_table_comes_back_from_csv() {
+    let columns = ["id text", "doc json", "note text", "ok boolean", "n numeric", "never integer default 5"];
+    let columns = columns.map(|column| ["--column", column]).concat();
+    let docs = json!(["123", 123, -5, "true", true, "null", null, "", "NA", " a ", "=1", "[1]", [1], {"a": "b,\"c"}]);
+    let notes = json!(["007", "", "NA", null, "-1", "'1", " "]);
+    for (declared_key, imported_key) in [(&["--key", "id"][..], &[][..]), (&[], &["--key", "key"])] {
+        let cli = Cli::on_directory();
+        for table in ["t", "copy"] {
+            cli.ok(&[&["create", table], &columns[..], declared_key].concat());
+        }
+        let table = keyfold::open(cli.folder().join(STORE)).unwrap().table("t").unwrap();
+        for (n, doc) in docs.as_array().unwrap().iter().enumerate() {
+            let id = if declared_key.is_empty() { "same".into() } else { n.to_string() };
+            let row =
+                json!({"id": id, "doc": doc, "note": notes[n % 7], "ok": n % 2 == 0, "n": n as f64 / 4.0});
+            table.put(n.to_string(), row.to_string()).unwrap();
+        }
+        let csv = cli.ok(&["scan", "t", "--output", "csv"]);
+        let imported = cli.pipe(&csv, &[&["import", "copy", "-"], imported_key].concat());
+        let mut expected = cli.json(&["scan", "t"]);
+        expected.iter_mut().for_each(|row| row["value"]["never"] = Value::Null);
+        assert_eq!(cli.json(&["scan", "copy"]), expected, "{csv}{imported:?}");
+    }
+}

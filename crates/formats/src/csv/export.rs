@@ -70,6 +70,8 @@ impl<'a> Spooled<'a> {
 
 #[derive(Default)]
 struct ColumnFacts {
+    /// Whether it is declared to hold any JSON, so that its text must be told from its other values.
+    is_json: bool,
     has_numbers: bool,
     /// What an import would make of its text.
     texts: Evidence,
@@ -133,6 +135,13 @@ impl CsvExport {
         }
     }
 
+    /// Gives it a column whether or not any row has that field. If `is_json`, text in it is written as JSON, in quotes.
+    /// Call it before the first row, once for each name.
+    pub fn declare(&mut self, name: &str, is_json: bool) {
+        self.names.push(name.into());
+        self.columns.push(ColumnFacts { is_json, ..ColumnFacts::default() });
+    }
+
     /// Adds a row. One that CSV cannot hold, such as bytes that are not UTF-8, is refused as
     /// [`InvalidData`](io::ErrorKind::InvalidData).
     pub fn push(&mut self, key: &[u8], value: &[u8]) -> io::Result<()> {
@@ -147,7 +156,7 @@ impl CsvExport {
             return refuse(format!("the rows have more than the limit of {MAX_COLUMNS} different fields"));
         }
         self.columns.resize_with(cells.len(), ColumnFacts::default);
-        for (ColumnFacts { has_numbers, texts }, &cell) in self.columns.iter_mut().zip(&cells) {
+        for (ColumnFacts { has_numbers, texts, .. }, &cell) in self.columns.iter_mut().zip(&cells) {
             match FieldType::of(cell) {
                 Some(FieldType::Number) => *has_numbers = true,
                 Some(FieldType::Text) if !texts.has(Form::Text) => texts.add(&cell_text(cell), 0),
@@ -223,6 +232,7 @@ impl CsvExport {
             for (column, cell) in cells.into_iter().enumerate() {
                 match FieldType::of(cell) {
                     Some(FieldType::Number) => line.bare(cell.as_bytes()),
+                    _ if !cell.is_null() && self.columns[column].is_json => line.text(cell.as_bytes(), false),
                     _ if !cell.is_null() => line.text(&cell_text(cell), guards_numbers[column]),
                     // A key such as `NA` left null in its numeric column, and is needed for the way back.
                     _ => match key_columns.iter().position(|&source| source == column) {

@@ -5,7 +5,9 @@ use std::time::SystemTime;
 
 use keyfold_formats::{DataFile, Format, Record, listed, quoted};
 use keyfold_message::{Setting, message};
+use keyfold_rows::members;
 use keyfold_table::{ErrorKind, Result};
+use keyfold_wire::write_json_string;
 
 use super::ImportOptions;
 use super::error::invalid;
@@ -21,6 +23,8 @@ pub(super) struct RowMaker {
     pub(super) now: SystemTime,
     /// What starts each key, if keys are generated.
     key_prefix: Option<String>,
+    /// The column in which a CSV export has the keys, if they are taken from that and it is not declared.
+    key_column: Option<String>,
     key: Vec<u8>,
     row: Vec<u8>,
 }
@@ -53,7 +57,13 @@ impl RowMaker {
             let time = now.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_millis();
             format!("{time:012x}-{:08x}-", keyfold_log::random_id() as u32)
         });
-        Ok(Some(Self { schema, format, now, key_prefix, key: Vec::new(), row: Vec::new() }))
+        let is_exported_key = |name: &String| {
+            name.trim_start_matches('_') == "key"
+                && schema.columns().iter().all(|column| column.name != *name)
+        };
+        let key_column =
+            options.key.first().filter(|name| options.key.len() == 1 && is_exported_key(name)).cloned();
+        Ok(Some(Self { schema, format, now, key_prefix, key_column, key: Vec::new(), row: Vec::new() }))
     }
 
     /// Whether a record gets another key each time that it is imported.
@@ -75,6 +85,7 @@ impl RowMaker {
             .iter()
             .filter(|column| !column.kind.is_number())
             .for_each(|column| file.read_as_text(&column.name));
+        self.key_column.iter().for_each(|name| file.read_as_text(name));
         self.format = Some(file.format());
     }
 
@@ -112,6 +123,25 @@ impl RowMaker {
         self.key.clear();
         self.row.clear();
         let is_csv = matches!(self.format, Some(Format::Csv | Format::Tsv));
-        self.schema.write_row(record, is_csv, Now { time: self.now, stored }, &mut self.key, &mut self.row)
+        let rest = self.key_column.as_deref().filter(|_| is_csv).map(|name| without_field(record, name));
+        self.schema.write_row(
+            rest.as_deref().unwrap_or(record),
+            is_csv,
+            Now { time: self.now, stored },
+            &mut self.key,
+            &mut self.row,
+        )
     }
+}
+
+fn without_field(record: &[u8], name: &str) -> Vec<u8> {
+    let mut rest = vec![b'{'];
+    for (field, value) in members(record).into_iter().flatten().filter(|(field, _)| field != name) {
+        rest.extend((rest.len() > 1).then_some(b','));
+        write_json_string(&mut rest, field.as_bytes());
+        rest.push(b':');
+        rest.extend_from_slice(value.as_bytes());
+    }
+    rest.push(b'}');
+    rest
 }
