@@ -28,6 +28,8 @@ pub enum Alteration {
     Declare(Schema),
     /// Adds a column to a declared table. If the table has rows, it must be nullable and have no default.
     AddColumn(Column),
+    /// Takes a column out of the declaration. No row may have it, even as null.
+    DropColumn(String),
     /// Lets the table take any value again.
     Undeclare,
 }

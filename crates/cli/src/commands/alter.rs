@@ -13,7 +13,7 @@ use crate::context::Context;
 #[derive(clap::Args)]
 #[command(
     group = clap::ArgGroup::new("change").required(true).multiple(true),
-    group = clap::ArgGroup::new("declaration").args(["column", "add_column", "no_columns"]),
+    group = clap::ArgGroup::new("declaration").args(["column", "add_column", "drop_column", "no_columns"]),
     mut_arg("column", |column| column.group("change")),
     after_help = "Examples:
   keyfold alter devices --ttl 1h
@@ -37,6 +37,9 @@ pub(crate) struct Args {
     /// Add a column to those declared
     #[arg(long, value_name = "'NAME TYPE'", group = "change")]
     add_column: Vec<Column>,
+    /// Drop a declared column that no row has
+    #[arg(long, value_name = "NAME", group = "change")]
+    drop_column: Vec<String>,
     /// Remove the declaration, so that the table takes any value
     #[arg(long, group = "change")]
     no_columns: bool,
@@ -48,7 +51,7 @@ struct Span(Option<Duration>);
 
 fn span(text: &str) -> Result<Span, String> {
     let duration = (text != "none").then(|| positive_duration(text)).transpose();
-    duration.map(Span).map_err(|cause| format!("{cause}, or as none"))
+    duration.map(Span).map_err(|cause| format!("{cause}. To remove the setting, write none"))
 }
 
 impl Args {
@@ -56,6 +59,7 @@ impl Args {
         // The changes that are most often refused come first.
         let mut alterations = Vec::from_iter(self.columns.schema()?.map(Alteration::Declare));
         alterations.extend(self.add_column.into_iter().map(Alteration::AddColumn));
+        alterations.extend(self.drop_column.into_iter().map(Alteration::DropColumn));
         alterations.extend(self.no_columns.then_some(Alteration::Undeclare));
         alterations.extend(self.ttl.map(|Span(ttl)| Alteration::Ttl(ttl)));
         alterations.extend(self.keep_history.map(|Span(history)| Alteration::History(history)));

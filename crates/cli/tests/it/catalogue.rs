@@ -64,6 +64,9 @@ fn an_open_store_and_a_server_obey_a_change_as_soon_as_it_has_returned() {
     let table = remote.create_declared("t", &Settings::default(), &schema).unwrap();
     let imported = cli.pipe("id,n\n007,1\n", &["--store", address, "import", "t", "-"]);
     assert_eq!(table.get("007").unwrap().unwrap(), r#"{"id":"007","n":1}"#, "{imported:?}");
+    cli.ok(&["--store", address, "alter", "t", "--add-column", "spare text"]);
+    cli.ok(&["--store", address, "alter", "t", "--drop-column", "spare"]);
+    assert_eq!(table.definition().unwrap().schema, Some(schema));
     table.create_index("by_n", ["n"]).unwrap();
     assert_eq!(table.drop_index("by_m").unwrap_err().kind(), ErrorKind::NotFound);
     table.alter(Alteration::Ttl(Some(std::time::Duration::from_secs(3600)))).unwrap();

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use keyfold_formats::{listed, quoted};
 use keyfold_log::Abilities;
+use keyfold_rows::members;
 use keyfold_runtime::{CancelToken, blocking, uncancelled};
 use keyfold_table::{Error, ErrorKind, Expiry, IndexDefinition, LiveTable, MAX_INDEXES, Result, Scan};
 
@@ -101,6 +102,9 @@ impl Alterer<'_> {
             Alteration::AddColumn(column) => {
                 self.declare(|old| self.with_column(old, column).map(Some), !column.is_nullable)
             }
+            Alteration::DropColumn(name) => {
+                self.declare(|old| self.without_column(old, name).map(Some), true)
+            }
             Alteration::Undeclare => self.declare(|_| Ok(None), false),
         }
     }
@@ -174,6 +178,22 @@ impl Alterer<'_> {
         Ok(schema)
     }
 
+    fn without_column(&self, schema: Option<&Schema>, name: &str) -> Result<Schema> {
+        let (table, column) = (self.name(), quoted(name));
+        let undeclared =
+            || Error::invalid(format!("the table {table:?} has no declared columns to drop {column} from"));
+        let schema = schema.ok_or_else(undeclared)?.without_column(name)?;
+        self.each_row(|key, value| match members(value).into_iter().flatten().any(|(field, _)| field == name) {
+            false => Ok(()),
+            true => Err(Error::invalid(format!(
+                "cannot drop the column {column} of {table:?}: the row {} has it, and rows stay as they were put. \
+                 Declare it as nullable with no default, write the rows again without it, and then drop it",
+                quoted(key)
+            ))),
+        })?;
+        Ok(schema)
+    }
+
     /// Replaces the declaration with what `edit` makes of it. `may_misfit` if rows that fitted may cease to.
     fn declare(
         &self,
@@ -235,12 +255,16 @@ impl Alterer<'_> {
     }
 
     fn check_rows(&self, schema: &Schema) -> Result<()> {
+        let refusal =
+            |cause| Error::invalid(format!("cannot declare the columns of {:?}: {cause}", self.name()));
+        self.each_row(|key, value| schema.check(key, value).map_err(refusal))
+    }
+
+    fn each_row(&self, check: impl Fn(&[u8], &[u8]) -> Result<()>) -> Result<()> {
         self.table.read(|snapshot| {
             let mut rows = snapshot.scan(&Scan::all());
             while let Some((key, value)) = rows.next_row()? {
-                schema.check(key, value).map_err(|cause| {
-                    Error::invalid(format!("cannot declare the columns of {:?}: {cause}", self.name()))
-                })?;
+                check(key, value)?;
             }
             Ok(())
         })

@@ -33,6 +33,7 @@ impl Encode for Alteration {
             Self::Declare(schema) => tagged(2, schema),
             Self::AddColumn(column) => tagged(3, column),
             Self::Undeclare => tagged(4, &()),
+            Self::DropColumn(name) => tagged(5, name),
         }
     }
 }
@@ -45,6 +46,7 @@ impl Decode for Alteration {
             2 => Self::Declare(Decode::take(reader)?),
             3 => Self::AddColumn(Decode::take(reader)?),
             4 => Self::Undeclare,
+            5 => Self::DropColumn(Decode::take(reader)?),
             _ => return Err(DecodeError::Invalid("this keyfold does not know that kind of alteration")),
         })
     }

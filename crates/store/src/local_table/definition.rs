@@ -36,7 +36,8 @@ impl LocalTable {
     }
 
     pub(super) fn apply(&self, alteration: &Alteration) -> Result<()> {
-        if matches!(alteration, Alteration::Declare(_) | Alteration::AddColumn(_)) {
+        if matches!(alteration, Alteration::Declare(_) | Alteration::AddColumn(_) | Alteration::DropColumn(_))
+        {
             self.check_declarable()?;
         }
         self.alter(|table| table.alter(alteration))

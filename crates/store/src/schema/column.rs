@@ -63,7 +63,9 @@ impl Column {
     }
 
     pub(super) fn check_declaration(&self) -> Result<()> {
-        if !(1..=MAX_NAME_LEN).contains(&self.name.len()) || RESERVED_NAMES.contains(&&*self.name) {
+        if !(1..=MAX_NAME_LEN).contains(&self.name.len())
+            || RESERVED_NAMES.contains(&&*self.name.to_lowercase())
+        {
             return Err(Error::invalid(format!(
                 "{} cannot name a column: use 1 to {MAX_NAME_LEN} bytes, other than {}",
                 quoted(&self.name),

@@ -53,10 +53,19 @@ impl Schema {
         if !(1..=MAX_COLUMNS).contains(&schema.columns.len()) {
             return Err(Error::invalid(format!("a declared table has 1 to {MAX_COLUMNS} columns")));
         }
-        for (place, column) in schema.columns.iter().enumerate() {
-            if schema.places.insert(column.name.clone().into(), place).is_some() {
-                return Err(Error::invalid(format!("the column {} is declared twice", quoted(&column.name))));
+        let mut folded = HashMap::default();
+        for (place, Column { name, .. }) in schema.columns.iter().enumerate() {
+            if let Some(other) = folded.insert(name.to_lowercase(), name) {
+                return Err(Error::invalid(match other == name {
+                    true => format!("the column {} is declared twice", quoted(name)),
+                    false => format!(
+                        "the columns {} and {} differ only in letter case",
+                        quoted(other),
+                        quoted(name)
+                    ),
+                }));
             }
+            schema.places.insert(name.clone().into(), place);
         }
         key.into_iter().try_for_each(|name| schema.add_to_key(name.as_ref()))?;
         schema.columns.iter().try_for_each(Column::check_declaration)?;
@@ -93,6 +102,22 @@ impl Schema {
     /// The same, with one more column.
     pub fn with_column(&self, column: Column) -> Result<Self> {
         Self::new(self.columns.iter().cloned().chain([column]), self.key())
+    }
+
+    /// The same, without the column `name`, which must not be in the primary key or the only one.
+    pub fn without_column(&self, name: &str) -> Result<Self> {
+        let cause = match self.places.get(name.as_bytes()) {
+            None => format!("the columns are {}", self.listed_names()),
+            Some(place) if self.key.contains(place) => "it is in the primary key".into(),
+            Some(_) if self.columns.len() == 1 => "it is the only one; remove the declaration instead".into(),
+            Some(_) => {
+                return Self::new(
+                    self.columns.iter().filter(|column| column.name != name).cloned(),
+                    self.key(),
+                );
+            }
+        };
+        Err(Error::invalid(format!("cannot drop the column {}: {cause}", quoted(name))))
     }
 
     /// Its columns, in order.

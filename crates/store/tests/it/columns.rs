@@ -267,3 +267,25 @@ fn a_replacement_keeps_the_times_of_the_rows_that_are_there() {
     assert_eq!(rows(&table)[0], r#"b {"id":"b","n":7,"added":"2021-01-01"}"#);
     assert_eq!(rows(&table)[2], r#"d {"id":"d","n":7,"added":"2020-01-01"}"#);
 }
+
+#[test]
+fn names_that_differ_only_in_case_are_refused() {
+    assert_refused(Schema::parse(["Note text", "note text"], NO_KEY), &[r#""Note" and "note""#, "case"]);
+    assert_refused(Schema::parse(["_KEY text"], NO_KEY), &["cannot name a column"]);
+    let added = Alteration::AddColumn("ÉTÉ text".parse().unwrap());
+    assert_refused(declared(&["été text"], &[]).alter(added), &["case"]);
+}
+
+#[test]
+fn a_column_is_dropped_once_no_row_has_it() {
+    let table = declared(&["id text", "note text"], &["id"]);
+    let drop = |name: &str| table.alter(Alteration::DropColumn(name.into()));
+    table.put("a", r#"{"id":"a","note":null}"#).unwrap();
+    assert_refused(drop("note"), &[r#"the row "a" has it"#, "without it"]);
+    assert_refused(drop("id"), &["primary key"]);
+    assert_refused(drop("nite"), &["the columns are"]);
+    table.put("a", r#"{"id":"a"}"#).unwrap();
+    drop("note").unwrap();
+    assert_eq!(table.definition().unwrap().schema, Schema::parse(["id text"], ["id"]).ok());
+    assert_refused(table.put("a", r#"{"id":"a","note":null}"#), &[r#"no column "note""#]);
+}
