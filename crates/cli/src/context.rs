@@ -31,7 +31,7 @@ pub(crate) struct Context {
     pub(crate) envelope: Option<Envelope>,
     /// How to print results [default: table on a terminal, jsonl elsewhere]
     #[arg(long, short, global = true, value_name = "FORMAT", help_heading = "Output")]
-    output: Option<Format>,
+    pub(crate) output: Option<Format>,
     #[command(flatten)]
     kafka: KafkaArgs,
     #[command(flatten)]

@@ -33,7 +33,7 @@ impl Args {
             return Ok(ExitCode::from(1));
         };
         if self.meta {
-            print_revisions(context, key, &[row.map(Some)])?;
+            print_revisions(context, key, &[row.map(Some)], false)?;
         } else if context.format() == Format::Csv {
             output::print_table_rows(Format::Csv, &table, Rows::from_pairs(vec![(key.to_vec(), row.value)]))?;
         } else {

@@ -12,7 +12,7 @@ use super::outcome::Outcome;
 use crate::absent_fields;
 use crate::context::Context;
 use crate::filter::FilterArgs;
-use crate::output::{self, Out};
+use crate::output::{self, Format, Out};
 
 /// Print rows, in key order or by fields
 #[derive(clap::Args)]
@@ -57,6 +57,11 @@ pub(crate) struct Args {
 
 impl Args {
     pub(super) fn run(self, context: &Context) -> Outcome {
+        anyhow::ensure!(
+            !self.cursors || context.output.is_none_or(|format| format == Format::Jsonl),
+            "--cursors prints JSON lines, so leave out --output. In other formats, a note after a full page of \
+             --order-by gives the next cursor"
+        );
         let [from, to] = [self.from, self.to].map(|key| key.map(OsString::into_encoded_bytes));
         if from.as_ref().zip(to.as_ref()).is_some_and(|(from, to)| from > to) {
             output::note("note: no key is in that range: --from is the lower one, even with --reverse");

@@ -90,6 +90,8 @@ fn a_watcher_hears_of_a_shorter_ttl_and_nothing_revives_its_rows() {
     assert_eq!(watch.changes(), [json!({"event": "insert", "key": "new", "value": "1"})]);
 
     cli.ok(&["compact", "t"]);
+    let marks = ["old", "new"].map(|key| cli.json(&["history", "t", key])[0].get("expired").cloned());
+    assert_eq!(marks, [Some(json!(true)), None]);
     cli.ok(&["backup", "copy"]);
     cli.ok(&["verify", "--salvage", "salvaged"]);
     for store in [STORE, "copy", "salvaged"] {
@@ -184,4 +186,14 @@ fn a_declared_table_comes_back_from_csv() {
         expected.iter_mut().for_each(|row| row["value"]["never"] = Value::Null);
         assert_eq!(cli.json(&["scan", "copy"]), expected, "{csv}{imported:?}");
     }
+}
+
+#[test]
+fn options_that_cannot_be_obeyed_are_refused_with_advice() {
+    let cli = Cli::on_directory();
+    cli.ok(&["put", "t", "a", "1"]);
+    assert!(cli.fails(2, &["scan", "t", "--cursors", "--output", "csv"]).contains("leave out --output"));
+    assert!(cli.ok(&["scan", "t", "--cursors", "--output", "jsonl"]).contains("cursor"));
+    let refusal = cli.fails(2, &["alter", "t", "--ttl", "0s"]);
+    assert!(refusal.contains("it must be 1ms or more. To remove the setting, write none"), "{refusal}");
 }
