@@ -54,6 +54,8 @@ pub(super) struct Candidate {
     pub(super) needs_sort: bool,
     /// Whether it passes over no row for being outside the read's range of keys.
     pub(super) is_within_keys: bool,
+    /// Whether it gives rows in the read's order, which a count may do without.
+    pub(super) keeps_order: bool,
     /// Whether it gets the row of each entry.
     pub(super) needs_rows: bool,
 }
@@ -71,6 +73,23 @@ pub(super) struct Read<'a> {
     pub(super) keys: &'a KeyRange,
     pub(super) limit: Option<u64>,
     pub(super) is_ordered: bool,
+}
+
+/// Getting one row, where the share `by_column` of all rows is stored by column.
+fn get_cost(by_column: f64) -> f64 {
+    GET_FROM_ROWS + by_column * (GET_FROM_COLUMNS - GET_FROM_ROWS)
+}
+
+/// Testing every row of `table`, and paying `step` more for each that is stored by column.
+fn test_cost(table: &Extent, step: f64) -> f64 {
+    table.rows * SCAN_ROW + table.row_bytes * SCAN_BYTE + table.columns * (SCAN_COLUMNS + step)
+}
+
+/// How many rows can be got through an index for the cost of a scan of `keys`.
+pub(super) fn gets_per_scan(snapshot: &Snapshot, keys: &KeyRange) -> Result<u64> {
+    let table = Extent::of(snapshot.layers(), keys).map_err(|cause| snapshot.damage(cause))?;
+    let by_column = table.columns / (table.rows + table.columns).max(1.0);
+    Ok((test_cost(&table, STEP_COLUMNS) / (ENTRY + get_cost(by_column))) as u64)
 }
 
 /// How many entries a probe reads.
@@ -118,7 +137,7 @@ impl Read<'_> {
         let matches = sizes.iter().map(|size| size.live).fold(keys, f64::min).max(1.0);
         // The part of the matches that is given.
         let given = self.limit.map_or(1.0, |limit| (limit as f64 / matches).min(1.0));
-        let get = GET_FROM_ROWS + by_column * (GET_FROM_COLUMNS - GET_FROM_ROWS);
+        let get = get_cost(by_column);
         let sort = matches * (SORT + given * get);
         let cost_of = |candidate: &Candidate, size: &Size| {
             let fetched = if candidate.needs_sort { 1.0 } else { given };
@@ -137,8 +156,7 @@ impl Read<'_> {
 
         let (step, rebuild) =
             if self.purpose == Purpose::Rows { (STEP_COLUMNS, REBUILD) } else { (0.0, 0.0) };
-        let tests =
-            table.rows * SCAN_ROW + table.row_bytes * SCAN_BYTE + table.columns * (SCAN_COLUMNS + step);
+        let tests = test_cost(table, step);
         let rebuilds = matches * by_column * rebuild;
         let scan_cost = match self.is_ordered {
             true => tests + rebuilds + sort,

@@ -30,6 +30,10 @@ pub(super) struct Fetched<K> {
     /// The key and value of each row to give, with the next one last.
     rows: SmallVec<[(Range<usize>, Range<usize>); 4]>,
     looked_up: u32,
+    /// How many keys have given no row.
+    pub(super) rejected: u64,
+    /// Once so many have, it is pending until this is raised.
+    pub(super) most_rejected: u64,
     /// A step that fails may have lost a key, so no row comes after it.
     failure: Option<Error>,
     snapshot: Snapshot,
@@ -48,25 +52,41 @@ impl<K: Keys> Fetched<K> {
             keys,
             rows,
             looked_up: 0,
+            rejected: 0,
+            most_rejected: u64::MAX,
             failure,
             snapshot,
         }
     }
 
-    /// The value of the next row, which is still to be given.
-    pub(super) fn peek(&mut self) -> Result<Option<&[u8]>> {
+    pub(super) fn snapshot(&self) -> &Snapshot {
+        &self.snapshot
+    }
+
+    /// How many more rows it may give. Call it while it is pending.
+    pub(super) fn left(&self) -> u64 {
+        self.left
+    }
+
+    /// The value of the row that [`poll`](Self::poll) found, which is still to be given.
+    pub(super) fn found(&self) -> Option<&[u8]> {
+        self.rows.last().map(|(_, value)| &self.bytes[value.clone()])
+    }
+
+    /// Waits until it has a row, or has ended.
+    pub(super) fn wait(&mut self) -> Result<()> {
         while self.poll()?.is_pending() {
             check_cancelled()?;
         }
-        Ok(self.rows.last().map(|(_, value)| &self.bytes[value.clone()]))
+        Ok(())
     }
 
     /// Ready once it has a row, or has ended.
     #[inline]
-    fn poll(&mut self) -> Result<Poll<()>> {
+    pub(super) fn poll(&mut self) -> Result<Poll<()>> {
         while self.rows.is_empty() && self.left > 0 && !(self.is_input_ended && self.keys.is_empty()) {
             self.failure.clone().map_or(Ok(()), Err)?;
-            if self.looked_up >= ITEMS_BETWEEN_PAUSES {
+            if self.looked_up >= ITEMS_BETWEEN_PAUSES || self.rejected >= self.most_rejected {
                 self.looked_up = 0;
                 return Ok(Poll::Pending);
             }
@@ -123,11 +143,12 @@ impl<K: Keys> Fetched<K> {
         rows.reverse();
         self.left -= self.rows.len() as u64;
         self.looked_up += used as u32;
+        self.rejected += (used - self.rows.len()) as u64;
         Ok(())
     }
 
     #[inline]
-    fn take_row(&mut self) -> Option<Pair<'_>> {
+    pub(super) fn take_row(&mut self) -> Option<Pair<'_>> {
         self.rows.pop().map(|(key, value)| (&self.bytes[key], &self.bytes[value]))
     }
 }
@@ -143,7 +164,7 @@ fn append(bytes: &mut Vec<u8>, more: &[u8]) -> Range<usize> {
 
 impl<K: Keys> RowSource for Fetched<K> {
     fn next_row(&mut self) -> Result<Option<Pair<'_>>> {
-        self.peek()?;
+        self.wait()?;
         Ok(self.take_row())
     }
 

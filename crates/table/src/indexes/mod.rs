@@ -19,6 +19,7 @@
 mod cost;
 mod definition;
 mod entries;
+mod fallback;
 mod fetched;
 mod key;
 mod layers;

@@ -9,6 +9,7 @@ use smallvec::SmallVec;
 use super::IndexDefinition;
 use super::cost::{Candidate, Purpose, Read};
 use super::entries::Entries;
+use super::fallback::Fallback;
 use super::fetched::Fetched;
 use super::probe::Probe;
 use super::resorted::{Ordering, Resorted, Scanned, Ties};
@@ -76,6 +77,7 @@ impl<'a> ScanPlan<'a> {
         }
         Some(Candidate {
             needs_sort: !is_in_order && !self.order_by.is_empty(),
+            keeps_order: is_in_key_order || !is_unordered,
             is_within_keys: is_in_key_order || self.keys == KeyRange::all(),
             needs_rows: !is_unordered || !self.keeps_all(&probe),
             probe,
@@ -119,14 +121,16 @@ impl<'a> ScanPlan<'a> {
         let (direction, bounds) = (scan.direction(), scan.positions(false));
         let ordering = Ordering { ties: Ties::All, direction, bounds, limit: scan.limit };
         let sorted = Resorted::new(Scanned::new(unsorted, self.order_by), ordering, snapshot.budget());
-        start(Fetched::new(snapshot, sorted, None, scan.limit), see)
+        start(Fetched::new(snapshot, sorted, None, scan.limit), None, see)
     }
 
     fn open_index(&self, chosen: Candidate, limit: Option<u64>, see: Option<SeeRow<'_>>) -> Result<Rows> {
         let (snapshot, scan, probe) = (self.snapshot, self.scan, &chosen.probe);
         let filter = (!probe.is_exact).then(|| scan.filter.clone());
+        let may_fall_back = filter.is_some() && limit.is_some() && chosen.keeps_order;
+        let fallback = may_fall_back.then(|| Scan { order_by: self.order_by.into(), ..scan.clone() });
         let Some(values) = probe.ties_after else {
-            return start(Fetched::new(snapshot, self.entries(chosen), filter, limit), see);
+            return start(Fetched::new(snapshot, self.entries(chosen), filter, limit), fallback, see);
         };
         let ordering = Ordering {
             ties: Ties::InFirst(values),
@@ -135,7 +139,7 @@ impl<'a> ScanPlan<'a> {
             limit: limit.filter(|_| self.keeps_all(probe)),
         };
         let sorted = Resorted::new(self.entries(chosen), ordering, snapshot.budget());
-        start(Fetched::new(snapshot, sorted, filter, limit), see)
+        start(Fetched::new(snapshot, sorted, filter, limit), fallback, see)
     }
 
     fn entries(&self, Candidate { probe, is_within_keys, .. }: Candidate) -> Entries {
@@ -173,11 +177,28 @@ impl<'a> ScanPlan<'a> {
     }
 }
 
-fn start<K: Keys + 'static>(mut rows: Fetched<K>, see: Option<SeeRow<'_>>) -> Result<Rows> {
+/// `fallback` is the scan to change over to if the index proves too costly.
+fn start<K: Keys + 'static>(
+    mut rows: Fetched<K>,
+    fallback: Option<Scan>,
+    see: Option<SeeRow<'_>>,
+) -> Result<Rows> {
+    if let Some(scan) = fallback {
+        let mut rows = Fallback::new(rows, scan, unindexed);
+        if let Some(see) = see {
+            rows.peek()?.into_iter().for_each(see);
+        }
+        return Ok(Rows::new(rows));
+    }
     if let Some(see) = see {
-        rows.peek()?.into_iter().for_each(see);
+        rows.wait()?;
+        rows.found().into_iter().for_each(see);
     }
     Ok(Rows::new(rows))
+}
+
+fn unindexed(snapshot: &Snapshot, scan: &Scan) -> Rows {
+    ScanPlan { snapshot, scan, keys: scan.key_range(), chosen: None, order_by: &scan.order_by }.rows()
 }
 
 impl fmt::Display for ScanPlan<'_> {

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! Entries ──────────────┐
-//! Entries ──► Resorted ─┼──► Fetched ──► rows
+//! Entries ──► Resorted ─┼──► Fetched ──► (Fallback) ──► rows
 //! Scanned ──► Resorted ─┘
 //! ```
 

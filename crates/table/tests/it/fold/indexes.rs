@@ -142,6 +142,38 @@ fn a_queue_does_not_pass_over_the_rows_that_it_has_taken() {
 }
 
 #[test]
+fn an_index_whose_rows_are_mostly_rejected_is_given_up_for_a_scan() {
+    let world = World::new(&Settings::default());
+    let (table, mut batch) = (world.open_with(indexed(&["state", "state,n"])).unwrap(), Batch::new());
+    for n in 0..12_000 {
+        let row = format!(r#"{{"n":{},"rare":{},"state":"ready"}}"#, n * 7 % 12_000, n % 3000 / 3);
+        batch.put(format!("{n:05}"), row);
+    }
+    table.write(&batch, &[]).unwrap();
+    table.compact().unwrap();
+    let (snapshot, plain) = (table.snapshot().unwrap(), world.open().snapshot().unwrap());
+    let rare = filter("state = ready and rare = 0");
+    let scans = ["", "n"].map(|order| rare.clone().order_by(order).unwrap());
+    for scan in scans.into_iter().flat_map(|scan| [scan.clone().reversed(), scan]) {
+        let (key, value) = plain.scan(&scan).next().unwrap().unwrap();
+        let later = scan.clone().after(scan.cursor_at(key, value));
+        for scan in [scan.clone().at_most(5), scan.at_most(100), later.at_most(7)] {
+            assert!(plan(&table, &scan, Purpose::Rows).contains("Index"), "{scan:?}");
+            assert_eq!(keys(&snapshot, &scan), keys(&plain, &scan), "{scan:?}");
+            assert_eq!(snapshot.count(&scan), plain.count(&scan), "{scan:?}");
+        }
+    }
+    // The first row is shown only if the index finds it.
+    let is_found_by_index = |from: &str| {
+        let (scan, mut is_shown) = (rare.clone().starting_at(from).at_most(1), false);
+        let rows = snapshot.plan(&scan, Purpose::Rows).unwrap().rows_after_showing(|_| is_shown = true);
+        assert_eq!(rows.unwrap().next().unwrap().unwrap().0, "03000");
+        is_shown
+    };
+    assert_eq!(["02920", "00003"].map(is_found_by_index), [true, false]);
+}
+
+#[test]
 fn stale_entries_do_not_make_an_index_look_costly() {
     let world = World::new(&Settings::default());
     let table = world.open_with(indexed(&["state"])).unwrap();
