@@ -1,14 +1,15 @@
 //! Indexes are built, saved, chosen and repaired.
 
-use std::fs;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::task::Poll;
+use std::{fs, io};
 
-use keyfold_log::{Batch, MAX_KEY_LEN, Settings, Write};
+use keyfold_log::{Batch, Files, Interceptor, MAX_KEY_LEN, Operation, Position, Settings, Write};
 use keyfold_rows::Filter;
-use keyfold_runtime::Budget;
+use keyfold_runtime::{Budget, Share};
 use keyfold_table::{
     ErrorKind, IndexDefinition, IndexState, LiveTable, Purpose, Scan, Snapshot, TableOptions,
 };
@@ -291,6 +292,88 @@ fn a_table_that_cannot_store_an_index_says_why_and_scans() {
     fs::rename(&aside, &folder).unwrap();
     table.wait_for_indexes().unwrap();
     assert!(looks_up(&table));
+}
+
+/// How far the checkpoint has come, as a process that opens the table finds it.
+fn checkpoint_position(world: &World) -> Option<Position> {
+    world.log.starts.lock().clear();
+    drop(world.open());
+    world.log.starts.lock()[0].clone()
+}
+
+/// Refuses to give an index file its name.
+struct NoIndexFiles;
+
+impl Interceptor for NoIndexFiles {
+    fn intercept(&self, operation: Operation<'_>) -> io::Result<()> {
+        match operation {
+            Operation::Rename { to, .. } if to.extension() == Some("index".as_ref()) => {
+                Err(io::ErrorKind::StorageFull.into())
+            }
+            _ => operation.perform(),
+        }
+    }
+}
+
+#[test]
+fn a_checkpoint_whose_index_cannot_be_written_still_saves_its_rows() {
+    let world = saved(&[]);
+    *world.log.script.files.lock() = Files::intercepted(Arc::new(NoIndexFiles));
+    let table = world.open_with(indexed(&["customer"])).unwrap();
+    let failure = table.wait_for_indexes().unwrap_err();
+    let end = table.write(&orders(0..3000, "done"), &[]).unwrap();
+    table.compact().unwrap();
+    assert!(matches!(table.indexes().unwrap()[0].state, IndexState::Failed(_)), "{failure}");
+    assert!(!looks_up(&table) && index_files(&world).is_empty());
+    assert_eq!(checkpoint_position(&world).unwrap().offsets, end.offsets);
+}
+
+#[test]
+fn a_table_that_closes_saves_its_rows_and_leaves_an_index_build_for_later() {
+    let world = saved(&[]);
+    // While another process has the folder, no checkpoint starts.
+    let other_process = fs::File::open(world.checkpoint_files()[0].parent().unwrap()).unwrap();
+    other_process.lock().unwrap();
+    let table = world.open_with(indexed(&["customer"])).unwrap();
+    let end = table.write(&orders(8..300, &"c".repeat(300)), &[]).unwrap();
+    other_process.unlock().unwrap();
+    drop(table);
+    assert_eq!(checkpoint_position(&world).unwrap().offsets, end.offsets);
+
+    let later = world.open_with(indexed(&["customer"])).unwrap();
+    later.wait_for_indexes().unwrap();
+    assert!(looks_up(&later));
+}
+
+#[test]
+fn a_sort_counts_against_the_budget_while_its_rows_are_read() {
+    let (world, budget) = (saved(&[]), Budget::new(64 << 20));
+    let table = world.open_with(TableOptions { budget: budget.clone(), ..indexed(&[]) }).unwrap();
+    let (snapshot, by_customer) = (table.snapshot().unwrap(), Scan::all().order_by("customer").unwrap());
+    for (scan, sorted) in [(by_customer.clone().at_most(1000), 1000), (by_customer, 3000)] {
+        let mut rows = snapshot.scan(&scan);
+        rows.next().unwrap().unwrap();
+        assert!(budget.used(Share::Queries) >= sorted * "00000".len());
+        drop(rows);
+        assert_eq!(budget.used(Share::Queries), 0);
+        let _taken = budget.reserve(Share::Queries, budget.limit(Share::Queries), "another query").unwrap();
+        assert_eq!(keys(&snapshot, &scan).unwrap_err().kind(), ErrorKind::Limit);
+    }
+}
+
+#[test]
+fn long_values_do_not_multiply_into_ranges_without_bound() {
+    let world = saved(&["state,customer"]);
+    let table = world.open_with(indexed(&["state,customer"])).unwrap();
+    let any_of = |tests: Vec<String>| {
+        tests.iter().map(|test| filter(test).filter).reduce(|all, one| all.or(one).unwrap()).unwrap()
+    };
+    for (len, last_step) in [(1, "(state, customer) where"), (10_000, "narrowed by [state]")] {
+        let states = any_of(Vec::from_iter((0..8).map(|n| format!("state = {}{n}", "x".repeat(len)))));
+        let scan = Scan::from(states.and(any_of(Vec::from_iter((0..8).map(|n| format!("customer = {n}"))))));
+        assert!(plan(&table, &scan, Purpose::Rows).contains(last_step), "{len}");
+        assert_eq!(table.read(|snapshot| snapshot.count(&scan)), Ok(0));
+    }
 }
 
 #[test]

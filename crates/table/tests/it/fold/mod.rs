@@ -23,7 +23,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::{Duration, Instant};
 
-use keyfold_log::{Batch, Clock, Follower, Log, LogStore, MemoryStore, Position, Result, Settings, Writer};
+use keyfold_log::{
+    Batch, Clock, Files, Follower, Log, LogStore, MemoryStore, Position, Result, Settings, Writer,
+};
 use keyfold_table::{LiveTable, Scan, Snapshot, TableOptions};
 use parking_lot::Mutex;
 use tempfile::TempDir;
@@ -136,6 +138,10 @@ impl Log for LogWithFolder {
 
     fn is_upgraded(&self) -> bool {
         !self.script.is_old.load(Ordering::SeqCst)
+    }
+
+    fn files(&self) -> Files {
+        self.script.files.lock().clone()
     }
 
     fn cache_dir(&self) -> Option<PathBuf> {

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::task::Waker;
 
-use keyfold_log::{Error, Follower, Position, Record, Result, Step};
+use keyfold_log::{Error, Files, Follower, Position, Record, Result, Step};
 use keyfold_runtime::check_cancelled;
 use parking_lot::Mutex;
 
@@ -24,6 +24,8 @@ pub(super) struct Script {
     pub(super) gate: Mutex<()>,
     /// The log says that its store has an earlier format.
     pub(super) is_old: AtomicBool,
+    /// How checkpoints are written.
+    pub(super) files: Mutex<Files>,
     pub(super) polls: AtomicUsize,
     pub(super) catch_ups: AtomicUsize,
 }
