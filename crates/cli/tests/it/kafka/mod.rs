@@ -5,6 +5,7 @@ mod commands;
 mod debezium;
 mod elections;
 mod independent_clients;
+mod indexes;
 mod lost_replies;
 mod outage;
 mod restore;
