@@ -137,6 +137,16 @@ impl DataFile {
         }
     }
 
+    /// Reads the CSV column `name`, if there is one, as numbers, which may then have a `+` or leading zeros. After a
+    /// [`check`](Self::check), a record has text there only if its own cell is no number.
+    pub fn read_as_numbers(&mut self, name: &str) {
+        if let Some(csv) = &mut self.csv
+            && let Some(column) = csv.header.names.iter().position(|own| own == name)
+        {
+            csv.make_numeric(column);
+        }
+    }
+
     /// Reads the whole file on every core, and fails at its first bad record. `keys` names the fields of
     /// the key. `progress` hears of offsets that have been reached, in no strict order.
     pub fn check(&mut self, keys: &[String], progress: &(dyn Fn(u64) + Sync)) -> Result<Checked, FileError> {

@@ -25,13 +25,23 @@ pub enum InputReader {
 impl InputReader {
     /// Opens `input`, whose records are keyed by the fields `keys`.
     pub fn open(input: Input, options: &ReadOptions, keys: &[String]) -> Result<Self, FileError> {
+        Self::open_expecting(input, options, keys, keys)
+    }
+
+    /// The same. `wanted` names some fields that it should have, as in [`DataFile::open`].
+    pub fn open_expecting(
+        input: Input,
+        options: &ReadOptions,
+        keys: &[String],
+        wanted: &[String],
+    ) -> Result<Self, FileError> {
         let mut opened = OpenedInput::new(input, options)?;
         if opened.has_events {
             opened.format = Format::Rows;
             return Ok(Self::Events(Box::new(EventStream::new(opened))));
         }
         if !opened.is_pipe || !matches!(opened.format, Format::JsonLines | Format::Rows) {
-            return Ok(Self::File(Box::new(DataFile::from_opened(opened, options, keys)?)));
+            return Ok(Self::File(Box::new(DataFile::from_opened(opened, options, wanted)?)));
         }
         Ok(Self::Stream(Box::new(LineStream {
             lines: LineReader::new(opened),

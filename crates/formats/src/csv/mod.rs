@@ -46,6 +46,8 @@ struct ColumnType {
     settled: bool,
     /// The user made it text.
     forced: bool,
+    /// It is declared to hold numbers, so no cell makes it text.
+    is_numeric: bool,
 }
 
 pub(crate) struct Csv {
@@ -73,6 +75,10 @@ impl Csv {
     pub(crate) fn make_text(&mut self, column: usize) {
         self.types[column] =
             ColumnType { kind: Some(ColumnKind::Text), settled: true, forced: true, ..ColumnType::default() };
+    }
+
+    pub(crate) fn make_numeric(&mut self, column: usize) {
+        self.types[column] = ColumnType { is_numeric: true, ..ColumnType::default() };
     }
 
     /// The column of each name. A file with no header has no rows either, so any names will do.
@@ -142,7 +148,8 @@ impl Csv {
                         .as_ref()
                         .map_or(Ok(Vec::new()), |checker| checker.bad_rows(block, source, bad_rows))?;
                     for (evidence, &column) in evidence.iter_mut().zip(&columns) {
-                        evidence.add_column(block, column, &source.options.nulls, &skipped);
+                        let is_numeric = self.types[column].is_numeric;
+                        evidence.add_column(block, column, &source.options.nulls, &skipped, is_numeric);
                     }
                     *rows += (block.rows - skipped.len()) as u64;
                     progress(block.offset as u64);
@@ -166,8 +173,14 @@ impl Csv {
         self.convention.has_decimal_commas =
             self.types.iter().any(|column| column.evidence.proves_decimal_commas());
         for column in columns {
-            let ColumnType { evidence, kind, settled, .. } = &mut self.types[column];
-            (*kind, *settled) = (Some(evidence.kind(&self.header.names[column], self.convention)?), true);
+            let ColumnType { evidence, kind, settled, is_numeric, .. } = &mut self.types[column];
+            *kind = Some(match evidence.kind(&self.header.names[column], self.convention)? {
+                ColumnKind::Text if *is_numeric => {
+                    ColumnKind::Numeric(evidence.likely_style(self.convention))
+                }
+                kind => kind,
+            });
+            *settled = true;
         }
         Ok((rows, bad_rows))
     }
@@ -182,7 +195,7 @@ impl Csv {
             sample,
             |block, _| {
                 for &column in &columns {
-                    self.types[column].evidence.add_column(block, column, &source.options.nulls, &[]);
+                    self.types[column].evidence.add_column(block, column, &source.options.nulls, &[], false);
                 }
                 Ok(())
             },

@@ -65,6 +65,19 @@ impl Style {
     }
 }
 
+/// `cell` without a `+` or zeros before its digits, which only a column that is declared numeric may have.
+pub(crate) fn unpadded(cell: &[u8]) -> Vec<u8> {
+    let (sign, mut digits): (&[u8], _) = match trim(cell) {
+        [b'+', rest @ ..] if matches!(rest, [b'0'..=b'9' | b'.' | b',', ..]) => (b"", rest),
+        [b'-', rest @ ..] => (b"-", rest),
+        cell => (b"", cell),
+    };
+    while let [b'0', b'0'..=b'9', ..] = digits {
+        digits = &digits[1..];
+    }
+    [sign, digits].concat()
+}
+
 /// Whether `cell` is null in a numeric column.
 #[inline]
 pub fn is_missing(cell: &[u8]) -> bool {

@@ -2,6 +2,7 @@
 
 use keyfold_wire::write_json_string;
 
+use super::number::{Style, is_missing, unpadded};
 use super::split::RowBlock;
 use super::typing::ColumnKind;
 use crate::Problem;
@@ -69,8 +70,12 @@ impl<'a> Renderer<'a> {
                         .is_some_and(|(_, scale)| scale == 0 || style.mark() == b'.');
                     if is_json {
                         out.extend_from_slice(cell.inner);
+                    } else if let Some(number) = style.spell(cell.inner) {
+                        out.extend_from_slice(&number);
+                    } else if is_missing(cell.inner) {
+                        out.extend_from_slice(b"null");
                     } else {
-                        out.extend_from_slice(style.spell(cell.inner).as_deref().unwrap_or(b"null"));
+                        write_odd_number(out, style, &cell.text());
                     }
                 }
             }
@@ -107,5 +112,14 @@ impl<'a> Renderer<'a> {
         // Escapes make a byte at most six in the value, and at most four in each part of the key.
         source.note_row_len(self.overhead + (6 + 4 * self.keys.len()) * (longest + 1));
         Ok(bad_rows)
+    }
+}
+
+/// Writes a cell that is in a numeric column only because that is declared so. One that is no number stays text.
+#[cold]
+fn write_odd_number(out: &mut Vec<u8>, style: Style, text: &[u8]) {
+    match style.spell(&unpadded(text)) {
+        Some(number) => out.extend_from_slice(&number),
+        None => write_json_string(out, text),
     }
 }

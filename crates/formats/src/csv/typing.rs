@@ -1,9 +1,11 @@
 //! Whether a column is numeric or text.
 
+use std::borrow::Cow;
+
 use keyfold_rows::parse::short_number;
 use keyfold_wire::Number;
 
-use super::number::{Form, Style};
+use super::number::{Form, Style, unpadded};
 use super::split::RowBlock;
 use crate::error::ProblemAt;
 use crate::quote::quoted;
@@ -67,13 +69,15 @@ impl Evidence {
             .get_or_insert_with(|| Box::new(Example { offset, cell: quoted(cell) }));
     }
 
-    /// Looks at a column of `block`, but not at the rows in `skipped`, which is sorted.
+    /// Looks at a column of `block`, but not at the rows in `skipped`, which is sorted. If it `is_numeric`, only its
+    /// numbers count.
     pub(crate) fn add_column(
         &mut self,
         block: &RowBlock<'_>,
         column: usize,
         nulls: &[String],
         skipped: &[usize],
+        is_numeric: bool,
     ) {
         // Once a column is text, only its first block is searched for a number that would merit a note.
         if self.has(Form::Text) {
@@ -92,8 +96,9 @@ impl Evidence {
             };
             if !known && skipped.binary_search(&row).is_err() {
                 let cell = block.cell(row, column);
-                if !cell.is_null(nulls) {
-                    self.add(cell.inner, block.row_offset(row));
+                let written = if is_numeric { unpadded(&cell.text()).into() } else { Cow::from(cell.inner) };
+                if !cell.is_null(nulls) && (!is_numeric || Form::of(&written).is_number()) {
+                    self.add(&written, block.row_offset(row));
                 }
             }
             true
@@ -145,12 +150,18 @@ impl Evidence {
         }
     }
 
+    /// How the numbers are written, in a column that no one style fits.
+    pub(crate) fn likely_style(&self, convention: Convention) -> Style {
+        match convention.decimal {
+            Some(Decimal::Comma) => Style::Comma,
+            Some(Decimal::Point) => Style::Thousands,
+            None if convention.semicolons && self.has(Form::Comma) => Style::Comma,
+            None => Style::Plain,
+        }
+    }
+
     /// The first cell that is no number, in a column that is text.
     pub(crate) fn cause_of_text(&self, convention: Convention) -> Option<&Example> {
-        let commas = match convention.decimal {
-            Some(decimal) => decimal == Decimal::Comma,
-            None => convention.semicolons && self.has(Form::Comma),
-        };
-        self.first(if commas { &NOT_COMMA } else { &NOT_POINT })
+        self.first(if self.likely_style(convention) == Style::Comma { &NOT_COMMA } else { &NOT_POINT })
     }
 }

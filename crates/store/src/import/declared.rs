@@ -12,7 +12,7 @@ use keyfold_wire::write_json_string;
 use super::ImportOptions;
 use super::error::invalid;
 use crate::schema::Now;
-use crate::{ColumnDefault, Schema, Table};
+use crate::{Column, ColumnDefault, Schema, Table};
 
 /// Makes the rows of one import. Each pass over a file gives the same ones.
 #[derive(Clone)]
@@ -77,14 +77,16 @@ impl RowMaker {
             && self.schema.columns().iter().any(|column| column.default == Some(ColumnDefault::Now))
     }
 
-    /// Has `file` spell its columns as they are declared, and take none for numbers that is not declared so.
+    pub(super) fn column_names(&self) -> Vec<String> {
+        self.schema.columns().iter().map(|column| column.name.clone()).collect()
+    }
+
+    /// Has `file` spell its columns as they are declared, and read numbers in just those that are declared so.
     pub(super) fn prepare(&mut self, file: &mut DataFile) {
-        let columns = self.schema.columns();
-        file.spell_like(&Vec::from_iter(columns.iter().map(|column| column.name.clone())));
-        columns
-            .iter()
-            .filter(|column| !column.kind.is_number())
-            .for_each(|column| file.read_as_text(&column.name));
+        file.spell_like(&self.column_names());
+        for Column { name, kind, .. } in self.schema.columns() {
+            if kind.is_number() { file.read_as_numbers(name) } else { file.read_as_text(name) }
+        }
         self.key_column.iter().for_each(|name| file.read_as_text(name));
         self.format = Some(file.format());
     }

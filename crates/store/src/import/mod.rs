@@ -105,7 +105,9 @@ fn import(
     }
     let (again, maker) = (input.try_clone(), RowMaker::of(table, options)?);
     let lacks_key = key.is_empty() && read.format != Some(Format::Rows) && maker.is_none();
-    let mut file = match InputReader::open(input, read, key).map_err(file_error)? {
+    let wanted =
+        maker.as_ref().filter(|_| key.is_empty()).map_or_else(|| key.clone(), RowMaker::column_names);
+    let mut file = match InputReader::open_expecting(input, read, key, &wanted).map_err(file_error)? {
         InputReader::File(file) => *file,
         InputReader::Stream(lines) if options.replace || options.dry_run || lacks_key => {
             lines.into_file().map_err(file_error)?

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::time::SystemTime;
 
 use keyfold_formats::is_missing_cell;
-use keyfold_rows::{Number, Raw};
+use keyfold_rows::Raw;
 use keyfold_table::{Error, Result};
 use keyfold_wire::write_json_string;
 
@@ -87,6 +87,7 @@ fn default_of(column: &Column, now: SystemTime) -> Option<Vec<u8>> {
 }
 
 /// The JSON that a CSV cell stands for in a column of this `kind`, unless it is that already or fits no reading.
+/// Numbers have been read by then, since the decimal mark is a matter of the whole file.
 fn read_cell(kind: ColumnType, cell: Raw<'_>) -> Option<Vec<u8>> {
     if matches!(kind, ColumnType::Text(_)) {
         return None;
@@ -101,22 +102,8 @@ fn read_cell(kind: ColumnType, cell: Raw<'_>) -> Option<Vec<u8>> {
             _ => return None,
         },
         ColumnType::Json => Raw::parse(trimmed.as_bytes()).map(|_| trimmed)?.into(),
-        _ if kind.is_number() => plain_number(trimmed)?.into(),
         _ if trimmed.len() < text.len() => serde_json::Value::from(trimmed).to_string().into(),
         _ => return None,
     };
     Some(json.into_owned().into())
-}
-
-/// `text` as JSON writes a number, which is with no `+` and no leading zeros.
-fn plain_number(text: &str) -> Option<String> {
-    let (sign, unsigned) = match text.strip_prefix('-') {
-        Some(unsigned) => ("-", unsigned),
-        None => ("", text.strip_prefix('+').unwrap_or(text)),
-    };
-    let digits = unsigned.trim_start_matches('0');
-    let zero = if digits.starts_with(|first: char| first.is_ascii_digit()) { "" } else { "0" };
-    let number = format!("{sign}{zero}{digits}");
-    let has_digits = unsigned.starts_with(|first: char| first.is_ascii_digit() || first == '.');
-    (has_digits && Number::parse(&number).is_some()).then_some(number)
 }

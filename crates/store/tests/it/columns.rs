@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use keyfold_formats::{Format, Input};
+use keyfold_formats::{Decimal, Format, Input};
 use keyfold_log::{Batch, Settings};
 use keyfold_store::{Alteration, Column, ImportOptions, ImportSummary, Schema, Store, Table};
 use keyfold_table::{Condition, ErrorKind, ReplaceOptions, Result, Rows, Scan};
@@ -288,4 +288,30 @@ fn a_column_is_dropped_once_no_row_has_it() {
     drop("note").unwrap();
     assert_eq!(table.definition().unwrap().schema, Schema::parse(["id text"], ["id"]).ok());
     assert_refused(table.put("a", r#"{"id":"a","note":null}"#), &[r#"no column "note""#]);
+}
+
+#[test]
+fn a_header_is_found_by_the_declared_names() {
+    let table = declared(&["id text", "n integer", "note text"], &["id"]);
+    import(&table, "t.csv", "Report,,\n,,\nid,n,note\na,1,x\nb,2,y\n", &ImportOptions::default()).unwrap();
+    assert_eq!(rows(&table), [r#"a {"id":"a","n":1,"note":"x"}"#, r#"b {"id":"b","n":2,"note":"y"}"#]);
+}
+
+#[test]
+fn an_odd_cell_does_not_change_how_the_other_numbers_of_its_column_are_read() {
+    let numbers = |text, decimal| {
+        let (table, mut options) =
+            (declared(&["id text", "n numeric", "m numeric"], &["id"]), ImportOptions::default());
+        (options.read.decimal, options.read.skip_bad_rows) = (decimal, true);
+        import(&table, "t.csv", text, &options)?;
+        let number = |row: &String| format!("{}={}", &row[..1], row.split([':', ',', '}']).nth(3).unwrap());
+        Ok(Vec::from_iter(rows(&table).iter().map(number)).join(" "))
+    };
+    let odd = "id;n\na;1.200\nb;+5\nc;007,5\nd;TBC\ne;+1.300\nf;NA\ng;-01\nh;+-1\n";
+    for decimal in [None, Some(Decimal::Comma)] {
+        assert_eq!(numbers(odd, decimal).unwrap(), "a=1200 b=5 c=7.5 e=1300 f=null g=-1");
+    }
+    assert_eq!(numbers("id;n\na;1.200\nb;1.5\n", Some(Decimal::Comma)).unwrap(), "a=1200");
+    assert_eq!(numbers("id,n\na,1.200\nb,+.5\nc,TBC\n", None).unwrap(), "a=1.200 b=0.5");
+    assert_refused(numbers("id;n;m\na;1.200;1,50\nb;+5;2,25\n", None), &["ambiguous"]);
 }
