@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::task::Poll;
 use std::{fs, io};
 
@@ -13,8 +13,9 @@ use keyfold_runtime::{Budget, Share};
 use keyfold_table::{
     ErrorKind, IndexDefinition, IndexState, LiveTable, Purpose, Scan, Snapshot, TableOptions,
 };
+use parking_lot::Mutex;
 
-use super::World;
+use super::{World, wait_until};
 
 fn index(fields: &str) -> IndexDefinition {
     IndexDefinition::new(fields.replace(',', "_"), fields.split(',')).unwrap()
@@ -306,13 +307,12 @@ struct NoIndexFiles;
 
 impl Interceptor for NoIndexFiles {
     fn intercept(&self, operation: Operation<'_>) -> io::Result<()> {
-        match operation {
-            Operation::Rename { to, .. } if to.extension() == Some("index".as_ref()) => {
-                Err(io::ErrorKind::StorageFull.into())
-            }
-            _ => operation.perform(),
-        }
+        if names_an_index(operation) { Err(io::ErrorKind::StorageFull.into()) } else { operation.perform() }
     }
+}
+
+fn names_an_index(operation: Operation<'_>) -> bool {
+    matches!(operation, Operation::Rename { to, .. } if to.extension() == Some("index".as_ref()))
 }
 
 #[test]
@@ -328,21 +328,41 @@ fn a_checkpoint_whose_index_cannot_be_written_still_saves_its_rows() {
     assert_eq!(checkpoint_position(&world).unwrap().offsets, end.offsets);
 }
 
-#[test]
-fn a_table_that_closes_saves_its_rows_and_leaves_an_index_build_for_later() {
-    let world = saved(&[]);
-    // While another process has the folder, no checkpoint starts.
-    let other_process = fs::File::open(world.checkpoint_files()[0].parent().unwrap()).unwrap();
-    other_process.lock().unwrap();
-    let table = world.open_with(indexed(&["customer"])).unwrap();
-    let end = table.write(&orders(8..300, &"c".repeat(300)), &[]).unwrap();
-    other_process.unlock().unwrap();
-    drop(table);
-    assert_eq!(checkpoint_position(&world).unwrap().offsets, end.offsets);
+/// Holds up a checkpoint at its first write while `gate` is locked, and counts the index files that are made.
+#[derive(Default)]
+struct HeldUp {
+    gate: Mutex<()>,
+    has_begun: AtomicBool,
+    index_files: AtomicUsize,
+}
 
-    let later = world.open_with(indexed(&["customer"])).unwrap();
-    later.wait_for_indexes().unwrap();
-    assert!(looks_up(&later));
+impl Interceptor for HeldUp {
+    fn intercept(&self, operation: Operation<'_>) -> io::Result<()> {
+        if matches!(operation, Operation::Write { file, .. } if !file.path().ends_with("writer")) {
+            self.has_begun.store(true, SeqCst);
+            drop(self.gate.lock());
+        }
+        self.index_files.fetch_add(names_an_index(operation).into(), SeqCst);
+        operation.perform()
+    }
+}
+
+#[test]
+fn a_checkpoint_whose_index_is_dropped_saves_its_rows_and_indexes_no_older_run() {
+    let (world, files) = (World::new(&Settings::default()), Arc::new(HeldUp::default()));
+    // A table of less than 1 MiB would be merged into one run.
+    world.open().write(&orders(0..3000, &"a".repeat(500)), &[]).unwrap();
+    *world.log.script.files.lock() = Files::intercepted(files.clone());
+    let table = world.open();
+    let end = table.write(&orders(8..10, "done"), &[]).unwrap();
+    let gate = files.gate.lock();
+    table.set_indexes(&[index("customer")]).unwrap();
+    wait_until(|| files.has_begun.load(SeqCst));
+    table.set_indexes(&[]).unwrap();
+    drop(gate);
+    table.wait_for_indexes().unwrap();
+    assert_eq!(files.index_files.load(SeqCst), 1, "only the new run gets its part");
+    assert_eq!(checkpoint_position(&world).unwrap().offsets, end.offsets);
 }
 
 #[test]
