@@ -30,8 +30,7 @@ pub(crate) const BRIEFLY: Duration = Duration::from_millis(100);
 /// Runs `wait`, which is interrupted when the caller is, or at `deadline`.
 pub(crate) fn until<T>(deadline: Option<Instant>, wait: impl FnOnce() -> T) -> T {
     let Some(deadline) = deadline else { return wait() };
-    let token = CancelToken::current().map_or_else(CancelToken::new, |caller| CancelToken::for_all([caller]));
-    token.timeout(deadline.saturating_duration_since(Instant::now())).run(wait)
+    CancelToken::child_with_timeout(deadline.saturating_duration_since(Instant::now())).run(wait)
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use keyfold_log::Receipt;
+use keyfold_log::{Receipt, Result};
 
 use crate::appender::Appender;
 use crate::compaction::{Compactor, Growth};
 use crate::folder::Folder;
 use crate::root::Root;
+use crate::upgrade;
 
 pub(crate) struct OpenLog {
     pub(crate) compactor: Compactor,
@@ -17,6 +18,12 @@ pub(crate) struct OpenLog {
 impl OpenLog {
     pub(crate) fn new(root: Root, folder: Folder) -> Self {
         Self { compactor: Compactor::default(), appender: Arc::new(Appender::new(root, folder)) }
+    }
+
+    /// Comes before a write takes any lock, since a compaction or an upgrade needs the locks to finish.
+    pub(crate) fn prepare(&self) -> Result<()> {
+        self.compactor.wait_if_outrun()?;
+        upgrade::store_of(&self.appender)
     }
 
     /// Follows a commit, once its locks are released: wakes followers, and compacts if that is due.

@@ -13,7 +13,6 @@ use crate::open_log::OpenLog;
 use crate::recovery::Committed;
 use crate::roles::RoleTerm;
 use crate::session::{Session, commit_together};
-use crate::upgrade;
 use crate::writer::{check, growth, hold_role};
 
 pub(crate) struct DiskSet {
@@ -46,9 +45,7 @@ impl DiskSet {
 
 impl LogSet for DiskSet {
     fn begin(&self) -> Result<Box<dyn SetTransaction + '_>> {
-        // A compaction needs its log's lock to finish, so these waits come before any lock.
-        self.logs.iter().try_for_each(|log| log.compactor.wait_if_outrun())?;
-        self.logs.iter().try_for_each(|log| upgrade::store_of(&log.appender))?;
+        self.logs.iter().try_for_each(|log| log.prepare())?;
         let mut patience = BRIEFLY;
         let sessions = loop {
             match self.lock_all(patience)? {

@@ -19,7 +19,7 @@ pub(crate) struct DiskWriter {
 
 impl DiskWriter {
     fn start_appending(&self) -> Result<Session<'_>> {
-        self.log.compactor.wait_if_outrun()?;
+        self.log.prepare()?;
         let mut session = Session::start(&self.log.appender)?;
         session.prepare()?;
         Ok(session)
@@ -82,6 +82,10 @@ impl Writer for DiskWriter {
         session.commit()?;
         drop(role);
         Ok(Some(self.finish(before, session)))
+    }
+
+    fn prepare(&self) -> Result<()> {
+        self.log.prepare()
     }
 
     fn begin(&self) -> Result<Box<dyn Transaction + '_>> {

@@ -219,6 +219,12 @@ pub trait Writer: Send + Sync {
         admit().then(|| self.append_each(batches)).transpose()
     }
 
+    /// Does the long work that the next write would start with, such as a compaction that is overdue. A caller who
+    /// gives that write little time calls this first, so that the work is not cancelled and repeated.
+    fn prepare(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// Shuts out other appends until the transaction ends. A catch-up asked for now, before the first
     /// [`write`](Transaction::write), therefore covers all that precedes the transaction: that is how a
     /// condition is checked atomically with its append.

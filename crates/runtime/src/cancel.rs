@@ -52,6 +52,11 @@ impl CancelToken {
         Self { callers: Some(callers.into_iter().collect()), ..Self::default() }
     }
 
+    /// A token that ends with this thread's, or else after `timeout`. It limits one step of a longer call.
+    pub fn child_with_timeout(timeout: Duration) -> Self {
+        Self::for_all([Self::current().unwrap_or_default()]).timeout(timeout)
+    }
+
     /// The same token, with a deadline that is `timeout` from now.
     #[must_use]
     pub fn timeout(self, timeout: Duration) -> Self {

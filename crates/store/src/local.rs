@@ -145,10 +145,7 @@ impl LocalStore {
         match names.and_then(|names| self.set(names.into_iter().map(String::from).collect())) {
             Ok(set) => {
                 let (content, report) = (Content::Encoded(arguments), Box::new(report));
-                commit_queue::submit(
-                    set,
-                    Submission { content, caller, on_wait: Some(Arc::new(on_wait)), report },
-                );
+                commit_queue::submit(set, Submission::new(content, caller, Some(Arc::new(on_wait)), report));
             }
             Err(error) => report(Err(error)),
         }

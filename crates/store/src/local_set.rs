@@ -21,8 +21,6 @@ use crate::{Commit, LocalTable, Positions};
 
 /// A call gives up once its tables have been dropped under it so many times.
 const MOST_DROPS: usize = 8;
-/// How often the wait for a table's writers looks for callers that have come or left. It is long enough to be reported.
-const REVIEW_INTERVAL: Duration = Duration::from_secs(2);
 
 pub(crate) struct LocalSet {
     /// In the order of their names.
@@ -32,8 +30,6 @@ pub(crate) struct LocalSet {
     /// The last set of logs that was made.
     log_set: Mutex<Option<KnownLogs>>,
     queue: CommitQueue<Submission>,
-    /// That of the queue's next attempt.
-    patience: Mutex<Patience>,
 }
 
 /// A set of logs, after their ids.
@@ -59,20 +55,16 @@ enum Waiting<'a> {
     AtMost(&'a mut Patience),
 }
 
+/// What a queue that is held up needs of a table. It is given the time until a review of the callers.
+type TableWait = fn(&LocalTable, Duration) -> Result<()>;
+
 impl LocalSet {
     pub(crate) fn new(
         tables: Vec<Arc<LocalTable>>,
         logs: Arc<dyn LogStore>,
         fence: Option<Arc<dyn Fence>>,
     ) -> Self {
-        Self {
-            tables,
-            logs,
-            fence,
-            log_set: Mutex::default(),
-            queue: CommitQueue::new(),
-            patience: Mutex::default(),
-        }
+        Self { tables, logs, fence, log_set: Mutex::default(), queue: CommitQueue::new() }
     }
 
     /// Runs `attempt` on the tables that have the names now. It does so again if that gives `None`, or finds that a
@@ -147,7 +139,7 @@ impl LocalSet {
         commit_queue::write_if_idle(&*self, &|| Arc::clone(&self), alone).unwrap_or_else(|| {
             let submit = |caller, report| {
                 let content = Content::Decoded(Ok(commit.clone()));
-                commit_queue::submit(self, Submission { content, caller, on_wait: None, report });
+                commit_queue::submit(self, Submission::new(content, caller, None, report));
             };
             let describe = || format!("earlier transactions on the tables {:?}", commit.parts.keys());
             commit_queue::wait_for_round(submit, describe)?
@@ -161,14 +153,6 @@ impl LocalSet {
         commits: &[Result<&Commit>],
         mut waiting: Waiting<'_>,
     ) -> Result<Vec<Result<Positions>>> {
-        if let Waiting::AtMost(patience) = &mut waiting
-            && self.tables.iter().any(|table| !table.has_fold())
-            && patience
-                .attempt(|| self.tables.iter().try_for_each(|table| table.live_if_any().map(drop)))?
-                .is_none()
-        {
-            return Ok(Vec::new());
-        }
         self.with_tables(|found| {
             if !found.set.is_upgraded()
                 && let Some(outcome) = self.answer_unlocked(found, &commits[0])?
@@ -260,38 +244,58 @@ impl LocalSet {
         Ok((found.select(true, commit.parts.values()).collect(), new_tables))
     }
 
-    /// Answers the first of `round`, and as many more as can share its commit. It answers none if a table holds it up.
-    fn answer_some(&self, round: &mut Vec<Submission>, callers: &CancelToken) -> bool {
-        let (commits, mut patience) =
-            (Vec::from_iter(round.iter_mut().map(Submission::commit)), *self.patience.lock());
-        let commit = || Ok(callers.run(|| self.commit_some(&commits, Waiting::AtMost(&mut patience))));
-        let outcomes = catch_panic("the group commit", commit)
+    /// Answers the first of `round`, and as many more as can share its commit. If a table holds it up, it answers none
+    /// and says what to wait for.
+    fn answer_some(&self, round: &mut Vec<Submission>, callers: &CancelToken) -> Option<TableWait> {
+        let (mut patience, mut needed) = (round[0].patience.unwrap_or_default(), wait_to_open as TableWait);
+        let commits = Vec::from_iter(round.iter_mut().map(Submission::commit));
+        let commit = || {
+            let open = || self.tables.iter().try_for_each(|table| table.live_if_any().map(drop));
+            if self.tables.iter().any(|table| !table.has_fold()) && patience.attempt(open)?.is_none() {
+                return Ok(Vec::new());
+            }
+            // Not before now, since a turn upgrades an old store, which a commit that is refused must not do.
+            needed = wait_for_turn;
+            self.commit_some(&commits, Waiting::AtMost(&mut patience))
+        };
+        let outcomes = catch_panic("the group commit", || Ok(callers.run(commit)))
             .unwrap_or_else(|panic| Err(unknown_outcome(panic)))
             .unwrap_or_else(|error| vec![Err(error); commits.len()]);
-        let has_answered = !outcomes.is_empty();
-        *self.patience.lock() = if has_answered { Patience::default() } else { patience };
+        if outcomes.is_empty() {
+            round[0].patience = Some(patience);
+            return Some(needed);
+        }
         round
             .drain(..outcomes.len())
             .zip(outcomes)
             .for_each(|(submission, outcome)| submission.answer(outcome));
-        has_answered
+        None
     }
 
-    /// The first table that is slow to give a turn even by itself.
-    fn slow_table(&self) -> Option<usize> {
-        let is_slow = |table: &Arc<LocalTable>| {
-            let attempt = || Patience::default().attempt(|| wait_for_turn(table));
+    /// The first table for which `wait` is slow even by itself.
+    fn slow_table(&self, wait: TableWait) -> Option<&Arc<LocalTable>> {
+        self.tables.iter().find(|table| {
+            let attempt = || Patience::default().attempt(|| wait(table, Duration::MAX));
             table.waiting_room.is_in_use() || catch_panic("the group commit", attempt) == Ok(None)
-        };
-        self.tables.iter().position(is_slow)
+        })
+    }
+
+    fn park(self: &Arc<Self>, table: &Arc<LocalTable>, wait: TableWait) -> ControlFlow<()> {
+        let awaited = Arc::clone(table);
+        table.waiting_room.park(table.name(), self.clone(), move |interval| wait(&awaited, interval));
+        ControlFlow::Break(())
     }
 }
 
-/// Waits for all that a commit needs of `table`. A wait for its writers is interrupted now and then.
-fn wait_for_turn(table: &LocalTable) -> Result<()> {
+fn wait_to_open(table: &LocalTable, _: Duration) -> Result<()> {
+    table.live_if_any().map(drop)
+}
+
+/// Waits for all that a commit needs of `table`. Only the wait for its writers ends after `interval`.
+fn wait_for_turn(table: &LocalTable, interval: Duration) -> Result<()> {
     let Some(live) = table.live_if_any()? else { return Ok(()) };
-    let callers = CancelToken::for_all([CancelToken::current().unwrap_or_default()]);
-    callers.timeout(REVIEW_INTERVAL).run(|| live.wait_for_writers())?;
+    live.prepare_to_write()?;
+    CancelToken::child_with_timeout(interval).run(|| live.wait_for_writers())?;
     live.catch_up()
 }
 
@@ -312,16 +316,19 @@ impl Committer<Submission> for LocalSet {
 
     fn commit_round(self: &Arc<Self>, mut round: Vec<Submission>) -> ControlFlow<()> {
         let callers = CancelToken::for_all(round.iter().map(|submission| submission.caller.clone()));
-        while !round.is_empty() {
-            let awaited = self.tables.iter().position(|table| table.waiting_room.is_in_use());
-            if awaited.is_none() && self.answer_some(&mut round, &callers) {
-                continue;
+        while let Some(first) = round.first_mut() {
+            // One that has waited already makes an attempt, or else it could go from room to room for ever.
+            if first.patience.is_none()
+                && let Some(awaited) = self.tables.iter().find(|table| table.waiting_room.is_in_use())
+            {
+                first.patience = Some(Patience::default());
+                self.queue.put_back(round);
+                return self.park(awaited, wait_to_open);
             }
-            self.queue.put_back(round);
-            let Some(slow) = awaited.or_else(|| self.slow_table()) else { break };
-            let (table, waited_for) = (&self.tables[slow], Arc::clone(&self.tables[slow]));
-            table.waiting_room.park(table.name(), self.clone(), move || wait_for_turn(&waited_for));
-            return ControlFlow::Break(());
+            if let Some(wait) = self.answer_some(&mut round, &callers) {
+                self.queue.put_back(round);
+                return self.slow_table(wait).map_or(ControlFlow::Continue(()), |slow| self.park(slow, wait));
+            }
         }
         ControlFlow::Continue(())
     }

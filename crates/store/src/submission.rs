@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use keyfold_runtime::CancelToken;
-use keyfold_table::{Error, Result, catch_panic};
+use keyfold_table::{Error, Patience, Result, catch_panic};
 
 use crate::codec::decode_all;
 use crate::commit_queue::{Report, Waiter};
@@ -14,10 +14,12 @@ use crate::{Commit, Positions};
 type WaitHook = dyn Fn(&str, &str) + Send + Sync;
 
 pub(crate) struct Submission {
-    pub(crate) content: Content,
+    content: Content,
     pub(crate) caller: CancelToken,
-    pub(crate) on_wait: Option<Arc<WaitHook>>,
-    pub(crate) report: Report<Result<Positions>>,
+    on_wait: Option<Arc<WaitHook>>,
+    report: Report<Result<Positions>>,
+    /// That of its next attempt, once it has been held up at the head of its queue.
+    pub(crate) patience: Option<Patience>,
 }
 
 pub(crate) enum Content {
@@ -27,6 +29,15 @@ pub(crate) enum Content {
 }
 
 impl Submission {
+    pub(crate) fn new(
+        content: Content,
+        caller: CancelToken,
+        on_wait: Option<Arc<WaitHook>>,
+        report: Report<Result<Positions>>,
+    ) -> Self {
+        Self { content, caller, on_wait, report, patience: None }
+    }
+
     pub(crate) fn commit(&mut self) -> Result<&Commit> {
         if let Content::Encoded(bytes) = &self.content {
             let decode = || Ok(decode_all::<Cow<'_, Commit>>(bytes)?.into_owned());

@@ -290,6 +290,11 @@ impl LiveTable {
         Ok(end)
     }
 
+    /// See [`Writer::prepare`].
+    pub fn prepare_to_write(&self) -> Result<()> {
+        Ok(self.writer()?.prepare()?)
+    }
+
     /// Returns once it has had a turn among the table's writers.
     pub fn wait_for_writers(&self) -> Result<()> {
         Ok(self.writer()?.begin().map(drop)?)

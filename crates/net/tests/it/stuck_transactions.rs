@@ -1,7 +1,7 @@
 //! Transactions and snapshots that wait for one table hold up no other.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::sync::atomic::Ordering::SeqCst;
 
 use keyfold_log::{LogStore, MemoryStore, Settings};
 use keyfold_runtime::{Budget, cores};
@@ -11,9 +11,6 @@ use keyfold_table::{ErrorKind, TableOptions};
 use crate::harness::{PATIENCE, eventually};
 use crate::isolation::{soon, troubled, use_b};
 use crate::served::Served;
-
-/// Long enough for requests that have been sent to start waiting.
-const MOMENT: Duration = Duration::from_millis(500);
 
 fn both(one: &str, other: &str) -> Commit {
     Commit::new().put(one, "k", r#"{"n":3}"#).put(other, "k", r#"{"n":3}"#).clone()
@@ -29,9 +26,9 @@ fn more_sets_than_there_are_threads_wait_for_one_table() {
         client.commit(&both("audit", &format!("t{tenant}")))
     };
     let commits = Vec::from_iter(clients.iter().enumerate().map(commit));
-    served.expect_health(503, r#"writes to the table "audit""#);
+    served.expect_health(503, r#"writes to the table \"audit\""#);
     use_b(&served.client().0);
-    assert!(!served.get("/healthz").1.contains(r#"table "t"#));
+    assert!(!served.get("/healthz").1.contains(r#"table \"t"#));
     drop(stopped);
     commits.into_iter().for_each(|commit| assert_eq!(soon(commit).len(), 2));
     served.expect_health(200, "ok");
@@ -46,7 +43,8 @@ fn snapshots_that_wait_for_one_table_hold_up_no_scan_of_another() {
     troubles.held.lock().insert("c".into());
     store.table("c").unwrap().put("k", "2").unwrap();
     let snapshots = Vec::from_iter((0..8 * cores()).map(|_| client.snapshot(&["b", "c"])));
-    std::thread::sleep(MOMENT);
+    eventually(|| served.server.stats().streams as usize >= snapshots.len());
+    served.log.expect(r#"reads of the table "c" are waiting"#);
     use_b(&served.client().0);
     troubles.held.lock().clear();
     for snapshot in snapshots {
@@ -76,9 +74,9 @@ fn a_snapshot_that_waits_for_one_fold_lets_go_of_the_others() {
     soon(client.snapshot(&["b", "c"]));
     troubles.frozen.lock().insert("c".into());
     store.table("c").unwrap().put("k", "2").unwrap();
-    std::thread::sleep(MOMENT);
+    eventually(|| troubles.has_frozen.load(SeqCst));
     let snapshot = client.snapshot(&["b", "c"]);
-    std::thread::sleep(MOMENT);
+    served.log.expect(r#"reads of the table "c" are waiting"#);
     use_b(&served.client().0);
     troubles.frozen.lock().clear();
     soon(snapshot);

@@ -21,6 +21,8 @@ pub(crate) struct Troubles {
     pub(crate) is_down: AtomicBool,
     /// Nor can these be read at all, and whoever tries keeps the fold locked.
     pub(crate) frozen: Mutex<BTreeSet<String>>,
+    /// Whether anyone has tried.
+    pub(crate) has_frozen: AtomicBool,
     /// How many attempts to open a table have failed for that.
     pub(crate) failed_opens: AtomicUsize,
     /// The tables that have been folded.
@@ -166,6 +168,7 @@ impl Follower for TroubledFollower {
     fn poll(&mut self, sink: &mut dyn FnMut(Record<'_>)) -> Result<Step> {
         self.troubles.reach()?;
         while self.troubles.frozen.lock().contains(&self.name) {
+            self.troubles.has_frozen.store(true, SeqCst);
             std::thread::sleep(Duration::from_millis(2));
         }
         if self.is_held() { Ok(Step::Idle) } else { self.follower.poll(sink) }

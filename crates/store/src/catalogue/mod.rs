@@ -315,7 +315,7 @@ fn edited(name: &str, old: &Entry, edit: impl FnOnce(&mut Entry) -> Result<()>) 
 }
 
 fn with_patience<T>(read: impl FnOnce() -> Result<T>) -> Result<T> {
-    CancelToken::for_all([CancelToken::current().unwrap_or_default()]).timeout(READER_PATIENCE).run(read)
+    CancelToken::child_with_timeout(READER_PATIENCE).run(read)
 }
 
 fn append(log: &dyn Log, batch: &Batch) -> Result<()> {

@@ -53,7 +53,12 @@ impl TableSet {
 
     /// Shuts out the tables' other writers, and catches the tables up. While it waits long for one, it holds no other.
     pub fn begin(&self) -> Result<SetCommit<'_>> {
-        if self.logs.is_none() { self.lock() } else { self.persist(|| self.lock()) }
+        if self.logs.is_none() {
+            return self.lock();
+        }
+        // A table that is only read may be one that cannot be written. Any other failure is met again.
+        self.tables.iter().for_each(|table| _ = table.prepare_to_write());
+        self.persist(|| self.lock())
     }
 
     /// The same, or `None` if `patience` runs out first.

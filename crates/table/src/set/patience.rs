@@ -19,10 +19,12 @@ impl Default for Patience {
 impl Patience {
     /// Runs `attempt`, and gives `None` if the time ran out or the caller gave up.
     pub fn attempt<T>(&mut self, attempt: impl FnOnce() -> Result<T>) -> Result<Option<T>> {
-        let impatient = CancelToken::for_all([CancelToken::current().unwrap_or_default()]).timeout(self.0);
+        let impatient = CancelToken::child_with_timeout(self.0);
         match impatient.run(attempt) {
             Err(error) if error.is_interruption() && impatient.check().is_err() => {
-                self.0 = self.0.saturating_mul(2);
+                if check_cancelled().is_ok() {
+                    self.0 = self.0.saturating_mul(2);
+                }
                 Ok(None)
             }
             outcome => outcome.map(Some),
@@ -39,5 +41,27 @@ pub(super) fn persist<T>(mut attempt: impl FnMut() -> Result<T>, wait: impl Fn()
         }
         wait()?;
         check_cancelled()?;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn it_doubles_when_it_runs_out_and_not_when_the_caller_gives_up() {
+        let (caller, mut patience) = (CancelToken::new(), Patience(Duration::from_nanos(1)));
+        let mut attempt = || {
+            let endless = || -> Result<()> {
+                loop {
+                    check_cancelled()?;
+                }
+            };
+            assert_eq!(caller.run(|| patience.attempt(endless)), Ok(None));
+            patience.0.as_nanos()
+        };
+        assert_eq!([attempt(), attempt()], [2, 4]);
+        caller.cancel();
+        assert_eq!(attempt(), 4);
     }
 }
