@@ -94,7 +94,9 @@ impl TableLog {
     /// The timestamp up to which rows have expired by now.
     #[inline]
     pub(crate) fn horizon(&self) -> i64 {
-        self.horizon.now(|| self.rules.get().is_some_and(|rules| rules.refresh_to_read().is_ok()))
+        let has_looked =
+            |rules: &Arc<dyn Rules>| !rules.refresh_to_read().is_err_and(|it| it.is_interruption());
+        self.horizon.now(|| self.rules.get().is_some_and(has_looked))
     }
 
     pub(crate) fn follow(&self, from: Option<&Position>) -> Result<Box<dyn Follower>> {

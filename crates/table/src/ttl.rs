@@ -106,7 +106,8 @@ impl Horizon {
     /// clock and follows a large one, or else new rows would stay hidden.
     ///
     /// No row is hidden by a `ttl` that was lengthened in time to save it. So if the expiry may be out of date, this
-    /// first calls `refresh`, which says whether it succeeded.
+    /// first calls `refresh`, which returns false if it was interrupted. A failure counts as a look, or else every read
+    /// would repeat it.
     #[inline]
     pub(crate) fn now(&self, refresh: impl FnOnce() -> bool) -> i64 {
         if !self.is_in_use() {

@@ -59,8 +59,8 @@ impl Obstacle {
             Self::Lost => (
                 ErrorKind::Io,
                 format!(
-                    "has lost its definition. Restore {CATALOGUE_LOG}; or set its ttl, columns and indexes again, \
-                     and then restart this process"
+                    "has lost its definition. Restore {CATALOGUE_LOG}; or set its ttl, columns and indexes again \
+                     from another process, and then restart this one"
                 ),
             ),
         };

@@ -1,7 +1,7 @@
 //! A catalogue that is slow, refused or lost, and changes that race where writers cannot be shut out.
 
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicUsize, Ordering};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
@@ -203,6 +203,25 @@ fn a_reader_that_never_catches_up_hides_no_row_that_a_longer_ttl_saved() {
     locking(&logs).table("t").unwrap().alter(Alteration::Ttl(None)).unwrap();
     now.store(2 * HOUR_MS, Ordering::SeqCst);
     assert_eq!(reader.get("a"), Ok(Some("1".into())));
+}
+
+#[test]
+fn reads_of_a_table_with_a_ttl_do_not_each_try_an_unreadable_catalogue() {
+    let ((logs, now, _), failures) = (with_ttl(), Arc::new(AtomicUsize::new(0)));
+    let (time, count) = (now.clone(), failures.clone());
+    let store = hooked(&logs, true, move |_| {
+        if time.load(Ordering::SeqCst) == 0 {
+            return Ok(());
+        }
+        count.fetch_add(1, Ordering::SeqCst);
+        Err(Error::Denied("refused".into()))
+    });
+    let reader = store.table("t").unwrap();
+    for seconds in 0..3 {
+        now.store(seconds * 1000, Ordering::SeqCst);
+        (0..10).for_each(|_| assert_eq!(reader.get("a"), Ok(Some("1".into()))));
+        assert_eq!(failures.load(Ordering::SeqCst), seconds as usize);
+    }
 }
 
 #[test]
