@@ -117,7 +117,7 @@ impl Scan {
     }
 
     /// The keys that its rows may have.
-    pub(crate) fn key_range(&self) -> KeyRange {
+    pub fn key_range(&self) -> KeyRange {
         let mut keys = KeyRange::new(self.from.as_deref().unwrap_or_default(), self.to.as_deref());
         if self.filter.expr().reads_key() {
             keys = keys.intersect(&KeyRange::bounds(self.filter.key_bounds()));

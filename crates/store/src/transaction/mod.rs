@@ -25,7 +25,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use self::conflict::Conflict;
-use self::rows::{Repeated, ScanProgress};
+use self::rows::{Repeated, ScanProgress, writes_within};
 use self::workspace::{KEYS_TOGETHER, MOST_RECHECKED, Workspace, changed};
 use crate::{Commit, Positions, Typed};
 
@@ -93,9 +93,10 @@ impl AsyncTransaction {
     /// See [`Transaction::get_many`].
     pub async fn get_many(&mut self, table: &str, keys: &[impl AsRef<[u8]>]) -> Result<Vec<Option<Bytes>>> {
         let keys: Vec<_> = keys.iter().map(AsRef::as_ref).collect();
-        let writes = Arc::clone(&self.workspace(table)?.writes);
+        let writes = &self.workspace(table)?.writes;
         let unwritten: Vec<_> = keys.iter().copied().filter(|key| !writes.contains_key(*key)).collect();
         let mut stored = self.read_rows(table, &unwritten).await?.into_iter();
+        let writes = &self.tables[table].writes;
         let value = |key: &&[u8]| writes.get(*key).cloned().unwrap_or_else(|| Some(stored.next()??.value));
         Ok(keys.iter().map(value).collect())
     }
@@ -104,7 +105,7 @@ impl AsyncTransaction {
     pub async fn scan(&mut self, table: &str, scan: impl Into<Scan>) -> Result<TransactionRows> {
         let scan = scan.into();
         self.include(&[table]).await?;
-        let writes = Arc::clone(&self.workspace(table)?.writes);
+        let writes = writes_within(&scan, &self.workspace(table)?.writes);
         let progress = ScanProgress::new(&scan, &writes);
         let stored = match self.snapshot_of(table) {
             Some(snapshot) => self.conflict.note(snapshot.scan(table, progress.scan()).await)?,
@@ -136,7 +137,7 @@ impl AsyncTransaction {
 
     fn write(&mut self, table: &str, key: &[u8], value: Option<&[u8]>) -> Result<()> {
         Write { key, value, ..Write::default() }.check_limits()?;
-        let writes = Arc::make_mut(&mut self.workspace(table)?.writes);
+        let writes = &mut self.workspace(table)?.writes;
         writes.insert(Bytes::copy_from_slice(key), value.map(Bytes::copy_from_slice));
         Ok(())
     }

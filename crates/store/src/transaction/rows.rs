@@ -1,6 +1,7 @@
 //! A transaction's scan: the snapshot's rows, merged with its own writes.
 
 use std::collections::BTreeMap;
+use std::ops::Bound;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -12,6 +13,16 @@ use super::conflict::Conflict;
 
 /// The last write of each key. `None` is a delete.
 pub(super) type OwnWrites = BTreeMap<Bytes, Option<Bytes>>;
+
+/// Those of `writes` that `scan` may meet.
+pub(super) fn writes_within(scan: &Scan, writes: &OwnWrites) -> OwnWrites {
+    let keys = scan.key_range();
+    let onward = writes.range::<[u8], _>((Bound::Included(keys.start()), Bound::Unbounded));
+    onward
+        .take_while(|(key, _)| keys.contains(key))
+        .map(|(key, value)| (key.clone(), value.clone()))
+        .collect()
+}
 
 /// How far a scan of the snapshot has been read. Its rows and its transaction share it.
 #[derive(Clone)]
@@ -138,7 +149,8 @@ pub struct TransactionRows {
     stored: Option<(Box<dyn AsyncRows>, ScanProgress)>,
     /// The snapshot's next row, if it has been read.
     ahead: Option<(Bytes, Bytes)>,
-    writes: Arc<OwnWrites>,
+    /// The transaction's writes in its range when it began. It does not see later ones.
+    writes: OwnWrites,
     /// The transaction's own rows that the scan selects, each after its place, with the next to give last.
     own: Vec<(Vec<u8>, (Bytes, Bytes))>,
     left: u64,
@@ -150,7 +162,7 @@ impl TransactionRows {
         scan: Scan,
         stored: Box<dyn AsyncRows>,
         progress: ScanProgress,
-        writes: Arc<OwnWrites>,
+        writes: OwnWrites,
         conflict: Conflict,
     ) -> Self {
         let placed = |(key, value): (&Bytes, &Option<Bytes>)| {
@@ -207,5 +219,19 @@ impl TransactionRows {
 impl std::fmt::Debug for TransactionRows {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("TransactionRows").finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_scan_takes_only_the_writes_in_its_range() {
+        let writes = OwnWrites::from_iter(["a", "b", "b/1", "c", "d"].map(|key| (key.into(), None)));
+        let within = |scan| Vec::from_iter(writes_within(&scan, &writes).into_keys());
+        assert_eq!(within(Scan::all().starting_at("b").before("d").reversed()), ["b", "b/1", "c"]);
+        assert_eq!(within(keyfold_rows::Filter::all().prefix("b/").unwrap().into()), ["b/1"]);
+        assert!(within(Scan::all().starting_at("d").before("b")).is_empty());
     }
 }

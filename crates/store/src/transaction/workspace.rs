@@ -1,7 +1,5 @@
 //! What a transaction has read from one table, and what it will write there.
 
-use std::sync::Arc;
-
 use bytes::Bytes;
 use keyfold_log::{Batch, Position, Write};
 use keyfold_table::{Condition, Error, ErrorKind, Reads, Result};
@@ -22,8 +20,7 @@ pub(super) struct Workspace {
     /// The version of each row that was asked for, or `None` if it was absent.
     pub(super) versions: foldhash::HashMap<Vec<u8>, Option<u64>>,
     pub(super) scans: Vec<ScanProgress>,
-    /// Shared with the scans that are open, which do not see later writes.
-    pub(super) writes: Arc<OwnWrites>,
+    pub(super) writes: OwnWrites,
 }
 
 impl Workspace {
@@ -77,7 +74,7 @@ impl Workspace {
 
     pub(super) fn batch(&self) -> Batch {
         let mut batch = Batch::new();
-        for (key, value) in &*self.writes {
+        for (key, value) in &self.writes {
             batch.push(Write { key, value: value.as_deref(), ..Write::default() });
         }
         batch
