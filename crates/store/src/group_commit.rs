@@ -291,7 +291,8 @@ impl<'a, D: Destination> Round<'a, D> {
                     members.push(from);
                     next = self.at_or_after((from, write + 1));
                 }
-                together.finish()
+                let Some(outcomes) = together.finish() else { return Ok(Some(first)) };
+                outcomes
             }
             Err(error) => {
                 members.push(first.0);

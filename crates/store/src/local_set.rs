@@ -190,7 +190,7 @@ impl LocalSet {
                     Err(error) => Ok(Some(vec![Err(error)])),
                 };
             }
-            let outcomes = together.finish();
+            let Some(outcomes) = together.finish() else { return Ok(None) };
             let has = |kind| outcomes.iter().filter_map(|it| it.as_ref().err()).find(|it| it.kind() == kind);
             let may_have_written =
                 outcomes.iter().any(Result::is_ok) || has(ErrorKind::UnknownOutcome).is_some();

@@ -11,7 +11,7 @@ use keyfold_log::{
     Result, Settings, Writer,
 };
 use keyfold_store::{Alteration, ImportOptions, LocalStore, Schema, Store, Table};
-use keyfold_table::{ErrorKind, ReplaceOptions, Rows, TableOptions};
+use keyfold_table::{ErrorKind, LiveTable, Part, ReplaceOptions, Rows, TableOptions, TableSet};
 
 const HOUR: Duration = Duration::from_secs(3600);
 const HOUR_MS: i64 = 3_600_000;
@@ -309,27 +309,49 @@ fn nothing_that_was_built_on_a_refused_declaration_stays() {
     }
 }
 
+/// Declares `n integer` for `live` while its writers are shut out. A memory log does that, and a fence does not. So the
+/// entry is made elsewhere, and copied in.
+fn declare_past_the_lock(logs: &MemoryStore, live: &LiveTable) {
+    let elsewhere = MemoryStore::new();
+    locking(&elsewhere).create_declared("t", &Settings::default(), &schema(&["n integer"])).unwrap();
+    let catalogue =
+        keyfold_log::conformance::Tail::read(&*elsewhere.open(CATALOGUE_LOG).unwrap(), None).unwrap();
+    let entry = catalogue.records().next().unwrap().value.clone().unwrap();
+    let key = format!("t/table/{:032x}/1/0", live.log().id().unwrap());
+    let log = logs.open_or_create(CATALOGUE_LOG, &Settings::default()).unwrap();
+    log.writer().unwrap().append(Batch::new().put(key, entry)).unwrap();
+    // As long as a declaration waits for leases to run out.
+    std::thread::sleep(Duration::from_secs(1));
+}
+
+#[test]
+fn a_late_misfit_fails_only_its_own_transaction() {
+    let logs = MemoryStore::new();
+    let live = hooked(&logs, false, |_| Ok(())).create("t", &Settings::default()).unwrap().live().unwrap();
+    let set = TableSet::of(Some(live.clone()));
+    let gather = || {
+        let mut together = set.begin().unwrap();
+        for (key, value) in [("a", r#"{"n":1}"#), ("b", "text")] {
+            assert!(
+                together.add(&[&Part { batch: Batch::new().put(key, value).clone(), ..Part::default() }])
+            );
+        }
+        together
+    };
+    let first = gather();
+    declare_past_the_lock(&logs, &live);
+    assert!(first.finish().is_none());
+    let refusals = gather().finish().unwrap().into_iter().map(|outcome| outcome.err().map(|it| it.kind()));
+    assert_eq!(Vec::from_iter(refusals), [None, Some(ErrorKind::Invalid)]);
+}
+
 #[test]
 fn a_long_replace_under_a_lease_fails_if_columns_are_declared_meanwhile() {
-    let (logs, elsewhere) = (MemoryStore::new(), MemoryStore::new());
+    let logs = MemoryStore::new();
     let live = hooked(&logs, false, |_| Ok(())).create("t", &Settings::default()).unwrap().live().unwrap();
-    // The replace shuts others out of a memory log, as a fence does not. So the entry is made elsewhere, and copied in.
-    locking(&elsewhere).create_declared("t", &Settings::default(), &schema(&["n integer"])).unwrap();
-    let catalogue = elsewhere.open(CATALOGUE_LOG).unwrap();
-    let entry = keyfold_log::conformance::Tail::read(&*catalogue, None)
-        .unwrap()
-        .records()
-        .next()
-        .unwrap()
-        .value
-        .clone()
-        .unwrap();
-    let key = format!("t/table/{:032x}/1/0", live.log().id().unwrap());
+    let declared = live.clone();
     let rows = std::iter::once_with(move || {
-        let log = logs.open_or_create(CATALOGUE_LOG, &Settings::default()).unwrap();
-        log.writer().unwrap().append(Batch::new().put(key, entry)).unwrap();
-        // As long as a declaration waits for leases to run out.
-        std::thread::sleep(Duration::from_secs(1));
+        declare_past_the_lock(&logs, &declared);
         ("a", "text")
     });
     let error = live.replace(Rows::from_pairs(rows), ReplaceOptions::default()).unwrap_err();

@@ -146,8 +146,13 @@ impl<'a> SetCommit<'a> {
 
     /// Commits, and returns once the writes can be read back. For each transaction that was taken, it gives a position
     /// in each table that covers its writes.
-    pub fn finish(self) -> Vec<Result<Arc<[Position]>>> {
-        let committed = commit(self.locks, &self.tables);
+    ///
+    /// It gives `None`, and writes nothing, if new rules refuse one of them. They must then all be judged again.
+    pub fn finish(self) -> Option<Vec<Result<Arc<[Position]>>>> {
+        let committed = match self.breaks_new_rules() {
+            Ok(true) => return None,
+            checked => checked.and_then(|_| commit(self.locks, &self.tables)),
+        };
         let outcome = |verdict| match verdict {
             Verdict::Refused(error) => Err(error),
             // Its own writes were not in the batch, so its outcome is known.
@@ -157,7 +162,20 @@ impl<'a> SetCommit<'a> {
             },
             Verdict::Accepted | Verdict::Later => committed.clone(),
         };
-        self.members.into_iter().map(outcome).collect()
+        Some(self.members.into_iter().map(outcome).collect())
+    }
+
+    /// A fence does not shut out a change to the rules, which may have come since the writes were judged.
+    fn breaks_new_rules(&self) -> Result<bool> {
+        for Gathered { table, batch, .. } in &self.tables {
+            if !batch.is_empty() && !table.abilities().conditional_appends {
+                table.admit(&[])?;
+                if table.check(batch).is_err() {
+                    return Ok(true);
+                }
+            }
+        }
+        Ok(false)
     }
 }
 
@@ -167,12 +185,6 @@ fn commit(locks: Locks<'_>, tables: &[Gathered<'_>]) -> Result<Arc<[Position]>> 
     let written: Vec<_> = (0..tables.len()).filter(|&table| !tables[table].batch.is_empty()).collect();
     if written.is_empty() {
         return Ok(ends.into());
-    }
-    // A fence does not shut out a change to the rules, which may have come since the writes were judged.
-    for Gathered { table, batch, .. } in written.iter().map(|&table| &tables[table]) {
-        if !table.abilities().conditional_appends {
-            table.admit(&[batch])?;
-        }
     }
     let duties: Vec<_> = written.iter().map(|&table| FoldDuty::new(tables[table].table.driver())).collect();
     let receipts = locks.commit(&tables.iter().map(|gathered| &gathered.batch).collect::<Vec<_>>())?;

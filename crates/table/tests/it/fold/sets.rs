@@ -25,7 +25,7 @@ fn open(logs: &MemoryStore) -> ([LiveTable; 2], TableSet) {
 fn commit_alone(set: &TableSet, parts: &[Part; 2]) -> keyfold_table::Result<()> {
     let mut commit = set.begin()?;
     assert!(commit.add(&parts.each_ref()));
-    commit.finish().remove(0).map(drop)
+    commit.finish().unwrap().remove(0).map(drop)
 }
 
 fn rows(snapshot: &Snapshot) -> BTreeMap<Vec<u8>, Vec<u8>> {
@@ -69,7 +69,9 @@ fn agree_with_one_commit_each(transactions: Vec<Vec<(u8, bool, u8)>>) {
             transactions[outcomes.len()..].iter().take_while(|parts| commit.add(&parts.each_ref())).count()
                 > 0
         );
-        outcomes.extend(commit.finish().into_iter().map(|outcome| outcome.err().map(|error| error.kind())));
+        outcomes.extend(
+            commit.finish().unwrap().into_iter().map(|outcome| outcome.err().map(|error| error.kind())),
+        );
     }
     let expected =
         transactions.iter().map(|parts| commit_alone(&singly, parts).err().map(|error| error.kind()));
@@ -133,6 +135,6 @@ fn many_scans_are_not_compared_with_many_gathered_writes() {
     scanning.reads.scans = vec![empty; 100];
     let mut commit = set.begin().unwrap();
     assert!(commit.add(&[&writing, &nothing]) && !commit.add(&[&scanning, &nothing]));
-    commit.finish().remove(0).unwrap();
+    commit.finish().unwrap().remove(0).unwrap();
     commit_alone(&set, &[scanning, nothing]).unwrap();
 }
