@@ -7,7 +7,7 @@ use keyfold_store::{Effect, LocalTable, Request, RequestKind, Response};
 use keyfold_table::{Error, ErrorKind, LiveTable, Result, Snapshot};
 use keyfold_wire::Reader;
 
-use super::cursors::Holds;
+use super::cursors::{Holds, IdleClock};
 use super::health::Side;
 use super::served_table::ServedTable;
 use super::state::ServerState;
@@ -22,20 +22,25 @@ pub(crate) struct Attached {
     /// The fold, once this connection has caught it up.
     live: OnceLock<LiveTable>,
     /// The rows to read in place of the latest, for a request that names a snapshot.
-    pinned: Option<Snapshot>,
+    pinned: Option<(Snapshot, IdleClock)>,
 }
 
 impl Attached {
     /// The same table, read from `rows`.
-    pub(crate) fn pinned_to(&self, rows: Snapshot) -> Arc<Self> {
+    pub(crate) fn pinned_to(&self, rows: (Snapshot, IdleClock)) -> Arc<Self> {
         let (server, table) = (Arc::clone(&self.server), Arc::clone(&self.table));
         Arc::new(Self { server, table, live: OnceLock::new(), pinned: Some(rows) })
+    }
+
+    /// The clock of the snapshot that it reads, if the client has named one.
+    pub(crate) fn snapshot_clock(&self) -> Option<IdleClock> {
+        self.pinned.as_ref().map(|(_, idle)| idle.clone())
     }
 
     /// Runs `reader` on the table's rows. It blocks.
     pub(crate) fn read<T>(&self, mut reader: impl FnMut(&Snapshot) -> Result<T>) -> Result<T> {
         match &self.pinned {
-            Some(rows) => reader(rows),
+            Some((rows, _)) => reader(rows),
             None => self.table.local.read(reader),
         }
     }
@@ -43,7 +48,7 @@ impl Attached {
     /// Answers `request` within the server's limits. It blocks.
     pub(crate) fn answer(&self, request: Request<'_>) -> Result<Response> {
         match &self.pinned {
-            Some(rows) => request.answer_from(rows, self.server.bounds()),
+            Some((rows, _)) => request.answer_from(rows, self.server.bounds()),
             None => self.table.local.call_within(request, self.server.bounds()),
         }
     }
@@ -58,7 +63,7 @@ impl Attached {
     /// The same, though it may lack writes that have just been answered.
     #[inline]
     pub(crate) fn latest(&self) -> Option<Snapshot> {
-        self.pinned.clone().or_else(|| self.live.get()?.snapshot().ok())
+        self.pinned.as_ref().map(|(rows, _)| rows.clone()).or_else(|| self.live.get()?.snapshot().ok())
     }
 
     /// Catches the table up if it lacks answered writes, or if this is the connection's first read of it. So a client

@@ -294,7 +294,14 @@ fn source(at: &Attached, response: Response) -> Result<Opened> {
     })
 }
 
-fn cursor(at: &Attached, holds: Holds, fill: Fill) -> StreamSource {
+fn cursor(at: &Attached, holds: Holds, mut fill: Fill) -> StreamSource {
+    if let Some(idle) = at.snapshot_clock() {
+        // A snapshot is not idle while a result from it is being read.
+        fill = Box::new(move |part| {
+            idle.touch();
+            fill(part)
+        });
+    }
     StreamSource::Cursor(at.server.cursors.add(&at.table, holds, fill))
 }
 

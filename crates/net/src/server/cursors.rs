@@ -37,6 +37,25 @@ pub(crate) enum Holds {
     Result(Share),
 }
 
+/// When something was last read. Clones share it.
+#[derive(Clone)]
+pub(crate) struct IdleClock(Arc<Mutex<Instant>>);
+
+impl IdleClock {
+    pub(crate) fn start() -> Self {
+        Self(Arc::new(Instant::now().into()))
+    }
+
+    /// Counts a read.
+    pub(crate) fn touch(&self) {
+        *self.0.lock() = Instant::now();
+    }
+
+    fn last_read(&self) -> Instant {
+        *self.0.lock()
+    }
+}
+
 /// All of a server's cursors.
 pub(crate) struct Cursors {
     open: Mutex<HashMap<usize, Arc<Reading>>>,
@@ -49,7 +68,7 @@ struct Reading {
     fill: Mutex<Option<(Fill, Holds)>>,
     table: Arc<ServedTable>,
     began: Instant,
-    last_read: Mutex<Instant>,
+    idle: IdleClock,
     /// It is taken back once it has gone unread for this long.
     most_idle: Duration,
 }
@@ -66,17 +85,18 @@ impl Cursors {
     }
 
     pub(crate) fn add(self: &Arc<Self>, table: &Arc<ServedTable>, holds: Holds, fill: Fill) -> Cursor {
-        self.insert(table, holds, fill, Duration::MAX)
+        self.insert(table, holds, fill, IdleClock::start(), Duration::MAX)
     }
 
-    /// One that only holds `rows`, until it has been idle for `most_idle`.
+    /// One that only holds `rows`, until `idle` has run for `most_idle`.
     pub(crate) fn keep(
         self: &Arc<Self>,
         table: &Arc<ServedTable>,
         rows: Snapshot,
+        idle: IdleClock,
         most_idle: Duration,
     ) -> Cursor {
-        self.insert(table, Holds::Snapshot(Some(rows)), Box::new(|_| Ok(false)), most_idle)
+        self.insert(table, Holds::Snapshot(Some(rows)), Box::new(|_| Ok(false)), idle, most_idle)
     }
 
     fn insert(
@@ -84,10 +104,11 @@ impl Cursors {
         table: &Arc<ServedTable>,
         holds: Holds,
         fill: Fill,
+        idle: IdleClock,
         most_idle: Duration,
     ) -> Cursor {
         let (fill, table, began) = (Mutex::new(Some((fill, holds))), Arc::clone(table), Instant::now());
-        let reading = Arc::new(Reading { fill, table, began, last_read: began.into(), most_idle });
+        let reading = Arc::new(Reading { fill, table, began, idle, most_idle });
         let mut open = self.open.lock();
         open.insert(Arc::as_ptr(&reading).addr(), Arc::clone(&reading));
         if open.len() == 1 {
@@ -107,14 +128,14 @@ impl Cursors {
                 self.open
                     .lock()
                     .values()
-                    .filter(|it| it.last_read.lock().elapsed() >= it.most_idle)
+                    .filter(|it| it.idle.last_read().elapsed() >= it.most_idle)
                     .for_each(|it| it.end());
             }
             if ![Share::Readers, Share::Queries].into_iter().any(|share| self.is_short(share)) {
                 continue;
             }
             let mut open: Vec<_> = self.open.lock().values().cloned().collect();
-            open.sort_by_cached_key(|reading| *reading.last_read.lock());
+            open.sort_by_cached_key(|reading| reading.idle.last_read());
             for reading in open {
                 let costly = |mut fill: MutexGuard<'_, Option<_>>| {
                     fill.take_if(|(_, holds)| self.is_costly(&reading, holds))
@@ -143,7 +164,7 @@ impl Cursors {
                     && snapshot.as_ref().is_none_or(|snapshot| snapshot.cost().0 > 0)
             }
             Holds::Result(share) => {
-                self.is_short(*share) && reading.last_read.lock().elapsed() >= RESULT_GRACE
+                self.is_short(*share) && reading.idle.last_read().elapsed() >= RESULT_GRACE
             }
         }
     }
@@ -159,11 +180,6 @@ impl Reading {
 }
 
 impl Cursor {
-    /// Counts as a read.
-    pub(crate) fn touch(&self) {
-        *self.reading.last_read.lock() = Instant::now();
-    }
-
     /// The snapshot that it holds, unless that has been taken back.
     pub(crate) fn snapshot(&self) -> Option<Snapshot> {
         match &*self.reading.fill.lock() {
@@ -179,7 +195,7 @@ impl Cursor {
             let (mut fill, mut part) = (reading.fill.lock(), Part::patient(&budget));
             let more = fill.as_mut().ok_or_else(taken_back)?.0(&mut part);
             fill.take_if(|_| !matches!(more, Ok(true)));
-            *reading.last_read.lock() = Instant::now();
+            reading.idle.touch();
             Ok((part.finish(), more))
         })
     }

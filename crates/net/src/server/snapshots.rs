@@ -12,7 +12,7 @@ use keyfold_store::{Cost, Positions, not_in_snapshot};
 use keyfold_table::{Error, ErrorKind, Patience, Reads, Result, Snapshot};
 
 use super::attached::Attached;
-use super::cursors::Cursor;
+use super::cursors::{Cursor, IdleClock};
 use super::state::{ServerState, StreamPermit};
 
 /// What the server keeps for each table of a snapshot, beside the rows.
@@ -21,6 +21,7 @@ const TABLE_BYTES: usize = 512;
 struct Taken {
     /// `None` for a table that did not exist.
     tables: BTreeMap<String, Option<Cursor>>,
+    idle: IdleClock,
     _permit: StreamPermit,
 }
 
@@ -53,26 +54,28 @@ impl Snapshots {
             let mut found = read_together(&server, &tables, reads).await?;
             let positions: Positions =
                 found.iter().map(|(name, rows)| (name.clone(), rows.position().clone())).collect();
+            let (idle, most_idle) = (IdleClock::start(), server.options.limits.idle_snapshot);
             let keep = |at: &Arc<Attached>| {
-                let cursor = |rows| server.cursors.keep(&at.table, rows, server.options.limits.idle_snapshot);
+                let cursor = |rows| server.cursors.keep(&at.table, rows, idle.clone(), most_idle);
                 (at.table.name.to_string(), found.remove(&*at.table.name).map(cursor))
             };
-            slot.get_or_init(|| Taken { tables: tables.iter().map(keep).collect(), _permit: permit });
+            let tables = tables.iter().map(keep).collect();
+            slot.get_or_init(|| Taken { tables, idle, _permit: permit });
             let mut answer = Vec::new();
             positions.put(&mut answer);
             Ok(answer.into())
         })
     }
 
-    /// The rows of `table` in the snapshot `number`.
-    pub(super) fn rows(&self, number: u64, table: &str) -> Result<Snapshot> {
+    /// The rows of `table` in the snapshot `number`, and the snapshot's clock.
+    pub(super) fn rows(&self, number: u64, table: &str) -> Result<(Snapshot, IdleClock)> {
         let Some(taken) = self.0.get(&number).and_then(|slot| slot.get()) else {
             let message = "the snapshot has ended, as it does when its connection breaks: start again";
             return Err(Error::new(ErrorKind::ConditionFailed, message));
         };
-        taken.tables.values().flatten().for_each(Cursor::touch);
+        taken.idle.touch();
         match taken.tables.get(table) {
-            Some(Some(cursor)) => cursor.snapshot().ok_or_else(taken_back),
+            Some(Some(cursor)) => Ok((cursor.snapshot().ok_or_else(taken_back)?, taken.idle.clone())),
             found => Err(not_in_snapshot(table, found.is_some())),
         }
     }
