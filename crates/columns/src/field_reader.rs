@@ -11,7 +11,7 @@ use crate::gather::Gathered;
 use crate::leaf::{LeafColumn, Numbers, TextColumn, most_len, put_value};
 use crate::schema::Location;
 use crate::text_buffer::TextBuffer;
-use crate::{Block, ColumnRun};
+use crate::{Block, ColumnRun, RowSet};
 
 /// Reads one field, by the rules of [`Fields`](keyfold_rows::Fields). It keeps its buffers from block to block.
 #[derive(Debug, Default)]
@@ -74,12 +74,12 @@ impl FieldReader {
                 Holding::Numbers(0)
             }
             [LeafColumn::Numbers(numbers)] if let Some(scale) = numbers.common_scale => {
-                self.read_numbers(numbers, scale, rows);
+                self.read_numbers(numbers, scale, Some(rows));
                 Holding::Numbers(scale)
             }
             [LeafColumn::Strings(strings)] => self.read_strings(strings, rows),
             [LeafColumn::Json(json)] if json.texts.is_small_dictionary() => {
-                let distinct = self.read_repeated_json(json, rows);
+                let distinct = self.read_repeated_json(json, Some(rows));
                 let Gathered { integers: codes, nulls, .. } = &self.gathered;
                 self.values.clear();
                 self.values.extend(codes.iter().enumerate().map(|(at, &code)| {
@@ -95,43 +95,50 @@ impl FieldReader {
         Ok(())
     }
 
-    /// Keeps those of `rows` that pass `test`, if that can be done on integers alone. Says whether it was.
-    pub(crate) fn select(
+    /// Takes out of `rows` those that fail `test`, if that can be done on integers alone, and says whether it was.
+    /// `is_unpacked` says that the last call was such a one, on the same block.
+    pub(crate) fn narrow(
         &mut self,
         block: &Block<'_>,
         test: &OrderTest<'_>,
-        rows: &mut Vec<usize>,
+        is_unpacked: bool,
+        rows: &mut RowSet,
     ) -> Result<bool> {
         let (location, columns) = self.locate(block)?;
-        // The integers from `first` to `last` stand for values that equal the test's.
-        let (first, last) = match (&columns[..], test.value) {
+        let passes = [Ordering::Less, Ordering::Equal, Ordering::Greater].map(|order| test.holds(order));
+        let (passing, presence) = match (&columns[..], test.value) {
             _ if location.needs_rows() => return Ok(false),
             ([LeafColumn::Numbers(numbers)], Value::Number(number))
                 if let (Some(scale), Some((mantissa, own))) = (numbers.common_scale, number.as_scaled())
                     && let Some(mantissa) = rescale(mantissa, own.into(), scale.into()) =>
             {
-                self.read_numbers(numbers, scale, rows);
-                (mantissa, mantissa)
+                if !is_unpacked {
+                    self.read_numbers(numbers, scale, None);
+                }
+                (self.gathered.passing(mantissa, mantissa, passes), numbers.presence)
             }
             ([LeafColumn::Strings(strings)], Value::Text(text))
                 if !strings.has_escapes
                     && let Some(codes) = strings.texts.codes_of(text.as_bytes(), &mut self.bytes) =>
             {
-                self.gathered.read(&strings.texts.codes(), &strings.presence, rows);
-                (codes.start as i64, codes.end as i64 - 1)
+                if !is_unpacked {
+                    self.gathered.read(&strings.texts.codes(), &strings.presence, None);
+                }
+                (self.gathered.passing(codes.start as i64, codes.end as i64 - 1, passes), strings.presence)
             }
             ([LeafColumn::Json(json)], Value::Bool(wanted)) if json.texts.is_small_dictionary() => {
-                let passes =
-                    |value: &Value<'_>| matches!(value, Value::Bool(found) if test.holds(found.cmp(wanted)));
-                let passes = Vec::from_iter(self.read_repeated_json(json, rows).iter().map(passes));
-                self.gathered.retain(rows, |code| passes.get(code as usize).copied().unwrap_or(false));
-                return Ok(true);
+                let mut passing = RowSet::default();
+                for (code, value) in (0..).zip(self.read_repeated_json(json, None)) {
+                    if matches!(value, Value::Bool(found) if test.holds(found.cmp(wanted))) {
+                        passing |= &self.gathered.passing(code, code, [false, true, false]);
+                    }
+                }
+                (passing, json.presence)
             }
             _ => return Ok(false),
         };
-        let passes = [Ordering::Less, Ordering::Equal, Ordering::Greater].map(|order| test.holds(order));
-        self.gathered
-            .retain(rows, |integer| passes[usize::from(integer >= first) + usize::from(integer > last)]);
+        *rows &= &passing;
+        presence.narrow(rows);
         Ok(true)
     }
 
@@ -141,7 +148,7 @@ impl FieldReader {
         Ok((location, columns))
     }
 
-    fn read_numbers(&mut self, numbers: &Numbers<'_>, scale: u8, rows: &[usize]) {
+    fn read_numbers(&mut self, numbers: &Numbers<'_>, scale: u8, rows: Option<&[usize]>) {
         self.gathered.read(&numbers.mantissas, &numbers.presence, rows);
         if numbers.scales.constant().is_none() {
             let mut factors = [1; 32];
@@ -159,7 +166,7 @@ impl FieldReader {
         rows: &[usize],
     ) -> Holding {
         let Self { gathered, codes, spans, bytes, .. } = self;
-        gathered.read(&texts.codes(), presence, rows);
+        gathered.read(&texts.codes(), presence, Some(rows));
         spans.clear();
         let is_sparse = rows.len() < texts.stored() / 2;
         if is_sparse {
@@ -185,7 +192,7 @@ impl FieldReader {
     }
 
     /// Gathers the codes of `rows`, and gives the value of each code. They are usually booleans.
-    fn read_repeated_json(&mut self, json: &TextColumn<'_>, rows: &[usize]) -> Vec<Value<'static>> {
+    fn read_repeated_json(&mut self, json: &TextColumn<'_>, rows: Option<&[usize]>) -> Vec<Value<'static>> {
         self.gathered.read(&json.texts.codes(), &json.presence, rows);
         self.bytes.clear();
         self.spans.clear();

@@ -1,9 +1,10 @@
 //! Takes a column's integers for some rows of a block.
 
-use crate::encoding::{Integers, Presence};
+use crate::RowSet;
+use crate::encoding::{Integers, Presence, outside};
 
 /// If fewer than one row in so many is wanted, each is read by itself.
-const SPARSE: usize = 6;
+const SPARSE: usize = 12;
 
 /// An integer for each of some rows. It keeps its buffers from block to block.
 #[derive(Debug, Default)]
@@ -16,10 +17,10 @@ pub(crate) struct Gathered {
 }
 
 impl Gathered {
-    /// Reads `rows`, which rise.
-    pub(crate) fn read(&mut self, integers: &Integers<'_>, presence: &Presence<'_>, rows: &[usize]) {
+    /// Reads `rows`, which rise, or else every row.
+    pub(crate) fn read(&mut self, integers: &Integers<'_>, presence: &Presence<'_>, rows: Option<&[usize]>) {
         self.nulls.clear();
-        if rows.len() < presence.rows / SPARSE {
+        if let Some(rows) = rows.filter(|rows| rows.len() < presence.rows / SPARSE) {
             self.integers.clear();
             self.integers
                 .extend(rows.iter().map(|&row| presence.place(row).map_or(0, |at| integers.get(at))));
@@ -34,8 +35,10 @@ impl Gathered {
             integers.unpack(&mut self.spare);
             presence.spread(&self.spare, &mut self.integers, &mut self.nulls);
         }
-        keep(&mut self.integers, rows);
-        keep(&mut self.nulls, rows);
+        if let Some(rows) = rows {
+            keep(&mut self.integers, rows);
+            keep(&mut self.nulls, rows);
+        }
     }
 
     /// Makes them all null.
@@ -50,22 +53,33 @@ impl Gathered {
         (!self.nulls.is_empty()).then_some(&self.nulls)
     }
 
-    /// Keeps those of the `rows` that were read whose integers are not null, and pass.
-    #[inline(always)]
-    pub(crate) fn retain(&self, rows: &mut Vec<usize>, passes: impl Fn(i64) -> bool) {
-        let (slots, mut kept) = (&mut rows[..self.integers.len()], 0);
-        // No branch depends on the outcome, which is hard to predict.
-        for (at, &integer) in self.integers.iter().enumerate() {
-            slots[kept] = slots[at];
-            kept += usize::from(passes(integer) & (self.nulls.get(at) != Some(&true)));
+    /// The rows that pass, once every row has been read. `passes` has the verdicts on integers below `first`, from there
+    /// to `last`, and above that.
+    pub(crate) fn passing(&self, first: i64, last: i64, passes: [bool; 3]) -> RowSet {
+        let [if_below, if_within, if_above] = passes.map(|passes| if passes { u64::MAX } else { 0 });
+        let mut rows = RowSet::default();
+        for (word, integers) in rows.0.iter_mut().zip(self.integers.chunks(64)) {
+            let [below, above] = outside(integers, first, last);
+            *word = below & if_below | !(below | above) & if_within | above & if_above;
         }
-        rows.truncate(kept);
+        rows
     }
 }
 
 fn keep<T: Copy>(items: &mut Vec<T>, rows: &[usize]) {
-    if rows.len() < items.len() {
-        rows.iter().enumerate().for_each(|(to, &from)| items[to] = items[from]);
-        items.truncate(rows.len());
+    if rows.len() >= items.len() {
+        return;
     }
+    // Where few rows are left out, most come eight in a row.
+    let is_nearly_all = rows.len() > items.len() - items.len() / 32;
+    let (slots, (eights, rest)) = (&mut items[..], rows.as_chunks::<8>());
+    for (to, eight) in (0..).step_by(8).zip(eights) {
+        let kept: [T; 8] = match slots[eight[0]..].first_chunk() {
+            Some(&run) if is_nearly_all && eight[7] - eight[0] == 7 => run,
+            _ => eight.map(|from| slots[from]),
+        };
+        slots[to..to + 8].copy_from_slice(&kept);
+    }
+    (8 * eights.len()..).zip(rest).for_each(|(to, &from)| slots[to] = slots[from]);
+    items.truncate(rows.len());
 }

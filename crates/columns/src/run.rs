@@ -6,17 +6,17 @@ use std::borrow::Cow;
 use std::fmt;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
+use hashbrown::HashMap;
 use keyfold_index::{KeyRange, Result, Run};
 use keyfold_wire::{Reader, varint};
 
-use crate::Form;
 use crate::block::{Block, part};
-use crate::hidden::HiddenRows;
 use crate::keys::KeyGroup;
 use crate::parts::{BlockPart, PADDING, PartError, PartId};
 use crate::row_block::{OwnedBlock, PREFETCH_STAGES, RowBlock};
+use crate::{Form, RowSet};
 
 const VERSION: u8 = 1;
 
@@ -74,6 +74,10 @@ impl Directory {
         if version == VERSION && is_sane { Ok(directory) } else { Err(PartError::Malformed) }
     }
 }
+
+/// What a run has been found to hide, by the older run's id and block. Runs never change, so it stays true. It takes
+/// a bit for each row of the blocks that the run overlaps.
+type HiddenRows = Mutex<HashMap<(u64, usize), Arc<RowSet>>>;
 
 /// Sorted entries that never change, stored by column and read in place. Clones share them.
 #[derive(Clone)]

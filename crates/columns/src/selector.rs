@@ -1,10 +1,13 @@
 //! Tries a filter on the columns of a block.
 
 use keyfold_index::Result;
-use keyfold_rows::{Column, Filter, RowBatch};
+use keyfold_rows::{Column, Expr, Filter, RowBatch};
 
 use crate::keys::KeyGroup;
-use crate::{Block, ColumnRun, FieldReader};
+use crate::{Block, ColumnRun, FieldReader, RowSet};
+
+/// From so many rows on, it pays to test every row of the block at once.
+const MANY_ROWS: usize = 64;
 
 /// Finds the [shredded](crate::Form::Shredded) rows that match a filter. It keeps its buffers from block to block.
 #[derive(Debug)]
@@ -18,6 +21,26 @@ pub struct Selector {
 
 #[derive(Debug)]
 struct FilterFields(Vec<FieldReader>);
+
+impl FilterFields {
+    /// Takes out of `tests` those that can be tried on a whole column of integers, and gives the rows that pass them.
+    fn narrow(&mut self, block: &Block<'_>, tests: &mut Vec<&Expr>) -> Result<RowSet> {
+        let mut rows = !RowSet::default();
+        for field in &mut self.0 {
+            let (mut is_unpacked, mut at) = (false, 0);
+            while let Some(test) = tests.get(at).filter(|_| !rows.is_empty()) {
+                match test.as_order_test().filter(|_| test.reads_field(field.name())) {
+                    Some(simple) if field.narrow(block, &simple, is_unpacked, &mut rows)? => {
+                        is_unpacked = true;
+                        tests.remove(at);
+                    }
+                    _ => at += 1,
+                }
+            }
+        }
+        Ok(rows)
+    }
+}
 
 impl RowBatch for FilterFields {
     fn field(&self, name: &str) -> Option<Column<'_>> {
@@ -84,19 +107,16 @@ impl Selector {
             rows.clear();
             return Ok(());
         }
-        // Each test reads its own fields, and only in the rows that have passed so far.
-        for test in self.on_fields.expr().conjuncts() {
-            let mut fields = self.fields.0.iter_mut().filter(|field| test.reads_field(field.name()));
+        let mut tests = Vec::from_iter(self.on_fields.expr().conjuncts());
+        if rows.len() >= MANY_ROWS {
+            self.fields.narrow(block, &mut tests)?.retain_in(rows);
+        }
+        // Each other test reads its own fields, and only in the rows that have passed so far.
+        for test in tests {
             if rows.is_empty() {
                 break;
-            } else if let Some(simple) = test.as_order_test()
-                && let Some(field) = fields.next()
-            {
-                if field.select(block, &simple, rows)? {
-                    continue;
-                }
-                field.read(run, block, rows)?;
             }
+            let mut fields = self.fields.0.iter_mut().filter(|field| test.reads_field(field.name()));
             fields.try_for_each(|field| field.read(run, block, rows))?;
             self.passed.clear();
             self.passed.extend(0..rows.len());

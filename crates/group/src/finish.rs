@@ -22,7 +22,7 @@ const SORTING_FACTOR: usize = 16;
 /// What a sorter keeps for each entry beside its bytes.
 const ENTRY_BYTES: usize = 24;
 /// A result of fewer parts is sorted on one thread.
-const MIN_PARALLEL_PARTS: usize = 16;
+const MIN_PARALLEL_PARTS: usize = 32;
 
 impl<S: KeySerde> Grouper<S> {
     /// The result, if this grouper took all the rows.

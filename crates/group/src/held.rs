@@ -12,7 +12,7 @@ use crate::matching::{Matches, Place};
 use crate::{Cell, Datum, Grouper, Grouping, KeySerde, Result, top};
 
 /// So many groups of a block make one part of the result.
-const PART_GROUPS: usize = 1 << 13;
+const PART_GROUPS: usize = 1 << 12;
 /// How many groups ahead of the one being read to start loading.
 const READ_AHEAD: usize = 12;
 
@@ -57,7 +57,7 @@ pub(crate) fn parts<S: KeySerde>(
     if may_repeat || held.blocks.len() > 1 {
         held.matches = Matches::find(
             &Vec::from_iter((0..held.blocks.len()).map(|index| held.keyed(index))),
-            !may_repeat,
+            may_repeat,
             min_len,
         );
     }
@@ -98,8 +98,10 @@ impl<S: KeySerde> Held<S> {
 
     /// Fills `cells` from all the groups of one key.
     fn merge(&self, pairs: &[(Place, Place)], cells: &mut [Cell<'static>]) -> Result<()> {
-        let places = pairs.iter().map(|pair| pair.1).chain([pairs[0].0]);
-        let groups = places.map(|(block, group)| (&self.blocks[block as usize].1, group as usize));
+        let groups = (0..pairs.len() + 1).map(|at| {
+            let (block, group) = pairs.get(at).map_or(pairs[0].0, |pair| pair.1);
+            (&self.blocks[block as usize].1, group as usize)
+        });
         for (aggregator, cell) in cells.iter_mut().enumerate() {
             self.blocks[0].1.read_cell(groups.clone(), aggregator, cell)?;
         }

@@ -92,6 +92,11 @@ pub trait KeySerde: Send + Sync + 'static {
         }
     }
 
+    /// Whether `buffer` has the key that the serde `other` put in `theirs`.
+    fn is_same_key(&self, buffer: &[u8], other: &Self, theirs: &[u8]) -> bool {
+        compare_values((self, buffer), (other, theirs)).is_eq()
+    }
+
     /// A hash on which all serdes of this type in the process agree, whatever their dictionaries.
     fn portable_hash(&self, buffer: &[u8]) -> u64 {
         let mut hasher = HASHER.build_hasher();

@@ -7,7 +7,6 @@ use rayon::prelude::*;
 use crate::KeySerde;
 use crate::block::Block;
 use crate::cpu::prefetch;
-use crate::key_serde::compare_values;
 use crate::slots::Slots;
 
 /// So many groups are matched at once, so that their index stays in the cache.
@@ -23,7 +22,7 @@ pub(crate) type Keyed<'a, S> = (&'a S, &'a Block);
 /// The keys that have more than one group.
 #[derive(Default)]
 pub(crate) struct Matches {
-    /// For each partition, such groups as the place of their key's first and their own, sorted.
+    /// For each partition, such groups as the place of their key's first and their own. A key's are together.
     pub(crate) partitions: Vec<Vec<(Place, Place)>>,
     /// For each block and group, whether it is among them.
     matched: Vec<Vec<AtomicBool>>,
@@ -31,8 +30,8 @@ pub(crate) struct Matches {
 
 impl Matches {
     /// Groups stay where they are. Only their hashes are partitioned, and keys are read only where
-    /// those agree.
-    pub(crate) fn find<S: KeySerde>(blocks: &[Keyed<'_, S>], expect_many: bool, min_job_len: usize) -> Self {
+    /// those agree. `may_repeat` says that one thread may have a key several times, and so that most keys are alone.
+    pub(crate) fn find<S: KeySerde>(blocks: &[Keyed<'_, S>], may_repeat: bool, min_job_len: usize) -> Self {
         let groups: usize = blocks.iter().map(|(_, block)| block.len()).sum();
         let count = groups.div_ceil(PARTITION_GROUPS).next_power_of_two().min(MAX_PARTITIONS);
         let scattered: Vec<_> = blocks
@@ -45,10 +44,14 @@ impl Matches {
         let matched: Vec<Vec<AtomicBool>> = blocks.iter().map(flags).collect();
         let partitions = (0..count).into_par_iter().with_min_len(min_job_len).map(|partition| {
             let pieces: Vec<_> = scattered.iter().map(|scattered| scattered.partition(partition)).collect();
-            if expect_many {
+            if !may_repeat {
                 prefetch_keys(blocks, &pieces);
             }
-            let pairs = match_partition(blocks, &pieces);
+            let mut pairs = match_partition(blocks, &pieces);
+            // Two blocks that each have a key once give one pair for it.
+            if may_repeat || blocks.len() > 2 {
+                pairs.sort_unstable();
+            }
             for (block, group) in pairs.iter().flat_map(|&(first, other)| [first, other]) {
                 matched[block as usize][group as usize].store(true, Ordering::Relaxed);
             }
@@ -112,7 +115,10 @@ fn match_partition<S: KeySerde>(blocks: &[Keyed<'_, S>], pieces: &[&[(u32, u32)]
             let place = (block, group);
             let is_match = |entry: u32| {
                 let (first_hash, first): (u32, Place) = firsts[entry as usize];
-                first_hash == hash && compare_values(key_at(first), key_at(place)).is_eq()
+                first_hash == hash && {
+                    let [(serde, key), (other, theirs)] = [first, place].map(key_at);
+                    serde.is_same_key(key, other, theirs)
+                }
             };
             match slots.find(hash, is_match) {
                 Ok(entry) => pairs.push((firsts[entry as usize].1, place)),
@@ -123,6 +129,5 @@ fn match_partition<S: KeySerde>(blocks: &[Keyed<'_, S>], pieces: &[&[(u32, u32)]
             }
         }
     }
-    pairs.sort_unstable();
     pairs
 }

@@ -105,8 +105,16 @@ impl Subtotal {
         held
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn plus(self, other: Self) -> Option<Self> {
+        if self.unit != other.unit {
+            return self.plus_unlike(other);
+        }
+        Some(Self { count: self.count + other.count, total: self.total.checked_add(other.total)?, ..self })
+    }
+
+    #[inline(never)]
+    fn plus_unlike(self, other: Self) -> Option<Self> {
         let unit = match (self.unit, other.unit) {
             (Unit::Decimal(ours), Unit::Decimal(theirs)) => Unit::Decimal(ours.max(theirs)),
             (Unit::Binary(ours), Unit::Binary(theirs)) => Unit::Binary(ours.max(theirs)),

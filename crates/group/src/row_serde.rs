@@ -411,6 +411,18 @@ impl KeySerde for RowSerde {
     }
 
     #[inline]
+    fn is_same_key(&self, buffer: &[u8], other: &Self, theirs: &[u8]) -> bool {
+        words_of(buffer, self.columns).zip(words_of(theirs, self.columns)).all(|(ours, theirs)| match tag_of(
+            ours,
+        ) {
+            tag @ LONG_TEXT..=JSON if tag == tag_of(theirs) => {
+                self.dictionary.get(ours as u32) == other.dictionary.get(theirs as u32)
+            }
+            _ => ours == theirs,
+        })
+    }
+
+    #[inline]
     fn portable_hash(&self, buffer: &[u8]) -> u64 {
         self.hasher.hash_each(words_of(buffer, self.columns).map(|word| match tag_of(word) {
             tag @ LONG_TEXT..=JSON => tagged(tag, self.dictionary.hash(word as u32).into()),

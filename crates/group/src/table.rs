@@ -19,6 +19,9 @@ const FINISHING_BYTES: usize = 16;
 const APPEND_FROM: usize = 1 << 17;
 /// So many groups are likely to stay in the nearer caches.
 const NEAR_GROUPS: usize = 1 << 12;
+/// Pre-aggregating a group costs about what it saves on so many rows.
+const RECURRING_ROWS: usize = 16;
+const SMALL_BLOCK_BYTES: usize = 2 << 20;
 const MAX_BLOCK_BYTES: usize = 64 << 20;
 
 /// A hash table of groups with keys of whole words.
@@ -182,7 +185,10 @@ impl GroupTable {
             }
             _ => {
                 let affordable = self.budget.saturating_sub(self.heap_bytes()) / (group_bytes * 2);
-                self.open.grow(len + len.min(affordable).max(len / 4).max(rows));
+                // Each move touches fresh pages, which costs more than filling them. Room that is unused costs nothing.
+                let is_small = len * group_bytes <= SMALL_BLOCK_BYTES.min(self.budget / 128);
+                let wanted = if is_small { 7 * len } else { len };
+                self.open.grow(len + wanted.min(affordable).max(len / 4).max(rows));
             }
         }
     }
@@ -222,9 +228,7 @@ impl GroupTable {
         // Each row's hash waits in the place of its group.
         keys.hash_all(self.hasher, groups);
         if self.slots.is_large() {
-            groups.iter().for_each(|&hash| self.slots.prefetch(hash));
-            let (words, stride) = (&self.open.words[..], self.open.layout.stride);
-            groups.iter().for_each(|&hash| prefetch(words.get(self.slots.guess(hash) as usize * stride)));
+            return self.probe_far(keys, groups);
         }
         let mut row = 0;
         loop {
@@ -232,6 +236,30 @@ impl GroupTable {
             let Some(hash) = groups.get_mut(row) else { return };
             *hash = self.insert(keys, row, *hash);
             row += 1;
+        }
+    }
+
+    /// Guesses every row's group first, so that the waits for memory overlap, and then checks the guesses.
+    fn probe_far<const WIDTH: usize>(&mut self, keys: Keys<'_, WIDTH>, groups: &mut [u32]) {
+        let (words, stride, len) = (&self.open.words[..], self.open.layout.stride, self.open.len());
+        let (mut guesses, mut missed, mut misses) = ([0; BATCH_ROWS], [0; BATCH_ROWS], 0);
+        groups.iter().for_each(|&hash| self.slots.prefetch(hash));
+        for (guess, &hash) in guesses.iter_mut().zip(&*groups) {
+            // A large index has groups.
+            *guess = self.slots.guess(hash).min(len as u32 - 1);
+            prefetch(words.get(*guess as usize * stride));
+        }
+        for (row, (&guess, group)) in guesses.iter().zip(&mut *groups).enumerate() {
+            let held = &words[guess as usize * stride..];
+            let is_right = keys.words(row).zip(held).fold(0, |bits, (key, held)| bits | (key ^ held)) == 0;
+            *group = std::hint::select_unpredictable(is_right, guess, *group);
+            missed[misses % BATCH_ROWS] = row;
+            misses += usize::from(!is_right);
+        }
+        for &row in &missed[..misses] {
+            let (hash, words) = (groups[row], &self.open.words);
+            let found = self.slots.find(hash, |group| keys.is_at(row, words, group as usize * stride));
+            groups[row] = found.unwrap_or_else(|_| self.insert(keys, row, hash));
         }
     }
 
@@ -272,7 +300,7 @@ impl GroupTable {
 
     /// Whether keys recur enough for pre-aggregation to save time.
     pub(crate) fn keys_recur(&self) -> bool {
-        self.rows >= 2 * self.open.len()
+        self.rows >= RECURRING_ROWS * self.open.len()
     }
 
     /// Whether a key may have more than one group.

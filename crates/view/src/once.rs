@@ -9,7 +9,7 @@ use keyfold_table::{Pair, Result, RowSource, Rows, Snapshot};
 
 use crate::batch::WeightedBatch;
 use crate::operator::{Arrival, Operator, StepOutcome};
-use crate::operators::{BulkAggregate, RowPrinter, ScanSource};
+use crate::operators::{BulkAggregate, ScanSource, split_pair};
 use crate::plan::Plan;
 use crate::printed::PrintedRows;
 use crate::{Query, lint_query};
@@ -45,17 +45,21 @@ pub fn group_file_values(
     options: &ReadOptions,
     query: &Query,
 ) -> Result<(keyfold_group::Groups, Vec<Message>)> {
-    let (root, _) = Plan::new(query)?.open(ScanSource::File(input, options), Some(&Budget::default()))?;
+    open(Plan::new(query)?, ScanSource::File(input, options), &Budget::default())?.into_values()
+}
+
+fn open(plan: Plan, source: ScanSource<'_>, budget: &Budget) -> Result<Box<BulkAggregate>> {
+    let (root, output) = plan.open(source, Some(budget))?;
     let root = (root as Box<dyn Any>).downcast::<BulkAggregate>();
-    root.expect("a query of a file ends in a bulk aggregate").into_values()
+    let mut root = root.expect("a query that is run once ends in a bulk aggregate");
+    root.print_as(output);
+    Ok(root)
 }
 
 /// The first step is taken here, since it reads the source.
 fn run(plan: Plan, source: ScanSource<'_>, budget: &Budget) -> Result<Groups> {
-    let (root, output) = plan.open(source, Some(budget))?;
-    let (printer, reservation) = (RowPrinter::new(output), budget.reservation(Share::Queries));
-    let mut rows =
-        ResultRows { root: Ok(Some(root)), page: PrintedRows::default(), next: 0, printer, reservation };
+    let (root, reservation) = (open(plan, source, budget)?, budget.reservation(Share::Queries));
+    let mut rows = ResultRows { root: Ok(Some(root)), page: PrintedRows::default(), next: 0, reservation };
     rows.turn_page()?;
     let notes = rows.root.iter().flatten().next().map_or(Ok(Vec::new()), |root| root.notes())?;
     Ok(Groups { rows: Rows::new(rows), notes })
@@ -64,10 +68,9 @@ fn run(plan: Plan, source: ScanSource<'_>, budget: &Budget) -> Result<Groups> {
 /// Steps the plan as its rows are read.
 struct ResultRows {
     /// `None` once it has committed. An error stays, so that a result that was cut short never seems whole.
-    root: Result<Option<Box<dyn Operator>>>,
+    root: Result<Option<Box<BulkAggregate>>>,
     page: PrintedRows,
     next: usize,
-    printer: RowPrinter,
     /// For the page.
     reservation: Reservation,
 }
@@ -100,6 +103,6 @@ impl RowSource for ResultRows {
             }
         }
         self.next += 1;
-        Ok(Some(self.printer.print(self.page.row(self.next - 1))))
+        split_pair(self.page.row(self.next - 1)).map(Some)
     }
 }

@@ -22,6 +22,14 @@ pub(crate) struct PrintedRows {
 }
 
 impl PrintedRows {
+    /// An empty one, with room for a little more than `other` holds.
+    pub(crate) fn with_room_of(other: &Self) -> Self {
+        fn room<T>(list: &[T]) -> Vec<T> {
+            Vec::with_capacity(list.len().min(FULL_BYTES) * 9 / 8)
+        }
+        Self { text: room(&other.text), ends: room(&other.ends), weights: room(&other.weights) }
+    }
+
     #[inline]
     pub(crate) fn len(&self) -> usize {
         self.ends.len()

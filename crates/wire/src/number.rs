@@ -142,6 +142,16 @@ impl<'a> Number<'a> {
             Repr::Scaled { mantissa, scale: 0 } => {
                 out.extend_from_slice(itoa::Buffer::new().format(mantissa).as_bytes());
             }
+            Repr::Scaled { mantissa, scale } if mantissa.unsigned_abs() >= 10_u64.pow(scale.into()) => {
+                let mut buffer = itoa::Buffer::new();
+                let digits = buffer.format(mantissa);
+                let (whole, fraction) = digits.split_at(digits.len() - usize::from(scale));
+                out.extend_from_slice(whole.as_bytes());
+                if let fraction @ [_, ..] = fraction.trim_end_matches('0').as_bytes() {
+                    out.push(b'.');
+                    out.extend_from_slice(fraction);
+                }
+            }
             _ => self.with_digits(|digits| digits.write(out)),
         }
     }

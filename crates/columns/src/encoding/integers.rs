@@ -9,6 +9,7 @@
 use keyfold_index::prefetch;
 use keyfold_wire::{DecodeError, Reader, varint};
 
+use super::simd::{self, Packed};
 use crate::parts::{MALFORMED, take_padded};
 
 /// Up to this width, one 8-byte load holds any integer. A wider one takes all 64 bits.
@@ -114,28 +115,14 @@ impl<'a> Integers<'a> {
     /// Replaces `out` with all of them.
     pub(crate) fn unpack(&self, out: &mut Vec<i64>) {
         out.resize(self.len().next_multiple_of(8), 0);
-        macro_rules! by_width {
-            ($($width:literal)*) => {
-                match self.width {
-                    $($width if self.slope == 0 => self.unpack_level::<$width>(out),)*
-                    _ => out.iter_mut().enumerate().for_each(|(at, slot)| *slot = self.get(at)),
-                }
-            };
+        let packed =
+            Packed { bytes: self.bytes, width: self.width as usize, base: self.base, slope: self.slope };
+        if let Some(constant) = self.constant() {
+            out.fill(constant);
+        } else if !simd::unpack(packed, out.as_chunks_mut().0) {
+            out.iter_mut().enumerate().for_each(|(at, slot)| *slot = self.get(at));
         }
-        by_width!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30 31 32);
         out.truncate(self.len());
-    }
-
-    /// With the width a constant, eight integers take no arithmetic on places and one check of bounds.
-    fn unpack_level<const WIDTH: usize>(&self, out: &mut [i64]) {
-        for (group, eight) in out.as_chunks_mut::<8>().0.iter_mut().enumerate() {
-            let bytes = &self.bytes[group * WIDTH..][..WIDTH + 8];
-            for (at, slot) in eight.iter_mut().enumerate() {
-                let word =
-                    u64::from_le_bytes(*bytes[at * WIDTH / 8..].first_chunk().expect("8 bytes follow"));
-                *slot = self.base.wrapping_add((word >> (at * WIDTH % 8) & ((1 << WIDTH) - 1)) as i64);
-            }
-        }
     }
 }
 

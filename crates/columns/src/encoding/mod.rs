@@ -5,10 +5,12 @@
 
 mod integers;
 mod presence;
+mod simd;
 mod strings;
 mod symbols;
 
 pub(crate) use integers::Integers;
 pub(crate) use presence::Presence;
+pub(crate) use simd::outside;
 pub(crate) use strings::{Span, Strings, Texts};
 pub(crate) use symbols::{SymbolTables, Trainer};

@@ -7,6 +7,7 @@
 
 use keyfold_wire::{DecodeError, Reader, varint};
 
+use crate::RowSet;
 use crate::parts::at_most;
 
 const WORD_ROWS: usize = 48;
@@ -56,6 +57,17 @@ impl<'a> Presence<'a> {
             .is_none_or(|&word| u64::from_le_bytes(word) >> (row % WORD_ROWS) & 1 == 1)
     }
 
+    /// Takes the rows that have no value out of `rows`.
+    pub(crate) fn narrow(&self, rows: &mut RowSet) {
+        if !self.is_full() {
+            let mut present = RowSet::default();
+            for (first, &word) in (0..).step_by(WORD_ROWS).zip(self.words) {
+                present.insert_bits(first, u64::from_le_bytes(word) & ((1 << WORD_ROWS) - 1));
+            }
+            *rows &= &present;
+        }
+    }
+
     /// Where the value of `row` is among the column's values.
     #[inline(always)]
     pub(crate) fn place(&self, row: usize) -> Option<usize> {
@@ -70,20 +82,20 @@ impl<'a> Presence<'a> {
         out.resize(self.rows, 0);
         nulls.resize(self.rows, false);
         let mut next = 0;
-        for ((&word, out), nulls) in
-            self.words.iter().zip(out.chunks_mut(WORD_ROWS)).zip(nulls.chunks_mut(WORD_ROWS))
-        {
-            let word = u64::from_le_bytes(word);
-            if word.trailing_ones() as usize >= out.len()
-                && let Some(values) = values.get(next..next + out.len())
+        let bytes = self.words.iter().flat_map(|word| &word[..WORD_ROWS / 8]);
+        for ((&byte, out), nulls) in bytes.zip(out.chunks_mut(8)).zip(nulls.chunks_mut(8)) {
+            if byte == u8::MAX
+                && let (Some(values), Some(out), Some(nulls)) = (
+                    values.get(next..).and_then(<[_]>::first_chunk::<8>),
+                    out.first_chunk_mut(),
+                    nulls.first_chunk_mut(),
+                )
             {
-                out.copy_from_slice(values);
-                nulls.fill(false);
-                next += out.len();
+                (*out, *nulls, next) = (*values, [false; 8], next + 8);
                 continue;
             }
             for (bit, (slot, null)) in out.iter_mut().zip(nulls).enumerate() {
-                let is_present = word >> bit & 1 == 1;
+                let is_present = byte >> bit & 1 == 1;
                 let value = values.get(next).copied().unwrap_or_default();
                 (*slot, *null) = (std::hint::select_unpredictable(is_present, value, 0), !is_present);
                 next += usize::from(is_present);

@@ -93,15 +93,22 @@ impl<'a> Strings<'a> {
 
     /// Appends all of them to `out`, and their places there to `spans`.
     fn put_all(&self, out: &mut Vec<u8>, spans: &mut Vec<Span>) {
-        let mut start = self.starts.index(0);
-        let limit = out.len() + self.text_len;
-        TextBuffer::append(out, self.text_len, |out| {
-            for at in 1..self.starts.len() {
-                let (end, first) = (self.starts.index(at).max(start), out.len());
-                self.put_stored(std::mem::replace(&mut start, end), end, out);
-                spans.push([first, out.len()].map(|place| place.min(limit) as u32));
-            }
-        });
+        let (mut starts, first) = (Vec::new(), out.len());
+        self.starts.unpack(&mut starts);
+        let stored = &self.bytes[..self.starts.index(self.starts.len() - 1).min(self.text_len)];
+        let mut places = Vec::new();
+        if let Some(symbols) = self.symbols {
+            places.resize(stored.len() + 1, 0);
+            TextBuffer::append(out, self.text_len, |out| symbols.expand_noting(stored, out, &mut places));
+        } else {
+            out.extend_from_slice(stored);
+        }
+        let mut last = first as u32;
+        spans.extend(starts[1..].iter().map(|&end| {
+            let end = places.get(end as usize).copied().unwrap_or((first as u32).wrapping_add(end as u32));
+            let start = std::mem::replace(&mut last, end.clamp(first as u32, out.len() as u32));
+            [start.min(last), last]
+        }));
     }
 }
 

@@ -3,6 +3,7 @@
 //! A table of symbols is 256 of eight bytes each, then their 256 lengths. Blocks share it while it suits their text.
 
 use std::collections::BTreeMap;
+use std::hint::select_unpredictable;
 use std::sync::Arc;
 
 use fsst::{Compressor, ESCAPE_CODE};
@@ -43,6 +44,23 @@ impl<'a> Symbols<'a> {
                 out.put_wide(&symbols[usize::from(code)], lengths[usize::from(code)].into());
             }
         }
+    }
+
+    /// The same, and notes in `places` where `out` ends before each code and after the last. Short strings are
+    /// quicker expanded together, since no branch then depends on where each ends.
+    #[inline(always)]
+    pub(crate) fn expand_noting(self, codes: &[u8], out: &mut TextBuffer<'_>, places: &mut [u32]) {
+        let (symbols, lengths) = self.0.split_at(256 * 8);
+        let (symbols, mut is_escaped) = (symbols.as_chunks::<8>().0, false);
+        for (&code, place) in codes.iter().zip(&mut *places) {
+            *place = out.len() as u32;
+            let symbol = (u64::from_le_bytes(symbols[usize::from(code)]), lengths[usize::from(code)]);
+            let is_escape = !is_escaped & (code == ESCAPE_CODE);
+            let (word, len) = select_unpredictable(is_escaped, (code.into(), 1), symbol);
+            out.put_wide(&word.to_le_bytes(), select_unpredictable(is_escape, 0, len).into());
+            is_escaped = is_escape;
+        }
+        places[codes.len()] = out.len() as u32;
     }
 }
 

@@ -1,17 +1,27 @@
 use fastrand::Rng;
-use keyfold_columns::{BLOCK_ROWS, BlockEncoder, ColumnCursor, ColumnRun, ColumnRunBuilder, EntryBuffer};
+use keyfold_columns::{
+    BLOCK_ROWS, BlockEncoder, ColumnCursor, ColumnRun, ColumnRunBuilder, EntryBuffer, FieldReader, Form,
+};
 use keyfold_index::{Direction, Error, KeyRange, Result, Run};
 
 use crate::{Entries, rows};
 
-fn read_all(file: Vec<u8>) -> Result<Entries> {
-    let mut cursor =
-        ColumnCursor::new(ColumnRun::open(Run::from_bytes(file)?)?, &KeyRange::all(), Direction::Forward);
-    let mut entries = Entries::new();
+/// Every entry, and then the values of some fields. A block that keeps its rows whole has each value twice.
+fn read_all(file: Vec<u8>) -> Result<(Entries, Vec<String>)> {
+    let run = ColumnRun::open(Run::from_bytes(file)?)?;
+    let mut cursor = ColumnCursor::new(run.clone(), &KeyRange::all(), Direction::Forward);
+    let (mut entries, mut values) = (Entries::new(), Vec::new());
     while cursor.advance()? {
         entries.push(cursor.entry().map(|(key, entry)| (key.to_vec(), entry.map(Vec::from)))?);
     }
-    Ok(entries)
+    let block = run.block(0)?;
+    let heads = block.heads()?;
+    let rows = Vec::from_iter((0..block.rows()).filter(|&row| heads.form(row) == Form::Shredded));
+    for mut reader in rows::PATHS.iter().copied().map(FieldReader::new) {
+        reader.read(&run, &block, &rows)?;
+        values.extend((0..rows.len()).map(|at| reader.column().value(at).to_string()));
+    }
+    Ok((entries, values))
 }
 
 #[test]
@@ -22,12 +32,18 @@ fn a_flipped_bit_is_reported_and_never_gives_a_wrong_row() {
     let mut builder = ColumnRunBuilder::new(Vec::new());
     builder.push(BlockEncoder::default().encode(&buffer)).unwrap();
     let file = builder.finish().unwrap();
-    assert_eq!(read_all(file.clone()).unwrap(), entries);
+    let whole = read_all(file.clone()).unwrap();
+    assert_eq!(whole.0, entries);
     for _ in 0..300 {
         let mut file = file.clone();
         let at = random.usize(..file.len());
         file[at] ^= 1 << random.u8(..8);
-        assert!(matches!(read_all(file), Err(Error::Damaged { .. })), "byte {at}");
+        // What no read has touched is left for `verify` to find.
+        let outcome = read_all(file.clone()).and_then(|found| {
+            assert!(found == whole, "byte {at}");
+            Run::from_bytes(file)?.verify()
+        });
+        assert!(matches!(outcome, Err(Error::Damaged { .. })), "byte {at}");
     }
 }
 

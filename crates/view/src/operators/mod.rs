@@ -7,6 +7,6 @@ mod scan;
 
 pub(crate) use aggregate::{AggregateNode, BulkAggregate};
 pub(crate) use order::{OrderNode, SortKeys};
-pub(crate) use output::{ChangePrinter, OutputNode, RowPrinter};
+pub(crate) use output::{ChangePrinter, OutputNode, RowPrinter, split_pair};
 pub use scan::file_error;
 pub(crate) use scan::{ScanNode, ScanSource};

@@ -5,12 +5,13 @@
 use std::fmt;
 use std::sync::Arc;
 
+use keyfold_group::{Cell, write_cell};
 use keyfold_runtime::MemoryMeter;
 use keyfold_table::{Change, Changes, ChangesBuilder, Pair, Result};
-use keyfold_wire::write_json_string;
+use keyfold_wire::{Reader, Value, write_json_string};
 
 use crate::batch::WeightedBatch;
-use crate::printed::{self, rest};
+use crate::printed::{self, put_value, rest};
 
 /// The most room that is set aside for a commit's changes before they are known.
 const MOST_GUESSED_BYTES: usize = 1 << 20;
@@ -35,14 +36,24 @@ impl OutputNode {
 
     #[inline]
     pub(crate) fn write_key(&self, row: &[u8], out: &mut Vec<u8>) {
-        out.push(b'[');
-        for (index, value) in printed::values(row).take(self.key_columns).enumerate() {
-            if index > 0 {
-                out.push(b',');
-            }
-            out.extend_from_slice(value);
+        let values = printed::values(row).take(self.key_columns);
+        write_array(values, out, |value, out| out.extend_from_slice(value));
+    }
+
+    /// Appends a group's key, after its length, and then its value. [`split_pair`] reads that.
+    #[inline]
+    pub(crate) fn write_pair(&self, key: &[Value<'_>], cells: &[Cell<'_>], out: &mut Vec<u8>) {
+        put_value(out, |out| write_array(key, out, Value::write_json));
+        let (key_labels, cell_labels) = self.labels.split_at(self.key_columns);
+        for (label, value) in key_labels.iter().zip(key) {
+            out.extend_from_slice(label);
+            value.write_json(out);
         }
-        out.push(b']');
+        for (label, cell) in cell_labels.iter().zip(cells) {
+            out.extend_from_slice(label);
+            write_cell(out, cell);
+        }
+        out.push(b'}');
     }
 
     #[inline]
@@ -53,6 +64,25 @@ impl OutputNode {
         }
         out.push(b'}');
     }
+}
+
+#[inline]
+fn write_array<T>(items: impl IntoIterator<Item = T>, out: &mut Vec<u8>, write: impl Fn(T, &mut Vec<u8>)) {
+    out.push(b'[');
+    for (index, item) in items.into_iter().enumerate() {
+        if index > 0 {
+            out.push(b',');
+        }
+        write(item, out);
+    }
+    out.push(b']');
+}
+
+/// The key and the value that [`OutputNode::write_pair`] wrote.
+#[inline]
+pub(crate) fn split_pair(pair: &[u8]) -> Result<Pair<'_>> {
+    let mut reader = Reader::new(pair);
+    Ok((reader.bytes()?, reader.rest()))
 }
 
 impl fmt::Display for OutputNode {

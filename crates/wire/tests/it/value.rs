@@ -125,6 +125,20 @@ fn numbers_compare_as_wide_integers_do() {
 }
 
 #[test]
+fn decimals_print_with_no_needless_zero() {
+    fn check(mantissa: i64, zeros: u8, scale: u8) {
+        let (mantissa, scale) =
+            ((mantissa >> (zeros % 64)).wrapping_mul(10_i64.pow(u32::from(zeros % 4))), scale % 19);
+        let digits = format!("{:0width$}", mantissa.unsigned_abs(), width = usize::from(scale) + 1);
+        let (whole, fraction) = digits.split_at(digits.len() - usize::from(scale));
+        let plain = format!("{}{whole}.{fraction}", if mantissa < 0 { "-" } else { "" });
+        let printed = Number::from_scaled(mantissa.into(), scale.into()).to_string();
+        assert_eq!(printed, plain.trim_end_matches('0').trim_end_matches('.'));
+    }
+    QuickCheck::new().rng(Gen::from_size_and_seed(100, 1)).tests(3000).quickcheck(check as fn(_, _, _));
+}
+
+#[test]
 fn text_prints_as_json_and_any_bytes_decode_without_a_panic() {
     fn check(text: String, tag: u8, bytes: Vec<u8>) {
         assert_eq!(Value::from(&*text).to_string(), serde_json::to_string(&text).unwrap());

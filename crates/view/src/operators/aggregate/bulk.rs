@@ -1,5 +1,7 @@
 //! Aggregating input that only adds rows: vectorised, on every core, and spilling past what the budget grants.
 
+use std::sync::Arc;
+
 use keyfold_group::{Aggregator, Column, Grouper, Grouping, Groups, RowSerde, Sort};
 use keyfold_message::Message;
 use keyfold_runtime::{Budget, Share};
@@ -11,6 +13,7 @@ use super::turns::{AllCores, SpillPermit};
 use super::unsummable::Unsummable;
 use crate::batch::{BatchLayout, WeightedBatch};
 use crate::operator::{Arrival, Operator, Sink, StepOutcome};
+use crate::operators::OutputNode;
 
 /// What a thread needs beside its grouper: a batch of the input, and the buffers of a spill.
 const THREAD_BYTES: usize = 256 << 10;
@@ -25,6 +28,7 @@ pub(crate) struct BulkAggregate {
     summed: Vec<usize>,
     grouping: Grouping,
     budget: Budget,
+    output: Option<Arc<OutputNode>>,
     result: Option<FinishedGroups>,
     notes: Vec<Message>,
     /// The error that follows the last row.
@@ -61,7 +65,7 @@ impl BulkAggregate {
         let (summed, width) = (summed.collect(), key_columns + aggregators.len());
         let grouping = Grouping::new(aggregators).unordered().budget(budget.clone());
         let grouping = memory.map(saturating).into_iter().fold(grouping, Grouping::memory);
-        let (result, notes, complaint) = Default::default();
+        let (output, result, notes, complaint) = Default::default();
         Self {
             input: Some(input),
             names,
@@ -70,6 +74,7 @@ impl BulkAggregate {
             summed,
             grouping,
             budget,
+            output,
             result,
             notes,
             complaint,
@@ -80,6 +85,11 @@ impl BulkAggregate {
     pub(crate) fn arrange(&mut self, order: Option<Vec<Sort>>, limit: Option<u64>) {
         let ordered = order.into_iter().fold(self.grouping.clone(), Grouping::order_by);
         self.grouping = limit.map(saturating).into_iter().fold(ordered, Grouping::limit);
+    }
+
+    /// Has it give its rows as [pairs](OutputNode::write_pair), which it prints on every core.
+    pub(crate) fn print_as(&mut self, output: Arc<OutputNode>) {
+        self.output = Some(output);
     }
 
     /// The groups as values rather than batches, and the notes.
@@ -135,7 +145,8 @@ impl Operator for BulkAggregate {
         if self.input.is_some() {
             let mut turn = Turn::default();
             let groups = self.group(&mut turn)?;
-            self.result = Some(FinishedGroups::new(groups, &self.budget, turn.cores.as_ref())?);
+            self.result =
+                Some(FinishedGroups::new(groups, self.output.take(), &self.budget, turn.cores.as_ref())?);
         }
         let Some(result) = &mut self.result else {
             return self.complaint.take().map_or(Ok(StepOutcome::Commit), Err);

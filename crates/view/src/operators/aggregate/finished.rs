@@ -1,23 +1,28 @@
 //! The groups of a one-off query while they wait for their reader, who may pause for as long as it likes.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use keyfold_group::{Groups, write_cell};
 use keyfold_runtime::{Budget, CancelToken, Reservation, Share, check_cancelled};
 use keyfold_table::{Error, ErrorKind, Result};
+use parking_lot::Mutex;
 use rayon::prelude::*;
 
 use super::spool::Spool;
 use super::turns::AllCores;
+use crate::operators::output::OutputNode;
 use crate::printed::{PrintedRows, put_value};
 
-/// At most so much of each part is printed ahead of the reader.
-const MOST_AHEAD: usize = 2 << 20;
+/// Each thread prints about so much ahead of the reader. More would leave the cache, and touch fresh pages.
+const MOST_AHEAD: usize = 512 << 10;
 /// A spool counts as this fraction of the memory for queries, which bounds the descriptors that results hold.
 const MOST_SPOOLS: usize = 256;
 
 /// A result stays in memory if it is small, or leaves half of the memory for queries free. Any other is spooled.
 pub(super) struct FinishedGroups {
+    /// With this its rows are [pairs](OutputNode::write_pair), which leaves the reader's thread nothing to print.
+    output: Option<Arc<OutputNode>>,
     parts: VecDeque<Part>,
     spool: Option<Spool>,
     /// What counts beside the printed rows: mapped runs, or else the spool. The groups count their own heap.
@@ -32,12 +37,18 @@ struct Part {
 }
 
 impl FinishedGroups {
-    pub(super) fn new(groups: Groups, budget: &Budget, cores: Option<&AllCores>) -> Result<Self> {
+    pub(super) fn new(
+        groups: Groups,
+        output: Option<Arc<OutputNode>>,
+        budget: &Budget,
+        cores: Option<&AllCores>,
+    ) -> Result<Self> {
         let (heap, mapped) = (groups.heap_bytes(), groups.mapped_bytes());
         let parts =
             groups.into_parts().into_iter().map(|part| Part { printed: VecDeque::new(), rest: Some(part) });
         let reservation = budget.reservation(Share::Queries);
-        let mut result = Self { parts: parts.collect(), spool: None, fixed_bytes: mapped, reservation };
+        let mut result =
+            Self { output, parts: parts.collect(), spool: None, fixed_bytes: mapped, reservation };
         result.print_ahead(cores)?;
         let limit = budget.limit(Share::Queries);
         let is_small =
@@ -72,18 +83,27 @@ impl FinishedGroups {
         Ok(None)
     }
 
-    /// Prints some of the next part, or with `cores` of the next few side by side.
+    /// Prints some of the next parts, side by side with `cores`.
     fn print_ahead(&mut self, cores: Option<&AllCores>) -> Result<()> {
         let threads = rayon::current_num_threads();
         let ahead = (self.reservation.budget().limit(Share::Queries) / MOST_SPOOLS / threads).min(MOST_AHEAD);
-        let wave = self.parts.len().min(if cores.is_some() { threads } else { 1 });
-        let token = CancelToken::current().unwrap_or_default();
-        let parts = &mut self.parts.make_contiguous()[..wave];
-        parts.par_iter_mut().try_for_each(|part| token.run(|| part.print(ahead)))?;
+        let unprinted = self.parts.iter().filter(|part| part.rest.is_some()).take(threads).count();
+        let (token, output) = (CancelToken::current().unwrap_or_default(), self.output.as_deref());
+        let parts = Mutex::new(self.parts.iter_mut());
+        let print_share = || {
+            let mut room = Some(ahead);
+            while let Some((left, part)) = room.and_then(|left| Some((left, parts.lock().next()?))) {
+                part.print(output, left)?;
+                room = left.checked_sub(part.printed_bytes());
+            }
+            Result::<()>::Ok(())
+        };
+        let shares = if cores.is_some() { unprinted } else { 1 };
+        (0..shares).into_par_iter().try_for_each(|_| token.run(print_share))?;
         if self.parts.iter().all(|part| part.rest.is_none()) {
             self.fixed_bytes = 0;
         }
-        let printed: usize = self.parts.iter().take(threads).map(Part::printed_bytes).sum();
+        let printed: usize = self.parts.iter().map(Part::printed_bytes).sum();
         self.reservation.resize(self.fixed_bytes + printed);
         Ok(())
     }
@@ -95,16 +115,19 @@ impl Part {
     }
 
     /// Prints until it has about `ahead` bytes, and at least one batch.
-    fn print(&mut self, ahead: usize) -> Result<()> {
+    fn print(&mut self, output: Option<&OutputNode>, ahead: usize) -> Result<()> {
         while self.rest.is_some() && self.printed_bytes() <= ahead {
             check_cancelled()?;
-            let mut rows = PrintedRows::default();
+            let mut rows = self.printed.back().map_or_else(PrintedRows::default, PrintedRows::with_room_of);
             while let Some(groups) = self.rest.as_mut().filter(|_| !rows.is_full()) {
                 let printed = groups.next_with(|key, cells| {
-                    rows.push_with(1, |row| {
-                        key.iter().for_each(|value| put_value(row, |out| value.write_json(out)));
-                        cells.iter().for_each(|cell| put_value(row, |out| write_cell(out, cell)));
-                    });
+                    rows.push_with(1, |row| match output {
+                        Some(output) => output.write_pair(key, cells, row),
+                        None => {
+                            key.iter().for_each(|value| put_value(row, |out| value.write_json(out)));
+                            cells.iter().for_each(|cell| put_value(row, |out| write_cell(out, cell)));
+                        }
+                    })
                 });
                 if printed.map_err(grouping_error)?.is_none() {
                     self.rest = None;

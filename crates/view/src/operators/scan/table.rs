@@ -12,15 +12,29 @@ use crate::lints::note_absent;
 use crate::operator::{Arrival, Operator, Sink, StepOutcome};
 
 /// Several parts for each thread keep all busy when the filter favours some.
-const PARTS_PER_THREAD: usize = 8;
+const PARTS_PER_THREAD: usize = 16;
 
-type Parts = Mutex<std::vec::IntoIter<ScanPart>>;
+/// The parts that no reader has started. A reader takes neighbouring ones, since rows that lie together often share
+/// their groups, and a group that only one thread has needs no merging.
+struct Parts(Mutex<Vec<Option<ScanPart>>>);
+
+impl Parts {
+    /// The part at `next`, or else the middle one of the longest stretch that is left.
+    fn take(&self, next: &mut usize) -> Option<ScanPart> {
+        let mut parts = self.0.lock();
+        if parts.get(*next).is_none_or(Option::is_none) {
+            let longest = parts.split(Option::is_none).max_by_key(|stretch| stretch.len())?;
+            *next = parts.element_offset(longest.get(longest.len() / 2)?)?;
+        }
+        *next += 1;
+        parts[*next - 1].take()
+    }
+}
 
 pub(super) struct TableScan {
     snapshot: Snapshot,
     filter: Filter,
     fields: Fields,
-    /// Those that no reader has started.
     parts: Parts,
     /// One for each sink.
     readers: Vec<PartReader>,
@@ -29,7 +43,7 @@ pub(super) struct TableScan {
 impl TableScan {
     pub(super) fn new(snapshot: &Snapshot, filter: Filter, fields: Fields) -> Result<Self> {
         let parts = snapshot.scan_parts(&filter, rayon::current_num_threads() * PARTS_PER_THREAD)?;
-        let parts = Mutex::new(parts.into_iter());
+        let parts = Parts(Mutex::new(parts.into_iter().map(Some).collect()));
         Ok(Self { snapshot: snapshot.clone(), filter, fields, parts, readers: Vec::new() })
     }
 }
@@ -40,6 +54,7 @@ impl Operator for TableScan {
         let Self { snapshot, filter, fields, parts, readers } = self;
         readers.resize_with(sinks.len(), || PartReader {
             part: None,
+            next_part: 0,
             fields: FieldScanner::new(snapshot, filter, fields),
             has_had_rows: false,
         });
@@ -57,7 +72,7 @@ impl Operator for TableScan {
     }
 
     fn bulk_threads(&self) -> Option<usize> {
-        Some(self.parts.lock().len().max(1))
+        Some(self.parts.0.lock().len().max(1))
     }
 
     fn notes(&self) -> Result<Vec<Message>> {
@@ -73,13 +88,14 @@ impl Operator for TableScan {
 /// One thread's share of the parts.
 struct PartReader {
     part: Option<ScanPart>,
+    next_part: usize,
     fields: FieldScanner,
     has_had_rows: bool,
 }
 
 impl PartReader {
     fn step(&mut self, parts: &Parts, sink: Sink<'_>) -> Result<StepOutcome> {
-        let Some(mut part) = self.part.take().or_else(|| parts.lock().next()) else {
+        let Some(mut part) = self.part.take().or_else(|| parts.take(&mut self.next_part)) else {
             return Ok(StepOutcome::Commit);
         };
         let has_more = self.fields.step(&mut part, &mut |batch| {
