@@ -120,6 +120,10 @@ impl Writer for TermWriter<dyn Writer> {
         self.leadership.guard(|| self.writer.append_if(batches, admit))
     }
 
+    fn prepare(&self) -> Result<(), Error> {
+        self.leadership.guard(|| self.writer.prepare())
+    }
+
     fn begin(&self) -> Result<Box<dyn Transaction + '_>, Error> {
         let transaction = self.leadership.guard(|| self.writer.begin())?;
         Ok(Box::new(TermTransaction { leadership: &self.leadership, transaction }))
