@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 
 use crate::fair_lock::FairLock;
 use crate::file_cache::{Cached, OpenFiles};
+use crate::file_id::FileId;
 use crate::folder::{self, Folder, NEXT_WRITER_NOTE, WRITER_NOTE};
 use crate::locks::{self, Held, KeptOpen, LockHolder, Mode};
 use crate::mark::Mark;
@@ -27,7 +28,7 @@ pub(crate) struct Appender {
     pub(crate) root: Root,
     /// Whether the store's marker and this log are known to be upgraded.
     pub(crate) is_upgraded: AtomicBool,
-    /// For [`lock_head`].
+    /// For [`take_writers_lock`].
     pub(crate) skips_line: AtomicBool,
     pub(crate) folder: Arc<Folder>,
     /// Orders this process's writers. Only its holder uses `files` and `progress`.
@@ -70,9 +71,19 @@ pub(crate) struct AppendFiles {
     pub(crate) dir: File,
     pub(crate) head: WritableFile,
     pub(crate) segment: Option<Segment>,
+    pub(crate) journal: Option<KeptJournal>,
     pub(crate) staged: Vec<u8>,
+    /// This process's id.
+    pub(crate) process: u32,
     /// Since these files were opened.
     pub(crate) commits: u64,
+}
+
+/// The journal, as it was opened through the link of `member`.
+pub(crate) struct KeptJournal {
+    pub(crate) member: u64,
+    pub(crate) file_id: FileId,
+    pub(crate) file: Arc<WritableFile>,
 }
 
 pub(crate) struct Segment {
@@ -95,7 +106,9 @@ impl AppendFiles {
             head: head?,
             dir: dir?,
             segment: None,
+            journal: None,
             staged: Vec::new(),
+            process: std::process::id(),
             commits: 0,
         })
     }
@@ -106,7 +119,7 @@ impl AppendFiles {
 }
 
 impl OpenFiles for AppendFiles {
-    const DESCRIPTORS: usize = 3;
+    const DESCRIPTORS: usize = 4;
 
     fn close(self) {
         static TRIMS: LazyLock<Queue> = LazyLock::new(|| Queue::new(Pool::background()));
@@ -139,7 +152,7 @@ fn trim(folder: &Folder, segment: u64) -> Result<()> {
 ///
 /// So does a reader that pauses writers. If that lock stays taken while nobody writes, its holder has been stopped. The
 /// writer then goes past it, and `skips_line` saves the following ones the wait.
-pub(crate) fn lock_head(
+pub(crate) fn take_writers_lock(
     (dir, dir_file): (&Path, &File),
     (head_path, head): (&Path, &File),
     name: &str,
@@ -157,7 +170,6 @@ pub(crate) fn lock_head(
             locks::lock_unless(header::open(dir)?, dir, Mode::Exclusive, options, holder, goes_past)?;
         if _next_in_line.is_none() {
             skips_line.store(true, Ordering::Relaxed);
-            locks::note_process(head, WRITER_NOTE);
             return Ok(KeptOpen::default());
         }
     }
@@ -165,7 +177,19 @@ pub(crate) fn lock_head(
     let note_waiting = || locks::note_process(head, NEXT_WRITER_NOTE);
     let outcome = locks::lock_kept_open(head, head_path, options, note_waiting, holder);
     locks::unlock(dir_file);
-    outcome.inspect(|_| locks::note_process(head, WRITER_NOTE))
+    outcome
+}
+
+/// As [`take_writers_lock`], and notes this process as the holder.
+pub(crate) fn lock_head(
+    dir: (&Path, &File),
+    head: (&Path, &File),
+    name: &str,
+    options: &Options,
+    skips_line: &AtomicBool,
+) -> Result<KeptOpen> {
+    take_writers_lock(dir, head, name, options, skips_line)
+        .inspect(|_| locks::note_process(head.1, WRITER_NOTE))
 }
 
 /// The process that holds the writers' lock in `dir`, or else the one that is next in line.

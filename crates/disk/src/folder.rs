@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
@@ -34,6 +34,10 @@ pub(crate) const KEEPER_NOTE: u64 = WRITER_NOTE + 8;
 
 /// How long a mark may fail its checksum, while a writer is at work, before that counts as damage.
 const TORN_READ_PATIENCE: Duration = Duration::from_secs(2);
+
+/// A log that has been asked for its end so often is likely to be asked again. Before that, keeping its last segment
+/// open would only start the file cache's timer.
+const LOOKS_BEFORE_KEEPING: u32 = 8;
 
 /// What never changes about a log.
 #[derive(Clone)]
@@ -181,6 +185,12 @@ pub(crate) struct Folder {
     head: Cached<Arc<File>>,
     /// While `head` is open, no other file can have this id.
     head_id: FileId,
+    last_segment: Cached<Arc<KeptSegment>>,
+    /// How often that has been asked for, up to [`LOOKS_BEFORE_KEEPING`].
+    looks: AtomicU32,
+    /// The mark, while a session of this handle has recovered the log and written nothing since. Nothing is committed
+    /// past it, so readers need not look.
+    pub(crate) locked_mark: Mutex<Option<Mark>>,
     /// Set when the system reports that `head` is deleted. A copy put in its place may have the same ids.
     pub(crate) is_deleted: AtomicBool,
     /// What readers have found missing from the last segment.
@@ -197,6 +207,17 @@ pub(crate) struct Folder {
 }
 
 impl OpenFiles for Arc<File> {
+    const DESCRIPTORS: usize = 1;
+}
+
+/// A segment that stays open for readers to see what follows the mark. They share it, so none may lock it.
+pub(crate) struct KeptSegment {
+    start: u64,
+    pub(crate) file: File,
+    pub(crate) path: PathBuf,
+}
+
+impl OpenFiles for Arc<KeptSegment> {
     const DESCRIPTORS: usize = 1;
 }
 
@@ -231,6 +252,9 @@ impl Folder {
             head_path,
             head: Cached::default(),
             head_id,
+            last_segment: Cached::default(),
+            looks: 0.into(),
+            locked_mark: Mutex::default(),
             is_deleted: false.into(),
             repairs: Mutex::default(),
             wakers: Wakers::default(),
@@ -338,6 +362,23 @@ impl Folder {
         Ok(FrameFile::open(self.segment_path(segment))?.with_repairs(repairs))
     }
 
+    /// The segment `start`, which is the last, unless it cannot be opened or is not yet worth keeping open.
+    pub(crate) fn kept_segment(&self, start: u64) -> Option<Arc<KeptSegment>> {
+        if self.looks.load(Ordering::Relaxed) < LOOKS_BEFORE_KEEPING {
+            self.looks.fetch_add(1, Ordering::Relaxed);
+            return None;
+        }
+        let open = || {
+            let path = self.segment_path(start);
+            File::open(&path).map(|file| Arc::new(KeptSegment { start, file, path }))
+        };
+        let mut kept = self.last_segment.get_or_open(open).ok()?;
+        if kept.start != start {
+            *kept = open().ok()?;
+        }
+        Some(kept.clone())
+    }
+
     /// A segment, and the point at its start.
     pub(crate) fn open_segment(&self, segment: u64) -> Result<(FrameFile, Point)> {
         let mut file = self.segment_file(segment)?;
@@ -386,7 +427,12 @@ impl Folder {
 
     /// Whether this handle's followers have been woken for a log that reaches `offset`.
     pub(crate) fn has_announced(&self, offset: u64) -> bool {
-        (offset..u64::MAX).contains(&self.announced.load(Ordering::Acquire))
+        (offset..u64::MAX).contains(&self.announced_end())
+    }
+
+    /// An offset at which the log has ended, or else one that no log reaches.
+    pub(crate) fn announced_end(&self) -> u64 {
+        self.announced.load(Ordering::Acquire)
     }
 
     /// As [`mark`](Self::mark), but it keeps no file open.

@@ -61,11 +61,12 @@ impl DiskFollower {
         })
     }
 
-    /// Reads the mark again. It may lack a transaction that the followers of other logs have been given.
+    /// Reads the mark again. It may lack a transaction that the followers of other logs have been given, so once all
+    /// before it has been read, this looks past it.
     fn refresh(&mut self) -> Result<()> {
         let published = self.folder.mark()?;
-        if published.journal.is_some() {
-            self.advance_to(recovery::committed(&self.folder, Some(self.committed))?);
+        if published.journal.is_some() && published.end.offset <= self.committed.mark.end.offset {
+            self.advance_to(recovery::committed_past(&self.folder, published, Some(self.committed))?);
         } else if published != self.committed.published {
             self.advance_to(published.into());
         }

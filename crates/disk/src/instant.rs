@@ -58,7 +58,7 @@ fn compare_readings(root: &Root, folders: &[&Folder], max_paused: usize) -> Resu
 /// Readings of where some logs end. Dropping it lets the writers that it has paused go on.
 pub(crate) struct Readings<'a> {
     folders: &'a [&'a Folder],
-    pub(crate) last: Vec<Committed>,
+    last: Vec<Committed>,
     count: usize,
     max_paused: usize,
     pauses: BTreeMap<usize, Claim>,
@@ -67,13 +67,28 @@ pub(crate) struct Readings<'a> {
 
 impl<'a> Readings<'a> {
     /// Takes the first reading. `known` is an earlier one, or empty.
-    pub(crate) fn start(folders: &'a [&'a Folder], known: &[Committed], max_paused: usize) -> Result<Self> {
+    fn start(folders: &'a [&'a Folder], known: &[Committed], max_paused: usize) -> Result<Self> {
         let last = read(folders, known)?;
         Ok(Self { folders, last, count: 0, max_paused, pauses: BTreeMap::new(), paused_at: None })
     }
 
+    /// Takes readings until one is of one instant. If each log still ends where it has been seen to end, in `known` or
+    /// otherwise, they all did so when this call began, and the first reading is enough.
+    pub(crate) fn at_one_instant(folders: &'a [&'a Folder], known: &[Committed]) -> Result<Vec<Committed>> {
+        let announced = Vec::from_iter(folders.iter().map(|folder| folder.announced_end()));
+        let mut readings = Self::start(folders, known, usize::MAX)?;
+        let has_stayed = |(index, now): (usize, &Committed)| {
+            let end = now.mark.end.offset;
+            end == announced[index] || known.get(index).is_some_and(|known| known.mark.end.offset == end)
+        };
+        if !readings.last.iter().enumerate().all(has_stayed) || readings.splits_a_transaction() {
+            while !readings.agree_with_next()? {}
+        }
+        Ok(readings.last)
+    }
+
     /// Takes another reading, and returns true if it is of one instant.
-    pub(crate) fn agree_with_next(&mut self) -> Result<bool> {
+    fn agree_with_next(&mut self) -> Result<bool> {
         let next = read(self.folders, &self.last)?;
         let before = std::mem::replace(&mut self.last, next);
         self.count += 1;

@@ -21,6 +21,7 @@ pub(crate) const HEADER_LEN: usize = PREFIX_LEN + 16 + 10 * 8;
 /// Where the mark starts. It ends within the first sector, which a disk writes whole or not at all.
 pub(crate) const MARK_AT: u64 = 128;
 const MARK_LEN: usize = frame::HEADER_LEN + 17 * 8;
+pub(crate) const HEAD_FILE_LEN: usize = MARK_AT as usize + MARK_LEN;
 
 /// A new epoch: a random id for consecutive records that one handle writes.
 pub(crate) fn new_epoch() -> u64 {
@@ -182,8 +183,11 @@ impl Mark {
 
     /// Reads it once. Unless `head` is locked, the read may overlap a write and fail.
     pub(crate) fn read(head: &File, path: &Path, log_id: u128) -> Result<Self> {
-        let mut buffer = [0; MARK_AT as usize + MARK_LEN];
-        let bytes = header::read_at(head, path, 0, &mut buffer)?;
+        Self::in_head(header::read_at(head, path, 0, &mut [0; HEAD_FILE_LEN])?, path, log_id)
+    }
+
+    /// The one in `bytes`, which are those of the `head` at `path`.
+    pub(crate) fn in_head(bytes: &[u8], path: &Path, log_id: u128) -> Result<Self> {
         let in_header = header::decode_versioned(path, bytes, header::HEAD, |version, reader| {
             header::expect_log(reader, log_id)?;
             if version > 1 {

@@ -18,14 +18,28 @@ use crate::locks;
 use crate::mark::{Mark, Membership, Point};
 use crate::repairs::Repairs;
 
+/// What follows a point in its segment.
+#[derive(PartialEq, Eq)]
+pub(crate) enum Tail {
+    Nothing,
+    Padding,
+    Frames,
+}
+
 /// Whether anything but padding follows `end` in its segment.
 pub(crate) fn has_tail(segment: &File, path: &Path, repairs: &Repairs, end: Point) -> Result<bool> {
+    Ok(tail(segment, path, repairs, end)? == Tail::Frames)
+}
+
+pub(crate) fn tail(segment: &File, path: &Path, repairs: &Repairs, end: Point) -> Result<Tail> {
     match repairs.read_at(segment, path, end.byte - 1, &mut [0; 9])? {
         [] => {
             let len = segment.metadata().map_err(|cause| Error::io(path, cause))?.len();
             Err(damaged(path, len, format!("the file ends here, but {} bytes were committed", end.byte)))
         }
-        [_, tail @ ..] => Ok(tail.iter().any(|&byte| byte != 0)),
+        [_] => Ok(Tail::Nothing),
+        [_, tail @ ..] if tail.iter().all(|&byte| byte == 0) => Ok(Tail::Padding),
+        _ => Ok(Tail::Frames),
     }
 }
 
@@ -116,11 +130,25 @@ impl From<Mark> for Committed {
 
 /// All that was committed before this call. `known`, an earlier result, saves work.
 pub(crate) fn committed(folder: &Folder, known: Option<Committed>) -> Result<Committed> {
+    if let Some(mark) = known.and_then(|_| *folder.locked_mark.lock()) {
+        return Ok(mark.into());
+    }
     folder.check_present()?;
-    let published = folder.mark()?;
+    committed_past(folder, folder.mark()?, known)
+}
+
+/// The same for a caller who has just read `published`, and checks for itself that the log has not been dropped.
+pub(crate) fn committed_past(
+    folder: &Folder,
+    published: Mark,
+    known: Option<Committed>,
+) -> Result<Committed> {
     let mut from = known.filter(|known| known.published == published).unwrap_or(published.into());
     // A record that did not count is judged again.
     from.unsealed.take_if(|verdict| !verdict.counts);
+    if known.is_some() && surely_ends_at(folder, from.mark.end) {
+        return Ok(from);
+    }
     match adopt(folder, from, known.is_none()) {
         Ok(None) => Ok(from),
         // A writer publishes the whole batches before it writes anything, so if the mark has moved it covers them.
@@ -130,6 +158,13 @@ pub(crate) fn committed(folder: &Folder, known: Option<Committed>) -> Result<Com
             (_, Err(error)) => Err(folder.explain(error)),
         },
     }
+}
+
+/// True if a look at the segment that is kept open finds no frame after `end`.
+fn surely_ends_at(folder: &Folder, end: Point) -> bool {
+    let repairs = folder.repairs.lock().of_segment(end.segment);
+    let kept = folder.kept_segment(end.segment);
+    kept.is_some_and(|kept| matches!(has_tail(&kept.file, &kept.path, &repairs, end), Ok(false)))
 }
 
 /// Moves `from` past what is committed after it. It is `None` if nothing at all follows.

@@ -63,12 +63,10 @@ impl LogSet for DiskSet {
     fn ends(&self) -> Result<Vec<Position>> {
         let folders: Vec<_> = self.logs.iter().map(|log| &*log.appender.folder).collect();
         let known = self.known.lock().clone();
-        let mut readings = Readings::start(&folders, &known, usize::MAX)?;
-        while !readings.agree_with_next()? {}
-        let ends =
-            folders.iter().zip(&readings.last).map(|(folder, it)| it.mark.end.position(folder.identity.id));
+        let reading = Readings::at_one_instant(&folders, &known)?;
+        let ends = folders.iter().zip(&reading).map(|(folder, it)| it.mark.end.position(folder.identity.id));
         let ends = ends.collect();
-        *self.known.lock() = readings.last;
+        *self.known.lock() = reading;
         Ok(ends)
     }
 }

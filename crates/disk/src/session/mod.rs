@@ -67,8 +67,9 @@ impl<'a> Session<'a> {
         }
         let files = appender.files.get_or_open(|| AppendFiles::open(&appender.folder))?;
         let head = (&*folder.head_path, files.head.as_file());
-        let lock =
-            || appender::lock_head((dir, &files.dir), head, name, &folder.options, &appender.skips_line);
+        let lock = || {
+            appender::take_writers_lock((dir, &files.dir), head, name, &folder.options, &appender.skips_line)
+        };
         let head_lock = locks::until(deadline, lock).map_err(|error| folder.explain(error))?;
         let mut session = Self {
             folder,
@@ -87,6 +88,7 @@ impl<'a> Session<'a> {
         };
         session.recover()?;
         (session.end, session.forecast) = (session.mark.end, session.mark.forecast);
+        *folder.locked_mark.lock() = Some(session.mark);
         Ok(session)
     }
 
@@ -124,7 +126,13 @@ impl<'a> Session<'a> {
         self.sync_segment()
     }
 
+    /// Has this handle's readers go by the files again. It comes before any write to them, and before the lock is released.
+    fn withdraw_mark(&self) {
+        *self.folder.locked_mark.lock() = None;
+    }
+
     fn publish(&mut self) -> Result<()> {
+        self.withdraw_mark();
         self.files.head.write_at(MARK_AT, &self.mark.encode())
     }
 
@@ -226,6 +234,7 @@ impl<'a> Session<'a> {
     }
 
     fn write_staged(&mut self) -> Result<()> {
+        self.withdraw_mark();
         self.dirty = true;
         let (mut staged, end) = (std::mem::take(&mut self.files.staged), self.end.byte);
         let outcome = self.segment()?.file.write_at(end - staged.len() as u64, &staged);
@@ -243,8 +252,16 @@ impl<'a> Session<'a> {
         if written <= ZEROS.len() as u64 / 4 && end > segment.zeroed && end < limit {
             segment.zeroed = limit.min(end + end.clamp(4096, ZEROS.len() as u64));
             segment.extended = segment.extended.max(segment.zeroed);
-            segment.file.write_at(end, &ZEROS[..(segment.zeroed - end) as usize])?;
-        } else if end > segment.extended && end < limit {
+            return segment.file.write_at(end, &ZEROS[..(segment.zeroed - end) as usize]);
+        }
+        self.extend()
+    }
+
+    /// Pads the segment with a hole, up to its limit.
+    fn extend(&mut self) -> Result<()> {
+        let (end, limit) = (self.end.byte, self.segment_limit());
+        let segment = self.segment()?;
+        if end > segment.extended && end < limit {
             segment.extended = limit;
             segment.file.set_len(limit)?;
         }
@@ -306,8 +323,10 @@ impl Drop for Session<'_> {
     fn drop(&mut self) {
         // What stays is an unfinished batch, which the next writer cuts.
         let _ = self.discard();
-        self.files.segment.iter().for_each(|segment| locks::unlock(segment.file.as_file()));
-        self.segment_lock = None;
+        self.withdraw_mark();
+        if let Some(_lock) = self.segment_lock.take() {
+            self.files.segment.iter().for_each(|segment| locks::unlock(segment.file.as_file()));
+        }
         locks::unlock(self.files.head.as_file());
     }
 }

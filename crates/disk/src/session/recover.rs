@@ -5,24 +5,33 @@ use std::fs;
 use keyfold_log::{Result, WritableFile};
 
 use super::Session;
-use crate::header::{damaged, missing_is_damage};
+use crate::folder::WRITER_NOTE;
+use crate::header::{self, damaged, missing_is_damage};
 use crate::journal::{self, Extent, Records};
-use crate::mark::{Mark, Membership, SEGMENT_START};
+use crate::mark::{HEAD_FILE_LEN, Mark, Membership, SEGMENT_START};
+use crate::recovery::Tail;
 use crate::repairs::Repairs;
-use crate::{recovery, upgrade};
+use crate::{locks, recovery, upgrade};
 
 impl Session<'_> {
     pub(super) fn recover(&mut self) -> Result<()> {
         let folder = self.folder;
         folder.check_present()?;
-        let mark = Mark::read(self.files.head.as_file(), &folder.head_path, folder.identity.id)?;
+        let mark = self.read_head()?;
         // The table may have been copied into a store that is upgraded already.
         let published = upgrade::head(&self.files.head, folder.identity.id, mark)?;
         self.mark = published;
+        self.files.journal.take_if(|kept| published.journal.is_none_or(|member| member.id != kept.member));
         // While the machine stays up, a transaction that the mark lacks has left its frames past the mark.
-        if let Some(member) = published.journal
-            && (!self.segment()?.is_recovered || self.has_tail()?)
-        {
+        if self.segment()?.is_recovered {
+            match self.tail()? {
+                // A roll starts by cutting the padding off, so none has begun.
+                Tail::Padding => return Ok(()),
+                Tail::Nothing => return self.finish_roll(),
+                Tail::Frames => {}
+            }
+        }
+        if let Some(member) = published.journal {
             self.adopt_transactions(member)?;
         }
         if self.has_tail()? {
@@ -36,10 +45,26 @@ impl Session<'_> {
         self.finish_roll()
     }
 
+    /// Reads the mark, and notes this process as the writer.
+    fn read_head(&self) -> Result<Mark> {
+        let (head, path, mut buffer) =
+            (self.files.head.as_file(), &self.folder.head_path, [0; HEAD_FILE_LEN]);
+        let bytes = header::read_at(head, path, 0, &mut buffer)?;
+        let note = bytes.get(WRITER_NOTE as usize..).unwrap_or_default();
+        if !note.starts_with(&self.files.process.to_le_bytes()) {
+            locks::note_process(head, WRITER_NOTE);
+        }
+        Mark::in_head(bytes, path, self.folder.identity.id)
+    }
+
     fn has_tail(&mut self) -> Result<bool> {
+        Ok(self.tail()? == Tail::Frames)
+    }
+
+    fn tail(&mut self) -> Result<Tail> {
         let end = self.mark.end;
         let file = &self.segment()?.file;
-        recovery::has_tail(file.as_file(), file.path(), &Repairs::default(), end)
+        recovery::tail(file.as_file(), file.path(), &Repairs::default(), end)
     }
 
     fn read_journal(&self, member: Membership, extent: Extent) -> Result<(WritableFile, Records)> {
@@ -106,8 +131,11 @@ impl Session<'_> {
         };
         let (journal, records) = self.read_journal(member, Extent::Records)?;
         recovery::past_transactions(self.mark, &records, journal.path())?;
-        for (part, _) in records.parts.iter().filter(|(_, record)| record.end <= member.seen) {
-            self.segment()?.file.write_at(part.byte(), &part.frames)?;
+        let parts = records.parts.iter().take_while(|(_, record)| record.end <= member.seen);
+        let parts = Vec::from_iter(parts.map(|(part, _)| part));
+        for adjacent in parts.chunk_by(|before, after| before.end.byte == after.byte()) {
+            let frames = Vec::from_iter(adjacent.iter().map(|part| &part.frames[..])).concat();
+            self.segment()?.file.write_at(adjacent[0].byte(), &frames)?;
         }
         Ok(true)
     }

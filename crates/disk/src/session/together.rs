@@ -3,12 +3,14 @@
 use std::cmp::Reverse;
 use std::io::{ErrorKind, Seek, SeekFrom};
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Instant;
 
 use keyfold_log::{AppendError, Error, Result, Span, WritableFile, random_id};
 use rustix::io::Errno;
 
-use super::{Session, ZEROS};
+use super::{COMMITS_BEFORE_PADDING, Session, ZEROS};
+use crate::appender::KeptJournal;
 use crate::file_id::FileId;
 use crate::folder;
 use crate::frame::{self, ENDS_BATCH, JOURNALED};
@@ -26,6 +28,9 @@ fn journal_limit(options: &Options) -> u64 {
     options.tuning.segment_bytes.saturating_mul(4).min(1 << 20)
 }
 
+/// The file that a log's link to its journal names, and its place there. It is `None` if the log has no journal.
+type Link = Option<(FileId, Membership)>;
+
 /// Ends and commits the batch that each of `sessions` has staged. After a refusal, dropping them undoes it.
 pub(crate) fn commit_together(sessions: &mut [&mut Session<'_>]) -> Result<(), AppendError> {
     let mut spans = Vec::new();
@@ -33,8 +38,9 @@ pub(crate) fn commit_together(sessions: &mut [&mut Session<'_>]) -> Result<(), A
     let mut room = journal_limit(&sessions[0].folder.options) as usize / 2;
     let mut parts: Vec<_> =
         sessions.iter_mut().map(|session| session.write_part(&spans, &mut room)).collect::<Result<_>>()?;
-    let journal = LockedJournal::for_all(sessions)?;
-    join_all(sessions, &journal, &mut parts)?;
+    let links: Vec<_> = sessions.iter().map(|session| session.link()).collect::<Result<_>>()?;
+    let journal = LockedJournal::for_all(sessions, &links)?;
+    join_all(sessions, &links, &journal, &mut parts)?;
     let record = journal::encode_record(journal.id, journal.end, &parts);
     let (start, end) = (journal.end, journal.end + record.len() as u64);
     // A disk with no room for padding may still take the record.
@@ -65,10 +71,15 @@ pub(crate) fn commit_together(sessions: &mut [&mut Session<'_>]) -> Result<(), A
 }
 
 /// Makes each log a member of `journal`, and its part that member's. Even a failure leaves no link that has no use.
-fn join_all(sessions: &mut [&mut Session<'_>], journal: &LockedJournal, parts: &mut [Part]) -> Result<()> {
+fn join_all(
+    sessions: &mut [&mut Session<'_>],
+    links: &[Link],
+    journal: &LockedJournal,
+    parts: &mut [Part],
+) -> Result<()> {
     let mut joined = 0;
-    let outcome = sessions.iter_mut().zip(parts).try_for_each(|(session, part)| {
-        part.member = session.join(journal)?;
+    let outcome = sessions.iter_mut().zip(links).zip(parts).try_for_each(|((session, &link), part)| {
+        part.member = session.join(link, journal)?;
         joined += 1;
         Ok(())
     });
@@ -81,7 +92,7 @@ fn join_all(sessions: &mut [&mut Session<'_>], journal: &LockedJournal, parts: &
 
 /// The journal for a commit, which no other writer appends to meanwhile.
 struct LockedJournal {
-    file: WritableFile,
+    file: Arc<WritableFile>,
     /// The descriptor that has the lock, if it had to be waited for.
     _lock: Option<Held>,
     is_new: bool,
@@ -96,18 +107,16 @@ impl LockedJournal {
     /// order, so logs that are written together come to share one.
     ///
     /// One that is damaged or stays locked is passed over, since the cause may lie with other logs.
-    fn for_all(sessions: &[&mut Session<'_>]) -> Result<Self> {
-        let mut candidates = Vec::new();
-        for session in sessions {
-            candidates.extend(session.journal()?.map(|(file_id, member)| (file_id, member, session)));
-        }
+    fn for_all(sessions: &mut [&mut Session<'_>], links: &[Link]) -> Result<Self> {
+        let candidate =
+            |(index, link): (usize, &Link)| link.map(|(file_id, member)| (file_id, member, index));
+        let mut candidates = Vec::from_iter(links.iter().enumerate().filter_map(candidate));
         candidates.sort_by_key(|&(file_id, member, _)| Reverse((file_id, member.seen)));
         candidates.dedup_by_key(|(file_id, ..)| *file_id);
         let deadline = Instant::now() + BRIEFLY;
-        for (file_id, member, session) in candidates {
-            let (path, options) =
-                (journal::link_path(&session.folder.dir, member.id), &session.folder.options);
-            let (file, mut lock) = (options.files.open(&path)?, None);
+        for (file_id, member, index) in candidates {
+            let (file, mut lock) = (sessions[index].open_journal(file_id, member.id)?, None);
+            let (path, options) = (file.path().to_owned(), &sessions[index].folder.options);
             if !locks::try_lock(file.as_file(), &path, Mode::Exclusive)? {
                 let holder = || LockHolder { process: None, activity: "committing a transaction".into() };
                 let is_late = |_| Ok(Instant::now() >= deadline);
@@ -146,7 +155,7 @@ impl LockedJournal {
             file.write_at(0, &header)?;
             file.sync()?;
             let file_id = FileId::of(file.as_file()).map_err(|cause| Error::io(&path, cause))?;
-            Ok(Self { file, _lock: None, is_new: true, file_id, id, end: header.len() as u64 })
+            Ok(Self { file: file.into(), _lock: None, is_new: true, file_id, id, end: header.len() as u64 })
         };
         create().inspect_err(|_| _ = options.files.remove(&path))
     }
@@ -180,22 +189,36 @@ impl Session<'_> {
         let frames = if is_copied { self.files.staged.clone() } else { Vec::new() };
         *room -= frames.len();
         self.write_staged()?;
+        if self.files.commits >= COMMITS_BEFORE_PADDING {
+            // Padding spares the next look past the mark some calls. It may do without.
+            let _ = self.extend();
+        }
         if !is_copied {
             self.sync_segment()?;
         }
         Ok(Part { member: 0, end: self.end, frames })
     }
 
-    fn journal(&self) -> Result<Option<(FileId, Membership)>> {
+    fn link(&self) -> Result<Link> {
         let Some(member) = self.mark.journal else { return Ok(None) };
         let path = journal::link_path(&self.folder.dir, member.id);
         let file_id = FileId::at(&path).map_err(|cause| missing_is_damage(Error::io(&path, cause)))?;
         Ok(Some((file_id, member)))
     }
 
+    /// The file `file_id`, which the link of `member` names. It stays open for the next commit.
+    fn open_journal(&mut self, file_id: FileId, member: u64) -> Result<Arc<WritableFile>> {
+        let file = match self.files.journal.take() {
+            Some(kept) if (kept.file_id, kept.member) == (file_id, member) => kept.file,
+            _ => self.folder.options.files.open(&journal::link_path(&self.folder.dir, member))?.into(),
+        };
+        self.files.journal = Some(KeptJournal { member, file_id, file: file.clone() });
+        Ok(file)
+    }
+
     /// Makes the log a member of `journal`, durably, unless it is one. Returns its id as a member.
-    fn join(&mut self, journal: &LockedJournal) -> Result<u64> {
-        if let Some((_, member)) = self.journal()?.filter(|&(file_id, _)| file_id == journal.file_id) {
+    fn join(&mut self, link: Link, journal: &LockedJournal) -> Result<u64> {
+        if let Some((_, member)) = link.filter(|&(file_id, _)| file_id == journal.file_id) {
             // Until it has a record, the process that joined may have died before this sync.
             if member.seen == 0 {
                 self.publish_durably()?;
