@@ -134,8 +134,10 @@ impl Driver {
         let mut fold = loop {
             let mut fold = self.lock(None)?;
             self.take_up_next_indexes(&mut fold);
-            // A table that has stopped, or must be rebuilt, finds that out here.
-            let step = self.step_fold(&mut fold);
+            // A table that has stopped, must be rebuilt, or has just been given an earlier proof finds that out here.
+            let awaits_proof = fold.driven.last_request.1 == Ok(fold.catch_ups);
+            let step =
+                if awaits_proof || !fold.is_sound() { self.step_fold(&mut fold) } else { Ok(Step::Idle) };
             let is_outage = step.is_err();
             step.or_else(ignore_outage)?;
             let earlier = match &fold.driven.last_request {
@@ -154,6 +156,10 @@ impl Driver {
         self.requests.fetch_add(1, Ordering::SeqCst);
         if !outcome.as_ref().is_err_and(Error::is_interruption) {
             fold.driven.last_request = (number, outcome.clone());
+            if outcome.is_err() {
+                // A step notes an outage, and stops the table for anything worse.
+                self.step_fold(&mut fold).or_else(ignore_outage)?;
+            }
         }
         outcome
     }

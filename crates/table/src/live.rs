@@ -1,7 +1,7 @@
 //! The table: a fold, its task, and a writer.
 
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use keyfold_log::{Batch, Fence, Log, LogStore, Position, Transaction, Writer};
 use keyfold_runtime::{Queue, lock};
@@ -77,8 +77,12 @@ impl LiveTable {
     /// Brings its rules up to date, and refuses `batches` if one breaks them. A writer calls this while it has shut
     /// out others, so that no change to the rules falls between the check and the write.
     pub fn admit(&self, batches: &[&Batch]) -> Result<()> {
-        self.rules().map_or(Ok(()), Rules::refresh_to_write)?;
+        self.refresh_rules_to_write(Instant::now())?;
         batches.iter().try_for_each(|batch| self.check(batch))
+    }
+
+    pub(crate) fn refresh_rules_to_write(&self, asked: Instant) -> Result<()> {
+        self.rules().map_or(Ok(()), |rules| rules.refresh_to_write(asked))
     }
 
     /// Refuses `batch` if it breaks the rules as the last [`admit`](Self::admit) found them.
@@ -169,12 +173,12 @@ impl LiveTable {
 
     /// Returns once snapshots hold all that was committed before this call.
     pub fn catch_up(&self) -> Result<()> {
-        self.refresh_rules()?;
+        self.refresh_rules(Instant::now())?;
         self.shared.driver.catch_up()
     }
 
-    pub(crate) fn refresh_rules(&self) -> Result<()> {
-        self.rules().map_or(Ok(()), Rules::refresh_to_read)
+    pub(crate) fn refresh_rules(&self, asked: Instant) -> Result<()> {
+        self.rules().map_or(Ok(()), |rules| rules.refresh_to_read(asked))
     }
 
     /// Returns once snapshots hold `position`, or fails with [`ErrorKind::TimedOut`].
@@ -186,7 +190,7 @@ impl LiveTable {
     pub fn watch(&self, options: &WatchOptions) -> Result<Subscription> {
         let driver = &self.shared.driver;
         self.follow()?;
-        self.refresh_rules()?;
+        self.refresh_rules(Instant::now())?;
         let mut fold = self.lock_at_present()?;
         let snapshot = (**driver.shown.load()).clone()?;
         let subscription = fold.hub.subscribe(options.clone(), &snapshot)?;
@@ -365,7 +369,7 @@ impl LiveTable {
         let mut slot = lock(&self.shared.sweeper, describe)?;
         let mut expired = 0;
         loop {
-            self.refresh_rules()?;
+            self.refresh_rules(Instant::now())?;
             // After a failure a new one starts from the bookmark.
             let mut sweeper = slot.take().map_or_else(|| Sweeper::new(self.source()), Ok)?;
             // Refuses a mapped table, whose rows the log's keys would not find.

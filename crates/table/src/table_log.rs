@@ -5,6 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
+use std::time::Instant;
 
 use keyfold_log::{Abilities, Clock, Follower, Log, LogStore, Position, Record, Step};
 use keyfold_runtime::{Budget, Pool, Queue};
@@ -94,8 +95,9 @@ impl TableLog {
     /// The timestamp up to which rows have expired by now.
     #[inline]
     pub(crate) fn horizon(&self) -> i64 {
-        let has_looked =
-            |rules: &Arc<dyn Rules>| !rules.refresh_to_read().is_err_and(|it| it.is_interruption());
+        let has_looked = |rules: &Arc<dyn Rules>| {
+            !rules.refresh_to_read(Instant::now()).is_err_and(|it| it.is_interruption())
+        };
         self.horizon.now(|| self.rules.get().is_some_and(has_looked))
     }
 

@@ -164,14 +164,14 @@ impl Catalogue {
         Ok(())
     }
 
-    fn for_writer(&self, name: &str) -> Result<MutexGuard<'_, State>> {
-        self.as_of(name, if self.can_lock_tables { Duration::ZERO } else { LEASE })
+    fn for_writer(&self, name: &str, asked: Instant) -> Result<MutexGuard<'_, State>> {
+        self.as_of(name, if self.can_lock_tables { asked.elapsed() } else { LEASE })
     }
 
     /// A reader that can do without the catalogue goes on with as much as is known, if it cannot be read.
-    fn refresh_for_reader(&self, name: &str) -> Result<()> {
+    fn refresh_for_reader(&self, name: &str, asked: Instant) -> Result<()> {
         if self.can_lock_tables {
-            return self.as_of(name, Duration::ZERO).map(drop);
+            return self.as_of(name, asked.elapsed()).map(drop);
         }
         if !self.is_given_up() {
             if with_patience(|| self.as_of(name, LEASE)).is_ok() {
@@ -191,7 +191,9 @@ impl Catalogue {
     /// The entry that a writer of `log` would obey. If a reader has just waited in vain, this does not wait long.
     pub(crate) fn entry(&self, log: &dyn Log) -> Result<Entry> {
         let log_id = log.id()?;
-        let read = || Ok(self.for_writer(log.name())?.replica.contents.entry(log.name(), Some(log_id)));
+        let read = || {
+            Ok(self.for_writer(log.name(), Instant::now())?.replica.contents.entry(log.name(), Some(log_id)))
+        };
         if self.is_given_up() { with_patience(read) } else { read() }
     }
 
@@ -203,7 +205,7 @@ impl Catalogue {
 
     /// Fails if a table called `name` could not be written once it was made.
     pub(crate) fn check_new_table(&self, name: &str) -> Result<()> {
-        self.for_writer(name)?.replica.contents.entry(name, None).check_writable(name)
+        self.for_writer(name, Instant::now())?.replica.contents.entry(name, None).check_writable(name)
     }
 
     /// Makes its log, unless that is there. Other processes then hear of changes at once.

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Instant;
 
 use arc_swap::ArcSwap;
 use keyfold_log::{Batch, Log};
@@ -50,7 +51,7 @@ impl TableRules {
             control: Mutex::new(None),
         });
         catalogue.add_listener(&rules.name, Arc::<Self>::downgrade(&rules));
-        rules.refresh_to_read()?;
+        rules.refresh_to_read(Instant::now())?;
         let entry = rules.entry.load_full();
         let options = TableOptions { indexes: rules.indexes(&entry), ..options.clone() };
         let table = LiveTable::open(&*catalogue.logs, log, &options)?;
@@ -97,13 +98,13 @@ impl Listener for TableRules {
 }
 
 impl Rules for TableRules {
-    fn refresh_to_read(&self) -> Result<()> {
-        self.catalogue.refresh_for_reader(&self.name)?;
+    fn refresh_to_read(&self, asked: Instant) -> Result<()> {
+        self.catalogue.refresh_for_reader(&self.name, asked)?;
         self.entry.load().check_readable(&self.name)
     }
 
-    fn refresh_to_write(&self) -> Result<()> {
-        drop(self.catalogue.for_writer(&self.name)?);
+    fn refresh_to_write(&self, asked: Instant) -> Result<()> {
+        drop(self.catalogue.for_writer(&self.name, asked)?);
         self.entry.load().check_writable(&self.name).or_else(|refusal| {
             // Fails if the table has been dropped, and then a later one of its name may be written.
             self.log.size()?;

@@ -109,6 +109,11 @@ impl Fold {
         }
     }
 
+    /// True unless it has stopped, or has met damage that it has yet to start again for.
+    pub(crate) fn is_sound(&self) -> bool {
+        self.check_running().is_ok() && !self.applier.source.is_damaged()
+    }
+
     /// True if the layers hold whole batches, up to a position that may be shown.
     fn is_whole(&self) -> bool {
         !self.is_rebuilding && !self.is_inside_batch
@@ -179,8 +184,7 @@ impl Fold {
 
     /// Takes up a finished checkpoint, and flushes the memtable if memory is short, without reading the log.
     pub(crate) fn maintain(&mut self) {
-        let is_sound = self.check_running().is_ok() && !self.applier.source.is_damaged();
-        if is_sound && self.maintain_layers() && self.is_whole() {
+        if self.is_sound() && self.maintain_layers() && self.is_whole() {
             self.show();
         }
     }

@@ -3,6 +3,7 @@
 //! Each is judged as if those before it had been committed one by one.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use keyfold_log::{Batch, Log, Position, Write};
 
@@ -54,7 +55,11 @@ enum Verdict {
 
 impl<'a> SetCommit<'a> {
     pub(super) fn new(tables: &'a [LiveTable], locks: Locks<'a>) -> Result<Self> {
-        tables.iter().try_for_each(|table| table.admit(&[]).and_then(|()| table.driver().catch_up()))?;
+        let locked_at = Instant::now();
+        for table in tables {
+            table.refresh_rules_to_write(locked_at)?;
+            table.driver().catch_up()?;
+        }
         let gathered = |table| Gathered { table, batch: Batch::new(), keys: Default::default() };
         Ok(Self {
             locks,

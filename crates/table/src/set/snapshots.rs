@@ -3,6 +3,8 @@
 //! The logs say where they all ended at one instant, and each fold takes a snapshot as it passes that end. The folds
 //! are held still while the logs are asked, since one that had gone past its end could not go back.
 
+use std::time::Instant;
+
 use keyfold_log::{LogSet, Position};
 use keyfold_runtime::check_cancelled;
 
@@ -20,7 +22,8 @@ fn latest(tables: &[LiveTable]) -> Result<Vec<Snapshot>> {
 }
 
 pub(super) fn at_one_instant(tables: &[LiveTable], logs: &dyn LogSet) -> Result<Vec<Snapshot>> {
-    tables.iter().try_for_each(LiveTable::refresh_rules)?;
+    let asked = Instant::now();
+    tables.iter().try_for_each(|table| table.refresh_rules(asked))?;
     // Usually the folds are at the ends already.
     let (shown, ends) = (latest(tables)?, logs.ends()?);
     let is_at =
