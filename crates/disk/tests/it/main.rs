@@ -1,6 +1,7 @@
 //! The embedded log, through its public interface.
 
 mod abandoned;
+mod busy_handles;
 mod compaction;
 mod compression;
 mod copies;
