@@ -1,7 +1,8 @@
 //! Prints the notes on fields that a table does not seem to have.
 
 use keyfold::rows::FieldNotes;
-use keyfold::{Filter, Scan, Table};
+use keyfold::view::sample_for_notes;
+use keyfold::{Definition, Filter, Scan, Table};
 
 use crate::output;
 
@@ -12,13 +13,12 @@ pub(crate) fn note<'a>(
     others: impl IntoIterator<Item = &'a str>,
 ) -> anyhow::Result<()> {
     let mut notes = FieldNotes::new(filter, others);
-    if notes.rows_wanted() > 0 {
-        let mut sample = table.scan(Scan::all().at_most(notes.rows_wanted()))?;
-        while notes.rows_wanted() > 0
-            && let Some((_, row)) = sample.next_row()?
-        {
-            notes.see(row);
-        }
+    sample_for_notes(&mut notes, |rows| table.scan(Scan::all().at_most(rows)))?;
+    // A table can be read though its definition cannot.
+    if notes.lacks_fields()
+        && let Ok(Definition { schema: Some(schema), .. }) = table.definition()
+    {
+        notes.declare(&schema.fields());
     }
     notes.finish().iter().for_each(|note| output::note(format_args!("note: {note}")));
     Ok(())

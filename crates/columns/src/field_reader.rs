@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 
 use keyfold_index::Result;
 use keyfold_rows::parse::{ColumnBuffer, POWERS_OF_TEN, raw_field, rescale};
-use keyfold_rows::{Column, OrderTest, Raw, Value};
+use keyfold_rows::{Cast, Column, OrderTest, Raw, Value};
 
 use crate::encoding::Span;
 use crate::gather::Gathered;
@@ -17,6 +17,9 @@ use crate::{Block, ColumnRun, RowSet};
 #[derive(Debug, Default)]
 pub struct FieldReader {
     name: String,
+    /// The name without its cast.
+    path: String,
+    cast: Option<Cast>,
     holding: Holding,
     /// Each row's mantissa, or the code of its text.
     gathered: Gathered,
@@ -41,7 +44,9 @@ enum Holding {
 impl FieldReader {
     /// A reader of the field `name`.
     pub fn new(name: impl Into<String>) -> Self {
-        Self { name: name.into(), ..Self::default() }
+        let name = name.into();
+        let (path, cast) = Cast::split(&name);
+        Self { path: path.into(), cast, name, ..Self::default() }
     }
 
     pub(crate) fn name(&self) -> &str {
@@ -65,6 +70,14 @@ impl FieldReader {
 
     /// Reads the field in `rows`, which must rise, and be [shredded](crate::Form::Shredded).
     pub fn read(&mut self, run: &ColumnRun, block: &Block<'_>, rows: &[usize]) -> Result<()> {
+        self.read_stored(run, block, rows)?;
+        if let Some(cast) = self.cast {
+            (self.mixed, self.holding) = (cast.apply_to_column(self.column(), rows.len()), Holding::Mixed);
+        }
+        Ok(())
+    }
+
+    fn read_stored(&mut self, run: &ColumnRun, block: &Block<'_>, rows: &[usize]) -> Result<()> {
         let (location, columns) = self.locate(block)?;
         self.bytes.clear();
         self.holding = match &columns[..] {
@@ -107,7 +120,7 @@ impl FieldReader {
         let (location, columns) = self.locate(block)?;
         let passes = [Ordering::Less, Ordering::Equal, Ordering::Greater].map(|order| test.holds(order));
         let (passing, presence) = match (&columns[..], test.value) {
-            _ if location.needs_rows() => return Ok(false),
+            _ if location.needs_rows() || self.cast.is_some() => return Ok(false),
             ([LeafColumn::Numbers(numbers)], Value::Number(number))
                 if let (Some(scale), Some((mantissa, own))) = (numbers.common_scale, number.as_scaled())
                     && let Some(mantissa) = rescale(mantissa, own.into(), scale.into()) =>
@@ -143,7 +156,7 @@ impl FieldReader {
     }
 
     fn locate<'a>(&self, block: &Block<'a>) -> Result<(Location, Vec<LeafColumn<'a>>)> {
-        let (location, mut columns) = (block.schema.locate(&self.name), Vec::new());
+        let (location, mut columns) = (block.schema.locate(&self.path), Vec::new());
         location.field.map(|field| block.leaf(field, &mut columns)).transpose()?;
         Ok((location, columns))
     }
@@ -220,7 +233,7 @@ impl FieldReader {
                 whole.filter(|whole| location.anywhere || !whole.shapes.rest(row).is_empty())
             {
                 whole.put_value(row, &mut self.bytes);
-                raw_field(&self.bytes, &self.name)
+                raw_field(&self.bytes, &self.path)
             } else {
                 TextBuffer::append(&mut self.bytes, most_len(columns, row), |out| {
                     put_value(columns, row, out)
@@ -239,7 +252,7 @@ impl FieldReader {
 
     /// Whether any of `rows`, which have just been read, has the field, even as null.
     pub fn is_in_any(&self, run: &ColumnRun, block: &Block<'_>, rows: &[usize]) -> Result<bool> {
-        let (location, column) = (block.schema.locate(&self.name), self.column());
+        let (location, column) = (block.schema.locate(&self.path), self.column());
         if (0..rows.len()).any(|at| !column.is_null(at)) {
             return Ok(true);
         }
@@ -250,7 +263,7 @@ impl FieldReader {
         Ok(rows.iter().any(|&row| {
             value.clear();
             whole.borrow_dependent().put_value(row, &mut value);
-            raw_field(&value, &self.name).is_some()
+            raw_field(&value, &self.path).is_some()
         }))
     }
 }

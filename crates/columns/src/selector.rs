@@ -1,7 +1,7 @@
 //! Tries a filter on the columns of a block.
 
 use keyfold_index::Result;
-use keyfold_rows::{Column, Expr, Filter, RowBatch};
+use keyfold_rows::{Cast, Column, Expr, Filter, RowBatch};
 
 use crate::keys::KeyGroup;
 use crate::{Block, ColumnRun, FieldReader, RowSet};
@@ -68,8 +68,11 @@ impl Selector {
     /// False if they show that no shredded row does.
     fn may_match(&self, block: &Block<'_>) -> bool {
         self.on_fields.expr().may_hold_within(&|name| {
-            let location = block.schema.locate(name);
-            block.schema.fields[location.field.filter(|_| !location.needs_rows())?].bounds.values()
+            let (path, cast) = Cast::split(name);
+            let location = block.schema.locate(path);
+            let stored =
+                block.schema.fields[location.field.filter(|_| !location.needs_rows())?].bounds.values()?;
+            if let Some(cast) = cast { cast.apply_to_bounds(stored) } else { Some(stored) }
         })
     }
 

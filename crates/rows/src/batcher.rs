@@ -93,9 +93,13 @@ impl Batcher {
         self.byte_len
     }
 
-    /// Call this after the last row, and before [`column`](Self::column).
+    /// Call this once after the last row, and before [`column`](Self::column).
     pub fn finish(&mut self) {
         self.columns.iter_mut().for_each(ColumnBuffer::finish);
+        for (place, cast) in self.extractor.fields().casts() {
+            let stored = &mut self.columns[place];
+            *stored = cast.apply_to_column(stored.column(&[]), stored.len());
+        }
     }
 
     /// The values of the field at `index`.

@@ -127,7 +127,7 @@ impl ColumnBuffer {
     }
 
     #[inline]
-    fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         match self.holding {
             Holding::Nulls | Holding::Numbers => self.mantissas.len(),
             Holding::TextInPlace | Holding::CopiedText => self.spans.len(),

@@ -43,7 +43,8 @@ impl Extractor {
         Self { fields, gaps: Vec::new(), end: Gap::default(), text: Vec::new(), misses: MISSES_TO_RELEARN }
     }
 
-    pub(crate) fn fields(&self) -> &Fields {
+    /// The fields that it extracts.
+    pub fn fields(&self) -> &Fields {
         &self.fields
     }
 

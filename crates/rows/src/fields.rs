@@ -2,10 +2,12 @@
 
 use std::borrow::Cow;
 use std::cmp::Reverse;
+use std::ops::Range;
 
 use keyfold_wire::Value;
 use smallvec::{SmallVec, smallvec};
 
+use crate::Cast;
 use crate::flat::{FlatRow, is_plain};
 use crate::json::{Raw, each_member};
 use crate::simd::Cpu;
@@ -16,7 +18,7 @@ const FEW_NAMES: usize = 16;
 /// Finds some fields of a row in one pass.
 ///
 /// Only a row that is a valid JSON object has fields. `a.b` reaches into the object `a`, unless a field
-/// has that very name. Of two fields with one name, the first counts.
+/// has that very name. Of two fields with one name, the first counts. A name may carry a [`Cast`].
 ///
 /// ```
 /// use keyfold_rows::{Fields, Value};
@@ -28,7 +30,11 @@ const FEW_NAMES: usize = 16;
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Fields {
+    /// Without their casts.
     names: Vec<String>,
+    /// The names as they were given, and the cast of each. Both are empty if none has one.
+    cast_names: Vec<String>,
+    casts: Vec<Option<Cast>>,
     /// The places of the names in the order of the names, unless they are few.
     sorted: Box<[usize]>,
     /// Bit `n % 64` is set if a name has `n` bytes, which rules out most members at a glance.
@@ -46,25 +52,40 @@ impl Default for Fields {
 impl Fields {
     /// Prepares to find `names`, which may repeat.
     pub fn new(names: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        let names: Vec<String> = names.into_iter().map(Into::into).collect();
+        let mut names: Vec<String> = names.into_iter().map(Into::into).collect();
+        let (mut cast_names, mut casts) = (Vec::<String>::new(), Vec::new());
+        if names.iter().any(|name| Cast::split(name).1.is_some()) {
+            cast_names = names;
+            (names, casts) = cast_names
+                .iter()
+                .map(|name| Cast::split(name))
+                .map(|(name, cast)| (name.into(), cast))
+                .unzip();
+        }
         let lengths = names.iter().fold(0, |lengths, name| lengths | length_bit(name.as_bytes()));
         let (dotted, plain) =
             (names.iter().any(|name| name.contains('.')), names.iter().all(|name| is_plain(name)));
         let mut sorted = Box::from_iter(0..if names.len() > FEW_NAMES { names.len() } else { 0 });
         sorted.sort_by_key(|&place| &names[place]);
-        Self { plain: plain && sorted.is_empty(), names, sorted, lengths, dotted }
+        Self { plain: plain && sorted.is_empty(), names, cast_names, casts, sorted, lengths, dotted }
     }
 
     /// The names, in the order given.
     pub fn names(&self) -> &[String] {
-        &self.names
+        if self.casts.is_empty() { &self.names } else { &self.cast_names }
+    }
+
+    /// The place of each name that has a cast, with that cast.
+    #[inline]
+    pub(crate) fn casts(&self) -> impl Iterator<Item = (usize, Cast)> {
+        self.casts.iter().enumerate().filter_map(|(place, cast)| Some((place, (*cast)?)))
     }
 
     /// Where `name` first is among the names.
     #[inline]
     pub(crate) fn position(&self, name: &str) -> Option<usize> {
-        if self.sorted.is_empty() {
-            return self.names.iter().position(|known| known == name);
+        if self.sorted.is_empty() || !self.casts.is_empty() {
+            return self.names().iter().position(|known| known == name);
         }
         let first = self.sorted.partition_point(|&place| *self.names[place] < *name);
         self.sorted.get(first).copied().filter(|&place| self.names[place] == name)
@@ -75,12 +96,34 @@ impl Fields {
     pub fn extract<'a>(&self, row: &'a [u8], values: &mut [Value<'a>]) {
         let mut found: SmallVec<[_; 8]> = smallvec![None; self.names.len()];
         self.extract_raw(row, &mut found);
-        for (value, raw) in values.iter_mut().zip(found) {
-            *value = raw.map_or(Value::Null, Raw::value);
+        for (place, (value, raw)) in values.iter_mut().zip(found).enumerate() {
+            *value = self.value(place, raw);
         }
     }
 
-    /// Sets `found[i]` to the JSON text of the `i`th name, or to `None` if the row lacks it. Returns
+    /// The value of the name at `place`, from what [`extract_raw`](Self::extract_raw) found for it.
+    #[inline]
+    pub fn value<'a>(&self, place: usize, found: Option<Raw<'a>>) -> Value<'a> {
+        value_of(found, self.casts.get(place).copied().flatten())
+    }
+
+    /// Gives `visit` the JSON text of each name in some rows, row after row, from what was `found` there.
+    #[inline]
+    pub fn with_casts<T>(&self, found: &[Raw<'_>], visit: impl FnOnce(&[Raw<'_>]) -> T) -> T {
+        if self.casts.is_empty() {
+            return visit(found);
+        }
+        let (mut json, mut spans) = (Vec::new(), Vec::with_capacity(found.len()));
+        for (&raw, cast) in found.iter().zip(self.casts.iter().cycle()) {
+            let start = json.len();
+            cast.inspect(|cast| cast.apply(&raw.value()).write_json(&mut json));
+            spans.push(start..json.len());
+        }
+        let pick = |(&raw, span): (_, Range<usize>)| if span.is_empty() { raw } else { Raw(&json[span]) };
+        visit(&Vec::from_iter(found.iter().zip(spans).map(pick)))
+    }
+
+    /// Sets `found[i]` to the JSON text of the `i`th name before any cast, or to `None` if the row lacks it. Returns
     /// whether the row is an object.
     #[inline]
     pub fn extract_raw<'a>(&self, row: &'a [u8], found: &mut [Option<Raw<'a>>]) -> bool {
@@ -162,6 +205,14 @@ fn read_flat<'a>(row: &'a [u8], names: &[impl AsRef<str>], found: &mut [Option<R
 }
 
 #[inline]
+fn value_of(found: Option<Raw<'_>>, cast: Option<Cast>) -> Value<'_> {
+    match cast {
+        None => found.map_or(Value::Null, Raw::value),
+        Some(cast) => cast.apply(&found.unwrap_or_default().value()),
+    }
+}
+
+#[inline]
 fn length_bit(name: &[u8]) -> u64 {
     1 << (name.len() % 64)
 }
@@ -186,7 +237,8 @@ fn find<'a>(row: &'a [u8], path: &[u8]) -> Option<Raw<'a>> {
 
 /// The value of one field of `row`, by the rules of [`Fields`].
 pub fn field<'a>(row: &'a [u8], name: &str) -> Value<'a> {
-    raw_field(row, name).map_or(Value::Null, Raw::value)
+    let (name, cast) = Cast::split(name);
+    value_of(raw_field(row, name), cast)
 }
 
 /// The JSON text of one field of `row`, or `None` if the row lacks the field.

@@ -12,7 +12,9 @@
 //! This crate knows nothing of logs, tables, indexes or files. A row is a key and a value, both bytes.
 
 mod batcher;
+mod cast;
 mod column;
+mod declared;
 mod digits;
 mod expr;
 mod extractor;
@@ -25,9 +27,12 @@ pub mod list;
 mod mapped;
 pub mod parse;
 mod simd;
+mod time;
 
 pub use batcher::Batcher;
+pub use cast::Cast;
 pub use column::Column;
+pub use declared::{DeclaredFields, FieldKind};
 pub use expr::{
     Expr, Field, FieldRange, IndexTerm, Literal, Op, OrderTest, Pattern, RowBatch, Side, ValueRange,
     ValueRanges,
@@ -37,5 +42,5 @@ pub use fields::{Fields, field, is_object, members, same_row};
 pub use filter::{Comparison, FieldTest, Filter, FilterError};
 pub use json::{MAX_DEPTH, Raw};
 pub use keyfold_wire::{Number, Value};
-pub use lints::{FieldNotes, Lints};
+pub use lints::{FieldNotes, Lints, UncheckedFields};
 pub use mapped::Mapped;

@@ -184,20 +184,27 @@ codec!(Error, |error, out| (u32::from(error.kind() as u8), error.to_string()).pu
 /// The flags of a scan. Without the second, its bytes are those that the first servers read.
 const REVERSE: u8 = 1;
 const ORDERED: u8 = 2;
+const UNCHECKED: u8 = 4;
 
 impl Encode for Scan {
     fn put(&self, out: &mut Vec<u8>) {
-        let Self { filter, from, to, reverse, limit, order_by, after } = self;
+        let Self { filter, from, to, reverse, limit, order_by, after, unchecked_fields } = self;
+        let unchecked = Some(unchecked_fields.names()).filter(|names| !names.is_empty());
         let is_ordered = !order_by.is_empty() || after.is_some();
         filter.put(out);
         from.put(out);
         to.put(out);
-        out.push((u8::from(*reverse) * REVERSE) | (u8::from(is_ordered) * ORDERED));
+        out.push(
+            (u8::from(*reverse) * REVERSE)
+                | (u8::from(is_ordered) * ORDERED)
+                | unchecked.map_or(0, |_| UNCHECKED),
+        );
         limit.put(out);
         if is_ordered {
             order_by.put(out);
             after.put(out);
         }
+        unchecked.inspect(|names| names.put(out));
     }
 }
 
@@ -205,26 +212,25 @@ impl Decode for Scan {
     fn take(reader: &mut Reader<'_>) -> Result<Self> {
         let (filter, from, to) = (Decode::take(reader)?, Decode::take(reader)?, Decode::take(reader)?);
         let (flags, limit) = (reader.byte()?, Decode::take(reader)?);
-        let mut scan = Self {
-            filter,
-            from,
-            to,
-            reverse: flags & REVERSE != 0,
-            limit,
-            order_by: Vec::new(),
-            after: None,
-        };
-        if flags & !(REVERSE | ORDERED) != 0 {
+        let mut scan = Self { from, to, reverse: flags & REVERSE != 0, limit, filter, ..Self::all() };
+        if flags & !(REVERSE | ORDERED | UNCHECKED) != 0 {
             return Err(DecodeError::Invalid("a scan has a flag that is not known"));
-        } else if flags & ORDERED != 0 {
-            // A name takes far more memory than its bytes, so their count is checked first.
-            let count = Some(reader.count()?).filter(|&count| count <= MAX_INDEX_FIELDS);
-            let count = count.ok_or(DecodeError::Invalid("an order has at most 16 fields"))?;
-            scan.order_by = (0..count).map(|_| String::take(reader)).collect::<Result<_>>()?;
-            scan.after = Decode::take(reader)?;
+        }
+        if flags & ORDERED != 0 {
+            (scan.order_by, scan.after) = (take_order(reader)?, Decode::take(reader)?);
+        }
+        if flags & UNCHECKED != 0 {
+            scan.unchecked_fields = take_order(reader)?.into();
         }
         Ok(scan)
     }
+}
+
+/// A name takes far more memory than its bytes, so their count is checked first.
+fn take_order(reader: &mut Reader<'_>) -> Result<Vec<String>> {
+    let count = Some(reader.count()?).filter(|&count| count <= MAX_INDEX_FIELDS);
+    let count = count.ok_or(DecodeError::Invalid("an order has at most 16 fields"))?;
+    (0..count).map(|_| String::take(reader)).collect()
 }
 
 impl Encode for &[u8] {

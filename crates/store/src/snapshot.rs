@@ -76,6 +76,7 @@ impl Request<'_> {
             }
             Self::Scan(scan) => checked_scan(rows, scan)?.into(),
             Self::Count(scan) => lint_scan(rows, scan).and_then(|()| rows.count(scan))?.into(),
+            Self::Bind(scan) => rows.bind(scan)?.into_owned().into(),
             Self::Group(query) => {
                 let mut query = query.clone();
                 query.memory = query.memory.into_iter().chain(bounds.group_bytes).min();
@@ -90,7 +91,7 @@ impl RequestKind {
     /// Fails unless a snapshot answers requests of this kind.
     pub fn check_for_snapshot(self) -> Result<()> {
         match self {
-            Self::Get | Self::GetMany | Self::Scan | Self::Count | Self::Group => Ok(()),
+            Self::Get | Self::GetMany | Self::Scan | Self::Count | Self::Group | Self::Bind => Ok(()),
             _ => Err(self.refusal_by_snapshot()),
         }
     }

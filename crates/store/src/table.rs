@@ -58,6 +58,8 @@ impl Table {
 
     /// Gives it an index on `fields`, for every process, and returns once that is built and saved. Writes go on
     /// meanwhile. It fails with [`ErrorKind::AlreadyExists`] if the table has an index called `name`.
+    ///
+    /// A field that looks misspelt is refused, as in a filter, unless it is in JSON's quotes.
     pub fn create_index(
         &self,
         name: &str,

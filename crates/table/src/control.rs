@@ -2,6 +2,8 @@
 
 use std::sync::Weak;
 
+use keyfold_rows::DeclaredFields;
+
 use crate::driver::Driver;
 use crate::{Expiry, IndexDefinition};
 
@@ -23,5 +25,10 @@ impl TableControl {
             *driver.source.next_indexes.lock() = Some(indexes);
             driver.events().wake_task();
         }
+    }
+
+    /// Has reads go by `fields` from now on.
+    pub fn set_declared(&self, fields: DeclaredFields) {
+        self.0.upgrade().inspect(|driver| driver.source.declaration.set(fields));
     }
 }

@@ -23,6 +23,7 @@ mod checked_text;
 mod checkpoint;
 mod condition;
 mod control;
+mod declaration;
 mod driver;
 mod entry;
 mod error;

@@ -4,6 +4,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use keyfold_log::{Batch, Fence, Log, LogStore, Position, Transaction, Writer};
+use keyfold_rows::DeclaredFields;
 use keyfold_runtime::{Queue, lock};
 use parking_lot::Mutex;
 
@@ -188,12 +189,29 @@ impl LiveTable {
 
     /// The matching rows, `Ready`, then every change.
     pub fn watch(&self, options: &WatchOptions) -> Result<Subscription> {
-        let driver = &self.shared.driver;
+        self.watch_bound(options.filter.fields().into(), |declared| {
+            let filter = options.filter.bind(declared).map_err(Error::invalid)?;
+            self.subscribe(WatchOptions { filter, ..options.clone() })
+        })
+    }
+
+    /// Starts a subscription that is bound to the table's declaration, and that reads the fields `names`. It ends when
+    /// one of those gets another cast, since its rows would then differ from those of a new one.
+    pub fn watch_bound(
+        &self,
+        names: Vec<String>,
+        start: impl FnOnce(&DeclaredFields) -> Result<Subscription>,
+    ) -> Result<Subscription> {
         self.follow()?;
         self.refresh_rules(Instant::now())?;
+        self.source().declaration.watch(names, start)
+    }
+
+    fn subscribe(&self, options: WatchOptions) -> Result<Subscription> {
+        let driver = &self.shared.driver;
         let mut fold = self.lock_at_present()?;
         let snapshot = (**driver.shown.load()).clone()?;
-        let subscription = fold.hub.subscribe(options.clone(), &snapshot)?;
+        let subscription = fold.hub.subscribe(options, &snapshot)?;
         fold.quicken_ticks();
         Ok(subscription.holding(self.shared.keep_open.clone()))
     }

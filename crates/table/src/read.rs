@@ -13,23 +13,27 @@ use crate::{FieldScanner, Purpose, Result, Rows, Scan, ScanPart, ScanPlan, Snaps
 const ROWS_WORTH_THREADS: u64 = 50_000;
 
 impl Snapshot {
-    /// How it would read what `scan` selects: through whichever index is cheapest, if any is cheaper than the table.
+    /// How it would read what the [bound](Self::bind) `scan` selects: through whichever index is cheapest, if any is
+    /// cheaper than the table.
     pub fn plan<'a>(&'a self, scan: &'a Scan, purpose: Purpose) -> Result<ScanPlan<'a>> {
         ScanPlan::new(self, scan, purpose)
     }
 
     /// The rows that `scan` selects.
     pub fn scan(&self, scan: &Scan) -> Rows {
-        self.plan(scan, Purpose::Rows).map_or_else(Rows::failing, ScanPlan::rows)
+        self.bind(scan)
+            .and_then(|scan| Ok(self.plan(&scan, Purpose::Rows)?.rows()))
+            .unwrap_or_else(Rows::failing)
     }
 
     /// How many rows `scan` selects. A large table is counted on every core.
     pub fn count(&self, scan: &Scan) -> Result<u64> {
+        let scan = &*self.bind(scan)?;
         let plan = self.plan(scan, Purpose::Count)?;
         if plan.is_table_scan() { self.count_range(scan, &scan.key_range()) } else { plan.count() }
     }
 
-    /// The rows that match `filter`, in no order, for [`FieldScanner`]s to read side by side. Each kind of layer gives
+    /// The rows that match the [bound](Filter::bind) `filter`, in no order, for [`FieldScanner`]s to read side by side. Each kind of layer gives
     /// about so many `parts`, and an index gives one.
     pub fn scan_parts(&self, filter: &Filter, parts: usize) -> Result<Vec<ScanPart>> {
         let scan = Scan::from(filter.clone());

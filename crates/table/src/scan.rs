@@ -1,7 +1,9 @@
 //! Which rows to read, and in which order.
 
+use std::borrow::Cow;
+
 use keyfold_index::{Direction, KeyRange};
-use keyfold_rows::{Fields, Filter, list};
+use keyfold_rows::{DeclaredFields, Fields, Filter, UncheckedFields, list};
 
 use crate::indexes::{check_fields, put_values};
 use crate::{Error, Result, ScanCursor};
@@ -23,6 +25,8 @@ pub struct Scan {
     pub order_by: Vec<String>,
     /// Only the rows that come after this place, in the scan's direction.
     pub after: Option<ScanCursor>,
+    /// The fields of the order that are asked for whatever the rows hold.
+    pub unchecked_fields: UncheckedFields,
 }
 
 impl Scan {
@@ -54,7 +58,8 @@ impl Scan {
     /// Orders the rows by a list of fields, such as `customer,placed`. An index on those fields gives that order
     /// with no sort. `:desc` after every field is the same as [`reversed`](Self::reversed).
     ///
-    /// Null and missing fields come first, then booleans, numbers, text and nested JSON.
+    /// Null and missing fields come first, then booleans, numbers, text and nested JSON. A field in JSON's quotes is
+    /// asked for whatever the rows hold.
     pub fn order_by(mut self, terms: &str) -> Result<Self> {
         let terms = Vec::from_iter(list::items(terms).map(list::order_term));
         if terms.iter().any(|(_, is_descending)| *is_descending != terms[0].1) {
@@ -63,7 +68,8 @@ impl Scan {
             ));
         }
         self.reverse |= terms.iter().any(|(_, is_descending)| *is_descending);
-        let names = terms.iter().map(|&(name, _)| Ok(list::unquote(name)?.unwrap_or_else(|| name.into())));
+        self.unchecked_fields = UncheckedFields::default();
+        let names = terms.iter().map(|&(name, _)| self.unchecked_fields.unquote(name));
         self.order_by = names.collect::<Result<_, String>>().map_err(Error::invalid)?;
         check_fields("an order", &self.order_by).map(|()| self)
     }
@@ -86,7 +92,28 @@ impl Scan {
         ScanCursor::new(&self.order_by, self.ordered_values(value.as_ref()), key.as_ref())
     }
 
+    /// Whether it tests or orders by any field, and so depends on its table's declaration.
+    #[inline]
+    pub fn has_fields(&self) -> bool {
+        !self.filter.fields().is_empty() || !self.order_by.is_empty()
+    }
+
+    pub(crate) fn bind(&self, declared: &DeclaredFields) -> Result<Cow<'_, Self>> {
+        if !declared.casts_any(self.filter.fields()) && !declared.casts_any(&self.order_by) {
+            return Ok(Cow::Borrowed(self));
+        }
+        self.check()?;
+        let casts = || self.order_by.iter().map(|name| declared.cast(name));
+        Ok(Cow::Owned(Self {
+            filter: self.filter.bind(declared).map_err(Error::invalid)?,
+            order_by: self.order_by.iter().map(|name| declared.bind(name)).collect(),
+            after: self.after.as_ref().map(|cursor| cursor.cast(casts())).transpose()?,
+            ..self.clone()
+        }))
+    }
+
     /// Bytes that rise as the rows of the forward scan do, or `None` if it would not give this row whatever its limit.
+    /// The scan must have been [bound](crate::Snapshot::bind).
     pub fn position_of(&self, key: &[u8], value: &[u8]) -> Option<Vec<u8>> {
         let is_selected = self.key_range().contains(key) && self.filter.matches(key, value);
         let position = is_selected.then(|| [&self.ordered_values(value), key].concat())?;

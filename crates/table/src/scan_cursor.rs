@@ -5,14 +5,17 @@
 //! ```
 //!
 //! `order` is a checksum of the names of the order's fields, and `values` their sortable values in the last row.
+//! Whoever makes a cursor need not know the table's declaration: the values are cast when the next scan is bound.
 
 use std::fmt;
 
-use keyfold_wire::{DecodeError, Reader, frame, varint};
+use keyfold_rows::Cast;
+use keyfold_wire::{DecodeError, Reader, Value, frame, varint};
 
 use crate::{Error, checked_text};
 
 const VERSION: u8 = 1;
+const MALFORMED: &str = "that is not a cursor; copy one whole from the page before";
 
 /// The place of one row in a scan's order, from [`Scan::cursor_at`](crate::Scan::cursor_at).
 ///
@@ -35,6 +38,16 @@ impl ScanCursor {
         self.order == checksum(order_by)
     }
 
+    /// The same row's place when each field of the order is read through its cast, if it has one.
+    pub(crate) fn cast(&self, casts: impl Iterator<Item = Option<Cast>>) -> Result<Self, Error> {
+        let (mut stored, mut values) = (Reader::new(&self.values), Vec::new());
+        for cast in casts {
+            let value = Value::decode(&mut stored).map_err(|_| Error::invalid(MALFORMED))?;
+            cast.map(|cast| cast.apply(&value)).unwrap_or(value).encode(&mut values);
+        }
+        Ok(Self { values, ..self.clone() })
+    }
+
     /// Appends its bytes.
     pub fn encode(&self, out: &mut Vec<u8>) {
         out.push(VERSION);
@@ -55,7 +68,7 @@ impl ScanCursor {
 
 fn checksum(order_by: &[String]) -> u32 {
     let mut names = Vec::new();
-    order_by.iter().for_each(|name| varint::put_bytes(&mut names, name.as_bytes()));
+    order_by.iter().for_each(|name| varint::put_bytes(&mut names, Cast::split(name).0.as_bytes()));
     frame::checksum(&[&names])
 }
 
@@ -75,6 +88,6 @@ impl std::str::FromStr for ScanCursor {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        checked_text::read(text, Self::decode, "that is not a cursor; copy one whole from the page before")
+        checked_text::read(text, Self::decode, MALFORMED)
     }
 }

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use keyfold_log::{Position, Record};
+use keyfold_rows::DeclaredFields;
 use keyfold_runtime::Budget;
 
 use crate::gaps::Gaps;
@@ -12,7 +13,7 @@ use crate::layers::TableLayers;
 use crate::lsm::Lsm;
 use crate::memory::ReleaseOnDrop;
 use crate::table_log::{Build, TableLog};
-use crate::{Condition, Error, Result, Row, entry};
+use crate::{Condition, Error, Result, Row, Scan, entry};
 
 /// The table at one position, without the rows that had outlived its `ttl` when the snapshot was taken.
 ///
@@ -23,6 +24,8 @@ pub struct Snapshot {
     contents: Arc<Contents>,
     /// Rows with this timestamp or an earlier one have expired.
     horizon: i64,
+    /// `None` if it goes by the table's latest declaration.
+    declared: Option<Arc<DeclaredFields>>,
 }
 
 struct Contents {
@@ -58,7 +61,7 @@ impl Snapshot {
             position,
             keyless_records,
         };
-        Self { contents: Arc::new(contents), horizon }
+        Self { contents: Arc::new(contents), horizon, declared: None }
     }
 
     /// At most how many bytes it keeps alive that the table no longer needs, and a measure of its age.
@@ -68,7 +71,24 @@ impl Snapshot {
 
     /// The same position at another instant.
     pub(crate) fn with_horizon(&self, horizon: i64) -> Self {
-        Self { contents: Arc::clone(&self.contents), horizon }
+        Self { horizon, ..self.clone() }
+    }
+
+    /// The same, which no later change to the declaration affects.
+    pub(crate) fn with_fixed_declaration(self) -> Self {
+        Self { declared: Some(self.declared()), ..self }
+    }
+
+    /// The declared fields of its table.
+    #[inline]
+    pub fn declared(&self) -> Arc<DeclaredFields> {
+        self.declared.clone().unwrap_or_else(|| self.source().declaration.fields())
+    }
+
+    /// `scan` with the casts of the [declared](Self::declared) fields. Binding it again changes nothing.
+    #[inline]
+    pub fn bind<'a>(&self, scan: &'a Scan) -> Result<Cow<'a, Scan>> {
+        if scan.has_fields() { scan.bind(&self.declared()) } else { Ok(Cow::Borrowed(scan)) }
     }
 
     /// Fails unless `condition` holds.

@@ -13,6 +13,7 @@ use keyfold_wire::{frame, varint};
 use parking_lot::Mutex;
 
 use crate::checkpoint::Folder;
+use crate::declaration::Declaration;
 use crate::event_count::EventCount;
 use crate::memory::MemoryAccount;
 pub(crate) use crate::ttl::NO_HORIZON;
@@ -40,6 +41,7 @@ pub(crate) struct TableLog {
     pub(crate) memory: Arc<MemoryAccount>,
     pub(crate) horizon: Horizon,
     pub(crate) rules: OnceLock<Arc<dyn Rules>>,
+    pub(crate) declaration: Arc<Declaration>,
     /// The indexes that its rules have asked for, until the fold takes them up.
     pub(crate) next_indexes: Mutex<Option<Vec<IndexDefinition>>>,
     pub(crate) mapper: Option<Arc<dyn Mapper>>,
@@ -76,6 +78,7 @@ impl TableLog {
             checkpoints,
             horizon: Horizon::new(store.clock(), Expiry::after(log.settings().ttl)),
             rules: OnceLock::new(),
+            declaration: Arc::default(),
             next_indexes: Mutex::new(None),
             log,
             abilities: store.abilities(),

@@ -29,8 +29,9 @@ mod printed;
 mod query;
 
 pub use keyfold_group::Function;
-pub use lints::{checked_scan, lint_query, lint_scan, lint_watch};
+pub use keyfold_rows::UncheckedFields;
+pub use lints::{checked_scan, lint_fields, lint_query, lint_scan, lint_watch, note_order, sample_for_notes};
 pub use live::{LiveGroups, LiveResult, RowOrder};
 pub use once::{Groups, group, group_file, group_file_values};
 pub use operators::file_error;
-pub use query::{Aggregate, OrderBy, Query, UncheckedFields};
+pub use query::{Aggregate, OrderBy, Query};

@@ -1,6 +1,6 @@
 //! Checks a query against the table that it is about to be run on.
 
-use keyfold_rows::{FieldNotes, Filter, Lints};
+use keyfold_rows::{Cast, FieldNotes, Filter, Lints};
 use keyfold_table::{Error, IndexDefinition, Purpose, Result, Rows, Scan, Snapshot, WatchOptions};
 
 use crate::Query;
@@ -10,18 +10,19 @@ const SMALL_SAMPLE_ROWS: u64 = 16;
 /// So many rows are searched for a query that reads fewer than its sample asks for.
 const SHORT_SEARCH_ROWS: u64 = 2000;
 
-/// The rows of `scan`, unless the table shows its filter to be a [mistake](Lints).
+/// The rows of `scan`, unless the table shows its filter or its order to be a [mistake](Lints).
 pub fn checked_scan(snapshot: &Snapshot, scan: &Scan) -> Result<Rows> {
-    let plan = snapshot.plan(scan, Purpose::Rows)?;
-    let (mut lints, index) = (Lints::new(&scan.filter, []).map_err(Error::invalid)?, plan.index());
+    let (mut lints, bound) = (start(snapshot, &scan.filter, checked_order(scan))?, snapshot.bind(scan)?);
+    let plan = snapshot.plan(&bound, Purpose::Rows)?;
+    let index = plan.index();
     // A row that matches nearly always clears the filter.
     let rows = plan.rows_after_showing(|row| lints.see(row))?;
     finish(lints, snapshot, || Ok(index.map_or_else(|| scan_sample(scan), index_sample))).map(|()| rows)
 }
 
-/// Refuses a count whose filter the table shows to be a [mistake](Lints).
+/// Refuses a count that the table shows to be a [mistake](Lints).
 pub fn lint_scan(snapshot: &Snapshot, scan: &Scan) -> Result<()> {
-    lint(snapshot, scan, Purpose::Count, [], || scan_sample(scan))
+    lint(snapshot, scan, Purpose::Count, checked_order(scan), || scan_sample(scan))
 }
 
 /// The same for a watch. One that resumes was checked when it began, and must not start to fail now.
@@ -38,6 +39,17 @@ pub fn lint_watch(snapshot: &Snapshot, options: &WatchOptions) -> Result<()> {
 pub fn lint_query(snapshot: &Snapshot, query: &Query) -> Result<()> {
     let sample = || Scan::from(query.filter.on_keys()).at_most(Lints::SAMPLE_ROWS);
     lint(snapshot, &query.filter.clone().into(), Purpose::Fields, query.checked_fields(), sample)
+}
+
+/// The same for the fields of a new index.
+pub fn lint_fields<'a>(snapshot: &Snapshot, fields: impl IntoIterator<Item = &'a str>) -> Result<()> {
+    let (all, fields) = (Scan::all(), Vec::from_iter(fields));
+    lint(snapshot, &all, Purpose::Rows, fields, || Scan::all().at_most(Lints::SAMPLE_ROWS))
+}
+
+/// An order was checked on its first page, and must not start to fail on a later one.
+fn checked_order(scan: &Scan) -> impl Iterator<Item = &str> {
+    scan.unchecked_fields.others(scan.order_by.iter().filter(|_| scan.after.is_none()).map(String::as_str))
 }
 
 /// The first rows of the keys that `scan` reads.
@@ -60,13 +72,37 @@ pub(crate) fn note_absent<'a>(
     filter: &Filter,
     names: impl IntoIterator<Item = &'a str>,
 ) -> Result<Vec<String>> {
-    let (all, names) = (Filter::all(), Vec::from_iter(names));
-    let mut notes = FieldNotes::new(&all, names);
-    let mut sample = snapshot.scan(&Scan::from(filter.clone()).at_most(notes.rows_wanted()));
-    while let Some((_, row)) = sample.next_row()? {
-        notes.see(row);
-    }
+    let (all, names) = (Filter::all(), Vec::from_iter(names.into_iter().map(|name| Cast::split(name).0)));
+    let notes = sampled(FieldNotes::new(&all, names), snapshot, filter)?;
     Ok(notes.finish_for(if filter.is_all() { "no row" } else { "no matching row" }))
+}
+
+/// A note on each field of the order of `scan` that the table does not seem to have. Later pages get none.
+pub fn note_order(snapshot: &Snapshot, scan: &Scan) -> Result<Vec<String>> {
+    if scan.order_by.is_empty() || scan.after.is_some() {
+        return Ok(Vec::new());
+    }
+    let all = Filter::all();
+    Ok(sampled(FieldNotes::new(&all, scan.order_by.iter().map(String::as_str)), snapshot, &all)?.finish())
+}
+
+fn sampled<'a>(mut notes: FieldNotes<'a>, snapshot: &Snapshot, filter: &Filter) -> Result<FieldNotes<'a>> {
+    notes.declare(&snapshot.declared());
+    sample_for_notes(&mut notes, |rows| Ok(snapshot.scan(&Scan::from(filter.clone()).at_most(rows))))?;
+    Ok(notes)
+}
+
+/// Shows `notes` the rows that it wants. `first` gives so many of a table's first rows.
+pub fn sample_for_notes(notes: &mut FieldNotes<'_>, first: impl FnOnce(u64) -> Result<Rows>) -> Result<()> {
+    if notes.rows_wanted() > 0 {
+        let mut sample = first(notes.rows_wanted())?;
+        while notes.rows_wanted() > 0
+            && let Some((_, row)) = sample.next_row()?
+        {
+            notes.see(row);
+        }
+    }
+    Ok(())
 }
 
 /// `sample` is used unless `scan` reads an index.
@@ -77,8 +113,21 @@ fn lint<'a>(
     fields: impl IntoIterator<Item = &'a str>,
     sample: impl FnOnce() -> Scan,
 ) -> Result<()> {
-    let lints = Lints::new(&scan.filter, fields).map_err(Error::invalid)?;
-    finish(lints, snapshot, || Ok(snapshot.plan(scan, purpose)?.index().map_or_else(sample, index_sample)))
+    let (lints, bound) = (start(snapshot, &scan.filter, fields)?, snapshot.bind(scan)?);
+    finish(lints, snapshot, || Ok(snapshot.plan(&bound, purpose)?.index().map_or_else(sample, index_sample)))
+}
+
+/// The lints that the table's declaration leaves to its rows.
+fn start<'a>(
+    snapshot: &Snapshot,
+    filter: &'a Filter,
+    fields: impl IntoIterator<Item = &'a str>,
+) -> Result<Lints<'a>> {
+    let mut lints = Lints::new(filter, fields).map_err(Error::invalid)?;
+    if lints.wants_rows() {
+        lints.declare(&snapshot.declared()).map_err(Error::invalid)?;
+    }
+    Ok(lints)
 }
 
 /// Only a doubt that the `sample` raises costs a look at the other rows.

@@ -26,7 +26,7 @@ pub struct Groups {
 
 /// Runs `query` on `snapshot`, within its [budget](Snapshot::budget). It uses every core unless another query is doing so.
 pub fn group(snapshot: &Snapshot, query: &Query) -> Result<Groups> {
-    let plan = Plan::new(query)?;
+    let plan = Plan::new(&query.bind(&snapshot.declared())?)?;
     lint_query(snapshot, query)?;
     run(plan, ScanSource::Table(snapshot), snapshot.budget())
 }

@@ -13,7 +13,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use keyfold_group::{Aggregator, Sort, SortColumn};
-use keyfold_rows::Fields;
+use keyfold_rows::{Cast, Fields};
 use keyfold_runtime::Budget;
 use keyfold_table::{Error, ErrorKind, Purpose, Result, Snapshot};
 
@@ -59,7 +59,8 @@ impl Plan {
             limit: query.limit,
         };
         let scan = ScanNode { filter: query.filter.clone(), fields: Fields::new(fields.clone()), checked };
-        let aggregate = AggregateNode { inputs: fields, key_columns, aggregators, memory: query.memory };
+        let inputs = fields.iter().map(|field| Cast::split(field).0.into()).collect();
+        let aggregate = AggregateNode { inputs, key_columns, aggregators, memory: query.memory };
         let groups = PlanNode::Aggregate(aggregate, Box::new(PlanNode::Scan(scan)));
         Ok(Self { output, input: PlanNode::Order(order, Box::new(groups)) })
     }
@@ -120,7 +121,8 @@ impl Query {
 
     /// The same, and beneath it the index that its scan would read in `snapshot`, if any.
     pub fn explain_on(&self, snapshot: &Snapshot) -> Result<String> {
-        let (mut text, scan) = (self.explain()?, self.filter.clone().into());
+        let bound = self.bind(&snapshot.declared())?;
+        let (mut text, scan) = (bound.explain()?, bound.filter.into());
         let (source, depth) = (snapshot.plan(&scan, Purpose::Fields)?, text.lines().count());
         if source.index().is_some() {
             text.extend(source.to_string().lines().map(|line| format!("\n{}{line}", "  ".repeat(depth))));
@@ -160,7 +162,8 @@ fn checked_columns(query: &Query) -> Result<Vec<String>> {
 
 /// Finds the column that `term` names. An aggregate may also be spelled as it was asked for.
 fn resolve(term: &OrderBy, query: &Query, columns: &[String]) -> Result<Sort> {
-    let spelled = || query.aggregates.iter().position(|aggregate| aggregate.to_string() == term.name);
+    let spelled =
+        || query.aggregates.iter().position(|aggregate| Cast::split(&aggregate.to_string()).0 == term.name);
     let column = match columns.iter().position(|name| *name == term.name) {
         Some(index) if index < query.by.len() => SortColumn::Key(index),
         Some(index) => SortColumn::Cell(index - query.by.len()),

@@ -2,12 +2,11 @@
 
 use std::collections::HashSet;
 use std::fmt;
-use std::hash::{Hash, Hasher};
 use std::str::FromStr;
 
 use keyfold_group::Function;
-use keyfold_rows::Filter;
 use keyfold_rows::list::{self, items};
+use keyfold_rows::{Cast, DeclaredFields, Filter, UncheckedFields};
 use keyfold_table::{Error, Result};
 use keyfold_wire::{DecodeError, Reader, varint};
 
@@ -41,21 +40,6 @@ pub struct Query {
     pub unchecked_fields: UncheckedFields,
 }
 
-/// Names that are not [checked](keyfold_rows::Lints) against the rows. They change no result, and so tell no two
-/// queries apart.
-#[derive(Clone, Debug, Default, Eq)]
-pub struct UncheckedFields(Vec<String>);
-
-impl PartialEq for UncheckedFields {
-    fn eq(&self, _: &Self) -> bool {
-        true
-    }
-}
-
-impl Hash for UncheckedFields {
-    fn hash<H: Hasher>(&self, _: &mut H) {}
-}
-
 /// One computed column: `count`, or a function and a field such as `sum:price`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Aggregate {
@@ -78,24 +62,21 @@ impl Query {
     /// Reads two lists with commas between their items, such as `origin,dest` and `count`. Either may
     /// be empty. A field in JSON's quotes, as in `sum:"price"`, is asked for whatever the rows hold.
     pub fn new(by: &str, aggregates: &str) -> Result<Self> {
-        let mut unchecked = Vec::new();
-        let mut field = |name: &str| {
-            let quoted = unquote(name)?.inspect(|name| unchecked.push(name.clone()));
-            Ok::<_, Error>(quoted.unwrap_or_else(|| name.into()))
-        };
+        let mut unchecked_fields = UncheckedFields::default();
+        let mut field = |name: &str| unchecked_fields.unquote(name).map_err(Error::invalid);
         let by = items(by).map(&mut field).collect::<Result<_>>()?;
         let aggregates = items(aggregates).map(|item| match item.parse()? {
             Aggregate::Of(function, name) => Ok(Aggregate::Of(function, field(&name)?)),
             rows => Ok(rows),
         });
         let aggregates = aggregates.collect::<Result<_>>()?;
-        Ok(Self { by, aggregates, unchecked_fields: UncheckedFields(unchecked), ..Self::default() })
+        Ok(Self { by, aggregates, unchecked_fields, ..Self::default() })
     }
 
     /// The same query, which runs whatever the rows hold. See [`Filter::unchecked`].
     #[must_use]
     pub fn unchecked(self) -> Self {
-        let unchecked_fields = UncheckedFields(self.fields().map(String::from).collect());
+        let unchecked_fields = Vec::from_iter(self.fields().map(String::from)).into();
         Self { filter: self.filter.unchecked(), unchecked_fields, ..self }
     }
 
@@ -109,7 +90,7 @@ impl Query {
     pub fn order_by(self, terms: &str) -> Result<Self> {
         let order_by = items(terms).map(|item| {
             let OrderBy { name, descending } = item.parse()?;
-            Ok(OrderBy { name: unquote(&name)?.unwrap_or(name), descending })
+            Ok(OrderBy { name: list::unquote(&name).map_err(Error::invalid)?.unwrap_or(name), descending })
         });
         Ok(Self { order_by: order_by.collect::<Result<_>>()?, ..self })
     }
@@ -134,7 +115,10 @@ impl Query {
 
     /// The names of the result's columns: the group's fields, then the aggregates.
     pub fn columns(&self) -> impl Iterator<Item = String> {
-        self.by.iter().cloned().chain(self.aggregates.iter().map(Aggregate::name))
+        self.by
+            .iter()
+            .map(|field| Cast::split(field).0.into())
+            .chain(self.aggregates.iter().map(Aggregate::name))
     }
 
     /// The fields that it groups by or aggregates, each once.
@@ -148,8 +132,24 @@ impl Query {
     }
 
     pub(crate) fn checked_fields(&self) -> impl Iterator<Item = &str> {
-        let unchecked: HashSet<_> = self.unchecked_fields.0.iter().map(String::as_str).collect();
-        self.fields().filter(move |field| !unchecked.contains(field))
+        self.unchecked_fields.others(self.fields())
+    }
+
+    /// The same query, with the casts of `declared`. The result's columns keep their names.
+    pub(crate) fn bind(&self, declared: &DeclaredFields) -> Result<Self> {
+        let bind = |aggregate: &Aggregate| match aggregate {
+            // A sum of times is an error, which quotes the stored value.
+            Aggregate::Of(function, field) if !function.is_summing() => {
+                Aggregate::Of(*function, declared.bind(field))
+            }
+            other => other.clone(),
+        };
+        Ok(Self {
+            by: self.by.iter().map(|field| declared.bind(field)).collect(),
+            aggregates: self.aggregates.iter().map(bind).collect(),
+            filter: self.filter.bind(declared).map_err(Error::invalid)?,
+            ..self.clone()
+        })
     }
 
     /// Appends the query, which nothing may follow.
@@ -163,8 +163,8 @@ impl Query {
             out.push(number.is_some().into());
             number.into_iter().for_each(|number| varint::put(out, number));
         }
-        if !self.unchecked_fields.0.is_empty() {
-            put_list(out, &self.unchecked_fields.0);
+        if !self.unchecked_fields.names().is_empty() {
+            put_list(out, self.unchecked_fields.names());
         }
     }
 
@@ -179,18 +179,9 @@ impl Query {
             unordered: reader.byte()? != 0,
             limit: optional(reader)?,
             memory: optional(reader)?,
-            unchecked_fields: UncheckedFields(if reader.is_empty() {
-                Vec::new()
-            } else {
-                read_list(reader)?
-            }),
+            unchecked_fields: if reader.is_empty() { Vec::new() } else { read_list(reader)? }.into(),
         })
     }
-}
-
-/// The name inside the quotes, if it has any.
-fn unquote(name: &str) -> Result<Option<String>> {
-    list::unquote(name).map_err(Error::invalid)
 }
 
 fn put_list(out: &mut Vec<u8>, items: &[impl ToString]) {
@@ -214,7 +205,7 @@ impl Aggregate {
     pub fn name(&self) -> String {
         match self {
             Self::Rows => "count".into(),
-            Self::Of(function, field) => format!("{}_{field}", function.name()),
+            Self::Of(function, field) => format!("{}_{}", function.name(), Cast::split(field).0),
         }
     }
 }

@@ -2,11 +2,13 @@
 
 use std::process::ExitCode;
 
+use keyfold::Filter;
+use keyfold::rows::list;
 use keyfold::store::json;
 
 use super::outcome::Outcome;
 use crate::context::Context;
-use crate::{output, progress};
+use crate::{absent_fields, output, progress};
 
 /// Create, drop or list a table's indexes
 #[derive(clap::Args)]
@@ -29,7 +31,7 @@ enum Action {
         /// The index's name: letters, digits, '.', '_' and '-'
         name: String,
         /// Its fields, the most significant first
-        #[arg(value_name = "FIELD[,FIELD]", required = true, value_delimiter = ',')]
+        #[arg(value_name = "FIELD[,FIELD]", required = true)]
         fields: Vec<String>,
     },
     /// Delete an index
@@ -53,8 +55,12 @@ impl Args {
         match self.action {
             Action::Create { table, name, fields } => {
                 let table = context.table(&table)?;
-                let _spinner = progress::spinner(format!("indexing {}", table.name()));
-                table.create_index(&name, fields)?;
+                let spinner = progress::spinner(format!("indexing {}", table.name()));
+                let fields = Vec::from_iter(fields.iter().flat_map(|fields| list::items(fields)));
+                table.create_index(&name, fields.iter().copied())?;
+                drop(spinner);
+                let unquoted = fields.into_iter().filter(|field| !field.starts_with('"'));
+                absent_fields::note(&table, &Filter::all(), unquoted)?;
             }
             Action::Drop { table, name } => context.table(&table)?.drop_index(&name)?,
             Action::List { table } => {

@@ -67,7 +67,7 @@ impl Args {
             output::note("note: no key is in that range: --from is the lower one, even with --reverse");
         }
         let (filter, reverse, limit) = (self.filter.to_filter()?, self.reverse, self.limit);
-        let scan = Scan { filter, from, to, reverse, limit, order_by: Vec::new(), after: self.after };
+        let scan = Scan { filter, from, to, reverse, limit, after: self.after, ..Scan::all() };
         let scan = scan.order_by(&self.order_by.join(","))?;
         let table = context.table(&self.table)?;
         let note_absent =

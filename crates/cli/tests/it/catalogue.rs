@@ -20,7 +20,8 @@ fn racing_commands_each_change_the_definition() {
     std::thread::scope(|scope| {
         for name in ["a", "b", "c"] {
             let cli = &cli;
-            scope.spawn(move || cli.ok(&["index", "create", table, name, &format!("{name},id")]));
+            // In quotes, since the column may not be declared yet.
+            scope.spawn(move || cli.ok(&["index", "create", table, name, &format!("{name:?},id")]));
             scope.spawn(move || cli.ok(&["alter", table, "--add-column", &format!("{name} text")]));
         }
     });

@@ -59,3 +59,48 @@ fn a_url_in_place_of_a_file_is_named_as_one_and_not_repeated() {
         assert!(message.contains("pipe it in") && !message.contains("secret"), "{message}");
     }
 }
+
+#[test]
+fn a_field_of_an_index_or_an_order_is_checked_like_that_of_a_filter() {
+    let cli = Cli::on_directory();
+    cli.ok(&["put", "t", "a", r#"{"placed":1}"#]);
+    for command in [&["index", "create", "t", "i"][..], &["scan", "t", "--order-by"]] {
+        let with = |fields| [command, &[fields]].concat();
+        assert!(cli.fails(2, &with("placed,plcaed")).contains(r#"the nearest is "placed""#));
+        assert!(cli.fails(0, &with("placed,total")).contains(r#"no row has a field "total""#));
+    }
+    assert!(cli.fails(2, &["index", "create", "t", "j", "placed:desc"]).contains("write placed in place of"));
+    cli.ok(&["index", "create", "t", "j", r#""a,b:desc",placed"#]);
+    assert_eq!(cli.json(&["index", "list", "t"])[1]["fields"], serde_json::json!(["a,b:desc", "placed"]));
+}
+
+#[test]
+fn on_a_declared_table_the_declaration_says_which_fields_there_are() {
+    let cli = Cli::on_directory();
+    cli.ok(&["create", "t", "--column", "note text", "--column", "notes text", "--column", "extra json"]);
+    let uses = |index: &'static str, field: &'static str, test: &'static str| {
+        [
+            vec!["index", "create", "t", index, field],
+            vec!["scan", "t", "--order-by", field],
+            vec!["scan", "t", "--where", test],
+            vec!["group", "t", "--by", field],
+        ]
+    };
+    for (field, test, advice) in [
+        ("Extra", "Extra = null", r#"the nearest is "extra""#),
+        ("extar.a", "extar.a = 1", r#"the nearest is "extra""#),
+        ("total", "total > 1", "the columns are: note, notes, extra"),
+    ] {
+        for command in uses("i", field, test) {
+            let message = cli.fails(2, &command);
+            assert!(message.contains("is declared") && message.contains(advice), "{message}");
+        }
+    }
+    cli.ok(&["put", "t", "a", r#"{"note":"x"}"#]);
+    for command in uses("i", "notes", "notes = y") {
+        assert_eq!(cli.run(&command).stderr, "", "{command:?}");
+    }
+    for command in uses("j", "extra.a", "extra.a = 1") {
+        assert!(cli.fails(0, &command).contains("the fields are: extra, note, notes"), "{command:?}");
+    }
+}

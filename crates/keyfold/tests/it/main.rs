@@ -8,6 +8,7 @@ mod flags;
 mod messages;
 mod scheduler;
 mod shared_syncs;
+mod timestamps;
 mod transactions;
 mod transfers;
 

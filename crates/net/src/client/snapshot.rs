@@ -74,6 +74,11 @@ impl AsyncSnapshot for RemoteSnapshot {
         Box::pin(async move { self.table(table)?.get_many(keys).await })
     }
 
+    fn bind(&self, table: &str, scan: &Scan) -> Pending<'_, Scan> {
+        let sent = self.table(table).map(|table| table.value(&Request::Bind(scan.clone())));
+        Box::pin(async { sent?.await })
+    }
+
     fn scan<'a>(&'a self, table: &'a str, scan: Scan) -> Pending<'a, Box<dyn AsyncRows>> {
         Box::pin(async move { Ok(Box::new(self.table(table)?.scan(scan).await?) as _) })
     }

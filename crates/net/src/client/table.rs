@@ -53,7 +53,7 @@ impl RemoteTable {
     }
 
     #[inline]
-    fn value<T: Decode>(&self, request: &Request) -> Reply<T> {
+    pub(super) fn value<T: Decode>(&self, request: &Request) -> Reply<T> {
         Reply::to(&self.link, self.target(), request)
     }
 

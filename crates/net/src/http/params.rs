@@ -81,8 +81,8 @@ impl Params {
             to: self.bytes("to")?,
             reverse: self.flag("reverse")?,
             limit: self.parsed("limit")?,
-            order_by: Vec::new(),
             after: self.parsed("after")?,
+            ..Scan::all()
         }
         .order_by(&self.texts("order-by")?.join(","))
     }

@@ -1,5 +1,6 @@
 //! What each path gives.
 
+use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,7 +10,7 @@ use keyfold_runtime::Share;
 use keyfold_store::json::{self, Keys};
 use keyfold_store::{Request, RequestKind, TableInfo};
 use keyfold_table::{Error, ErrorKind, Result, Rows, Snapshot};
-use keyfold_view::Groups;
+use keyfold_view::{Groups, checked_scan, note_order};
 use percent_encoding::{CONTROLS, percent_decode_str, utf8_percent_encode};
 use tokio::time::timeout;
 
@@ -26,6 +27,14 @@ use crate::server::part::Part;
 use crate::server::state::{DECODED_GROWTH, StreamPermit};
 
 const JSON_LINES: &str = "application/x-ndjson";
+
+fn with_notes(mut response: Response, notes: &[impl Deref<Target = str>]) -> Response {
+    let notes = notes.iter().map(|note| utf8_percent_encode(note, CONTROLS).to_string());
+    for note in notes.filter_map(|note| HeaderValue::try_from(note).ok()) {
+        response.headers_mut().append("keyfold-note", note);
+    }
+    response
+}
 
 impl Visitor {
     pub(super) async fn route(self: &Arc<Self>, request: &hyper::Request<Incoming>) -> Result<Response> {
@@ -60,12 +69,15 @@ impl Visitor {
                     return Ok(whole(JSON, format!("{count}\n")));
                 }
                 let at = self.attach(table, RequestKind::Scan)?;
-                let rows = at.call(Request::Scan(scan.clone())).await?;
+                let asked = scan.clone();
+                let read =
+                    move |rows: &Snapshot| Ok((checked_scan(rows, &asked)?, note_order(rows, &asked)?));
+                let (rows, notes) = at.run(RequestKind::Scan, move |table| table.read(read)).await?;
                 let write = move |out: &mut Vec<u8>, key: &[u8], value: &[u8]| match with_cursors {
                     true => json::row_with_cursor(out, key, value, &scan),
                     false => json::row(out, key, value),
                 };
-                self.lines(&at, at.holds_snapshot(), rows, write, permit).await
+                Ok(with_notes(self.lines(&at, at.holds_snapshot(), rows, write, permit).await?, &notes))
             }
             ["tables", table, "watch"] => {
                 let options = params.watch()?;
@@ -90,13 +102,10 @@ impl Visitor {
                 let at = self.attach(table, RequestKind::Group)?;
                 let Groups { rows, notes, .. } = at.call(Request::Group(query)).await?;
                 let write = |out: &mut Vec<u8>, _: &[u8], row: &[u8]| out.extend_from_slice(row);
-                let mut response =
-                    self.lines(&at, Holds::Result(Share::Queries), rows, write, permit).await?;
-                let notes = notes.iter().map(|note| utf8_percent_encode(note, CONTROLS).to_string());
-                for note in notes.filter_map(|note| HeaderValue::try_from(note).ok()) {
-                    response.headers_mut().append("keyfold-note", note);
-                }
-                Ok(response)
+                Ok(with_notes(
+                    self.lines(&at, Holds::Result(Share::Queries), rows, write, permit).await?,
+                    &notes,
+                ))
             }
             _ => Err(Error::new(
                 ErrorKind::NotFound,

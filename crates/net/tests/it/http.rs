@@ -3,9 +3,9 @@
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 
-use keyfold_log::Batch;
+use keyfold_log::{Batch, Settings};
 use keyfold_net::{Server, ServerOptions};
-use keyfold_store::Store;
+use keyfold_store::{Schema, Store};
 use serde_json::{Value, json};
 
 use crate::access::{READ, with_tokens};
@@ -90,6 +90,37 @@ fn rows_and_groups_are_json_lines() {
     assert_eq!(lines("/tables/t/groups?prefix=a/&agg=count,sum:qty"), [json!({"count": 2, "sum_qty": 8})]);
     (0..5u8).for_each(|key| drop(scene.table.put([b'c', key], "x".repeat(100_000)).unwrap()));
     assert_eq!(lines("/tables/t/rows?prefix=c").len(), 5);
+}
+
+#[test]
+fn a_field_of_an_order_that_no_row_has_is_refused_or_noted() {
+    let scene = with_http(writable());
+    let misspelt = get(&scene, "/tables/t/rows?order-by=Qty");
+    assert_eq!(misspelt.status, 400);
+    assert!(misspelt.text().contains("the nearest is"));
+    for (field, is_noted) in [("qty", false), ("price", true), ("%22Qty%22", true)] {
+        let answer = get(&scene, &format!("/tables/t/rows?order-by={field}"));
+        assert_eq!(
+            (answer.status, answer.head.contains("keyfold-note: no row has a field")),
+            (200, is_noted)
+        );
+    }
+}
+
+#[test]
+fn a_declared_timestamp_is_filtered_and_paged_as_a_time() {
+    let scene = with_http(writable());
+    let schema = Schema::parse(["at timestamptz"], [""; 0]).unwrap();
+    let table = scene.store.create_declared("v", &Settings::default(), &schema).unwrap();
+    for (key, at) in [("a", "2024-03-01T10:00+02:00"), ("b", "2024-03-01 09:00Z"), ("c", "2024-03-01")] {
+        table.put(key, json!({"at": at}).to_string()).unwrap();
+    }
+    let page = "/tables/v/rows?where=at%3E2024-03-01T01:00%2B01&order-by=at&limit=1&cursors";
+    let first = get(&scene, page).lines().remove(0);
+    let second =
+        get(&scene, &format!("{page}&after={}", first["cursor"].as_str().unwrap())).lines().remove(0);
+    assert_eq!([&first["key"], &second["key"]], ["a", "b"]);
+    assert_eq!(get(&scene, "/tables/v/rows?where=at%3Esoon").status, 400);
 }
 
 #[test]

@@ -43,6 +43,23 @@ fn pages_in_the_order_of_a_field_are_the_same_with_or_without_an_index() {
 }
 
 #[test]
+fn a_server_refuses_a_misspelt_order_or_index_unless_it_is_in_quotes() {
+    let scene = Scene::new();
+    let table = connect(&scene.server.url()).store().table("t").unwrap();
+    table.put("a", r#"{"placed":1}"#).unwrap();
+    for (field, is_refused) in [("plcaed", true), (r#""plcaed""#, false)] {
+        let scan = Scan::all().order_by(field).unwrap();
+        for error in
+            [table.scan(scan.clone()).err(), table.count(scan).err(), table.create_index("i", [field]).err()]
+        {
+            let offers_nearest = error.map(|error| error.to_string().contains(r#"the nearest is "placed""#));
+            assert_eq!(offers_nearest, is_refused.then_some(true));
+        }
+    }
+    assert_eq!(table.definition().unwrap().indexes[0].fields(), ["plcaed"]);
+}
+
+#[test]
 fn a_scan_in_key_order_has_the_bytes_that_the_first_servers_read() {
     let (scan, mut bytes) = (Scan::all().before("k").reversed().at_most(5), Vec::new());
     scan.put(&mut bytes);

@@ -20,7 +20,19 @@ pub enum FilterError {
         /// The same comparison in a spelling that is not refused.
         literal: String,
     },
-    /// A group names a field that no row has, and that is like one that some row has.
+    /// A declared timestamp column is compared with something else.
+    #[error(
+        "cannot filter by `{comparison}`: the column is declared {kind}, and the value is not a time such as \
+         2024-02-29 or 2024-02-29T13:05:00+01:00"
+    )]
+    NotATime {
+        /// What was written.
+        comparison: String,
+        /// The column's type.
+        kind: &'static str,
+    },
+    /// A group, an order or an index names a field that is not declared, or that no row has and is like one that
+    /// some row has.
     #[error("{0}. To ask for it all the same, write its name in double quotes")]
     UnknownField(String),
     /// Null was given to an operator that needs an order.

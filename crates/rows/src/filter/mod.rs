@@ -1,5 +1,6 @@
 //! Which rows a scan, a subscription or a group is about.
 
+mod bind;
 mod codec;
 mod comparison;
 mod error;
@@ -241,7 +242,8 @@ impl<'a> Row<'a> for JsonRow<'a, '_> {
             self.found = smallvec![None; self.fields.names().len()];
             self.fields.extract_raw(self.value, &mut self.found);
         }
-        self.found[field.slot.0 as usize].map_or(Value::Null, Raw::value)
+        let slot = field.slot.0 as usize;
+        self.fields.value(slot, self.found[slot])
     }
 }
 

@@ -4,18 +4,20 @@ mod names;
 mod notes;
 mod subject;
 pub(crate) mod syntax;
+mod unchecked;
 mod word;
 
 use self::names::Paths;
 pub use self::notes::FieldNotes;
 use self::subject::Subject;
-use crate::{Filter, FilterError};
+pub use self::unchecked::UncheckedFields;
+use crate::{DeclaredFields, Filter, FilterError};
 
-/// Checks a filter, and the fields of a group, against the rows that they are about to be run on.
+/// Checks a filter, and the fields of a group, an order or an index, against the rows that they are about to be run on.
 ///
 /// It finds a field that no row has and that is like one that some row has; a value of a type that its field
 /// never has; and unquoted text that no row holds and that reads as code, a field, a keyword, a list or a pattern.
-/// Rows have no schema, so a field that is like no other is no mistake.
+/// A field that is like no other is no mistake, unless the rows' fields are [declared](Self::declare).
 ///
 /// Show it a sample and then every row, each for as long as it [`wants_rows`](Self::wants_rows). The sample
 /// can only clear a filter, and its first row usually does.
@@ -52,6 +54,14 @@ impl<'a> Lints<'a> {
             compared.chain(fields.into_iter().map(|name| Subject::new(name, None))).collect();
         subjects.retain(|subject| !subject.is_cleared());
         Ok(Self { subjects, paths: Paths::default(), has_sample_ended: false })
+    }
+
+    /// Refuses a field that `declared` rules out, and takes each that it has for real, whatever the rows hold.
+    pub fn declare(&mut self, declared: &DeclaredFields) -> Result<(), FilterError> {
+        self.subjects.iter_mut().try_for_each(|subject| subject.declare(declared))?;
+        // Binding checks what a cast is compared with.
+        self.subjects.retain(|subject| !subject.is_cleared() && declared.cast(subject.name).is_none());
+        Ok(())
     }
 
     /// Looks for each field under the name that `spell` gives it.

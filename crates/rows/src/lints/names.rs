@@ -11,6 +11,9 @@ const DEPTH: usize = 3;
 const MOST_NAMES: usize = 2000;
 /// Longer names are compared only for their letter case.
 const MAX_TYPO_LEN: usize = 64;
+/// So many of the real fields are listed, with so many characters of each.
+const LISTED_NAMES: usize = 60;
+const NAME_CHARS: usize = 60;
 
 /// The names that rows have had, with dots for nested ones.
 #[derive(Debug, Default)]
@@ -22,6 +25,10 @@ impl Paths {
         let mut new = Vec::new();
         self.walk(row, &mut String::new(), DEPTH, &mut new);
         new
+    }
+
+    pub(super) fn extend(&mut self, names: &[String]) {
+        self.0.extend(names.iter().cloned());
     }
 
     /// Those at the top first.
@@ -46,6 +53,24 @@ impl Paths {
             path.truncate(len);
         }
     }
+}
+
+/// The first of `known`, with commas between them.
+pub(super) fn listed(known: &[impl AsRef<str>]) -> String {
+    let mut list = String::new();
+    for (index, name) in known.iter().take(LISTED_NAMES).enumerate() {
+        list += if index > 0 { ", " } else { "" };
+        let mut characters = name.as_ref().chars();
+        for character in characters.by_ref().take(NAME_CHARS) {
+            // A name from a row must not steer the terminal.
+            if character.is_control() { list.extend(character.escape_debug()) } else { list.push(character) }
+        }
+        list += if characters.next().is_some() { "..." } else { "" };
+    }
+    if known.len() > LISTED_NAMES {
+        list += &format!(" and {} more", known.len() - LISTED_NAMES);
+    }
+    list
 }
 
 /// How an unknown name is like a real one, the closest first.

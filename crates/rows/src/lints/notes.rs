@@ -1,12 +1,9 @@
 //! Remarks on a query that is run all the same.
 
-use super::names::Paths;
+use super::names::{Paths, listed};
+use crate::DeclaredFields;
 use crate::fields::raw_field;
 use crate::filter::{FieldTest, Filter};
-
-/// So many of the real fields are listed, with so many characters of each.
-const LISTED_NAMES: usize = 60;
-const NAME_CHARS: usize = 60;
 
 /// Points out what [`Lints`](crate::Lints) lets pass: a field that the rows do not have, which may yet be written
 /// and is null until then, and unquoted text that is also a field's name.
@@ -41,6 +38,17 @@ impl<'a> FieldNotes<'a> {
             paths: Paths::default(),
             rows: 0,
         }
+    }
+
+    /// Takes the fields of `declared` for real, whether or not a row has them.
+    pub fn declare(&mut self, declared: &DeclaredFields) {
+        self.unseen.retain(|name| !declared.has(name));
+        self.paths.extend(declared.names());
+    }
+
+    /// Whether the rows so far lack one of its fields.
+    pub fn lacks_fields(&self) -> bool {
+        !self.unseen.is_empty()
     }
 
     /// How many more rows it wants at most. The first row usually leaves it wanting none.
@@ -81,22 +89,6 @@ impl<'a> FieldNotes<'a> {
     pub fn absent(rows: &str, name: &str, known: &[impl AsRef<str>]) -> String {
         let mut note = format!("{rows} has a field {name:?}, so it counts as null; ");
         note += if known.is_empty() { "the values are not JSON objects" } else { "the fields are: " };
-        for (index, name) in known.iter().take(LISTED_NAMES).enumerate() {
-            note += if index > 0 { ", " } else { "" };
-            let mut characters = name.as_ref().chars();
-            for character in characters.by_ref().take(NAME_CHARS) {
-                // A name from a row must not steer the terminal.
-                if character.is_control() {
-                    note.extend(character.escape_debug())
-                } else {
-                    note.push(character)
-                }
-            }
-            note += if characters.next().is_some() { "..." } else { "" };
-        }
-        if known.len() > LISTED_NAMES {
-            note += &format!(" and {} more", known.len() - LISTED_NAMES);
-        }
-        note
+        note + &listed(known)
     }
 }

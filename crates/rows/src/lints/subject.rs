@@ -7,7 +7,7 @@ use keyfold_wire::Value;
 use super::names::{self, Likeness};
 use super::word::Word;
 use crate::fields::raw_field;
-use crate::{FieldTest, FilterError, Op, Raw};
+use crate::{DeclaredFields, FieldTest, FilterError, Op, Raw};
 
 const DATE_LEN: usize = 10;
 /// A date and a time, to the second.
@@ -18,7 +18,7 @@ const QUOTED_CHARS: usize = 40;
 #[derive(Debug)]
 pub(super) struct Subject<'a> {
     pub(super) name: &'a str,
-    /// `None` for a field of a group.
+    /// `None` for a field of a group, an order or an index.
     comparison: Option<FieldTest<'a>>,
     pub(super) has_field: bool,
     /// A row has the `ship` of `ship.city`, which is thus no table's name.
@@ -46,6 +46,22 @@ impl<'a> Subject<'a> {
             misfit: None,
             word,
         }
+    }
+
+    pub(super) fn declare(&mut self, declared: &DeclaredFields) -> Result<(), FilterError> {
+        self.has_field |= declared.has(self.name);
+        if self.has_field || declared.allows(self.name) {
+            return Ok(());
+        }
+        let (name, columns) = (self.name, declared.names());
+        let nearest =
+            names::nearest(name, columns).or_else(|| names::nearest(name.split_once('.')?.0, columns));
+        let advice = nearest.map_or_else(|| format!("the columns are: {}", names::listed(columns)), advice);
+        let cause = format!("no column {name:?} is declared; {advice}");
+        Err(match self.comparison {
+            Some(comparison) => comparison.doubtful(cause, true),
+            None => FilterError::UnknownField(cause),
+        })
     }
 
     pub(super) fn see(&mut self, row: &[u8]) {
@@ -118,16 +134,18 @@ impl<'a> Subject<'a> {
     }
 
     fn unknown_name(&self) -> Option<String> {
-        let advice = match self.intended()? {
-            (Likeness::Expression, real) => {
-                format!("nothing is computed, so name a field alone, such as {real:?}")
-            }
-            (Likeness::WholeRow, _) => {
-                "a row's key and its whole value are not fields, and have filters of their own".to_owned()
-            }
-            (_, real) => format!("the nearest is {real:?}"),
-        };
-        Some(format!("no row has the field {:?}; {advice}", self.name))
+        Some(format!("no row has the field {:?}; {}", self.name, advice(self.intended()?)))
+    }
+}
+
+/// What to write in place of a name that is like `real`.
+fn advice((likeness, real): (Likeness, &str)) -> String {
+    match likeness {
+        Likeness::Expression => format!("nothing is computed, so name a field alone, such as {real:?}"),
+        Likeness::WholeRow => {
+            "a row's key and its whole value are not fields, and have filters of their own".to_owned()
+        }
+        _ => format!("the nearest is {real:?}"),
     }
 }
 

@@ -6,7 +6,9 @@ use keyfold_formats::{listed, quoted};
 use keyfold_log::Abilities;
 use keyfold_rows::members;
 use keyfold_runtime::{CancelToken, blocking, uncancelled};
-use keyfold_table::{Error, ErrorKind, Expiry, IndexDefinition, LiveTable, MAX_INDEXES, Result, Scan};
+use keyfold_table::{
+    Error, ErrorKind, Expiry, IndexDefinition, IndexStatus, LiveTable, MAX_INDEXES, Result, Scan,
+};
 
 use super::entry::Entry;
 use super::{Catalogue, LEASE, edited};
@@ -81,6 +83,24 @@ impl Alterer<'_> {
             Ok(())
         })?;
         self.wait_for_indexes()
+    }
+
+    /// Runs `change`, and waits for any index that must be built anew since one of its columns has another cast.
+    pub(crate) fn rebuilding_indexes(&self, change: impl FnOnce() -> Result<()>) -> Result<()> {
+        let declared = || self.table.snapshot().map(|snapshot| snapshot.declared());
+        let before = declared()?;
+        change()?;
+        let rebuild = || {
+            let after = declared()?;
+            if after == before {
+                return Ok(());
+            }
+            self.table.catch_up()?;
+            let is_new = |index: &IndexStatus| index.definition.bind(&before) != index.definition;
+            if self.table.indexes()?.iter().any(is_new) { self.wait_for_indexes() } else { Ok(()) }
+        };
+        rebuild()
+            .map_err(|error| error.followed_by(". The columns were changed, and the indexes will follow"))
     }
 
     /// A build holds up no writer, so a long one is not reported as a wait. A server would take the table for stuck.

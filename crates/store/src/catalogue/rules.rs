@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use arc_swap::ArcSwap;
 use keyfold_log::{Batch, Log};
+use keyfold_rows::DeclaredFields;
 use keyfold_table::{
     Error, Expiry, IndexDefinition, LiveTable, MAX_INDEXES, Result, Rules, TableControl, TableOptions,
 };
@@ -14,6 +15,7 @@ use parking_lot::Mutex;
 use super::Catalogue;
 use super::entry::Entry;
 use super::replica::Listener;
+use crate::Schema;
 
 pub(crate) struct TableRules {
     catalogue: Arc<Catalogue>,
@@ -27,6 +29,8 @@ pub(crate) struct TableRules {
     generation: AtomicU64,
     /// The indexes that this process keeps by its own options.
     own_indexes: Vec<IndexDefinition>,
+    /// Its rows are a mapper's, and not those that the columns describe.
+    is_mapped: bool,
     /// The table, and the indexes that it was last given. It is held while an entry is handed over, so that those
     /// arrive in order.
     control: Mutex<Option<(TableControl, Vec<IndexDefinition>)>>,
@@ -48,12 +52,14 @@ impl TableRules {
             entry: ArcSwap::default(),
             generation: 0.into(),
             own_indexes: options.indexes.clone(),
+            is_mapped: options.mapper.is_some(),
             control: Mutex::new(None),
         });
         catalogue.add_listener(&rules.name, Arc::<Self>::downgrade(&rules));
         rules.refresh_to_read(Instant::now())?;
         let entry = rules.entry.load_full();
-        let options = TableOptions { indexes: rules.indexes(&entry), ..options.clone() };
+        let options =
+            TableOptions { indexes: rules.indexes(&entry, &rules.declared(&entry)), ..options.clone() };
         let table = LiveTable::open(&*catalogue.logs, log, &options)?;
         *rules.control.lock() = Some((table.obey(rules.clone()), options.indexes));
         rules.hand_over();
@@ -68,7 +74,9 @@ impl TableRules {
                 return;
             }
             control.set_expiry(entry.expiry.unwrap_or(self.created_with));
-            let indexes = self.indexes(&entry);
+            let declared = self.declared(&entry);
+            let indexes = self.indexes(&entry, &declared);
+            control.set_declared(declared);
             if indexes != *given {
                 control.set_indexes(indexes.clone());
                 *given = indexes;
@@ -76,10 +84,14 @@ impl TableRules {
         }
     }
 
-    fn indexes(&self, entry: &Entry) -> Vec<IndexDefinition> {
+    fn declared(&self, entry: &Entry) -> DeclaredFields {
+        entry.definition.schema.as_ref().filter(|_| !self.is_mapped).map(Schema::fields).unwrap_or_default()
+    }
+
+    fn indexes(&self, entry: &Entry, declared: &DeclaredFields) -> Vec<IndexDefinition> {
         let listed = &entry.definition.indexes;
         let own = self.own_indexes.iter().filter(|own| listed.iter().all(|index| index.name() != own.name()));
-        listed.iter().chain(own).take(MAX_INDEXES).cloned().collect()
+        listed.iter().chain(own).take(MAX_INDEXES).map(|index| index.bind(declared)).collect()
     }
 }
 

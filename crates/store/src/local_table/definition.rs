@@ -40,7 +40,7 @@ impl LocalTable {
         {
             self.check_declarable()?;
         }
-        self.alter(|table| table.alter(alteration))
+        self.alter(|table| table.rebuilding_indexes(|| table.alter(alteration)))
     }
 
     /// The entry comes second, since it names the log by its id.

@@ -1,12 +1,14 @@
 //! A table's name in a local store, and the fold that stands behind it for now.
 
 mod definition;
+mod indexes;
 
 use std::sync::{Arc, Weak};
 use std::time::Instant;
 
 use arc_swap::ArcSwapOption;
 use keyfold_log::{Batch, Fence, Log, LogStore, Position, Settings};
+use keyfold_rows::Cast;
 use keyfold_runtime::CancelToken;
 use keyfold_table::{
     Condition, Error, ErrorKind, LiveTable, Purpose, ReplaceOptions, ReplaceSummary, Result, Row, Rows, Scan,
@@ -259,16 +261,18 @@ impl LocalTable {
         let queue_limit = |asked: usize| bounds.queue_bytes.map_or(asked, |most| asked.min(most));
         Ok(match request {
             Request::Get(key) => self.get(key)?,
-            Request::GetMany(_) | Request::Scan(_) | Request::Count(_) | Request::Group(_) => {
-                self.read(|rows| request.answer_from(rows, bounds))?
-            }
+            Request::GetMany(_)
+            | Request::Scan(_)
+            | Request::Count(_)
+            | Request::Group(_)
+            | Request::Bind(_) => self.read(|rows| request.answer_from(rows, bounds))?,
             Request::Write(conditions, batch) => {
                 let shared = || self.this.upgrade().expect("it is in use");
                 group_commit::write(self, shared, &batch, &conditions)?.into()
             }
             Request::Explain(scan, counts) => {
                 let purpose = if counts { Purpose::Count } else { Purpose::Rows };
-                lines(&self.read(|rows| Ok(rows.plan(&scan, purpose)?.to_string()))?).into()
+                lines(&self.read(|rows| Ok(rows.plan(&*rows.bind(&scan)?, purpose)?.to_string()))?).into()
             }
             Request::ExplainGroup(query) => lines(&self.read(|rows| query.explain_on(rows))?).into(),
             Request::Watch(options) => {
@@ -294,10 +298,8 @@ impl LocalTable {
             Request::Compact => self.with(Fail, |open| open.table.compact())?.into(),
             Request::Verify => self.verify()?.into(),
             Request::Definition => self.definition()?.into(),
-            Request::Indexes => {
-                self.with(Fail, |open| open.table.catch_up().and_then(|()| open.table.indexes()))?.into()
-            }
-            Request::CreateIndex(index) => self.alter(|table| table.create_index(&index))?.into(),
+            Request::Indexes => self.indexes()?.into(),
+            Request::CreateIndex(index) => self.create_index(&index)?.into(),
             Request::DropIndex(name) => self.alter(|table| table.drop_index(&name))?.into(),
             Request::Alter(alteration) => self.apply(&alteration)?.into(),
             Request::CreateDeclared(settings, schema) => self.create_declared(&settings, schema)?.into(),
@@ -369,7 +371,7 @@ impl LocalTable {
 }
 
 fn lines(text: &str) -> Vec<String> {
-    text.lines().map(String::from).collect()
+    text.lines().map(Cast::spell_out).collect()
 }
 
 fn info(table: &LiveTable) -> Result<TableInfo> {

@@ -90,6 +90,8 @@ requests! {
     0x40 Explain(scan: Scan, counts: bool) -> Names: Table, Read, Read, Brief;
     /// The lines of the plan by which a GROUP BY would be run.
     0x41 ExplainGroup(query: Query) -> Names: Table, Read, Read, Brief;
+    /// A scan as the table would run it, with the casts of its declared columns.
+    0x42 Bind(scan: Scan) -> Scan: Table, Read, Read, Brief;
 }
 
 responses! {
@@ -105,6 +107,7 @@ responses! {
         Indexes(Vec<IndexStatus>),
         Replaced(ReplaceSummary),
         Positions(Positions),
+        Scan(Scan),
     }
     streams {
         Found(Vec<Option<Row>>),

@@ -2,15 +2,14 @@
 
 mod column;
 mod make;
-mod time;
 mod types;
 
 use std::borrow::Cow;
 
 use foldhash::HashMap;
 use keyfold_formats::{check_key, listed, push_key_part, quoted};
-use keyfold_rows::Raw;
 use keyfold_rows::parse::each_member;
+use keyfold_rows::{DeclaredFields, Raw};
 use keyfold_table::{Error, Result};
 use smallvec::{SmallVec, smallvec};
 
@@ -123,6 +122,11 @@ impl Schema {
     /// Its columns, in order.
     pub fn columns(&self) -> &[Column] {
         &self.columns
+    }
+
+    /// Its columns, as queries read them.
+    pub fn fields(&self) -> DeclaredFields {
+        DeclaredFields::new(self.columns.iter().map(|column| (column.name.clone(), column.kind.field_kind())))
     }
 
     /// The names of the primary key's columns, in order.

@@ -4,10 +4,9 @@ use std::fmt;
 use std::str::FromStr;
 
 use keyfold_formats::quoted;
-use keyfold_rows::{Number, Raw};
+use keyfold_rows::parse::{is_date, is_timestamp};
+use keyfold_rows::{Cast, FieldKind, Number, Raw};
 use keyfold_table::{Error, Result};
-
-use super::time;
 
 /// The most digits that a `numeric(p,s)` may be declared with.
 const MAX_PRECISION: u16 = 1000;
@@ -54,6 +53,15 @@ impl ColumnType {
             Self::Integer => Some(32),
             Self::BigInt => Some(64),
             _ => None,
+        }
+    }
+
+    pub(super) fn field_kind(self) -> FieldKind {
+        match self {
+            Self::Timestamp => FieldKind::Cast(Cast::Timestamp),
+            Self::TimestampTz => FieldKind::Cast(Cast::TimestampTz),
+            Self::Json => FieldKind::Nested,
+            _ => FieldKind::Plain,
         }
     }
 
@@ -107,9 +115,9 @@ impl ColumnType {
                 let text = value.text().ok_or("is not text")?;
                 require(text.chars().nth(most as usize).is_none(), "is too long")
             }
-            Self::Date => require(time::is_date(&text()?), "is not a date such as 2024-02-29"),
+            Self::Date => require(is_date(&text()?), "is not a date such as 2024-02-29"),
             Self::Timestamp | Self::TimestampTz => {
-                require(time::is_timestamp(&text()?), "is not a timestamp such as 2024-02-29T13:05:00Z")
+                require(is_timestamp(&text()?), "is not a timestamp such as 2024-02-29T13:05:00Z")
             }
             Self::Json => Ok(()),
         }

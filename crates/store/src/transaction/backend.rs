@@ -31,6 +31,9 @@ pub trait AsyncSnapshot: Send + Sync {
     /// The rows of `keys` in `table`.
     fn get_many<'a>(&'a self, table: &'a str, keys: &'a [&'a [u8]]) -> Pending<'a, Vec<Option<Row>>>;
 
+    /// Sends a [`Request::Bind`](crate::Request::Bind) at once, so that a scan can follow it with no wait between.
+    fn bind(&self, table: &str, scan: &Scan) -> Pending<'_, Scan>;
+
     /// The rows that `scan` selects in `table`.
     fn scan<'a>(&'a self, table: &'a str, scan: Scan) -> Pending<'a, Box<dyn AsyncRows>>;
 }

@@ -12,7 +12,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::{AsyncRows, AsyncSnapshot, AsyncStore, AsyncTransaction, Pending, TransactionRows};
-use crate::{Commit, Positions, Store, StoreSnapshot};
+use crate::{Commit, Positions, Request, Store, StoreSnapshot};
 
 impl Store {
     /// Runs `work` as one transaction: all its writes are stored, or none. If another writer changes what it read, it
@@ -153,6 +153,12 @@ impl AsyncSnapshot for StoreSnapshot {
 
     fn get_many<'a>(&'a self, table: &'a str, keys: &'a [&'a [u8]]) -> Pending<'a, Vec<Option<Row>>> {
         Box::pin(async move { self.table(table)?.get_many(keys) })
+    }
+
+    fn bind(&self, table: &str, scan: &Scan) -> Pending<'_, Scan> {
+        Box::pin(std::future::ready(
+            self.table(table).and_then(|table| table.call(Request::Bind(scan.clone()))),
+        ))
     }
 
     fn scan<'a>(&'a self, table: &'a str, scan: Scan) -> Pending<'a, Box<dyn AsyncRows>> {

@@ -103,12 +103,20 @@ impl AsyncTransaction {
 
     /// See [`Transaction::scan`].
     pub async fn scan(&mut self, table: &str, scan: impl Into<Scan>) -> Result<TransactionRows> {
-        let scan = scan.into();
+        let mut scan = scan.into();
         self.include(&[table]).await?;
         let writes = writes_within(&scan, &self.workspace(table)?.writes);
         let progress = ScanProgress::new(&scan, &writes);
         let stored = match self.snapshot_of(table) {
-            Some(snapshot) => self.conflict.note(snapshot.scan(table, progress.scan()).await)?,
+            Some(snapshot) => {
+                // Its own rows are selected and ordered here, and that must be as the table would do it.
+                let bound = (!writes.is_empty() && scan.has_fields()).then(|| snapshot.bind(table, &scan));
+                let stored = self.conflict.note(snapshot.scan(table, progress.scan()).await)?;
+                if let Some(bound) = bound {
+                    scan = self.conflict.note(bound.await)?;
+                }
+                stored
+            }
             None => Box::new(Rows::from_pairs([("", ""); 0])),
         };
         self.workspace(table)?.scans.push(progress.clone());

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use keyfold_rows::Fields;
+use keyfold_rows::{Cast, DeclaredFields, Fields};
 
 use crate::{Error, ErrorKind, Result};
 
@@ -47,6 +47,14 @@ impl IndexDefinition {
     /// Its fields, the most significant first.
     pub fn fields(&self) -> &[String] {
         self.0.1.names()
+    }
+
+    /// The same index, whose fields have the casts that `declared` gives them and no others. Its entries then differ,
+    /// so a table that is given it builds them anew.
+    #[must_use]
+    pub fn bind(&self, declared: &DeclaredFields) -> Self {
+        let fields = self.fields().iter().map(|field| declared.bind(Cast::split(field).0));
+        Self(Arc::new((self.name().into(), Fields::new(fields))))
     }
 
     pub(crate) fn extractor(&self) -> &Fields {

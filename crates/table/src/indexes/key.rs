@@ -8,7 +8,7 @@
 //! An entry is cut if it would be longer than 1,024 bytes. The record's place in the log keeps it apart from others
 //! that start alike, and a read puts those in order by their rows.
 
-use keyfold_rows::{Fields, Raw, Value};
+use keyfold_rows::Fields;
 use keyfold_wire::varint;
 use smallvec::{SmallVec, smallvec};
 
@@ -22,7 +22,7 @@ pub(super) const WHOLE_LEN: usize = 1024;
 pub(crate) fn put_values(out: &mut Vec<u8>, fields: &Fields, row: &[u8]) {
     let mut found: SmallVec<[_; 4]> = smallvec![None; fields.names().len()];
     fields.extract_raw(row, &mut found);
-    found.iter().for_each(|raw| raw.map_or(Value::Null, Raw::value).encode(out));
+    found.iter().enumerate().for_each(|(place, &raw)| fields.value(place, raw).encode(out));
 }
 
 /// Room in which to make entries.

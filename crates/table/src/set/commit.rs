@@ -230,6 +230,7 @@ impl Gathered<'_> {
     }
 
     fn may_change(&self, scan: &Scan, snapshot: &Snapshot) -> Result<bool> {
+        let scan = snapshot.bind(scan)?;
         let keys = scan.key_range();
         for Write { key, value, .. } in self.batch.iter().filter(|write| keys.contains(write.key)) {
             let selects = |value: &[u8]| scan.position_of(key, value).is_some();

@@ -38,6 +38,10 @@ impl TableSet {
     /// A snapshot of each table, all as they were at one instant during this call. They hold all of a transaction or
     /// none of it.
     pub fn snapshots(&self) -> Result<Vec<Snapshot>> {
+        Ok(self.snapshots_of_rows()?.into_iter().map(Snapshot::with_fixed_declaration).collect())
+    }
+
+    fn snapshots_of_rows(&self) -> Result<Vec<Snapshot>> {
         match self.logs.as_deref() {
             None => snapshots::caught_up(&self.tables),
             Some(logs) if self.tables.iter().all(|table| table.abilities().consistent_ends) => {

@@ -58,6 +58,12 @@ impl Subscription {
         self
     }
 
+    /// Puts what `wrap` makes of its feed in the place of that.
+    pub(crate) fn map_feed<F: Feed + 'static>(mut self, wrap: impl FnOnce(Box<dyn Feed>) -> F) -> Self {
+        self.reader.feed = self.reader.feed.map(|feed| Box::new(wrap(feed)) as _);
+        self
+    }
+
     /// Waits for the next event.
     pub fn recv(&mut self) -> Result<Event> {
         wait(&mut self.doorbell, |context| self.reader.poll_to_block(context, FeedReader::poll_event))

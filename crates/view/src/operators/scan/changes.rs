@@ -39,11 +39,9 @@ impl ChangeScan {
             }
             left -= 1;
             if len + 2 > BATCH_ROWS || left == 0 {
-                sink(&WeightedBatch {
-                    len,
-                    width,
-                    layout: BatchLayout::Fields(fields),
-                    weights: &weights[..len],
+                self.extractor.fields().with_casts(&fields[..len * width], |fields| {
+                    let layout = BatchLayout::Fields(fields);
+                    sink(&WeightedBatch { len, width, layout, weights: &weights[..len] })
                 })?;
                 len = 0;
             }

@@ -1,0 +1,65 @@
+//! What a table's declaration says of the fields of its rows.
+
+use std::collections::HashMap;
+
+use crate::Cast;
+
+/// The only fields that some rows have. The default declares none, and then rows may have any.
+///
+/// A request is *bound* to it once, before it runs: each name is given the [`Cast`] of its column.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct DeclaredFields {
+    names: Vec<String>,
+    kinds: HashMap<String, FieldKind>,
+}
+
+/// How a declared field is read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum FieldKind {
+    /// As it is stored.
+    Plain,
+    /// The same, and it may have fields of its own.
+    Nested,
+    /// Through a cast.
+    Cast(Cast),
+}
+
+impl DeclaredFields {
+    /// Declares `fields`, in this order.
+    pub fn new(fields: impl IntoIterator<Item = (String, FieldKind)>) -> Self {
+        let (names, kinds) = fields.into_iter().map(|(name, kind)| (name.clone(), (name, kind))).unzip();
+        Self { names, kinds }
+    }
+
+    pub(crate) fn names(&self) -> &[String] {
+        &self.names
+    }
+
+    pub(crate) fn has(&self, name: &str) -> bool {
+        self.kinds.contains_key(name)
+    }
+
+    /// Whether a row can have the field `name`.
+    pub(crate) fn allows(&self, name: &str) -> bool {
+        let is_nested = |(dot, _)| self.kinds.get(&name[..dot]) == Some(&FieldKind::Nested);
+        self.names.is_empty() || self.has(name) || name.match_indices('.').any(is_nested)
+    }
+
+    /// The cast through which the field `name` is read, if any.
+    #[inline]
+    pub fn cast(&self, name: &str) -> Option<Cast> {
+        if let Some(FieldKind::Cast(cast)) = self.kinds.get(name) { Some(*cast) } else { None }
+    }
+
+    /// Whether any of `names` is read through a cast.
+    #[inline]
+    pub fn casts_any(&self, names: &[String]) -> bool {
+        names.iter().any(|name| self.cast(name).is_some())
+    }
+
+    /// `name` with its column's cast, unless it has one already.
+    pub fn bind(&self, name: &str) -> String {
+        self.cast(name).map_or_else(|| name.into(), |cast| cast.of(name))
+    }
+}
