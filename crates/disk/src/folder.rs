@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
@@ -17,6 +17,7 @@ use crate::file_id::{FileId, is_at};
 use crate::frame_file::FrameFile;
 use crate::header::{self, PREFIX_LEN, damaged};
 use crate::history;
+use crate::last_segment::LastSegment;
 use crate::locks::{self, Held, LockHolder, Mode};
 use crate::mark::{HEADER_LEN, MARK_AT, Mark, Point};
 use crate::options::Options;
@@ -34,10 +35,6 @@ pub(crate) const KEEPER_NOTE: u64 = WRITER_NOTE + 8;
 
 /// How long a mark may fail its checksum, while a writer is at work, before that counts as damage.
 const TORN_READ_PATIENCE: Duration = Duration::from_secs(2);
-
-/// A log that has been asked for its end so often is likely to be asked again. Before that, keeping its last segment
-/// open would only start the file cache's timer.
-const LOOKS_BEFORE_KEEPING: u32 = 8;
 
 /// What never changes about a log.
 #[derive(Clone)]
@@ -185,9 +182,7 @@ pub(crate) struct Folder {
     head: Cached<Arc<File>>,
     /// While `head` is open, no other file can have this id.
     head_id: FileId,
-    last_segment: Cached<Arc<KeptSegment>>,
-    /// How often that has been asked for, up to [`LOOKS_BEFORE_KEEPING`].
-    looks: AtomicU32,
+    pub(crate) last_segment: LastSegment,
     /// The mark, while a session of this handle has recovered the log and written nothing since. Nothing is committed
     /// past it, so readers need not look.
     pub(crate) locked_mark: Mutex<Option<Mark>>,
@@ -207,17 +202,6 @@ pub(crate) struct Folder {
 }
 
 impl OpenFiles for Arc<File> {
-    const DESCRIPTORS: usize = 1;
-}
-
-/// A segment that stays open for readers to see what follows the mark. They share it, so none may lock it.
-pub(crate) struct KeptSegment {
-    start: u64,
-    pub(crate) file: File,
-    pub(crate) path: PathBuf,
-}
-
-impl OpenFiles for Arc<KeptSegment> {
     const DESCRIPTORS: usize = 1;
 }
 
@@ -252,8 +236,7 @@ impl Folder {
             head_path,
             head: Cached::default(),
             head_id,
-            last_segment: Cached::default(),
-            looks: 0.into(),
+            last_segment: LastSegment::default(),
             locked_mark: Mutex::default(),
             is_deleted: false.into(),
             repairs: Mutex::default(),
@@ -360,23 +343,6 @@ impl Folder {
     pub(crate) fn segment_file(&self, segment: u64) -> Result<FrameFile> {
         let repairs = self.repairs.lock().of_segment(segment);
         Ok(FrameFile::open(self.segment_path(segment))?.with_repairs(repairs))
-    }
-
-    /// The segment `start`, which is the last, unless it cannot be opened or is not yet worth keeping open.
-    pub(crate) fn kept_segment(&self, start: u64) -> Option<Arc<KeptSegment>> {
-        if self.looks.load(Ordering::Relaxed) < LOOKS_BEFORE_KEEPING {
-            self.looks.fetch_add(1, Ordering::Relaxed);
-            return None;
-        }
-        let open = || {
-            let path = self.segment_path(start);
-            File::open(&path).map(|file| Arc::new(KeptSegment { start, file, path }))
-        };
-        let mut kept = self.last_segment.get_or_open(open).ok()?;
-        if kept.start != start {
-            *kept = open().ok()?;
-        }
-        Some(kept.clone())
     }
 
     /// A segment, and the point at its start.

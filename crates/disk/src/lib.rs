@@ -37,6 +37,7 @@ mod header;
 mod history;
 mod instant;
 mod journal;
+mod last_segment;
 mod locks;
 mod log;
 mod mark;

@@ -163,7 +163,7 @@ pub(crate) fn committed_past(
 /// True if a look at the segment that is kept open finds no frame after `end`.
 fn surely_ends_at(folder: &Folder, end: Point) -> bool {
     let repairs = folder.repairs.lock().of_segment(end.segment);
-    let kept = folder.kept_segment(end.segment);
+    let kept = folder.last_segment.get(end.segment, || folder.segment_path(end.segment));
     kept.is_some_and(|kept| matches!(has_tail(&kept.file, &kept.path, &repairs, end), Ok(false)))
 }
 

@@ -19,9 +19,11 @@ pub(crate) trait Parked: Send + Sync {
     fn resume(self: Arc<Self>);
 }
 
+type Queues = Vec<Arc<dyn Parked>>;
+
 /// One table's. It is `None` while no thread waits for the table.
 #[derive(Clone, Default)]
-pub(crate) struct WaitingRoom(Arc<Mutex<Option<Vec<Arc<dyn Parked>>>>>);
+pub(crate) struct WaitingRoom(Arc<Mutex<Option<Queues>>>);
 
 impl WaitingRoom {
     pub(crate) fn is_in_use(&self) -> bool {
