@@ -43,7 +43,7 @@ fn snapshots_that_wait_for_one_table_hold_up_no_scan_of_another() {
     troubles.held.lock().insert("c".into());
     store.table("c").unwrap().put("k", "2").unwrap();
     let snapshots = Vec::from_iter((0..8 * cores()).map(|_| client.snapshot(&["b", "c"])));
-    eventually(|| served.server.stats().streams as usize >= snapshots.len());
+    eventually(|| served.server.stats().streams >= snapshots.len());
     served.log.expect(r#"reads of the table "c" are waiting"#);
     use_b(&served.client().0);
     troubles.held.lock().clear();
