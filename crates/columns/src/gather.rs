@@ -1,7 +1,7 @@
 //! Takes a column's integers for some rows of a block.
 
-use crate::RowSet;
 use crate::encoding::{Integers, Presence, outside};
+use crate::{BLOCK_ROWS, RowSet};
 
 /// If fewer than one row in so many is wanted, each is read by itself.
 const SPARSE: usize = 12;
@@ -14,6 +14,7 @@ pub(crate) struct Gathered {
     /// Empty if no row is null.
     pub(crate) nulls: Vec<bool>,
     spare: Vec<i64>,
+    spare_nulls: Vec<bool>,
 }
 
 impl Gathered {
@@ -36,8 +37,8 @@ impl Gathered {
             presence.spread(&self.spare, &mut self.integers, &mut self.nulls);
         }
         if let Some(rows) = rows {
-            keep(&mut self.integers, rows);
-            keep(&mut self.nulls, rows);
+            keep(&mut self.integers, rows, &mut self.spare);
+            keep(&mut self.nulls, rows, &mut self.spare_nulls);
         }
     }
 
@@ -66,20 +67,14 @@ impl Gathered {
     }
 }
 
-fn keep<T: Copy>(items: &mut Vec<T>, rows: &[usize]) {
-    if rows.len() >= items.len() {
-        return;
+/// Keeps the items at `rows`, by way of `spare`. That is quicker than moving them in place.
+fn keep<T: Copy + Default>(items: &mut Vec<T>, rows: &[usize], spare: &mut Vec<T>) {
+    if rows.len() < items.len() {
+        // With a known length, no row needs a check of bounds.
+        items.resize(BLOCK_ROWS, T::default());
+        let all: &[T; BLOCK_ROWS] = items.first_chunk().expect("it was just resized");
+        spare.clear();
+        spare.extend(rows.iter().map(|&row| all[row % BLOCK_ROWS]));
+        std::mem::swap(items, spare);
     }
-    // Where few rows are left out, most come eight in a row.
-    let is_nearly_all = rows.len() > items.len() - items.len() / 32;
-    let (slots, (eights, rest)) = (&mut items[..], rows.as_chunks::<8>());
-    for (to, eight) in (0..).step_by(8).zip(eights) {
-        let kept: [T; 8] = match slots[eight[0]..].first_chunk() {
-            Some(&run) if is_nearly_all && eight[7] - eight[0] == 7 => run,
-            _ => eight.map(|from| slots[from]),
-        };
-        slots[to..to + 8].copy_from_slice(&kept);
-    }
-    (8 * eights.len()..).zip(rest).for_each(|(to, &from)| slots[to] = slots[from]);
-    items.truncate(rows.len());
 }

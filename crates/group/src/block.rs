@@ -171,25 +171,23 @@ impl Block {
     ) -> Result<(), DecodeError> {
         let (packing, offset) = self.layout.places[aggregator];
         let mut words = groups.clone().map(|(block, group)| &block.words_of(group)[offset..]);
-        let mut states = groups.clone().map(|(block, group)| block.states.get(aggregator, group));
-        match packing {
-            Packing::Count => *cell = Ok((words.map(|words| words[0]).sum::<u64>() as i64).into()),
-            Packing::None if let (Some(Some(only)), None) = (states.next(), states.next()) => {
-                *cell = only.result()
-            }
-            Packing::Sum { average }
-                if states.all(|state| state.is_none())
-                    && let Some(first) = words.next().and_then(subtotal_in)
-                    && let Some(sum) = words.try_fold(first, |sum, words| sum.plus(subtotal_in(words)?))
+        let mut states = groups.clone().filter_map(|(block, group)| block.states.get(aggregator, group));
+        let state = states.next();
+        match (packing, state) {
+            (Packing::Count, _) => *cell = Ok((words.map(|words| words[0]).sum::<u64>() as i64).into()),
+            (Packing::None, Some(only)) if states.next().is_none() => *cell = only.result(),
+            (Packing::Sum { average }, None)
+                if let Some(sum) = fold_words(&mut words, subtotal_in, Subtotal::plus)
                     && let Some(datum) = sum.result(average) =>
             {
                 *cell = Ok(datum);
             }
-            Packing::Extreme { highest }
-                if states.all(|state| state.is_none())
-                    && let Some(&first) = words.next().and_then(<[u64]>::first_chunk)
-                    && let Some(best) =
-                        words.try_fold(first, |best, words| better(best, *words.first_chunk()?, highest)) =>
+            (Packing::Extreme { highest }, None)
+                if let Some(best) = fold_words(
+                    &mut words,
+                    |words| words.first_chunk().copied(),
+                    |one, other| better(one, other, highest),
+                ) =>
             {
                 *cell = Ok(read_extreme(&best).unwrap_or(Datum::NULL));
             }
@@ -234,7 +232,21 @@ impl Block {
     }
 }
 
-#[inline]
+/// Combines the states in `words`, unless one cannot be read or combined. `try_fold` would not be inlined.
+#[inline(always)]
+fn fold_words<'a, T>(
+    words: &mut impl Iterator<Item = &'a [u64]>,
+    read: impl Fn(&[u64]) -> Option<T>,
+    combine: impl Fn(T, T) -> Option<T>,
+) -> Option<T> {
+    let mut all = read(words.next()?)?;
+    for words in words {
+        all = combine(all, read(words)?)?;
+    }
+    Some(all)
+}
+
+#[inline(always)]
 fn subtotal_in(words: &[u64]) -> Option<Subtotal> {
     Subtotal::read(words.first_chunk()?)
 }

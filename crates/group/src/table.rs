@@ -19,8 +19,7 @@ const FINISHING_BYTES: usize = 16;
 const APPEND_FROM: usize = 1 << 17;
 /// So many groups are likely to stay in the nearer caches.
 const NEAR_GROUPS: usize = 1 << 12;
-/// Pre-aggregating a group costs about what it saves on so many rows.
-const RECURRING_ROWS: usize = 16;
+/// A block of up to this size grows eightfold.
 const SMALL_BLOCK_BYTES: usize = 2 << 20;
 const MAX_BLOCK_BYTES: usize = 64 << 20;
 
@@ -300,7 +299,7 @@ impl GroupTable {
 
     /// Whether keys recur enough for pre-aggregation to save time.
     pub(crate) fn keys_recur(&self) -> bool {
-        self.rows >= RECURRING_ROWS * self.open.len()
+        self.rows >= 2 * self.open.len()
     }
 
     /// Whether a key may have more than one group.
