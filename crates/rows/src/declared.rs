@@ -21,6 +21,8 @@ pub enum FieldKind {
     Plain,
     /// The same, and it may have fields of its own.
     Nested,
+    /// As it is stored, which is in the one spelling that a date has.
+    Date,
     /// Through a cast.
     Cast(Cast),
 }
@@ -52,10 +54,14 @@ impl DeclaredFields {
         if let Some(FieldKind::Cast(cast)) = self.kinds.get(name) { Some(*cast) } else { None }
     }
 
-    /// Whether any of `names` is read through a cast.
+    pub(crate) fn is_date(&self, name: &str) -> bool {
+        self.kinds.get(name) == Some(&FieldKind::Date)
+    }
+
+    /// Whether any of `names` is a date or is read through a cast, so that binding it does anything.
     #[inline]
-    pub fn casts_any(&self, names: &[String]) -> bool {
-        names.iter().any(|name| self.cast(name).is_some())
+    pub fn binds_any(&self, names: &[String]) -> bool {
+        names.iter().any(|name| matches!(self.kinds.get(name), Some(FieldKind::Date | FieldKind::Cast(_))))
     }
 
     /// `name` with its column's cast, unless it has one already.

@@ -99,7 +99,7 @@ impl Scan {
     }
 
     pub(crate) fn bind(&self, declared: &DeclaredFields) -> Result<Cow<'_, Self>> {
-        if !declared.casts_any(self.filter.fields()) && !declared.casts_any(&self.order_by) {
+        if !declared.binds_any(self.filter.fields()) && !declared.binds_any(&self.order_by) {
             return Ok(Cow::Borrowed(self));
         }
         self.check()?;

@@ -332,3 +332,14 @@ fn a_value_that_is_no_time_is_refused_and_the_stored_text_can_still_be_searched(
     let latest = r#"{"at":"2024-03-01T09:00:00+00:00","max_at":"2024-03-01T09:00:00+00:00"}"#;
     assert_eq!(values(table.group(&query).unwrap().rows), [latest]);
 }
+
+#[test]
+fn a_date_is_compared_only_with_a_date() {
+    let table = Store::in_memory().create_declared("t", &Settings::default(), &schema("date")).unwrap();
+    table.put("a", r#"{"at":"2024-03-01"}"#).unwrap();
+    let count = |comparison: &str| table.count(comparison.parse::<Filter>().unwrap());
+    for comparison in ["at < 2024-03-01T00:00", "at = 2024-3-1", "at > 2024"] {
+        assert!(count(comparison).unwrap_err().to_string().contains("is not a date"), "{comparison}");
+    }
+    assert_eq!(["at < 2024-03-01", "at <= 2024-03-01", "at != null"].map(|it| count(it).unwrap()), [0, 1, 1]);
+}

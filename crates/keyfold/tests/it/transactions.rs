@@ -328,7 +328,8 @@ fn a_row_that_expires_under_an_open_scan_is_a_conflict() {
 /// The commit is paused at each of its looks at the clock in turn, while another process acts.
 #[test]
 fn no_snapshot_has_a_row_and_lacks_a_commit_that_found_its_table_missing() {
-    thread_local!(static PAUSE: RefCell<Option<(usize, Box<dyn FnOnce()>)>> = const { RefCell::new(None) });
+    type Pause = Box<dyn FnOnce()>;
+    thread_local!(static PAUSE: RefCell<Option<(usize, Pause)>> = const { RefCell::new(None) });
     let clock = Clock::from_fn(|| {
         match PAUSE.take() {
             Some((0, pause)) => pause(),

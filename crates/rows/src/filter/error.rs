@@ -31,6 +31,11 @@ pub enum FilterError {
         /// The column's type.
         kind: &'static str,
     },
+    /// A declared date is compared with what is not one.
+    #[error(
+        "cannot filter by `{0}`: the column is declared date, and the value is not a date such as 2024-02-29"
+    )]
+    NotADate(String),
     /// A group, an order or an index names a field that is not declared, or that no row has and is like one that
     /// some row has.
     #[error("{0}. To ask for it all the same, write its name in double quotes")]

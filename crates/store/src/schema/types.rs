@@ -60,6 +60,7 @@ impl ColumnType {
         match self {
             Self::Timestamp => FieldKind::Cast(Cast::Timestamp),
             Self::TimestampTz => FieldKind::Cast(Cast::TimestampTz),
+            Self::Date => FieldKind::Date,
             Self::Json => FieldKind::Nested,
             _ => FieldKind::Plain,
         }
