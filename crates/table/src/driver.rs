@@ -123,21 +123,27 @@ impl Driver {
     }
 
     pub(crate) fn catch_up(&self) -> Result<()> {
-        let proven = self.request_catch_up()?;
+        let proven = self.request_catch_up(false)?;
+        self.drive(None, |fold| fold.catch_ups > proven)
+    }
+
+    /// The same for a writer that has just locked the log, and so need not first look for an outage.
+    pub(crate) fn catch_up_as_writer(&self) -> Result<()> {
+        let proven = self.request_catch_up(true)?;
         self.drive(None, |fold| fold.catch_ups > proven)
     }
 
     /// Returns how many catch-ups were proven before the one that covers this call. Asking a remote log can take
     /// seconds, so callers that arrive together share one request, or its failure.
-    fn request_catch_up(&self) -> Result<u64> {
+    fn request_catch_up(&self, is_log_up: bool) -> Result<u64> {
         let arrival = self.requests.load(Ordering::SeqCst);
         let mut fold = loop {
             let mut fold = self.lock(None)?;
             self.take_up_next_indexes(&mut fold);
-            // A table that has stopped, must be rebuilt, or has just been given an earlier proof finds that out here.
+            // A step finds an outage, a table that has stopped or must be rebuilt, and the proof of an earlier request.
             let awaits_proof = fold.driven.last_request.1 == Ok(fold.catch_ups);
-            let step =
-                if awaits_proof || !fold.is_sound() { self.step_fold(&mut fold) } else { Ok(Step::Idle) };
+            let needs_step = !is_log_up || awaits_proof || !fold.is_sound();
+            let step = if needs_step { self.step_fold(&mut fold) } else { Ok(Step::Idle) };
             let is_outage = step.is_err();
             step.or_else(ignore_outage)?;
             let earlier = match &fold.driven.last_request {

@@ -334,7 +334,7 @@ impl LiveTable {
         let mut transaction = self.writer()?.begin()?;
         self.admit(&[])?;
         let admitted = self.rules().map(Rules::generation);
-        self.shared.driver.catch_up()?;
+        self.shared.driver.catch_up_as_writer()?;
         fill(&mut *transaction)?;
         // A fence does not shut out a change to the rules, and filling may have taken minutes.
         if !self.abilities().conditional_appends {

@@ -58,7 +58,7 @@ impl<'a> SetCommit<'a> {
         let locked_at = Instant::now();
         for table in tables {
             table.refresh_rules_to_write(locked_at)?;
-            table.driver().catch_up()?;
+            table.driver().catch_up_as_writer()?;
         }
         let gathered = |table| Gathered { table, batch: Batch::new(), keys: Default::default() };
         Ok(Self {
