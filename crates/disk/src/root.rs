@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::ErrorKind;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -31,7 +31,16 @@ impl Root {
     pub(crate) fn new(what: &str, path: &Path) -> Result<Self> {
         check_local_path(what, path)?;
         // It stays the same folder if the process changes its own.
-        let path = std::path::absolute(path).map_err(|cause| Error::io(path, cause))?;
+        let (absolute, mut path) =
+            (std::path::absolute(path).map_err(|cause| Error::io(path, cause))?, PathBuf::new());
+        for part in absolute.components() {
+            // `missing/../full` would look vacant, and name a full folder once its parents had been made.
+            if part == Component::ParentDir && !path.exists() {
+                path.pop();
+            } else {
+                path.push(part);
+            }
+        }
         Ok(Self { path, upgrade_tried_at: Arc::default() })
     }
 
@@ -114,23 +123,30 @@ impl Root {
         files: &Files,
         fill: impl FnOnce(&Path) -> Result<T>,
     ) -> Result<T> {
-        if !self.is_vacant()? || self.is_inside(source) {
+        let refusal = || {
             let path = self.path.display();
-            return Err(Error::Invalid(format!(
-                "cannot copy into {path}: name a new or empty folder outside the store"
-            )));
+            Error::Invalid(format!("cannot copy into {path}: name a new or empty folder outside the store"))
+        };
+        if !self.is_vacant()? || self.is_inside(source) {
+            return Err(refusal());
         }
         let new_folders = Vec::from_iter(self.path.ancestors().take_while(|path| !path.exists()));
+        let (marker, mut is_ours) = (self.path.join(STORE_MARKER), false);
         let copy = || {
             files.create_dir_all(&self.path)?;
-            files.create_dir(&self.tables())?;
+            // Of several that race for the folder, it belongs to whoever makes this.
+            is_ours = files.try_create_dir(&self.tables())? && !marker.exists();
+            if !is_ours {
+                return Err(refusal());
+            }
+            files.sync_path(&self.path)?;
             let filled = fill(&self.tables())?;
             self.write_marker(files, Stage::Current).map(|()| filled)
         };
         copy().inspect_err(|_| {
             // The marker goes first, and for good, or else the tables stay whole.
-            let marker = self.path.join(STORE_MARKER);
-            if !marker.exists() || files.remove(&marker).and_then(|()| files.sync_path(&self.path)).is_ok() {
+            let unmark = || files.remove(&marker).and_then(|()| files.sync_path(&self.path));
+            if is_ours && (!marker.exists() || unmark().is_ok()) {
                 let _ = files.remove_tree(&self.tables());
             }
             // Even an empty folder reads as a store. This spares one into which another program has put something.

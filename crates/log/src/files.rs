@@ -94,11 +94,21 @@ impl Files {
         self.make_dir(path, Operation::CreateDir(path))
     }
 
+    /// Makes a folder, or returns false if it is there. Its name is durable after [`sync_path`](Self::sync_path).
+    pub fn try_create_dir(&self, path: &Path) -> Result<bool> {
+        self.try_make_dir(path, Operation::CreateDir(path))
+    }
+
     fn make_dir(&self, path: &Path, operation: Operation<'_>) -> Result<()> {
+        self.try_make_dir(path, operation)?;
+        // If it was there, its maker may have died before the sync.
+        self.sync_path(parent(path))
+    }
+
+    fn try_make_dir(&self, path: &Path, operation: Operation<'_>) -> Result<bool> {
         match self.run(path, operation) {
-            Err(error) if !error.is_io(io::ErrorKind::AlreadyExists) => Err(error),
-            // If it was there, its maker may have died before the sync.
-            _ => self.sync_path(parent(path)),
+            Err(error) if error.is_io(io::ErrorKind::AlreadyExists) => Ok(false),
+            outcome => outcome.map(|()| true),
         }
     }
 

@@ -36,8 +36,31 @@ fn a_folder_that_is_not_a_store_is_never_written_into_or_emptied() {
     assert!(opened_while_empty.acquire("role", Duration::ZERO).is_err());
     assert!(DiskStore::open(source.path()).unwrap().backup(dir.path()).is_err());
     assert!(salvage(source.path(), dir.path(), &Options::default()).is_err());
+    let roundabout = source.path().join("missing/../..").join(dir.path().file_name().unwrap());
+    assert!(DiskStore::open(&roundabout).is_err());
+    assert!(DiskStore::open(source.path()).unwrap().backup(&roundabout).is_err());
     assert!(DiskStore::open(dir.path().join("tables/t/thesis.txt")).is_err());
     assert_eq!(read_tree(dir.path()), before);
+}
+
+#[test]
+fn a_backup_that_is_refused_or_loses_a_race_removes_nothing() {
+    let (dir, copy) = (scratch(), scratch());
+    append(&*log(dir.path()), &["a=1"]);
+    let (store, before) = (DiskStore::open(dir.path()).unwrap(), read_tree(dir.path()));
+    assert!(store.backup(dir.path().join("missing/..")).is_err());
+    assert_eq!(read_tree(dir.path()), before);
+
+    let target = copy.path().to_owned();
+    let options = intercepted(move |operation| {
+        if matches!(operation, Operation::CreateDir(path) if path.ends_with("tables")) {
+            store.backup(&target).unwrap();
+        }
+        operation.perform()
+    });
+    let error = DiskStore::open_with(dir.path(), options).unwrap().backup(copy.path()).unwrap_err();
+    assert!(error.to_string().contains("name a new or empty folder"), "{error}");
+    assert_eq!(read(copy.path()).unwrap().commits.len(), 1);
 }
 
 #[test]

@@ -12,7 +12,7 @@ use keyfold_table::{
 
 use super::entry::Entry;
 use super::{Catalogue, LEASE, edited};
-use crate::{Alteration, Column, Schema};
+use crate::{Alteration, Column, Definition, Schema};
 
 pub(crate) struct Alterer<'a> {
     pub(crate) catalogue: &'a Catalogue,
@@ -119,9 +119,8 @@ impl Alterer<'_> {
                 if is_needless { Ok(()) } else { Ok(log.set_history(*history)?) }
             }
             Alteration::Declare(schema) => self.declare(|_| Ok(Some(schema.clone())), true),
-            Alteration::AddColumn(column) => {
-                self.declare(|old| self.with_column(old, column).map(Some), !column.is_nullable)
-            }
+            Alteration::AddColumn(column) => self
+                .declare(|old| self.with_column(old.schema.as_ref(), column).map(Some), !column.is_nullable),
             Alteration::DropColumn(name) => {
                 self.declare(|old| self.without_column(old, name).map(Some), true)
             }
@@ -198,11 +197,20 @@ impl Alterer<'_> {
         Ok(schema)
     }
 
-    fn without_column(&self, schema: Option<&Schema>, name: &str) -> Result<Schema> {
+    fn without_column(&self, old: &Definition, name: &str) -> Result<Schema> {
         let (table, column) = (self.name(), quoted(name));
         let undeclared =
             || Error::invalid(format!("the table {table:?} has no declared columns to drop {column} from"));
-        let schema = schema.ok_or_else(undeclared)?.without_column(name)?;
+        let schema = old.schema.as_ref().ok_or_else(undeclared)?.without_column(name)?;
+        let is_within = |field: &String| {
+            field.strip_prefix(name).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+        };
+        if let Some(index) = old.indexes.iter().find(|index| index.fields().iter().any(is_within)) {
+            let index = quoted(index.name());
+            return Err(Error::invalid(format!(
+                "cannot drop the column {column} of {table:?}: drop the index {index} first"
+            )));
+        }
         self.each_row(|key, value| match members(value).into_iter().flatten().any(|(field, _)| field == name) {
             false => Ok(()),
             true => Err(Error::invalid(format!(
@@ -215,15 +223,11 @@ impl Alterer<'_> {
     }
 
     /// Replaces the declaration with what `edit` makes of it. `may_misfit` if rows that fitted may cease to.
-    fn declare(
-        &self,
-        edit: impl Fn(Option<&Schema>) -> Result<Option<Schema>>,
-        may_misfit: bool,
-    ) -> Result<()> {
+    fn declare(&self, edit: impl Fn(&Definition) -> Result<Option<Schema>>, may_misfit: bool) -> Result<()> {
         let is_exclusive = self.catalogue.can_lock_tables;
         let (mut new, mut fallback) = (None, None);
         let change = |entry: &mut Entry| {
-            new = edit(entry.definition.schema.as_ref())?;
+            new = edit(&entry.definition)?;
             let old = std::mem::replace(&mut entry.definition.schema, new.clone());
             // What builds on a provisional declaration is provisional too.
             fallback = entry.fallback.take().or(may_misfit.then_some(old)).filter(|_| new.is_some());

@@ -65,6 +65,7 @@ impl Column {
     pub(super) fn check_declaration(&self) -> Result<()> {
         if !(1..=MAX_NAME_LEN).contains(&self.name.len())
             || RESERVED_NAMES.contains(&&*self.name.to_lowercase())
+            || keyfold_rows::Cast::split(&self.name).1.is_some()
         {
             return Err(Error::invalid(format!(
                 "{} cannot name a column: use 1 to {MAX_NAME_LEN} bytes, other than {}",

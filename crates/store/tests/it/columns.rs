@@ -272,6 +272,7 @@ fn a_replacement_keeps_the_times_of_the_rows_that_are_there() {
 fn names_that_differ_only_in_case_are_refused() {
     assert_refused(Schema::parse(["Note text", "note text"], NO_KEY), &[r#""Note" and "note""#, "case"]);
     assert_refused(Schema::parse(["_KEY text"], NO_KEY), &["cannot name a column"]);
+    assert_refused(Schema::parse(["\"at\u{fdd0}timestamp\" text"], NO_KEY), &["cannot name a column"]);
     let added = Alteration::AddColumn("ÉTÉ text".parse().unwrap());
     assert_refused(declared(&["été text"], &[]).alter(added), &["case"]);
 }
@@ -285,6 +286,9 @@ fn a_column_is_dropped_once_no_row_has_it() {
     assert_refused(drop("id"), &["primary key"]);
     assert_refused(drop("nite"), &["the columns are"]);
     table.put("a", r#"{"id":"a"}"#).unwrap();
+    table.create_index("by_note", ["note"]).unwrap();
+    assert_refused(drop("note"), &[r#"drop the index "by_note""#]);
+    table.drop_index("by_note").unwrap();
     drop("note").unwrap();
     assert_eq!(table.definition().unwrap().schema, Schema::parse(["id text"], ["id"]).ok());
     assert_refused(table.put("a", r#"{"id":"a","note":null}"#), &[r#"no column "note""#]);
