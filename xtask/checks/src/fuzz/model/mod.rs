@@ -1,5 +1,6 @@
 //! The whole of keyfold against a `BTreeMap`: files, a directory with tiny sizes, several handles and a server,
-//! with transactions, indexes, subscriptions, live groups and a client's cache on them.
+//! with transactions, indexes, subscriptions, live groups and a client's cache on them. Some runs start from a store of
+//! the first version, which their first write upgrades under all the open handles.
 
 mod naive;
 mod observer;
@@ -11,13 +12,14 @@ mod transaction;
 
 use std::collections::BTreeSet;
 use std::io::Cursor;
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 
 use keyfold::disk::{DiskStore, Tuning};
 use keyfold::formats::Input;
-use keyfold::log::{Clock, Files, LogStore};
+use keyfold::log::{Clock, Files, LogStore, STORE_MARKER};
 use keyfold::store::LocalStore;
 use keyfold::{
     Batch, Client, ClientOptions, Condition, ErrorKind, ImportOptions, OpenOptions, QueryCache, Server,
@@ -31,10 +33,16 @@ use self::subscriber::{History, PATIENCE, Subscriber};
 use self::transaction::Transaction;
 use super::Target;
 use super::choices::{Choices, noise};
+use crate::folder;
 
-const TABLE: &str = "t";
+const TABLE: &str = "stock";
 /// Only transactions write the second.
-const TABLES: [&str; 2] = [TABLE, "u"];
+const TABLES: [&str; 2] = [TABLE, "flags"];
+/// What they hold in the store of the first version.
+const OLD_ROWS: [&[(&str, &str)]; 2] = [
+    &[("apple", r#"{"qty":4}"#), ("fig", "dried"), ("kiwi", ""), ("pear", r#"{"qty":2}"#)],
+    &[("beta", "on")],
+];
 /// Each is named for its fields.
 const INDEXES: [&str; 4] = ["g", "n", "g_n", "p"];
 const MOST_STEPS: usize = 150;
@@ -108,8 +116,16 @@ struct World {
 
 impl World {
     fn new(choices: &mut Choices<'_>, wrapper: Wrapper) -> Self {
+        let is_old = choices.one_in(3);
+        let [rows, second_rows] = OLD_ROWS.map(|rows| {
+            Rows::from_iter(rows.iter().filter(|_| is_old).map(|&(key, value)| (key.into(), value.into())))
+        });
         let directory = Directory {
-            folder: crate::folder::scratch(),
+            folder: if is_old {
+                folder::write(&folder::read(folder::FIRST_STORE))
+            } else {
+                folder::scratch()
+            },
             hours_ahead: Arc::default(),
             observer: Arc::default(),
             wrapper,
@@ -119,7 +135,7 @@ impl World {
         let server = Server::start(directory.open(choices), options).unwrap();
         let client = Client::connect_blocking(&server.url(), &ClientOptions::default()).unwrap();
         let stores = [directory.open(choices), directory.open(choices), client.store()];
-        let (rows, second_rows, indexes, history, was_dropped, subscribers, cache) = Default::default();
+        let (indexes, history, was_dropped, subscribers, cache) = Default::default();
         let mut world = Self {
             rows,
             second_rows,
@@ -136,6 +152,19 @@ impl World {
         };
         world.record(&world.stores[0].open_or_create(TABLE).unwrap());
         world.stores[0].open_or_create(TABLES[1]).unwrap();
+        if is_old {
+            for store in world.stores.clone() {
+                let table = store.table(TABLE).unwrap();
+                world.read(&table, choices);
+                world.subscribers.push(Subscriber::start(&table, choices));
+            }
+            let marker = |store: &Path| std::fs::read(store.join(STORE_MARKER)).unwrap();
+            assert_eq!(
+                marker(world.directory.folder.path()),
+                marker(folder::FIRST_STORE.as_ref()),
+                "reads upgraded it"
+            );
+        }
         world
     }
 
