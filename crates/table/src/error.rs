@@ -189,6 +189,12 @@ impl From<keyfold_wire::DecodeError> for Error {
     }
 }
 
+impl From<keyfold_rows::FilterError> for Error {
+    fn from(error: keyfold_rows::FilterError) -> Self {
+        Self::invalid(error)
+    }
+}
+
 impl From<keyfold_index::Error> for Error {
     fn from(error: keyfold_index::Error) -> Self {
         let kind = match error {

@@ -190,7 +190,7 @@ impl LiveTable {
     /// The matching rows, `Ready`, then every change.
     pub fn watch(&self, options: &WatchOptions) -> Result<Subscription> {
         self.watch_bound(options.filter.fields().into(), |declared| {
-            let filter = options.filter.bind(declared).map_err(Error::invalid)?;
+            let filter = options.filter.bind(declared)?;
             self.subscribe(WatchOptions { filter, ..options.clone() })
         })
     }

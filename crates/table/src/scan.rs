@@ -105,7 +105,7 @@ impl Scan {
         self.check()?;
         let casts = || self.order_by.iter().map(|name| declared.cast(name));
         Ok(Cow::Owned(Self {
-            filter: self.filter.bind(declared).map_err(Error::invalid)?,
+            filter: self.filter.bind(declared)?,
             order_by: self.order_by.iter().map(|name| declared.bind(name)).collect(),
             after: self.after.as_ref().map(|cursor| cursor.cast(casts())).transpose()?,
             ..self.clone()

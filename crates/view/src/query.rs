@@ -147,7 +147,7 @@ impl Query {
         Ok(Self {
             by: self.by.iter().map(|field| declared.bind(field)).collect(),
             aggregates: self.aggregates.iter().map(bind).collect(),
-            filter: self.filter.bind(declared).map_err(Error::invalid)?,
+            filter: self.filter.bind(declared)?,
             ..self.clone()
         })
     }

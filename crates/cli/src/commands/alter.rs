@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 use std::time::Duration;
 
-use keyfold::{Alteration, Column};
+use keyfold::{Alteration, Column, Schema};
 
 use super::create::{ColumnArgs, positive_duration};
 use super::outcome::Outcome;
@@ -21,7 +21,7 @@ use crate::context::Context;
   keyfold alter stock --column 'sku text' --column 'qty integer not null' --key sku
   keyfold alter stock --add-column 'price numeric(8,2)'
 
---column replaces any earlier declaration, and every row must fit it."
+--column replaces any earlier declaration, and every row must fit it. Without --key, the primary key stays."
 )]
 pub(crate) struct Args {
     /// The table
@@ -56,14 +56,16 @@ fn span(text: &str) -> Result<Span, String> {
 
 impl Args {
     pub(super) fn run(self, context: &Context) -> Outcome {
+        let table = context.table(&self.table)?;
+        let old_key =
+            || Ok(table.definition()?.schema.iter().flat_map(Schema::key).map(String::from).collect());
         // The changes that are most often refused come first.
-        let mut alterations = Vec::from_iter(self.columns.schema()?.map(Alteration::Declare));
+        let mut alterations = Vec::from_iter(self.columns.schema(old_key)?.map(Alteration::Declare));
         alterations.extend(self.add_column.into_iter().map(Alteration::AddColumn));
         alterations.extend(self.drop_column.into_iter().map(Alteration::DropColumn));
         alterations.extend(self.no_columns.then_some(Alteration::Undeclare));
         alterations.extend(self.ttl.map(|Span(ttl)| Alteration::Ttl(ttl)));
         alterations.extend(self.keep_history.map(|Span(history)| Alteration::History(history)));
-        let table = context.table(&self.table)?;
         for (made, alteration) in alterations.into_iter().enumerate() {
             table.alter(alteration).map_err(|error| match made {
                 0 => error,

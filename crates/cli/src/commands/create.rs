@@ -44,12 +44,17 @@ pub(super) struct ColumnArgs {
 }
 
 impl ColumnArgs {
-    pub(super) fn schema(self) -> anyhow::Result<Option<Schema>> {
-        anyhow::ensure!(
-            self.key.is_empty() || !self.column.is_empty(),
-            "--key names columns: give each with --column"
-        );
-        Ok((!self.column.is_empty()).then(|| Schema::new(self.column, self.key)).transpose()?)
+    /// Without `--key`, the primary key is the one that `old_key` gives.
+    pub(super) fn schema(
+        self,
+        old_key: impl FnOnce() -> anyhow::Result<Vec<String>>,
+    ) -> anyhow::Result<Option<Schema>> {
+        if self.column.is_empty() {
+            anyhow::ensure!(self.key.is_empty(), "--key names columns: give each with --column");
+            return Ok(None);
+        }
+        let key = if self.key.is_empty() { old_key()? } else { self.key };
+        Ok(Some(Schema::new(self.column, key)?))
     }
 }
 
@@ -57,7 +62,7 @@ impl Args {
     pub(super) fn run(self, context: &Context) -> Outcome {
         let Self { table, keep_history, ttl, partitions, replicas, columns } = self;
         let settings = Settings { partitions, replicas, keep_history, ttl };
-        match columns.schema()? {
+        match columns.schema(|| Ok(Vec::new()))? {
             Some(schema) => context.store()?.create_declared(&table, &settings, &schema)?,
             None => context.store()?.create(&table, &settings)?,
         };

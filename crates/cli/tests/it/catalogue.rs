@@ -67,6 +67,8 @@ fn an_open_store_and_a_server_obey_a_change_as_soon_as_it_has_returned() {
     assert_eq!(table.get("007").unwrap().unwrap(), r#"{"id":"007","n":1}"#, "{imported:?}");
     cli.ok(&["--store", address, "alter", "t", "--add-column", "spare text"]);
     cli.ok(&["--store", address, "alter", "t", "--drop-column", "spare"]);
+    // With no --key, the primary key stays.
+    cli.ok(&["--store", address, "alter", "t", "--column", "id text", "--column", "n int"]);
     assert_eq!(table.definition().unwrap().schema, Some(schema));
     table.create_index("by_n", ["n"]).unwrap();
     assert_eq!(table.drop_index("by_m").unwrap_err().kind(), ErrorKind::NotFound);
