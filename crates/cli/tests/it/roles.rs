@@ -203,6 +203,8 @@ fn a_standby_undoes_no_write_that_is_newer_than_its_input_and_says_so() {
     cli.ok(&["put", &table, "x", "newer"]);
     leader.signal(Signal::TERM);
 
+    // Either may lead first, and this one would keep the role until its input ends.
+    drop(csv.child.stdin.take());
     let (code, notes) = lines.finish();
     assert!(code == Some(0) && notes.contains("has been written since: 1"), "{notes}");
     let (code, notes) = csv.finish();
