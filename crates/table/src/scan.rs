@@ -131,11 +131,7 @@ impl Scan {
     /// Refuses an order that is past the limits, and a cursor from another order.
     #[inline]
     pub(crate) fn check(&self) -> Result<()> {
-        if self.after.as_ref().is_some_and(|cursor| !cursor.is_of(&self.order_by)) {
-            return Err(Error::invalid(
-                "the cursor comes from a scan in another order; ask for that order again",
-            ));
-        }
+        self.after.iter().try_for_each(|cursor| cursor.check(&self.order_by))?;
         check_fields("an order", &self.order_by)
     }
 

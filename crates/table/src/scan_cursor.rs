@@ -33,9 +33,16 @@ impl ScanCursor {
         Self { order: checksum(order_by), values, key: key.into() }
     }
 
-    /// Whether it comes from a scan with this order.
-    pub(crate) fn is_of(&self, order_by: &[String]) -> bool {
-        self.order == checksum(order_by)
+    /// Refuses it unless a scan with this order could have made it.
+    pub(crate) fn check(&self, order_by: &[String]) -> Result<(), Error> {
+        if self.order != checksum(order_by) {
+            return Err(Error::invalid(
+                "the cursor comes from a scan in another order; ask for that order again",
+            ));
+        }
+        // Other bytes would fall elsewhere among an index's entries than among a sort's.
+        let rewritten = self.cast(order_by.iter().map(|_| None))?;
+        if rewritten == *self { Ok(()) } else { Err(Error::invalid(MALFORMED)) }
     }
 
     /// The same row's place when each field of the order is read through its cast, if it has one.

@@ -42,7 +42,10 @@ pub(super) const SCAN: Target = Target {
         assert_eq!(indexed, plain);
     },
     samples: || {
-        let mut samples = Vec::new();
+        // Its cursor has three values, and its order one field.
+        let forged =
+            b"\0\x01\x03\0\0\0\0\x04null\0\0\x02\x01.\x01\x03bin\x01\x01\xb2\xb9\x9f\x80\x04\x01\x03\0\0\0";
+        let mut samples = vec![forged.to_vec()];
         for (test, order) in
             [("qty = 1", ""), ("qty > -3", "qty:desc"), ("bin = 1", "qty"), ("bin != null", "bin")]
         {
