@@ -43,7 +43,7 @@ impl Engine for Keyfold {
     fn get_each(&self, keys: &[&[u8]], visit: Visit<'_>) -> Result<()> {
         let snapshot = self.0.snapshot()?;
         keys.iter().try_for_each(|key| {
-            snapshot.get(key).map(|found| found.into_iter().for_each(|row| visit(row.value)))
+            snapshot.get(key).map(|found| found.into_iter().for_each(|row| visit(&row.value)))
         })?;
         Ok(())
     }
