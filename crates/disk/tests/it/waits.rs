@@ -94,7 +94,14 @@ fn abandoned_waits_for_one_lock_share_one_thread_and_release_it() {
                 assert!(matches!(outcome, Err(Error::Interrupted(_))), "{outcome:?}");
             }
         }
-        eventually(|| threads_named("keyfold-lock") == 1);
+        // On a busy machine, all of those may have left before the thread first ran, and then it ends at once.
+        eventually(|| {
+            CancelToken::new()
+                .timeout(Duration::from_millis(20))
+                .run(|| refusal(&*writer, &batch("lost=1")))
+                .unwrap_err();
+            threads_named("keyfold-lock") == 1
+        });
         drop(stuck);
         eventually(|| threads_named("keyfold-lock") == 0);
         File::open(head(dir.path())).unwrap().try_lock().unwrap();
