@@ -241,7 +241,7 @@ impl FieldReader {
                 Some(Raw::from_valid(&self.bytes))
             };
             match raw {
-                Some(raw) => self.mixed.push_json(raw, &self.bytes),
+                Some(raw) => raw.push_to(&mut self.mixed, &self.bytes),
                 None => self.mixed.push_null(),
             }
         }

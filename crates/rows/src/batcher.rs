@@ -2,8 +2,8 @@
 
 use smallvec::{SmallVec, smallvec};
 
-use crate::column::{Column, ColumnBuffer};
 use crate::{Extractor, Fields, RowBatch};
+use keyfold_scalar::{Column, ColumnBuffer};
 
 /// Gathers some fields of a thousand or so rows, column by column.
 ///
@@ -69,7 +69,7 @@ impl Batcher {
             };
             *seen = true;
             self.byte_len += raw.0.len();
-            column.push_json(raw, row);
+            raw.push_to(column, row);
         }
         self.len += 1;
         true
@@ -137,5 +137,25 @@ impl RowBatch for Batcher {
     #[inline]
     fn field(&self, name: &str) -> Option<Column<'_>> {
         Some(self.column(self.extractor.fields().position(name)?))
+    }
+}
+
+impl crate::Raw<'_> {
+    /// Adds it to `column`. It is a part of `row`.
+    #[inline(always)]
+    pub fn push_to(self, column: &mut ColumnBuffer, row: &[u8]) {
+        if let [b'"', inner @ .., b'"'] = self.0 {
+            if !inner.iter().fold(false, |any, &byte| any | (byte == b'\\')) {
+                return column.push_text(inner);
+            }
+        } else {
+            let start = self.0.as_ptr().addr() - row.as_ptr().addr();
+            if let Some((mantissa, scale)) =
+                crate::digits::short_number(row, start, start + self.0.len(), b'.')
+            {
+                return column.push_scaled(mantissa, scale);
+            }
+        }
+        column.push(self.value());
     }
 }

@@ -2,8 +2,8 @@
 
 use keyfold_wire::Value;
 
-use crate::column::{Column, ColumnBuffer};
 use crate::time::Timestamp;
+use keyfold_scalar::{Column, ColumnBuffer};
 
 /// Stands between a field and its cast. Unicode keeps it out of interchange, so `a::timestamp` is still a plain name.
 const MARK: char = '\u{fdd0}';

@@ -1,16 +1,8 @@
 //! The fast path for short numbers: eight digits at a time, in one integer.
 
-const ONES: u64 = u64::MAX / 255;
+use keyfold_scalar::POWERS_OF_TEN;
 
-/// Every power of ten that fits in an `i64`.
-pub const POWERS_OF_TEN: [i64; 19] = {
-    let (mut powers, mut index) = ([1; 19], 1);
-    while index < powers.len() {
-        powers[index] = powers[index - 1] * 10;
-        index += 1;
-    }
-    powers
-};
+const ONES: u64 = u64::MAX / 255;
 
 /// The eight bytes at `at`, with zeros past the end of `text`.
 #[inline(always)]

@@ -13,7 +13,6 @@
 
 mod batcher;
 mod cast;
-mod column;
 mod declared;
 mod digits;
 mod expr;
@@ -27,20 +26,21 @@ pub mod list;
 mod mapped;
 pub mod parse;
 mod simd;
+pub mod sql;
 mod time;
 
 pub use batcher::Batcher;
 pub use cast::Cast;
-pub use column::Column;
 pub use declared::{DeclaredFields, FieldKind};
 pub use expr::{
     Expr, Field, FieldRange, IndexTerm, Literal, Op, OrderTest, Pattern, RowBatch, Side, ValueRange,
-    ValueRanges,
+    ValueRanges, ValueSet,
 };
 pub use extractor::Extractor;
 pub use fields::{Fields, field, is_object, members, same_row};
 pub use filter::{Comparison, FieldTest, Filter, FilterError};
 pub use json::{MAX_DEPTH, Raw};
+pub use keyfold_scalar::{Column, Function, Kinds, RowError, Type, Vector};
 pub use keyfold_wire::{Number, Value};
 pub use lints::{FieldNotes, Lints, UncheckedFields};
 pub use mapped::Mapped;

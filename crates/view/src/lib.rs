@@ -19,19 +19,29 @@
 //! This crate knows nothing of stores, or of which log a table folds.
 
 mod batch;
+mod execution;
+mod key_filter;
 mod lints;
 mod live;
 mod once;
+mod open;
 mod operator;
 mod operators;
 mod plan;
 mod printed;
 mod query;
+mod query_plan;
+mod source;
 
+pub use execution::Progress;
 pub use keyfold_group::Function;
 pub use keyfold_rows::UncheckedFields;
 pub use lints::{checked_scan, lint_fields, lint_query, lint_scan, lint_watch, note_order, sample_for_notes};
 pub use live::{LiveGroups, LiveResult, RowOrder};
 pub use once::{Groups, group, group_file, group_file_values};
 pub use operators::file_error;
+pub use plan::{
+    Join, JoinKey, JoinKind, Node, OrderTerm, Origin, Plan, RankFunction, ScanColumn, percentile,
+};
 pub use query::{Aggregate, OrderBy, Query};
+pub use source::{Estimate, PendingWrites, Source};

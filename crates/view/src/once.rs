@@ -10,8 +10,8 @@ use keyfold_table::{Pair, Result, RowSource, Rows, Snapshot};
 use crate::batch::WeightedBatch;
 use crate::operator::{Arrival, Operator, StepOutcome};
 use crate::operators::{BulkAggregate, ScanSource, split_pair};
-use crate::plan::Plan;
 use crate::printed::PrintedRows;
+use crate::query_plan::Plan;
 use crate::{Query, lint_query};
 
 /// The result of a query.

@@ -45,6 +45,14 @@ pub(crate) trait Operator: Any + Send {
         None
     }
 
+    /// Says, before the first step, that rows whose `column` is not among `keys` are of no use. It may still give them.
+    fn narrow(&mut self, _column: usize, _keys: &std::sync::Arc<crate::key_filter::KeyFilter>) {}
+
+    /// The most bytes that it has held, and how many it has spilled.
+    fn state_bytes(&self) -> (usize, usize) {
+        (0, 0)
+    }
+
     /// Gives `sink` all its rows as of the last commit. It must not be [busy](StepOutcome::Busy) with the next.
     /// Any room that it needs for that counts against `budget`.
     fn replay(&self, _budget: &Budget, _sink: Sink<'_>) -> Result<()> {

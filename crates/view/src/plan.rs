@@ -1,176 +1,170 @@
-//! A query as a tree of operators. The same tree runs once on a table or a file, or follows a table.
-//!
-//! ```text
-//! Output [city, count]                      ["Oslo"] {"city":"Oslo","count":2} becomes {"city":"Oslo","count":3}
-//!   Order by [count desc, city] limit 1     -1 ("Oslo", 2)   +1 ("Oslo", 3)
-//!     Aggregate [count] by [city]           -1 ("Lima", 1)   -1 ("Oslo", 2)   +1 ("Oslo", 3)
-//!       Scan [city]                         -1 ("Lima")      +1 ("Oslo")
-//! ```
-//!
-//! On the right, from the bottom up, is what each gives when Lima's only row moves to Oslo.
+//! A query as a tree of operators.
 
-use std::fmt;
 use std::sync::Arc;
 
-use keyfold_group::{Aggregator, Sort, SortColumn};
-use keyfold_rows::{Cast, Fields};
+use keyfold_group::Aggregator;
+use keyfold_rows::{Expr, Filter, Value};
 use keyfold_runtime::Budget;
-use keyfold_table::{Error, ErrorKind, Purpose, Result, Snapshot};
+use keyfold_table::{Result, Rows};
 
-use crate::operator::Operator;
-use crate::operators::{AggregateNode, OrderNode, OutputNode, ScanNode, ScanSource, SortKeys};
-use crate::{Aggregate, OrderBy, Query};
+use crate::{Progress, Source};
 
-/// The most columns that a result may have, and the most terms in its order.
-const MAX_COLUMNS: usize = 1000;
-
-/// A checked query, with its names resolved to the numbers of columns.
-#[derive(Debug)]
-pub(crate) struct Plan {
-    output: OutputNode,
-    input: PlanNode,
+/// An operator and its inputs. In its expressions, [`Expr::Column`] is a place among the columns of its input, or for
+/// a join among those of the left input and then the right.
+#[derive(Clone, Debug)]
+pub struct Plan {
+    /// What it does.
+    pub node: Node,
+    /// What it reads.
+    pub inputs: Vec<Plan>,
+    /// The names of the columns that it gives.
+    pub columns: Vec<String>,
+    /// About how many rows it gives, if that was worked out.
+    pub estimate: Option<f64>,
+    /// How to name a row of its input that it cannot evaluate.
+    pub origins: Vec<Origin>,
 }
 
-/// An operator and its inputs.
-#[derive(Debug)]
-enum PlanNode {
-    Scan(ScanNode),
-    Aggregate(AggregateNode, Box<Self>),
-    Order(OrderNode, Box<Self>),
+/// What an operator does. Each file in `operators` opens with its algebra.
+#[derive(Clone, Debug)]
+#[expect(missing_docs, reason = "each variant describes its fields")]
+pub enum Node {
+    /// Some `columns` of the rows of `source` that pass `filter`.
+    Scan { source: Source, filter: Filter, columns: Vec<ScanColumn> },
+    /// These rows.
+    Values(Vec<Vec<Value<'static>>>),
+    /// `values` for each row for which `condition` is true.
+    Select { condition: Expr, values: Vec<Expr> },
+    /// Pairs of rows of two inputs.
+    Join(Join),
+    /// The first `key_columns`, and a cell for each of `aggregators`, which may read any column.
+    Aggregate { key_columns: usize, aggregators: Vec<Aggregator> },
+    /// The first `width` columns of the rows in the order of `terms`, less `offset` rows, and at most `limit`.
+    /// Rows that tie in all the terms are alike in those columns, or else their order does not matter.
+    Order { terms: Vec<OrderTerm>, offset: u64, limit: Option<u64>, width: usize },
+    /// Each row, followed by its rank by `terms` among the rows that are alike in `partition`. Row numbers break ties
+    /// by `ties`. With `most`, it gives only the rows whose rank is no higher.
+    Rank {
+        function: RankFunction,
+        partition: Vec<usize>,
+        terms: Vec<OrderTerm>,
+        ties: Vec<OrderTerm>,
+        most: Option<u64>,
+    },
+    /// The rows of all its inputs.
+    Union,
+}
+
+/// What a scan reads of a row.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ScanColumn {
+    /// A field, whose name may carry a cast.
+    Field(String),
+    /// Its key as text, or null if that is not UTF-8. In a file it is the record's place, such as `line 7`.
+    Key,
+    /// Its value as [`Type::Json`](keyfold_rows::Type::Json). One that is no JSON is text, or null if it is not UTF-8.
+    Value,
+    /// Its version. It is null in a file, and in a write that is not yet committed.
+    Version,
+    /// When it was written, as [`Type::TimestampTz`](keyfold_rows::Type::TimestampTz), or null likewise.
+    Timestamp,
+}
+
+/// How two inputs are joined. Two rows match if they agree in all of `keys`, and `residual` is true of them.
+#[derive(Clone, Debug)]
+pub struct Join {
+    /// Which rows it gives.
+    pub kind: JoinKind,
+    /// With none, every pair is tried.
+    pub keys: Vec<JoinKey>,
+    /// The rest of the condition.
+    pub residual: Expr,
+    /// Whether the left input is the one to hold, rather than the right.
+    pub holds_left: bool,
+    /// The columns to give, among the left's, the right's and then the mark. Semi, anti and mark joins give none of
+    /// the right's.
+    pub output: Vec<usize>,
+}
+
+/// Which rows a join gives.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum JoinKind {
+    /// Each pair that matches.
+    Inner,
+    /// Those, and each left row that has no match, padded with nulls.
+    Left,
+    /// Those, and each right row that has none.
+    Full,
+    /// As a left join, but a left row with two matches cannot be evaluated. It serves a scalar subquery.
+    Single,
+    /// Each left row that has a match, once.
+    Semi,
+    /// Each left row that has none.
+    Anti,
+    /// Each left row, with whether it has one.
+    Mark,
+}
+
+/// A column of each input of a join, which must be equal. Values of different kinds are not, and 10 equals 10.0.
+#[derive(Clone, Copy, Debug)]
+pub struct JoinKey {
+    /// A place in the left input.
+    pub left: usize,
+    /// A place in the right input.
+    pub right: usize,
+    /// Whether null equals null, as in `IS NOT DISTINCT FROM`.
+    pub nulls_match: bool,
+}
+
+/// One term of an order. Values other than null sort as [`Value`] does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct OrderTerm {
+    /// The column to compare.
+    pub column: usize,
+    /// Whether the highest comes first.
+    pub descending: bool,
+    /// Whether nulls come before all values, in either direction.
+    pub nulls_first: bool,
+}
+
+/// How rows are ranked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RankFunction {
+    /// 1, 2, 3, 4
+    RowNumber,
+    /// 1, 2, 2, 4
+    Rank,
+    /// 1, 2, 2, 3
+    DenseRank,
+}
+
+/// A column that tells where a row came from.
+#[derive(Clone, Debug)]
+pub struct Origin {
+    /// The words before its value, such as `the table "orders", key`.
+    pub label: String,
+    /// Its place, as in the operator's expressions.
+    pub column: usize,
 }
 
 impl Plan {
-    pub(crate) fn new(query: &Query) -> Result<Self> {
-        let (columns, key_columns) = (checked_columns(query)?, query.by.len());
-        let fields = Vec::from_iter(query.fields().map(String::from));
-        let column_of = |name: &str| fields.iter().take_while(|&field| field != name).count();
-        let aggregators = query.aggregates.iter().map(|aggregate| match aggregate {
-            Aggregate::Rows => Aggregator::Rows,
-            Aggregate::Of(function, field) => Aggregator::Of(*function, column_of(field)),
-        });
-        let (aggregators, checked) =
-            (aggregators.collect(), query.checked_fields().map(String::from).collect());
-
-        let output = OutputNode::new(&columns, key_columns);
-        let order = OrderNode {
-            keys: sort_keys(query)?,
-            inputs: columns,
-            is_unordered: query.unordered,
-            limit: query.limit,
-        };
-        let scan = ScanNode { filter: query.filter.clone(), fields: Fields::new(fields.clone()), checked };
-        let inputs = fields.iter().map(|field| Cast::split(field).0.into()).collect();
-        let aggregate = AggregateNode { inputs, key_columns, aggregators, memory: query.memory };
-        let groups = PlanNode::Aggregate(aggregate, Box::new(PlanNode::Scan(scan)));
-        Ok(Self { output, input: PlanNode::Order(order, Box::new(groups)) })
+    /// Runs it once, as its rows are read. Each has an empty key, and a JSON object of the columns as its value.
+    pub fn run(self, _budget: &Budget, _progress: Arc<Progress>) -> Result<Rows> {
+        todo!()
     }
 
-    /// Starts the operators on `source`. What they keep counts against `budget`.
-    pub(crate) fn open(
-        self,
-        source: ScanSource<'_>,
-        budget: Option<&Budget>,
-    ) -> Result<(Box<dyn Operator>, Arc<OutputNode>)> {
-        Ok((self.input.open(source, budget)?, Arc::new(self.output)))
+    /// One operator a line, each above its inputs, with the indexes that scans read.
+    pub fn explain(&self) -> Result<Vec<String>> {
+        todo!()
+    }
+
+    /// Runs it, and gives the same lines with each operator's rows, time and state.
+    pub fn analyze(self, _budget: &Budget, _progress: Arc<Progress>) -> Result<Vec<String>> {
+        todo!()
     }
 }
 
-impl PlanNode {
-    fn open(self, source: ScanSource<'_>, budget: Option<&Budget>) -> Result<Box<dyn Operator>> {
-        match self {
-            Self::Scan(scan) => scan.open(source),
-            Self::Aggregate(aggregate, input) => aggregate.open(input.open(source, budget)?, budget),
-            Self::Order(order, input) => order.open(input.open(source, budget)?, budget),
-        }
-    }
-
-    fn write(&self, depth: usize, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (operator, input): (&dyn fmt::Display, _) = match self {
-            Self::Scan(scan) => (scan, None),
-            Self::Aggregate(aggregate, input) => (aggregate, Some(input)),
-            Self::Order(order, input) => (order, Some(input)),
-        };
-        write!(f, "\n{}{operator}", "  ".repeat(depth))?;
-        input.map_or(Ok(()), |input| input.write(depth + 1, f))
-    }
-}
-
-impl fmt::Display for Plan {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.output.fmt(f)?;
-        self.input.write(1, f)
-    }
-}
-
-impl Query {
-    /// Its plan, for people to read: one operator a line, each above its input.
-    ///
-    /// ```
-    /// let query = keyfold_view::Query::new("city", "count,sum:total")?.order_by("count:desc")?.limit(3);
-    /// let plan = "\
-    /// Output [city, count, sum_total]
-    ///   Order by [count desc, city] limit 3
-    ///     Aggregate [count, sum(total)] by [city]
-    ///       Scan [city, total]";
-    /// assert_eq!(query.explain()?, plan);
-    /// # Ok::<(), keyfold_table::Error>(())
-    /// ```
-    pub fn explain(&self) -> Result<String> {
-        Plan::new(self).map(|plan| plan.to_string())
-    }
-
-    /// The same, and beneath it the index that its scan would read in `snapshot`, if any.
-    pub fn explain_on(&self, snapshot: &Snapshot) -> Result<String> {
-        let bound = self.bind(&snapshot.declared())?;
-        let (mut text, scan) = (bound.explain()?, bound.filter.into());
-        let (source, depth) = (snapshot.plan(&scan, Purpose::Fields)?, text.lines().count());
-        if source.index().is_some() {
-            text.extend(source.to_string().lines().map(|line| format!("\n{}{line}", "  ".repeat(depth))));
-        }
-        Ok(text)
-    }
-}
-
-/// The order of the result of `query`.
-pub(crate) fn sort_keys(query: &Query) -> Result<SortKeys> {
-    let columns = checked_columns(query)?;
-    let is_sum =
-        |aggregate: &Aggregate| matches!(aggregate, Aggregate::Of(function, _) if function.is_summing());
-    Ok(SortKeys {
-        terms: query.order_by.iter().map(|term| resolve(term, query, &columns)).collect::<Result<_>>()?,
-        key_columns: query.by.len(),
-        sums: query.aggregates.iter().map(is_sum).collect(),
-    })
-}
-
-fn checked_columns(query: &Query) -> Result<Vec<String>> {
-    if (query.by.len() + query.aggregates.len()).max(query.order_by.len()) > MAX_COLUMNS {
-        return Err(Error::new(ErrorKind::Limit, format!("a query has at most {MAX_COLUMNS} columns")));
-    }
-    if query.unordered && !query.order_by.is_empty() {
-        return Err(Error::invalid("a query cannot be both ordered and unordered"));
-    }
-    let columns: Vec<String> = query.columns().collect();
-    if columns.is_empty() {
-        return Err(Error::invalid("a query needs a field to group by or an aggregate, such as count"));
-    }
-    match columns.iter().enumerate().find(|(index, name)| columns[..*index].contains(name)) {
-        Some((_, name)) => Err(Error::invalid(format!("the result would have two columns named {name:?}"))),
-        None => Ok(columns),
-    }
-}
-
-/// Finds the column that `term` names. An aggregate may also be spelled as it was asked for.
-fn resolve(term: &OrderBy, query: &Query, columns: &[String]) -> Result<Sort> {
-    let spelled =
-        || query.aggregates.iter().position(|aggregate| Cast::split(&aggregate.to_string()).0 == term.name);
-    let column = match columns.iter().position(|name| *name == term.name) {
-        Some(index) if index < query.by.len() => SortColumn::Key(index),
-        Some(index) => SortColumn::Cell(index - query.by.len()),
-        None => SortColumn::Cell(spelled().ok_or_else(|| {
-            let (name, columns) = (&term.name, columns.join(", "));
-            Error::invalid(format!("cannot order by {name:?}; the result's columns are {columns}"))
-        })?),
-    };
-    Ok(Sort { column, descending: term.descending })
+/// The aggregator of `percentile_cont(fraction)` over a column of numbers.
+pub fn percentile(_column: usize, _fraction: keyfold_rows::Number<'static>) -> Aggregator {
+    todo!()
 }

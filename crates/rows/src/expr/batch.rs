@@ -8,7 +8,7 @@ use super::Expr;
 use super::leaf::{Field, Literal};
 use super::op::Op;
 use super::row::Row;
-use crate::column::{Column, ColumnBuffer, rescale};
+use keyfold_scalar::{Column, ColumnBuffer, rescale};
 
 /// A batch of rows, as an expression reads it.
 pub trait RowBatch {

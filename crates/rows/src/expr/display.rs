@@ -27,6 +27,7 @@ impl fmt::Display for Expr {
             Self::Not(operand) => write!(f, "not {}", Nested(operand)),
             Self::And(operands) => join(f, operands, "and", true),
             Self::Or(operands) => join(f, operands, "or", false),
+            _ => todo!(),
         }
     }
 }

@@ -17,6 +17,11 @@ mod narrow;
 mod op;
 mod row;
 mod value_ranges;
+mod value_set;
+mod vector;
+
+use keyfold_scalar::Function;
+use keyfold_wire::Value;
 
 pub use self::batch::RowBatch;
 pub(crate) use self::leaf::Note;
@@ -25,6 +30,7 @@ pub use self::narrow::{FieldRange, IndexTerm, OrderTest};
 pub use self::op::{Op, Side};
 pub(crate) use self::row::Row;
 pub use self::value_ranges::{ValueRange, ValueRanges};
+pub use self::value_set::ValueSet;
 
 /// A value that is computed from a row.
 ///
@@ -68,6 +74,18 @@ pub enum Expr {
     And(Vec<Expr>),
     /// True if any operand is true, false if all are false, and otherwise null.
     Or(Vec<Expr>),
+    /// A column of an operator's input.
+    Column(usize),
+    /// Whether a value equals one of some constants. It means what an OR of those comparisons would.
+    In(Box<Expr>, ValueSet),
+    /// Whether two values are equal or both null. It is never null.
+    Same(Box<Expr>, Box<Expr>),
+    /// A function, an operator or a cast.
+    Call(Function, Vec<Expr>),
+    /// Pairs of a condition and a value, and last the value if no condition is true. A row evaluates only what it needs.
+    Case(Vec<Expr>),
+    /// The first operand that is not null. A row evaluates no later one.
+    Coalesce(Vec<Expr>),
 }
 
 impl Expr {
@@ -79,15 +97,31 @@ impl Expr {
         Self::Field(Field::new(name.into(), false))
     }
 
+    /// A constant, which equals only values of its own kind.
+    pub fn literal(value: impl Into<Value<'static>>) -> Self {
+        let value = value.into();
+        Self::Literal(Literal { spelling: value.to_string().into(), value, is_bare: Note(false) }.into())
+    }
+
+    /// Its value, if it is a constant.
+    pub fn as_literal(&self) -> Option<&Value<'static>> {
+        if let Self::Literal(literal) = self { Some(&literal.value) } else { None }
+    }
+
+    /// Whether some row may make it fail.
+    pub fn can_fail(&self) -> bool {
+        self.contains(|node| matches!(node, Self::Call(function, _) if function.can_fail()))
+    }
+
     /// Every one of `conditions`. The result is the same in whatever order they come.
-    pub(crate) fn all(conditions: impl IntoIterator<Item = Self>) -> Self {
+    pub fn all(conditions: impl IntoIterator<Item = Self>) -> Self {
         let flatten =
             |condition| if let Self::And(operands) = condition { operands } else { vec![condition] };
         Self::join(conditions.into_iter().flat_map(flatten).collect(), Self::And)
     }
 
     /// Any one of `conditions`, likewise.
-    pub(crate) fn any(conditions: impl IntoIterator<Item = Self>) -> Self {
+    pub fn any(conditions: impl IntoIterator<Item = Self>) -> Self {
         let flatten = |condition| if let Self::Or(operands) = condition { operands } else { vec![condition] };
         Self::join(conditions.into_iter().flat_map(flatten).collect(), Self::Or)
     }
@@ -98,7 +132,9 @@ impl Expr {
         <[Self; 1]>::try_from(operands).map_or_else(connective, |[only]| only)
     }
 
-    pub(crate) fn negated(self) -> Self {
+    /// Its opposite.
+    #[must_use]
+    pub fn negated(self) -> Self {
         if let Self::Not(operand) = self { *operand } else { Self::Not(self.into()) }
     }
 
@@ -108,32 +144,48 @@ impl Expr {
         if let Self::And(operands) = self { operands } else { std::slice::from_ref(self) }
     }
 
+    /// The expressions just beneath it.
     #[inline]
-    pub(crate) fn operands(&self) -> impl Iterator<Item = &Self> {
+    pub fn operands(&self) -> impl Iterator<Item = &Self> {
         let (first, others) = match self {
-            Self::Key | Self::Value | Self::Field(_) | Self::Literal(_) => (None, &[][..]),
-            Self::Match(operand, _) | Self::IsNull(operand) | Self::Not(operand) => {
-                (Some(&**operand), &[][..])
+            Self::Key | Self::Value | Self::Field(_) | Self::Literal(_) | Self::Column(_) => (None, &[][..]),
+            Self::Match(only, _) | Self::IsNull(only) | Self::Not(only) | Self::In(only, _) => {
+                (Some(&**only), &[][..])
             }
-            Self::Compare(left, _, right) => (Some(&**left), std::slice::from_ref(&**right)),
-            Self::And(operands) | Self::Or(operands) => (None, &operands[..]),
+            Self::Compare(left, _, right) | Self::Same(left, right) => {
+                (Some(&**left), std::slice::from_ref(&**right))
+            }
+            Self::And(all) | Self::Or(all) | Self::Call(_, all) | Self::Case(all) | Self::Coalesce(all) => {
+                (None, &all[..])
+            }
         };
         first.into_iter().chain(others)
     }
 
-    /// Gives `visit` every node that has no operands.
-    pub(crate) fn visit_leaves(&mut self, visit: &mut impl FnMut(&mut Self)) {
+    /// The same, to be changed.
+    pub fn operands_mut(&mut self) -> impl Iterator<Item = &mut Self> {
+        let (first, others) = match self {
+            Self::Key | Self::Value | Self::Field(_) | Self::Literal(_) | Self::Column(_) => {
+                (None, &mut [][..])
+            }
+            Self::Match(only, _) | Self::IsNull(only) | Self::Not(only) | Self::In(only, _) => {
+                (Some(&mut **only), &mut [][..])
+            }
+            Self::Compare(left, _, right) | Self::Same(left, right) => {
+                (Some(&mut **left), std::slice::from_mut(&mut **right))
+            }
+            Self::And(all) | Self::Or(all) | Self::Call(_, all) | Self::Case(all) | Self::Coalesce(all) => {
+                (None, &mut all[..])
+            }
+        };
+        first.into_iter().chain(others)
+    }
+
+    /// Gives `visit` every key, value, field, literal and column in it.
+    pub fn visit_leaves(&mut self, visit: &mut impl FnMut(&mut Self)) {
         match self {
-            Self::Key | Self::Value | Self::Field(_) | Self::Literal(_) => visit(self),
-            Self::Match(operand, _) | Self::IsNull(operand) | Self::Not(operand) => {
-                operand.visit_leaves(visit)
-            }
-            Self::Compare(left, _, right) => {
-                [left, right].into_iter().for_each(|side| side.visit_leaves(visit))
-            }
-            Self::And(operands) | Self::Or(operands) => {
-                operands.iter_mut().for_each(|operand| operand.visit_leaves(visit));
-            }
+            Self::Key | Self::Value | Self::Field(_) | Self::Literal(_) | Self::Column(_) => visit(self),
+            _ => self.operands_mut().for_each(|operand| operand.visit_leaves(visit)),
         }
     }
 

@@ -100,6 +100,7 @@ impl Expr {
             | Self::Not(_)
             | Self::And(_)
             | Self::Or(_) => self.test(row).map_or(Value::Null, Value::Bool),
+            _ => todo!(),
         }
     }
 }

@@ -66,6 +66,11 @@ impl Filter {
         Self(Arc::new(Condition { expr, fields: Note(fields) }))
     }
 
+    /// The rows for which `condition` is true. It reads fields, and no [`Expr::Column`].
+    pub fn from_expr(condition: Expr) -> Self {
+        Self::new(condition)
+    }
+
     fn into_expr(self) -> Expr {
         Arc::unwrap_or_clone(self.0).expr
     }

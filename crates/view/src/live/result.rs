@@ -8,7 +8,7 @@ use keyfold_table::{Changes, Result};
 use crate::Query;
 use crate::operator::{Arrival, Operator, Sink, StepOutcome, state_meter};
 use crate::operators::{ChangePrinter, OutputNode, ScanSource};
-use crate::plan::Plan;
+use crate::query_plan::Plan;
 
 /// Turns changes to rows into changes to a query's result. It does no I/O, and has no thread and no budget;
 /// [`LiveGroups`](super::LiveGroups) connects one to a table.

@@ -6,7 +6,7 @@ use keyfold_wire::Value;
 
 use crate::Query;
 use crate::operators::SortKeys;
-use crate::plan::sort_keys;
+use crate::query_plan::sort_keys;
 
 /// Tells where a row of a live result belongs, since events come in no particular order.
 #[derive(Debug)]

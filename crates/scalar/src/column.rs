@@ -2,8 +2,15 @@
 
 use keyfold_wire::{Number, Value};
 
-use crate::Raw;
-use crate::digits::{POWERS_OF_TEN, short_number};
+/// Every power of ten that fits in an `i64`.
+pub const POWERS_OF_TEN: [i64; 19] = {
+    let (mut powers, mut index) = ([1; 19], 1);
+    while index < powers.len() {
+        powers[index] = powers[index - 1] * 10;
+        index += 1;
+    }
+    powers
+};
 
 /// One field of a batch of rows. Its variant and scale may differ from batch to batch.
 #[derive(Clone, Copy, Debug)]
@@ -106,10 +113,10 @@ pub struct ColumnBuffer {
     pub scale: usize,
     /// The start and end of each text.
     pub spans: Vec<[u32; 2]>,
-    bytes: Vec<u8>,
-    values: Vec<Value<'static>>,
+    pub(crate) bytes: Vec<u8>,
+    pub(crate) values: Vec<Value<'static>>,
     /// Ends at the last null until the batch is finished.
-    nulls: Vec<bool>,
+    pub(crate) nulls: Vec<bool>,
 }
 
 impl ColumnBuffer {
@@ -126,8 +133,10 @@ impl ColumnBuffer {
         self.nulls.clear();
     }
 
+    /// How many values it has.
     #[inline]
-    pub(crate) fn len(&self) -> usize {
+    #[expect(clippy::len_without_is_empty, reason = "no caller asks")]
+    pub fn len(&self) -> usize {
         match self.holding {
             Holding::Nulls | Holding::Numbers => self.mantissas.len(),
             Holding::TextInPlace | Holding::CopiedText => self.spans.len(),
@@ -155,7 +164,7 @@ impl ColumnBuffer {
 
     /// Adds `mantissa / 10^scale`.
     #[inline]
-    pub(crate) fn push_scaled(&mut self, mantissa: i64, scale: usize) {
+    pub fn push_scaled(&mut self, mantissa: i64, scale: usize) {
         if self.holding == Holding::Numbers
             && let Some(mantissa) = rescale(mantissa, scale, self.scale)
         {
@@ -191,22 +200,6 @@ impl ColumnBuffer {
         let start = self.bytes.len() as u32;
         self.bytes.extend_from_slice(text);
         self.spans.push([start, self.bytes.len() as u32]);
-    }
-
-    /// Adds `raw`, which is a part of `row`.
-    #[inline(always)]
-    pub fn push_json(&mut self, raw: Raw<'_>, row: &[u8]) {
-        if let [b'"', inner @ .., b'"'] = raw.0 {
-            if !inner.iter().fold(false, |any, &byte| any | (byte == b'\\')) {
-                return self.push_text(inner);
-            }
-        } else {
-            let start = raw.0.as_ptr().addr() - row.as_ptr().addr();
-            if let Some((mantissa, scale)) = short_number(row, start, start + raw.0.len(), b'.') {
-                return self.push_scaled(mantissa, scale);
-            }
-        }
-        self.push(raw.value());
     }
 
     /// Adds any value.

@@ -1,0 +1,68 @@
+//! What a query needs to know of a store.
+
+use std::collections::BTreeMap;
+
+use keyfold_rows::sql::ast;
+use keyfold_rows::{Kinds, Type};
+use keyfold_table::Result;
+use keyfold_view::Source;
+
+/// The tables, views and files that a query may name.
+pub trait Catalog {
+    /// The table or view that `name` stands for. Unless it is quoted, it matches in any letter case.
+    fn relation(&mut self, name: &ast::Ident) -> Result<Option<Relation>>;
+
+    /// The names of all of them, of which an error offers the nearest.
+    fn names(&mut self) -> Result<Vec<String>>;
+
+    /// The file at `path`, unless files are out of reach.
+    fn file(&mut self, path: &str) -> Result<Source>;
+}
+
+/// What a name in FROM stands for.
+#[derive(Clone, Debug)]
+pub enum Relation {
+    /// A table.
+    Table {
+        /// Its rows.
+        source: Source,
+        /// Its columns, if it declares any.
+        declared: Option<Vec<DeclaredColumn>>,
+    },
+    /// A query with a name.
+    View {
+        /// As it was spelled when it was made.
+        name: String,
+        /// The text of the query.
+        query: String,
+        /// The names of its columns.
+        columns: Vec<String>,
+        /// What the query's names were bound to when it was made.
+        binding: Binding,
+    },
+}
+
+/// A column of a declared table.
+#[derive(Clone, Debug)]
+pub struct DeclaredColumn {
+    /// The field that holds it.
+    pub name: String,
+    /// Its type.
+    pub ty: Type,
+    /// False only if no row can have a null there. On Kafka, where any program may write, it is always true.
+    pub is_nullable: bool,
+}
+
+/// What a query's names stood for, by table or view. Planned with it, the query keeps its meaning whatever rows come.
+pub type Binding = BTreeMap<String, TableBinding>;
+
+/// What a query learnt of one table or view.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct TableBinding {
+    /// The columns that `*` stood for, if it was used.
+    pub star: Vec<String>,
+    /// The others that were named.
+    pub named: Vec<String>,
+    /// The kinds of value that fields were found to have.
+    pub kinds: BTreeMap<String, Kinds>,
+}

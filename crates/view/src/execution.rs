@@ -1,0 +1,53 @@
+//! What the operators of one run share.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+
+use keyfold_rows::{Column, RowError};
+use keyfold_runtime::Budget;
+use keyfold_table::Error;
+
+use crate::Origin;
+
+/// How far a query has come. Another thread may read it while the query runs.
+#[derive(Debug, Default)]
+pub struct Progress {
+    pub(crate) done: AtomicU64,
+    pub(crate) total: AtomicU64,
+    has_failed_row: AtomicBool,
+}
+
+impl Progress {
+    /// About how many rows its scans have been through, and how many they have in all.
+    pub fn rows(&self) -> (u64, u64) {
+        (self.done.load(Relaxed), self.total.load(Relaxed))
+    }
+
+    /// Whether it met a row that it could not evaluate.
+    pub fn has_failed_row(&self) -> bool {
+        self.has_failed_row.load(Relaxed)
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Execution {
+    pub(crate) budget: Budget,
+    pub(crate) progress: Arc<Progress>,
+    /// How many sinks an operator gives each of its inputs.
+    pub(crate) threads: usize,
+}
+
+impl Execution {
+    /// The error for a row of `columns` that cannot be evaluated.
+    pub(crate) fn row_error(&self, error: &RowError, origins: &[Origin], columns: &[Column<'_>]) -> Error {
+        self.progress.has_failed_row.store(true, Relaxed);
+        let values = origins.iter().map(|origin| (&origin.label, columns[origin.column].value(error.row)));
+        let named =
+            values.filter(|(_, value)| !value.is_null()).map(|(label, value)| format!("{label} {value}"));
+        match Vec::from_iter(named).join(" and ") {
+            places if places.is_empty() => Error::invalid(error),
+            places => Error::invalid(format!("{error}, at {places}")),
+        }
+    }
+}
