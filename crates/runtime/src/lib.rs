@@ -36,4 +36,4 @@ pub use memory_limit::is_address_space_limited;
 pub use meter::MemoryMeter;
 pub use pool::{Pool, Queue, blocking, cores};
 pub use task::{Next, Step, Task};
-pub use wait::{Wait, lock};
+pub use wait::{Turns, Wait, lock};

@@ -236,6 +236,7 @@ mod tests {
     use std::sync::mpsc;
 
     use super::*;
+    use crate::Turns;
 
     const LONG: Duration = Duration::from_secs(60);
 
@@ -291,6 +292,33 @@ mod tests {
             assert!(start.elapsed() < LONG);
             std::thread::sleep(Duration::from_millis(1));
         }
+    }
+
+    #[test]
+    fn a_line_that_moves_starts_no_more_threads() {
+        let (pool, (done, finished), mut turns) = (pool(), mpsc::channel(), Turns::default());
+        // However slow the machine is, no holder is taken to be stuck.
+        turns.longest = LONG;
+        let (line, jobs) = (Arc::new((turns, Mutex::new(()))), pool.size() + 10);
+        for (line, done) in std::iter::repeat_n((line, done), jobs) {
+            Queue::new(pool).push(move || {
+                let _turn = line.0.lock(&line.1, String::new).unwrap();
+                std::thread::sleep(Duration::from_millis(30));
+                done.send(pool.state.lock().threads).unwrap();
+            });
+        }
+        (0..jobs).for_each(|_| assert!(finished.recv_timeout(LONG).unwrap() <= pool.size()));
+    }
+
+    #[test]
+    fn a_line_that_has_stopped_leaves_threads_for_others() {
+        let (pool, line) = (pool(), Arc::new((Turns::default(), Mutex::new(()))));
+        let (_shut, (done, finished)) = (line.1.lock(), mpsc::channel());
+        for line in std::iter::repeat_n(line.clone(), pool.size()) {
+            Queue::new(pool).push(move || drop(line.0.lock(&line.1, String::new)));
+        }
+        Queue::new(pool).push(move || done.send(()).unwrap());
+        finished.recv_timeout(LONG).unwrap();
     }
 
     #[test]

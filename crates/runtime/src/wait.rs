@@ -1,5 +1,7 @@
 //! Waiting in slices, so that a wait can be cancelled, frees its place in a pool, and says what it is for.
 
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, MutexGuard};
@@ -20,6 +22,8 @@ pub struct Wait<D> {
     since: Instant,
     token: Option<CancelToken>,
     blocked: Option<Blocked>,
+    /// How long after `since` the thread counts as blocked.
+    blocked_after: Duration,
     is_reported: bool,
 }
 
@@ -31,6 +35,7 @@ impl<D: Fn() -> String> Wait<D> {
             since: Instant::now(),
             token: CancelToken::current(),
             blocked: None,
+            blocked_after: FIRST_SLICE,
             is_reported: false,
         }
     }
@@ -46,7 +51,7 @@ impl<D: Fn() -> String> Wait<D> {
         if let Some(token) = &self.token {
             token.check_awaiting(|| Some((self.describe)()))?;
         }
-        if waited >= FIRST_SLICE && self.blocked.is_none() {
+        if waited >= self.blocked_after && self.blocked.is_none() {
             self.blocked = Some(Blocked::new());
         }
         if waited >= PATIENCE && !std::mem::replace(&mut self.is_reported, true) {
@@ -76,6 +81,53 @@ pub fn lock<T>(mutex: &Mutex<T>, describe: impl Fn() -> String) -> Result<MutexG
     loop {
         if let Some(guard) = mutex.try_lock_for(wait.slice()?) {
             return Ok(guard);
+        }
+    }
+}
+
+/// Counts the holders of a mutex that nearly all work takes briefly.
+///
+/// A thread that replaced one of its waiters would only join the line, and make it slower. So they keep their places
+/// in their pools for as long as the mutex changes hands.
+#[derive(Debug)]
+pub struct Turns {
+    taken: AtomicUsize,
+    /// A holder who keeps the mutex for this long is taken to be stuck.
+    pub(crate) longest: Duration,
+}
+
+impl Default for Turns {
+    fn default() -> Self {
+        Self { taken: AtomicUsize::new(0), longest: PATIENCE }
+    }
+}
+
+impl Turns {
+    /// As [`lock`], for the one mutex that this counts for.
+    pub fn lock<'a, T>(
+        &self,
+        mutex: &'a Mutex<T>,
+        describe: impl Fn() -> String,
+    ) -> Result<MutexGuard<'a, T>, Interrupted> {
+        let guard = mutex.try_lock().map_or_else(|| self.wait_for(mutex, Wait::new(describe)), Ok)?;
+        self.taken.fetch_add(1, Relaxed);
+        Ok(guard)
+    }
+
+    fn wait_for<'a, T>(
+        &self,
+        mutex: &'a Mutex<T>,
+        mut wait: Wait<impl Fn() -> String>,
+    ) -> Result<MutexGuard<'a, T>, Interrupted> {
+        let mut seen = None;
+        loop {
+            let taken = self.taken.load(Relaxed);
+            if seen.replace(taken) != Some(taken) {
+                (wait.blocked, wait.blocked_after) = (None, wait.since.elapsed() + self.longest);
+            }
+            if let Some(guard) = mutex.try_lock_for(wait.slice()?) {
+                return Ok(guard);
+            }
         }
     }
 }

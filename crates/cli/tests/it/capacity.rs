@@ -2,6 +2,7 @@
 //!
 //! A release build of these tests runs the memory test on a million rows.
 
+use std::collections::BTreeMap;
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -43,17 +44,24 @@ fn next_value(subscription: &mut Subscription) -> String {
     }
 }
 
-/// The most threads that the server has while `work` runs.
-fn most_threads(server: &Running, work: impl FnOnce() + Send) -> usize {
+/// The most threads that the server has while `work` runs, and how many of them had each name.
+fn most_threads(server: &Running, work: impl FnOnce() + Send) -> (usize, BTreeMap<String, usize>) {
     let (tasks, is_done) = (format!("/proc/{}/task", server.child.id()), AtomicBool::new(false));
     std::thread::scope(|scope| {
         let worker = scope.spawn(work);
-        let mut most = 0;
+        let (mut most, mut names) = (0, BTreeMap::new());
         while !is_done.swap(worker.is_finished(), Ordering::Relaxed) {
-            most = most.max(std::fs::read_dir(&tasks).unwrap().count());
+            let threads = Vec::from_iter(std::fs::read_dir(&tasks).unwrap().flatten());
+            if threads.len() > most {
+                (most, names) = (threads.len(), BTreeMap::new());
+                for thread in threads {
+                    let name = std::fs::read_to_string(thread.path().join("comm"));
+                    *names.entry(name.as_deref().map_or("(ended)", str::trim).into()).or_default() += 1;
+                }
+            }
             std::thread::sleep(Duration::from_millis(5));
         }
-        most
+        (most, names)
     })
 }
 
@@ -67,7 +75,7 @@ fn thousands_of_tables_and_live_groups_need_few_descriptors_and_threads() {
     let tables: Vec<_> = (0..TABLES).map(|number| client.table(&format!("t{number}")).unwrap()).collect();
     let row = |table: &RemoteTable, round: u32| format!(r#"{{"table":"{}","round":{round}}}"#, table.name());
 
-    let threads = most_threads(&server, || {
+    let (threads, names) = most_threads(&server, || {
         all(tables.iter().map(|table| table.put("k", row(table, 1))));
         let found = all(tables.iter().map(|table| table.get("k")));
         assert!(tables.iter().zip(found).all(|(table, value)| value.unwrap() == row(table, 1)));
@@ -90,7 +98,7 @@ fn thousands_of_tables_and_live_groups_need_few_descriptors_and_threads() {
         }
         assert!(limited(&cli, "-n 1024", &["backup", "copy"]).output().unwrap().status.success());
     });
-    assert!(threads < 16 + 24 * keyfold::runtime::cores(), "{threads} threads");
+    assert!(threads < 16 + 24 * keyfold::runtime::cores(), "{threads} threads: {names:?}");
 
     let listed = limited(&cli, "-n 1024", &["--store", "copy", "tables"]).output().unwrap();
     let listed = String::from_utf8(listed.stdout).unwrap();

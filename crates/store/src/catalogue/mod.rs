@@ -17,7 +17,7 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender};
 use keyfold_log::{Batch, CATALOGUE_LOG, Log, LogStore, Settings, Step};
-use keyfold_runtime::{CancelToken, Next, Pool, Queue, Task, Wait, check_cancelled};
+use keyfold_runtime::{CancelToken, Next, Pool, Queue, Task, Turns, Wait, check_cancelled};
 use keyfold_table::{Error, ErrorKind, Expiry, Result};
 use parking_lot::{Mutex, MutexGuard};
 
@@ -45,6 +45,7 @@ pub(crate) struct Catalogue {
     /// so a reader gets the same rows without the catalogue.
     can_lock_tables: bool,
     state: Mutex<State>,
+    turns: Turns,
     /// Tables that have been opened, for the next holder of `state` to add. So opening one need not wait for that.
     newcomers: Mutex<Vec<(String, Weak<dyn Listener>)>>,
     /// When a reader went on without it, if it has not been read since.
@@ -92,6 +93,7 @@ impl Catalogue {
                 can_lock_tables: logs.abilities().conditional_appends,
                 logs,
                 state: Mutex::default(),
+                turns: Turns::default(),
                 newcomers: Mutex::default(),
                 given_up_at: Mutex::default(),
                 signal: Arc::new(Signal { caller, task, is_following: false.into() }),
@@ -108,7 +110,13 @@ impl Catalogue {
     }
 
     fn lock(&self) -> Result<MutexGuard<'_, State>> {
-        Ok(keyfold_runtime::lock(&self.state, || "the catalogue".into())?)
+        let describe = || "the catalogue".into();
+        Ok(match self.can_lock_tables {
+            // Every call on every table comes through here, and the holder only reads what is at hand.
+            true => self.turns.lock(&self.state, describe)?,
+            // The holder may wait for a broker, while other calls could do without the catalogue.
+            false => keyfold_runtime::lock(&self.state, describe)?,
+        })
     }
 
     fn waker(&self) -> Waker {
