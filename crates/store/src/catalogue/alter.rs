@@ -202,15 +202,8 @@ impl Alterer<'_> {
         let undeclared =
             || Error::invalid(format!("the table {table:?} has no declared columns to drop {column} from"));
         let schema = old.schema.as_ref().ok_or_else(undeclared)?.without_column(name)?;
-        let is_within = |field: &String| {
-            field.strip_prefix(name).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
-        };
-        if let Some(index) = old.indexes.iter().find(|index| index.fields().iter().any(is_within)) {
-            let index = quoted(index.name());
-            return Err(Error::invalid(format!(
-                "cannot drop the column {column} of {table:?}: drop the index {index} first"
-            )));
-        }
+        // Before the rows, which take long to check and to write again.
+        self.check_unindexed(old, name)?;
         self.each_row(|key, value| match members(value).into_iter().flatten().any(|(field, _)| field == name) {
             false => Ok(()),
             true => Err(Error::invalid(format!(
@@ -222,12 +215,31 @@ impl Alterer<'_> {
         Ok(schema)
     }
 
+    /// Refuses to drop the column `name` while an index uses it, or a field inside it.
+    fn check_unindexed(&self, old: &Definition, name: &str) -> Result<()> {
+        let is_within = |field: &String| {
+            field.strip_prefix(name).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+        };
+        if let Some(index) = old.indexes.iter().find(|index| index.fields().iter().any(is_within)) {
+            let (table, column, index) = (self.name(), quoted(name), quoted(index.name()));
+            return Err(Error::invalid(format!(
+                "cannot drop the column {column} of {table:?}: drop the index {index} first"
+            )));
+        }
+        Ok(())
+    }
+
     /// Replaces the declaration with what `edit` makes of it. `may_misfit` if rows that fitted may cease to.
     fn declare(&self, edit: impl Fn(&Definition) -> Result<Option<Schema>>, may_misfit: bool) -> Result<()> {
         let is_exclusive = self.catalogue.can_lock_tables;
         let (mut new, mut fallback) = (None, None);
         let change = |entry: &mut Entry| {
             new = edit(&entry.definition)?;
+            if let Some((old, new)) = entry.definition.schema.as_ref().zip(new.as_ref()) {
+                let is_kept = |name: &str| new.columns().iter().any(|column| column.name == name);
+                let mut dropped = old.columns().iter().filter(|column| !is_kept(&column.name));
+                dropped.try_for_each(|column| self.check_unindexed(&entry.definition, &column.name))?;
+            }
             let old = std::mem::replace(&mut entry.definition.schema, new.clone());
             // What builds on a provisional declaration is provisional too.
             fallback = entry.fallback.take().or(may_misfit.then_some(old)).filter(|_| new.is_some());

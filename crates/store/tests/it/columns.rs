@@ -295,6 +295,24 @@ fn a_column_is_dropped_once_no_row_has_it() {
 }
 
 #[test]
+fn a_new_declaration_keeps_the_columns_that_indexes_use() {
+    let table = declared(&["id text", "note text", "place json", "spare text"], &["id"]);
+    let declare =
+        |columns: &[&str]| table.alter(Alteration::Declare(Schema::parse(columns, ["id"]).unwrap()));
+    table.create_index("by_note", ["note"]).unwrap();
+    table.create_index("by_city", ["place.city"]).unwrap();
+    let before = table.definition().unwrap();
+    assert_refused(declare(&["id text", "place json"]), &[r#"column "note""#, r#"drop the index "by_note""#]);
+    assert_refused(declare(&["id text", "note text"]), &[r#"column "place""#, r#"drop the index "by_city""#]);
+    assert_eq!(table.definition().unwrap(), before);
+    declare(&["id text", "place json", "note integer"]).unwrap();
+    table.drop_index("by_note").unwrap();
+    declare(&["id text", "place json"]).unwrap();
+    // With no declaration a row may have any field, so the index is still of use.
+    table.alter(Alteration::Undeclare).unwrap();
+}
+
+#[test]
 fn a_header_is_found_by_the_declared_names() {
     let table = declared(&["id text", "n integer", "note text"], &["id"]);
     import(&table, "t.csv", "Report,,\n,,\nid,n,note\na,1,x\nb,2,y\n", &ImportOptions::default()).unwrap();
