@@ -1,14 +1,16 @@
 //! Evaluates an expression on a batch of rows, column by column.
+//!
+//! A selection is a rising list of rows. A condition narrows one, and a value is computed only for the rows in one.
+//! A row that fails is noted and carried along, since an operand of an AND or an OR may yet decide it.
 
-use std::cmp::Ordering;
-
+use keyfold_scalar::{Column, ColumnBuffer, Function, RowError, Vector};
 use keyfold_wire::Value;
+use smallvec::SmallVec;
 
 use super::Expr;
-use super::leaf::{Field, Literal};
-use super::op::Op;
-use super::row::Row;
-use keyfold_scalar::{Column, ColumnBuffer, rescale};
+use super::branches::Branches;
+use super::kernels;
+use super::selection::{self, places, retain, without};
 
 /// A batch of rows, as an expression reads it.
 pub trait RowBatch {
@@ -27,159 +29,301 @@ pub trait RowBatch {
     }
 }
 
+struct NoFields;
+
+impl RowBatch for NoFields {
+    fn field(&self, _: &str) -> Option<Column<'_>> {
+        None
+    }
+}
+
 impl Expr {
-    /// Its value in each of the first `len` rows. A field's column is lent as it is, and any other is made in
-    /// `buffer`.
-    pub fn evaluate<'a>(
-        &self,
-        batch: &'a impl RowBatch,
-        len: usize,
-        buffer: &'a mut ColumnBuffer,
-    ) -> Column<'a> {
-        if let Some(column) = self.lent_column(batch) {
-            return column;
-        }
-        let mut cursor = BatchRow::new(batch);
-        buffer.clear();
-        (0..len).for_each(|row| buffer.push(self.value(cursor.at(row))));
-        buffer.finish();
-        buffer.column(&[])
+    /// Its value in each of `len` rows. [`Expr::Column`] is a place in `columns`.
+    pub fn compute<'a>(&self, columns: &[Column<'a>], len: usize) -> Result<Vector<'a>, RowError> {
+        Evaluator::new(columns, &NoFields).compute(self, len)
     }
 
-    /// Keeps those of `rows`, which must rise, for which it is true.
+    /// The same for an expression that reads fields.
+    pub fn compute_fields<'a>(&self, batch: &'a impl RowBatch, len: usize) -> Result<Vector<'a>, RowError> {
+        Evaluator::new(&[], batch).compute(self, len)
+    }
+
+    /// Keeps those of `rows`, which must rise, for which it is true. No other row can make it fail.
+    ///
+    /// A row fails only if the part that failed could decide whether it is kept, so `b <> 0 AND a / b > 1` never fails,
+    /// in either order. The error is that of the first such row, and all of them are left out of `rows`.
+    pub fn filter(&self, columns: &[Column<'_>], rows: &mut Vec<usize>) -> Result<(), RowError> {
+        Evaluator::new(columns, &NoFields).filter(self, rows)
+    }
+
+    /// The same for an expression that reads fields.
+    pub fn try_select(&self, batch: &impl RowBatch, rows: &mut Vec<usize>) -> Result<(), RowError> {
+        Evaluator::new(&[], batch).filter(self, rows)
+    }
+
+    /// The same, but a row that fails is only left out.
     pub fn select(&self, batch: &impl RowBatch, rows: &mut Vec<usize>) {
-        self.keep_where(true, batch, rows);
+        _ = self.try_select(batch, rows);
     }
 
-    /// Keeps the rows for which it is `wanted`, and so none for which it is null.
-    fn keep_where(&self, wanted: bool, batch: &impl RowBatch, rows: &mut Vec<usize>) {
-        match self {
-            Self::Not(operand) => operand.keep_where(!wanted, batch, rows),
-            Self::IsNull(operand) if let Some(column) = operand.lent_column(batch) => {
-                retain(rows, |row| column.is_null(row) == wanted);
-            }
-            Self::Compare(left, op, right)
-                if let (Some(column), Self::Literal(literal)) = (left.lent_column(batch), &**right) =>
-            {
-                keep_compared(column, *op, literal, wanted, rows);
-            }
-            _ if let Some((operands, decisive)) = self.as_connective() => {
-                // A batch may have to make each value, so the other operands go first.
-                let cheap = operands.iter().filter(|operand| !operand.reads_value());
-                let operands = cheap.chain(operands.iter().filter(|operand| operand.reads_value()));
-                if wanted == decisive {
-                    keep_where_any(operands, wanted, batch, rows);
-                } else {
-                    operands.for_each(|operand| operand.keep_where(wanted, batch, rows));
-                }
-            }
-            _ => {
-                let mut cursor = BatchRow::new(batch);
-                retain(rows, |row| self.test(cursor.at(row)) == Some(wanted));
-            }
+    /// Operands are tried in rising order of this, so that few rows reach those that are slow or may fail.
+    fn cost(&self) -> u8 {
+        if self.contains(|node| matches!(node, Self::Value | Self::Call(..))) {
+            1 + u8::from(self.can_fail())
+        } else {
+            0
+        }
+    }
+}
+
+struct Evaluator<'a, 'c> {
+    columns: &'c [Column<'a>],
+    batch: &'a dyn RowBatch,
+    /// Such a row's value is arbitrary.
+    failures: Vec<RowError>,
+}
+
+impl<'a, 'c> Evaluator<'a, 'c> {
+    fn new(columns: &'c [Column<'a>], batch: &'a dyn RowBatch) -> Self {
+        Self { columns, batch, failures: Vec::new() }
+    }
+
+    fn compute(mut self, expr: &Expr, len: usize) -> Result<Vector<'a>, RowError> {
+        if let Some(whole) = self.lend(expr) {
+            return Ok(selection::first(whole, len));
+        }
+        let values = self.values(expr, &Vec::from_iter(0..len));
+        self.finish().map(|()| values)
+    }
+
+    fn filter(mut self, expr: &Expr, rows: &mut Vec<usize>) -> Result<(), RowError> {
+        self.keep_where(expr, true, rows);
+        without(rows, &self.failed_since(0));
+        self.finish()
+    }
+
+    fn finish(self) -> Result<(), RowError> {
+        self.failures.into_iter().min_by_key(|failure| failure.row).map_or(Ok(()), Err)
+    }
+
+    /// The selection of the rows that have failed since there were `mark` failures.
+    fn failed_since(&self, mark: usize) -> Vec<usize> {
+        let mut rows = Vec::from_iter(self.failures[mark..].iter().map(|failure| failure.row));
+        rows.sort_unstable();
+        rows.dedup();
+        rows
+    }
+
+    /// Of the failures since `mark`, keeps one for each row that is among `rows`.
+    fn forgive_all_but(&mut self, rows: &[usize], mark: usize) {
+        if self.failures.len() > mark {
+            let mut recent = self.failures.split_off(mark);
+            recent.retain(|failure| rows.binary_search(&failure.row).is_ok());
+            recent.sort_by_key(|failure| failure.row);
+            recent.dedup_by_key(|failure| failure.row);
+            self.failures.append(&mut recent);
         }
     }
 
-    fn lent_column<'a>(&self, batch: &'a impl RowBatch) -> Option<Column<'a>> {
-        if let Self::Field(field) = self { batch.field(field.name()) } else { None }
+    /// Its value in every row of the batch, if that takes no work.
+    #[inline]
+    fn lend(&self, expr: &Expr) -> Option<Vector<'a>> {
+        let column = match expr {
+            Expr::Literal(literal) => return Some(Vector::Constant(literal.value.clone())),
+            Expr::Column(place) => self.columns.get(*place).copied(),
+            Expr::Field(field) => self.batch.field(field.name()),
+            _ => return None,
+        };
+        Some(column.map_or(Vector::Constant(Value::Null), Vector::from))
     }
-}
 
-/// Each operand sees only the rows that no earlier one has decided.
-fn keep_where_any<'a>(
-    operands: impl Iterator<Item = &'a Expr>,
-    wanted: bool,
-    batch: &impl RowBatch,
-    rows: &mut Vec<usize>,
-) {
-    let mut is_decided = vec![false; rows.last().map_or(0, |last| last + 1)];
-    let mut undecided = Vec::with_capacity(rows.len());
-    for operand in operands {
-        undecided.clone_from(rows);
-        retain(&mut undecided, |row| !is_decided[row]);
-        operand.keep_where(wanted, batch, &mut undecided);
-        undecided.iter().for_each(|&row| is_decided[row] = true);
+    /// Keeps the rows for which it is `wanted`, and those that fail.
+    fn keep_where(&mut self, expr: &Expr, wanted: bool, rows: &mut Vec<usize>) {
+        match expr {
+            _ if rows.is_empty() => {}
+            Expr::Not(operand) => self.keep_where(operand, !wanted, rows),
+            Expr::Match(subject, pattern) if matches!(**subject, Expr::Key) => {
+                retain(rows, |row| pattern.matches(self.batch.key(row)) == wanted);
+            }
+            Expr::Match(subject, pattern) if matches!(**subject, Expr::Value) => {
+                let mut buffer = Vec::new();
+                retain(rows, |row| pattern.matches(self.batch.value(row, &mut buffer)) == wanted);
+            }
+            _ => match expr.as_connective() {
+                Some((operands, decisive)) if wanted == decisive => self.keep_any(operands, wanted, rows),
+                Some((operands, _)) => self.keep_all(operands, wanted, rows),
+                None => self.keep_tested(expr, wanted, rows),
+            },
+        }
     }
-    retain(rows, |row| is_decided[row]);
-}
 
-/// Where the column has the literal's type, only the order of each value is found. `op` still gives the answers.
-fn keep_compared(column: Column<'_>, op: Op, literal: &Literal, wanted: bool, rows: &mut Vec<usize>) {
-    let keeps = |value: &Value<'_>| literal.compare(value, op) == Some(wanted);
-    let by_order =
-        [Ordering::Less, Ordering::Equal, Ordering::Greater].map(|order| op.holds(order) == wanted);
-    let keeps_order = |order: Ordering| by_order[(order as i8 + 1) as usize];
-    let keeps_null = keeps(&Value::Null);
-    match (column, &literal.value) {
-        (Column::Numbers { mantissas, scale, nulls }, Value::Number(number))
-            if let Some((mantissa, own_scale)) = number.as_scaled()
-                && let Some(mantissa) = rescale(mantissa, own_scale.into(), scale.into()) =>
+    fn keep_all(&mut self, operands: &[Expr], wanted: bool, rows: &mut Vec<usize>) {
+        let mark = self.failures.len();
+        for operand in cheapest_first(operands) {
+            self.keep_where(operand, wanted, rows);
+            self.forgive_all_but(rows, mark);
+        }
+    }
+
+    /// Each operand sees only the rows that no earlier one has decided.
+    fn keep_any(&mut self, operands: &[Expr], wanted: bool, rows: &mut Vec<usize>) {
+        let (mark, mut undecided, mut decided) = (self.failures.len(), rows.clone(), Vec::new());
+        for operand in cheapest_first(operands) {
+            let own_mark = self.failures.len();
+            decided.clone_from(&undecided);
+            self.keep_where(operand, wanted, &mut decided);
+            without(&mut decided, &self.failed_since(own_mark));
+            without(&mut undecided, &decided);
+            self.forgive_all_but(&undecided, mark);
+        }
+        without(&mut undecided, &self.failed_since(mark));
+        without(rows, &undecided);
+    }
+
+    fn keep_tested(&mut self, expr: &Expr, wanted: bool, rows: &mut Vec<usize>) {
+        let (left, right) = kernels::subjects(expr);
+        if let Some(left) = self.lend(left)
+            && let Some(right) = self.lend(right)
         {
-            retain_nullable(rows, nulls, keeps_null, |row| keeps_order(mantissas[row].cmp(&mantissa)));
+            return kernels::keep(expr, [&left, &right], wanted, rows);
         }
-        (Column::Texts { bytes, spans, nulls }, Value::Text(text)) => {
-            retain_nullable(rows, nulls, keeps_null, |row| {
-                keeps_order(bytes[spans[row][0] as usize..spans[row][1] as usize].cmp(text.as_bytes()))
+        let mark = self.failures.len();
+        let (left, right) = (self.values(left, rows), self.values(right, rows));
+        let mut kept = Vec::from_iter(0..rows.len());
+        kernels::keep(expr, [&left, &right], wanted, &mut kept);
+        kept.iter_mut().for_each(|place| *place = rows[*place]);
+        if self.failures.len() > mark {
+            kept.extend(self.failed_since(mark));
+            kept.sort_unstable();
+            kept.dedup();
+        }
+        *rows = kept;
+    }
+
+    /// A value for each of `rows`, and for no other.
+    fn values(&mut self, expr: &Expr, rows: &[usize]) -> Vector<'a> {
+        match expr {
+            _ if rows.is_empty() => Vector::Constant(Value::Null),
+            Expr::Literal(_) | Expr::Column(_) | Expr::Field(_) => self.gather(expr, rows),
+            Expr::Key | Expr::Value => self.texts(expr, rows),
+            Expr::Call(function, arguments) => self.call(*function, arguments, rows),
+            Expr::Case(operands) => self.case(operands, rows),
+            Expr::Coalesce(operands) => self.coalesce(operands, rows),
+            Expr::And(operands) => self.connective(operands, false, rows),
+            Expr::Or(operands) => self.connective(operands, true, rows),
+            Expr::Match(..)
+            | Expr::Compare(..)
+            | Expr::IsNull(_)
+            | Expr::Not(_)
+            | Expr::In(..)
+            | Expr::Same(..) => self.truths(expr, rows),
+        }
+    }
+
+    fn gather(&self, leaf: &Expr, rows: &[usize]) -> Vector<'a> {
+        let whole = self.lend(leaf).unwrap_or(Vector::Constant(Value::Null));
+        if selection::is_dense(rows) { selection::first(whole, rows.len()) } else { whole.into_taken(rows) }
+    }
+
+    fn texts(&self, part: &Expr, rows: &[usize]) -> Vector<'a> {
+        let (mut texts, mut buffer) = (ColumnBuffer::default(), Vec::new());
+        for &row in rows {
+            let bytes = if matches!(part, Expr::Key) {
+                self.batch.key(row)
+            } else {
+                self.batch.value(row, &mut buffer)
+            };
+            if str::from_utf8(bytes).is_ok() { texts.push_text(bytes) } else { texts.push_null() }
+        }
+        texts.into_vector()
+    }
+
+    fn truths(&mut self, test: &Expr, rows: &[usize]) -> Vector<'a> {
+        if let Expr::Match(subject, _) = test
+            && matches!(**subject, Expr::Key | Expr::Value)
+        {
+            let (mut matched, mut truths) = (rows.to_vec(), vec![false; rows.len()]);
+            self.keep_where(test, true, &mut matched);
+            places(matched, rows).into_iter().for_each(|place| truths[place] = true);
+            return Vector::Booleans { truths: truths.into(), nulls: None };
+        }
+        let (left, right) = kernels::subjects(test);
+        let (left, right) = (self.values(left, rows), self.values(right, rows));
+        kernels::truths(test, [&left, &right], rows.len())
+    }
+
+    fn connective(&mut self, operands: &[Expr], decisive: bool, rows: &[usize]) -> Vector<'a> {
+        let (mark, mut undecided) = (self.failures.len(), rows.to_vec());
+        let mut is_null = vec![false; rows.last().map_or(0, |last| last + 1)];
+        for operand in cheapest_first(operands) {
+            let own_mark = self.failures.len();
+            let values = self.values(operand, &undecided);
+            let (failed, mut place) = (self.failed_since(own_mark), 0);
+            retain(&mut undecided, |row| {
+                let truth = kernels::truth(&values, place);
+                place += 1;
+                is_null[row] |= truth.is_none();
+                truth != Some(decisive) || failed.binary_search(&row).is_ok()
             });
+            self.forgive_all_but(&undecided, mark);
         }
-        (Column::Values(values), _) => retain(rows, |row| keeps(&values[row])),
-        _ => retain(rows, |row| keeps(&column.value(row))),
+        let (mut truths, mut nulls) = (vec![decisive; rows.len()], vec![false; rows.len()]);
+        for place in places(undecided, rows) {
+            nulls[place] = is_null[rows[place]];
+            truths[place] = !decisive && !nulls[place];
+        }
+        Vector::Booleans { truths: truths.into(), nulls: nulls.contains(&true).then_some(nulls.into()) }
+    }
+
+    fn call(&mut self, function: Function, arguments: &[Expr], rows: &[usize]) -> Vector<'a> {
+        let arguments = Vec::from_iter(arguments.iter().map(|argument| self.values(argument, rows)));
+        function.call(&arguments, rows.len()).unwrap_or_else(|_| self.call_each(function, &arguments, rows))
+    }
+
+    /// A function stops at its first failure, so finding all of them takes a call for each row.
+    #[cold]
+    fn call_each(&mut self, function: Function, arguments: &[Vector<'_>], rows: &[usize]) -> Vector<'a> {
+        let values = rows.iter().enumerate().map(|(place, &row)| {
+            let own = arguments.iter().map(|argument| argument.value(place));
+            super::row::call(function, own).unwrap_or_else(|message| {
+                self.failures.push(RowError { row, message: message.into() });
+                Value::Null
+            })
+        });
+        Vector::from_iter(values)
+    }
+
+    fn case(&mut self, operands: &[Expr], rows: &[usize]) -> Vector<'a> {
+        let (mut branches, mut left) = (Branches::default(), rows.to_vec());
+        for branch in operands.chunks(2) {
+            let mut chosen = left.clone();
+            if let [condition, _] = branch {
+                self.keep_where(condition, true, &mut chosen);
+            }
+            without(&mut left, &chosen);
+            let values = self.values(&branch[branch.len() - 1], &chosen);
+            branches.add(places(chosen, rows), values);
+        }
+        branches.merge(rows.len())
+    }
+
+    fn coalesce(&mut self, operands: &[Expr], rows: &[usize]) -> Vector<'a> {
+        let (mut branches, mut left) = (Branches::default(), rows.to_vec());
+        for operand in operands {
+            let values = self.values(operand, &left);
+            let mut present = Vec::from_iter(0..left.len());
+            retain(&mut present, |place| !values.is_null(place));
+            let chosen = Vec::from_iter(present.iter().map(|&place| left[place]));
+            let values = if chosen.len() == left.len() { values } else { values.into_taken(&present) };
+            without(&mut left, &chosen);
+            branches.add(places(chosen, rows), values);
+        }
+        branches.merge(rows.len())
     }
 }
 
-#[inline(always)]
-fn retain_nullable(
-    rows: &mut Vec<usize>,
-    nulls: Option<&[bool]>,
-    keeps_null: bool,
-    keeps: impl Fn(usize) -> bool,
-) {
-    match nulls {
-        None => retain(rows, keeps),
-        Some(nulls) => retain(rows, |row| if nulls[row] { keeps_null } else { keeps(row) }),
-    }
-}
-
-#[inline(always)]
-fn retain(rows: &mut Vec<usize>, mut keeps: impl FnMut(usize) -> bool) {
-    let (slots, mut kept) = (&mut rows[..], 0);
-    for index in 0..slots.len() {
-        let row = slots[index];
-        // No branch depends on the outcome, which is hard to predict.
-        slots[kept] = row;
-        kept += usize::from(keeps(row));
-    }
-    rows.truncate(kept);
-}
-
-/// One row of a batch, for what has no faster way than a row at a time.
-struct BatchRow<'a, B> {
-    batch: &'a B,
-    row: usize,
-    buffer: Vec<u8>,
-}
-
-impl<'a, B> BatchRow<'a, B> {
-    fn new(batch: &'a B) -> Self {
-        Self { batch, row: 0, buffer: Vec::new() }
-    }
-
-    fn at(&mut self, row: usize) -> &mut Self {
-        self.row = row;
-        self
-    }
-}
-
-impl<'a, B: RowBatch> Row<'a> for BatchRow<'a, B> {
-    fn key(&self) -> &[u8] {
-        self.batch.key(self.row)
-    }
-
-    fn value(&mut self) -> &[u8] {
-        self.batch.value(self.row, &mut self.buffer)
-    }
-
-    fn field(&mut self, field: &Field) -> Value<'a> {
-        self.batch.field(field.name()).map_or(Value::Null, |column| column.value(self.row))
-    }
+fn cheapest_first(operands: &[Expr]) -> impl Iterator<Item = &Expr> {
+    let mut ranked: SmallVec<[_; 8]> = operands.iter().map(|operand| (operand.cost(), operand)).collect();
+    ranked.sort_by_key(|(cost, _)| *cost);
+    ranked.into_iter().map(|(_, operand)| operand)
 }

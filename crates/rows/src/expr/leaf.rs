@@ -64,18 +64,26 @@ pub struct Literal {
     pub(crate) value: Value<'static>,
     /// The value as JSON, with a number's digits as they were given.
     pub(crate) spelling: Box<str>,
+    /// It is a number that also stands for text of its spelling, as in the short form `zip = 10001`.
+    pub(crate) is_also_text: bool,
     /// It is text that was written without quotes.
     pub(crate) is_bare: Note<bool>,
 }
 
 impl Literal {
-    /// The value of `found OP self`. In an equality, a number also stands for text of its spelling.
+    pub(crate) fn new(value: Value<'static>) -> Self {
+        Self { spelling: value.to_string().into(), value, is_also_text: false, is_bare: Note(false) }
+    }
+
+    pub(super) fn as_text(&self) -> Value<'static> {
+        self.spelling.to_string().into()
+    }
+
+    /// The value of `found OP self`.
     #[inline]
     pub(crate) fn compare(&self, found: &Value<'_>, op: Op) -> Option<bool> {
-        match (found, &self.value) {
-            (Value::Text(_), Value::Number(_)) if op.is_equality() => {
-                op.apply(found, &(*self.spelling).into())
-            }
+        match found {
+            Value::Text(_) if self.is_also_text => op.apply(found, &(*self.spelling).into()),
             _ => op.apply(found, &self.value),
         }
     }
@@ -96,6 +104,11 @@ pub(crate) enum Shape {
 impl Pattern {
     pub(crate) fn substring(text: Operand) -> Self {
         Self(Shape::Substring(Note(Finder::new(text.as_bytes()).into_owned().into())), text)
+    }
+
+    /// Null for what is not text.
+    pub(super) fn test(&self, value: &Value<'_>) -> Option<bool> {
+        value.as_str().map(|text| self.matches(text.as_bytes()))
     }
 
     #[inline]

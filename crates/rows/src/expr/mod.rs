@@ -11,14 +11,17 @@
 //! for an index. An operator's meaning is in `op` or `leaf`, and nowhere else.
 
 mod batch;
+mod branches;
 mod display;
+mod kernels;
 mod leaf;
 mod narrow;
 mod op;
 mod row;
+mod selection;
+mod texts;
 mod value_ranges;
 mod value_set;
-mod vector;
 
 use keyfold_scalar::Function;
 use keyfold_wire::Value;
@@ -99,8 +102,7 @@ impl Expr {
 
     /// A constant, which equals only values of its own kind.
     pub fn literal(value: impl Into<Value<'static>>) -> Self {
-        let value = value.into();
-        Self::Literal(Literal { spelling: value.to_string().into(), value, is_bare: Note(false) }.into())
+        Self::Literal(Literal::new(value.into()).into())
     }
 
     /// Its value, if it is a constant.
@@ -209,6 +211,6 @@ impl Expr {
     }
 
     fn reads_only_key(&self) -> bool {
-        !self.contains(|node| matches!(node, Self::Value | Self::Field(_)))
+        !self.contains(|node| matches!(node, Self::Value | Self::Field(_) | Self::Column(_)))
     }
 }

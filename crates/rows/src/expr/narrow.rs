@@ -219,7 +219,7 @@ impl Expr {
             Self::Or(operands) => operands.iter().any(|operand| operand.admits_key(key)),
             _ => {
                 !self.reads_only_key()
-                    || self.test(&mut UniformRow { key, field: &Value::Null }) == Some(true)
+                    || self.is(true, &mut UniformRow { key, field: &Value::Null }) != Ok(false)
             }
         }
     }

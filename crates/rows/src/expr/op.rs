@@ -84,6 +84,18 @@ impl Op {
         }
     }
 
+    /// The operator that gives the same answer with its sides swapped.
+    #[must_use]
+    pub fn flipped(self) -> Self {
+        match self {
+            Self::Eq | Self::Ne => self,
+            Self::Lt => Self::Gt,
+            Self::Le => Self::Ge,
+            Self::Gt => Self::Lt,
+            Self::Ge => Self::Le,
+        }
+    }
+
     /// Whether it needs no order among values.
     #[inline]
     pub(crate) fn is_equality(self) -> bool {

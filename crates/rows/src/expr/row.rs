@@ -1,9 +1,14 @@
 //! Evaluates an expression on one row.
 
+use keyfold_scalar::{Function, Vector};
 use keyfold_wire::Value;
+use smallvec::SmallVec;
 
 use super::Expr;
 use super::leaf::Field;
+
+/// What a row gives, or why it cannot be evaluated.
+pub(crate) type Outcome<T> = Result<T, Box<str>>;
 
 /// One row, whose parts may be read only when they are asked for.
 pub(crate) trait Row<'a> {
@@ -35,46 +40,85 @@ impl<'a> Row<'a> for UniformRow<'a> {
 impl Expr {
     /// Whether a condition on fields is true when each of them holds `field`.
     pub(crate) fn holds_if_fields_are(&self, field: &Value<'_>) -> bool {
-        self.test(&mut UniformRow { key: &[], field }) == Some(true)
+        self.is(true, &mut UniformRow { key: &[], field }) == Ok(true)
+    }
+
+    /// Whether it is `wanted`. It fails only if the part that failed could change that answer.
+    // The commonest tests are done in the caller's loop, with no call.
+    #[inline(always)]
+    pub(crate) fn is<'a>(&self, wanted: bool, row: &mut impl Row<'a>) -> Outcome<bool> {
+        match self {
+            Self::Match(subject, pattern) if matches!(**subject, Self::Key) => {
+                Ok(pattern.matches(row.key()) == wanted)
+            }
+            Self::Compare(left, op, right)
+                if let (Self::Field(field), Self::Literal(literal)) = (&**left, &**right) =>
+            {
+                Ok(literal.compare(&row.field(field), *op) == Some(wanted))
+            }
+            _ => self.compound_is(wanted, row),
+        }
+    }
+
+    fn compound_is<'a>(&self, wanted: bool, row: &mut impl Row<'a>) -> Outcome<bool> {
+        match (self, self.as_connective()) {
+            (Self::Not(operand), _) => operand.is(!wanted, row),
+            (_, Some((operands, decisive))) => {
+                Self::any_or_all_are(operands, wanted == decisive, wanted, row)
+            }
+            _ => Ok(self.test(row)? == Some(wanted)),
+        }
+    }
+
+    /// Whether one of `operands` is `wanted` if `one_suffices`, and otherwise whether all are.
+    #[inline(always)]
+    pub(crate) fn any_or_all_are<'a>(
+        operands: &[Self],
+        one_suffices: bool,
+        wanted: bool,
+        row: &mut impl Row<'a>,
+    ) -> Outcome<bool> {
+        let mut failure = None;
+        for operand in operands {
+            match operand.is(wanted, row) {
+                Ok(answer) if answer == one_suffices => return Ok(answer),
+                Ok(_) => {}
+                Err(cause) => failure = failure.or(Some(cause)),
+            }
+        }
+        failure.map_or(Ok(!one_suffices), Err)
     }
 
     /// Its value as a condition, with `None` for null.
-    // The commonest tests are done in the caller's loop, with no call.
-    #[inline(always)]
-    pub(crate) fn test<'a>(&self, row: &mut impl Row<'a>) -> Option<bool> {
-        match self {
+    fn test<'a>(&self, row: &mut impl Row<'a>) -> Outcome<Option<bool>> {
+        Ok(match self {
             Self::Match(subject, pattern) => match &**subject {
                 Self::Key => Some(pattern.matches(row.key())),
                 Self::Value => Some(pattern.matches(row.value())),
-                other => Some(pattern.matches(other.value(row).as_str()?.as_bytes())),
+                other => pattern.test(&other.value(row)?),
             },
-            Self::Compare(left, op, right) => match (&**left, &**right) {
-                (Self::Field(field), Self::Literal(literal)) => literal.compare(&row.field(field), *op),
-                (left, Self::Literal(literal)) => literal.compare(&left.value(row), *op),
-                (left, right) => op.apply(&left.value(row), &right.value(row)),
+            Self::Compare(left, op, right) => match &**right {
+                Self::Literal(literal) => literal.compare(&left.value(row)?, *op),
+                right => op.apply(&left.value(row)?, &right.value(row)?),
             },
-            _ => self.test_compound(row),
-        }
-    }
-
-    fn test_compound<'a>(&self, row: &mut impl Row<'a>) -> Option<bool> {
-        match self {
-            Self::IsNull(operand) => Some(operand.value(row).is_null()),
-            Self::Not(operand) => operand.test(row).map(|holds| !holds),
+            Self::In(subject, set) => set.test(&subject.value(row)?),
+            Self::Same(left, right) => Some(left.value(row)? == right.value(row)?),
+            Self::IsNull(operand) => Some(operand.value(row)?.is_null()),
+            Self::Not(operand) => operand.test(row)?.map(|holds| !holds),
             _ if let Some((operands, decisive)) = self.as_connective() => {
-                let mut answer = Some(!decisive);
+                let mut answer = Ok(Some(!decisive));
                 for operand in operands {
                     match operand.test(row) {
-                        Some(holds) if holds == decisive => return Some(decisive),
-                        Some(_) => {}
-                        None => answer = None,
+                        Ok(Some(holds)) if holds == decisive => return Ok(Some(decisive)),
+                        Ok(Some(_)) => {}
+                        unknown => answer = answer.and(unknown),
                     }
                 }
-                answer
+                answer?
             }
-            _ if let Value::Bool(holds) = self.value(row) => Some(holds),
+            _ if let Value::Bool(holds) = self.value(row)? => Some(holds),
             _ => None,
-        }
+        })
     }
 
     /// The operands of an AND or an OR, and the answer that one operand is enough to give it.
@@ -87,20 +131,51 @@ impl Expr {
         }
     }
 
-    pub(super) fn value<'a>(&self, row: &mut impl Row<'a>) -> Value<'a> {
+    fn value<'a>(&self, row: &mut impl Row<'a>) -> Outcome<Value<'a>> {
         let text = |bytes: &[u8]| str::from_utf8(bytes).map_or(Value::Null, |text| text.to_owned().into());
         match self {
-            Self::Key => text(row.key()),
-            Self::Value => text(row.value()),
-            Self::Field(field) => row.field(field),
-            Self::Literal(literal) => literal.value.clone(),
+            Self::Key => Ok(text(row.key())),
+            Self::Value => Ok(text(row.value())),
+            Self::Field(field) => Ok(row.field(field)),
+            Self::Literal(literal) => Ok(literal.value.clone()),
+            Self::Column(_) => Ok(Value::Null),
+            Self::Call(function, arguments) => {
+                let arguments = arguments.iter().map(|argument| argument.value(row));
+                call(*function, arguments.collect::<Outcome<Vec<_>>>()?)
+            }
+            Self::Case(operands) => {
+                for branch in operands.chunks(2) {
+                    if branch.len() == 1 || branch[0].is(true, row)? {
+                        return branch[branch.len() - 1].value(row);
+                    }
+                }
+                Ok(Value::Null)
+            }
+            Self::Coalesce(operands) => {
+                let mut values = operands.iter().map(|operand| operand.value(row));
+                values.find(|value| !matches!(value, Ok(Value::Null))).unwrap_or(Ok(Value::Null))
+            }
             Self::Match(..)
             | Self::Compare(..)
+            | Self::In(..)
+            | Self::Same(..)
             | Self::IsNull(_)
             | Self::Not(_)
             | Self::And(_)
-            | Self::Or(_) => self.test(row).map_or(Value::Null, Value::Bool),
-            _ => todo!(),
+            | Self::Or(_) => Ok(self.test(row)?.map_or(Value::Null, Value::Bool)),
         }
+    }
+}
+
+/// The value of `function` for one row's `arguments`.
+pub(super) fn call<'a>(
+    function: Function,
+    arguments: impl IntoIterator<Item = Value<'a>>,
+) -> Outcome<Value<'static>> {
+    let arguments: SmallVec<[_; 3]> =
+        arguments.into_iter().map(|value| Vector::Constant(value.into_owned())).collect();
+    match function.call(&arguments, 1) {
+        Ok(values) => Ok(values.value(0).into_owned()),
+        Err(error) => Err(error.message.into()),
     }
 }

@@ -62,7 +62,7 @@ impl Expr {
             Self::Compare(_, op, right) if let Self::Literal(literal) = &**right => {
                 let (at, tags) = (ValueRange::point(&literal.value), literal.value.tags());
                 Some(match op {
-                    Op::Eq if literal.value.as_number().is_some() => {
+                    Op::Eq if literal.is_also_text => {
                         smallvec![at, ValueRange::point(&(*literal.spelling).into())]
                     }
                     Op::Eq => smallvec![at],

@@ -2,7 +2,7 @@
 
 use super::{Filter, FilterError};
 use crate::DeclaredFields;
-use crate::expr::{Expr, Field, Literal, Note};
+use crate::expr::{Expr, Field, Literal};
 use crate::time::is_date;
 
 impl Filter {
@@ -33,8 +33,7 @@ impl Filter {
                 }
             }
             Expr::Literal(literal) if let Some(cast) = last_cast => {
-                let value = cast.apply(&literal.value);
-                **literal = Literal { spelling: value.to_string().into(), value, is_bare: Note(false) };
+                **literal = Literal::new(cast.apply(&literal.value));
             }
             _ => {}
         });

@@ -53,7 +53,12 @@ impl Comparison {
             return Err(FilterError::OrderedNull);
         }
         let spelling = if value.as_number().is_some() { text.into() } else { value.to_string().into() };
-        Ok(Self { field, op, literal: Literal { value, spelling, is_bare: Note(json.is_none()) } })
+        let is_also_text = op.is_equality() && value.as_number().is_some();
+        Ok(Self {
+            field,
+            op,
+            literal: Literal { value, spelling, is_also_text, is_bare: Note(json.is_none()) },
+        })
     }
 
     /// The same comparison, which a query runs whatever its rows hold. Use it to ask for a field or a type that
@@ -112,8 +117,7 @@ pub struct FieldTest<'a> {
 impl<'a> FieldTest<'a> {
     /// The comparison that `expr` is, if it is one.
     pub(super) fn of(expr: &'a Expr) -> Option<Self> {
-        static NULL: LazyLock<Literal> =
-            LazyLock::new(|| Literal { value: Value::Null, spelling: "null".into(), is_bare: Note(false) });
+        static NULL: LazyLock<Literal> = LazyLock::new(|| Literal::new(Value::Null));
         let (subject, op, literal) = match expr {
             Expr::Compare(left, op, right) if let Expr::Literal(literal) = &**right => {
                 (left, *op, &**literal)

@@ -168,7 +168,7 @@ impl Filter {
     #[inline]
     pub fn matches(&self, key: &[u8], value: &[u8]) -> bool {
         let mut row = JsonRow { key, value, fields: &self.0.fields.0, found: SmallVec::new() };
-        self.expr().conjuncts().iter().all(|test| test.test(&mut row) == Some(true))
+        self.expr().conjuncts().iter().all(|test| matches!(test.is(true, &mut row), Ok(true)))
     }
 
     /// Whether one of its comparisons, with any not above it, is true of a missing field.

@@ -4,7 +4,6 @@ use std::cmp::Ordering;
 use std::mem::discriminant;
 use std::ops::RangeBounds;
 
-use keyfold_rows::parse::ColumnBuffer;
 use keyfold_rows::{
     Batcher, Column, Comparison, Expr, FieldRange, Fields, Filter, Op, RowBatch, Side, Value, field,
 };
@@ -151,8 +150,7 @@ fn a_row_a_selection_and_a_column_all_agree_with_three_valued_logic() {
     check(|seed| {
         let (model, filter, batch) = case(seed);
         let truths: Vec<_> = batch.rows.iter().map(|(key, row)| model.truth(key, row)).collect();
-        let mut buffer = ColumnBuffer::default();
-        let column = filter.expr().evaluate(&batch, truths.len(), &mut buffer);
+        let column = filter.expr().compute_fields(&batch, truths.len()).unwrap();
         let (on_rows, on_fields) = filter.split_off_fields();
         for (index, ((key, row), &truth)) in batch.rows.iter().zip(&truths).enumerate() {
             assert_eq!(filter.matches(key, row), truth == 2, "{model:?}");
@@ -222,8 +220,7 @@ fn keys_values_and_fields_can_be_compared_with_each_other() {
     let rows = [(&b"a"[..], r#"{"x":"a","y":"a"}"#), (b"b", r#"{"x":"a","y":1}"#), (b"\xff", "b")];
     let batch = Batch::new(rows.map(|(key, row)| (key, row.into())).into());
     let answers = |left: Expr, op, right: Expr| {
-        let mut buffer = ColumnBuffer::default();
-        let column = Expr::Compare(left.into(), op, right.into()).evaluate(&batch, 3, &mut buffer);
+        let column = Expr::Compare(left.into(), op, right.into()).compute_fields(&batch, 3).unwrap();
         [0, 1, 2].map(|row| column.value(row).to_string()).join(" ")
     };
     assert_eq!(answers(Expr::Key, Op::Eq, Expr::field("x")), "true false null");
