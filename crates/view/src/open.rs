@@ -14,7 +14,13 @@ pub(crate) fn open(plan: Plan, execution: &Execution) -> Result<Box<dyn Operator
         Node::Scan { .. } => todo!("scan"),
 
         // keep apart
-        Node::Values(_) | Node::Select { .. } | Node::Union | Node::Join(_) => todo!("join"),
+        Node::Values(rows) => Ok(Box::new(crate::operators::Values::new(rows))),
+        Node::Select { condition, values } => {
+            let input = _inputs.into_iter().next().expect("a select has an input");
+            Ok(Box::new(crate::operators::Select::new(input, condition, values, _origins, execution)))
+        }
+        Node::Union => Ok(Box::new(crate::operators::Union::new(_inputs))),
+        Node::Join(_) => todo!("join"),
 
         // keep apart too
         Node::Aggregate { .. } | Node::Order { .. } | Node::Rank { .. } => todo!("blocking"),

@@ -1,0 +1,67 @@
+//! What the operators that work on typed columns have in common.
+
+use keyfold_rows::{Column, Expr, Vector};
+use keyfold_table::Result;
+use smallvec::SmallVec;
+
+use crate::batch::{BatchLayout, RowName, WeightedBatch};
+use crate::operator::{Arrival, Operator, Sink, StepOutcome};
+
+/// The most rows that these operators put in a batch.
+pub(super) const BATCH_ROWS: usize = 2048;
+/// A batch ends once the text that was copied for it takes so many bytes.
+pub(super) const BATCH_BYTES: usize = 256 << 10;
+
+/// A list that usually has an item for each column.
+pub(super) type PerColumn<T> = SmallVec<[T; 8]>;
+
+/// The columns of a batch of a [`Plan`](crate::Plan).
+pub(super) fn columns_of<'a>(batch: &WeightedBatch<'a>) -> &'a [Column<'a>] {
+    let BatchLayout::Columns(columns, _) = batch.layout else { unreachable!("a plan's rows are in columns") };
+    columns
+}
+
+/// Lends `vectors`, which must be flat.
+pub(super) fn lend<'a>(vectors: &'a [Vector<'_>]) -> PerColumn<Column<'a>> {
+    vectors.iter().map(Vector::column).collect()
+}
+
+/// Gives `sink` `len` rows that come from no one stored row, if there are any.
+pub(super) fn emit(len: usize, vectors: &[Vector<'_>], sink: Sink<'_>) -> Result<()> {
+    if len == 0 {
+        return Ok(());
+    }
+    sink(&WeightedBatch::of_columns(len, &lend(vectors), &|_| RowName::Key(Vec::new())))
+}
+
+/// Steps `input`, with each of `takers` as a sink.
+pub(super) fn step_into<F: FnMut(&WeightedBatch<'_>) -> Result<()> + Send>(
+    input: &mut dyn Operator,
+    arrival: Arrival<'_>,
+    takers: impl Iterator<Item = F>,
+) -> Result<StepOutcome> {
+    let mut takers: SmallVec<[F; 2]> = takers.collect();
+    let mut sinks: SmallVec<[Sink<'_>; 2]> = takers.iter_mut().map(|taker| taker as Sink<'_>).collect();
+    input.step(arrival, &mut sinks)
+}
+
+/// The place of `column` in `columns`, to which it is added if need be.
+pub(super) fn place_in(columns: &mut Vec<usize>, column: usize) -> usize {
+    columns.iter().position(|&known| known == column).unwrap_or_else(|| {
+        columns.push(column);
+        columns.len() - 1
+    })
+}
+
+/// Lists the columns that `exprs` read, and has them refer to places in that list.
+pub(super) fn renumber(exprs: &mut [Expr]) -> Vec<usize> {
+    let mut read = Vec::new();
+    for expr in exprs {
+        expr.visit_leaves(&mut |leaf| {
+            if let Expr::Column(column) = leaf {
+                *column = place_in(&mut read, *column);
+            }
+        });
+    }
+    read
+}
