@@ -3,8 +3,9 @@
 use std::fmt;
 use std::sync::Arc;
 
+use crate::percentile::Percentile;
 use crate::state::AggregateState;
-use crate::{Accumulator, Function};
+use crate::{Accumulator, Function, Number};
 
 /// One cell of each group's result. Columns are numbered as the rows or batches give them.
 #[derive(Clone)]
@@ -24,6 +25,13 @@ impl Aggregator {
         start: impl Fn() -> A + Send + Sync + 'static,
     ) -> Self {
         Self::Custom(Arc::new(move || Box::new(start())), column)
+    }
+
+    /// The value that `fraction` of the numbers in `column` lie below, which is interpolated exactly between its two
+    /// neighbours. A fraction beyond 0 or 1 counts as that. It holds each of a group's numbers, most in eight bytes.
+    pub fn percentile(column: usize, fraction: Number<'static>) -> Self {
+        let fraction = Arc::new(fraction.clamp(0.into(), 1.into()));
+        Self::custom(column, move || Percentile::new(Arc::clone(&fraction)))
     }
 
     /// The column that this reads.

@@ -2,6 +2,8 @@
 
 use keyfold_runtime::{Budget, OverBudget, Reservation, Share};
 
+use crate::Grouping;
+
 /// The least that a grouper reserves.
 pub(crate) const MIN_GROUPER_MEMORY: usize = 256 << 10;
 const WHAT: &str = "the query";
@@ -18,9 +20,17 @@ pub(crate) struct Allowance {
 
 impl Allowance {
     /// `fixed` is what the grouper takes before it has any group.
-    pub(crate) fn new(most: usize, fixed: usize, budget: Option<&Budget>) -> Result<Self, OverBudget> {
-        let Some(budget) = budget else { return Ok(Self { most, granted: most, reservation: None }) };
-        let reservation = budget.reserve(Share::Queries, MIN_GROUPER_MEMORY.min(most) + fixed, WHAT)?;
+    pub(crate) fn new(most: usize, fixed: usize, grouping: &Grouping) -> Result<Self, OverBudget> {
+        let Some(budget) = &grouping.budget else {
+            return Ok(Self { most, granted: most, reservation: None });
+        };
+        let (mut reservation, least) =
+            (budget.reservation(Share::Queries), MIN_GROUPER_MEMORY.min(most) + fixed);
+        if grouping.may_overdraw {
+            reservation.resize(least);
+        } else {
+            reservation.try_resize(least, WHAT)?;
+        }
         Ok(Self { most, granted: most.min(MIN_GROUPER_MEMORY / 2), reservation: Some(reservation) })
     }
 

@@ -21,6 +21,7 @@ pub struct Grouping {
     pub(crate) memory: usize,
     pub(crate) budget: Option<Budget>,
     pub(crate) directory: PathBuf,
+    pub(crate) may_overdraw: bool,
     is_parallel: bool,
 }
 
@@ -35,6 +36,7 @@ impl Grouping {
             memory: DEFAULT_MEMORY,
             budget: None,
             directory,
+            may_overdraw: false,
             is_parallel: true,
         }
     }
@@ -68,6 +70,13 @@ impl Grouping {
     #[must_use]
     pub fn budget(self, budget: Budget) -> Self {
         Self { budget: Some(budget), ..self }
+    }
+
+    /// Never refuses to start: a grouper takes the least that it needs even if the [budget](Self::budget) is spent.
+    /// That suits one stage of a larger query, whose other stages may hold the rest.
+    #[must_use]
+    pub fn overdraw(self) -> Self {
+        Self { may_overdraw: true, ..self }
     }
 
     /// With `false`, it works on the caller's thread alone, and so never waits for rayon's pool.

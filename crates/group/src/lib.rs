@@ -45,6 +45,7 @@ mod limbs;
 mod matching;
 mod order;
 mod packed;
+mod percentile;
 mod pre_aggregate;
 mod row_serde;
 mod run;

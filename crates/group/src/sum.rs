@@ -45,6 +45,15 @@ fn in_range(number: &Number<'_>) -> bool {
     number.with_digits(|digits| digits.point() <= MAX_PLACES && digits.exponent() >= -MAX_PLACES)
 }
 
+/// A [summable](check_summable) number as `units / 10^scale`.
+pub(crate) fn decimal_parts(number: &Number<'_>) -> (BigInt, i32) {
+    number.with_digits(|digits| {
+        let sign = if digits.is_negative() { Sign::Minus } else { Sign::Plus };
+        let units = BigInt::from_radix_be(sign, &digits.iter().collect::<Vec<_>>(), 10);
+        (units.unwrap_or_default(), -digits.exponent() as i32)
+    })
+}
+
 impl Sum {
     /// Adds `datum` if `weight` is 1, and takes it away if it is -1.
     #[inline]
@@ -86,11 +95,8 @@ impl Sum {
         if !in_range(number) {
             return self.count_oddity(Oddity::OutOfRange, weight);
         }
-        number.with_digits(|digits| {
-            let sign = if digits.is_negative() == (weight < 0) { Sign::Plus } else { Sign::Minus };
-            let units = BigInt::from_radix_be(sign, &digits.iter().collect::<Vec<_>>(), 10);
-            self.decimals.add_big(units.unwrap_or_default(), -digits.exponent() as i32);
-        });
+        let (units, scale) = decimal_parts(number);
+        self.decimals.add_big(units * weight, scale);
         self.decimal_count += weight;
     }
 

@@ -28,6 +28,11 @@ impl Sorter {
         self.pairs.push(key, &[value])
     }
 
+    /// Lets it hold about `budget` bytes from now on.
+    pub fn set_budget(&mut self, budget: usize) {
+        self.budget = budget;
+    }
+
     /// The memory that it holds, which [`finish`](Self::finish) hands to its cursor.
     pub fn heap_bytes(&self) -> usize {
         self.pairs.heap_bytes()

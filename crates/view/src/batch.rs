@@ -46,6 +46,20 @@ impl<'a> WeightedBatch<'a> {
         Self { len, width: columns.len(), layout: BatchLayout::Columns(columns, name), weights: &[] }
     }
 
+    /// Columns that an operator has made, whose rows have no place in a source.
+    pub(crate) fn of_results(len: usize, columns: &'a [Column<'a>]) -> Self {
+        Self::of_columns(len, columns, &|_| RowName::Key(Vec::new()))
+    }
+
+    /// The columns of a batch from an operator that has [`bulk_threads`](crate::operator::Operator::bulk_threads).
+    #[inline]
+    pub(crate) fn typed(&self) -> &'a [Column<'a>] {
+        let BatchLayout::Columns(columns, _) = self.layout else {
+            unreachable!("bulk input is in typed columns")
+        };
+        columns
+    }
+
     #[inline]
     pub(crate) fn of_printed(rows: &'a PrintedRows, width: usize) -> Self {
         Self { len: rows.len(), width, layout: BatchLayout::Printed(rows), weights: rows.weights() }

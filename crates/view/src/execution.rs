@@ -16,6 +16,8 @@ pub struct Progress {
     pub(crate) done: AtomicU64,
     pub(crate) total: AtomicU64,
     has_failed_row: AtomicBool,
+    /// Whether an operator has mapped temporary files.
+    pub(crate) has_spilled: AtomicBool,
 }
 
 impl Progress {

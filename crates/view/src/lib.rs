@@ -27,11 +27,17 @@ mod once;
 mod open;
 mod operator;
 mod operators;
+mod packed;
+mod page;
 mod plan;
 mod printed;
 mod query;
 mod query_plan;
+mod run;
 mod source;
+mod spool;
+mod stack;
+mod turns;
 
 pub use execution::Progress;
 pub use keyfold_group::Function;

@@ -4,9 +4,15 @@ use keyfold_table::Result;
 
 use crate::execution::Execution;
 use crate::operator::Operator;
+use crate::operators::{BulkRank, Ranks, open_aggregate, open_order};
+use crate::stack::{StackGuard, with_stack};
 use crate::{Node, Plan};
 
 pub(crate) fn open(plan: Plan, execution: &Execution) -> Result<Box<dyn Operator>> {
+    with_stack(|| open_node(plan, execution)).map(StackGuard::around)
+}
+
+fn open_node(plan: Plan, execution: &Execution) -> Result<Box<dyn Operator>> {
     let Plan { node, inputs, origins: _origins, .. } = plan;
     let _widths = Vec::from_iter(inputs.iter().map(|input| input.columns.len()));
     let _inputs = inputs.into_iter().map(|input| open(input, execution)).collect::<Result<Vec<_>>>()?;
@@ -23,6 +29,19 @@ pub(crate) fn open(plan: Plan, execution: &Execution) -> Result<Box<dyn Operator
         Node::Join(_) => todo!("join"),
 
         // keep apart too
-        Node::Aggregate { .. } | Node::Order { .. } | Node::Rank { .. } => todo!("blocking"),
+        Node::Aggregate { key_columns, aggregators } => {
+            Ok(open_aggregate(only(_inputs)?, key_columns, aggregators, _origins, execution))
+        }
+        Node::Order { terms, offset, limit, width } => {
+            Ok(open_order(only(_inputs)?, terms, offset, limit, width, execution))
+        }
+        Node::Rank { function, partition, terms, ties, most } => {
+            let ranks = Ranks { function, partition, terms, ties, most, width: _widths[0] };
+            Ok(Box::new(BulkRank::new(only(_inputs)?, ranks, execution)))
+        }
     }
+}
+
+fn only(mut inputs: Vec<Box<dyn Operator>>) -> Result<Box<dyn Operator>> {
+    inputs.pop().ok_or_else(|| keyfold_table::Error::invalid("an operator of the plan has no input"))
 }

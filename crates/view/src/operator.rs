@@ -3,8 +3,10 @@
 use std::any::Any;
 
 use keyfold_message::Message;
-use keyfold_runtime::{Budget, MemoryMeter, Share};
+use keyfold_runtime::{Budget, CancelToken, MemoryMeter, Share};
 use keyfold_table::{Changes, Error, ErrorKind, Result};
+use rayon::prelude::*;
+use smallvec::SmallVec;
 
 use crate::batch::WeightedBatch;
 use crate::printed::PrintedRows;
@@ -68,6 +70,33 @@ pub(crate) trait Operator: Any + Send {
     fn why_text(&self, _field: &str) -> Option<Message> {
         None
     }
+}
+
+/// Steps `input` with a sink for each of `workers`.
+pub(crate) fn step_into<W: Send>(
+    input: &mut dyn Operator,
+    workers: &mut [W],
+    take: impl Fn(&mut W, &WeightedBatch<'_>) -> Result<()> + Sync,
+) -> Result<StepOutcome> {
+    let take = &take;
+    let mut takers: SmallVec<[_; 4]> =
+        workers.iter_mut().map(|worker| move |batch: &WeightedBatch<'_>| take(worker, batch)).collect();
+    let mut sinks: SmallVec<[_; 4]> = takers.iter_mut().map(|taker| taker as Sink<'_>).collect();
+    input.step(Arrival::Nothing, &mut sinks)
+}
+
+/// Does `work` for each of `shares`: on rayon's threads if `is_parallel` and there are several, or else on this one.
+pub(crate) fn map_shares<S: Send, T: Send>(
+    shares: impl IntoIterator<Item = S>,
+    is_parallel: bool,
+    work: impl Fn(S) -> Result<T> + Sync,
+) -> Result<Vec<T>> {
+    let shares = Vec::from_iter(shares);
+    if !is_parallel || shares.len() < 2 {
+        return shares.into_iter().map(work).collect();
+    }
+    let token = CancelToken::current().unwrap_or_default();
+    shares.into_par_iter().map(|share| token.run(|| work(share))).collect()
 }
 
 /// Gives `sink` any `rows` that there are, and empties them.

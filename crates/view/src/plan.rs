@@ -5,7 +5,7 @@ use std::sync::Arc;
 use keyfold_group::Aggregator;
 use keyfold_rows::{Expr, Filter, Value};
 use keyfold_runtime::Budget;
-use keyfold_table::{Result, Rows};
+use keyfold_table::Result;
 
 use crate::{Progress, Source};
 
@@ -148,11 +148,6 @@ pub struct Origin {
 }
 
 impl Plan {
-    /// Runs it once, as its rows are read. Each has an empty key, and a JSON object of the columns as its value.
-    pub fn run(self, _budget: &Budget, _progress: Arc<Progress>) -> Result<Rows> {
-        todo!()
-    }
-
     /// One operator a line, each above its inputs, with the indexes that scans read.
     pub fn explain(&self) -> Result<Vec<String>> {
         todo!()
@@ -165,6 +160,6 @@ impl Plan {
 }
 
 /// The aggregator of `percentile_cont(fraction)` over a column of numbers.
-pub fn percentile(_column: usize, _fraction: keyfold_rows::Number<'static>) -> Aggregator {
-    todo!()
+pub fn percentile(column: usize, fraction: keyfold_rows::Number<'static>) -> Aggregator {
+    Aggregator::percentile(column, fraction)
 }

@@ -25,13 +25,7 @@ pub(crate) struct OutputNode {
 
 impl OutputNode {
     pub(crate) fn new(columns: &[String], key_columns: usize) -> Self {
-        let labels = columns.iter().enumerate().map(|(index, name)| {
-            let mut label = vec![if index == 0 { b'{' } else { b',' }];
-            write_json_string(&mut label, name.as_bytes());
-            label.push(b':');
-            label
-        });
-        Self { key_columns, labels: labels.collect() }
+        Self { key_columns, labels: labels(columns) }
     }
 
     #[inline]
@@ -64,6 +58,17 @@ impl OutputNode {
         }
         out.push(b'}');
     }
+}
+
+/// What comes before each column's value in an object.
+pub(crate) fn labels(columns: &[String]) -> Vec<Vec<u8>> {
+    let labels = columns.iter().enumerate().map(|(index, name)| {
+        let mut label = vec![if index == 0 { b'{' } else { b',' }];
+        write_json_string(&mut label, name.as_bytes());
+        label.push(b':');
+        label
+    });
+    labels.collect()
 }
 
 #[inline]

@@ -9,11 +9,11 @@ use keyfold_table::{Error, Result};
 use smallvec::SmallVec;
 
 use super::finished::{FinishedGroups, grouping_error};
-use super::turns::{AllCores, SpillPermit};
 use super::unsummable::Unsummable;
 use crate::batch::{BatchLayout, WeightedBatch};
 use crate::operator::{Arrival, Operator, Sink, StepOutcome};
 use crate::operators::OutputNode;
+use crate::turns::{AllCores, SpillPermit};
 
 /// What a thread needs beside its grouper: a batch of the input, and the buffers of a spill.
 const THREAD_BYTES: usize = 256 << 10;
@@ -176,7 +176,7 @@ impl GroupWorker {
     }
 }
 
-fn convert<'a>(column: &keyfold_rows::Column<'a>) -> Column<'a> {
+pub(super) fn convert<'a>(column: &keyfold_rows::Column<'a>) -> Column<'a> {
     use keyfold_rows::Column::{CodedTexts, Numbers, Texts, Values};
     match *column {
         Numbers { mantissas, scale, nulls } => Column::decimals(mantissas, scale).with_nulls(nulls),

@@ -9,10 +9,10 @@ use keyfold_table::{Error, ErrorKind, Result};
 use parking_lot::Mutex;
 use rayon::prelude::*;
 
-use super::spool::Spool;
-use super::turns::AllCores;
 use crate::operators::output::OutputNode;
 use crate::printed::{PrintedRows, put_value};
+use crate::spool::Spool;
+use crate::turns::AllCores;
 
 /// Each thread prints about so much ahead of the reader. More would leave the cache, and touch fresh pages.
 const MOST_AHEAD: usize = 512 << 10;

@@ -7,8 +7,7 @@ mod bulk;
 mod finished;
 mod groups;
 mod incremental;
-mod spool;
-mod turns;
+mod typed;
 mod unsummable;
 
 use std::fmt;
@@ -19,6 +18,7 @@ use keyfold_table::Result;
 
 pub(crate) use self::bulk::BulkAggregate;
 use self::incremental::IncrementalAggregate;
+pub(crate) use self::typed::open_aggregate;
 use crate::operator::{Operator, state_meter};
 
 #[derive(Debug)]

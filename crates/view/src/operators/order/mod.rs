@@ -3,7 +3,10 @@
 //! Without a limit it passes changes on as they are, and order shows only in a whole result. With one, a row that
 //! comes to be among the first is added, and one that ceases to be is taken away.
 
+mod bulk;
+mod first;
 mod keys;
+mod limit;
 mod sort;
 mod top;
 
@@ -14,11 +17,31 @@ use keyfold_group::SortColumn;
 use keyfold_runtime::Budget;
 use keyfold_table::Result;
 
+use self::bulk::BulkOrder;
 pub(crate) use self::keys::SortKeys;
+use self::limit::Limit;
 use self::sort::SortOnReplay;
 use self::top::TopN;
 use super::aggregate::BulkAggregate;
+use crate::OrderTerm;
+use crate::execution::Execution;
 use crate::operator::{Operator, state_meter};
+
+pub(crate) fn open_order(
+    input: Box<dyn Operator>,
+    terms: Vec<OrderTerm>,
+    offset: u64,
+    limit: Option<u64>,
+    width: usize,
+    execution: &Execution,
+) -> Box<dyn Operator> {
+    let wanted = offset..limit.map_or(u64::MAX, |limit| offset.saturating_add(limit));
+    if terms.is_empty() || wanted.is_empty() {
+        Box::new(Limit::new(input, wanted, width))
+    } else {
+        Box::new(BulkOrder::new(input, terms, wanted, width, execution))
+    }
+}
 
 #[derive(Debug)]
 pub(crate) struct OrderNode {

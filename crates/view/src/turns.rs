@@ -2,18 +2,19 @@
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
+use std::time::Duration;
 
 use keyfold_runtime::{Interrupted, Wait, cores};
 use parking_lot::{Condvar, Mutex};
 
 /// The use of rayon's pool. Its jobs run to their end, so a second query there would wait for the first. That one
 /// runs on its caller's thread instead, and the system shares the cores between them.
-pub(super) struct AllCores(());
+pub(crate) struct AllCores(());
 
 static ARE_CORES_TAKEN: AtomicBool = AtomicBool::new(false);
 
 impl AllCores {
-    pub(super) fn try_take() -> Option<Self> {
+    pub(crate) fn try_take() -> Option<Self> {
         (!ARE_CORES_TAKEN.swap(true, Acquire)).then(|| Self(()))
     }
 }
@@ -25,23 +26,29 @@ impl Drop for AllCores {
 }
 
 /// The right to go on spilling. Spilled runs are mapped, so any number of such queries could fill the address space.
-pub(super) struct SpillPermit(());
+pub(crate) struct SpillPermit(());
 
 static SPILLING: Mutex<usize> = Mutex::new(0);
 static PERMIT_RETURNED: Condvar = Condvar::new();
 
 impl SpillPermit {
-    pub(super) fn take() -> Result<Self, Interrupted> {
+    pub(crate) fn take() -> Result<Self, Interrupted> {
         let mut wait = Wait::new(|| "other queries that have spilled to finish".into());
         loop {
             let slice = wait.slice()?;
-            let mut spilling = SPILLING.lock();
-            if *spilling < cores() {
-                *spilling += 1;
-                return Ok(Self(()));
+            if let Some(permit) = Self::take_within(slice) {
+                return Ok(permit);
             }
-            PERMIT_RETURNED.wait_for(&mut spilling, slice);
         }
+    }
+
+    pub(crate) fn take_within(patience: Duration) -> Option<Self> {
+        let mut spilling = SPILLING.lock();
+        PERMIT_RETURNED.wait_while_for(&mut spilling, |spilling| *spilling >= cores(), patience);
+        (*spilling < cores()).then(|| {
+            *spilling += 1;
+            Self(())
+        })
     }
 }
 
@@ -55,7 +62,6 @@ impl Drop for SpillPermit {
 #[cfg(test)]
 mod tests {
     use std::sync::{Arc, mpsc};
-    use std::time::Duration;
 
     use keyfold_log::{Batch, LogStore, MemoryStore, Settings};
     use keyfold_table::{LiveTable, TableOptions};

@@ -1,0 +1,50 @@
+//! Keeps a deep plan from overflowing a thread's stack. Steps go down the tree, and batches come back up it.
+
+use std::sync::Arc;
+
+use keyfold_table::Result;
+use smallvec::SmallVec;
+
+use crate::batch::WeightedBatch;
+use crate::key_filter::KeyFilter;
+use crate::operator::{Arrival, Operator, Sink, StepOutcome};
+
+/// The most that one operator needs, in a debug build.
+const RED_ZONE: usize = 256 << 10;
+const SEGMENT: usize = 4 << 20;
+
+/// Runs `work`, on a new stack if this one is nearly full.
+#[inline]
+pub(crate) fn with_stack<T>(work: impl FnOnce() -> T) -> T {
+    stacker::maybe_grow(RED_ZONE, SEGMENT, work)
+}
+
+/// An operator whose calls, and those of its sinks, always have stack.
+pub(crate) struct StackGuard(Box<dyn Operator>);
+
+impl StackGuard {
+    pub(crate) fn around(operator: Box<dyn Operator>) -> Box<dyn Operator> {
+        Box::new(Self(operator))
+    }
+}
+
+impl Operator for StackGuard {
+    fn step(&mut self, arrival: Arrival<'_>, sinks: &mut [Sink<'_>]) -> Result<StepOutcome> {
+        let mut guarded: SmallVec<[_; 4]> =
+            sinks.iter_mut().map(|sink| |batch: &WeightedBatch<'_>| with_stack(|| sink(batch))).collect();
+        let mut sinks: SmallVec<[_; 4]> = guarded.iter_mut().map(|sink| sink as Sink<'_>).collect();
+        with_stack(|| self.0.step(arrival, &mut sinks))
+    }
+
+    fn bulk_threads(&self) -> Option<usize> {
+        with_stack(|| self.0.bulk_threads())
+    }
+
+    fn narrow(&mut self, column: usize, keys: &Arc<KeyFilter>) {
+        with_stack(|| self.0.narrow(column, keys));
+    }
+
+    fn state_bytes(&self) -> (usize, usize) {
+        self.0.state_bytes()
+    }
+}
