@@ -20,6 +20,7 @@
 
 mod batch;
 mod execution;
+mod explain;
 mod key_filter;
 mod lints;
 mod live;
@@ -31,6 +32,7 @@ mod packed;
 mod page;
 mod plan;
 mod printed;
+mod profile;
 mod query;
 mod query_plan;
 mod run;

@@ -5,17 +5,42 @@ use keyfold_table::Result;
 use crate::execution::Execution;
 use crate::operator::Operator;
 use crate::operators::{BulkRank, Ranks, open_aggregate, open_order};
+use crate::profile::{Measured, Profile};
 use crate::stack::{StackGuard, with_stack};
 use crate::{Node, Plan};
 
 pub(crate) fn open(plan: Plan, execution: &Execution) -> Result<Box<dyn Operator>> {
-    with_stack(|| open_node(plan, execution)).map(StackGuard::around)
+    open_at(plan, 0, execution, None)
 }
 
-fn open_node(plan: Plan, execution: &Execution) -> Result<Box<dyn Operator>> {
+/// Opens an operator at `depth` in the tree. With a `profile`, it and its inputs are measured.
+pub(crate) fn open_at(
+    plan: Plan,
+    depth: usize,
+    execution: &Execution,
+    mut profile: Option<&mut Profile>,
+) -> Result<Box<dyn Operator>> {
+    let measures = profile.as_mut().map(|profile| plan.line(depth).map(|line| profile.add(line, depth)));
+    let measures = measures.transpose()?;
+    let mut operator = with_stack(|| open_node(plan, depth, execution, profile))?;
+    if let Some(measures) = measures {
+        operator = Box::new(Measured { operator, measures });
+    }
+    Ok(StackGuard::around(operator, depth))
+}
+
+fn open_node(
+    plan: Plan,
+    depth: usize,
+    execution: &Execution,
+    mut profile: Option<&mut Profile>,
+) -> Result<Box<dyn Operator>> {
     let Plan { node, inputs, origins: _origins, .. } = plan;
     let _widths = Vec::from_iter(inputs.iter().map(|input| input.columns.len()));
-    let _inputs = inputs.into_iter().map(|input| open(input, execution)).collect::<Result<Vec<_>>>()?;
+    let _inputs = inputs
+        .into_iter()
+        .map(|input| open_at(input, depth + 1, execution, profile.as_deref_mut()))
+        .collect::<Result<Vec<_>>>()?;
     match node {
         Node::Scan { .. } => todo!("scan"),
 

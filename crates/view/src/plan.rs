@@ -1,13 +1,9 @@
 //! A query as a tree of operators.
 
-use std::sync::Arc;
-
 use keyfold_group::Aggregator;
 use keyfold_rows::{Expr, Filter, Value};
-use keyfold_runtime::Budget;
-use keyfold_table::Result;
 
-use crate::{Progress, Source};
+use crate::Source;
 
 /// An operator and its inputs. In its expressions, [`Expr::Column`] is a place among the columns of its input, or for
 /// a join among those of the left input and then the right.
@@ -145,18 +141,6 @@ pub struct Origin {
     pub label: String,
     /// Its place, as in the operator's expressions.
     pub column: usize,
-}
-
-impl Plan {
-    /// One operator a line, each above its inputs, with the indexes that scans read.
-    pub fn explain(&self) -> Result<Vec<String>> {
-        todo!()
-    }
-
-    /// Runs it, and gives the same lines with each operator's rows, time and state.
-    pub fn analyze(self, _budget: &Budget, _progress: Arc<Progress>) -> Result<Vec<String>> {
-        todo!()
-    }
 }
 
 /// The aggregator of `percentile_cont(fraction)` over a column of numbers.

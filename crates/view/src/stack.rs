@@ -9,8 +9,10 @@ use crate::batch::WeightedBatch;
 use crate::key_filter::KeyFilter;
 use crate::operator::{Arrival, Operator, Sink, StepOutcome};
 
-/// The most that one operator needs, in a debug build.
-const RED_ZONE: usize = 256 << 10;
+/// One operator in so many is guarded, so shallow plans pay nothing.
+const GUARDED_EVERY: usize = 4;
+/// The most that the operators between two guards need, in a debug build.
+const RED_ZONE: usize = 384 << 10;
 const SEGMENT: usize = 4 << 20;
 
 /// Runs `work`, on a new stack if this one is nearly full.
@@ -23,8 +25,8 @@ pub(crate) fn with_stack<T>(work: impl FnOnce() -> T) -> T {
 pub(crate) struct StackGuard(Box<dyn Operator>);
 
 impl StackGuard {
-    pub(crate) fn around(operator: Box<dyn Operator>) -> Box<dyn Operator> {
-        Box::new(Self(operator))
+    pub(crate) fn around(operator: Box<dyn Operator>, depth: usize) -> Box<dyn Operator> {
+        if (depth + 1).is_multiple_of(GUARDED_EVERY) { Box::new(Self(operator)) } else { operator }
     }
 }
 
@@ -42,9 +44,5 @@ impl Operator for StackGuard {
 
     fn narrow(&mut self, column: usize, keys: &Arc<KeyFilter>) {
         with_stack(|| self.0.narrow(column, keys));
-    }
-
-    fn state_bytes(&self) -> (usize, usize) {
-        self.0.state_bytes()
     }
 }

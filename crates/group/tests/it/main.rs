@@ -4,6 +4,7 @@ mod cases;
 mod custom;
 mod mismatches;
 mod model;
+mod percentile;
 mod scale;
 mod serde;
 

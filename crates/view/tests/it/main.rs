@@ -1,6 +1,7 @@
 //! Queries through the public interface.
 
 mod budget;
+mod plans;
 
 use keyfold_formats::{Input, ReadOptions};
 use keyfold_rows::Filter;

@@ -46,10 +46,6 @@ impl AggregateNode {
 
 impl fmt::Display for AggregateNode {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let cells = Vec::from_iter(self.aggregators.iter().map(|aggregator| match aggregator {
-            Aggregator::Of(function, column) => format!("{}({})", function.name(), self.inputs[*column]),
-            other => format!("{other:?}"),
-        }));
-        write!(f, "Aggregate [{}] by [{}]", cells.join(", "), self.inputs[..self.key_columns].join(", "))
+        f.write_str(&crate::explain::describe_aggregate(self.key_columns, &self.aggregators, &self.inputs))
     }
 }

@@ -10,11 +10,12 @@ use keyfold_table::{Error, ErrorKind, Pair, Result, RowSource, Rows};
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use crate::execution::Execution;
-use crate::open::open;
+use crate::open::open_at;
 use crate::operator::{Operator, StepOutcome, step_into};
 use crate::operators::labels;
 use crate::page::Page;
 use crate::printed::PrintedRows;
+use crate::profile::Profile;
 use crate::stack::with_stack;
 use crate::turns::{AllCores, SpillPermit};
 use crate::{Plan, Progress};
@@ -27,20 +28,37 @@ const THREAD_BYTES: usize = 1 << 20;
 impl Plan {
     /// Runs it once, as its rows are read. Each has an empty key, and a JSON object of the columns as its value.
     pub fn run(self, budget: &Budget, progress: Arc<Progress>) -> Result<Rows> {
+        self.start(budget, progress, None).map(Rows::new)
+    }
+
+    /// Runs it, and gives the lines of [`explain`](Self::explain) with each operator's rows, time and state.
+    pub fn analyze(self, budget: &Budget, progress: Arc<Progress>) -> Result<Vec<String>> {
+        let mut profile = Profile::default();
+        let mut rows = self.start(budget, progress, Some(&mut profile))?;
+        while rows.next_row()?.is_some() {}
+        Ok(profile.lines())
+    }
+
+    fn start(
+        self,
+        budget: &Budget,
+        progress: Arc<Progress>,
+        mut profile: Option<&mut Profile>,
+    ) -> Result<PlanRows> {
         let labels = labels(&self.columns);
         let mut execution = Execution { budget: budget.clone(), progress, threads: 1 };
         // Only its scans can tell how large a plan is, and operators must know their threads from the start.
-        let mut root = open(with_stack(|| self.clone()), &execution)?;
+        let mut root = open_at(with_stack(|| self.clone()), 0, &execution, profile.as_deref_mut())?;
         let most = root.bulk_threads().unwrap_or(1).min(budget.limit(Share::Queries) / THREAD_BYTES);
         let cores = (most > 1).then(AllCores::try_take).flatten();
         if cores.is_some() {
-            drop(root);
+            drop((root, profile.as_deref_mut().map(std::mem::take)));
             execution.threads = most.min(rayon::current_num_threads());
-            root = open(self, &execution)?;
+            root = open_at(self, 0, &execution, profile)?;
         }
         let mut rows = PlanRows::new(root, labels, execution);
         rows.step(cores.as_ref())?;
-        Ok(Rows::new(rows))
+        Ok(rows)
     }
 }
 
@@ -160,3 +178,6 @@ impl RowSource for PlanRows {
         self.poll(true)
     }
 }
+
+#[cfg(test)]
+mod tests;
