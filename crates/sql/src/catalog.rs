@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use keyfold_rows::sql::ast;
-use keyfold_rows::{Kinds, Type};
+use keyfold_rows::{Cast, Kinds, Type, Value};
 use keyfold_table::Result;
 use keyfold_view::Source;
 
@@ -49,8 +49,19 @@ pub struct DeclaredColumn {
     pub name: String,
     /// Its type.
     pub ty: Type,
-    /// False only if no row can have a null there. On Kafka, where any program may write, it is always true.
-    pub is_nullable: bool,
+    /// Whether it is in the primary key.
+    pub is_key: bool,
+}
+
+impl DeclaredColumn {
+    /// The name by which a scan reads it.
+    pub(crate) fn field(&self) -> String {
+        match self.ty {
+            Type::Timestamp => Cast::Timestamp.of(&self.name),
+            Type::TimestampTz => Cast::TimestampTz.of(&self.name),
+            _ => self.name.clone(),
+        }
+    }
 }
 
 /// What a query's names stood for, by table or view. Planned with it, the query keeps its meaning whatever rows come.
@@ -65,4 +76,17 @@ pub struct TableBinding {
     pub named: Vec<String>,
     /// The kinds of value that fields were found to have.
     pub kinds: BTreeMap<String, Kinds>,
+}
+
+/// What a query is planned with.
+#[derive(Clone, Copy, Debug)]
+pub struct Context<'a> {
+    /// The text that it was parsed from, which errors point into.
+    pub text: &'a str,
+    /// The values of `$1`, `$2` and so on.
+    pub parameters: &'a [Value<'static>],
+    /// The value of `now()`.
+    pub now: std::time::SystemTime,
+    /// What its names were bound to when it was prepared, if it was.
+    pub binding: Option<&'a Binding>,
 }

@@ -1,0 +1,21 @@
+//! From a query's syntax to the algebra: what each name means, and the order of the clauses.
+//!
+//! Scalar expressions are bound by [`keyfold_rows::sql`], which calls back for names, aggregates and subqueries.
+
+mod aggregate;
+mod binder;
+mod frame;
+mod from;
+mod grouping;
+mod names;
+mod namespace;
+mod order;
+mod query;
+mod scope;
+mod select;
+mod set_operation;
+mod subquery;
+mod tables;
+mod window;
+
+pub(crate) use self::binder::Binder;

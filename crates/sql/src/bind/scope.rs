@@ -1,0 +1,47 @@
+//! What the binder of scalars asks of the query around an expression.
+
+use std::time::UNIX_EPOCH;
+
+use keyfold_rows::sql::{self, Scope, Span, Typed, ast};
+use keyfold_rows::{Expr, Kinds, Number, Type, Value};
+
+use super::binder::Binder;
+use crate::algebra::exprs::as_column;
+use crate::failure::{Failure, Outcome};
+use crate::limits;
+
+impl Scope for Binder<'_> {
+    type Error = Failure;
+
+    fn intercept(&mut self, node: &ast::Expr) -> Outcome<Option<Typed>> {
+        // A large VALUES is bounded by its text, as only what is bound more than once can outgrow that.
+        self.terms += usize::from(self.nesting > 1);
+        limits::TERMS.check(self.terms, Span::empty())?;
+        match node {
+            ast::Expr::Function(call) if call.over.is_some() => self.window(call).map(Some),
+            ast::Expr::Function(call) => self.aggregate(call),
+            _ => self.subquery(node),
+        }
+    }
+
+    fn column(&mut self, path: &[ast::Ident]) -> Outcome<(Typed, usize)> {
+        let found = self.resolve(path)?;
+        Ok((self.columns.typed(found.id), found.parts))
+    }
+
+    fn parameter(&mut self, number: usize) -> Option<Value<'static>> {
+        self.unit.parameters.get(number.checked_sub(1)?).cloned()
+    }
+
+    fn now(&mut self, at: Span) -> Outcome<Expr> {
+        let micros = self.now.duration_since(UNIX_EPOCH).unwrap_or_default().as_micros();
+        let seconds = Typed { expr: Expr::literal(Number::from_scaled(micros as i128, 6)), ty: Type::Number };
+        Ok(sql::call("to_timestamp", vec![seconds], at)?.expr)
+    }
+
+    fn kinds(&mut self, column: &Expr, wanted: Kinds) -> Outcome<Option<Kinds>> {
+        let Some((source, field)) = as_column(column).and_then(|id| self.columns.field(id)) else { return Ok(None) };
+        let (source, field) = (source.clone(), field.to_owned());
+        Ok(Some(self.kinds_in(&source, &field, wanted)?).filter(|&kinds| kinds != Kinds::NONE))
+    }
+}
