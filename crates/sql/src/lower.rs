@@ -84,22 +84,34 @@ impl Lowering {
                 let mut layout = Vec::from_iter(needed.iter().copied());
                 layout.extend(terms.iter().map(|term| term.column).filter(|id| !needed.contains(id)));
                 let input = self.exactly(inputs.remove(0), &layout).plan;
-                let node = Node::Order { terms: placed_terms(terms, &layout), offset, limit, width: needed.len() };
+                let node =
+                    Node::Order { terms: placed_terms(terms, &layout), offset, limit, width: needed.len() };
                 self.node(node, vec![input], needed.into_iter().collect())
             }
             Op::Rank(rank) => self.rank(inputs.remove(0), rank, needed),
             Op::Union { columns, sources } => {
                 let kept = |all: &[ColumnId]| {
-                    Vec::from_iter(columns.iter().zip(all).filter(|(id, _)| needed.contains(id)).map(|(_, &id)| id))
+                    Vec::from_iter(
+                        columns.iter().zip(all).filter(|(id, _)| needed.contains(id)).map(|(_, &id)| id),
+                    )
                 };
-                let inputs = inputs.into_iter().zip(sources).map(|(input, source)| self.exactly(input, &kept(&source)).plan);
+                let inputs = inputs
+                    .into_iter()
+                    .zip(sources)
+                    .map(|(input, source)| self.exactly(input, &kept(&source)).plan);
                 let inputs = inputs.collect();
                 self.node(Node::Union, inputs, kept(&columns))
             }
         }
     }
 
-    fn scan(&self, source: Source, filter: Filter, columns: Vec<(ColumnId, ScanColumn)>, needed: &ColumnSet) -> Placed {
+    fn scan(
+        &self,
+        source: Source,
+        filter: Filter,
+        columns: Vec<(ColumnId, ScanColumn)>,
+        needed: &ColumnSet,
+    ) -> Placed {
         let (layout, columns) = columns.into_iter().filter(|(id, _)| needed.contains(id)).unzip();
         self.node(Node::Scan { source, filter, columns }, Vec::new(), layout)
     }
@@ -107,7 +119,11 @@ impl Lowering {
     fn filter(&mut self, input: Rel, mut conditions: Vec<Expr>, needed: ColumnSet) -> Placed {
         let origins = self.origins(&input);
         let reads = |conditions: &[Expr]| {
-            columns_of(conditions).into_iter().chain(needed.iter().copied()).chain(origins.iter().map(|&(_, id)| id)).collect()
+            columns_of(conditions)
+                .into_iter()
+                .chain(needed.iter().copied())
+                .chain(origins.iter().map(|&(_, id)| id))
+                .collect()
         };
         let input = match input.op {
             Op::Scan { source, columns, .. } => {
@@ -120,16 +136,25 @@ impl Lowering {
         self.select(input, conditions, needed.into_iter().map(|id| (id, Expr::Column(id))).collect(), origins)
     }
 
-    fn select(&self, input: Placed, conditions: Vec<Expr>, values: Vec<(ColumnId, Expr)>, origins: Origins) -> Placed {
+    fn select(
+        &self,
+        input: Placed,
+        conditions: Vec<Expr>,
+        values: Vec<(ColumnId, Expr)>,
+        origins: Origins,
+    ) -> Placed {
         let Placed { mut plan, layout: below } = input;
-        let (layout, mut values): (Vec<_>, Vec<_>) = values.into_iter().map(|(id, value)| (id, placed(value, &below))).unzip();
+        let (layout, mut values): (Vec<_>, Vec<_>) =
+            values.into_iter().map(|(id, value)| (id, placed(value, &below))).unzip();
         if conditions.is_empty() && layout == below {
             return Placed { plan, layout };
         }
-        let (mut condition, mut origins) = (placed(Expr::all(conditions), &below), placed_origins(origins, &below));
+        let (mut condition, mut origins) =
+            (placed(Expr::all(conditions), &below), placed_origins(origins, &below));
         // It can do the work of a select beneath it, if that computes nothing twice.
         let computes = |values: &[Expr]| values.iter().any(|value| as_column(value).is_none());
-        let is_shuffle = !computes(&values) && ColumnSet::from_iter(layout.iter().copied()).len() == layout.len();
+        let is_shuffle =
+            !computes(&values) && ColumnSet::from_iter(layout.iter().copied()).len() == layout.len();
         if let Node::Select { condition: own, values: sources } = &mut plan.node
             && condition == Expr::TRUE
             && (is_shuffle || !computes(sources) && !self.is_traced)
@@ -148,9 +173,17 @@ impl Lowering {
         let origins = Vec::from_iter(sides.iter().flat_map(|side| self.origins(side)));
         let (mut keys, mut residual, mut computed) = (Vec::new(), Vec::new(), [Vec::new(), Vec::new()]);
         for condition in &join.on {
-            let is_of = |value: &Expr, side: usize| Some(columns_of([value])).is_some_and(|read| !read.is_empty() && read.is_subset(&outputs[side]));
+            let is_of = |value: &Expr, side: usize| {
+                Some(columns_of([value]))
+                    .is_some_and(|read| !read.is_empty() && read.is_subset(&outputs[side]))
+            };
             let key = as_equality(condition).and_then(|([one, other], nulls_match)| {
-                Some(([[one, other], [other, one]].into_iter().find(|[left, right]| is_of(left, 0) && is_of(right, 1))?, nulls_match))
+                Some((
+                    [[one, other], [other, one]]
+                        .into_iter()
+                        .find(|[left, right]| is_of(left, 0) && is_of(right, 1))?,
+                    nulls_match,
+                ))
             });
             let Some((values, nulls_match)) = key else {
                 residual.push(condition.clone());
@@ -195,7 +228,12 @@ impl Lowering {
         joined
     }
 
-    fn aggregate(&mut self, input: Rel, keys: Vec<(ColumnId, ColumnId)>, calls: Vec<(ColumnId, Call)>) -> Placed {
+    fn aggregate(
+        &mut self,
+        input: Rel,
+        keys: Vec<(ColumnId, ColumnId)>,
+        calls: Vec<(ColumnId, Call)>,
+    ) -> Placed {
         let (mut layout, mut read): (Vec<_>, Vec<_>) = keys.into_iter().unzip();
         let (key_columns, mut aggregators) = (read.len(), Vec::new());
         for (id, call) in calls {
@@ -234,9 +272,10 @@ impl Lowering {
                 let (kind, key) = if source.is_file() { ("file", "") } else { ("table", " key") };
                 vec![(format!("the {kind} {:?},{key}", source.name()), columns[0].0)]
             }
-            Op::Aggregate { keys, .. } => {
-                keys.iter().map(|&(id, _)| (format!("the group whose {} is", self.columns.name(id)), id)).collect()
-            }
+            Op::Aggregate { keys, .. } => keys
+                .iter()
+                .map(|&(id, _)| (format!("the group whose {} is", self.columns.name(id)), id))
+                .collect(),
             Op::Values { .. } | Op::Union { .. } => Vec::new(),
             Op::Join(join) if !join.gives_right() => self.origins(&rel.inputs[0]),
             _ => rel.inputs.iter().flat_map(|input| self.origins(input)).collect(),

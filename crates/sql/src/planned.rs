@@ -61,7 +61,8 @@ fn try_plan(query: &ast::Query, mut binder: Binder<'_>) -> Outcome<Planned> {
 
 /// A row is a JSON object, whose fields need names of their own.
 fn make_unique(outputs: &mut [(String, ColumnId)]) {
-    let (mut taken, mut seen) = (HashSet::<String>::from_iter(outputs.iter().map(|(name, _)| name.clone())), HashSet::new());
+    let (mut taken, mut seen) =
+        (HashSet::<String>::from_iter(outputs.iter().map(|(name, _)| name.clone())), HashSet::new());
     let mut suffixes = std::collections::HashMap::<String, usize>::new();
     for (name, _) in outputs {
         if !seen.insert(name.clone()) {
@@ -82,7 +83,12 @@ impl Planned {
         if !self.query.rel.ops().any(|op| op.can_fail()) {
             return self.query.lower(false)?.run(budget, progress);
         }
-        let mut tracer = Tracer { query: Some(self.query.clone()), budget: budget.clone(), progress: progress.clone(), found: None };
+        let mut tracer = Tracer {
+            query: Some(self.query.clone()),
+            budget: budget.clone(),
+            progress: progress.clone(),
+            found: None,
+        };
         let rows = self.query.lower(false)?.run(budget, progress).map_err(|error| tracer.name_row(error))?;
         Ok(Rows::new(TracedRows { rows, tracer }))
     }
@@ -101,7 +107,8 @@ impl Planned {
 impl Rewritten {
     fn lower(self, is_traced: bool) -> Result<Plan> {
         let mut lowering = Lowering { columns: self.columns, is_traced };
-        with_stack_for(self.rel, |rel| Ok(lowering.plan(rel, &self.outputs))).map_err(|failure| failure.into_error(""))
+        with_stack_for(self.rel, |rel| Ok(lowering.plan(rel, &self.outputs)))
+            .map_err(|failure| failure.into_error(""))
     }
 }
 

@@ -19,19 +19,36 @@ pub(crate) struct Rel {
 #[derive(Clone, Debug)]
 pub(crate) enum Op {
     /// `table` tells one mention of a source from another. The first column is the key.
-    Scan { source: Source, table: usize, columns: Vec<(ColumnId, ScanColumn)> },
-    Values { columns: Vec<ColumnId>, rows: Vec<Vec<Value<'static>>> },
+    Scan {
+        source: Source,
+        table: usize,
+        columns: Vec<(ColumnId, ScanColumn)>,
+    },
+    Values {
+        columns: Vec<ColumnId>,
+        rows: Vec<Vec<Value<'static>>>,
+    },
     /// The rows for which all the conditions are true.
     Filter(Vec<Expr>),
     /// The input's columns, and these too.
     Map(Vec<(ColumnId, Expr)>),
     Join(Join),
     /// Each key is a column that it gives, and the one that it reads for that.
-    Aggregate { keys: Vec<(ColumnId, ColumnId)>, calls: Vec<(ColumnId, Call)> },
-    Order { terms: Vec<OrderTerm>, offset: u64, limit: Option<u64> },
+    Aggregate {
+        keys: Vec<(ColumnId, ColumnId)>,
+        calls: Vec<(ColumnId, Call)>,
+    },
+    Order {
+        terms: Vec<OrderTerm>,
+        offset: u64,
+        limit: Option<u64>,
+    },
     Rank(Rank),
     /// `sources` has, for each input, the columns that become `columns`.
-    Union { columns: Vec<ColumnId>, sources: Vec<Vec<ColumnId>> },
+    Union {
+        columns: Vec<ColumnId>,
+        sources: Vec<Vec<ColumnId>>,
+    },
 }
 
 /// It is *dependent* if its right input has free columns that its left gives.
@@ -110,7 +127,9 @@ impl Op {
 
     pub(crate) fn exprs_mut(&mut self) -> Vec<&mut Expr> {
         match self {
-            Self::Filter(conditions) | Self::Join(Join { on: conditions, .. }) => conditions.iter_mut().collect(),
+            Self::Filter(conditions) | Self::Join(Join { on: conditions, .. }) => {
+                conditions.iter_mut().collect()
+            }
             Self::Map(values) => values.iter_mut().map(|(_, value)| value).collect(),
             _ => Vec::new(),
         }

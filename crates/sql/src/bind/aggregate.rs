@@ -18,12 +18,36 @@ use crate::limits;
 
 /// Each aggregate, and how many arguments it takes.
 const AGGREGATES: [(&str, usize); 19] = [
-    ("avg", 1), ("bool_and", 1), ("bool_or", 1), ("corr", 2), ("count", 1), ("covar_pop", 2), ("covar_samp", 2), ("every", 1), ("max", 1),
-    ("median", 1), ("min", 1), ("percentile_cont", 1), ("stddev", 1), ("stddev_pop", 1), ("stddev_samp", 1), ("sum", 1), ("var_pop", 1),
-    ("var_samp", 1), ("variance", 1),
+    ("avg", 1),
+    ("bool_and", 1),
+    ("bool_or", 1),
+    ("corr", 2),
+    ("count", 1),
+    ("covar_pop", 2),
+    ("covar_samp", 2),
+    ("every", 1),
+    ("max", 1),
+    ("median", 1),
+    ("min", 1),
+    ("percentile_cont", 1),
+    ("stddev", 1),
+    ("stddev_pop", 1),
+    ("stddev_samp", 1),
+    ("sum", 1),
+    ("var_pop", 1),
+    ("var_samp", 1),
+    ("variance", 1),
 ];
-const UNSUPPORTED: [&str; 8] =
-    ["any_value", "array_agg", "json_agg", "json_object_agg", "jsonb_agg", "mode", "percentile_disc", "string_agg"];
+const UNSUPPORTED: [&str; 8] = [
+    "any_value",
+    "array_agg",
+    "json_agg",
+    "json_object_agg",
+    "jsonb_agg",
+    "mode",
+    "percentile_disc",
+    "string_agg",
+];
 
 /// A call of an aggregate or a window function, without the forms that keyfold lacks.
 pub(super) struct Written<'a> {
@@ -44,7 +68,9 @@ impl<'a> Written<'a> {
 
     pub(super) fn new(call: &'a ast::Function) -> Outcome<Self> {
         let (name, at) = Self::name_of(call);
-        let FunctionArguments::List(ast::FunctionArgumentList { duplicate_treatment, args, clauses }) = &call.args else {
+        let FunctionArguments::List(ast::FunctionArgumentList { duplicate_treatment, args, clauses }) =
+            &call.args
+        else {
             return invalid(format!("{name} needs its arguments in brackets"), at);
         };
         let features = [
@@ -81,23 +107,41 @@ impl Binder<'_> {
         if written.arguments.len() != arity || has_star {
             return invalid(format!("{name} takes {}", ["one value", "two values"][arity - 1]), at);
         }
-        refuse(&[(written.is_distinct && (arity > 1 || name == "percentile_cont"), &format!("DISTINCT in {name}"))], at)?;
+        refuse(
+            &[(
+                written.is_distinct && (arity > 1 || name == "percentile_cont"),
+                &format!("DISTINCT in {name}"),
+            )],
+            at,
+        )?;
         let (mut nodes, mut fraction) = (Vec::from_iter(written.arguments.iter().flatten().copied()), None);
         match (&*name, &call.within_group[..]) {
             ("percentile_cont", [term]) => {
-                fraction = Some((std::mem::replace(&mut nodes[0], &term.expr), sort_key(term, Expr::TRUE)?.descending));
+                fraction = Some((
+                    std::mem::replace(&mut nodes[0], &term.expr),
+                    sort_key(term, Expr::TRUE)?.descending,
+                ));
             }
-            ("percentile_cont", _) => return invalid("percentile_cont needs WITHIN GROUP (ORDER BY one value)", at),
+            ("percentile_cont", _) => {
+                return invalid("percentile_cont needs WITHIN GROUP (ORDER BY one value)", at);
+            }
             (_, []) => {}
             _ => return invalid(format!("{name} takes no WITHIN GROUP"), at),
         }
-        let fraction = fraction.map(|(node, is_descending)| self.fraction(node, is_descending)).transpose()?;
-        let arguments = self.in_clause(Clause::of_rows("an aggregate"), |binder| binder.arguments(&written, &nodes, call))?;
+        let fraction =
+            fraction.map(|(node, is_descending)| self.fraction(node, is_descending)).transpose()?;
+        let arguments = self
+            .in_clause(Clause::of_rows("an aggregate"), |binder| binder.arguments(&written, &nodes, call))?;
         Formula { binder: self, at }.of(&name, arguments, fraction).map(Some)
     }
 
     /// Each argument, made null in the rows that the aggregate passes over. `count(*)` has none, unless it has a filter.
-    fn arguments(&mut self, written: &Written<'_>, nodes: &[&ast::Expr], call: &ast::Function) -> Outcome<Vec<Typed>> {
+    fn arguments(
+        &mut self,
+        written: &Written<'_>,
+        nodes: &[&ast::Expr],
+        call: &ast::Function,
+    ) -> Outcome<Vec<Typed>> {
         let mut arguments = nodes.iter().map(|node| sql::bind(self, node)).collect::<Outcome<Vec<_>>>()?;
         let filter = call.filter.as_ref().map(|filter| sql::condition(self, filter)).transpose()?;
         let reads = columns_of(arguments.iter().map(|argument| &argument.expr).chain(&filter));
@@ -115,11 +159,15 @@ impl Binder<'_> {
         }
         if let Some(filter) = filter {
             arguments.resize(arguments.len().max(1), number(Expr::literal(1)));
-            arguments.iter_mut().for_each(|argument| argument.expr = only_if(filter.clone(), argument.expr.clone()));
+            arguments
+                .iter_mut()
+                .for_each(|argument| argument.expr = only_if(filter.clone(), argument.expr.clone()));
         }
-        if written.is_distinct && !matches!(&*written.name, "min" | "max" | "bool_and" | "bool_or" | "every") {
+        if written.is_distinct && !matches!(&*written.name, "min" | "max" | "bool_and" | "bool_or" | "every")
+        {
             let Typed { expr, ty } = arguments.remove(0);
-            let known = self.frame().distinct_arguments.iter().find(|(_, known)| *known == expr).map(|&(id, _)| id);
+            let known =
+                self.frame().distinct_arguments.iter().find(|(_, known)| *known == expr).map(|&(id, _)| id);
             let once = known.unwrap_or_else(|| {
                 let once = self.columns.add(format!("distinct {}", self.columns.spell(&expr)), ty);
                 self.frame().distinct_arguments.push((once, expr));
@@ -150,7 +198,9 @@ impl Binder<'_> {
             let name = match &call {
                 Call::Rows => "count(*)".into(),
                 Call::Of(function, value) => format!("{}({})", function.name(), self.columns.spell(value)),
-                Call::Percentile(fraction, value) => format!("percentile({fraction}, {})", self.columns.spell(value)),
+                Call::Percentile(fraction, value) => {
+                    format!("percentile({fraction}, {})", self.columns.spell(value))
+                }
             };
             let id = self.columns.add(name, ty);
             self.frame().aggregates.push((id, call));
@@ -177,7 +227,9 @@ impl Formula<'_, '_> {
         };
         let summing = if name == "sum" { Function::Sum } else { Function::Avg };
         let value = match name {
-            "min" | "bool_and" | "every" => return Ok(self.binder.aggregate_column(Call::Of(Function::Min, x), ty)),
+            "min" | "bool_and" | "every" => {
+                return Ok(self.binder.aggregate_column(Call::Of(Function::Min, x), ty));
+            }
             "max" | "bool_or" => return Ok(self.binder.aggregate_column(Call::Of(Function::Max, x), ty)),
             "count" => self.column(Function::Count, &x),
             "sum" | "avg" if ty == Type::Interval => {
@@ -198,8 +250,13 @@ impl Formula<'_, '_> {
             _ => {
                 let y = arguments.next().map_or_else(|| x.clone(), |second| second.expr);
                 // Only a row that has both counts.
-                let [x, y] = [(&x, &y), (&y, &x)].map(|(own, other)| only_if(is_null(other.clone()).negated(), own.clone()));
-                if name == "corr" { self.correlation(&x, &y)? } else { self.covariance(&x, &y, name == "covar_pop")? }
+                let [x, y] = [(&x, &y), (&y, &x)]
+                    .map(|(own, other)| only_if(is_null(other.clone()).negated(), own.clone()));
+                if name == "corr" {
+                    self.correlation(&x, &y)?
+                } else {
+                    self.covariance(&x, &y, name == "covar_pop")?
+                }
             }
         };
         Ok(number(value))
@@ -220,7 +277,8 @@ impl Formula<'_, '_> {
 
     /// `n·Σxy − Σx·Σy`, where `x` and `y` are null in the same rows as `counted`.
     fn co_moment(&mut self, counted: &Expr, x: &Expr, y: &Expr) -> Outcome<Expr> {
-        let (count, product) = (self.column(Function::Count, counted), self.call("*", [x.clone(), y.clone()])?);
+        let (count, product) =
+            (self.column(Function::Count, counted), self.call("*", [x.clone(), y.clone()])?);
         let [x, y, product] = [x, y, &product].map(|value| self.column(Function::Sum, value));
         self.call("-", [self.call("*", [count, product])?, self.call("*", [x, y])?])
     }

@@ -130,7 +130,8 @@ impl<'a> Binder<'a> {
     pub(crate) fn materialize(&mut self, query: BoundQuery) -> (Rel, Vec<(String, ColumnId)>) {
         let mut new = NewColumns::new();
         let outputs = query.outputs.into_iter();
-        let outputs = outputs.map(|(name, value)| (name, self.column_for(value.expr, value.ty, &mut new))).collect();
+        let outputs =
+            outputs.map(|(name, value)| (name, self.column_for(value.expr, value.ty, &mut new))).collect();
         (query.rel.map(new), outputs)
     }
 

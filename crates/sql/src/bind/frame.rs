@@ -74,7 +74,10 @@ impl Frame {
     }
 
     /// Takes the subqueries that `values` need, in the order in which they must be joined.
-    pub(super) fn take_subqueries<'a>(&mut self, values: impl IntoIterator<Item = &'a Expr>) -> Vec<Subquery> {
+    pub(super) fn take_subqueries<'a>(
+        &mut self,
+        values: impl IntoIterator<Item = &'a Expr>,
+    ) -> Vec<Subquery> {
         let (mut needed, mut taken) = (columns_of(values), Vec::new());
         for at in (0..self.subqueries.len()).rev() {
             if !self.subqueries[at].gives.is_disjoint(&needed) {
@@ -87,7 +90,11 @@ impl Frame {
     }
 
     /// Joins to `rel` the subqueries that `values` need.
-    pub(super) fn with_subqueries<'a>(&mut self, rel: Rel, values: impl IntoIterator<Item = &'a Expr>) -> Rel {
+    pub(super) fn with_subqueries<'a>(
+        &mut self,
+        rel: Rel,
+        values: impl IntoIterator<Item = &'a Expr>,
+    ) -> Rel {
         join_all(rel, self.take_subqueries(values))
     }
 }

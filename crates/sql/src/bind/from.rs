@@ -20,7 +20,9 @@ type Bound = (Rel, Namespace);
 
 impl Binder<'_> {
     pub(super) fn tables_of(&mut self, from: &[ast::TableWithJoins], at: Span) -> Outcome<Bound> {
-        let Some((first, others)) = from.split_first() else { return Ok((Rel::unit(), Namespace::default())) };
+        let Some((first, others)) = from.split_first() else {
+            return Ok((Rel::unit(), Namespace::default()));
+        };
         let mut bound = self.joined(first, at)?;
         for other in others {
             let right = self.joined(other, at)?;
@@ -34,7 +36,9 @@ impl Binder<'_> {
         for ast::Join { relation, global, join_operator } in &tables.joins {
             refuse(&[(*global, "GLOBAL JOIN")], at)?;
             let (kind, constraint) = match join_operator {
-                JoinOperator::CrossJoin(JoinConstraint::None) => ((JoinKind::Inner, false), &JoinConstraint::None),
+                JoinOperator::CrossJoin(JoinConstraint::None) => {
+                    ((JoinKind::Inner, false), &JoinConstraint::None)
+                }
                 JoinOperator::Join(on) | JoinOperator::Inner(on) => ((JoinKind::Inner, false), on),
                 JoinOperator::Left(on) | JoinOperator::LeftOuter(on) => ((JoinKind::Left, false), on),
                 JoinOperator::Right(on) | JoinOperator::RightOuter(on) => ((JoinKind::Left, true), on),
@@ -75,7 +79,8 @@ impl Binder<'_> {
         let (mut on, mut merged, mut new) = (Vec::new(), Vec::new(), NewColumns::new());
         for name in using {
             let (left_items, right_items) = names.items.split_at_mut(split);
-            let [(spelling, left), (_, right)] = [self.require(left_items, name)?, self.require(right_items, name)?];
+            let [(spelling, left), (_, right)] =
+                [self.require(left_items, name)?, self.require(right_items, name)?];
             names.items.iter_mut().for_each(|item| item.hidden.extend([left, right]));
             let sides = [left, right].map(|id| self.columns.typed(id));
             let [left_value, right_value] = sql::comparable(self, sides.clone(), name.span)?;
@@ -91,12 +96,20 @@ impl Binder<'_> {
             merged.push((spelling, id));
         }
         if !merged.is_empty() {
-            names.items.insert(0, Item { alias: None, columns: ItemColumns::Listed(merged), hidden: Vec::new() });
+            names
+                .items
+                .insert(0, Item { alias: None, columns: ItemColumns::Listed(merged), hidden: Vec::new() });
         }
         Ok((left.join(Join::new(kind, on), right).map(new), names))
     }
 
-    fn join_on(&mut self, sides: [Rel; 2], kind: JoinKind, names: Namespace, on: &ast::Expr) -> Outcome<Bound> {
+    fn join_on(
+        &mut self,
+        sides: [Rel; 2],
+        kind: JoinKind,
+        names: Namespace,
+        on: &ast::Expr,
+    ) -> Outcome<Bound> {
         let ([mut left, mut right], frame) = (sides, Frame::new(names, Clause::of_rows("ON")));
         if kind == JoinKind::Inner {
             let pairs = left.join(Join::new(kind, Vec::new()), right);
@@ -120,14 +133,28 @@ impl Binder<'_> {
                 return unsupported("a subquery that reads both sides of a FULL JOIN", sql::place_of(on));
             }
             // Each left row asks for its own matches.
-            false => left.join(Join::new(kind, Vec::new()), join_all(right, of_pairs).filter(vec![condition])),
+            false => {
+                left.join(Join::new(kind, Vec::new()), join_all(right, of_pairs).filter(vec![condition]))
+            }
         };
         Ok((rel, frame.names))
     }
 
     fn factor(&mut self, factor: &TableFactor, at: Span) -> Outcome<Bound> {
         let (bound, alias) = match factor {
-            TableFactor::Table { name, alias, args, with_hints, version, with_ordinality, partitions, json_path, sample, index_directives, inheritance } => {
+            TableFactor::Table {
+                name,
+                alias,
+                args,
+                with_hints,
+                version,
+                with_ordinality,
+                partitions,
+                json_path,
+                sample,
+                index_directives,
+                inheritance,
+            } => {
                 let name = single_name(name)?;
                 let has_hints = !(with_hints.is_empty() && index_directives.is_empty());
                 let features = [
@@ -148,7 +175,9 @@ impl Binder<'_> {
                 let query = self.query(subquery)?;
                 (self.listed(None, query), alias)
             }
-            TableFactor::NestedJoin { table_with_joins, alias } => (self.joined(table_with_joins, at)?, alias),
+            TableFactor::NestedJoin { table_with_joins, alias } => {
+                (self.joined(table_with_joins, at)?, alias)
+            }
             TableFactor::UNNEST { .. } => return unsupported("UNNEST", at),
             TableFactor::Pivot { .. } | TableFactor::Unpivot { .. } => return unsupported("PIVOT", at),
             _ => return unsupported("a function in FROM", at),
@@ -174,7 +203,8 @@ impl Binder<'_> {
         }
         let mut columns = self.star(&names.items)?;
         if renamed.len() > columns.len() {
-            let message = format!("{:?} has {} columns, and {} are named", name.value, columns.len(), renamed.len());
+            let message =
+                format!("{:?} has {} columns, and {} are named", name.value, columns.len(), renamed.len());
             return invalid(message, name.span);
         }
         columns.iter_mut().zip(renamed).for_each(|((old, _), new)| old.clone_from(&new.name.value));
@@ -188,7 +218,9 @@ impl Binder<'_> {
             let (rel, table) = self.scan(source, None, alias);
             return Ok((rel, Namespace::of(file_name, ItemColumns::Table(table))));
         }
-        if let Some(at) = self.unit.named_queries.iter().rposition(|named| is_named(name, &named.alias.name.value)) {
+        if let Some(at) =
+            self.unit.named_queries.iter().rposition(|named| is_named(name, &named.alias.name.value))
+        {
             return self.named_query(at);
         }
         let Some(relation) = self.catalog.relation(name)? else {
@@ -203,7 +235,9 @@ impl Binder<'_> {
                 let (rel, table) = self.scan(source, declared, alias);
                 (spelling.clone(), (rel, Namespace::of(Some(spelling), ItemColumns::Table(table))))
             }
-            Relation::View { name, query, columns, binding } => (name.clone(), self.view(name, &query, columns, binding)?),
+            Relation::View { name, query, columns, binding } => {
+                (name.clone(), self.view(name, &query, columns, binding)?)
+            }
         };
         if !self.unit.dependencies.contains(&spelling) {
             self.unit.dependencies.push(spelling);
@@ -239,7 +273,8 @@ impl Binder<'_> {
             _ => Failure::Store(failure.into_error(text).followed_by(format!("\nin the view {name:?}"))),
         })?;
         let (rel, outputs) = self.materialize(query);
-        let mut columns: Vec<(String, ColumnId)> = names.into_iter().zip(outputs).map(|(name, (_, id))| (name, id)).collect();
+        let mut columns: Vec<(String, ColumnId)> =
+            names.into_iter().zip(outputs).map(|(name, (_, id))| (name, id)).collect();
         // A view that has been replaced may have gained columns.
         let known = &mut self.unit.binding.entry(name.clone()).or_default().star;
         match self.unit.is_bound {

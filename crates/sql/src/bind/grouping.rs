@@ -20,14 +20,23 @@ pub(super) struct Grouped {
 }
 
 impl Binder<'_> {
-    pub(super) fn group_keys(&mut self, group_by: &ast::GroupByExpr, outputs: &[(String, Typed)], at: Span) -> Outcome<Vec<Expr>> {
+    pub(super) fn group_keys(
+        &mut self,
+        group_by: &ast::GroupByExpr,
+        outputs: &[(String, Typed)],
+        at: Span,
+    ) -> Outcome<Vec<Expr>> {
         let nodes = match group_by {
             ast::GroupByExpr::Expressions(nodes, modifiers) if modifiers.is_empty() => nodes,
             ast::GroupByExpr::All(_) => return unsupported("GROUP BY ALL", at),
             ast::GroupByExpr::Expressions(..) => return unsupported("a modifier of GROUP BY", at),
         };
         let frame = self.frame();
-        let calls = frame.aggregates.iter().map(|&(id, _)| id).chain(frame.windows.iter().map(|window| window.output));
+        let calls = frame
+            .aggregates
+            .iter()
+            .map(|&(id, _)| id)
+            .chain(frame.windows.iter().map(|window| window.output));
         let calls = ColumnSet::from_iter(calls);
         let flattened = nodes.iter().flat_map(|node| match node {
             ast::Expr::Tuple(nodes) if !nodes.is_empty() => nodes,
@@ -39,11 +48,20 @@ impl Binder<'_> {
             let is_input = matches!(node, ast::Expr::Identifier(name) if self.find(&items, name)?.is_some());
             let output = if is_input { None } else { Self::output_for(node, outputs, "GROUP BY")? };
             let Some(output) = output else {
-                return Ok(self.in_clause(Clause::of_rows("GROUP BY"), |binder| sql::bind(binder, node))?.expr);
+                return Ok(self
+                    .in_clause(Clause::of_rows("GROUP BY"), |binder| sql::bind(binder, node))?
+                    .expr);
             };
             let asked = self.frame().subqueries.iter().filter(|subquery| reads_any(&output, &subquery.gives));
-            if asked.flat_map(|subquery| &subquery.join.on).chain([&output]).any(|value| reads_any(value, &calls)) {
-                return invalid("GROUP BY cannot have an aggregate or a window function", sql::place_of(node));
+            if asked
+                .flat_map(|subquery| &subquery.join.on)
+                .chain([&output])
+                .any(|value| reads_any(value, &calls))
+            {
+                return invalid(
+                    "GROUP BY cannot have an aggregate or a window function",
+                    sql::place_of(node),
+                );
             }
             Ok(output)
         };
@@ -56,11 +74,16 @@ impl Binder<'_> {
         if keys.is_empty() && having.is_none() && frame.aggregates.is_empty() {
             return Ok(rel);
         }
-        let (calls, distinct) = (std::mem::take(&mut frame.aggregates), std::mem::take(&mut frame.distinct_arguments));
-        let arguments = calls.iter().filter_map(|(_, call)| call.argument()).chain(distinct.iter().map(|(_, value)| value));
+        let (calls, distinct) =
+            (std::mem::take(&mut frame.aggregates), std::mem::take(&mut frame.distinct_arguments));
+        let arguments = calls
+            .iter()
+            .filter_map(|(_, call)| call.argument())
+            .chain(distinct.iter().map(|(_, value)| value));
         let rel = frame.with_subqueries(rel, keys.iter().chain(arguments));
         let mut new = NewColumns::new();
-        let keys = Vec::from_iter(keys.drain(..).map(|key| (self.untyped_column_for(key.clone(), &mut new), key)));
+        let keys =
+            Vec::from_iter(keys.drain(..).map(|key| (self.untyped_column_for(key.clone(), &mut new), key)));
 
         let mut reads = ColumnSet::new();
         let Frame { subqueries, windows, seen, .. } = frame;
@@ -81,7 +104,10 @@ impl Binder<'_> {
         for (&id, &at) in seen.iter().filter(|(id, _)| reads.contains(id)) {
             if !keys.contains(&id) && !self.follows_from(id, &keys) {
                 let name = self.columns.name(id);
-                return invalid(format!("the column {name:?} must be in GROUP BY, or inside an aggregate"), at);
+                return invalid(
+                    format!("the column {name:?} must be in GROUP BY, or inside an aggregate"),
+                    at,
+                );
             }
             keys.insert(id);
         }
@@ -93,17 +119,26 @@ impl Binder<'_> {
     /// Whether `keys` hold the primary key of the table that `id` is a column of.
     fn follows_from(&self, id: ColumnId, keys: &ColumnSet) -> bool {
         self.tables.iter().filter(|table| table.columns.iter().any(|&(own, _)| own == id)).any(|table| {
-            let is_key = |wanted: &ScanColumn| table.columns.iter().any(|(id, own)| own == wanted && keys.contains(id));
+            let is_key = |wanted: &ScanColumn| {
+                table.columns.iter().any(|(id, own)| own == wanted && keys.contains(id))
+            };
             let primary = table.declared.iter().flatten().filter(|column| column.is_key);
             let primary = Vec::from_iter(primary.map(|column| ScanColumn::Field(column.field())));
             is_key(&ScanColumn::Key) || !primary.is_empty() && primary.iter().all(is_key)
         })
     }
 
-    fn aggregated(&mut self, mut rel: Rel, keys: Vec<ColumnId>, mut calls: Vec<(ColumnId, Call<Expr>)>, distinct: NewColumns) -> Rel {
+    fn aggregated(
+        &mut self,
+        mut rel: Rel,
+        keys: Vec<ColumnId>,
+        mut calls: Vec<(ColumnId, Call<Expr>)>,
+        distinct: NewColumns,
+    ) -> Rel {
         for (once, value) in distinct {
             let only = ColumnSet::from([once]);
-            let reads = |call: &Call<Expr>| call.argument().is_some_and(|argument| reads_any(argument, &only));
+            let reads =
+                |call: &Call<Expr>| call.argument().is_some_and(|argument| reads_any(argument, &only));
             let count = Call::Of(Function::Count, Expr::Column(once));
             if calls.iter().all(|(_, call)| reads(call)) {
                 rel = rel.map(vec![(once, value)]).distinct(&[&keys[..], &[once]].concat());
@@ -120,8 +155,11 @@ impl Binder<'_> {
             }
         }
         let mut new = NewColumns::new();
-        let calls = calls.into_iter().map(|(id, call)| (id, call.map(|value| self.untyped_column_for(value, &mut new))));
-        let op = Op::Aggregate { calls: calls.collect(), keys: keys.into_iter().map(|id| (id, id)).collect() };
+        let calls = calls
+            .into_iter()
+            .map(|(id, call)| (id, call.map(|value| self.untyped_column_for(value, &mut new))));
+        let op =
+            Op::Aggregate { calls: calls.collect(), keys: keys.into_iter().map(|id| (id, id)).collect() };
         rel.map(new).then(op)
     }
 }

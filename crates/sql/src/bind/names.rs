@@ -41,7 +41,10 @@ impl Binder<'_> {
                 let found = self.resolve_in(&names, path, is_last_resort);
                 let is_of_table = |id| {
                     let has = |table: usize| self.tables[table].columns.iter().any(|&(own, _)| own == id);
-                    names.items.iter().any(|item| matches!(item.columns, ItemColumns::Table(table) if has(table)))
+                    names
+                        .items
+                        .iter()
+                        .any(|item| matches!(item.columns, ItemColumns::Table(table) if has(table)))
                 };
                 let found = found.map(|found| found.map(|found| (depth, is_of_table(found.id), found)));
                 self.unit.frames[depth].names = names;
@@ -53,7 +56,12 @@ impl Binder<'_> {
         Ok(None)
     }
 
-    fn resolve_in(&mut self, names: &Namespace, path: &[Ident], is_last_resort: bool) -> Outcome<Option<Resolved>> {
+    fn resolve_in(
+        &mut self,
+        names: &Namespace,
+        path: &[Ident],
+        is_last_resort: bool,
+    ) -> Outcome<Option<Resolved>> {
         if let [alias, name, ..] = path
             && let Some(item) = names.item(alias)?
         {
@@ -86,7 +94,9 @@ impl Binder<'_> {
                     matches.into_iter().map(|(name, id)| (name.into(), id)).collect()
                 }
             };
-            found.extend(own.into_iter().filter(|(_, id)| !item.hidden.contains(id)).map(|column| (item, column)));
+            found.extend(
+                own.into_iter().filter(|(_, id)| !item.hidden.contains(id)).map(|column| (item, column)),
+            );
         }
         if found.len() > 1 {
             let spell = |(item, (name, _)): &(&Item, (String, _))| match &item.alias {
@@ -94,7 +104,10 @@ impl Binder<'_> {
                 None => name.clone(),
             };
             let choices = Vec::from_iter(found.iter().take(4).map(spell)).join(" or ");
-            return invalid(format!("the column {:?} is ambiguous: it could be {choices}", name.value), name.span);
+            return invalid(
+                format!("the column {:?} is ambiguous: it could be {choices}", name.value),
+                name.span,
+            );
         }
         Ok(found.pop().map(|(_, column)| column))
     }
@@ -147,7 +160,11 @@ impl Binder<'_> {
     }
 
     /// The same for `*` or `alias.*` in a SELECT.
-    pub(super) fn expand_star(&mut self, alias: Option<&Ident>, at: Span) -> Outcome<Vec<(String, ColumnId)>> {
+    pub(super) fn expand_star(
+        &mut self,
+        alias: Option<&Ident>,
+        at: Span,
+    ) -> Outcome<Vec<(String, ColumnId)>> {
         let mut depth = self.unit.frames.len() - 1;
         let items = match alias {
             None if self.frame().names.items.is_empty() => return invalid("SELECT * needs a FROM", at),
@@ -156,7 +173,8 @@ impl Binder<'_> {
                 if let Some(item) = self.unit.frames[depth].names.item(alias)? {
                     break vec![Item { hidden: Vec::new(), ..item.clone() }];
                 } else if depth == 0 {
-                    let aliases = Vec::from_iter(self.frame().names.items.iter().flat_map(|item| item.alias.clone()));
+                    let aliases =
+                        Vec::from_iter(self.frame().names.items.iter().flat_map(|item| item.alias.clone()));
                     let advice = suggestion(alias, &aliases);
                     return invalid(format!("FROM has no table {:?}{advice}", alias.value), alias.span);
                 }

@@ -38,7 +38,10 @@ impl Namespace {
         match best_matches(alias, aliased)[..] {
             [] => Ok(None),
             [(_, item)] => Ok(Some(item)),
-            _ => invalid(format!("FROM names {:?} more than once: give each an alias", alias.value), alias.span),
+            _ => invalid(
+                format!("FROM names {:?} more than once: give each an alias", alias.value),
+                alias.span,
+            ),
         }
     }
 }

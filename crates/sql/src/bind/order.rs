@@ -15,31 +15,48 @@ pub(super) type RowRange = (u64, Option<u64>);
 
 impl Binder<'_> {
     /// The output that `node` stands for, if it is a place or the name of one.
-    pub(super) fn output_for(node: &ast::Expr, outputs: &[(String, Typed)], clause: &str) -> Outcome<Option<Expr>> {
+    pub(super) fn output_for(
+        node: &ast::Expr,
+        outputs: &[(String, Typed)],
+        clause: &str,
+    ) -> Outcome<Option<Expr>> {
         match node {
             ast::Expr::Value(ast::ValueWithSpan { value: ast::Value::Number(digits, _), span }) => {
                 match digits.parse::<usize>().ok().and_then(|place| outputs.get(place.checked_sub(1)?)) {
                     Some((_, output)) => Ok(Some(output.expr.clone())),
-                    None => invalid(format!("{clause} {digits} is no column: there are {}", outputs.len()), *span),
+                    None => {
+                        invalid(format!("{clause} {digits} is no column: there are {}", outputs.len()), *span)
+                    }
                 }
             }
             ast::Expr::Value(ast::ValueWithSpan { value: ast::Value::SingleQuotedString(_), span }) => {
-                invalid(format!("{clause} cannot take a constant: a column's name goes in double quotes"), *span)
+                invalid(
+                    format!("{clause} cannot take a constant: a column's name goes in double quotes"),
+                    *span,
+                )
             }
             ast::Expr::Identifier(name) => {
-                let mut found = best_matches(name, outputs.iter().map(|(name, output)| (name.as_str(), &output.expr)));
+                let mut found =
+                    best_matches(name, outputs.iter().map(|(name, output)| (name.as_str(), &output.expr)));
                 found.dedup_by_key(|(_, value)| *value);
                 match found[..] {
                     [] => Ok(None),
                     [(_, value)] => Ok(Some(value.clone())),
-                    _ => invalid(format!("{clause} {name} is ambiguous: several columns have that name"), name.span),
+                    _ => invalid(
+                        format!("{clause} {name} is ambiguous: several columns have that name"),
+                        name.span,
+                    ),
                 }
             }
             _ => Ok(None),
         }
     }
 
-    pub(super) fn sort_keys(&mut self, terms: &[ast::OrderByExpr], outputs: &[(String, Typed)]) -> Outcome<Vec<SortKey>> {
+    pub(super) fn sort_keys(
+        &mut self,
+        terms: &[ast::OrderByExpr],
+        outputs: &[(String, Typed)],
+    ) -> Outcome<Vec<SortKey>> {
         let key = |term: &ast::OrderByExpr| match Self::output_for(&term.expr, outputs, "ORDER BY")? {
             Some(value) => sort_key(term, value),
             None => sort_key(term, sql::bind(self, &term.expr)?.expr),
@@ -48,19 +65,29 @@ impl Binder<'_> {
     }
 
     /// Binds the ORDER BY of a query that is no plain SELECT.
-    pub(super) fn order_outputs(&mut self, query: BoundQuery, terms: &[ast::OrderByExpr]) -> Outcome<(BoundQuery, Vec<SortKey>)> {
+    pub(super) fn order_outputs(
+        &mut self,
+        query: BoundQuery,
+        terms: &[ast::OrderByExpr],
+    ) -> Outcome<(BoundQuery, Vec<SortKey>)> {
         if terms.is_empty() {
             return Ok((query, Vec::new()));
         }
         let (rel, names) = self.listed(None, query);
         let columns = self.star(&names.items)?;
-        let (outputs, frame) = (self.outputs_of(columns), Frame::new(names, Clause::of_rows("this ORDER BY")));
+        let (outputs, frame) =
+            (self.outputs_of(columns), Frame::new(names, Clause::of_rows("this ORDER BY")));
         let (keys, mut frame) = self.within(frame, |binder| binder.sort_keys(terms, &outputs))?;
         let rel = frame.with_subqueries(rel, keys.iter().map(|key| &key.value));
         Ok((BoundQuery { rel, outputs }, keys))
     }
 
-    pub(super) fn range(&mut self, limit: Option<&ast::LimitClause>, fetch: Option<&ast::Fetch>, at: Span) -> Outcome<RowRange> {
+    pub(super) fn range(
+        &mut self,
+        limit: Option<&ast::LimitClause>,
+        fetch: Option<&ast::Fetch>,
+        at: Span,
+    ) -> Outcome<RowRange> {
         let (offset, limit) = match limit {
             None => (None, None),
             Some(ast::LimitClause::LimitOffset { limit, offset, limit_by }) if limit_by.is_empty() => {
@@ -68,9 +95,12 @@ impl Binder<'_> {
             }
             Some(_) => return unsupported("this form of LIMIT", at),
         };
-        let offset = offset.map(|offset| self.row_count(offset, "OFFSET")).transpose()?.flatten().unwrap_or(0);
+        let offset =
+            offset.map(|offset| self.row_count(offset, "OFFSET")).transpose()?.flatten().unwrap_or(0);
         let limit = match (limit, fetch) {
-            (Some(limit), Some(_)) => return invalid("a query has LIMIT or FETCH, not both", sql::place_of(limit)),
+            (Some(limit), Some(_)) => {
+                return invalid("a query has LIMIT or FETCH, not both", sql::place_of(limit));
+            }
             (Some(limit), None) => self.row_count(limit, "LIMIT")?,
             (None, Some(ast::Fetch { with_ties, percent, quantity })) => {
                 refuse(&[(*with_ties, "WITH TIES"), (*percent, "PERCENT")], at)?;
@@ -91,7 +121,12 @@ impl Binder<'_> {
         }
     }
 
-    pub(super) fn ordered(&mut self, query: BoundQuery, keys: Vec<SortKey>, (offset, limit): RowRange) -> BoundQuery {
+    pub(super) fn ordered(
+        &mut self,
+        query: BoundQuery,
+        keys: Vec<SortKey>,
+        (offset, limit): RowRange,
+    ) -> BoundQuery {
         let is_cut = offset > 0 || limit.is_some();
         if keys.is_empty() && !is_cut {
             return query;
@@ -106,8 +141,8 @@ impl Binder<'_> {
             terms.push(OrderTerm { column, descending, nulls_first: descending });
         } else {
             for (_, output) in outputs.iter_mut().filter(|(_, output)| output.expr.as_literal().is_none()) {
-                let column = self.column_for(output.expr.clone(), output.ty, &mut new);
-                *output = self.columns.typed(column);
+                let column = self.untyped_column_for(output.expr.clone(), &mut new);
+                output.expr = Expr::Column(column);
                 terms.push(ascending(column));
             }
         }

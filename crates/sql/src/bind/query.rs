@@ -2,8 +2,8 @@
 
 use std::rc::Rc;
 
-use keyfold_rows::sql::{self, Span, Typed, ast};
 use keyfold_rows::Expr;
+use keyfold_rows::sql::{self, Span, Typed, ast};
 
 use super::binder::{Binder, BoundQuery, NamedQuery, NewColumns};
 use super::frame::{Clause, Frame};
@@ -25,7 +25,18 @@ impl Binder<'_> {
     }
 
     fn query_with_names(&mut self, query: &ast::Query, at: Span) -> Outcome<BoundQuery> {
-        let ast::Query { with, body, order_by, limit_clause, fetch, locks, for_clause, settings, format_clause, pipe_operators } = query;
+        let ast::Query {
+            with,
+            body,
+            order_by,
+            limit_clause,
+            fetch,
+            locks,
+            for_clause,
+            settings,
+            format_clause,
+            pipe_operators,
+        } = query;
         let features = [
             (!locks.is_empty(), "locking rows with FOR UPDATE or FOR SHARE"),
             (for_clause.is_some(), "FOR"),
@@ -36,7 +47,9 @@ impl Binder<'_> {
         ];
         refuse(&features, at)?;
         let first = self.unit.named_queries.len();
-        for ast::Cte { alias, query, from, materialized: _, closing_paren_token: _ } in with.iter().flat_map(|with| &with.cte_tables) {
+        for ast::Cte { alias, query, from, materialized: _, closing_paren_token: _ } in
+            with.iter().flat_map(|with| &with.cte_tables)
+        {
             let name = &alias.name;
             refuse(&[(from.is_some(), "FROM after an entry of WITH")], name.span)?;
             limits::QUERIES.check(self.unit.named_queries.len(), name.span)?;
@@ -84,18 +97,20 @@ impl Binder<'_> {
         let width = values.rows.first().map_or(0, |row| row.len());
         limits::OUTPUTS.check(width, at)?;
         let mut by_column = vec![Vec::<Typed>::with_capacity(values.rows.len()); width];
-        let ((), mut frame) = self.within(Frame::new(Namespace::default(), Clause::of_rows("VALUES")), |binder| {
-            for row in &values.rows {
-                if row.len() != width {
-                    let message = format!("this row of VALUES has {} values, and the first has {width}", row.len());
-                    return invalid(message, row.first().map_or(at, sql::place_of));
+        let ((), mut frame) =
+            self.within(Frame::new(Namespace::default(), Clause::of_rows("VALUES")), |binder| {
+                for row in &values.rows {
+                    if row.len() != width {
+                        let message =
+                            format!("this row of VALUES has {} values, and the first has {width}", row.len());
+                        return invalid(message, row.first().map_or(at, sql::place_of));
+                    }
+                    for (value, column) in row.iter().zip(&mut by_column) {
+                        column.push(sql::bind(binder, value)?);
+                    }
                 }
-                for (value, column) in row.iter().zip(&mut by_column) {
-                    column.push(sql::bind(binder, value)?);
-                }
-            }
-            Ok(())
-        })?;
+                Ok(())
+            })?;
         let (mut unified, mut types) = (Vec::new(), Vec::new());
         for column in by_column {
             let (values, ty) = sql::unify(column, at)?;
@@ -103,7 +118,7 @@ impl Binder<'_> {
             types.push(ty);
         }
         let name = |index: usize| format!("column{}", index + 1);
-        let mut new_columns = |binder: &mut Self| {
+        let new_columns = |binder: &mut Self| {
             Vec::from_iter(types.iter().enumerate().map(|(index, &ty)| binder.columns.add(name(index), ty)))
         };
         let (mut constants, mut inputs, mut sources) = (Vec::new(), Vec::new(), Vec::new());

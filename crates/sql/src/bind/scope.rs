@@ -40,7 +40,9 @@ impl Scope for Binder<'_> {
     }
 
     fn kinds(&mut self, column: &Expr, wanted: Kinds) -> Outcome<Option<Kinds>> {
-        let Some((source, field)) = as_column(column).and_then(|id| self.columns.field(id)) else { return Ok(None) };
+        let Some((source, field)) = as_column(column).and_then(|id| self.columns.field(id)) else {
+            return Ok(None);
+        };
         let (source, field) = (source.clone(), field.to_owned());
         Ok(Some(self.kinds_in(&source, &field, wanted)?).filter(|&kinds| kinds != Kinds::NONE))
     }

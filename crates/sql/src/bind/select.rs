@@ -1,8 +1,8 @@
 //! One SELECT. Its clauses take effect in the order FROM, WHERE, GROUP BY, HAVING, windows, the list, and DISTINCT.
 
+use keyfold_rows::Expr;
 use keyfold_rows::sql::ast::{self, SelectItem, SelectItemQualifiedWildcardKind};
 use keyfold_rows::sql::{self, Span, Typed};
-use keyfold_rows::Expr;
 
 use super::binder::{Binder, BoundQuery};
 use super::frame::{Clause, Frame, SortKey};
@@ -14,25 +14,31 @@ use crate::limits;
 
 impl Binder<'_> {
     /// Binds `order_by` too, since that may read what the list does not give.
-    pub(super) fn select(&mut self, select: &ast::Select, order_by: &[ast::OrderByExpr]) -> Outcome<(BoundQuery, Vec<SortKey>)> {
+    pub(super) fn select(
+        &mut self,
+        select: &ast::Select,
+        order_by: &[ast::OrderByExpr],
+    ) -> Outcome<(BoundQuery, Vec<SortKey>)> {
         let at = select.select_token.0.span;
         self.queries += 1;
         limits::QUERIES.check(self.queries, at)?;
         check_features(select, at)?;
         let (rel, names) = self.tables_of(&select.from, at)?;
-        let ((rel, mut grouped), mut frame) = self.within(Frame::new(names, Clause::SELECT), |binder| -> Outcome<_> {
-            let rel = match &select.selection {
-                Some(condition) => binder.in_clause(Clause::of_rows("WHERE"), |binder| binder.restrict(rel, condition))?,
-                None => rel,
-            };
-            let outputs = binder.select_list(&select.projection, at)?;
-            let keys = binder.group_keys(&select.group_by, &outputs, at)?;
-            let having = select.having.as_ref().map(|having| {
-                binder.in_clause(Clause::of_groups("HAVING"), |binder| sql::condition(binder, having))
-            });
-            let (having, order) = (having.transpose()?, binder.sort_keys(order_by, &outputs)?);
-            Ok((rel, Grouped { keys, having, outputs, order }))
-        })?;
+        let ((rel, mut grouped), mut frame) =
+            self.within(Frame::new(names, Clause::SELECT), |binder| -> Outcome<_> {
+                let rel = match &select.selection {
+                    Some(condition) => binder
+                        .in_clause(Clause::of_rows("WHERE"), |binder| binder.restrict(rel, condition))?,
+                    None => rel,
+                };
+                let outputs = binder.select_list(&select.projection, at)?;
+                let keys = binder.group_keys(&select.group_by, &outputs, at)?;
+                let having = select.having.as_ref().map(|having| {
+                    binder.in_clause(Clause::of_groups("HAVING"), |binder| sql::condition(binder, having))
+                });
+                let (having, order) = (having.transpose()?, binder.sort_keys(order_by, &outputs)?);
+                Ok((rel, Grouped { keys, having, outputs, order }))
+            })?;
         let rel = self.group(rel, &mut frame, &mut grouped)?;
         let rel = self.rank(rel, &mut frame);
         let Grouped { outputs, mut order, .. } = grouped;
@@ -67,9 +73,10 @@ impl Binder<'_> {
                     continue;
                 }
                 SelectItem::Wildcard(options) => (None, options),
-                SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::ObjectName(alias), options) => {
-                    (Some(single_name(alias)?), options)
-                }
+                SelectItem::QualifiedWildcard(
+                    SelectItemQualifiedWildcardKind::ObjectName(alias),
+                    options,
+                ) => (Some(single_name(alias)?), options),
                 _ => return unsupported("this form of a selected column", at),
             };
             let star_at = options.wildcard_token.0.span;
@@ -89,7 +96,9 @@ impl Binder<'_> {
             Identifier(name) => return self.spelling_of(std::slice::from_ref(name)),
             CompoundIdentifier(path) => return self.spelling_of(path),
             Nested(inner) => return self.default_name(inner),
-            Cast { expr, data_type, .. } => return Ok(self.default_name(expr)?.or_else(|| type_name(data_type))),
+            Cast { expr, data_type, .. } => {
+                return Ok(self.default_name(expr)?.or_else(|| type_name(data_type)));
+            }
             TypedString(text) => return Ok(type_name(&text.data_type)),
             Function(call) => return Ok(Some(call.name.to_string().to_lowercase())),
             Subquery(query) => return Ok(first_name(query)),
@@ -120,7 +129,9 @@ impl Binder<'_> {
         while let Some(conjunct) = unvisited.pop() {
             match conjunct {
                 ast::Expr::Nested(inner) => unvisited.push(inner),
-                ast::Expr::BinaryOp { left, op: ast::BinaryOperator::And, right } => unvisited.extend([&**right, left]),
+                ast::Expr::BinaryOp { left, op: ast::BinaryOperator::And, right } => {
+                    unvisited.extend([&**right, left])
+                }
                 _ => match self.semi_join(conjunct)? {
                     Some(join) => joins.push(join),
                     None => conditions.push(sql::condition(self, conjunct)?),
@@ -138,7 +149,8 @@ impl Binder<'_> {
 /// The name of the first column of `query`, where that is plain to see.
 fn first_name(query: &ast::Query) -> Option<String> {
     match query.body.as_select()?.projection.first()? {
-        SelectItem::ExprWithAlias { alias: name, .. } | SelectItem::UnnamedExpr(ast::Expr::Identifier(name)) => Some(name.value.clone()),
+        SelectItem::ExprWithAlias { alias: name, .. }
+        | SelectItem::UnnamedExpr(ast::Expr::Identifier(name)) => Some(name.value.clone()),
         SelectItem::UnnamedExpr(ast::Expr::CompoundIdentifier(path)) => Some(path.last()?.value.clone()),
         SelectItem::UnnamedExpr(ast::Expr::Function(call)) => Some(call.name.to_string().to_lowercase()),
         _ => None,
@@ -147,9 +159,30 @@ fn first_name(query: &ast::Query) -> Option<String> {
 
 fn check_features(select: &ast::Select, at: Span) -> Outcome<()> {
     let ast::Select {
-        select_token: _, optimizer_hints: _, distinct, select_modifiers, top, top_before_distinct: _, projection: _, exclude, into, from: _,
-        lateral_views, prewhere, selection: _, connect_by, group_by: _, cluster_by, distribute_by, sort_by, having: _, named_window,
-        qualify, window_before_qualify: _, value_table_mode, flavor,
+        select_token: _,
+        optimizer_hints: _,
+        distinct,
+        select_modifiers,
+        top,
+        top_before_distinct: _,
+        projection: _,
+        exclude,
+        into,
+        from: _,
+        lateral_views,
+        prewhere,
+        selection: _,
+        connect_by,
+        group_by: _,
+        cluster_by,
+        distribute_by,
+        sort_by,
+        having: _,
+        named_window,
+        qualify,
+        window_before_qualify: _,
+        value_table_mode,
+        flavor,
     } = select;
     let features = [
         (matches!(distinct, Some(ast::Distinct::On(_))), "DISTINCT ON"),

@@ -41,19 +41,27 @@ impl Binder<'_> {
         Ok(bound)
     }
 
-    fn set_operation(&mut self, (op, is_all): (SetOperator, bool), operands: Vec<BoundQuery>, at: Span) -> Outcome<BoundQuery> {
+    fn set_operation(
+        &mut self,
+        (op, is_all): (SetOperator, bool),
+        operands: Vec<BoundQuery>,
+        at: Span,
+    ) -> Outcome<BoundQuery> {
         let names = Vec::from_iter(operands[0].outputs.iter().map(|(name, _)| name.clone()));
         let (sides, types) = self.unify_sides(op, operands, at)?;
         let (rel, columns) = if op == SetOperator::Union {
-            let columns = Vec::from_iter(names.iter().zip(types).map(|(name, ty)| self.columns.add(name, ty)));
+            let columns =
+                Vec::from_iter(names.iter().zip(types).map(|(name, ty)| self.columns.add(name, ty)));
             let (inputs, sources) = sides.into_iter().unzip();
             let all = Rel { op: Op::Union { columns: columns.clone(), sources }, inputs };
             (if is_all { all } else { all.distinct(&columns) }, columns)
         } else {
             let columns = sides[0].1.clone();
             let mut sides = sides.into_iter().map(|side| if is_all { self.numbered(side) } else { side });
-            let [(left, left_columns), (right, right_columns)] = [(); 2].map(|()| sides.next().expect("it has two sides"));
-            let on = left_columns.into_iter().zip(right_columns).map(|(left, right)| same(left, right)).collect();
+            let [(left, left_columns), (right, right_columns)] =
+                [(); 2].map(|()| sides.next().expect("it has two sides"));
+            let on =
+                left_columns.into_iter().zip(right_columns).map(|(left, right)| same(left, right)).collect();
             let kind = if op == SetOperator::Intersect { JoinKind::Semi } else { JoinKind::Anti };
             let kept = left.join(Join::new(kind, on), right);
             (if is_all { kept } else { kept.distinct(&columns) }, columns)
@@ -61,23 +69,35 @@ impl Binder<'_> {
         Ok(BoundQuery { rel, outputs: self.outputs_of(names.into_iter().zip(columns).collect()) })
     }
 
-    fn unify_sides(&mut self, op: SetOperator, operands: Vec<BoundQuery>, at: Span) -> Outcome<(Vec<Side>, Vec<Type>)> {
+    fn unify_sides(
+        &mut self,
+        op: SetOperator,
+        operands: Vec<BoundQuery>,
+        at: Span,
+    ) -> Outcome<(Vec<Side>, Vec<Type>)> {
         let width = operands[0].outputs.len();
-        if let Some(other) = operands.iter().map(|operand| operand.outputs.len()).find(|&other| other != width) {
-            return invalid(format!("the sides of {op} must have as many columns, and have {width} and {other}"), at);
+        if let Some(other) =
+            operands.iter().map(|operand| operand.outputs.len()).find(|&other| other != width)
+        {
+            return invalid(
+                format!("the sides of {op} must have as many columns, and have {width} and {other}"),
+                at,
+            );
         }
         if width == 0 {
             return invalid(format!("the sides of {op} have no columns"), at);
         }
         let (mut types, mut built) = (Vec::new(), vec![(NewColumns::new(), Vec::new()); operands.len()]);
         for column in 0..width {
-            let (values, ty) = sql::unify(operands.iter().map(|operand| operand.outputs[column].1.clone()).collect(), at)?;
+            let (values, ty) =
+                sql::unify(operands.iter().map(|operand| operand.outputs[column].1.clone()).collect(), at)?;
             for (value, (new, columns)) in values.into_iter().zip(&mut built) {
                 columns.push(self.column_for(value, ty, new));
             }
             types.push(ty);
         }
-        let sides = operands.into_iter().zip(built).map(|(operand, (new, columns))| (operand.rel.map(new), columns));
+        let sides =
+            operands.into_iter().zip(built).map(|(operand, (new, columns))| (operand.rel.map(new), columns));
         Ok((sides.collect(), types))
     }
 

@@ -25,8 +25,11 @@ impl<'a> Search<'a> {
     fn of(node: &'a ast::Expr) -> Outcome<Option<Self>> {
         let (query, test, is_negated) = match node {
             ast::Expr::Exists { subquery, negated } => (subquery, None, *negated),
-            ast::Expr::InSubquery { expr, subquery, negated } => (subquery, Some((&**expr, Comparison::Eq)), *negated),
-            ast::Expr::AnyOp { left, compare_op, right, .. } | ast::Expr::AllOp { left, compare_op, right }
+            ast::Expr::In { expr, target: ast::InTarget::Subquery(query), negated, global: false } => {
+                (query, Some((&**expr, Comparison::Eq)), *negated)
+            }
+            ast::Expr::AnyOp { left, compare_op, right, .. }
+            | ast::Expr::AllOp { left, compare_op, right }
                 if let ast::Expr::Subquery(query) = &**right =>
             {
                 use Comparison::*;
@@ -39,7 +42,9 @@ impl<'a> Search<'a> {
                     BinaryOperator::LtEq => [Le, Gt],
                     BinaryOperator::Gt => [Gt, Le],
                     BinaryOperator::GtEq => [Ge, Lt],
-                    other => return unsupported(format_args!("{other} with ANY or ALL"), sql::place_of(left)),
+                    other => {
+                        return unsupported(format_args!("{other} with ANY or ALL"), sql::place_of(left));
+                    }
                 };
                 (query, Some((&**left, ops[usize::from(is_all)])), is_all)
             }
@@ -56,7 +61,8 @@ impl Binder<'_> {
             let bound = self.query(query)?;
             let (rel, columns) = self.materialize(bound);
             let [(_, id)] = columns[..] else {
-                let message = format!("a subquery that is used as a value must give one column, not {}", columns.len());
+                let message =
+                    format!("a subquery that is used as a value must give one column, not {}", columns.len());
                 return invalid(message, sql::place_of(node));
             };
             self.ask(Join::new(JoinKind::Single, Vec::new()), rel, [id].into());
@@ -75,7 +81,8 @@ impl Binder<'_> {
     /// The join that keeps just the rows for which `node` is true, if one can.
     pub(super) fn semi_join(&mut self, node: &ast::Expr) -> Outcome<Option<(Join, Rel)>> {
         // NOT IN must tell false from null.
-        let Some(search) = Search::of(node)?.filter(|search| !search.is_negated || search.test.is_none()) else {
+        let Some(search) = Search::of(node)?.filter(|search| !search.is_negated || search.test.is_none())
+        else {
             return Ok(None);
         };
         let (rel, on) = self.search(&search, sql::place_of(node))?;
@@ -89,7 +96,10 @@ impl Binder<'_> {
         let (rel, columns) = self.materialize(bound);
         let values = if let ast::Expr::Tuple(values) = value { values } else { std::slice::from_ref(value) };
         if values.len() != columns.len() {
-            return invalid(format!("the subquery gives {} columns to compare with {}", columns.len(), values.len()), at);
+            return invalid(
+                format!("the subquery gives {} columns to compare with {}", columns.len(), values.len()),
+                at,
+            );
         } else if values.len() > 1 && op != Comparison::Eq {
             return unsupported("comparing rows with ANY or ALL other than by IN", at);
         }
@@ -120,12 +130,19 @@ impl Binder<'_> {
             let name = format!("{}({})", function.name(), self.columns.name(column));
             (self.columns.add(name, Type::Any), Call::Of(function, column))
         });
-        let calls = Vec::from_iter([(self.columns.add("count(*)", Type::Number), Call::Rows)].into_iter().chain(calls));
+        let calls = Vec::from_iter(
+            [(self.columns.add("count(*)", Type::Number), Call::Rows)].into_iter().chain(calls),
+        );
         let [rows, values, least, most] = std::array::from_fn(|at| Expr::Column(calls[at].0));
         let gives = calls.iter().map(|&(id, _)| id).collect();
-        self.ask(Join::new(JoinKind::Single, Vec::new()), rel.then(Op::Aggregate { keys: Vec::new(), calls }), gives);
+        self.ask(
+            Join::new(JoinKind::Single, Vec::new()),
+            rel.then(Op::Aggregate { keys: Vec::new(), calls }),
+            gives,
+        );
         let is_unlike = |bound| is_null(compare(value.clone(), Comparison::Eq, bound));
-        let causes = Expr::Or(vec![compare(values, Comparison::Lt, rows.clone()), is_unlike(least), is_unlike(most)]);
+        let causes =
+            Expr::Or(vec![compare(values, Comparison::Lt, rows.clone()), is_unlike(least), is_unlike(most)]);
         Expr::And(vec![compare(rows, Comparison::Gt, Expr::literal(0)), causes])
     }
 

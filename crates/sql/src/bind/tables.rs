@@ -24,9 +24,15 @@ impl Binder<'_> {
         declared: Option<Vec<DeclaredColumn>>,
         alias: Option<&Ident>,
     ) -> (Rel, usize) {
-        let (table, prefix) = (self.tables.len(), alias.map_or_else(String::new, |alias| format!("{}.", alias.value)));
+        let (table, prefix) =
+            (self.tables.len(), alias.map_or_else(String::new, |alias| format!("{}.", alias.value)));
         let key = self.columns.add(format!("{prefix}_key"), Type::Text);
-        self.tables.push(TableUse { source: source.clone(), declared, prefix, columns: vec![(key, ScanColumn::Key)] });
+        self.tables.push(TableUse {
+            source: source.clone(),
+            declared,
+            prefix,
+            columns: vec![(key, ScanColumn::Key)],
+        });
         self.binding_of(table);
         (Rel::leaf(Op::Scan { source, table, columns: Vec::new() }), table)
     }
@@ -39,7 +45,11 @@ impl Binder<'_> {
     pub(super) fn column_names(&mut self, table: usize) -> Outcome<Vec<String>> {
         if self.unit.is_bound {
             let TableBinding { star, named, .. } = self.binding_of(table);
-            return Ok(star.iter().chain(named.iter().filter(|name| !star.contains(name))).cloned().collect());
+            return Ok(star
+                .iter()
+                .chain(named.iter().filter(|name| !star.contains(name)))
+                .cloned()
+                .collect());
         }
         Ok(match &self.tables[table].declared {
             Some(declared) => declared.iter().map(|column| column.name.clone()).collect(),
@@ -86,14 +96,15 @@ impl Binder<'_> {
 
     fn field_column(&mut self, table: usize, name: &str) -> Outcome<ColumnId> {
         let TableUse { source, declared, .. } = &self.tables[table];
-        let (field, ty) = match declared.as_ref().map(|declared| declared.iter().find(|column| column.name == name)) {
-            None => (name.into(), Type::Any),
-            Some(Some(column)) => (column.field(), column.ty),
-            Some(None) => {
-                let message = format!("the table {:?} no longer has the column {name:?}", source.name());
-                return invalid(message, keyfold_rows::sql::Span::empty());
-            }
-        };
+        let (field, ty) =
+            match declared.as_ref().map(|declared| declared.iter().find(|column| column.name == name)) {
+                None => (name.into(), Type::Any),
+                Some(Some(column)) => (column.field(), column.ty),
+                Some(None) => {
+                    let message = format!("the table {:?} no longer has the column {name:?}", source.name());
+                    return invalid(message, keyfold_rows::sql::Span::empty());
+                }
+            };
         Ok(self.scan_column(table, name, ScanColumn::Field(field), ty))
     }
 
@@ -101,7 +112,9 @@ impl Binder<'_> {
         let TableUse { source, prefix, columns, .. } = &mut self.tables[table];
         columns.iter().find(|(_, known)| *known == column).map(|&(id, _)| id).unwrap_or_else(|| {
             let id = match &column {
-                ScanColumn::Field(field) => self.columns.add_field(format!("{prefix}{name}"), ty, source, field),
+                ScanColumn::Field(field) => {
+                    self.columns.add_field(format!("{prefix}{name}"), ty, source, field)
+                }
                 _ => self.columns.add(format!("{prefix}{name}"), ty),
             };
             columns.push((id, column));
@@ -112,7 +125,9 @@ impl Binder<'_> {
     /// What `path` reaches inside the field `parent`, as a field of its own, which scans and indexes can read directly.
     pub(super) fn nested_column(&mut self, parent: ColumnId, path: &[Ident]) -> Outcome<Option<ColumnId>> {
         let table = self.tables.iter().position(|table| table.columns.iter().any(|&(id, _)| id == parent));
-        let (Some(table), Some((source, parent_name))) = (table, self.columns.field(parent)) else { return Ok(None) };
+        let (Some(table), Some((source, parent_name))) = (table, self.columns.field(parent)) else {
+            return Ok(None);
+        };
         let is_json = matches!(self.columns.typed(parent).ty, Type::Any | Type::Json);
         if !is_json || parent_name.contains('.') || path.iter().any(|part| part.value.contains('.')) {
             return Ok(None);
@@ -122,7 +137,12 @@ impl Binder<'_> {
             path.iter().fold(parent_name.clone(), |field, part| format!("{field}.{}", spell(part)))
         };
         let as_written = spelled(|part| part.value.clone());
-        let folded = spelled(|part| if part.quote_style.is_some() { part.value.clone() } else { part.value.to_lowercase() });
+        let folded =
+            spelled(
+                |part| {
+                    if part.quote_style.is_some() { part.value.clone() } else { part.value.to_lowercase() }
+                },
+            );
         let field = if self.kinds_in(&source, &as_written, Kinds::ALL)? != Kinds::NONE {
             as_written
         } else if self.kinds_in(&source, &folded, Kinds::ALL)? != Kinds::NONE {
@@ -131,7 +151,8 @@ impl Binder<'_> {
             as_written
         } else {
             let arrows = String::from_iter(path.iter().map(|part| format!("->'{}'", part.value)));
-            let message = format!("no row has a value at {as_written:?}: to ask anyway, write {parent_name}{arrows}");
+            let message =
+                format!("no row has a value at {as_written:?}: to ask anyway, write {parent_name}{arrows}");
             return invalid(message, path[0].span);
         };
         Ok(Some(self.scan_column(table, &field, ScanColumn::Field(field.clone()), Type::Any)))
@@ -139,7 +160,8 @@ impl Binder<'_> {
 
     /// See [`Source::kinds`]. What it finds becomes a part of the binding.
     pub(super) fn kinds_in(&mut self, source: &Source, field: &str, wanted: Kinds) -> Outcome<Kinds> {
-        let known = self.unit.binding.entry(source.name().into()).or_default().kinds.entry(field.into()).or_default();
+        let known =
+            self.unit.binding.entry(source.name().into()).or_default().kinds.entry(field.into()).or_default();
         if !self.unit.is_bound && !known.intersects(wanted) {
             *known = *known | source.kinds(field, wanted)?;
         }

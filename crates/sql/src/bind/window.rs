@@ -24,7 +24,13 @@ impl Binder<'_> {
         if !arguments.is_empty() || is_distinct || call.filter.is_some() || !call.within_group.is_empty() {
             return invalid(format!("{name} takes no arguments, FILTER or WITHIN GROUP"), at);
         }
-        let Some(ast::WindowType::WindowSpec(ast::WindowSpec { window_name: None, partition_by, order_by, window_frame })) = &call.over else {
+        let Some(ast::WindowType::WindowSpec(ast::WindowSpec {
+            window_name: None,
+            partition_by,
+            order_by,
+            window_frame,
+        })) = &call.over
+        else {
             return unsupported("a named window", at);
         };
         refuse(&[(window_frame.is_some(), "a window frame")], at)?;
@@ -32,12 +38,15 @@ impl Binder<'_> {
             return invalid(format!("{clause} cannot have a window function: select it in a subquery"), at);
         }
         let (partition, order) = self.in_clause(Clause::of_groups("OVER"), |binder| -> Outcome<_> {
-            let partition = partition_by.iter().map(|node| Ok(sql::bind(binder, node)?.expr)).collect::<Outcome<_>>()?;
+            let partition =
+                partition_by.iter().map(|node| Ok(sql::bind(binder, node)?.expr)).collect::<Outcome<_>>()?;
             let order = order_by.iter().map(|term| sort_key(term, sql::bind(binder, &term.expr)?.expr));
             Ok((partition, order.collect::<Outcome<_>>()?))
         })?;
         let window = Window { output: self.columns.len(), function, partition, order };
-        let is_same = |other: &&Window| (other.function, &other.partition, &other.order) == (function, &window.partition, &window.order);
+        let is_same = |other: &&Window| {
+            (other.function, &other.partition, &other.order) == (function, &window.partition, &window.order)
+        };
         let known = self.frame().windows.iter().find(is_same).map(|other| other.output);
         let output = known.unwrap_or_else(|| {
             self.frame().windows.push(window);
@@ -57,9 +66,11 @@ impl Binder<'_> {
         for Window { output, function, partition, order } in std::mem::take(&mut frame.windows) {
             rel = frame.with_subqueries(rel, partition.iter().chain(order.iter().map(|key| &key.value)));
             let mut new = NewColumns::new();
-            let partition = Vec::from_iter(partition.into_iter().map(|value| self.untyped_column_for(value, &mut new)));
+            let partition =
+                Vec::from_iter(partition.into_iter().map(|value| self.untyped_column_for(value, &mut new)));
             let terms = self.order_terms(order, &mut new);
-            let is_open = |id: &&usize| !partition.contains(id) && terms.iter().all(|term| term.column != **id);
+            let is_open =
+                |id: &&usize| !partition.contains(id) && terms.iter().all(|term| term.column != **id);
             let ties = telling.iter().filter(is_open).filter(|_| function == RankFunction::RowNumber);
             let ties = ties.map(|&id| ascending(id)).collect();
             rel = rel.map(new).then(Op::Rank(Rank { output, function, partition, terms, ties, most: None }));

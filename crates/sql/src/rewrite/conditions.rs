@@ -14,13 +14,15 @@ pub(super) fn add_conjuncts(condition: Expr, all: &mut Vec<Expr>) {
             operand.operands().for_each(|side| add_conjuncts(side.clone().negated(), all));
         }
         // `(a AND b) OR (a AND c)` is `a AND (b OR c)`, and `a` may be what joins two tables.
-        Expr::Or(sides) if let Some(first) = sides.first() => {
+        Expr::Or(sides) if !sides.is_empty() => {
             let is_common = |part: &&Expr| sides.iter().all(|side| side.conjuncts().contains(part));
-            let common = Vec::from_iter(first.conjuncts().iter().filter(is_common).cloned());
+            let common = Vec::from_iter(sides[0].conjuncts().iter().filter(is_common).cloned());
             if common.is_empty() {
                 return all.push(Expr::Or(sides));
             }
-            let rest = |side: &Expr| Expr::all(side.conjuncts().iter().filter(|part| !common.contains(part)).cloned());
+            let rest = |side: &Expr| {
+                Expr::all(side.conjuncts().iter().filter(|part| !common.contains(part)).cloned())
+            };
             let rests = Vec::from_iter(sides.iter().map(rest));
             all.extend((!rests.contains(&Expr::TRUE)).then(|| Expr::any(rests)));
             common.into_iter().for_each(|part| add_conjuncts(part, all));
@@ -37,7 +39,9 @@ pub(super) fn implied_for(condition: &Expr, columns: &ColumnSet) -> Option<Expr>
             let parts = Vec::from_iter(parts.iter().filter_map(|part| implied_for(part, columns)));
             (!parts.is_empty()).then(|| Expr::all(parts))
         }
-        Expr::Or(sides) => sides.iter().map(|side| implied_for(side, columns)).collect::<Option<Vec<_>>>().map(Expr::any),
+        Expr::Or(sides) => {
+            sides.iter().map(|side| implied_for(side, columns)).collect::<Option<Vec<_>>>().map(Expr::any)
+        }
         _ => (!condition.can_fail() && columns_of([condition]).is_subset(columns)).then(|| condition.clone()),
     }
 }
@@ -50,7 +54,9 @@ pub(crate) fn split_for_scan(conditions: &[Expr], columns: &[(ColumnId, ScanColu
         _ => None,
     };
     // A condition that can fail stays above the scan, where its row can be named.
-    let is_pushed = |condition: &Expr| !condition.can_fail() && columns_of([condition]).iter().all(|&id| in_row(id).is_some());
+    let is_pushed = |condition: &Expr| {
+        !condition.can_fail() && columns_of([condition]).iter().all(|&id| in_row(id).is_some())
+    };
     let (mut pushed, others): (Vec<_>, _) = conditions.iter().cloned().partition(is_pushed);
     pushed.iter_mut().for_each(|condition| substitute(condition, in_row));
     (Filter::from_expr(Expr::all(pushed)), others)

@@ -63,7 +63,10 @@ impl Decorrelator<'_> {
     }
 
     fn join(&mut self, left: Rel, mut join: Join, mut right: Rel) -> Outcome<Rel> {
-        let (columns, is_one_row) = (right.free_columns(), join.kind == JoinKind::Single && join.on.is_empty() && has_one_row(&right));
+        let (columns, is_one_row) = (
+            right.free_columns(),
+            join.kind == JoinKind::Single && join.on.is_empty() && has_one_row(&right),
+        );
         if columns.is_empty() {
             join.kind = if is_one_row { JoinKind::Inner } else { join.kind };
             return Ok(left.join(join, self.rewrite(right)?));
@@ -73,7 +76,8 @@ impl Decorrelator<'_> {
             return Ok(self.join(left, join, input)?.map(values));
         }
         let allows_other_values = !right.ops().any(Op::can_fail);
-        let (listed, rows) = (columns.iter().copied().collect(), source_of(&left, &columns, allows_other_values));
+        let (listed, rows) =
+            (columns.iter().copied().collect(), source_of(&left, &columns, allows_other_values));
         let mut outer = Outer { columns, listed, rows, allows_other_values, has_domain: false };
         if can_lift(&right, &outer.columns) {
             let right = lift(right, &outer.columns, &mut join.on);
@@ -138,7 +142,12 @@ impl Decorrelator<'_> {
                 for (&(at, _), &value) in equalities.iter().zip(&values) {
                     conditions[at] = is_null(Expr::Column(value)).negated();
                 }
-                (input.map(values.iter().copied().zip(equalities.into_iter().map(|(_, value)| value)).collect()), values)
+                (
+                    input.map(
+                        values.iter().copied().zip(equalities.into_iter().map(|(_, value)| value)).collect(),
+                    ),
+                    values,
+                )
             }
             _ => self.unnest(input, outer)?,
         };
@@ -148,7 +157,9 @@ impl Decorrelator<'_> {
             Op::Rank(ref mut rank) => rank.partition.extend(&values),
             Op::Order { terms, offset, limit } => {
                 let place = self.columns.add("place", Type::Number);
-                let bound = |op, bound: u64| compare(Expr::Column(place), op, Expr::literal(bound.min(i64::MAX as u64) as i64));
+                let bound = |op, bound: u64| {
+                    compare(Expr::Column(place), op, Expr::literal(bound.min(i64::MAX as u64) as i64))
+                };
                 let last = limit.map(|limit| bound(Comparison::Le, offset.saturating_add(limit)));
                 let ranked = input.then(Op::Rank(Rank::row_number(place, values.clone(), terms)));
                 let first = (offset > 0).then(|| bound(Comparison::Gt, offset));
@@ -159,15 +170,25 @@ impl Decorrelator<'_> {
         Ok((input.then(op), values))
     }
 
-    fn unnest_join(&mut self, mut join: Join, [mut left, mut right]: [Rel; 2], outer: &mut Outer<'_>) -> Outcome<Unnested> {
-        if join.kind == JoinKind::Inner && !depends_on(&left, &outer.columns) && !depends_on(&right, &left.outputs()) {
+    fn unnest_join(
+        &mut self,
+        mut join: Join,
+        [mut left, mut right]: [Rel; 2],
+        outer: &mut Outer<'_>,
+    ) -> Outcome<Unnested> {
+        if join.kind == JoinKind::Inner
+            && !depends_on(&left, &outer.columns)
+            && !depends_on(&right, &left.outputs())
+        {
             std::mem::swap(&mut left, &mut right);
         }
         let (left, values) = self.unnest(left, outer)?;
         join.on.iter_mut().for_each(|condition| rename(condition, &outer.listed, &values));
         if join.kind != JoinKind::Full {
             // The right side now depends on the left, and has its own turn later.
-            right.visit_ops(|op| op.exprs_mut().into_iter().for_each(|value| rename(value, &outer.listed, &values)));
+            right.visit_ops(|op| {
+                op.exprs_mut().into_iter().for_each(|value| rename(value, &outer.listed, &values))
+            });
             return Ok((left.join(join, right), values));
         }
         let ((right, right_values), merged) = (self.unnest(right, outer)?, self.new_values(outer));
@@ -188,7 +209,10 @@ impl Decorrelator<'_> {
         let (input, values) = self.unnest(input, outer)?;
         for (id, _) in calls.iter_mut().filter(|(_, call)| call.is_count()) {
             let padded = self.columns.add_like(*id);
-            counts.push((std::mem::replace(id, padded), Expr::Coalesce(vec![Expr::Column(padded), Expr::literal(0)])));
+            counts.push((
+                std::mem::replace(id, padded),
+                Expr::Coalesce(vec![Expr::Column(padded), Expr::literal(0)]),
+            ));
         }
         Ok((input.then(Op::Aggregate { keys: values.iter().map(|&id| (id, id)).collect(), calls }), values))
     }
@@ -243,10 +267,13 @@ fn source_of<'a>(mut rel: &'a Rel, columns: &ColumnSet, allows_others: bool) -> 
 fn equalities(conditions: &[Expr], outer: &Outer<'_>) -> Option<Vec<(usize, Expr)>> {
     let equal_to = |id: ColumnId, condition: &Expr| {
         let ([left, right], false) = as_equality(condition)? else { return None };
-        let (_, value) = [(left, right), (right, left)].into_iter().find(|(side, _)| **side == Expr::Column(id))?;
+        let (_, value) =
+            [(left, right), (right, left)].into_iter().find(|(side, _)| **side == Expr::Column(id))?;
         (!reads_any(value, &outer.columns)).then(|| value.clone())
     };
-    let find = |&id: &ColumnId| conditions.iter().enumerate().find_map(|(at, condition)| Some((at, equal_to(id, condition)?)));
+    let find = |&id: &ColumnId| {
+        conditions.iter().enumerate().find_map(|(at, condition)| Some((at, equal_to(id, condition)?)))
+    };
     outer.listed.iter().map(find).collect()
 }
 

@@ -55,11 +55,13 @@ pub(super) fn selectivity(condition: &Expr) -> f64 {
 
 /// The spread of `value` in a relation of so many `rows`. A function of one field is taken to be as varied as that.
 pub(super) fn spread(value: &Expr, rows: f64, columns: &Columns) -> Result<Spread> {
-    let id = as_column(value).or_else(|| Some(columns_of([value])).filter(|read| read.len() == 1)?.pop_first());
+    let id =
+        as_column(value).or_else(|| Some(columns_of([value])).filter(|read| read.len() == 1)?.pop_first());
     Ok(match id.and_then(|id| columns.field(id)) {
-        Some((source, field)) => {
-            Spread { values: source.distinct(field)?, table_rows: source.estimate(&keyfold_rows::Filter::all())?.total }
-        }
+        Some((source, field)) => Spread {
+            values: source.distinct(field)?,
+            table_rows: source.estimate(&keyfold_rows::Filter::all())?.total,
+        },
         None => Spread { values: rows, table_rows: rows },
     })
 }

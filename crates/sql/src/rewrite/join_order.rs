@@ -68,7 +68,10 @@ impl Graph {
                 let ([left, right], first) = (Rel::split(rel.inputs), self.inputs.len());
                 self.take_apart(left)?;
                 // Done early, it could fail on a row that another join would have dropped.
-                let follows = (first..self.inputs.len()).filter(|_| join.kind == JoinKind::Single).map(|at| 1 << at).sum();
+                let follows = (first..self.inputs.len())
+                    .filter(|_| join.kind == JoinKind::Single)
+                    .map(|at| 1 << at)
+                    .sum();
                 self.add_input(right, Some((join, follows)))
             }
             _ => self.add_input(rel, None),
@@ -92,7 +95,9 @@ impl Graph {
         let (mut rels, mut rows, mut joins, mut unplaced) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         for (at, (mut rel, attachment)) in inputs.into_iter().enumerate() {
             if attachment.is_none() {
-                let mut local = Vec::from_iter(conditions.extract_if(.., |condition| inputs_of(condition, &given) & !(1 << at) == 0));
+                let mut local = Vec::from_iter(
+                    conditions.extract_if(.., |condition| inputs_of(condition, &given) & !(1 << at) == 0),
+                );
                 local.extend(conditions.iter().filter_map(|condition| implied_for(condition, &own[at])));
                 if !local.is_empty() {
                     rel = push_filters(rel, local);
@@ -105,14 +110,21 @@ impl Graph {
         }
         let mut attachments = Vec::new();
         for (at, join) in joins.into_iter().enumerate() {
-            attachments.push(join.map(|(mut join, follows)| -> Outcome<_> {
-                let mut readable = given.clone();
-                readable[at].clone_from(&own[at]);
-                let on = join.on.drain(..).map(|condition| Predicate::new(condition, &readable, &rows, columns));
-                let on = on.collect::<Outcome<Vec<_>>>()?;
-                let follows = on.iter().fold(follows, |all, predicate| all | predicate.reads) & !(1 << at);
-                Ok(Attachment { join, on, follows })
-            }).transpose()?);
+            attachments.push(
+                join.map(|(mut join, follows)| -> Outcome<_> {
+                    let mut readable = given.clone();
+                    readable[at].clone_from(&own[at]);
+                    let on = join
+                        .on
+                        .drain(..)
+                        .map(|condition| Predicate::new(condition, &readable, &rows, columns));
+                    let on = on.collect::<Outcome<Vec<_>>>()?;
+                    let follows =
+                        on.iter().fold(follows, |all, predicate| all | predicate.reads) & !(1 << at);
+                    Ok(Attachment { join, on, follows })
+                })
+                .transpose()?,
+            );
         }
         for condition in conditions {
             unplaced.push(Predicate::new(condition, &given, &rows, columns)?);
@@ -136,10 +148,13 @@ impl Predicate {
     fn new(condition: Expr, given: &[ColumnSet], rows: &[f64], columns: &Columns) -> Outcome<Self> {
         let side = |value: &Expr| -> Outcome<_> {
             let reads = inputs_of(value, given);
-            let most_rows = (0..rows.len()).filter(|at| reads >> at & 1 == 1).map(|at| rows[at]).fold(1.0, f64::max);
+            let most_rows =
+                (0..rows.len()).filter(|at| reads >> at & 1 == 1).map(|at| rows[at]).fold(1.0, f64::max);
             Ok((reads, estimate::spread(value, most_rows, columns)?))
         };
-        let sides = as_equality(&condition).map(|([left, right], _)| Outcome::Ok([side(left)?, side(right)?])).transpose()?;
+        let sides = as_equality(&condition)
+            .map(|([left, right], _)| Outcome::Ok([side(left)?, side(right)?]))
+            .transpose()?;
         Ok(Self { reads: inputs_of(&condition, given), sides, condition })
     }
 
@@ -183,14 +198,25 @@ impl Step {
 impl Search {
     /// Steps, and the place of the last of the cheapest order.
     fn cheapest(&self) -> (Vec<Step>, usize) {
-        let leaf = |(at, &rows)| Step { inputs: 1 << at, rows, cross_products: 0, cost: 0.0, from: None };
+        let leaf = |(at, &rows): (usize, _)| Step {
+            inputs: 1 << at,
+            rows,
+            cross_products: 0,
+            cost: 0.0,
+            from: None,
+        };
         let mut steps = Vec::from_iter(self.rows.iter().enumerate().map(leaf));
         let mut parts = Vec::from_iter(0..steps.len());
         while parts.len() > MOST_PARTS {
             let pairs = parts.iter().flat_map(|&left| parts.iter().map(move |&right| [left, right]));
-            let joins = pairs.filter(|[left, right]| left != right).filter_map(|pair| Some((pair, self.join(&steps, pair)?)));
+            let joins = pairs
+                .filter(|[left, right]| left != right)
+                .filter_map(|pair| Some((pair, self.join(&steps, pair)?)));
             let added = |(pair, join): &([usize; 2], Step)| {
-                (join.cross_products - steps[pair[0]].cross_products - steps[pair[1]].cross_products, join.rows)
+                (
+                    join.cross_products - steps[pair[0]].cross_products - steps[pair[1]].cross_products,
+                    join.rows,
+                )
             };
             let best = joins.reduce(|best, next| if added(&next) < added(&best) { next } else { best });
             let (pair, join) = best.expect("the order as written is always possible");
@@ -201,9 +227,12 @@ impl Search {
         let mut best = vec![None; 1 << parts.len()];
         parts.iter().enumerate().for_each(|(at, &part)| best[1 << at] = Some(part));
         for set in (1..best.len()).filter(|set| !set.is_power_of_two()) {
-            let subsets = std::iter::successors(Some(set), |&left| Some((left - 1) & set).filter(|&next| next > 0));
+            let subsets =
+                std::iter::successors(Some(set), |&left| Some((left - 1) & set).filter(|&next| next > 0));
             let joins = subsets.filter_map(|left| self.join(&steps, [best[left]?, best[set ^ left]?]));
-            if let Some(join) = joins.reduce(|best, next| if next.is_better_than(&best) { next } else { best }) {
+            if let Some(join) =
+                joins.reduce(|best, next| if next.is_better_than(&best) { next } else { best })
+            {
                 best[set] = Some(steps.len());
                 steps.push(join);
             }
@@ -227,12 +256,16 @@ impl Search {
     fn join(&self, steps: &[Step], from: [usize; 2]) -> Option<Step> {
         let [left, right] = from.map(|at| &steps[at]);
         let attachment = self.attachment(right);
-        if self.attachment(left).is_some() || attachment.is_some_and(|attachment| attachment.follows & !left.inputs != 0) {
+        if self.attachment(left).is_some()
+            || attachment.is_some_and(|attachment| attachment.follows & !left.inputs != 0)
+        {
             return None;
         }
         let due = self.due(left, right);
         let (on, after) = match attachment {
-            Some(attachment) => (Vec::from_iter(&attachment.on), due.map(|due| selectivity(&due.condition)).product()),
+            Some(attachment) => {
+                (Vec::from_iter(&attachment.on), due.map(|due| selectivity(&due.condition)).product())
+            }
             None => (due.collect(), 1.0),
         };
         let key = |predicate: &&Predicate| predicate.as_key(left.inputs, right.inputs);
@@ -252,21 +285,29 @@ impl Search {
             inputs: left.inputs | right.inputs,
             rows: (rows * after).clamp(1.0, 1e100),
             cross_products: left.cross_products + right.cross_products + u32::from(is_cross_product),
-            cost: left.cost + right.cost + HOLDING * left.rows.min(right.rows) + left.rows.max(right.rows) + tried,
+            cost: left.cost
+                + right.cost
+                + HOLDING * left.rows.min(right.rows)
+                + left.rows.max(right.rows)
+                + tried,
             from: Some(from),
         })
     }
 
     fn build(&self, steps: &[Step], at: usize, rels: &mut [Option<Rel>]) -> Rel {
         let Some(from) = steps[at].from else { return rels[at].take().expect("each input is joined once") };
-        let ([left, right], [left_rel, right_rel]) = (from.map(|at| &steps[at]), from.map(|at| self.build(steps, at, rels)));
+        let ([left, right], [left_rel, right_rel]) =
+            (from.map(|at| &steps[at]), from.map(|at| self.build(steps, at, rels)));
         let due = self.due(left, right).map(|predicate| predicate.condition.clone()).collect();
         let (join, after) = match self.attachment(right) {
-            Some(Attachment { join, on, .. }) => {
-                (Join { on: on.iter().map(|predicate| predicate.condition.clone()).collect(), ..join.clone() }, due)
-            }
+            Some(Attachment { join, on, .. }) => (
+                Join { on: on.iter().map(|predicate| predicate.condition.clone()).collect(), ..join.clone() },
+                due,
+            ),
             None => (Join::new(JoinKind::Inner, due), Vec::new()),
         };
-        left_rel.join(Join { holds_left: left.rows < right.rows, rows: steps[at].rows, ..join }, right_rel).filter(after)
+        left_rel
+            .join(Join { holds_left: left.rows < right.rows, rows: steps[at].rows, ..join }, right_rel)
+            .filter(after)
     }
 }

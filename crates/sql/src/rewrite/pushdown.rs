@@ -42,7 +42,8 @@ pub(super) fn push_filters(Rel { mut op, inputs }: Rel, mut conditions: Vec<Expr
             let mut others = &inputs[0].outputs() - &rank.partition.iter().copied().collect();
             others.insert(rank.output);
             below.extend(conditions.extract_if(.., |condition| !reads_any(condition, &others)));
-            rank.most = conditions.iter().filter_map(|condition| most_rank(condition, rank)).chain(rank.most).min();
+            rank.most =
+                conditions.iter().filter_map(|condition| most_rank(condition, rank)).chain(rank.most).min();
         }
         Op::Order { offset: 0, limit: None, .. } => below.append(&mut conditions),
         _ => {}
@@ -55,7 +56,9 @@ fn inline(condition: &Expr, values: &[(ColumnId, Expr)]) -> Option<Expr> {
     let read = columns_of([condition]);
     let read = Vec::from_iter(values.iter().filter(|(id, _)| read.contains(id)));
     let grows = read.iter().any(|(_, value)| size(value) > 1);
-    if read.iter().any(|(_, value)| value.can_fail() || size(value) > MOST_INLINED) || grows && size(condition) > MOST_INLINED {
+    if read.iter().any(|(_, value)| value.can_fail() || size(value) > MOST_INLINED)
+        || grows && size(condition) > MOST_INLINED
+    {
         return None;
     }
     let mut inlined = condition.clone();
@@ -87,7 +90,7 @@ fn push_into_join(mut join: Join, [mut left, mut right]: [Rel; 2], mut above: Ve
         _ => {}
     }
     let mut on = if join.kind == JoinKind::Inner { std::mem::take(&mut above) } else { Vec::new() };
-    join.on.into_iter().for_each(|condition| add_conjuncts(condition, &mut on));
+    join.on.drain(..).for_each(|condition| add_conjuncts(condition, &mut on));
     let (mut to_left, mut to_right) = (Vec::new(), Vec::new());
     if matches!(join.kind, JoinKind::Inner | JoinKind::Semi) {
         to_left.extend(on.extract_if(.., |condition| !reads_any(condition, &of_right)));
