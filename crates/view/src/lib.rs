@@ -21,6 +21,7 @@
 mod batch;
 mod execution;
 mod explain;
+mod key_column;
 mod key_filter;
 mod lints;
 mod live;

@@ -51,7 +51,9 @@ fn open_node(
             Ok(Box::new(crate::operators::Select::new(input, condition, values, _origins, execution)))
         }
         Node::Union => Ok(Box::new(crate::operators::Union::new(_inputs))),
-        Node::Join(_) => todo!("join"),
+        Node::Join(join) => {
+            Ok(Box::new(crate::operators::HashJoin::new(_inputs, _widths[0], join, _origins, execution)))
+        }
 
         // keep apart too
         Node::Aggregate { key_columns, aggregators } => {

@@ -4,7 +4,7 @@ use keyfold_rows::{Column, Expr, Vector};
 use keyfold_table::Result;
 use smallvec::SmallVec;
 
-use crate::batch::{BatchLayout, RowName, WeightedBatch};
+use crate::batch::WeightedBatch;
 use crate::operator::{Arrival, Operator, Sink, StepOutcome};
 
 /// The most rows that these operators put in a batch.
@@ -14,12 +14,6 @@ pub(super) const BATCH_BYTES: usize = 256 << 10;
 
 /// A list that usually has an item for each column.
 pub(super) type PerColumn<T> = SmallVec<[T; 8]>;
-
-/// The columns of a batch of a [`Plan`](crate::Plan).
-pub(super) fn columns_of<'a>(batch: &WeightedBatch<'a>) -> &'a [Column<'a>] {
-    let BatchLayout::Columns(columns, _) = batch.layout else { unreachable!("a plan's rows are in columns") };
-    columns
-}
 
 /// Lends `vectors`, which must be flat.
 pub(super) fn lend<'a>(vectors: &'a [Vector<'_>]) -> PerColumn<Column<'a>> {
@@ -31,7 +25,7 @@ pub(super) fn emit(len: usize, vectors: &[Vector<'_>], sink: Sink<'_>) -> Result
     if len == 0 {
         return Ok(());
     }
-    sink(&WeightedBatch::of_columns(len, &lend(vectors), &|_| RowName::Key(Vec::new())))
+    sink(&WeightedBatch::of_results(len, &lend(vectors)))
 }
 
 /// Steps `input`, with each of `takers` as a sink.

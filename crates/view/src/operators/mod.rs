@@ -2,6 +2,7 @@
 
 mod aggregate;
 mod columnar;
+mod join;
 mod order;
 mod output;
 mod rank;
@@ -12,6 +13,7 @@ mod union;
 mod values;
 
 pub(crate) use aggregate::{AggregateNode, BulkAggregate, open_aggregate};
+pub(crate) use join::HashJoin;
 pub(crate) use order::{OrderNode, SortKeys, open_order};
 pub(crate) use output::{ChangePrinter, OutputNode, RowPrinter, labels, split_pair};
 pub(crate) use rank::{BulkRank, Ranks};

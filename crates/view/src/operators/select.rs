@@ -7,7 +7,7 @@ use std::sync::Arc;
 use keyfold_rows::{Expr, RowError, Vector};
 use keyfold_table::Result;
 
-use super::columnar::{PerColumn, columns_of, lend, renumber, step_into};
+use super::columnar::{PerColumn, lend, renumber, step_into};
 use crate::Origin;
 use crate::batch::{BatchLayout, WeightedBatch};
 use crate::execution::Execution;
@@ -67,7 +67,7 @@ impl Operator for Select {
 
 impl Projection {
     fn apply(&self, batch: &WeightedBatch<'_>, rows: &mut Vec<usize>, sink: Sink<'_>) -> Result<()> {
-        let columns = columns_of(batch);
+        let columns = batch.typed();
         let fail = |error: RowError| self.execution.row_error(&error, &self.origins, columns);
         let mut len = batch.len;
         if !self.condition.conjuncts().is_empty() {
