@@ -25,12 +25,13 @@ pub use keyfold_message::{Message, Setting};
 #[cfg(feature = "net")]
 pub use keyfold_net::{self as net, Client, ClientOptions, QueryCache, Server, ServerOptions};
 pub use keyfold_open::{Address, OpenOptions, open};
-pub use keyfold_rows::Filter;
+pub use keyfold_rows::{Filter, Type};
 pub use keyfold_runtime::{Budget, CancelToken};
 pub use keyfold_store::{Alteration, Column, ColumnDefault, ColumnType, Definition, Schema};
 pub use keyfold_store::{AsyncTransaction, Commit, Positions, StoreSnapshot, Transaction};
 pub use keyfold_store::{Campaign, Candidate, Elector, Leader, LeaderInfo, RoleEvent, RoleInfo};
 pub use keyfold_store::{Debezium, ImportOptions, ImportSummary};
+pub use keyfold_store::{QueryProgress, QueryRows, ResultColumn, ScriptStatement, Session, split_script};
 pub use keyfold_store::{Store, Table, TableInfo, Typed};
 pub use keyfold_table::{
     Condition, Error, ErrorKind, Event, IndexDefinition, IndexState, IndexStatus, ReplaceOptions,

@@ -8,6 +8,7 @@ use keyfold_log::Position;
 use keyfold_table::{Error, Reads, Result};
 
 use crate::request::{Request, Response};
+use crate::sql::SessionBackend;
 
 /// The tables that exist in a snapshot, each with its position and what answers its reads.
 pub type SnapshotTables = BTreeMap<String, (Position, Arc<dyn TableBackend>)>;
@@ -22,6 +23,11 @@ pub trait StoreBackend: Any + Send + Sync {
 
     /// Does a [`Request::Snapshot`], and binds to the snapshot's tables. It lasts as long as any of them.
     fn snapshot(&self, tables: BTreeMap<String, Reads>) -> Result<SnapshotTables>;
+
+    /// What runs the statements of a new SQL session, if the store is not a [`LocalStore`](crate::LocalStore).
+    fn session(&self) -> Option<Box<dyn SessionBackend>> {
+        None
+    }
 }
 
 /// What stands behind a [`Table`](crate::Table).

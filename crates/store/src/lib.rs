@@ -32,6 +32,7 @@ mod request;
 mod roles;
 mod schema;
 mod snapshot;
+pub mod sql;
 mod store;
 mod submission;
 mod table;
@@ -56,6 +57,7 @@ pub use request::{
 pub use roles::{Campaign, Elector, Leader, RoleEvent};
 pub use schema::{Column, ColumnDefault, ColumnType, Schema};
 pub use snapshot::{StoreSnapshot, not_in_snapshot};
+pub use sql::{QueryProgress, QueryRows, ResultColumn, ScriptStatement, Session, split_script};
 pub use store::Store;
 pub use table::Table;
 pub use transaction::{AsyncTransaction, Transaction};

@@ -15,7 +15,7 @@ use crate::catalogue::Catalogue;
 use crate::codec::take_table_names;
 use crate::commit_queue;
 use crate::local_set::LocalSet;
-use crate::local_table::{LocalTable, Origin};
+use crate::local_table::{LocalTable, Origin, unfenced};
 use crate::names::table_names;
 use crate::submission::{Content, Submission};
 use crate::{Positions, Request, Response, SnapshotTables, StoreBackend, TableBackend};
@@ -61,6 +61,25 @@ impl LocalStore {
     /// The memory that its tables share.
     pub fn budget(&self) -> &Budget {
         &self.options.budget
+    }
+
+    pub(crate) fn catalogue(&self) -> &Catalogue {
+        &self.catalogue
+    }
+
+    /// Whether its rows are a mapper's, and not those that declared columns describe.
+    pub(crate) fn is_mapped(&self) -> bool {
+        self.options.mapper.is_some()
+    }
+
+    /// Whether its writes may have conditions. On Kafka, only those of a role's leader may.
+    pub(crate) fn takes_conditions(&self) -> bool {
+        self.fence.is_some() || self.logs.abilities().conditional_appends
+    }
+
+    /// Fails in the store of a role's leader, since no fence covers `change`.
+    pub(crate) fn refuse_fence(&self, change: &str) -> Result<()> {
+        self.fence.iter().try_for_each(|_| Err(unfenced(change)))
     }
 
     /// The same tables, written through `fence`. Each catches up at its first use.
@@ -154,7 +173,7 @@ impl LocalStore {
     /// `names` must rise.
     fn set(&self, names: Vec<String>) -> Result<Arc<LocalSet>> {
         let fence = self.fence.as_ref().map(|(_, fence)| Arc::clone(fence));
-        if fence.is_none() && !self.logs.abilities().conditional_appends {
+        if !self.takes_conditions() {
             let message = "on Kafka, a transaction or a snapshot of several tables needs a role: use the store of the \
                            role's leader";
             return Err(Error::new(ErrorKind::Unsupported, message));

@@ -92,6 +92,10 @@ impl Store {
         self.backend.call(Request::Roles)?.try_into()
     }
 
+    pub(crate) fn backend(&self) -> &dyn StoreBackend {
+        &*self.backend
+    }
+
     /// The store's own log and open tables. Behind a server there are none, so `purpose` is refused by name.
     pub fn local(&self, purpose: &str) -> Result<&LocalStore> {
         (&*self.backend as &dyn Any).downcast_ref().ok_or_else(|| {

@@ -31,6 +31,8 @@ struct Stored {
     key: Box<[u8]>,
     /// `None` for another kind of record than a table's entry.
     revision: Option<Revision>,
+    /// Its revision, if it defines a view.
+    view_revision: Option<u64>,
     /// It is decoded only for a table that is used.
     value: Box<[u8]>,
 }
@@ -54,13 +56,20 @@ fn revision_in(key: &[u8]) -> Option<Revision> {
     (kind == "table" && revision.number < u64::MAX).then_some(revision)
 }
 
+/// Reads `NAME/view/REVISION/NONCE`.
+fn view_revision_in(key: &[u8]) -> Option<u64> {
+    let mut parts = str::from_utf8(key).ok()?.split('/');
+    let (name, kind, number, _nonce) = (parts.next()?, parts.next()?, parts.next()?, parts.next()?);
+    number.parse().ok().filter(|&number| kind == "view" && !name.is_empty() && number < u64::MAX)
+}
+
 impl Stored {
     fn is_entry_of(&self, log_id: u128) -> bool {
         self.revision.is_some_and(|revision| revision.log_id == log_id)
     }
 
     fn number(&self) -> u64 {
-        self.revision.map_or(0, |revision| revision.number)
+        self.revision.map(|revision| revision.number).or(self.view_revision).unwrap_or(0)
     }
 }
 
@@ -80,7 +89,8 @@ impl Contents {
 
     pub(super) fn apply(&mut self, key: &[u8], value: Option<&[u8]>) {
         let Some(value) = value else { return self.delete(key) };
-        let new = Stored { key: key.into(), revision: revision_in(key), value: value.into() };
+        let (revision, view_revision) = (revision_in(key), view_revision_in(key));
+        let new = Stored { key: key.into(), revision, view_revision, value: value.into() };
         if let Some(Revision { log_id, number }) = new.revision
             && self.missing.get(&log_id).is_some_and(|known| known.number() <= number)
         {
@@ -88,7 +98,9 @@ impl Contents {
         }
         let records = self.by_name.entry(name_in(key).into()).or_default();
         let is_rival = |old: &&mut Stored| {
-            old.key == new.key || new.revision.is_some_and(|it| old.is_entry_of(it.log_id))
+            old.key == new.key
+                || old.view_revision.and(new.view_revision).is_some()
+                || new.revision.is_some_and(|it| old.is_entry_of(it.log_id))
         };
         match records.iter_mut().find(is_rival) {
             None => records.push(new),
@@ -126,7 +138,8 @@ impl Contents {
         if lost.is_some() {
             entry.note(Obstacle::Lost);
         }
-        for foreign in self.records(name).filter(|record| record.revision.is_none()).chain(self.records("")) {
+        let is_foreign = |record: &&Stored| record.revision.is_none() && record.view_revision.is_none();
+        for foreign in self.records(name).filter(is_foreign).chain(self.records("")) {
             entry.note(Obstacle::Record(quoted(&foreign.key).to_string()));
         }
         entry
@@ -148,6 +161,43 @@ impl Contents {
         for key in self.obsolete.iter().take(MOST_SWEPT).chain(entries.map(|record| &record.key)) {
             batch.delete(key);
         }
+        batch
+    }
+
+    pub(super) fn revision(&self, name: &str) -> u64 {
+        self.records(name).filter_map(|record| record.revision).fold(0, |sum, it| sum.wrapping_add(it.number))
+    }
+
+    fn view_record(&self, name: &str) -> Option<&Stored> {
+        self.records(name).find(|record| record.view_revision.is_some())
+    }
+
+    /// The definition of the view `name`.
+    pub(super) fn view(&self, name: &str) -> Option<&[u8]> {
+        self.view_record(name).map(|record| &*record.value)
+    }
+
+    pub(super) fn view_names(&self) -> Vec<String> {
+        let names = self.by_name.keys().filter_map(|name| str::from_utf8(name).ok());
+        names.filter(|name| self.view(name).is_some()).map(String::from).collect()
+    }
+
+    /// The key for the next definition of the view `name`.
+    pub(super) fn propose_view(&self, name: &str) -> Vec<u8> {
+        let last = self.view_record(name).map_or(0, Stored::number);
+        format!("{name}/view/{}/{:016x}", last + 1, random_id()).into()
+    }
+
+    /// Deletes every definition of the view `name`, and the one that counts last.
+    pub(super) fn sweep_view(&self, name: &str) -> Batch {
+        let obsolete = self
+            .obsolete
+            .iter()
+            .filter(|key| name_in(key) == name.as_bytes() && view_revision_in(key).is_some());
+        let mut batch = Batch::new();
+        obsolete
+            .chain(self.view_record(name).map(|record| &record.key))
+            .for_each(|key| _ = batch.delete(key));
         batch
     }
 

@@ -7,8 +7,10 @@ mod alter;
 mod codec;
 mod contents;
 mod entry;
+mod lookups;
 mod replica;
 mod rules;
+mod view;
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
@@ -25,6 +27,7 @@ pub(crate) use self::alter::{Alterer, check_ttl};
 use self::entry::Entry;
 use self::replica::{Listener, Replica};
 pub(crate) use self::rules::TableRules;
+pub(crate) use self::view::View;
 
 /// Where asking costs a round trip, a writer trusts what it has read for this long.
 const LEASE: Duration = Duration::from_millis(500);
@@ -213,7 +216,13 @@ impl Catalogue {
 
     /// Fails if a table called `name` could not be written once it was made.
     pub(crate) fn check_new_table(&self, name: &str) -> Result<()> {
-        self.for_writer(name, Instant::now())?.replica.contents.entry(name, None).check_writable(name)
+        let contents = &self.for_writer(name, Instant::now())?.replica.contents;
+        if contents.view(name).is_some() {
+            return Err(Error::invalid(format!(
+                "{name:?} is a view, so it cannot be written or be a table's name"
+            )));
+        }
+        contents.entry(name, None).check_writable(name)
     }
 
     /// Makes its log, unless that is there. Other processes then hear of changes at once.

@@ -9,6 +9,9 @@ use keyfold_log::{CATALOGUE_LOG, Error, Follower, Log, LogStore, Result, Step};
 use super::contents::{Contents, name_in};
 use super::entry::Entry;
 
+/// Asks for the records of all tables and views.
+pub(super) const EVERY_NAME: &str = "";
+
 /// An open table.
 pub(super) trait Listener: Send + Sync {
     fn log_id(&self) -> u128;
@@ -60,6 +63,7 @@ impl Replica {
     /// Has the contents cover `wanted`, which may mean that they must be loaded again.
     pub(super) fn cover(&mut self, wanted: &str) {
         match &self.scope {
+            Scope::Undecided if wanted == EVERY_NAME => self.scope = Scope::All,
             Scope::Undecided => {
                 self.scope = Scope::One { name: wanted.as_bytes().into(), has_skipped: false }
             }

@@ -11,7 +11,7 @@ use keyfold_wire::write_json_string;
 
 use super::ImportOptions;
 use super::error::invalid;
-use crate::schema::Now;
+use crate::schema::{Now, generated_key_prefix};
 use crate::{Column, ColumnDefault, Schema, Table};
 
 /// Makes the rows of one import. Each pass over a file gives the same ones.
@@ -52,11 +52,8 @@ impl RowMaker {
             return Err(invalid(message));
         }
         let now = SystemTime::now();
-        // In order of time, and then of the records.
-        let key_prefix = (options.key.is_empty() && primary_key.is_empty()).then(|| {
-            let time = now.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_millis();
-            format!("{time:012x}-{:08x}-", keyfold_log::random_id() as u32)
-        });
+        let key_prefix = (options.key.is_empty() && primary_key.is_empty())
+            .then(|| generated_key_prefix(now, keyfold_log::random_id() as u32));
         let is_exported_key = |name: &String| {
             name.trim_start_matches('_') == "key"
                 && schema.columns().iter().all(|column| column.name != *name)

@@ -341,10 +341,7 @@ impl LocalTable {
     fn refuse_fence(&self, change: &str) -> Result<()> {
         match self.origin {
             Origin::Log => Ok(()),
-            Origin::Fenced(..) => Err(Error::new(
-                ErrorKind::Unsupported,
-                format!("no fence covers {change}: use the store itself"),
-            )),
+            Origin::Fenced(..) => Err(unfenced(change)),
         }
     }
 
@@ -368,6 +365,10 @@ impl LocalTable {
     fn verify(&self) -> Result<()> {
         LiveTable::verify(&*self.logs, self.open_log()?, &self.options)
     }
+}
+
+pub(crate) fn unfenced(change: &str) -> Error {
+    Error::new(ErrorKind::Unsupported, format!("no fence covers {change}: use the store itself"))
 }
 
 fn lines(text: &str) -> Vec<String> {

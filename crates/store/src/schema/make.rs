@@ -28,7 +28,14 @@ impl Schema {
         Ok((has_key.then_some(key), row))
     }
 
-    /// The same into empty buffers, and true if it wrote a key. With `is_csv`, text is read as its column's type.
+    /// Checks `row` as it is, with no defaults, and gives its key if there is a primary key.
+    pub(crate) fn key_of(&self, row: &[u8]) -> Result<Option<Vec<u8>>, String> {
+        let (cells, mut key) = (self.cells(row)?, Vec::new());
+        self.check_cells(&cells)?;
+        Ok(self.write_key(&cells, &mut key)?.then_some(key))
+    }
+
+    /// [`make_row`](Self::make_row) into empty buffers, and true if it wrote a key. With `is_csv`, text is read as its column's type.
     pub(crate) fn write_row(
         &self,
         record: &[u8],
@@ -71,7 +78,14 @@ impl Schema {
     }
 }
 
-fn default_of(column: &Column, now: SystemTime) -> Option<Vec<u8>> {
+/// What starts a generated key. With a rising number of 12 hexadecimal digits after it, keys sort as they were made.
+pub(crate) fn generated_key_prefix(now: SystemTime, nonce: u32) -> String {
+    let time = now.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_millis();
+    format!("{time:012x}-{nonce:08x}-")
+}
+
+/// The JSON of the column's default, if it has one.
+pub(crate) fn default_of(column: &Column, now: SystemTime) -> Option<Vec<u8>> {
     Some(match column.default.as_ref()? {
         ColumnDefault::Json(text) => text.trim().into(),
         ColumnDefault::Now => {

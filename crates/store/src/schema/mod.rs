@@ -14,7 +14,7 @@ use keyfold_table::{Error, Result};
 use smallvec::{SmallVec, smallvec};
 
 pub use self::column::{Column, ColumnDefault};
-pub(crate) use self::make::Now;
+pub(crate) use self::make::{Now, default_of, generated_key_prefix};
 pub use self::types::ColumnType;
 
 const MAX_COLUMNS: usize = 1600;

@@ -84,7 +84,7 @@ impl ColumnType {
 
     /// Says why `value`, which is not null, is not of this type.
     #[inline]
-    pub(super) fn check(self, value: Raw<'_>) -> Result<(), &'static str> {
+    pub(crate) fn check(self, value: Raw<'_>) -> Result<(), &'static str> {
         let require = |holds: bool, cause| if holds { Ok(()) } else { Err(cause) };
         let number = || Number::parse_bytes(value.as_bytes()).ok_or("is not a number");
         let text = || value.text_bytes().ok_or("is not text");

@@ -1,0 +1,87 @@
+//! What SQL reads from the catalogue, and its changes to views.
+
+use std::time::{Duration, Instant};
+
+use keyfold_log::Batch;
+use keyfold_runtime::check_cancelled;
+use keyfold_table::{Error, ErrorKind, Result};
+
+use super::contents::Contents;
+use super::replica::EVERY_NAME;
+use super::view::View;
+use super::{Catalogue, MAX_ENTRY_LEN, append};
+use crate::Schema;
+
+impl Catalogue {
+    /// Reads what is known of `name`, with every change that a reader must see who began at `asked`.
+    fn read<T>(&self, name: &str, asked: Instant, reader: impl FnOnce(&Contents) -> T) -> Result<T> {
+        loop {
+            self.refresh_for_reader(name, asked)?;
+            let state = self.lock()?;
+            // Another caller may have had it start again since.
+            if !state.replica.is_loading() || self.is_given_up() {
+                return Ok(reader(&state.replica.contents));
+            }
+        }
+    }
+
+    /// A number that differs once the entry of the table `name` has changed. It is 0 if there is none.
+    pub(crate) fn revision(&self, name: &str, asked: Instant) -> Result<u64> {
+        self.read(name, asked, |contents| contents.revision(name))
+    }
+
+    /// The columns of the table `name` whose log is `log_id`, and the [revision](Self::revision) that has them.
+    pub(crate) fn schema(&self, name: &str, log_id: u128, asked: Instant) -> Result<(Option<Schema>, u64)> {
+        self.read(name, asked, |it| (it.entry(name, Some(log_id)).definition.schema, it.revision(name)))
+    }
+
+    pub(crate) fn has_view(&self, name: &str, asked: Instant) -> Result<bool> {
+        self.read(name, asked, |contents| contents.view(name).is_some())
+    }
+
+    pub(crate) fn view(&self, name: &str, asked: Instant) -> Result<Option<View>> {
+        self.read(name, asked, |contents| {
+            contents.view(name).map(|bytes| View::decode(name, bytes)).transpose()
+        })?
+    }
+
+    /// In no order.
+    pub(crate) fn view_names(&self, asked: Instant) -> Result<Vec<String>> {
+        self.read(EVERY_NAME, asked, Contents::view_names)
+    }
+
+    /// Stores `view` as `name`. It returns false if there is such a view, unless it `may_replace` that.
+    pub(crate) fn put_view(&self, name: &str, view: &View, may_replace: bool) -> Result<bool> {
+        let value = view.encode();
+        if value.len() > MAX_ENTRY_LEN {
+            let message = format!("a view's definition takes at most {MAX_ENTRY_LEN} bytes");
+            return Err(Error::new(ErrorKind::Limit, message));
+        }
+        loop {
+            check_cancelled()?;
+            let state = self.as_of(name, Duration::ZERO)?;
+            let (contents, log) = (&state.replica.contents, state.replica.log());
+            contents.entry(name, None).check_writable(name)?;
+            if contents.view(name).is_some() && !may_replace {
+                return Ok(false);
+            }
+            let (key, mut batch) = (contents.propose_view(name), Batch::new());
+            batch.put(&key, &value).append(&contents.sweep_view(name));
+            drop(state);
+            match log {
+                None => self.create_log()?,
+                Some(log) if self.propose(name, &*log, &key, &batch)? => return Ok(true),
+                // If it stayed, it would come to count once the winner had been dropped and compacted away.
+                Some(log) => append(&*log, Batch::new().delete(&key))?,
+            }
+        }
+    }
+
+    pub(crate) fn drop_view(&self, name: &str) -> Result<()> {
+        let state = self.as_of(name, Duration::ZERO)?;
+        let (sweep, log) = (state.replica.contents.sweep_view(name), state.replica.log());
+        drop(state);
+        log.filter(|_| !sweep.is_empty()).map_or(Ok(()), |log| append(&*log, &sweep))?;
+        self.as_of(name, Duration::ZERO).map(drop)
+    }
+}

@@ -1,0 +1,144 @@
+//! Values that need no query, and the conversion of a value to the type of the column that it is written to.
+
+use std::time::SystemTime;
+
+use keyfold_formats::quoted;
+use keyfold_rows::sql::ast::{self, CastKind, DataType, ExactNumberInfo, Ident, TimezoneInfo};
+use keyfold_rows::sql::{Scope, Span, SqlError, Typed, bind, coerce, presented};
+use keyfold_rows::{Expr, Kinds, Number, Raw, Type, Value};
+use keyfold_table::{Error, Result};
+
+use super::pinned::type_of;
+use crate::{Column, ColumnType};
+
+/// A value, and the type of the expression that gave it. A quoted literal is text.
+pub(super) type Given<'a> = (Value<'a>, Type);
+
+/// A scope with no columns but `given`.
+#[derive(Default)]
+struct Constants<'a> {
+    parameters: &'a [Value<'static>],
+    now: Option<SystemTime>,
+    given: Option<Typed>,
+}
+
+impl Scope for Constants<'_> {
+    type Error = SqlError;
+
+    fn column(&mut self, path: &[Ident]) -> Result<(Typed, usize), SqlError> {
+        let at = path.first().map_or(Span::empty(), |first| first.span);
+        Ok((self.given.take().ok_or_else(|| SqlError::invalid("a column cannot be named here", at))?, 1))
+    }
+
+    fn parameter(&mut self, number: usize) -> Option<Value<'static>> {
+        self.parameters.get(number.checked_sub(1)?).cloned()
+    }
+
+    fn now(&mut self, at: Span) -> Result<Expr, SqlError> {
+        let now = self.now.ok_or_else(|| SqlError::unsupported("now() inside an expression here", at))?;
+        let text = Expr::literal(humantime::format_rfc3339_millis(now).to_string());
+        coerce(Typed { expr: text, ty: Type::Unknown }, Type::TimestampTz, at)
+    }
+
+    fn kinds(&mut self, _: &Expr, _: Kinds) -> Result<Option<Kinds>, SqlError> {
+        Ok(None)
+    }
+}
+
+/// The value of `node`, or `None` if computing it fails.
+pub(super) fn constant<'a>(
+    node: &'a ast::Expr,
+    parameters: &[Value<'static>],
+    now: Option<SystemTime>,
+) -> Result<Option<Given<'a>>, SqlError> {
+    if let ast::Expr::Value(literal) = node {
+        match &literal.value {
+            ast::Value::SingleQuotedString(text) => return Ok(Some((text.as_str().into(), Type::Text))),
+            ast::Value::Number(digits, false) if let Ok(whole) = digits.parse::<i64>() => {
+                return Ok(Some((whole.into(), Type::Number)));
+            }
+            _ => {}
+        }
+    }
+    let Typed { expr, ty } = presented(bind(&mut Constants { parameters, now, given: None }, node)?);
+    Ok(expr.as_literal().map(|value| (value.clone(), ty)))
+}
+
+/// Appends the JSON that `column` stores for `given`. As in PostgreSQL, numbers are rounded, text is read as the
+/// column's type and anything may become text. Limits on length and range are left to the table's own check.
+pub(super) fn assign((value, ty): Given<'_>, column: &Column, out: &mut Vec<u8>) -> Result<()> {
+    let to = type_of(column.kind);
+    let read_as = match (&value, ty, to) {
+        (Value::Null, ..) | (Value::Bool(_), _, Type::Boolean) => None,
+        (Value::Text(text), Type::Text, Type::Json) => {
+            Raw::parse(text.trim().as_bytes()).ok_or_else(|| misfit(&value, column))?.write_compact(out);
+            return Ok(());
+        }
+        (_, _, Type::Json) | (Value::Text(_), Type::Text | Type::Any | Type::Interval, Type::Text) => None,
+        (_, _, Type::Text) => Some(ty),
+        (Value::Number(number), _, Type::Number) => (!fits(number, column.kind)).then_some(Type::Number),
+        (Value::Text(_), Type::Text, _) => Some(Type::Unknown),
+        (Value::Text(_), _, Type::Date | Type::Timestamp | Type::TimestampTz) => match ty {
+            Type::Date | Type::Timestamp | Type::TimestampTz => (ty != to).then_some(ty),
+            _ => Some(Type::Unknown),
+        },
+        _ => return Err(misfit(&value, column)),
+    };
+    match read_as {
+        None => value.write_json(out),
+        Some(ty) => cast(&value, ty, column.kind).ok_or_else(|| misfit(&value, column))?.write_json(out),
+    }
+    Ok(())
+}
+
+/// Whether `number` surely needs no rounding.
+fn fits(number: &Number<'_>, kind: ColumnType) -> bool {
+    match (kind, number.as_scaled()) {
+        (ColumnType::Numeric(None), _) => true,
+        (_, None) => false,
+        (ColumnType::Numeric(Some((_, most))), Some((_, scale))) => u16::from(scale) <= most,
+        (ColumnType::Real, Some((digits, _))) => digits.unsigned_abs() < 1_000_000,
+        (ColumnType::Double, Some((digits, _))) => digits.unsigned_abs() < 1_000_000_000_000_000,
+        (_, Some((_, scale))) => scale == 0,
+    }
+}
+
+fn cast(value: &Value<'_>, ty: Type, to: ColumnType) -> Option<Value<'static>> {
+    let data_type = match to {
+        ColumnType::Boolean => DataType::Boolean,
+        ColumnType::SmallInt => DataType::SmallInt(None),
+        ColumnType::Integer => DataType::Integer(None),
+        ColumnType::BigInt => DataType::BigInt(None),
+        ColumnType::Numeric(size) => {
+            DataType::Numeric(size.map_or(ExactNumberInfo::None, |(precision, scale)| {
+                ExactNumberInfo::PrecisionAndScale(precision.into(), scale.into())
+            }))
+        }
+        ColumnType::Real => DataType::Real,
+        ColumnType::Double => DataType::DoublePrecision,
+        // A cast to varchar(n) would cut the text short.
+        ColumnType::Text(_) => DataType::Text,
+        ColumnType::Date => DataType::Date,
+        ColumnType::Timestamp => DataType::Timestamp(None, TimezoneInfo::None),
+        ColumnType::TimestampTz => DataType::Timestamp(None, TimezoneInfo::Tz),
+        ColumnType::Json => DataType::JSON,
+    };
+    let expr = ast::Expr::Identifier(Ident::with_quote('"', "")).into();
+    let node = ast::Expr::Cast { kind: CastKind::Cast, expr, data_type, format: None };
+    let given = Some(Typed { expr: Expr::literal(value.clone().into_owned()), ty });
+    bind(&mut Constants { given, ..Constants::default() }, &node).ok()?.expr.as_literal().cloned()
+}
+
+#[cold]
+fn misfit(value: &Value<'_>, column: &Column) -> Error {
+    let shown = match value {
+        Value::Text(text) => quoted(&**text),
+        Value::Json(_) => "an array or an object".into(),
+        _ => quoted(value.to_string()).replace('"', ""),
+    };
+    Error::invalid(format!(
+        "the column {} is declared {}, and cannot take {shown}",
+        quoted(&column.name),
+        column.kind
+    ))
+}

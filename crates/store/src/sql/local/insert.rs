@@ -1,0 +1,345 @@
+//! INSERT, and what it does about a key that is taken.
+
+use std::io::Write;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, LazyLock};
+
+use bytes::Bytes;
+use keyfold_formats::{listed, quoted};
+use keyfold_rows::sql::ast::{
+    BinaryOperator, ConflictTarget, DoUpdate, Expr, Ident, InTarget, OnConflict, OnConflictAction, OnInsert,
+    Query, SelectItem, SetExpr, With,
+};
+use keyfold_rows::sql::{Span, place_of};
+use keyfold_rows::{Type, Value};
+use keyfold_table::{Error, Result};
+use keyfold_view::{PendingWrites, Source};
+
+use super::assign::{Given, constant};
+use super::changes::Changes;
+use super::pinned::PinnedTable;
+use super::relations::Relations;
+use super::run::Run;
+use super::syntax::{self, is_default};
+use super::target::{Slot, each_row, misfit, open_field, slots};
+use super::transaction::pending_len;
+use super::update::{Assigned, Selection, parse_assignments, update};
+use crate::schema::{Now, generated_key_prefix};
+
+/// Up to this many rows that conflict are looked up by key. More are joined to the whole table.
+const MOST_LOOKED_UP: usize = 1000;
+
+pub(super) struct Insert {
+    with: Option<With>,
+    alias: Ident,
+    /// Empty if none are named.
+    columns: Vec<Ident>,
+    rows: NewRows,
+    /// The columns after ON CONFLICT.
+    arbiter: Option<Vec<Ident>>,
+    on_conflict: Resolution,
+}
+
+enum NewRows {
+    Values(Vec<Vec<Expr>>),
+    Query(Box<Query>),
+}
+
+enum Resolution {
+    Fail,
+    Skip,
+    Update(Vec<Assigned>, Option<Box<Expr>>),
+}
+
+impl Insert {
+    pub(super) fn parse(
+        run: &Run<'_>,
+        with: Option<With>,
+        alias: Ident,
+        columns: Vec<Ident>,
+        source: Option<Box<Query>>,
+        on: Option<OnInsert>,
+    ) -> Result<Self> {
+        let rows = match source {
+            None => NewRows::Values(vec![Vec::new()]),
+            Some(query) if query.with.is_none() && syntax::is_bare(&query) => match *query.body {
+                SetExpr::Values(values) => {
+                    NewRows::Values(values.rows.into_iter().map(|row| row.content).collect())
+                }
+                body => NewRows::Query(syntax::query(with.clone(), body).into()),
+            },
+            Some(query) if with.is_none() => NewRows::Query(query),
+            Some(query) => NewRows::Query(syntax::query(with.clone(), SetExpr::Query(query)).into()),
+        };
+        let (target, action) = match on {
+            None => (None, None),
+            Some(OnInsert::OnConflict(OnConflict { conflict_target, action })) => {
+                (conflict_target, Some(action))
+            }
+            Some(_) => return Err(run.unsupported("ON DUPLICATE KEY UPDATE", Span::empty())),
+        };
+        let arbiter = match target {
+            None => None,
+            Some(ConflictTarget::Columns { columns, predicate: None }) => Some(columns),
+            Some(ConflictTarget::Columns { .. }) => {
+                return Err(run.unsupported("ON CONFLICT … WHERE", Span::empty()));
+            }
+            Some(ConflictTarget::OnConstraint(_)) => {
+                return Err(run.unsupported("ON CONSTRAINT", Span::empty()));
+            }
+        };
+        let on_conflict = match action {
+            None => Resolution::Fail,
+            Some(OnConflictAction::DoNothing) => Resolution::Skip,
+            Some(OnConflictAction::DoUpdate(DoUpdate { assignments, selection })) => {
+                Resolution::Update(parse_assignments(run, assignments)?, selection.map(Box::new))
+            }
+        };
+        Ok(Self { with, alias, columns, rows, arbiter, on_conflict })
+    }
+
+    /// Whether its rows get new keys, which no other writer can have used.
+    pub(super) fn generates_keys(&self, table: &PinnedTable) -> bool {
+        table.schema.as_ref().is_some_and(|schema| schema.key().len() == 0)
+            && !self.columns.iter().any(|column| column.value.eq_ignore_ascii_case("_key"))
+    }
+
+    /// The lines of the plan that gives its rows.
+    pub(super) fn explain(&self, relations: &mut Relations<'_>) -> Result<Vec<String>> {
+        match &self.rows {
+            NewRows::Values(rows) => Ok(vec![format!("Values: {}", rows.len())]),
+            NewRows::Query(query) => relations.plan(query)?.explain(),
+        }
+    }
+
+    pub(super) fn run(&self, relations: &mut Relations<'_>, changes: &mut Changes) -> Result<()> {
+        let (run, table) = (relations.run, changes.table.clone());
+        self.check_arbiter(&run, &table)?;
+        let mut excluded = PendingWrites::new();
+        match &self.rows {
+            NewRows::Values(rows) => {
+                let width = rows.first().map_or(0, Vec::len);
+                let mut maker = self.row_maker(&run, &table, width, changes)?;
+                for row in rows {
+                    if row.len() != width {
+                        let at = row.first().map_or(Span::empty(), place_of);
+                        return Err(run.invalid("the lists of VALUES must all have the same length", at));
+                    }
+                    for (place, node) in row.iter().enumerate() {
+                        let given =
+                            (!is_default(node)).then(|| self.value_of(relations, node)).transpose()?;
+                        maker.set(place, given).map_err(|error| run.invalid(error, place_of(node)))?;
+                    }
+                    self.add(&mut maker, changes, &mut excluded)?;
+                }
+            }
+            NewRows::Query(query) => {
+                let planned = relations.plan(query)?;
+                let mut maker = self.row_maker(&run, &table, planned.columns.len(), changes)?;
+                each_row(&run, planned, |cells| {
+                    cells.enumerate().try_for_each(|(place, given)| maker.set(place, Some(given)))?;
+                    self.add(&mut maker, changes, &mut excluded)
+                })?;
+            }
+        }
+        self.update_conflicts(relations, changes, excluded)
+    }
+
+    /// The only thing that two rows can conflict on is their key.
+    fn check_arbiter(&self, run: &Run<'_>, table: &PinnedTable) -> Result<()> {
+        let Some(arbiter) = &self.arbiter else { return Ok(()) };
+        let mut key = table.schema.as_ref().map_or(Vec::new(), |schema| schema.key().collect());
+        if key.is_empty() {
+            key.push("_key");
+        }
+        let is_named = |column: &&str| {
+            arbiter
+                .iter()
+                .any(|name| super::names::pick(name, [*column].into_iter()).is_ok_and(|it| it.is_some()))
+        };
+        if arbiter.len() == key.len() && key.iter().all(is_named) {
+            return Ok(());
+        }
+        let message = format!("ON CONFLICT must name the key of {:?}, which is {}", table.name, listed(&key));
+        Err(run.invalid(message, arbiter.first().map_or(Span::empty(), |name| name.span)))
+    }
+
+    fn row_maker<'a>(
+        &self,
+        run: &Run<'a>,
+        table: &'a PinnedTable,
+        width: usize,
+        changes: &mut Changes,
+    ) -> Result<RowMaker<'a>> {
+        let slots = match &table.schema {
+            // Those that are left over get their defaults.
+            Some(schema) if self.columns.is_empty() => schema
+                .columns()
+                .iter()
+                .cloned()
+                .enumerate()
+                .take(width)
+                .map(|(at, it)| Slot::Column(at, it))
+                .collect(),
+            _ => slots(run, table, &self.columns, &mut changes.notes)?,
+        };
+        if table.schema.is_none() && !slots.contains(&Slot::Key) {
+            return Err(Error::invalid(format!(
+                "the table {:?} has no declared columns, so an INSERT must name _key, and then fields or _value",
+                table.name
+            )));
+        }
+        if slots.len() != width {
+            return Err(Error::invalid(format!("the INSERT has {width} values for {} columns", slots.len())));
+        }
+        let mut order = Vec::from_iter(0..width);
+        order.sort_by_key(|&place| if let Slot::Column(declared, _) = slots[place] { declared } else { 0 });
+        Ok(RowMaker {
+            run: *run,
+            table,
+            slots,
+            order,
+            cells: vec![(false, Vec::new()); width],
+            record: Vec::new(),
+        })
+    }
+
+    fn value_of<'a>(&self, relations: &mut Relations<'_>, node: &'a Expr) -> Result<Given<'a>> {
+        let run = relations.run;
+        if let Ok(Some(given)) = constant(node, run.parameters, Some(run.now)) {
+            return Ok(given);
+        }
+        // It has a subquery, or an error that the planner will report.
+        let query = syntax::select(&self.with, vec![SelectItem::UnnamedExpr(node.clone())], Vec::new(), None);
+        let mut found = (Value::Null, Type::Any);
+        each_row(&run, relations.plan(&query)?, |cells| {
+            cells.for_each(|(value, ty)| found = (value.into_owned(), ty));
+            Ok(())
+        })?;
+        Ok(found)
+    }
+
+    fn add(
+        &self,
+        maker: &mut RowMaker<'_>,
+        changes: &mut Changes,
+        excluded: &mut PendingWrites,
+    ) -> Result<()> {
+        let (key, row, is_new) = maker.make()?;
+        if is_new || !changes.has(&key)? {
+            return changes.put(key, row);
+        }
+        match self.on_conflict {
+            Resolution::Fail => Err(changes.duplicate(&key)),
+            Resolution::Skip => Ok(keyfold_runtime::check_cancelled()?),
+            Resolution::Update(..) if changes.writes.contains_key(&key) || excluded.contains_key(&key) => {
+                Err(Error::invalid(format!(
+                    "ON CONFLICT DO UPDATE cannot write the row {} twice",
+                    quoted(&key)
+                )))
+            }
+            Resolution::Update(..) => {
+                changes.keep(pending_len(key.len(), Some(&row)))?;
+                excluded.insert(key, Some(row));
+                Ok(())
+            }
+        }
+    }
+
+    /// Updates the rows whose keys `excluded` has. With none, this still reports a mistake in the SET.
+    fn update_conflicts(
+        &self,
+        relations: &mut Relations<'_>,
+        changes: &mut Changes,
+        excluded: PendingWrites,
+    ) -> Result<()> {
+        let Resolution::Update(assigned, condition) = &self.on_conflict else { return Ok(()) };
+        let (own_key, alias) = (syntax::key_of(&self.alias), Ident::new("excluded"));
+        let key_text = |key: &Bytes| syntax::text(&String::from_utf8_lossy(key));
+        let among_keys = match Vec::from_iter(excluded.keys().take(MOST_LOOKED_UP + 1).map(key_text)) {
+            list if list.is_empty() => Some(Expr::value(keyfold_rows::sql::ast::Value::Boolean(false))),
+            list if list.len() > MOST_LOOKED_UP => None,
+            list => Some(Expr::In {
+                expr: own_key.clone().into(),
+                target: InTarget::List(list),
+                negated: false,
+                global: false,
+            }),
+        };
+        let conditions = among_keys.into_iter().chain(condition.clone().map(Expr::Nested));
+        let same_key = syntax::binary(own_key, BinaryOperator::Eq, syntax::key_of(&alias));
+        let condition = conditions.fold(same_key, |all, next| syntax::binary(all, BinaryOperator::And, next));
+
+        let name = format!("{} (excluded)", changes.table.name);
+        let rows =
+            changes.table.relation(relations.run.store, Source::table(&name, None, Arc::new(excluded)));
+        let others = vec![syntax::aliased(relations.add(&name, rows), &alias)];
+        let selection = Selection {
+            with: self.with.clone(),
+            alias: self.alias.clone(),
+            others,
+            condition: Some(condition),
+        };
+        update(relations, &selection, assigned, changes)
+    }
+}
+
+/// Makes rows from the values of an INSERT.
+struct RowMaker<'a> {
+    run: Run<'a>,
+    table: &'a PinnedTable,
+    slots: Vec<Slot>,
+    /// The places of the slots, as a row should have them.
+    order: Vec<usize>,
+    /// For each slot, whether it has been given anything but DEFAULT, and what it stores for that.
+    cells: Vec<(bool, Vec<u8>)>,
+    record: Vec<u8>,
+}
+
+impl RowMaker<'_> {
+    fn set(&mut self, place: usize, given: Option<Given<'_>>) -> Result<()> {
+        let (slot, (is_given, cell)) = (&self.slots[place], &mut self.cells[place]);
+        cell.clear();
+        *is_given = given.is_some() || !matches!(slot, Slot::Column(..));
+        if *is_given { slot.write(given.unwrap_or((Value::Null, Type::Any)), cell) } else { Ok(()) }
+    }
+
+    /// The key and value of the row, and whether that key was generated.
+    fn make(&mut self) -> Result<(Bytes, Bytes, bool)> {
+        let (mut given_key, mut whole) = (None, None);
+        self.record.clear();
+        self.record.push(b'{');
+        for &place in self.order.iter().filter(|&&place| self.cells[place].0) {
+            match (&self.slots[place], &self.cells[place].1) {
+                (slot, cell) if let Some(name) = slot.field() => {
+                    open_field(&mut self.record, name);
+                    self.record.extend_from_slice(cell);
+                }
+                (Slot::Key, cell) => given_key = Some(cell.clone()),
+                (_, cell) => whole = Some(cell),
+            }
+        }
+        self.record.push(b'}');
+        let Some(schema) = &self.table.schema else {
+            let row = whole.unwrap_or(&self.record).clone();
+            return Ok((given_key.unwrap_or_default().into(), row.into(), false));
+        };
+        let (mut key, mut row, now) = (Vec::new(), Vec::new(), Now { time: self.run.now, stored: None });
+        let has_key = schema.write_row(&self.record, false, now, &mut key, &mut row);
+        let has_key =
+            has_key.map_err(|cause| misfit(self.table, given_key.as_ref().unwrap_or(&key), &cause))?;
+        Ok(match given_key.or(has_key.then_some(key)) {
+            Some(key) => (key.into(), row.into(), false),
+            None => (generated_key(&self.run).into(), row.into(), true),
+        })
+    }
+}
+
+/// A key such as an import makes. Those of one process sort in the order of their statements and rows.
+fn generated_key(run: &Run<'_>) -> Vec<u8> {
+    static NONCE: LazyLock<u32> = LazyLock::new(|| keyfold_log::random_id() as u32);
+    static MADE: AtomicU64 = AtomicU64::new(0);
+    let mut key = generated_key_prefix(run.now, *NONCE).into_bytes();
+    write!(key, "{:012x}", MADE.fetch_add(1, Ordering::Relaxed)).expect("memory takes any write");
+    key
+}

@@ -1,0 +1,269 @@
+//! Runs statements on a store whose log is open in this process.
+//!
+//! A statement is parsed, surveyed for the names that it uses, and given those tables at one state. A query then goes
+//! to the planner. A write is one or more queries, whose rows become a commit on condition that no row which it
+//! changes has changed since.
+
+mod alter;
+mod assign;
+mod changes;
+mod columns;
+mod define;
+mod insert;
+mod names;
+mod pinned;
+mod relations;
+mod run;
+mod show;
+mod survey;
+mod syntax;
+mod target;
+mod transaction;
+mod update;
+mod views;
+mod write;
+
+use std::time::{Duration, Instant};
+
+use keyfold_formats::ReadOptions;
+use keyfold_rows::sql::ast::{self, TransactionAccessMode, TransactionIsolationLevel, TransactionMode};
+use keyfold_rows::sql::{Span, parse};
+use keyfold_sql::sql_error;
+use keyfold_table::{Error, ErrorKind, Result, Snapshot};
+
+use self::define::ConfirmDrop;
+use self::relations::Relations;
+use self::run::{Run, noted, plan_lines, present};
+use self::survey::Survey;
+use self::transaction::Transaction;
+use self::write::{Purpose, Write};
+use super::backend::{QueryProgress, SessionBackend};
+use super::result::QueryRows;
+use super::statement::Statement;
+use crate::LocalStore;
+
+/// The statements of one session on a [`LocalStore`], for code that carries them to it, as a server does.
+pub struct LocalSession {
+    store: LocalStore,
+    files: Option<ReadOptions>,
+    /// What a statement fails with unless it only reads.
+    write_refusal: Option<Error>,
+    confirm_drop: Box<ConfirmDrop>,
+    transaction: Option<Transaction>,
+}
+
+impl LocalSession {
+    /// One that may write, and may not read files.
+    pub fn new(store: LocalStore) -> Self {
+        Self {
+            store,
+            files: None,
+            write_refusal: None,
+            confirm_drop: Box::new(|_| Ok(())),
+            transaction: None,
+        }
+    }
+
+    pub(super) fn allow_files(&mut self, options: ReadOptions) {
+        self.files = Some(options);
+    }
+
+    /// Makes every statement fail with `refusal` unless it only reads.
+    pub fn refuse_writes(&mut self, refusal: Error) {
+        self.write_refusal = Some(refusal);
+    }
+
+    /// See [`Session::confirming_topic_drops`](super::Session::confirming_topic_drops).
+    pub fn confirm_topic_drops(&mut self, confirm: impl Fn(&str) -> Result<()> + Send + 'static) {
+        self.confirm_drop = Box::new(confirm);
+    }
+
+    /// How long ago its transaction began, if it has one.
+    pub fn transaction_age(&self) -> Option<Duration> {
+        self.transaction.as_ref().map(|transaction| transaction.began.elapsed().unwrap_or_default())
+    }
+
+    /// The snapshots that its transaction keeps.
+    pub fn snapshots(&self) -> impl Iterator<Item = &Snapshot> {
+        self.transaction.iter().flat_map(Transaction::snapshots)
+    }
+
+    /// The bytes of the budget that its transaction's writes take.
+    pub fn pending_bytes(&self) -> usize {
+        self.transaction.as_ref().map_or(0, Transaction::pending_bytes)
+    }
+
+    fn dispatch(
+        &self,
+        run: &Run<'_>,
+        statement: ast::Statement,
+        transaction: &mut Option<Transaction>,
+    ) -> Result<QueryRows> {
+        let (purpose, statement) = write::without_explain(run, statement)?;
+        let survey = Survey::of(&statement);
+        if !survey.only_reads && purpose != Purpose::Explain {
+            self.write_refusal.clone().map_or(Ok(()), Err)?;
+            if transaction.as_ref().is_some_and(|transaction| transaction.is_read_only) {
+                return Err(Error::invalid("the transaction is READ ONLY"));
+            }
+        }
+        run.refuse_any(&[(survey.has_nested_write, "INSERT, UPDATE or DELETE inside WITH or a subquery")])?;
+        match statement {
+            ast::Statement::Query(query) if survey.only_reads => {
+                let planned = Relations::load(run, &survey.names, transaction.as_mut())?.plan(&query)?;
+                match purpose {
+                    Purpose::Run => run.result(planned),
+                    Purpose::Explain => Ok(plan_lines(planned.explain()?)),
+                    Purpose::Analyze => {
+                        Ok(plan_lines(planned.analyze(self.store.budget(), run.new_progress())?))
+                    }
+                }
+            }
+            ast::Statement::Query(_)
+            | ast::Statement::Insert(_)
+            | ast::Statement::Update(_)
+            | ast::Statement::Delete(_) => {
+                Write::parse(run, statement)?.run(run, survey.names, purpose, transaction.as_mut())
+            }
+            _ if purpose != Purpose::Run => {
+                Err(run
+                    .unsupported(format_args!("EXPLAIN of {}", syntax::opening(&statement)), Span::empty()))
+            }
+            ast::Statement::Truncate(truncate) => write::truncate(run, truncate, transaction.as_mut()),
+            ast::Statement::StartTransaction { .. }
+            | ast::Statement::Set(ast::Set::SetTransaction { .. })
+            | ast::Statement::Commit { .. }
+            | ast::Statement::Rollback { .. } => control(run, statement, transaction),
+            ast::Statement::ShowTables { .. }
+            | ast::Statement::ShowViews { .. }
+            | ast::Statement::ExplainTable { .. } => show::run(run, statement, transaction.as_mut()),
+            _ => {
+                let mut notes = match statement {
+                    ast::Statement::CreateTable(create) => {
+                        define::create_table(run, create, transaction.as_mut())
+                    }
+                    ast::Statement::CreateIndex(create) => define::create_index(run, create),
+                    ast::Statement::CreateView(create) => {
+                        views::create(run, create, &survey.names, transaction.as_mut())
+                    }
+                    ast::Statement::AlterTable(change) => alter::run(run, change, transaction.as_mut()),
+                    ast::Statement::Drop { .. } => {
+                        define::drop(run, statement, &self.confirm_drop, transaction.as_mut())
+                    }
+                    _ => Err(run.unsupported(syntax::opening(&statement), Span::empty())),
+                }?;
+                if transaction.as_mut().is_some_and(|it| !std::mem::replace(&mut it.has_defined, true)) {
+                    notes.push(
+                        "CREATE, ALTER and DROP take effect at once, and ROLLBACK does not undo them".into(),
+                    );
+                }
+                Ok(noted(notes))
+            }
+        }
+    }
+}
+
+/// Runs BEGIN, SET TRANSACTION, COMMIT or ROLLBACK.
+fn control(
+    run: &Run<'_>,
+    statement: ast::Statement,
+    transaction: &mut Option<Transaction>,
+) -> Result<QueryRows> {
+    let mut note = transaction.is_none().then_some("there is no transaction in progress");
+    let modes = match statement {
+        ast::Statement::StartTransaction {
+            modes,
+            begin: _,
+            transaction: _,
+            modifier,
+            statements,
+            exception,
+            has_end_keyword,
+        } => {
+            let is_block = !statements.is_empty() || exception.is_some() || has_end_keyword;
+            run.refuse_any(&[(is_block, "BEGIN … END")])?;
+            run.refuse_some(modifier)?;
+            note = transaction.is_some().then_some("there is a transaction in progress already");
+            if transaction.is_none() {
+                *transaction = Some(Transaction::begin(run)?);
+            }
+            modes
+        }
+        ast::Statement::Set(ast::Set::SetTransaction { modes, snapshot, session }) => {
+            run.refuse_any(&[
+                (snapshot.is_some(), "SET TRANSACTION SNAPSHOT"),
+                (session, "SET SESSION CHARACTERISTICS"),
+            ])?;
+            modes
+        }
+        ast::Statement::Commit { chain, end: _, modifier } => {
+            run.refuse_any(&[(chain, "AND CHAIN")])?;
+            run.refuse_some(modifier)?;
+            transaction.take().map_or(Ok(()), |transaction| transaction.commit(run.store))?;
+            Vec::new()
+        }
+        ast::Statement::Rollback { chain, savepoint } => {
+            run.refuse_any(&[(chain, "AND CHAIN"), (savepoint.is_some(), "ROLLBACK TO SAVEPOINT")])?;
+            *transaction = None;
+            Vec::new()
+        }
+        _ => return Err(run.unsupported(syntax::opening(&statement), Span::empty())),
+    };
+    for mode in modes {
+        use TransactionIsolationLevel::{RepeatableRead, Snapshot};
+        match mode {
+            TransactionMode::IsolationLevel(RepeatableRead | Snapshot) => {}
+            TransactionMode::IsolationLevel(_) => {
+                let refusal = run.unsupported(mode, Span::empty());
+                return Err(refusal.followed_by(": every transaction is REPEATABLE READ"));
+            }
+            TransactionMode::AccessMode(access) => {
+                let is_read_only = access == TransactionAccessMode::ReadOnly;
+                transaction.iter_mut().for_each(|transaction| transaction.is_read_only = is_read_only);
+            }
+        }
+    }
+    Ok(noted(note.into_iter().map(String::from).collect()))
+}
+
+impl SessionBackend for LocalSession {
+    fn run(&mut self, statement: Statement, progress: &QueryProgress) -> Result<QueryRows> {
+        // It is put back only if the statement succeeds.
+        let mut transaction = self.transaction.take().filter(|_| statement.in_transaction);
+        if statement.in_transaction && transaction.is_none() {
+            let message = "the transaction has ended with nothing written, as it does when its connection breaks: \
+                           start again";
+            return Err(Error::new(ErrorKind::ConditionFailed, message));
+        }
+        let run = Run {
+            store: &self.store,
+            text: &statement.text,
+            parameters: &statement.parameters.values()?,
+            now: transaction.as_ref().map_or_else(present, |transaction| transaction.began),
+            asked: Instant::now(),
+            files: self.files.as_ref(),
+            progress,
+        };
+        let outcome = parse(run.text, |mut parsed| match (parsed.pop(), parsed.is_empty()) {
+            (Some(only), true) => self.dispatch(&run, only, &mut transaction),
+            (None, _) => Err(Error::invalid("there is no statement to run")),
+            _ => Err(Error::invalid("a query is one statement: run several with execute, or one at a time")),
+        });
+        let mut rows = outcome.map_err(|error| sql_error(&error, run.text))??;
+        rows.head.in_transaction = transaction.is_some();
+        self.transaction = transaction;
+        Ok(rows)
+    }
+
+    fn roll_back(&mut self) {
+        self.transaction = None;
+    }
+}
+
+impl std::fmt::Debug for LocalSession {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("LocalSession")
+            .field("in_transaction", &self.transaction.is_some())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,167 @@
+//! Tables at one state, each with its declaration and the writes that are pending on it.
+
+use std::borrow::Cow;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use keyfold_log::{Batch, Position, Write};
+use keyfold_rows::Type;
+use keyfold_runtime::check_cancelled;
+use keyfold_sql::{DeclaredColumn, Relation};
+use keyfold_table::{Condition, ErrorKind, Part, Reads, Result, Snapshot, TableSet};
+use keyfold_view::{PendingWrites, Source};
+
+use super::run::Run;
+use crate::{ColumnType, Commit, LocalStore, Request, Schema, StoreBackend, TableBackend, check_names};
+
+const KEYS_TOGETHER: usize = 1024;
+
+pub(super) type PinnedTables = BTreeMap<String, PinnedTable>;
+
+#[derive(Clone)]
+pub(super) struct PinnedTable {
+    pub(super) name: String,
+    /// `None` if it was made after the transaction's snapshot, which therefore has none of its rows.
+    pub(super) rows: Option<Snapshot>,
+    pub(super) position: Position,
+    pub(super) schema: Option<Arc<Schema>>,
+    pub(super) writes: Arc<PendingWrites>,
+}
+
+/// Those of `names` that exist, with all that was committed before this call.
+pub(super) fn pin(run: &Run<'_>, names: &BTreeSet<String>) -> Result<PinnedTables> {
+    check_names(names.iter())?;
+    let catalogue = run.store.catalogue();
+    'again: loop {
+        check_cancelled()?;
+        let revision = |name| Ok((name, catalogue.revision(name, run.asked)?));
+        let revisions: BTreeMap<_, _> =
+            names.iter().map(String::as_str).map(revision).collect::<Result<_>>()?;
+        let mut tables = PinnedTables::new();
+        for (name, rows) in snapshots(run.store, names)? {
+            let position = rows.position().clone();
+            let (schema, revision) = catalogue.schema(&name, position.log_id, run.asked)?;
+            // The rows must fit the declaration that they are read by.
+            if revisions.get(&*name) != Some(&revision) {
+                continue 'again;
+            }
+            let schema = schema.filter(|_| !run.store.is_mapped()).map(Arc::new);
+            let table = PinnedTable {
+                name: name.clone(),
+                rows: Some(rows),
+                position,
+                schema,
+                writes: Arc::default(),
+            };
+            tables.insert(name, table);
+        }
+        return Ok(tables);
+    }
+}
+
+fn snapshots(store: &LocalStore, names: &BTreeSet<String>) -> Result<BTreeMap<String, Snapshot>> {
+    if store.takes_conditions() && !names.is_empty() {
+        return store.snapshots(&names.iter().map(|name| (name.clone(), Reads::default())).collect());
+    }
+    // Topics share no instant, so each is only caught up.
+    let mut found = BTreeMap::new();
+    for name in names {
+        let table = store.table(name)?;
+        let snapshot = || TableSet::of(table.live_if_any()?).snapshots();
+        let rows = match snapshot() {
+            Err(error) if error.kind() == ErrorKind::Dropped => {
+                table.notice_drop();
+                snapshot()
+            }
+            rows => rows,
+        };
+        found.extend(rows?.pop().map(|rows| (name.clone(), rows)));
+    }
+    Ok(found)
+}
+
+impl PinnedTable {
+    /// The value of `key`, as the pending writes leave it.
+    pub(super) fn get(&self, key: &[u8]) -> Result<Option<Cow<'_, [u8]>>> {
+        Ok(match (self.writes.get(key), &self.rows) {
+            (Some(written), _) => written.as_deref().map(Cow::Borrowed),
+            (None, Some(rows)) => rows.get(key)?.map(|row| row.value),
+            (None, None) => None,
+        })
+    }
+
+    pub(super) fn source(&self) -> Source {
+        Source::table(&self.name, self.rows.clone(), Arc::clone(&self.writes))
+    }
+
+    /// `source`, whose rows are this table's or are meant for it, as a query sees it.
+    pub(super) fn relation(&self, store: &LocalStore, source: Source) -> Relation {
+        let is_enforced = !store.logs().abilities().shared_logs;
+        let declared = self.schema.as_ref().map(|schema| {
+            let column = |column: &crate::Column| DeclaredColumn {
+                name: column.name.clone(),
+                ty: type_of(column.kind),
+                is_nullable: column.is_nullable || !is_enforced,
+            };
+            schema.columns().iter().map(column).collect()
+        });
+        Relation::Table { source, declared }
+    }
+
+    fn batch(&self) -> Batch {
+        let mut batch = Batch::new();
+        for (key, value) in self.writes.iter() {
+            batch.push(Write { key, value: value.as_deref(), ..Write::default() });
+        }
+        batch
+    }
+
+    /// For each row that it writes, that the row is still as the snapshot has it.
+    fn conditions(&self) -> Result<Vec<Condition>> {
+        let Some(rows) = &self.rows else { return Ok(self.writes.keys().map(Condition::absent).collect()) };
+        let mut conditions = Vec::with_capacity(self.writes.len());
+        for keys in Vec::from_iter(self.writes.keys()).chunks(KEYS_TOGETHER) {
+            check_cancelled()?;
+            let versions = rows.get_many(keys)?.into_iter().map(|row| row.map(|row| row.version));
+            conditions.extend(
+                keys.iter().zip(versions).map(|(key, version)| Condition { key: key.to_vec(), version }),
+            );
+        }
+        Ok(conditions)
+    }
+}
+
+/// Stores the pending writes of `tables`, all or none. If they `need_conditions`, it fails with
+/// [`ErrorKind::ConditionFailed`] if another writer has written any of their rows since the snapshot.
+pub(super) fn commit(
+    store: &LocalStore,
+    tables: impl IntoIterator<Item = PinnedTable>,
+    need_conditions: bool,
+) -> Result<()> {
+    let mut commit = Commit::new();
+    for table in tables.into_iter().filter(|table| !table.writes.is_empty()) {
+        let (rows, batch) = (if need_conditions { table.conditions()? } else { Vec::new() }, table.batch());
+        let reads = Reads { position: Some(table.position), rows, scans: Vec::new() };
+        commit.parts.insert(table.name, Part { reads, batch });
+    }
+    commit.check_limits()?;
+    if store.takes_conditions() && !commit.parts.is_empty() {
+        return store.call(Request::Commit(Cow::Owned(commit))).map(drop);
+    }
+    commit.parts.into_iter().try_for_each(|(name, Part { reads, batch })| {
+        store.table(&name)?.call(Request::Write(reads.rows.into(), Cow::Owned(batch))).map(drop)
+    })
+}
+
+pub(super) fn type_of(kind: ColumnType) -> Type {
+    use ColumnType::*;
+    match kind {
+        Boolean => Type::Boolean,
+        SmallInt | Integer | BigInt | Numeric(_) | Real | Double => Type::Number,
+        Text(_) => Type::Text,
+        Date => Type::Date,
+        Timestamp => Type::Timestamp,
+        TimestampTz => Type::TimestampTz,
+        Json => Type::Json,
+    }
+}

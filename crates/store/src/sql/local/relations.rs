@@ -1,0 +1,108 @@
+//! The tables and views of one statement, as the planner asks for them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use keyfold_formats::Input;
+use keyfold_rows::sql::ast::{Ident, Query};
+use keyfold_sql::{Binding, Catalog, Context, Planned, Relation};
+use keyfold_table::{Error, ErrorKind, Result};
+use keyfold_view::Source;
+
+use super::names::{self, Named, pick};
+use super::pinned::{PinnedTable, PinnedTables, pin};
+use super::run::Run;
+use super::transaction::Transaction;
+use crate::catalogue::View;
+
+pub(super) struct Relations<'a> {
+    pub(super) run: Run<'a>,
+    tables: PinnedTables,
+    views: BTreeMap<String, View>,
+    /// Those that have been asked for, so that what is learnt of one is learnt once, and those that were added.
+    known: BTreeMap<String, Relation>,
+    files: BTreeMap<String, Source>,
+}
+
+impl<'a> Relations<'a> {
+    /// Whatever `wanted` stand for, and all that those depend on, at one state.
+    pub(super) fn load(
+        run: &Run<'a>,
+        wanted: &[Ident],
+        transaction: Option<&mut Transaction>,
+    ) -> Result<Self> {
+        let (mut tables, mut views, mut rest) = (BTreeSet::new(), BTreeMap::new(), wanted.to_vec());
+        while let Some(next) = rest.pop() {
+            match names::find_quickly(run, &next)? {
+                Some(Named { name, is_view: false }) => _ = tables.insert(name),
+                Some(Named { name, .. }) if !views.contains_key(&name) => {
+                    let Some(view) = run.store.catalogue().view(&name, run.asked)? else { continue };
+                    rest.extend(view.dependencies.iter().map(|name| Ident::with_quote('"', name)));
+                    views.insert(name, view);
+                }
+                _ => {}
+            }
+        }
+        let tables = match transaction {
+            Some(transaction) => transaction.tables(run, &tables)?,
+            None => pin(run, &tables)?,
+        };
+        Ok(Self { run: *run, tables, views, known: BTreeMap::new(), files: BTreeMap::new() })
+    }
+
+    fn name_of(&self, wanted: &Ident) -> Result<Option<&str>> {
+        pick(wanted, self.tables.keys().chain(self.views.keys()).map(String::as_str))
+    }
+
+    /// The table that a statement writes.
+    pub(super) fn table(&self, wanted: &Ident) -> Result<PinnedTable> {
+        let name = self.name_of(wanted)?.ok_or_else(|| names::missing(&self.run, "table", wanted))?;
+        self.tables.get(name).cloned().ok_or_else(|| names::not_a_table(&self.run, name, wanted))
+    }
+
+    /// Lets queries read `relation` by the name that this returns, which no table or view can have.
+    pub(super) fn add(&mut self, name: &str, relation: Relation) -> Ident {
+        debug_assert!(keyfold_log::check_name(name).is_err());
+        self.known.insert(name.into(), relation);
+        Ident::with_quote('"', name)
+    }
+
+    pub(super) fn plan(&mut self, query: &Query) -> Result<Planned> {
+        self.plan_with(query, None)
+    }
+
+    pub(super) fn plan_with(&mut self, query: &Query, binding: Option<&Binding>) -> Result<Planned> {
+        let Run { text, parameters, now, .. } = self.run;
+        keyfold_sql::plan(query, self, Context { text, parameters, now, binding })
+    }
+}
+
+impl Catalog for Relations<'_> {
+    fn relation(&mut self, wanted: &Ident) -> Result<Option<Relation>> {
+        let name = self.name_of(wanted)?.unwrap_or(&wanted.value).to_owned();
+        if let Some(View { query, columns, binding, .. }) = self.views.get(&name).cloned() {
+            return Ok(Some(Relation::View { name, query, columns, binding }));
+        }
+        if let Some(table) = self.tables.get(&name).filter(|_| !self.known.contains_key(&name)) {
+            self.known.insert(name.clone(), table.relation(self.run.store, table.source()));
+        }
+        Ok(self.known.get(&name).cloned())
+    }
+
+    fn names(&mut self) -> Result<Vec<String>> {
+        Ok(names::all(&self.run)?.into_iter().map(|named| named.name).collect())
+    }
+
+    fn file(&mut self, path: &str) -> Result<Source> {
+        let Some(options) = self.run.files else {
+            let message = format!(
+                "cannot read the file {path:?}: only a session that allows files can, and never through a server or in \
+                 a view. If it is a table's name, put it in double quotes"
+            );
+            return Err(Error::new(ErrorKind::Unsupported, message));
+        };
+        if !self.files.contains_key(path) {
+            self.files.insert(path.into(), Source::file(Input::path(path), options)?);
+        }
+        Ok(self.files[path].clone())
+    }
+}

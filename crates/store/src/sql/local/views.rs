@@ -1,0 +1,162 @@
+//! CREATE VIEW, and which views depend on what.
+
+use std::collections::BTreeSet;
+
+use keyfold_formats::{listed, quoted};
+use keyfold_log::{CATALOGUE_LOG, COORDINATION_LOG};
+use keyfold_rows::sql::Span;
+use keyfold_rows::sql::ast::{CreateTableOptions, CreateView, Ident, ViewColumnDef};
+use keyfold_table::{Error, Result};
+
+use super::names::{self, Named};
+use super::relations::Relations;
+use super::run::Run;
+use super::syntax::table_name;
+use super::transaction::Transaction;
+use crate::catalogue::View;
+use crate::sql::script::query_of_view;
+
+/// `reads` are the names in its query.
+pub(super) fn create(
+    run: &Run<'_>,
+    create: CreateView,
+    reads: &[Ident],
+    transaction: Option<&mut Transaction>,
+) -> Result<Vec<String>> {
+    let CreateView {
+        or_alter,
+        or_replace,
+        materialized,
+        secure,
+        name,
+        name_before_not_exists: _,
+        columns,
+        query,
+        options,
+        cluster_by,
+        comment,
+        with_no_schema_binding,
+        if_not_exists,
+        temporary,
+        copy_grants,
+        to,
+        params,
+    } = create;
+    run.refuse_any(&[
+        (materialized, "CREATE MATERIALIZED VIEW"),
+        (or_alter, "CREATE OR ALTER"),
+        (or_replace && if_not_exists, "OR REPLACE with IF NOT EXISTS"),
+        (secure, "SECURE"),
+        (temporary, "TEMPORARY"),
+        (options != CreateTableOptions::None || params.is_some(), "an option for a view"),
+        (!cluster_by.is_empty(), "CLUSTER BY"),
+        (comment.is_some(), "COMMENT"),
+        (with_no_schema_binding, "WITH NO SCHEMA BINDING"),
+        (copy_grants, "COPY GRANTS"),
+        (to.is_some(), "CREATE VIEW … TO"),
+    ])?;
+    run.store.refuse_fence("a change to a view")?;
+    let wanted = table_name(run, &name)?;
+    let (name, is_replaced) = match names::find(run, &wanted)? {
+        None => (wanted.value.clone(), false),
+        Some(Named { name, is_view: true }) if or_replace => (name, true),
+        Some(other) if if_not_exists => {
+            return Ok(vec![format!("there is a {} {:?} already", other.kind(), other.name)]);
+        }
+        Some(other) => return Err(names::taken(run, &other, &wanted)),
+    };
+    keyfold_log::check_name(&name)?;
+    if [CATALOGUE_LOG, COORDINATION_LOG].contains(&&*name) {
+        return Err(run.invalid(format_args!("the name {name:?} is reserved"), wanted.span));
+    }
+
+    let mut relations = Relations::load(&Run { parameters: &[], files: None, ..*run }, reads, transaction)?;
+    let planned = relations.plan(&query)?;
+    let mut view = View {
+        query: query_of_view(run.text)
+            .ok_or_else(|| run.invalid("the view has no query", Span::empty()))?
+            .into(),
+        columns: planned.columns.iter().map(|(name, _)| name.clone()).collect(),
+        binding: planned.binding.clone(),
+        dependencies: planned.dependencies.clone(),
+    };
+    rename_columns(run, &mut view.columns, columns)?;
+    if is_replaced {
+        check_replacement(run, &name, &view)?;
+    }
+    match run.store.catalogue().put_view(&name, &view, or_replace)? {
+        true => Ok(Vec::new()),
+        false if if_not_exists => Ok(vec![format!("there is a view {name:?} already")]),
+        false => Err(names::taken(run, &Named { name, is_view: true }, &wanted)),
+    }
+}
+
+fn rename_columns(run: &Run<'_>, columns: &mut [String], names: Vec<ViewColumnDef>) -> Result<()> {
+    for (place, ViewColumnDef { name, data_type, options }) in names.into_iter().enumerate() {
+        run.refuse_any(&[(
+            data_type.is_some() || options.is_some(),
+            "a type or an option for a view's column",
+        )])?;
+        let too_many = || run.invalid("the view names more columns than its query has", name.span);
+        *columns.get_mut(place).ok_or_else(too_many)? = name.value.clone();
+    }
+    let mut seen = BTreeSet::new();
+    match columns.iter().find(|name| !seen.insert(*name)) {
+        Some(name) => Err(Error::invalid(format!("the view has two columns called {}", quoted(name)))),
+        None => Ok(()),
+    }
+}
+
+/// A new definition must not lead back to the view, or take a column from another.
+fn check_replacement(run: &Run<'_>, name: &str, view: &View) -> Result<()> {
+    let built_on_it = dependents(run, &[name.into()])?;
+    if let Some(through) = view.dependencies.iter().find(|it| *it == name || built_on_it.contains(it)) {
+        return Err(Error::invalid(format!("the view {name:?} would depend on itself, through {through:?}")));
+    }
+    let old = run.store.catalogue().view(name, run.asked).ok().flatten().unwrap_or_default();
+    for column in old.columns.iter().filter(|column| !view.columns.contains(column)) {
+        if let users @ [_, ..] = &users_of_column(run, name, column)?[..] {
+            let (column, users) = (quoted(column), listed(users));
+            return Err(Error::invalid(format!(
+                "the view {name:?} must keep its column {column}: these views use it: {users}"
+            )));
+        }
+    }
+    Ok(())
+}
+
+/// Every view that this version understands.
+fn all(run: &Run<'_>) -> Result<Vec<(String, View)>> {
+    let (catalogue, mut views) = (run.store.catalogue(), Vec::new());
+    for name in catalogue.view_names(run.asked)? {
+        match catalogue.view(&name, run.asked) {
+            Err(error) if error.kind() == keyfold_table::ErrorKind::Unsupported => {}
+            view => views.extend(view?.map(|view| (name, view))),
+        }
+    }
+    views.sort_by(|one, other| one.0.cmp(&other.0));
+    Ok(views)
+}
+
+/// The other views that are built on any of `names`, directly or not. The nearest come first.
+pub(super) fn dependents(run: &Run<'_>, names: &[String]) -> Result<Vec<String>> {
+    let (mut rest, mut found) = (all(run)?, names.to_vec());
+    rest.retain(|(name, _)| !names.contains(name));
+    loop {
+        let next = rest.extract_if(.., |(_, view)| view.dependencies.iter().any(|name| found.contains(name)));
+        match Vec::from_iter(next.map(|(name, _)| name)) {
+            next if next.is_empty() => return Ok(found.split_off(names.len())),
+            next => found.extend(next),
+        }
+    }
+}
+
+/// The views that name `column` of the table or view `name`.
+pub(super) fn users_of_column(run: &Run<'_>, name: &str, column: &str) -> Result<Vec<String>> {
+    let uses = |view: &View| {
+        view.binding
+            .get(name)
+            .is_some_and(|table| table.star.iter().chain(&table.named).any(|used| used == column))
+    };
+    Ok(all(run)?.into_iter().filter(|(_, view)| uses(view)).map(|(name, _)| name).collect())
+}

@@ -1,0 +1,384 @@
+//! What INSERT, UPDATE and DELETE share: their clauses, RETURNING, and the commit that is tried until it holds.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use keyfold_rows::sql::Span;
+use keyfold_rows::sql::ast::{
+    self, DescribeAlias, FromTable, Ident, SelectItem, SetExpr, TableObject, UpdateTableFromKind, With,
+};
+use keyfold_runtime::{Reservation, blocking, check_cancelled};
+use keyfold_table::{Error, ErrorKind, ReplaceOptions, Result, Rows};
+use keyfold_view::Source;
+
+use super::changes::Changes;
+use super::insert::Insert;
+use super::names;
+use super::pinned::{self, PinnedTable};
+use super::relations::Relations;
+use super::run::{Run, noted, plan_lines};
+use super::syntax::{self, column_name, table_name, written_table};
+use super::transaction::Transaction;
+use super::update::{self, Assigned, Selection, parse_assignments};
+use crate::sql::result::{QueryRows, ResultHead};
+use crate::{Replacement, Request, TableBackend};
+
+/// After a conflict a statement pauses for a random time, whose bound doubles up to this.
+const LONGEST_PAUSE: Duration = Duration::from_millis(20);
+
+/// What is wanted of a statement.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Purpose {
+    Run,
+    Explain,
+    /// To run it, and give its plan in place of its rows.
+    Analyze,
+}
+
+pub(super) fn without_explain(run: &Run<'_>, statement: ast::Statement) -> Result<(Purpose, ast::Statement)> {
+    let ast::Statement::Explain {
+        describe_alias,
+        mut analyze,
+        verbose,
+        query_plan,
+        estimate,
+        statement,
+        format,
+        options,
+    } = statement
+    else {
+        return Ok((Purpose::Run, statement));
+    };
+    run.refuse_any(&[
+        (describe_alias != DescribeAlias::Explain, "DESCRIBE of a statement"),
+        (verbose, "EXPLAIN VERBOSE"),
+        (query_plan, "EXPLAIN QUERY PLAN"),
+        (estimate, "EXPLAIN ESTIMATE"),
+        (format.is_some(), "EXPLAIN FORMAT"),
+    ])?;
+    for option in options.into_iter().flatten() {
+        analyze = match &*option.to_string().to_lowercase() {
+            "analyze" | "analyze true" => true,
+            "analyze false" => false,
+            _ => return Err(run.unsupported(format_args!("EXPLAIN ({option})"), option.name.span)),
+        };
+    }
+    Ok((if analyze { Purpose::Analyze } else { Purpose::Explain }, *statement))
+}
+
+pub(super) struct Write {
+    table: Ident,
+    selection: Selection,
+    change: Change,
+    returning: Option<Vec<SelectItem>>,
+}
+
+enum Change {
+    Insert(Box<Insert>),
+    Update(Vec<Assigned>),
+    Delete,
+}
+
+impl Write {
+    pub(super) fn parse(run: &Run<'_>, statement: ast::Statement) -> Result<Self> {
+        let (with, statement) = match statement {
+            ast::Statement::Query(query) if syntax::is_bare(&query) => match *query.body {
+                SetExpr::Insert(inner) | SetExpr::Update(inner) | SetExpr::Delete(inner) => {
+                    (query.with, inner)
+                }
+                body => return Err(run.unsupported(syntax::opening(&body), Span::empty())),
+            },
+            _ => (None, statement),
+        };
+        let write = match statement {
+            ast::Statement::Insert(insert) => Self::insert(run, with, insert),
+            ast::Statement::Update(update) => Self::update(run, with, update),
+            ast::Statement::Delete(delete) => Self::delete(run, with, delete),
+            _ => Err(run.unsupported("ORDER BY, LIMIT or FOR after a write", Span::empty())),
+        }?;
+        let has_star = write.returning.iter().flatten().any(|item| matches!(item, SelectItem::Wildcard(_)));
+        run.refuse_any(&[(
+            has_star && !write.selection.others.is_empty(),
+            "RETURNING * with FROM or USING",
+        )])?;
+        Ok(write)
+    }
+
+    fn insert(run: &Run<'_>, with: Option<With>, insert: ast::Insert) -> Result<Self> {
+        let ast::Insert {
+            insert_token: _,
+            optimizer_hints: _,
+            or,
+            ignore,
+            into: _,
+            table,
+            table_alias,
+            columns,
+            by_name,
+            overwrite,
+            source,
+            assignments,
+            partitioned,
+            after_columns,
+            overriding,
+            has_table_keyword: _,
+            on,
+            returning,
+            output,
+            replace_into,
+            priority,
+            insert_alias,
+            settings,
+            format_clause,
+            multi_table_insert_type,
+            multi_table_into_clauses,
+            multi_table_when_clauses,
+            multi_table_else_clause,
+        } = insert;
+        let has_several_tables = multi_table_insert_type.is_some()
+            || !multi_table_into_clauses.is_empty()
+            || !multi_table_when_clauses.is_empty()
+            || multi_table_else_clause.is_some();
+        run.refuse_some(or.map(|or| format!("INSERT {or}")))?;
+        run.refuse_some(priority)?;
+        run.refuse_any(&[
+            (ignore, "INSERT IGNORE"),
+            (by_name, "INSERT BY NAME"),
+            (overwrite, "INSERT OVERWRITE"),
+            (!assignments.is_empty(), "INSERT … SET"),
+            (partitioned.is_some() || !after_columns.is_empty(), "PARTITION"),
+            (overriding.is_some(), "OVERRIDING"),
+            (output.is_some(), "OUTPUT"),
+            (replace_into, "REPLACE"),
+            (insert_alias.is_some(), "an alias for the rows of an INSERT"),
+            (settings.is_some(), "SETTINGS"),
+            (format_clause.is_some(), "FORMAT"),
+            (has_several_tables, "an INSERT into several tables"),
+        ])?;
+        let TableObject::TableName(name) = &table else {
+            return Err(run.unsupported(format_args!("writing to {table}"), Span::empty()));
+        };
+        let table = table_name(run, name)?;
+        let alias = table_alias.map_or_else(|| table.clone(), |alias| alias.alias);
+        let columns = columns.iter().map(|name| column_name(run, name)).collect::<Result<_>>()?;
+        let change =
+            Change::Insert(Insert::parse(run, with.clone(), alias.clone(), columns, source, on)?.into());
+        Ok(Self {
+            table,
+            selection: Selection { with, alias, others: Vec::new(), condition: None },
+            change,
+            returning,
+        })
+    }
+
+    fn update(run: &Run<'_>, with: Option<With>, update: ast::Update) -> Result<Self> {
+        let ast::Update {
+            update_token: _,
+            optimizer_hints: _,
+            table,
+            on_cluster,
+            assignments,
+            from,
+            selection: condition,
+            returning,
+            output,
+            or,
+            order_by,
+            limit,
+            settings,
+        } = update;
+        run.refuse_some(or.map(|or| format!("UPDATE {or}")))?;
+        run.refuse_any(&[
+            (on_cluster.is_some(), "ON CLUSTER"),
+            (output.is_some(), "OUTPUT"),
+            (!order_by.is_empty() || limit.is_some(), "UPDATE with ORDER BY or LIMIT"),
+            (settings.is_some(), "SETTINGS"),
+        ])?;
+        let (table, alias) = written_table(run, table)?;
+        let others = match from {
+            Some(UpdateTableFromKind::AfterSet(others) | UpdateTableFromKind::BeforeSet(others)) => others,
+            None => Vec::new(),
+        };
+        let change = Change::Update(parse_assignments(run, assignments)?);
+        Ok(Self { table, selection: Selection { with, alias, others, condition }, change, returning })
+    }
+
+    fn delete(run: &Run<'_>, with: Option<With>, delete: ast::Delete) -> Result<Self> {
+        let ast::Delete {
+            delete_token: _,
+            optimizer_hints: _,
+            tables,
+            from: FromTable::WithFromKeyword(from) | FromTable::WithoutKeyword(from),
+            on_cluster,
+            using,
+            selection: condition,
+            returning,
+            output,
+            order_by,
+            limit,
+            settings,
+        } = delete;
+        run.refuse_any(&[
+            (on_cluster.is_some(), "ON CLUSTER"),
+            (output.is_some(), "OUTPUT"),
+            (!order_by.is_empty() || limit.is_some(), "DELETE with ORDER BY or LIMIT"),
+            (settings.is_some(), "SETTINGS"),
+        ])?;
+        let (Ok([only]), true) = (<[_; 1]>::try_from(from), tables.is_empty()) else {
+            return Err(run.unsupported("a DELETE from several tables", Span::empty()));
+        };
+        let (table, alias) = written_table(run, only)?;
+        let selection = Selection { with, alias, others: using.unwrap_or_default(), condition };
+        Ok(Self { table, selection, change: Change::Delete, returning })
+    }
+
+    /// `names` are the tables and views that it reads.
+    pub(super) fn run(
+        &self,
+        run: &Run<'_>,
+        mut names: Vec<Ident>,
+        purpose: Purpose,
+        mut transaction: Option<&mut Transaction>,
+    ) -> Result<QueryRows> {
+        if !names.contains(&self.table) {
+            names.push(self.table.clone());
+        }
+        let (began, mut pause) = (Instant::now(), Duration::from_micros(100));
+        loop {
+            let mut relations = Relations::load(run, &names, transaction.as_deref_mut())?;
+            let table = relations.table(&self.table)?;
+            let mut plan =
+                (purpose != Purpose::Run).then(|| self.explain(&mut relations, &table)).transpose()?;
+            if let Some(lines) = plan.take_if(|_| purpose == Purpose::Explain) {
+                return Ok(plan_lines(lines));
+            }
+            let needs_conditions =
+                !matches!(&self.change, Change::Insert(insert) if insert.generates_keys(&table));
+            if needs_conditions && !run.store.takes_conditions() {
+                let message = "on Kafka, UPDATE, DELETE and an INSERT that gives keys need a role, since each depends \
+                               on the rows that are there: use the store of the role's leader, or put and delete";
+                return Err(Error::new(ErrorKind::Unsupported, message));
+            }
+            let mut changes = Changes::new(table, run.store.budget(), self.returning.is_some());
+            match &self.change {
+                Change::Insert(insert) => insert.run(&mut relations, &mut changes),
+                Change::Update(assigned) => {
+                    update::update(&mut relations, &self.selection, assigned, &mut changes)
+                }
+                Change::Delete => update::delete(&mut relations, &self.selection, &mut changes),
+            }?;
+            let (mut head, returned) = self.returned(&mut relations, &mut changes)?;
+            // While they share the transaction's writes, adding to those would copy them.
+            drop(relations);
+            let Changes { mut table, writes, count, notes, pending_bytes, mut memory, .. } = changes;
+            table.writes = Arc::default();
+            match transaction.as_deref_mut() {
+                Some(transaction) => transaction.write(&table.name, writes, pending_bytes),
+                None => match pinned::commit(
+                    run.store,
+                    [PinnedTable { writes: writes.into(), ..table }],
+                    needs_conditions,
+                ) {
+                    Err(error) if error.kind() == ErrorKind::ConditionFailed => {
+                        pause = (2 * pause).min(LONGEST_PAUSE);
+                        let part = (keyfold_log::random_id() % 1024) as u32;
+                        blocking(|| std::thread::sleep(pause * part / 1024));
+                        check_cancelled()?;
+                        continue;
+                    }
+                    outcome => outcome?,
+                },
+            }
+            if let Some(mut lines) = plan {
+                lines[0] += &format!(" (rows: {count}, time: {:.1?})", began.elapsed());
+                return Ok(plan_lines(lines));
+            }
+            (head.changed, head.notes) = (Some(count), notes);
+            memory.resize(returned.iter().map(Bytes::len).sum());
+            return Ok(QueryRows::new(head, held_rows(returned, memory)));
+        }
+    }
+
+    fn explain(&self, relations: &mut Relations<'_>, table: &PinnedTable) -> Result<Vec<String>> {
+        let mut explain = |assigned| {
+            let query = self.selection.query(relations, table, assigned);
+            relations.plan(&query)?.explain()
+        };
+        let (verb, lines) = match &self.change {
+            Change::Update(assigned) => ("Update", explain(assigned)?),
+            Change::Delete => ("Delete from", explain(&[])?),
+            Change::Insert(insert) => ("Insert into", insert.explain(relations)?),
+        };
+        let lines = lines.into_iter().map(|line| format!("  {line}"));
+        Ok([format!("{verb} {}", table.name)].into_iter().chain(lines).collect())
+    }
+
+    /// The result of RETURNING. It is computed before the commit, so that an error in it writes nothing.
+    fn returned(
+        &self,
+        relations: &mut Relations<'_>,
+        changes: &mut Changes,
+    ) -> Result<(ResultHead, Vec<Bytes>)> {
+        let Some((items, mut affected)) = self.returning.as_ref().zip(changes.affected.take()) else {
+            return Ok(Default::default());
+        };
+        // Callers match an INSERT's rows to its VALUES by their order, and a table is read in the order of its keys.
+        let may_name_key =
+            relations.run.text.as_bytes().windows(4).any(|word| word.eq_ignore_ascii_case(b"_key"));
+        if matches!(self.change, Change::Insert(_)) && !may_name_key {
+            affected
+                .iter_mut()
+                .zip(1..)
+                .for_each(|((key, _), place): (_, u64)| *key = format!("#{place:010}").into());
+        }
+        let name = format!("{} (written)", changes.table.name);
+        let rows = Arc::new(affected.into_iter().map(|(key, value)| (key, Some(value))).collect());
+        let rows = changes.table.relation(relations.run.store, Source::table(&name, None, rows));
+        let from = vec![syntax::aliased(relations.add(&name, rows), &self.selection.alias)];
+        let planned = relations.plan(&syntax::select(&self.selection.with, items.clone(), from, None))?;
+        let (head, rows) = relations.run.result(planned)?.into_parts();
+        let keep =
+            |row: Result<(Bytes, Bytes)>| row.and_then(|(_, row)| changes.keep(row.len()).map(|()| row));
+        Ok((head, rows.map(keep).collect::<Result<_>>()?))
+    }
+}
+
+/// `rows`, which keep `memory` until they are dropped.
+fn held_rows(rows: Vec<Bytes>, memory: Reservation) -> Rows {
+    Rows::from_pairs(rows.into_iter().map(move |row| {
+        let _held = &memory;
+        ("", row)
+    }))
+}
+
+pub(super) fn truncate(
+    run: &Run<'_>,
+    truncate: ast::Truncate,
+    transaction: Option<&mut Transaction>,
+) -> Result<QueryRows> {
+    let ast::Truncate { table_names, partitions, table: _, if_exists, identity, cascade, on_cluster } =
+        truncate;
+    run.refuse_any(&[
+        (partitions.is_some(), "PARTITION"),
+        (if_exists, "TRUNCATE IF EXISTS"),
+        (identity.is_some(), "RESTART or CONTINUE IDENTITY"),
+        (cascade.is_some(), "TRUNCATE with CASCADE or RESTRICT"),
+        (on_cluster.is_some(), "ON CLUSTER"),
+    ])?;
+    let [ast::TruncateTableTarget { name, only: false, has_asterisk: false }] = &table_names[..] else {
+        return Err(run.unsupported("TRUNCATE of anything but one table", Span::empty()));
+    };
+    let table = table_name(run, name)?;
+    if transaction.is_some() || !run.store.logs().abilities().atomic_batches {
+        let selection = Selection { with: None, alias: table.clone(), others: Vec::new(), condition: None };
+        let delete = Write { table, selection, change: Change::Delete, returning: None };
+        delete.run(run, Vec::new(), Purpose::Run, transaction)?;
+    } else if let Some(name) = names::table(run, &table, false)? {
+        // A replacement keeps no key in memory.
+        let (nothing, options) =
+            (Rows::from_pairs([("", ""); 0]), ReplaceOptions { dry_run: false, allow_mass_removal: true });
+        run.store.table(&name)?.call(Request::Replace(Replacement::Rows(nothing), options))?;
+    }
+    Ok(noted(Vec::new()))
+}

@@ -1,0 +1,31 @@
+//! SQL statements and the sessions that run them.
+//!
+//! ```
+//! let store = keyfold_store::Store::in_memory();
+//! store.execute("CREATE TABLE stock (sku text PRIMARY KEY, qty integer NOT NULL DEFAULT 0)", ())?;
+//! store.execute("INSERT INTO stock VALUES ($1, $2), ('limes', DEFAULT)", ("figs", 9))?;
+//! let low: Vec<String> = store.query_as("SELECT sku FROM stock WHERE qty < 5", ())?;
+//! assert_eq!(low, ["limes"]);
+//! # Ok::<(), keyfold_table::Error>(())
+//! ```
+//!
+//! A [`Session`] knows only whether its transaction is open or aborted. Its [`SessionBackend`] does the rest: a
+//! [`LocalSession`], here or in a server.
+
+mod backend;
+mod local;
+mod result;
+mod row_decoder;
+mod script;
+mod session;
+mod statement;
+mod status;
+
+pub use backend::{QueryProgress, SessionBackend};
+pub use local::LocalSession;
+pub use result::{AbortHandle, QueryRows, ResultColumn, ResultHead};
+pub use row_decoder::decode_row;
+pub use script::{ScriptStatement, split_script};
+pub use session::Session;
+pub use statement::{Parameters, Statement};
+pub use status::{TransactionStatus, check_closed};

@@ -1,0 +1,82 @@
+//! A statement and its parameters, on their way to be run.
+
+use bytes::Bytes;
+use keyfold_rows::{Raw, Value};
+use keyfold_table::{Error, Result};
+use keyfold_wire::{DecodeError, Reader};
+use serde::Serialize;
+use serde_json::value::RawValue;
+
+use super::script::Verb;
+use crate::codec::{Decode, Encode};
+use crate::finite;
+
+/// The values of `$1`, `$2` and so on, as a JSON array.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Parameters(Bytes);
+
+impl Parameters {
+    /// Takes `()`, a tuple, an array or a slice.
+    pub fn new(values: impl Serialize) -> Result<Self> {
+        let json = finite::check(&values)
+            .and_then(|()| serde_json::to_vec(&values))
+            .map_err(|cause| Error::invalid(format!("a parameter has no JSON form: {cause}")))?;
+        match &json[..] {
+            b"null" => Ok(Self(Bytes::from_static(b"[]"))),
+            [b'[', ..] => Ok(Self(json.into())),
+            _ => Err(Error::invalid(
+                "parameters are a tuple, an array or a slice: write a single one as (value,)",
+            )),
+        }
+    }
+
+    pub(super) fn values(&self) -> Result<Vec<Value<'static>>> {
+        let texts: Vec<&RawValue> = serde_json::from_slice(&self.0)
+            .map_err(|cause| Error::invalid(format!("the parameters are not a JSON array: {cause}")))?;
+        let value = |text: &RawValue| Some(Raw::parse(text.get().as_bytes())?.value().into_owned());
+        let values = texts.into_iter().map(value).collect::<Option<_>>();
+        values.ok_or_else(|| Error::invalid("a parameter is nested too deeply"))
+    }
+}
+
+/// One SQL statement.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Statement {
+    /// Whether its sender has a transaction open. If that has been lost, the statement fails and does not run alone.
+    pub in_transaction: bool,
+    /// Its text.
+    pub text: String,
+    /// The values that it may name.
+    pub parameters: Parameters,
+}
+
+impl Statement {
+    /// Whether it may change what is stored, so that it must never be sent twice.
+    pub fn may_store(&self) -> bool {
+        match Verb::of(&self.text) {
+            Verb::Begin | Verb::Rollback | Verb::Read => false,
+            Verb::Write => !self.in_transaction,
+            Verb::Commit | Verb::Other => true,
+        }
+    }
+
+    /// Whether a transaction may be open after it.
+    pub fn may_leave_transaction(&self) -> bool {
+        self.in_transaction || Verb::of(&self.text) == Verb::Begin
+    }
+}
+
+impl Encode for Statement {
+    fn put(&self, out: &mut Vec<u8>) {
+        self.in_transaction.put(out);
+        self.text.put(out);
+        self.parameters.0.put(out);
+    }
+}
+
+impl Decode for Statement {
+    fn take(reader: &mut Reader<'_>) -> Result<Self, DecodeError> {
+        let (in_transaction, text) = (Decode::take(reader)?, Decode::take(reader)?);
+        Ok(Self { in_transaction, text, parameters: Parameters(Decode::take(reader)?) })
+    }
+}
