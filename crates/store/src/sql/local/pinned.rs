@@ -101,7 +101,7 @@ impl PinnedTable {
             let column = |column: &crate::Column| DeclaredColumn {
                 name: column.name.clone(),
                 ty: type_of(column.kind),
-                is_nullable: column.is_nullable || !is_enforced,
+                is_key: is_enforced && schema.key().any(|name| name == column.name),
             };
             schema.columns().iter().map(column).collect()
         });

@@ -24,14 +24,13 @@ fn start_of(name: &ObjectName) -> Span {
     name.0.first().and_then(|part| part.as_ident()).map_or(Span::empty(), |first| first.span)
 }
 
-/// The name of a table or a view. It may follow `public.`, as drivers write it.
+/// The name of a table or a view.
 pub(super) fn table_name(run: &Run<'_>, name: &ObjectName) -> Result<Ident> {
     match Vec::from_iter(name.0.iter().map(|part| part.as_ident()))[..] {
         [Some(file)] if file.quote_style == Some('\'') => {
             Err(run.invalid("a file can only be read: put a table's name in double quotes", file.span))
         }
         [Some(only)] => Ok(only.clone()),
-        [Some(schema), Some(last)] if schema.value.eq_ignore_ascii_case("public") => Ok(last.clone()),
         _ => Err(run.invalid(
             format_args!("there are no schemas: if {name} is a table's name, put it in double quotes"),
             start_of(name),

@@ -3,7 +3,7 @@
 use keyfold_formats::quoted;
 use keyfold_rows::parse::each_member;
 use keyfold_rows::sql::ast::Ident;
-use keyfold_rows::{Raw, Type, Value};
+use keyfold_rows::{Raw, Value};
 use keyfold_sql::Planned;
 use keyfold_table::{Error, Result};
 use keyfold_view::Source;
@@ -44,7 +44,6 @@ impl Slot {
             (Self::Value, (Value::Null, _)) => {
                 return Err(Error::invalid("_value cannot be null: delete the row"));
             }
-            (Self::Value, (value, Type::Json)) => value.write_json(out),
             (Self::Key | Self::Value, (Value::Text(text), _)) => out.extend_from_slice(text.as_bytes()),
             (_, (value, _)) => value.write_json(out),
         }
