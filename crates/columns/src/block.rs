@@ -1,6 +1,7 @@
 //! A block, whose parts are read only when they are asked for.
 
 use keyfold_index::{Result, Run};
+use keyfold_rows::{Cast, Value};
 
 use crate::leaf::LeafColumn;
 use crate::parts::{BlockPart, PartId};
@@ -36,6 +37,14 @@ impl<'a> Block<'a> {
     pub fn heads(&self) -> Result<Heads<'a>> {
         part(self.number, BlockPart::Heads)
             .decode(self.file, |reader| Ok(Heads::decode(reader, self.rows())?))
+    }
+
+    /// Bounds on the field `name` in the shredded rows, if they are known. Its values but null are then of one kind.
+    pub fn bounds(&self, name: &str) -> Option<[Value<'a>; 2]> {
+        let (path, cast) = Cast::split(name);
+        let location = self.schema.locate(path);
+        let stored = self.schema.fields[location.field.filter(|_| !location.needs_rows())?].bounds.values()?;
+        if let Some(cast) = cast { cast.apply_to_bounds(stored) } else { Some(stored) }
     }
 
     /// Appends the columns of `field` to `columns`.

@@ -186,7 +186,7 @@ impl Judge {
         }));
         self.selected.clear();
         self.selected.extend(window.filter(|&row| block.heads.form(row) == Form::Shredded));
-        self.selector.select_by_fields(run, &block.block, &mut self.selected)?;
+        self.selector.select_by_fields(run, &block.block, &mut self.selected, |_| Ok(()))?;
         let verdict = if self.selector.reads_only_fields() { Verdict::Passes } else { Verdict::Unknown };
         self.selected.iter().for_each(|row| self.verdicts[row - self.first_row] = verdict);
         Ok(())

@@ -16,7 +16,7 @@ use crate::BLOCK_ROWS;
 use crate::encoding::Integers;
 use crate::parts::take_padded;
 
-const GROUP: usize = BLOCK_ROWS / 256;
+pub(crate) const GROUP: usize = BLOCK_ROWS / 256;
 
 /// The keys of a [`Block`](crate::Block), in order.
 #[derive(Clone, Copy, Debug)]
@@ -78,7 +78,7 @@ impl<'a> Keys<'a> {
 
     /// For each key of `group`: the bytes that it shares, the length of its rest, and its rest with what follows.
     #[inline]
-    fn group(&self, group: usize) -> impl Iterator<Item = (usize, usize, &'a [u8])> + use<'a> {
+    pub(crate) fn group(&self, group: usize) -> impl Iterator<Item = (usize, usize, &'a [u8])> + use<'a> {
         let mut reader = Reader::new(self.bytes.get(self.groups.index(group)..).unwrap_or_default());
         (group * GROUP..self.len.min((group + 1) * GROUP)).map_while(move |_| {
             let (shared, len) = (reader.varint_as().ok()?, reader.varint_as().ok()?);
@@ -149,6 +149,11 @@ impl<'a> Keys<'a> {
     pub fn rows_in(&self, range: &KeyRange) -> Range<usize> {
         let start = self.rank(range.start());
         start..range.end().map_or(self.len, |end| self.rank(end)).max(start)
+    }
+
+    /// True only if they are all ASCII. It looks at their lengths too, and so decodes nothing.
+    pub(crate) fn are_short_and_ascii(&self) -> bool {
+        self.bytes.is_ascii()
     }
 
     /// The key of `row`.

@@ -1,6 +1,7 @@
 //! A whole file of blocks.
 
 mod batch;
+mod summary;
 
 use std::borrow::Cow;
 use std::fmt;
@@ -12,6 +13,8 @@ use hashbrown::HashMap;
 use keyfold_index::{KeyRange, Result, Run};
 use keyfold_wire::{Reader, varint};
 
+pub use self::summary::FieldKinds;
+use self::summary::Summaries;
 use crate::block::{Block, part};
 use crate::keys::KeyGroup;
 use crate::parts::{BlockPart, PADDING, PartError, PartId};
@@ -91,6 +94,7 @@ struct Contents {
     directory: Directory,
     remembered: Box<[OnceLock<Arc<OwnedBlock>>]>,
     remembered_bytes: AtomicUsize,
+    summaries: Summaries,
 }
 
 impl ColumnRun {
@@ -104,6 +108,7 @@ impl ColumnRun {
             file,
             id,
             hidden_rows,
+            summaries: Summaries::new(directory.key_count() - 1),
             directory,
             remembered,
             remembered_bytes: 0.into(),
@@ -133,7 +138,8 @@ impl ColumnRun {
         &self.0.hidden_rows
     }
 
-    fn block_count(&self) -> usize {
+    /// How many blocks it has.
+    pub fn block_count(&self) -> usize {
         self.0.remembered.len()
     }
 

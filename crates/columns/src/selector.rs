@@ -1,7 +1,7 @@
 //! Tries a filter on the columns of a block.
 
 use keyfold_index::Result;
-use keyfold_rows::{Cast, Column, Expr, Filter, RowBatch};
+use keyfold_rows::{Column, Expr, Filter, RowBatch};
 
 use crate::keys::KeyGroup;
 use crate::{Block, ColumnRun, FieldReader, RowSet};
@@ -67,18 +67,20 @@ impl Selector {
 
     /// False if they show that no shredded row does.
     fn may_match(&self, block: &Block<'_>) -> bool {
-        self.on_fields.expr().may_hold_within(&|name| {
-            let (path, cast) = Cast::split(name);
-            let location = block.schema.locate(path);
-            let stored =
-                block.schema.fields[location.field.filter(|_| !location.needs_rows())?].bounds.values()?;
-            if let Some(cast) = cast { cast.apply_to_bounds(stored) } else { Some(stored) }
-        })
+        self.on_fields.expr().may_hold_within(&|name| block.bounds(name))
     }
 
     /// Keeps those of `rows` that match. They must rise, and be shredded.
-    pub fn select(&mut self, run: &ColumnRun, block: &Block<'_>, rows: &mut Vec<usize>) -> Result<()> {
-        self.select_by_fields(run, block, rows)?;
+    ///
+    /// `thin` may take out more, after the tests that cost next to nothing and before the others.
+    pub fn select(
+        &mut self,
+        run: &ColumnRun,
+        block: &Block<'_>,
+        rows: &mut Vec<usize>,
+        thin: impl FnOnce(&mut Vec<usize>) -> Result<()>,
+    ) -> Result<()> {
+        self.select_by_fields(run, block, rows, thin)?;
         let filter = &self.on_rows;
         if rows.is_empty() || filter.is_all() {
             return Ok(());
@@ -102,9 +104,10 @@ impl Selector {
         run: &ColumnRun,
         block: &Block<'_>,
         rows: &mut Vec<usize>,
+        thin: impl FnOnce(&mut Vec<usize>) -> Result<()>,
     ) -> Result<()> {
         if self.on_fields.is_all() {
-            return Ok(());
+            return thin(rows);
         }
         if rows.is_empty() || !self.may_match(block) {
             rows.clear();
@@ -114,6 +117,7 @@ impl Selector {
         if rows.len() >= MANY_ROWS {
             self.fields.narrow(block, &mut tests)?.retain_in(rows);
         }
+        thin(rows)?;
         // Each other test reads its own fields, and only in the rows that have passed so far.
         for test in tests {
             if rows.is_empty() {

@@ -111,6 +111,12 @@ pub(crate) fn push_to(block: &mut EntryBuffer, key: &[u8], entry: Option<&[u8]>)
     }
 }
 
+/// The version of a shredded `row`.
+#[inline(always)]
+pub(crate) fn version_in(heads: &Heads<'_>, row: usize) -> u64 {
+    heads.number(row, 1)
+}
+
 /// The timestamp of a shredded `row`.
 #[inline(always)]
 pub(crate) fn timestamp_in(heads: &Heads<'_>, row: usize) -> i64 {

@@ -16,6 +16,9 @@ pub(crate) const KEYS_BETWEEN_CHECKS: u32 = 2048;
 /// It looks for a [gap](crate::gaps) to jump after passing over this many.
 const KEYS_BETWEEN_JUMPS: u32 = 16;
 
+/// The version and timestamp of a row, if they are known.
+pub(crate) type Stamp = Option<Row<()>>;
+
 #[cold]
 fn check_caller() -> Result<()> {
     Ok(check_cancelled()?)
@@ -130,6 +133,17 @@ impl Matches {
         (self.cursor.key(), &self.cursor.entry_again().unwrap_or_default()[self.value.clone()])
     }
 
+    /// As [`RowSource::next_row_or_pause`], with the row's stamp if that is wanted.
+    #[inline]
+    pub(crate) fn next_write_or_pause(&mut self, wants_stamp: bool) -> Result<Poll<Option<(Pair<'_>, Stamp)>>> {
+        let is_found = self.advance_or_pause::<true>()?;
+        if std::mem::take(&mut self.is_paused) {
+            return Ok(Poll::Pending);
+        }
+        let stamp = || self.cursor.entry_again().and_then(entry::row).map(|row| row.map(drop));
+        Ok(Poll::Ready(is_found.then(|| (self.row(), wants_stamp.then(stamp).flatten()))))
+    }
+
     pub(crate) fn count(mut self) -> Result<u64> {
         let mut count = 0;
         while self.advance()? {
@@ -145,11 +159,6 @@ impl RowSource for Matches {
     }
 
     fn next_row_or_pause(&mut self) -> Result<Poll<Option<Pair<'_>>>> {
-        let is_found = self.advance_or_pause::<true>()?;
-        Ok(if std::mem::take(&mut self.is_paused) {
-            Poll::Pending
-        } else {
-            Poll::Ready(is_found.then(|| self.row()))
-        })
+        Ok(self.next_write_or_pause(false)?.map(|row| row.map(|(pair, _)| pair)))
     }
 }

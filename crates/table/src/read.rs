@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use keyfold_index::{Direction, KeyRange};
-use keyfold_rows::{Fields, Filter};
+use keyfold_rows::Filter;
 use keyfold_runtime::{CancelToken, Job, Pool, Queue, check_cancelled, cores};
 use parking_lot::Mutex;
 
 use crate::matches::{KEYS_BETWEEN_CHECKS, Matches};
-use crate::{FieldScanner, Purpose, Result, Rows, Scan, ScanPart, ScanPlan, Snapshot, field_scan};
+use crate::{FieldScanner, Purpose, Result, Rows, Scan, ScanPlan, Snapshot, field_scan};
 
 const ROWS_WORTH_THREADS: u64 = 50_000;
 
@@ -33,19 +33,6 @@ impl Snapshot {
         if plan.is_table_scan() { self.count_range(scan, &scan.key_range()) } else { plan.count() }
     }
 
-    /// The rows that match the [bound](Filter::bind) `filter`, in no order, for [`FieldScanner`]s to read side by side. Each kind of layer gives
-    /// about so many `parts`, and an index gives one.
-    pub fn scan_parts(&self, filter: &Filter, parts: usize) -> Result<Vec<ScanPart>> {
-        let scan = Scan::from(filter.clone());
-        let plan = self.plan(&scan, Purpose::Fields)?;
-        if plan.is_table_scan() {
-            self.source().memory.record_scan();
-            field_scan::parts_of(self, &scan, &scan.key_range(), parts)
-        } else {
-            Ok(vec![plan.rows().into()])
-        }
-    }
-
     /// Reads `range` of the table in key order, with no index.
     pub(crate) fn scan_range(&self, scan: &Scan, range: &KeyRange) -> Rows {
         Rows::new(Matches::new(self, scan, range))
@@ -60,10 +47,10 @@ impl Snapshot {
             self.source().memory.record_scan();
         }
         let (queue, token) = (Queue::new(Pool::scans()), CancelToken::current().unwrap_or_default());
-        let parts = Arc::new(Mutex::new(field_scan::parts_of(self, scan, range, 4 * cores())?));
+        let parts = Arc::new(Mutex::new(field_scan::parts_of(self, std::slice::from_ref(range), 4 * cores())?));
         let counter = || {
             let (parts, token) = (Arc::clone(&parts), token.clone());
-            let mut scanner = FieldScanner::new(self, &scan.filter, &Fields::default());
+            let mut scanner = FieldScanner::new(&self.clone().into(), &scan.filter, &[]);
             move || {
                 token.run(|| std::iter::from_fn(|| parts.lock().pop()).map(|part| scanner.count(part)).sum())
             }

@@ -1,17 +1,19 @@
 //! The table at one position and one instant.
 
 use std::borrow::Cow;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use keyfold_log::{Position, Record};
 use keyfold_rows::DeclaredFields;
 use keyfold_runtime::Budget;
+use parking_lot::Mutex;
 
 use crate::gaps::Gaps;
 use crate::indexes::ReadyIndex;
 use crate::layers::TableLayers;
 use crate::lsm::Lsm;
 use crate::memory::ReleaseOnDrop;
+use crate::statistics::Statistics;
 use crate::table_log::{Build, TableLog};
 use crate::{Condition, Error, Result, Row, Scan, entry};
 
@@ -40,6 +42,7 @@ struct Contents {
     churn: u64,
     position: Position,
     keyless_records: u64,
+    statistics: OnceLock<Box<Mutex<Statistics>>>,
 }
 
 impl Snapshot {
@@ -60,6 +63,7 @@ impl Snapshot {
             source,
             position,
             keyless_records,
+            statistics: OnceLock::new(),
         };
         Self { contents: Arc::new(contents), horizon, declared: None }
     }
@@ -126,6 +130,11 @@ impl Snapshot {
     pub fn get_many(&self, keys: &[impl AsRef<[u8]>]) -> Result<Vec<Option<Row<Cow<'_, [u8]>>>>> {
         let entries = self.contents.layers.get_batch(keys).map_err(|cause| self.damage(cause))?;
         Ok(entries.into_iter().map(|stored| entry::into_unexpired(stored?, self.horizon)).collect())
+    }
+
+    /// What has been learnt of the rows of its layers, expired or not.
+    pub(crate) fn statistics(&self) -> &Mutex<Statistics> {
+        self.contents.statistics.get_or_init(Box::default)
     }
 
     pub(crate) fn gaps(&self) -> &Gaps {

@@ -129,7 +129,7 @@ fn fields_and_filters_read_from_columns_are_those_of_the_rows() {
             }
             for filter in (0..8).map(|_| random_filter(random, &entries.to_vec())) {
                 let mut selected = rows.clone();
-                Selector::new(&filter).select(&run, &block, &mut selected).unwrap();
+                Selector::new(&filter).select(&run, &block, &mut selected, |_| Ok(())).unwrap();
                 let expected: Vec<_> =
                     rows.iter().copied().filter(|&row| filter.matches(&entries[row].0, value(row))).collect();
                 assert_eq!(selected, expected, "{filter:?}");

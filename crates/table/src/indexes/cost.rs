@@ -86,7 +86,7 @@ fn test_cost(table: &Extent, step: f64) -> f64 {
 }
 
 /// How many rows can be got through an index for the cost of a scan of `keys`.
-pub(super) fn gets_per_scan(snapshot: &Snapshot, keys: &KeyRange) -> Result<u64> {
+pub(crate) fn gets_per_scan(snapshot: &Snapshot, keys: &KeyRange) -> Result<u64> {
     let table = Extent::of(snapshot.layers(), keys).map_err(|cause| snapshot.damage(cause))?;
     let by_column = table.columns / (table.rows + table.columns).max(1.0);
     Ok((test_cost(&table, STEP_COLUMNS) / (ENTRY + get_cost(by_column))) as u64)

@@ -34,6 +34,7 @@ mod walk;
 mod writer;
 
 pub use cost::Purpose;
+pub(crate) use cost::gets_per_scan;
 pub use definition::{IndexDefinition, IndexState, IndexStatus, MAX_INDEX_FIELDS, MAX_INDEXES};
 pub(crate) use definition::{check_definitions, check_fields};
 pub(crate) use key::{IndexEntry, put_values};

@@ -99,6 +99,11 @@ impl<'a> ScanPlan<'a> {
         self.chosen.is_none() && self.order_by.is_empty()
     }
 
+    /// Whether it must read all its rows and sort them before it gives one.
+    pub(crate) fn sorts_rows(&self) -> bool {
+        self.chosen.as_ref().map_or(!self.order_by.is_empty(), |chosen| chosen.needs_sort)
+    }
+
     /// Starts the read.
     pub fn rows(self) -> Rows {
         self.open(None).expect("nothing is read until a row is asked for")
@@ -206,7 +211,7 @@ impl fmt::Display for ScanPlan<'_> {
         let Scan { filter, reverse, limit, .. } = self.scan;
         let condition = if filter.is_all() { String::new() } else { format!(" where {}", filter.expr()) };
         let mut steps = Vec::new();
-        if self.chosen.as_ref().map_or(!self.order_by.is_empty(), |chosen| chosen.needs_sort) {
+        if self.sorts_rows() {
             steps.push(format!("Sort by [{}]", self.order_by.join(", ")));
         }
         match self.chosen.as_ref().zip(self.index()) {

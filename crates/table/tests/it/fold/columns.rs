@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use keyfold_log::{Batch, Settings, Write};
-use keyfold_rows::{Fields, Filter, Value, field};
-use keyfold_table::{FieldScanner, Row, Scan, Snapshot, TableOptions};
+use keyfold_rows::{Filter, Value, field};
+use keyfold_table::{FieldScanner, Overlay, Row, Scan, ScanColumn, Snapshot, TableOptions};
 use quickcheck::{Gen, QuickCheck};
 
 use super::{World, caught_up};
@@ -58,8 +58,9 @@ fn check_reads(snapshot: &Snapshot, model: &Model, random: &mut Rng) {
     );
     assert_eq!(snapshot.count(&scan).unwrap(), expected.len() as u64);
 
-    let (mut scanner, mut found) = (FieldScanner::new(snapshot, &filter, &Fields::new(FIELDS)), Vec::new());
-    for mut part in snapshot.scan_parts(&filter, 3).unwrap() {
+    let (table, columns) = (Overlay::from(snapshot.clone()), FIELDS.map(|name| ScanColumn::Field(name.into())));
+    let (mut scanner, mut found) = (FieldScanner::new(&table, &filter, &columns), Vec::new());
+    for mut part in table.scan_parts(&filter, None, 3).unwrap() {
         let mut gather = |batch: &keyfold_table::FieldBatch<'_>| {
             let values =
                 |row| Vec::from_iter(batch.columns.iter().map(|column| column.value(row).into_owned()));

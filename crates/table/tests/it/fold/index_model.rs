@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use keyfold_log::{Batch, Log, LogStore, Settings};
-use keyfold_rows::{Fields, Filter, Value, field};
+use keyfold_rows::{Filter, Value, field};
 use keyfold_table::{
-    Event, FieldBatch, FieldScanner, IndexDefinition, LiveTable, Purpose, Rows, Scan, Snapshot, TableOptions,
+    Event, FieldBatch, FieldScanner, IndexDefinition, LiveTable, Overlay, Purpose, Rows, Scan, ScanColumn, Snapshot, TableOptions,
 };
 use quickcheck::{Gen, QuickCheck};
 
@@ -158,12 +158,13 @@ fn check_reads(snapshot: &Snapshot, rows: &Pairs, random: &mut Rng) -> usize {
         assert!(placed.into_iter().take(limit).map(|(_, row)| row).eq(&expected), "{scan:?}");
     }
     let filter = any_filter(random);
-    let (mut scanner, mut keys) = (FieldScanner::new(snapshot, &filter, &Fields::new(["a"])), Vec::new());
+    let (table, columns) = (Overlay::from(snapshot.clone()), [ScanColumn::Field("a".into())]);
+    let (mut scanner, mut keys) = (FieldScanner::new(&table, &filter, &columns), Vec::new());
     let mut keep = |batch: &FieldBatch<'_>| {
         keys.extend((0..batch.len).map(batch.key));
         Ok(())
     };
-    for mut part in snapshot.scan_parts(&filter, 3).unwrap() {
+    for mut part in table.scan_parts(&filter, None, 3).unwrap() {
         while scanner.step(&mut part, &mut keep).unwrap() {}
     }
     keys.sort();

@@ -1,0 +1,126 @@
+//! Where a scan's rows come from, and what a planner may ask of them.
+
+mod table;
+
+use std::sync::Arc;
+
+use keyfold_formats::{Input, ReadOptions};
+use keyfold_message::Message;
+use keyfold_rows::{Filter, Kinds};
+use keyfold_table::{Overlay, PendingWrites, Result, Snapshot};
+
+pub use self::table::KeyColumn;
+pub(crate) use self::table::{Listed, TableSource};
+
+/// A table at one state, or a file. Clones share what has been learnt of it.
+#[derive(Clone, Debug)]
+pub struct Source {
+    name: Arc<str>,
+    pub(crate) kind: SourceKind,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum SourceKind {
+    Table(TableSource),
+}
+
+/// What a sample says of the rows that pass a filter.
+#[derive(Clone, Debug)]
+pub struct Estimate {
+    /// How many rows there are, whether they pass or not.
+    pub total: f64,
+    /// How many pass. It is at least 1.
+    pub rows: f64,
+}
+
+impl Source {
+    /// The rows of `snapshot`, if there is one, as `writes` would leave them.
+    pub fn table(name: &str, snapshot: Option<Snapshot>, writes: Arc<PendingWrites>) -> Self {
+        Self { name: name.into(), kind: SourceKind::Table(TableSource::new(Overlay::new(snapshot, writes))) }
+    }
+
+    /// The records of a CSV or JSON file, as an import would store them.
+    pub fn file(_input: Input, _options: &ReadOptions) -> Result<Self> {
+        Err(keyfold_table::Error::new(keyfold_table::ErrorKind::Unsupported, "SQL cannot read files"))
+    }
+
+    /// The same table, whose primary key has `columns`. A scan then reads only the keys that its filter allows.
+    ///
+    /// Every row, pending ones included, must have the key that an import would make of those columns. That is not so
+    /// where other programs can write, as on Kafka.
+    #[must_use]
+    pub fn with_key(mut self, columns: impl IntoIterator<Item = KeyColumn>) -> Self {
+        match &mut self.kind {
+            SourceKind::Table(table) => table.key = columns.into_iter().collect(),
+        }
+        self
+    }
+
+    /// The name of the table or the file.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Whether it is a file.
+    pub fn is_file(&self) -> bool {
+        !matches!(self.kind, SourceKind::Table(_))
+    }
+
+    /// Whether it has no rows.
+    pub fn is_empty(&self) -> Result<bool> {
+        match &self.kind {
+            SourceKind::Table(table) => table.rows.is_empty(),
+        }
+    }
+
+    /// Whether any row has a top-level field of just this name. It is quick if one of the first rows has.
+    pub fn has_field(&self, name: &str) -> Result<bool> {
+        match &self.kind {
+            SourceKind::Table(table) => table.rows.has_field(name),
+        }
+    }
+
+    /// The top-level fields that any row has: those of the first row in their order, and then the others by name.
+    pub fn fields(&self) -> Result<Vec<String>> {
+        match &self.kind {
+            SourceKind::Table(table) => table.rows.fields(),
+        }
+    }
+
+    /// Kinds of value that `field` has. They are all of them, unless one is `wanted`.
+    pub fn kinds(&self, field: &str, wanted: Kinds) -> Result<Kinds> {
+        match &self.kind {
+            SourceKind::Table(table) => table.rows.kinds(field, wanted),
+        }
+    }
+
+    /// About how many rows pass `filter`.
+    pub fn estimate(&self, filter: &Filter) -> Result<Estimate> {
+        let estimate = |filter: &Filter| match &self.kind {
+            SourceKind::Table(table) => table.estimate(filter),
+        };
+        let total = estimate(&Filter::all())?;
+        Ok(Estimate { total, rows: estimate(filter)?.min(total).max(1.0) })
+    }
+
+    /// About how many different values `field` has in all the rows. It is at least 1.
+    pub fn distinct(&self, field: &str) -> Result<f64> {
+        match &self.kind {
+            SourceKind::Table(table) => table.distinct(field),
+        }
+    }
+
+    /// What the user should be told of a file once it has been read, such as what was guessed about it.
+    pub fn notes(&self) -> Vec<Message> {
+        match &self.kind {
+            SourceKind::Table(_) => Vec::new(),
+        }
+    }
+
+    /// How a scan with `filter` finds its rows, if it does not read them all: `, by index by_city (city)`.
+    pub(crate) fn access_path(&self, filter: &Filter) -> Result<String> {
+        match &self.kind {
+            SourceKind::Table(table) => table.access_path(filter),
+        }
+    }
+}
