@@ -43,7 +43,8 @@ impl<'a> Block<'a> {
     pub fn bounds(&self, name: &str) -> Option<[Value<'a>; 2]> {
         let (path, cast) = Cast::split(name);
         let location = self.schema.locate(path);
-        let stored = self.schema.fields[location.field.filter(|_| !location.needs_rows())?].bounds.values()?;
+        let stored =
+            self.schema.fields[location.field.filter(|_| !location.needs_rows())?].bounds.values()?;
         if let Some(cast) = cast { cast.apply_to_bounds(stored) } else { Some(stored) }
     }
 

@@ -40,7 +40,11 @@ impl KeyReader {
         if !bytes.is_ascii() {
             let is_binary = |span: &Span| str::from_utf8(&bytes[span[0] as usize..span[1] as usize]).is_err();
             nulls.extend(spans.iter().map(is_binary));
-            spans.iter_mut().zip(&*nulls).filter(|(_, is_null)| **is_null).for_each(|(span, _)| *span = [0, 0]);
+            spans
+                .iter_mut()
+                .zip(&*nulls)
+                .filter(|(_, is_null)| **is_null)
+                .for_each(|(span, _)| *span = [0, 0]);
         }
         // The grouper reads short text with one wide load.
         bytes.extend_from_slice(&[0; 16]);

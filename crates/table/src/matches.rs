@@ -135,7 +135,10 @@ impl Matches {
 
     /// As [`RowSource::next_row_or_pause`], with the row's stamp if that is wanted.
     #[inline]
-    pub(crate) fn next_write_or_pause(&mut self, wants_stamp: bool) -> Result<Poll<Option<(Pair<'_>, Stamp)>>> {
+    pub(crate) fn next_write_or_pause(
+        &mut self,
+        wants_stamp: bool,
+    ) -> Result<Poll<Option<(Pair<'_>, Stamp)>>> {
         let is_found = self.advance_or_pause::<true>()?;
         if std::mem::take(&mut self.is_paused) {
             return Ok(Poll::Pending);

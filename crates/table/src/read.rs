@@ -47,7 +47,8 @@ impl Snapshot {
             self.source().memory.record_scan();
         }
         let (queue, token) = (Queue::new(Pool::scans()), CancelToken::current().unwrap_or_default());
-        let parts = Arc::new(Mutex::new(field_scan::parts_of(self, std::slice::from_ref(range), 4 * cores())?));
+        let parts =
+            Arc::new(Mutex::new(field_scan::parts_of(self, std::slice::from_ref(range), 4 * cores())?));
         let counter = || {
             let (parts, token) = (Arc::clone(&parts), token.clone());
             let mut scanner = FieldScanner::new(&self.clone().into(), &scan.filter, &[]);

@@ -13,7 +13,7 @@ use keyfold_rows::{Cast, Expr};
 use keyfold_table::Result;
 
 use crate::stack::with_stack;
-use crate::{Join, JoinKind, Node, OrderTerm, Plan, RankFunction, ScanColumn};
+use crate::{Join, JoinKind, Node, OrderTerm, Plan, RankFunction, first_rows};
 
 impl Plan {
     /// One operator a line, each above its inputs, with the indexes that scans read.
@@ -40,14 +40,8 @@ impl Plan {
         let names = Vec::from_iter(self.inputs.iter().flat_map(|input| input.columns.iter().cloned()));
         Ok(match &self.node {
             Node::Scan { source, filter, columns } => {
-                let columns = list(columns.iter().map(|column| match column {
-                    ScanColumn::Field(name) => name,
-                    ScanColumn::Key => "_key",
-                    ScanColumn::Value => "_value",
-                    ScanColumn::Version => "_version",
-                    ScanColumn::Timestamp => "_timestamp",
-                }));
-                format!("Scan {} {columns}{}", source.name(), condition("where", filter.expr(), &[]))
+                let (test, path) = (condition("where", filter.expr(), &[]), source.access_path(filter)?);
+                format!("Scan {} {}{test}{path}", source.name(), list(columns))
             }
             Node::Values(rows) => format!("Values {}: {}", list(&self.columns), row_count(rows.len() as u64)),
             Node::Select { condition: test, values } => {
@@ -71,7 +65,7 @@ impl Plan {
                 };
                 text.extend(limit.map(|limit| format!(" limit {limit}")));
                 text.extend((*offset > 0).then(|| format!(" offset {offset}")));
-                text
+                text + &first_rows::describe(self)?
             }
             Node::Rank { function, partition, terms, most, .. } => {
                 let function = match function {

@@ -35,14 +35,17 @@ struct Limited<'a> {
 
 impl<'a> Limited<'a> {
     fn of(plan: &'a Plan) -> Option<Self> {
-        let (Node::Order { terms, offset, limit: Some(limit @ 1..), .. }, [input]) = (&plan.node, &plan.inputs[..]) else {
+        let (Node::Order { terms, offset, limit: Some(limit @ 1..), .. }, [input]) =
+            (&plan.node, &plan.inputs[..])
+        else {
             return None;
         };
         // What follows a term that is computed is of no use, but it still tells ties apart.
         let (mut places, mut below) = (Vec::from_iter(terms.iter().map(|term| Some(term.column))), input);
         let mut has_conditions = false;
         while let Node::Select { condition, values } = &below.node {
-            let lowered = |place: usize| if let Expr::Column(place) = values[place] { Some(place) } else { None };
+            let lowered =
+                |place: usize| if let Expr::Column(place) = values[place] { Some(place) } else { None };
             places.iter_mut().for_each(|place| *place = place.and_then(lowered));
             has_conditions |= !condition.conjuncts().is_empty();
             below = below.inputs.first()?;
@@ -66,7 +69,8 @@ impl<'a> Limited<'a> {
     fn ordered_scan(&self, filter: Filter, at: usize) -> Result<Option<(Scan, String)>> {
         let Some(&(column, term)) = self.terms.get(at) else { return Ok(None) };
         let mut scan = Scan { reverse: term.descending, limit: Some(self.limit), ..filter.into() };
-        for name in self.terms[at..].iter().map_while(|(column, _)| column.as_field()).take(MAX_INDEX_FIELDS) {
+        for name in self.terms[at..].iter().map_while(|(column, _)| column.as_field()).take(MAX_INDEX_FIELDS)
+        {
             if scan.order_by.iter().any(|earlier| earlier == name) || !self.table.rows.is_indexed(name) {
                 break;
             }

@@ -21,6 +21,7 @@
 mod batch;
 mod execution;
 mod explain;
+mod first_rows;
 mod key_column;
 mod key_filter;
 mod lints;
@@ -45,6 +46,7 @@ mod turns;
 pub use execution::Progress;
 pub use keyfold_group::Function;
 pub use keyfold_rows::UncheckedFields;
+pub use keyfold_table::PendingWrites;
 pub use lints::{checked_scan, lint_fields, lint_query, lint_scan, lint_watch, note_order, sample_for_notes};
 pub use live::{LiveGroups, LiveResult, RowOrder};
 pub use once::{Groups, group, group_file, group_file_values};
@@ -53,4 +55,4 @@ pub use plan::{
     Join, JoinKey, JoinKind, Node, OrderTerm, Origin, Plan, RankFunction, ScanColumn, percentile,
 };
 pub use query::{Aggregate, OrderBy, Query};
-pub use source::{Estimate, PendingWrites, Source};
+pub use source::{Estimate, KeyColumn, Source};

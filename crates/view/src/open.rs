@@ -2,12 +2,13 @@
 
 use keyfold_table::Result;
 
+use crate::batch::WeightedBatch;
 use crate::execution::Execution;
-use crate::operator::Operator;
-use crate::operators::{BulkRank, Ranks, open_aggregate, open_order};
+use crate::operator::{Arrival, Operator, StepOutcome};
+use crate::operators::{BulkRank, Ranks, open_aggregate, open_order, open_scan};
 use crate::profile::{Measured, Profile};
 use crate::stack::{StackGuard, with_stack};
-use crate::{Node, Plan};
+use crate::{Node, Plan, first_rows};
 
 pub(crate) fn open(plan: Plan, execution: &Execution) -> Result<Box<dyn Operator>> {
     open_at(plan, 0, execution, None)
@@ -35,6 +36,7 @@ fn open_node(
     execution: &Execution,
     mut profile: Option<&mut Profile>,
 ) -> Result<Box<dyn Operator>> {
+    let plan = first_rows::narrowed(plan, &|plan| count_rows(plan, execution))?;
     let Plan { node, inputs, origins: _origins, .. } = plan;
     let _widths = Vec::from_iter(inputs.iter().map(|input| input.columns.len()));
     let _inputs = inputs
@@ -42,7 +44,7 @@ fn open_node(
         .map(|input| open_at(input, depth + 1, execution, profile.as_deref_mut()))
         .collect::<Result<Vec<_>>>()?;
     match node {
-        Node::Scan { .. } => todo!("scan"),
+        Node::Scan { source, filter, columns } => open_scan(source, filter, columns, &execution.progress),
 
         // keep apart
         Node::Values(rows) => Ok(Box::new(crate::operators::Values::new(rows))),
@@ -67,6 +69,16 @@ fn open_node(
             Ok(Box::new(BulkRank::new(only(_inputs)?, ranks, execution)))
         }
     }
+}
+
+fn count_rows(plan: Plan, execution: &Execution) -> Result<u64> {
+    let (mut root, mut count) = (open(plan, &Execution { threads: 1, ..execution.clone() })?, 0);
+    let mut add = |batch: &WeightedBatch<'_>| {
+        count += batch.len as u64;
+        Ok(())
+    };
+    while root.step(Arrival::Nothing, &mut [&mut add])? != StepOutcome::Commit {}
+    Ok(count)
 }
 
 fn only(mut inputs: Vec<Box<dyn Operator>>) -> Result<Box<dyn Operator>> {

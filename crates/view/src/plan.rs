@@ -2,6 +2,7 @@
 
 use keyfold_group::Aggregator;
 use keyfold_rows::{Expr, Filter, Value};
+pub use keyfold_table::ScanColumn;
 
 use crate::Source;
 
@@ -49,21 +50,6 @@ pub enum Node {
     },
     /// The rows of all its inputs.
     Union,
-}
-
-/// What a scan reads of a row.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum ScanColumn {
-    /// A field, whose name may carry a cast.
-    Field(String),
-    /// Its key as text, or null if that is not UTF-8. In a file it is the record's place, such as `line 7`.
-    Key,
-    /// Its value as [`Type::Json`](keyfold_rows::Type::Json). One that is no JSON is text, or null if it is not UTF-8.
-    Value,
-    /// Its version. It is null in a file, and in a write that is not yet committed.
-    Version,
-    /// When it was written, as [`Type::TimestampTz`](keyfold_rows::Type::TimestampTz), or null likewise.
-    Timestamp,
 }
 
 /// How two inputs are joined. Two rows match if they agree in all of `keys`, and `residual` is true of them.

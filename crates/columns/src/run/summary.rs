@@ -76,7 +76,8 @@ impl ColumnRun {
         if is_listed && heads.are_all_shredded() {
             return Ok(found);
         }
-        let rows = Vec::from_iter((0..block.rows()).filter(|&row| !is_listed || heads.form(row) != Form::Shredded));
+        let rows =
+            Vec::from_iter((0..block.rows()).filter(|&row| !is_listed || heads.form(row) != Form::Shredded));
         self.for_each_entry(number, &rows, |_, entry| {
             for (name, raw) in value_of(entry).and_then(members).unwrap_or_default() {
                 add(&name, Kinds::of(&raw.value()));

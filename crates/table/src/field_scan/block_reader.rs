@@ -26,7 +26,12 @@ impl BlockReader {
 
     /// Keeps the shredded rows that pass, and reads their columns. Each filter decodes only the rows that have passed
     /// those before it, so the one that has dropped the most goes first.
-    pub(super) fn read(&mut self, run: &ColumnRun, placed: &PlacedBlock<'_>, filters: &mut [ColumnFilter]) -> Result<()> {
+    pub(super) fn read(
+        &mut self,
+        run: &ColumnRun,
+        placed: &PlacedBlock<'_>,
+        filters: &mut [ColumnFilter],
+    ) -> Result<()> {
         let Self { selector, rows: BlockRows { shredded: rows, .. }, readers } = self;
         readers.iter_mut().for_each(|reader| reader.len = 0);
         filters.sort_by(|left, right| left.pass_rate().total_cmp(&right.pass_rate()));

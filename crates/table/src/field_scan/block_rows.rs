@@ -49,7 +49,8 @@ impl BlockRows {
         let all_keys = snapshot.layers().columns()[placed.run].key_range(placed.number);
         let is_before = |range: &KeyRange| range.end().is_some_and(|end| end <= all_keys.start());
         let ranges = &ranges[ranges.partition_point(is_before)..];
-        let ranges = &ranges[..ranges.partition_point(|range| all_keys.end().is_none_or(|end| range.start() < end))];
+        let ranges =
+            &ranges[..ranges.partition_point(|range| all_keys.end().is_none_or(|end| range.start() < end))];
         let (Some(first), Some(last)) = (ranges.first(), ranges.last()) else { return Ok(()) };
         let within = all_keys.intersect(&KeyRange::new(first.start(), last.end()));
         if let Some(only) = only {
@@ -71,7 +72,9 @@ impl BlockRows {
         hidden_rows(overlay, placed, &within)?.remove_from(shredded);
         let heads = block.heads().map_err(|cause| snapshot.damage(cause))?;
         if !heads.are_all_shredded() {
-            others.extend(shredded.iter().filter(|&&row| matches!(heads.form(row), Form::Opaque | Form::Verbatim)));
+            others.extend(
+                shredded.iter().filter(|&&row| matches!(heads.form(row), Form::Opaque | Form::Verbatim)),
+            );
             shredded.retain(|&row| heads.form(row) == Form::Shredded);
         }
         if snapshot.horizon() != NO_HORIZON {
@@ -85,7 +88,8 @@ impl BlockRows {
 fn hidden_rows(overlay: &Overlay, placed: &PlacedBlock<'_>, range: &KeyRange) -> Result<RowSet> {
     let (layers, mut hidden) = (placed.snapshot.layers(), RowSet::default());
     let damage = |cause| placed.snapshot.damage(cause);
-    let (mut newer, mut written) = (layers.rows().cursor(range, Direction::Forward), overlay.writes_in(range).peekable());
+    let (mut newer, mut written) =
+        (layers.rows().cursor(range, Direction::Forward), overlay.writes_in(range).peekable());
     let mut has_newer = newer.advance().map_err(damage)?;
     if has_newer || written.peek().is_some() {
         let (keys, mut passed) = (placed.keys()?, 0_u32);

@@ -71,7 +71,9 @@ impl FieldNames {
 
     /// The names.
     pub fn finish(mut self) -> Vec<String> {
-        self.first.iter().for_each(|name| drop(self.all.remove(name)));
+        for name in &self.first {
+            self.all.remove(name);
+        }
         self.first.into_iter().chain(self.all).collect()
     }
 }
@@ -165,7 +167,8 @@ impl Overlay {
         read(ScanPart::of_whole_rows(vec![KeyRange::all()], 0), &mut kinds)?;
         let is_listed = !field.contains('.') && Cast::split(field).1.is_none();
         self.each_block(|run, block, fields| {
-            let listed = fields.filter(|_| is_listed).map(|fields| fields.get(field).copied().unwrap_or_default());
+            let listed =
+                fields.filter(|_| is_listed).map(|fields| fields.get(field).copied().unwrap_or_default());
             if kinds | listed.unwrap_or(Kinds::ALL) != kinds {
                 read(ScanPart::of_block(run, block, None), &mut kinds)?;
             }
@@ -196,10 +199,12 @@ impl Overlay {
 
     /// The values of the first `count` rows.
     fn first_rows(&self, count: usize) -> Result<Vec<Vec<u8>>> {
-        let written = self.writes.iter().filter_map(|(key, value)| Some((key.to_vec(), value.as_ref()?.to_vec())));
+        let written =
+            self.writes.iter().filter_map(|(key, value)| Some((key.to_vec(), value.as_ref()?.to_vec())));
         let mut rows = Vec::from_iter(written.take(count));
         if let Some(snapshot) = &self.snapshot {
-            let (mut stored, most) = (Matches::new(snapshot, &Scan::all(), &KeyRange::all()), rows.len() + count);
+            let (mut stored, most) =
+                (Matches::new(snapshot, &Scan::all(), &KeyRange::all()), rows.len() + count);
             while rows.len() < most
                 && let Some((key, value)) = stored.next_row()?
             {
@@ -252,7 +257,10 @@ impl Overlay {
     }
 
     /// Gives `visit` the place of each block of columns, and its fields if they are listed, for as long as it says so.
-    fn each_block(&self, mut visit: impl FnMut(usize, usize, Option<&Arc<FieldKinds>>) -> Result<bool>) -> Result<()> {
+    fn each_block(
+        &self,
+        mut visit: impl FnMut(usize, usize, Option<&Arc<FieldKinds>>) -> Result<bool>,
+    ) -> Result<()> {
         let Some(snapshot) = &self.snapshot else { return Ok(()) };
         for (at, run) in snapshot.layers().columns().iter().enumerate() {
             for block in 0..run.block_count() {
@@ -270,7 +278,11 @@ impl Overlay {
 /// The kinds of value in the first `len` rows of `column`.
 pub fn kinds_in(column: keyfold_rows::Column<'_>, len: usize) -> Kinds {
     match column {
-        keyfold_rows::Column::Values(values) => values[..len].iter().fold(Kinds::NONE, |all, it| all | Kinds::of(it)),
-        _ => Kinds::of(&(0..len).find(|&row| !column.is_null(row)).map_or(Value::Null, |row| column.value(row))),
+        keyfold_rows::Column::Values(values) => {
+            values[..len].iter().fold(Kinds::NONE, |all, it| all | Kinds::of(it))
+        }
+        _ => Kinds::of(
+            &(0..len).find(|&row| !column.is_null(row)).map_or(Value::Null, |row| column.value(row)),
+        ),
     }
 }

@@ -72,7 +72,10 @@ impl Overlay {
 
     /// The snapshot's row of `key`, unless a write hides it.
     pub(super) fn stored_row(&self, key: &[u8]) -> Result<Option<Row<Cow<'_, [u8]>>>> {
-        self.snapshot.as_ref().filter(|_| !self.is_written(key)).map_or(Ok(None), |snapshot| snapshot.get(key))
+        self.snapshot
+            .as_ref()
+            .filter(|_| !self.is_written(key))
+            .map_or(Ok(None), |snapshot| snapshot.get(key))
     }
 }
 

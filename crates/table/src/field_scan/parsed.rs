@@ -84,7 +84,8 @@ impl ParsedRows {
     pub(super) fn is_full(&self) -> bool {
         // A missing field takes a word too.
         self.len() >= BATCH_ROWS
-            || self.fields.byte_len() + self.value_bytes + self.keys.len() + self.len() * self.width * 8 >= BATCH_BYTES
+            || self.fields.byte_len() + self.value_bytes + self.keys.len() + self.len() * self.width * 8
+                >= BATCH_BYTES
     }
 
     /// Call this once after the last row, and before [`columns`](Self::columns).

@@ -9,7 +9,7 @@ use keyfold_rows::Filter;
 use super::overlay::Overlay;
 use crate::matches::Matches;
 use crate::table_cursor::TableCursor;
-use crate::{Purpose, Result, Rows, Scan, ScanPlan, Snapshot};
+use crate::{IndexDefinition, Purpose, Result, Rows, Scan, ScanPlan, Snapshot};
 
 /// So few whole keys are got one by one. For more it pays to open their blocks, and decode only what is wanted.
 const FEW_KEYS: usize = 32;
@@ -73,7 +73,12 @@ impl Overlay {
     /// to read side by side. Each kind of layer gives at most about so many `parts`, and an index gives one.
     ///
     /// With `keys`, which must rise and not overlap, it reads no row outside those.
-    pub fn scan_parts(&self, filter: &Filter, keys: Option<&[KeyRange]>, parts: usize) -> Result<Vec<ScanPart>> {
+    pub fn scan_parts(
+        &self,
+        filter: &Filter,
+        keys: Option<&[KeyRange]>,
+        parts: usize,
+    ) -> Result<Vec<ScanPart>> {
         let (scan, ranges) = scan_within(filter, keys);
         let mut all = Vec::new();
         if let Some(snapshot) = &self.snapshot {
@@ -90,12 +95,12 @@ impl Overlay {
         Ok(all)
     }
 
-    /// The steps by which [`scan_parts`](Self::scan_parts) would read an index, a line each, if it would read one.
-    pub fn explain_index(&self, filter: &Filter, keys: Option<&[KeyRange]>) -> Result<Option<String>> {
+    /// The index that [`scan_parts`](Self::scan_parts) would read, if any.
+    pub fn index_for(&self, filter: &Filter, keys: Option<&[KeyRange]>) -> Result<Option<IndexDefinition>> {
         let (Some(snapshot), (scan, ranges)) = (&self.snapshot, scan_within(filter, keys)) else {
             return Ok(None);
         };
-        Ok(index_plan(snapshot, &scan, &ranges)?.map(|plan| plan.to_string()))
+        Ok(index_plan(snapshot, &scan, &ranges)?.and_then(|plan| plan.index().cloned()))
     }
 
     /// Whether an index that is ready has `field`.
@@ -110,14 +115,19 @@ pub(super) fn scan_within(filter: &Filter, keys: Option<&[KeyRange]>) -> (Scan, 
     let mut scan = Scan::from(filter.clone());
     let allowed = scan.key_range();
     let Some(keys) = keys else { return (scan, vec![allowed]) };
-    let ranges = Vec::from_iter(keys.iter().map(|range| range.intersect(&allowed)).filter(|it| !it.is_empty()));
+    let ranges =
+        Vec::from_iter(keys.iter().map(|range| range.intersect(&allowed)).filter(|it| !it.is_empty()));
     scan.from = ranges.first().map(|range| range.start().into());
     scan.to = ranges.last().and_then(KeyRange::end).map(Vec::from);
     (scan, ranges)
 }
 
 /// An index knows of only one range of keys, and is no use where whole keys are known.
-fn index_plan<'a>(snapshot: &'a Snapshot, scan: &'a Scan, ranges: &[KeyRange]) -> Result<Option<ScanPlan<'a>>> {
+fn index_plan<'a>(
+    snapshot: &'a Snapshot,
+    scan: &'a Scan,
+    ranges: &[KeyRange],
+) -> Result<Option<ScanPlan<'a>>> {
     match ranges {
         [only] if !is_one_key(only) => {
             Ok(Some(snapshot.plan(scan, Purpose::Fields)?).filter(|plan| !plan.is_table_scan()))
@@ -150,14 +160,21 @@ pub(crate) fn parts_of(snapshot: &Snapshot, ranges: &[KeyRange], parts: usize) -
             all.extend(stretch.clone().step_by(step).map(|start| {
                 let blocks = start..stretch.end.min(start + step);
                 let size = run.entries() * blocks.len() as u64 / run.block_count() as u64;
-                ScanPart { rows: PartRows::Blocks { run: at, blocks, ranges: Arc::clone(&ranges), rows: None }, size }
+                ScanPart {
+                    rows: PartRows::Blocks { run: at, blocks, ranges: Arc::clone(&ranges), rows: None },
+                    size,
+                }
             }));
         }
     }
     Ok(all)
 }
 
-fn whole_row_parts(snapshot: &Snapshot, ranges: &[KeyRange], parts: usize) -> keyfold_index::Result<Vec<ScanPart>> {
+fn whole_row_parts(
+    snapshot: &Snapshot,
+    ranges: &[KeyRange],
+    parts: usize,
+) -> keyfold_index::Result<Vec<ScanPart>> {
     let (layers, mut pieces) = (snapshot.layers().rows(), Vec::new());
     for range in ranges.iter().filter(|range| layers.may_have(range)) {
         pieces.push((range, if is_one_key(range) { 1 } else { layers.estimate(range)? }));

@@ -64,7 +64,8 @@ impl Overlay {
         let written = self.writes_in(range).count();
         let step = written.div_ceil(stretches * PARSED_STRETCH_ROWS).max(1);
         if step > 1 {
-            let keys = Vec::from_iter(self.writes_in(range).step_by(step).map(|(key, _)| KeyRange::only(key)));
+            let keys =
+                Vec::from_iter(self.writes_in(range).step_by(step).map(|(key, _)| KeyRange::only(key)));
             sample.push((ScanPart::of_writes(keys, 0), step as f64));
         } else if written > 0 {
             sample.push((ScanPart::of_writes(vec![range.clone()], 0), 1.0));
@@ -84,7 +85,8 @@ fn sample_stored(
 ) -> keyfold_index::Result<()> {
     let (layers, runs) = (snapshot.layers().rows(), snapshot.layers().columns());
     let whole = layers.estimate(range)? as usize;
-    let sizes = runs.iter().map(|run| run.entries() as usize * run.blocks_in(range).len() / run.block_count().max(1));
+    let sizes =
+        runs.iter().map(|run| run.entries() as usize * run.blocks_in(range).len() / run.block_count().max(1));
     let total = whole + sizes.clone().sum::<usize>();
     let share = |size: usize| (stretches * size).div_ceil(total.max(1)).max(1);
     if whole <= share(whole) * PARSED_STRETCH_ROWS {
@@ -115,7 +117,8 @@ fn sample_stored(
             }
             let spacing = rows.len() / in_block;
             for piece in 0..in_block {
-                let start = rows.start + piece * spacing + (place + piece) * 1237 % (spacing - STRETCH_ROWS + 1);
+                let start =
+                    rows.start + piece * spacing + (place + piece) * 1237 % (spacing - STRETCH_ROWS + 1);
                 let part = ScanPart::of_block(at, number, Some((start..start + STRETCH_ROWS).collect()));
                 sample.push((part, weight * rows.len() as f64 / (in_block * STRETCH_ROWS) as f64));
             }
@@ -175,7 +178,8 @@ impl DistinctEstimator {
         let (seen, sampled) = (self.seen.len() as f64, self.sampled_clusters);
         let alone = self.seen.values().filter(|(_, is_alone)| *is_alone).count() as f64;
         let estimate = sampled * seen / (sampled - alone + alone * sampled / self.all_clusters);
-        let range = self.integers.filter(|_| !self.has_others).map(|[least, most]| most as f64 - least as f64 + 1.0);
+        let range =
+            self.integers.filter(|_| !self.has_others).map(|[least, most]| most as f64 - least as f64 + 1.0);
         // With no values the estimate is not a number, which `max` passes over.
         estimate.max(1.0).min(range.unwrap_or(f64::INFINITY).max(seen).max(1.0))
     }

@@ -68,7 +68,8 @@ impl FieldScanner {
 
     /// Whether any row so far has had the field at this place.
     pub fn has_seen(&self, column: usize) -> bool {
-        self.blocks.as_ref().is_some_and(|blocks| blocks.readers[column].has_seen) || self.parsed.has_seen(column)
+        self.blocks.as_ref().is_some_and(|blocks| blocks.readers[column].has_seen)
+            || self.parsed.has_seen(column)
     }
 
     /// Looks at the next few thousand rows of `part`, and gives `sink` those that match. False if the part has ended.
@@ -97,7 +98,9 @@ impl FieldScanner {
                 _ if parsed.is_full() => break,
                 PartRows::Whole { open, ranges } => {
                     let Some(matches) = open else {
-                        let Some((snapshot, range)) = overlay.snapshot().zip(ranges.next()) else { return Ok(false) };
+                        let Some((snapshot, range)) = overlay.snapshot().zip(ranges.next()) else {
+                            return Ok(false);
+                        };
                         *open = Some(whole_rows(snapshot, filter, &range).into());
                         continue;
                     };
@@ -119,7 +122,9 @@ impl FieldScanner {
                 },
                 PartRows::Keys(keys) => {
                     let Some(key) = keys.next() else { return Ok(false) };
-                    if let Some(row) = overlay.stored_row(&key)?.filter(|row| filter.matches(&key, &row.value)) {
+                    if let Some(row) =
+                        overlay.stored_row(&key)?.filter(|row| filter.matches(&key, &row.value))
+                    {
                         parsed.push(&key, &row.value, Some(row.lend().map(drop)));
                     }
                 }
@@ -129,7 +134,8 @@ impl FieldScanner {
                         if parsed.is_full() || passed == KEYS_BETWEEN_CHECKS {
                             ranges.push(KeyRange::new(key, range.end()));
                             return Ok(true);
-                        } else if let Some(value) = value.as_ref().filter(|value| filter.matches(key, value)) {
+                        } else if let Some(value) = value.as_ref().filter(|value| filter.matches(key, value))
+                        {
                             parsed.push(key, value, None);
                         }
                     }
@@ -188,7 +194,9 @@ impl FieldScanner {
 
     /// How many rows of `part` match.
     pub(crate) fn count(&mut self, mut part: ScanPart) -> Result<u64> {
-        if let (PartRows::Whole { open: None, ranges }, Some(snapshot)) = (&mut part.rows, self.plain_snapshot()) {
+        if let (PartRows::Whole { open: None, ranges }, Some(snapshot)) =
+            (&mut part.rows, self.plain_snapshot())
+        {
             return ranges.map(|range| whole_rows(snapshot, &self.filter, &range).count()).sum();
         }
         let mut count = 0;
@@ -208,7 +216,11 @@ impl FieldScanner {
 fn flush(parsed: &mut ParsedRows, sink: BatchSink<'_>) -> Result<()> {
     if parsed.len() > 0 {
         parsed.finish();
-        sink(&FieldBatch { len: parsed.len(), columns: &parsed.columns(), key: &|row| parsed.key(row).into() })?;
+        sink(&FieldBatch {
+            len: parsed.len(),
+            columns: &parsed.columns(),
+            key: &|row| parsed.key(row).into(),
+        })?;
         parsed.clear();
     }
     Ok(())

@@ -18,7 +18,7 @@ pub(crate) use order::{OrderNode, SortKeys, open_order};
 pub(crate) use output::{ChangePrinter, OutputNode, RowPrinter, labels, split_pair};
 pub(crate) use rank::{BulkRank, Ranks};
 pub use scan::file_error;
-pub(crate) use scan::{ScanNode, ScanSource};
+pub(crate) use scan::{ScanNode, ScanSource, open_scan};
 pub(crate) use select::Select;
 pub(crate) use union::Union;
 pub(crate) use values::Values;

@@ -68,15 +68,22 @@ impl TableSource {
     }
 
     /// The rows that pass `filter`, in about so many `parts`. It may leave out those that have no `listed` value.
-    pub(crate) fn parts(&self, filter: &Filter, listed: &[Listed<'_>], parts: usize) -> Result<Vec<ScanPart>> {
+    pub(crate) fn parts(
+        &self,
+        filter: &Filter,
+        listed: &[Listed<'_>],
+        parts: usize,
+    ) -> Result<Vec<ScanPart>> {
         let most = self.rows.size() / ROWS_PER_LOOKUP;
-        let mut listed = Vec::from_iter(listed.iter().copied().filter(|(_, values)| values.len() as u64 <= most));
+        let mut listed =
+            Vec::from_iter(listed.iter().copied().filter(|(_, values)| values.len() as u64 <= most));
         listed.sort_by_key(|(_, values)| values.len());
         let keys = self.keys(filter, &listed);
         for (column, values) in listed.iter().filter(|_| keys.is_none()) {
             // A filter does not compare arrays and objects as a join does.
             let are_plain = || !values.iter().any(|value| matches!(value, Value::Json(_)));
-            if let Some(field) = column.as_field().filter(|field| self.rows.is_indexed(field) && are_plain()) {
+            if let Some(field) = column.as_field().filter(|field| self.rows.is_indexed(field) && are_plain())
+            {
                 let test = Expr::In(Expr::field(field).into(), values.iter().cloned().collect());
                 let narrowed = filter.clone().and(Filter::from_expr(test));
                 if self.rows.index_for(&narrowed, None)?.is_some() {
@@ -85,6 +92,10 @@ impl TableSource {
             }
         }
         self.rows.scan_parts(filter, keys.as_deref(), parts)
+    }
+
+    pub(crate) fn has_only_text_keys(&self) -> Result<bool> {
+        Ok(!self.key.is_empty() || self.rows.has_only_text_keys()?)
     }
 
     /// Whether equalities in `filter` tell which keys to read.
@@ -98,7 +109,8 @@ impl TableSource {
             return self.only.clone();
         }
         let values_of = |column: ScanColumn| {
-            let lists = listed.iter().filter(|(own, _)| **own == column).map(|(_, values)| Vec::from_iter(*values));
+            let lists =
+                listed.iter().filter(|(own, _)| **own == column).map(|(_, values)| Vec::from_iter(*values));
             lists.chain(allowed_values(filter.expr(), &column)).min_by_key(Vec::len)
         };
         if let Some(keys) = values_of(ScanColumn::Key).and_then(|values| spellings(&values, false)) {
@@ -108,7 +120,8 @@ impl TableSource {
         for column in &*self.key {
             let values = values_of(ScanColumn::Field(column.name.clone()));
             let parts = values.and_then(|values| spellings(&values, column.is_integer));
-            let Some(parts) = parts.filter(|parts| known == 0 || parts.len() * prefixes.len() <= MOST_KEYS) else {
+            let Some(parts) = parts.filter(|parts| known == 0 || parts.len() * prefixes.len() <= MOST_KEYS)
+            else {
                 break;
             };
             let longer = |(prefix, part): (&Vec<u8>, &Vec<u8>)| {
@@ -116,7 +129,11 @@ impl TableSource {
                 push_key_part(&mut key, part, known, self.key.len());
                 key
             };
-            prefixes = prefixes.iter().flat_map(|prefix| parts.iter().map(move |part| (prefix, part))).map(longer).collect();
+            prefixes = prefixes
+                .iter()
+                .flat_map(|prefix| parts.iter().map(move |part| (prefix, part)))
+                .map(longer)
+                .collect();
             known += 1;
         }
         let range = |key: Vec<u8>| match known == self.key.len() {
@@ -147,9 +164,13 @@ fn allowed_values<'a>(condition: &'a Expr, column: &ScanColumn) -> Option<Vec<&'
     };
     match condition {
         Expr::And(all) => all.iter().filter_map(|it| allowed_values(it, column)).min_by_key(Vec::len),
-        Expr::Or(any) => Some(any.iter().map(|it| allowed_values(it, column)).collect::<Option<Vec<_>>>()?.concat()),
+        Expr::Or(any) => {
+            Some(any.iter().map(|it| allowed_values(it, column)).collect::<Option<Vec<_>>>()?.concat())
+        }
         Expr::In(subject, set) if is_column(subject) => Some(set.values().iter().collect()),
-        Expr::Compare(subject, Op::Eq, other) | Expr::Compare(other, Op::Eq, subject) if is_column(subject) => {
+        Expr::Compare(subject, Op::Eq, other) | Expr::Compare(other, Op::Eq, subject)
+            if is_column(subject) =>
+        {
             other.as_literal().filter(|value| !value.is_null()).map(|value| vec![value])
         }
         _ => None,

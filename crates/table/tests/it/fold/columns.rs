@@ -58,7 +58,8 @@ fn check_reads(snapshot: &Snapshot, model: &Model, random: &mut Rng) {
     );
     assert_eq!(snapshot.count(&scan).unwrap(), expected.len() as u64);
 
-    let (table, columns) = (Overlay::from(snapshot.clone()), FIELDS.map(|name| ScanColumn::Field(name.into())));
+    let (table, columns) =
+        (Overlay::from(snapshot.clone()), FIELDS.map(|name| ScanColumn::Field(name.into())));
     let (mut scanner, mut found) = (FieldScanner::new(&table, &filter, &columns), Vec::new());
     for mut part in table.scan_parts(&filter, None, 3).unwrap() {
         let mut gather = |batch: &keyfold_table::FieldBatch<'_>| {

@@ -7,7 +7,8 @@ use fastrand::Rng;
 use keyfold_log::{Batch, Log, LogStore, Settings};
 use keyfold_rows::{Filter, Value, field};
 use keyfold_table::{
-    Event, FieldBatch, FieldScanner, IndexDefinition, LiveTable, Overlay, Purpose, Rows, Scan, ScanColumn, Snapshot, TableOptions,
+    Event, FieldBatch, FieldScanner, IndexDefinition, LiveTable, Overlay, Purpose, Rows, Scan, ScanColumn,
+    Snapshot, TableOptions,
 };
 use quickcheck::{Gen, QuickCheck};
 

@@ -5,19 +5,36 @@
 
 mod changes;
 mod file;
+mod pace;
 mod table;
 
 use std::fmt;
+use std::sync::Arc;
 
 use keyfold_formats::{Input, ReadOptions};
 use keyfold_rows::{Fields, Filter};
-use keyfold_table::{Result, Snapshot};
+use keyfold_table::{Result, ScanColumn, Snapshot};
 
 use self::changes::ChangeScan;
 use self::file::FileScan;
 pub use self::file::file_error;
 use self::table::TableScan;
 use crate::operator::Operator;
+use crate::source::SourceKind;
+use crate::{Progress, Source};
+
+/// Starts a scan that runs once.
+pub(crate) fn open_scan(
+    source: Source,
+    filter: Filter,
+    columns: Vec<ScanColumn>,
+    progress: &Arc<Progress>,
+) -> Result<Box<dyn Operator>> {
+    let progress = Arc::clone(progress);
+    Ok(match source.kind {
+        SourceKind::Table(table) => Box::new(TableScan::new(table, filter, columns, progress)?),
+    })
+}
 
 /// Where rows come from.
 pub(crate) enum ScanSource<'a> {
@@ -40,7 +57,15 @@ impl ScanNode {
     pub(crate) fn open(self, source: ScanSource<'_>) -> Result<Box<dyn Operator>> {
         let Self { filter, fields, checked } = self;
         Ok(match source {
-            ScanSource::Table(snapshot) => Box::new(TableScan::new(snapshot, filter, fields)?),
+            ScanSource::Table(snapshot) => {
+                let columns = fields.names().iter().cloned().map(ScanColumn::Field).collect();
+                open_scan(
+                    Source::table("", Some(snapshot.clone()), Arc::default()),
+                    filter,
+                    columns,
+                    &Arc::default(),
+                )?
+            }
             ScanSource::File(input, options) => {
                 Box::new(FileScan::new(input, options, filter, fields, checked)?)
             }

@@ -84,10 +84,17 @@ impl TableScan {
 
     /// By now it has been given all its key filters.
     fn start(&mut self, sinks: usize) -> Result<()> {
-        let listed = self.key_filters.iter().filter_map(|(column, keys)| Some((&self.columns[*column], keys.listed()?)));
+        let listed = self
+            .key_filters
+            .iter()
+            .filter_map(|(column, keys)| Some((&self.columns[*column], keys.listed()?)));
         let listed = Vec::from_iter(listed);
         if !listed.is_empty() {
-            let parts = if listed.iter().any(|(_, values)| values.is_empty()) { Parts::default() } else { self.cut(&listed)? };
+            let parts = if listed.iter().any(|(_, values)| values.is_empty()) {
+                Parts::default()
+            } else {
+                self.cut(&listed)?
+            };
             self.progress.total.fetch_add(parts.size(), Relaxed);
             self.progress.done.fetch_add(self.parts.size(), Relaxed);
             self.parts = parts;
@@ -110,16 +117,22 @@ impl Operator for TableScan {
         let deadline = (sinks.len() > 1).then(|| self.pace.next_deadline());
         let Self { parts, readers, progress, .. } = self;
         let read = |reader: &mut PartReader, sink: Sink<'_>| {
-            while reader.step(parts, progress, sink)? && deadline.is_some_and(|deadline| Instant::now() < deadline) {}
+            while reader.step(parts, progress, sink)?
+                && deadline.is_some_and(|deadline| Instant::now() < deadline)
+            {}
             Result::<()>::Ok(())
         };
         if let [reader] = &mut readers[..] {
             read(reader, sinks[0])?;
         } else {
             let token = CancelToken::current().unwrap_or_default();
-            readers.par_iter_mut().zip(sinks).try_for_each(|(reader, sink)| token.run(|| read(reader, sink)))?;
+            readers
+                .par_iter_mut()
+                .zip(sinks)
+                .try_for_each(|(reader, sink)| token.run(|| read(reader, sink)))?;
         }
-        let is_done = readers.iter().all(|reader| reader.part.is_none()) && parts.0.lock().iter().all(Option::is_none);
+        let is_done =
+            readers.iter().all(|reader| reader.part.is_none()) && parts.0.lock().iter().all(Option::is_none);
         Ok(if is_done { StepOutcome::Commit } else { StepOutcome::Busy })
     }
 
@@ -149,7 +162,9 @@ impl RuntimeFilter for KeyFilter {
 
     fn may_hold_within(&self, [least, most]: &[Value<'_>; 2]) -> bool {
         match (self.listed(), self.bounds()) {
-            (Some(values), _) => values.get(values.partition_point(|value| value < least)).is_some_and(|it| it <= most),
+            (Some(values), _) => {
+                values.get(values.partition_point(|value| value < least)).is_some_and(|it| it <= most)
+            }
             (None, bounds) => bounds.is_none_or(|[first, last]| first <= most && least <= last),
         }
     }
