@@ -22,6 +22,15 @@ pub struct Options {
     /// Run only the parts whose names contain this
     #[arg(long)]
     pub only: Option<String>,
+    /// Run only the SQL queries with these numbers
+    #[arg(long, value_delimiter = ',')]
+    pub queries: Vec<usize>,
+    /// TPC-H's scale factor; 1 unless --quick is given
+    #[arg(long)]
+    pub scale: Option<f64>,
+    /// Use the tables that the last run of the SQL suite loaded
+    #[arg(long)]
+    pub reuse: bool,
     /// The `keyfold` binary, for suites that run it
     #[arg(long, env = "KEYFOLD_BIN", default_value = "keyfold")]
     pub keyfold: PathBuf,
@@ -34,6 +43,11 @@ impl Options {
     /// Whether the part called `name` is to run.
     pub fn wants(&self, name: &str) -> bool {
         self.only.as_ref().is_none_or(|only| name.contains(only))
+    }
+
+    /// Whether the SQL query with this number is to run.
+    pub fn wants_query(&self, number: usize) -> bool {
+        self.queries.is_empty() || self.queries.contains(&number)
     }
 
     /// `usual` runs, or one if `--quick` is given.
