@@ -11,6 +11,7 @@ mod fuzz;
 mod kafka;
 mod results;
 mod sources;
+mod sql;
 mod stress;
 
 use std::path::Path;
@@ -35,6 +36,8 @@ enum Task {
     Dist(dist::Args),
     /// Feed changed inputs to every decoder, and random work to the models
     Fuzz(fuzz::Args),
+    /// Compare random queries with PostgreSQL
+    Sql(sql::Args),
     /// Check the limits, and that time and memory grow no faster than the work
     Stress(stress::Args),
     /// Run a Kafka broker, or the tests that need one
@@ -53,6 +56,7 @@ fn main() -> anyhow::Result<()> {
         Task::Crashes(args) => crashes::run(&shell, &args),
         Task::Dist(args) => dist::run(&shell, &args),
         Task::Fuzz(args) => fuzz::run(&shell, &args),
+        Task::Sql(args) => sql::run(&shell, &args),
         Task::Stress(args) => stress::run(&shell, &args),
         Task::Kafka(args) => kafka::run(&shell, &args),
     }

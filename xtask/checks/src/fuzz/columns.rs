@@ -94,8 +94,12 @@ fn read_all(run: &ColumnRun) -> Result<()> {
                 (0..rows.len()).for_each(|at| drop(reader.column().value(at)));
                 reader.is_in_any(run, &block, &rows)?;
             }
-            Selector::new(&filter.clone().contains("x").unwrap().prefix("").unwrap())
-                .select(run, &block, &mut rows)?;
+            Selector::new(&filter.clone().contains("x").unwrap().prefix("").unwrap()).select(
+                run,
+                &block,
+                &mut rows,
+                |_| Ok(()),
+            )?;
         }
     }
     for (direction, range) in

@@ -12,6 +12,7 @@ mod mutation;
 mod network;
 mod runs;
 mod scans;
+mod statements;
 mod stores;
 
 pub use mutation::{mutate, shrink};
@@ -54,6 +55,9 @@ pub const TARGETS: &[Target] = &[
     files::CSV,
     files::JSON_FILE,
     debezium::DEBEZIUM,
+    statements::SQL_TEXT,
+    statements::SQL_TOKENS,
+    statements::SQL_DEPTH,
     model::MODEL,
     ELECTION,
 ];
