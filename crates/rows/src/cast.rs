@@ -1,9 +1,7 @@
 //! Conversions that the name of a field can carry.
 
+use keyfold_scalar::{Column, ColumnBuffer, Timestamp};
 use keyfold_wire::Value;
-
-use crate::time::Timestamp;
-use keyfold_scalar::{Column, ColumnBuffer};
 
 /// Stands between a field and its cast. Unicode keeps it out of interchange, so `a::timestamp` is still a plain name.
 const MARK: char = '\u{fdd0}';
@@ -65,11 +63,7 @@ impl Cast {
         let time = Timestamp::parse(text)?;
         match self {
             Self::Timestamp => time.write(out),
-            Self::TimestampTz => {
-                time.in_utc().write(out);
-                // A plus sorts before the point and the digits of a longer fraction.
-                out.extend_from_slice(b"+00:00");
-            }
+            Self::TimestampTz => time.write_in_utc(out),
         }
         Some(())
     }

@@ -27,7 +27,6 @@ mod mapped;
 pub mod parse;
 mod simd;
 pub mod sql;
-mod time;
 
 pub use batcher::Batcher;
 pub use cast::Cast;

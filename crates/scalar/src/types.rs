@@ -34,6 +34,18 @@ pub enum Type {
     Json,
 }
 
+impl Type {
+    /// Whether it is a date or either timestamp.
+    pub fn is_time(self) -> bool {
+        matches!(self, Self::Date | Self::Timestamp | Self::TimestampTz)
+    }
+
+    /// Whether each row's value has its own kind.
+    pub fn is_dynamic(self) -> bool {
+        matches!(self, Self::Any | Self::Json)
+    }
+}
+
 impl fmt::Display for Type {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {

@@ -3,7 +3,7 @@
 use super::{Filter, FilterError};
 use crate::DeclaredFields;
 use crate::expr::{Expr, Field, Literal};
-use crate::time::is_date;
+use crate::parse::is_date;
 
 impl Filter {
     /// The same filter, with the casts of `declared` on its fields and on the values beside them. It fails if such a

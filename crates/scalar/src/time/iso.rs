@@ -12,24 +12,36 @@ pub fn is_timestamp(text: &[u8]) -> bool {
     Timestamp::parse(text).is_some()
 }
 
-#[derive(Clone, Copy, PartialEq)]
-struct Date {
-    year: i32,
-    month: i32,
-    day: i32,
+/// A day of the Gregorian calendar.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Date {
+    pub(crate) year: i32,
+    pub(crate) month: i32,
+    pub(crate) day: i32,
 }
 
 impl Date {
     const LAST: Self = Self { year: 9999, month: 12, day: 31 };
+    /// From 0000-03-01 to 1970-01-01. A year that starts in March has its leap day last.
+    const DAYS_TO_EPOCH: i32 = 719_468;
+    const DAYS_IN_400_YEARS: i32 = 146_097;
 
-    fn parse(text: &[u8]) -> Option<Self> {
+    #[inline]
+    pub(crate) fn parse(text: &[u8]) -> Option<Self> {
         let [a, b, c, d, b'-', e, f, b'-', g, h] = *text else { return None };
         let year = below(100, [a, b])? * 100 + below(100, [c, d])?;
-        let date = Self { year, month: below(13, [e, f])?, day: below(32, [g, h])? };
-        (year > 0 && date.month > 0 && (1..=date.days_in_month()).contains(&date.day)).then_some(date)
+        Some(Self { year, month: below(13, [e, f])?, day: below(32, [g, h])? }).filter(|date| date.is_valid())
     }
 
-    fn days_in_month(self) -> i32 {
+    #[inline]
+    pub(crate) fn is_valid(self) -> bool {
+        (1..=Self::LAST.year).contains(&self.year)
+            && (1..=12).contains(&self.month)
+            && self.day > 0
+            && (self.day <= 28 || self.day <= self.days_in_month())
+    }
+
+    pub(crate) fn days_in_month(self) -> i32 {
         match self.month {
             2 if self.year % 4 == 0 && (self.year % 100 != 0 || self.year % 400 == 0) => 29,
             2 => 28,
@@ -38,38 +50,44 @@ impl Date {
         }
     }
 
-    fn next(self) -> Self {
-        match self {
-            Self { day, .. } if day < self.days_in_month() => Self { day: day + 1, ..self },
-            Self { year, month: 12, .. } => Self { year: year + 1, month: 1, day: 1 },
-            Self { year, month, .. } => Self { year, month: month + 1, day: 1 },
-        }
+    /// Days since 1970-01-01.
+    #[inline]
+    pub(crate) fn number(self) -> i32 {
+        let (year, month) = (self.year - i32::from(self.month < 3), (self.month + 9) % 12);
+        let leap_days = year.div_euclid(4) - year.div_euclid(100) + year.div_euclid(400);
+        year * 365 + leap_days + (153 * month + 2) / 5 + self.day - 1 - Self::DAYS_TO_EPOCH
     }
 
-    fn previous(self) -> Self {
-        let earlier = match self {
-            Self { day: 2.., .. } => return Self { day: self.day - 1, ..self },
-            Self { year, month: 1, .. } => Self { year: year - 1, month: 12, ..self },
-            Self { month, .. } => Self { month: month - 1, ..self },
-        };
-        Self { day: earlier.days_in_month(), ..earlier }
+    /// The date whose [`number`](Self::number) this is.
+    #[inline]
+    pub(crate) fn from_number(number: i32) -> Self {
+        let quarter_days = 4 * (number + Self::DAYS_TO_EPOCH) + 3;
+        let century = quarter_days.div_euclid(Self::DAYS_IN_400_YEARS);
+        let quarter_days = quarter_days.rem_euclid(Self::DAYS_IN_400_YEARS) | 3;
+        let (year, day_of_year) = (century * 100 + quarter_days / 1461, quarter_days % 1461 / 4);
+        let month = (5 * day_of_year + 2) / 153;
+        let day = day_of_year - (153 * month + 2) / 5 + 1;
+        Self { year: year + i32::from(month >= 10), month: (month + 2) % 12 + 1, day }
     }
 }
 
-#[derive(Clone, Copy)]
-pub(crate) struct Timestamp<'a> {
-    date: Date,
+/// A date, a time of day and an offset, as they are written.
+#[derive(Clone, Copy, Debug)]
+pub struct Timestamp<'a> {
+    pub(super) date: Date,
     /// Since midnight.
-    minutes: i32,
-    second: i32,
+    pub(super) minutes: i32,
+    pub(super) second: i32,
     /// The digits after the point.
-    fraction: &'a [u8],
+    pub(super) fraction: &'a [u8],
     /// Minutes east of UTC.
-    offset: i32,
+    pub(super) offset: i32,
 }
 
 impl<'a> Timestamp<'a> {
-    pub(crate) fn parse(text: &'a [u8]) -> Option<Self> {
+    /// Reads a date, perhaps with a time of day, and that perhaps with an offset.
+    #[inline]
+    pub fn parse(text: &'a [u8]) -> Option<Self> {
         let (date, rest) = text.split_at_checked(10)?;
         let mut time = Self { date: Date::parse(date)?, minutes: 0, second: 0, fraction: &[], offset: 0 };
         let [b'T' | b' ', a, b, b':', c, d, ref rest @ ..] = *rest else {
@@ -97,19 +115,28 @@ impl<'a> Timestamp<'a> {
     }
 
     /// The same instant with no offset. Past the year 9999 the hours run on, since a fifth digit would sort first.
-    pub(crate) fn in_utc(self) -> Self {
+    fn in_utc(self) -> Self {
         let (date, minutes) = match self.minutes - self.offset {
-            minutes @ ..0 => (self.date.previous(), minutes + MINUTES_IN_DAY),
+            minutes @ ..0 => (Date::from_number(self.date.number() - 1), minutes + MINUTES_IN_DAY),
             minutes @ MINUTES_IN_DAY.. if self.date != Date::LAST => {
-                (self.date.next(), minutes - MINUTES_IN_DAY)
+                (Date::from_number(self.date.number() + 1), minutes - MINUTES_IN_DAY)
             }
             minutes => (self.date, minutes),
         };
         Self { date, minutes, offset: 0, ..self }
     }
 
+    /// Appends the instant in UTC, in one spelling that sorts.
+    #[inline]
+    pub fn write_in_utc(self, out: &mut Vec<u8>) {
+        self.in_utc().write(out);
+        // A plus sorts before the point and the digits of a longer fraction.
+        out.extend_from_slice(b"+00:00");
+    }
+
     /// Appends its date and time of day, in one spelling whose bytes sort as the times do.
-    pub(crate) fn write(self, out: &mut Vec<u8>) {
+    #[inline]
+    pub fn write(self, out: &mut Vec<u8>) {
         let Date { year, month, day } = self.date;
         let mut text = *b"0000-00-00T00:00:00";
         let (hour, minute) = (self.minutes / 60, self.minutes % 60);
@@ -131,4 +158,17 @@ impl<'a> Timestamp<'a> {
 fn below(limit: i32, digits: [u8; 2]) -> Option<i32> {
     let [tens, ones] = digits.map(|digit| i32::from(digit.wrapping_sub(b'0')));
     Some(tens * 10 + ones).filter(|&number| ones < 10 && number < limit)
+}
+
+#[test]
+fn day_numbers_follow_the_calendar() {
+    assert_eq!(Date { year: 1970, month: 1, day: 1 }.number(), 0);
+    let mut date = Date { year: 0, month: 1, day: 1 };
+    for number in date.number()..=Date::LAST.number() {
+        assert_eq!((date.number(), Date::from_number(number)), (number, date));
+        date = match date {
+            Date { day, .. } if day < date.days_in_month() => Date { day: day + 1, ..date },
+            Date { year, month, .. } => Date { year: year + month / 12, month: month % 12 + 1, day: 1 },
+        };
+    }
 }

@@ -1,0 +1,166 @@
+//! Brings the two sides of a comparison to one form.
+
+use keyfold_scalar::{Function, Kinds, Type, Vector};
+use keyfold_wire::Value;
+use sqlparser::tokenizer::Span;
+
+use super::error::SqlError;
+use super::scope::{Scope, Typed};
+use super::typing::{converted, folded, internal};
+use crate::{Expr, Op};
+
+/// The conversions that one side needs, in order.
+pub(super) type Steps = Vec<Function>;
+
+/// Converts two sides of a comparison, so that [`Expr::Compare`] and a join may compare their values as they are.
+pub fn comparable<S: Scope>(scope: &mut S, sides: [Typed; 2], at: Span) -> Result<[Expr; 2], S::Error> {
+    let [left, right] = sides;
+    let [left_steps, right_steps] = conversions(scope, &left, &right, at)?;
+    Ok([converted(left.expr, left_steps, at)?, converted(right.expr, right_steps, at)?])
+}
+
+/// Compares sides that are [comparable], with any constant on the right.
+pub(super) fn compare([left, right]: [Expr; 2], op: Op) -> Expr {
+    if left.as_literal().is_none() || right.as_literal().is_some() {
+        return folded(Expr::Compare(left.into(), op, right.into()));
+    }
+    let mirrored = match op {
+        Op::Eq | Op::Ne => op,
+        Op::Lt => Op::Gt,
+        Op::Le => Op::Ge,
+        Op::Gt => Op::Lt,
+        Op::Ge => Op::Le,
+    };
+    Expr::Compare(right.into(), mirrored, left.into())
+}
+
+/// What makes two sides comparable. Where it can, it leaves a column as it is, so that a scan can test it.
+pub(super) fn conversions<S: Scope>(
+    scope: &mut S,
+    left: &Typed,
+    right: &Typed,
+    at: Span,
+) -> Result<[Steps; 2], S::Error> {
+    use Type::*;
+    let order = [Date, Timestamp, TimestampTz, Interval, Any, Json, Boolean, Number, Text, Unknown];
+    let rank = |side: &Typed| order.iter().position(|&ty| ty == side.ty);
+    let is_swapped = rank(right) < rank(left);
+    let (first, second) = if is_swapped { (right, left) } else { (left, right) };
+    let mismatch = || SqlError::invalid(format!("{} cannot be compared with {}", left.ty, right.ty), at);
+    let coercion = |from, to| Function::coercion(from, to).map(Vec::from_iter).ok_or_else(mismatch);
+    if second.ty == Any && first.ty != Any {
+        require_kind(scope, second, Kinds::TEXT, first.ty, at)?;
+    }
+    let is_null = |side: &Typed| side.ty == Unknown && side.expr.as_literal().is_some_and(Value::is_null);
+    let mut steps = match (first.ty, second.ty) {
+        _ if is_null(second) => Default::default(),
+        (Interval, other) => [vec![], coercion(other, Interval)?].map(|mut steps| {
+            steps.push(internal("interval_length"));
+            steps
+        }),
+        (Date, Timestamp | TimestampTz) if first.expr.as_literal().is_some() => {
+            [coercion(Date, second.ty)?, vec![]]
+        }
+        (Date, Timestamp | TimestampTz | Any | Json | Text) => [vec![], vec![internal("beside_date")]],
+        (Timestamp, TimestampTz) if first.expr.as_literal().is_none() => {
+            [vec![], vec![internal("cast_timestamp")]]
+        }
+        (Timestamp, TimestampTz) => [coercion(Timestamp, TimestampTz)?, vec![]],
+        (Timestamp | TimestampTz, Any | Json | Text) => {
+            [coercion(first.ty, TimestampTz)?, vec![internal("beside_timestamptz")]]
+        }
+        (Any, Any) => {
+            require_shared_kind(scope, left, right, at)?;
+            Default::default()
+        }
+        (Any, Boolean | Number | Text) => {
+            let kind = [(Boolean, Kinds::BOOLEAN), (Number, Kinds::NUMBER)]
+                .into_iter()
+                .find(|(ty, _)| *ty == second.ty);
+            require_kind(scope, first, kind.map_or(Kinds::TEXT, |(_, kind)| kind), second.ty, at)?;
+            Default::default()
+        }
+        (Any, Unknown) => [vec![], literal_beside_field(scope, first, second, at)?],
+        // What is no JSON stays text, so that `doc -> 'name' = 'Ann'` needs no second pair of quotes.
+        (Json, Unknown) => [vec![], Vec::from_iter(reading(second, "cast_json").map(|(step, _)| step))],
+        (Any | Json, _) => Default::default(),
+        (ty, other) => [vec![], coercion(other, ty)?],
+    };
+    if is_swapped {
+        steps.reverse();
+    }
+    Ok(steps)
+}
+
+/// The cast `name` and the kind that it makes of `literal`, if it succeeds.
+fn reading(literal: &Typed, name: &str) -> Option<(Function, Kinds)> {
+    let cast = internal(name);
+    let result = cast.call(&[Vector::Constant(literal.expr.as_literal()?.clone())], 1).ok()?;
+    Some((cast, Kinds::of(&result.value(0))))
+}
+
+/// A quoted literal is text, unless the field has no text and the literal reads as a kind that it has.
+fn literal_beside_field<S: Scope>(
+    scope: &mut S,
+    field: &Typed,
+    literal: &Typed,
+    at: Span,
+) -> Result<Steps, S::Error> {
+    let Some(kinds) = scope.kinds(&field.expr, Kinds::TEXT)?.filter(|kinds| !kinds.intersects(Kinds::TEXT))
+    else {
+        return Ok(vec![]);
+    };
+    let mut readings =
+        ["cast_numeric", "cast_boolean", "cast_json"].into_iter().filter_map(|name| reading(literal, name));
+    let (step, _) =
+        readings.find(|(_, kind)| kinds.intersects(*kind)).ok_or_else(|| never_alike(kinds, "text", at))?;
+    Ok(vec![step])
+}
+
+fn require_kind<S: Scope>(
+    scope: &mut S,
+    field: &Typed,
+    wanted: Kinds,
+    other: Type,
+    at: Span,
+) -> Result<(), S::Error> {
+    match scope.kinds(&field.expr, wanted)? {
+        Some(kinds) if !kinds.intersects(wanted) => Err(never_alike(kinds, &other.to_string(), at).into()),
+        _ => Ok(()),
+    }
+}
+
+/// Asks so that fields which are alike are found to be so in their first rows.
+fn require_shared_kind<S: Scope>(
+    scope: &mut S,
+    left: &Typed,
+    right: &Typed,
+    at: Span,
+) -> Result<(), S::Error> {
+    if let Some(some_left) = scope.kinds(&left.expr, Kinds::ALL)?
+        && let Some(all_right) =
+            scope.kinds(&right.expr, some_left)?.filter(|kinds| !kinds.intersects(some_left))
+        && let Some(all_left) =
+            scope.kinds(&left.expr, all_right)?.filter(|kinds| !kinds.intersects(all_right))
+    {
+        return Err(never_alike(all_left, &format!("one that holds only {}", spelled(all_right)), at).into());
+    }
+    Ok(())
+}
+
+fn never_alike(kinds: Kinds, other: &str, at: Span) -> SqlError {
+    let message =
+        format!("a column that holds only {} cannot be compared with {other}; cast one side", spelled(kinds));
+    SqlError::invalid(message, at)
+}
+
+fn spelled(kinds: Kinds) -> String {
+    let names = [
+        (Kinds::BOOLEAN, "booleans"),
+        (Kinds::NUMBER, "numbers"),
+        (Kinds::TEXT, "text"),
+        (Kinds::JSON, "JSON"),
+    ];
+    Vec::from_iter(names.into_iter().filter(|(kind, _)| kinds.intersects(*kind)).map(|(_, name)| name))
+        .join(" and ")
+}

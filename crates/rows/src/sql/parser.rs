@@ -1,0 +1,184 @@
+//! Parses text within limits.
+//!
+//! The parser builds `1 + 1 + …` and `a UNION b UNION …` in a loop, but dropping such a tree recurses. So the tokens are
+//! measured before any tree is built, and the stack is sized to fit.
+
+use sqlparser::ast;
+use sqlparser::keywords::Keyword;
+use sqlparser::parser::{Parser, ParserError};
+use sqlparser::tokenizer::{Location, Span, Token, TokenWithSpan, Tokenizer};
+
+use super::dialect::Bounded;
+use super::error::{SqlError, brief};
+
+const MAX_TEXT_BYTES: usize = 16 << 20;
+const MAX_TOKENS: usize = 4_000_000;
+/// Each takes some kilobytes.
+const MAX_QUERIES: usize = 100_000;
+const MAX_BRACKETS: usize = 64;
+/// The parser counts a level for each operand within another, and two or three for a subquery.
+const MAX_RECURSION: usize = 200;
+/// Of operators and keywords in one expression.
+const MAX_CHAIN: usize = 16_000;
+
+// Bytes of stack, which are enough for a debug build. Those that are not touched cost nothing.
+const BASE_STACK: usize = 256 << 10;
+const STACK_PER_RECURSION: usize = 128 << 10;
+const STACK_PER_LINK: usize = 32 << 10;
+
+/// Parses statements, within the limits on size and nesting, and lends them to `with` on a stack that is deep enough
+/// to walk, clone, print and drop them.
+pub fn parse<T>(text: &str, with: impl FnOnce(Vec<ast::Statement>) -> T) -> Result<T, SqlError> {
+    parse_all(text, |parser| parser.parse_statements(), with)
+}
+
+/// The same for one expression.
+pub fn parse_expr<T>(text: &str, with: impl FnOnce(ast::Expr) -> T) -> Result<T, SqlError> {
+    parse_all(text, |parser| parser.parse_expr(), with)
+}
+
+fn parse_all<Tree, T>(
+    text: &str,
+    read: fn(&mut Parser<'_>) -> Result<Tree, ParserError>,
+    with: impl FnOnce(Tree) -> T,
+) -> Result<T, SqlError> {
+    let tokens = tokenize(text)?;
+    let depth = greatest_depth(&tokens)?;
+    let stack = BASE_STACK + depth.min(MAX_RECURSION) * STACK_PER_RECURSION + depth * STACK_PER_LINK;
+    let end = tokens.iter().rfind(|token| !is_space(token)).map_or(Location::new(1, 1), |last| last.span.end);
+    stacker::maybe_grow(stack, stack, || {
+        let dialect = Bounded::for_tokens(tokens.len());
+        let mut parser =
+            Parser::new(&dialect).with_recursion_limit(MAX_RECURSION).with_tokens_with_locations(tokens);
+        let tree = read(&mut parser).and_then(|tree| match parser.peek_token_ref() {
+            next if next.token == Token::EOF => Ok(tree),
+            next => parser.expected_ref("the end", next),
+        });
+        let reached = parser.peek_token_ref().span;
+        drop(parser);
+        match tree {
+            Ok(tree) if !dialect.is_spent() => Ok(with(tree)),
+            Err(ParserError::ParserError(message) | ParserError::TokenizerError(message))
+                if !dialect.is_spent() =>
+            {
+                Err(syntax_error(&message, if reached == Span::empty() { end } else { reached.start }, end))
+            }
+            _ => Err(SqlError::limit("the statement is nested too deeply", reached)),
+        }
+    })
+}
+
+fn is_space(token: &TokenWithSpan) -> bool {
+    matches!(token.token, Token::Whitespace(_))
+}
+
+fn tokenize(text: &str) -> Result<Vec<TokenWithSpan>, SqlError> {
+    if text.len() > MAX_TEXT_BYTES {
+        return Err(SqlError::limit(
+            format!("SQL may have at most {} MiB", MAX_TEXT_BYTES >> 20),
+            Span::empty(),
+        ));
+    }
+    let tokens = Tokenizer::new(&Bounded::for_tokens(0), text).tokenize_with_location();
+    let tokens = tokens.map_err(|error| syntax_error(&error.message, error.location, error.location))?;
+    let starts_query = |token: &&TokenWithSpan| match &token.token {
+        Token::Word(word) => matches!(word.keyword, Keyword::SELECT | Keyword::VALUES),
+        other => *other == Token::SemiColon,
+    };
+    if let Some(token) = tokens.iter().filter(|token| !is_space(token)).nth(MAX_TOKENS) {
+        return Err(SqlError::limit(
+            format!("SQL may have at most {MAX_TOKENS} words and symbols"),
+            token.span,
+        ));
+    }
+    if let Some(token) = tokens.iter().filter(starts_query).nth(MAX_QUERIES) {
+        let message = format!("SQL may have at most {MAX_QUERIES} statements and queries");
+        return Err(SqlError::limit(message, token.span));
+    }
+    Ok(tokens)
+}
+
+/// The parser gives a place only as the end of its message, and none for the `end` of the text.
+fn syntax_error(message: &str, reached: Location, end: Location) -> SqlError {
+    let placed = message.rsplit_once(" at Line: ").and_then(|(message, place)| {
+        let (line, column) = place.split_once(", Column: ")?;
+        Some((message, Location::new(line.parse().ok()?, column.parse().ok()?)))
+    });
+    let (message, at) = match (placed, message.strip_suffix("found: EOF")) {
+        (Some((message, at)), _) => (message.into(), at),
+        (None, Some(expected)) => (format!("{expected}found the end"), end),
+        (None, None) => (message.into(), reached),
+    };
+    let mut message = brief(message).replacen("Expected:", "expected", 1).replacen("found:", "found", 1);
+    message.get_mut(..1).map(str::make_ascii_lowercase);
+    SqlError::invalid(format!("syntax error: {message}"), Span::new(at, at))
+}
+
+/// Bounds the depth of the tree for what is between two brackets.
+#[derive(Default)]
+struct Level {
+    /// These chain across commas.
+    set_operators: usize,
+    /// Tokens since the last comma that may add a level.
+    links: usize,
+    /// The depth of the deepest brackets since the last comma.
+    inner: usize,
+    /// The depth of the deepest item before that comma.
+    earlier: usize,
+}
+
+impl Level {
+    fn depth(&self) -> usize {
+        self.set_operators + self.earlier.max(self.links + self.inner)
+    }
+}
+
+/// A depth that no tree of these tokens exceeds.
+fn greatest_depth(tokens: &[TokenWithSpan]) -> Result<usize, SqlError> {
+    let (mut level, mut outer, mut greatest) = (Level::default(), Vec::new(), 0);
+    let close = |inner: Level, around: Level| Level { inner: around.inner.max(inner.depth() + 1), ..around };
+    for TokenWithSpan { token, span } in tokens {
+        match token {
+            Token::Whitespace(_)
+            | Token::Number(..)
+            | Token::SingleQuotedString(_)
+            | Token::Placeholder(_) => {}
+            Token::LParen | Token::LBracket | Token::LBrace if outer.len() == MAX_BRACKETS => {
+                return Err(SqlError::limit(
+                    format!("brackets may be nested at most {MAX_BRACKETS} deep"),
+                    *span,
+                ));
+            }
+            Token::LParen | Token::LBracket | Token::LBrace => {
+                // Each `[]` after a type adds a level.
+                level.links += usize::from(*token == Token::LBracket);
+                outer.push(std::mem::take(&mut level));
+            }
+            Token::RParen | Token::RBracket | Token::RBrace if let Some(around) = outer.pop() => {
+                level = close(level, around);
+            }
+            Token::SemiColon if outer.is_empty() => level = Level::default(),
+            Token::Comma => {
+                level = Level { earlier: level.depth() - level.set_operators, links: 0, inner: 0, ..level }
+            }
+            Token::Word(word) => match word.keyword {
+                Keyword::NoKeyword | Keyword::WHEN | Keyword::THEN => {}
+                Keyword::UNION | Keyword::INTERSECT | Keyword::EXCEPT | Keyword::MINUS => {
+                    level.set_operators += 1
+                }
+                _ => level.links += 1,
+            },
+            _ => level.links += 1,
+        }
+        greatest = greatest.max(level.depth());
+        if greatest > MAX_CHAIN {
+            let message = format!(
+                "an expression or a chain of queries may have at most {MAX_CHAIN} operators and keywords"
+            );
+            return Err(SqlError::limit(message, *span));
+        }
+    }
+    // Brackets that are never closed fail to parse, but only once what is in them has been built.
+    let unclosed = outer.into_iter().rev().fold(level, close).depth();
+    Ok(greatest.max(unclosed.min(MAX_CHAIN + MAX_BRACKETS)))
+}
