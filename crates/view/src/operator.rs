@@ -79,10 +79,22 @@ pub(crate) fn step_into<W: Send>(
     take: impl Fn(&mut W, &WeightedBatch<'_>) -> Result<()> + Sync,
 ) -> Result<StepOutcome> {
     let take = &take;
-    let mut takers: SmallVec<[_; 4]> =
-        workers.iter_mut().map(|worker| move |batch: &WeightedBatch<'_>| take(worker, batch)).collect();
-    let mut sinks: SmallVec<[_; 4]> = takers.iter_mut().map(|taker| taker as Sink<'_>).collect();
-    input.step(Arrival::Nothing, &mut sinks)
+    step_with(
+        input,
+        Arrival::Nothing,
+        workers.iter_mut().map(|worker| move |batch: &WeightedBatch<'_>| take(worker, batch)),
+    )
+}
+
+/// Steps `input`, with each of `takers` as a sink.
+pub(crate) fn step_with<F: FnMut(&WeightedBatch<'_>) -> Result<()> + Send>(
+    input: &mut dyn Operator,
+    arrival: Arrival<'_>,
+    takers: impl Iterator<Item = F>,
+) -> Result<StepOutcome> {
+    let mut takers: SmallVec<[F; 4]> = takers.collect();
+    let mut sinks: SmallVec<[Sink<'_>; 4]> = takers.iter_mut().map(|taker| taker as Sink<'_>).collect();
+    input.step(arrival, &mut sinks)
 }
 
 /// Does `work` for each of `shares`: on rayon's threads if `is_parallel` and there are several, or else on this one.

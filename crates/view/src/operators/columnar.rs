@@ -5,7 +5,7 @@ use keyfold_table::Result;
 use smallvec::SmallVec;
 
 use crate::batch::WeightedBatch;
-use crate::operator::{Arrival, Operator, Sink, StepOutcome};
+use crate::operator::Sink;
 
 /// The most rows that these operators put in a batch.
 pub(super) const BATCH_ROWS: usize = 2048;
@@ -26,17 +26,6 @@ pub(super) fn emit(len: usize, vectors: &[Vector<'_>], sink: Sink<'_>) -> Result
         return Ok(());
     }
     sink(&WeightedBatch::of_results(len, &lend(vectors)))
-}
-
-/// Steps `input`, with each of `takers` as a sink.
-pub(super) fn step_into<F: FnMut(&WeightedBatch<'_>) -> Result<()> + Send>(
-    input: &mut dyn Operator,
-    arrival: Arrival<'_>,
-    takers: impl Iterator<Item = F>,
-) -> Result<StepOutcome> {
-    let mut takers: SmallVec<[F; 2]> = takers.collect();
-    let mut sinks: SmallVec<[Sink<'_>; 2]> = takers.iter_mut().map(|taker| taker as Sink<'_>).collect();
-    input.step(arrival, &mut sinks)
 }
 
 /// The place of `column` in `columns`, to which it is added if need be.

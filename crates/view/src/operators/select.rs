@@ -7,12 +7,12 @@ use std::sync::Arc;
 use keyfold_rows::{Expr, RowError, Vector};
 use keyfold_table::Result;
 
-use super::columnar::{PerColumn, lend, renumber, step_into};
+use super::columnar::{PerColumn, lend, renumber};
 use crate::Origin;
 use crate::batch::{BatchLayout, WeightedBatch};
 use crate::execution::Execution;
 use crate::key_filter::KeyFilter;
-use crate::operator::{Arrival, Operator, Sink, StepOutcome};
+use crate::operator::{Arrival, Operator, Sink, StepOutcome, step_with};
 
 pub(crate) struct Select {
     input: Box<dyn Operator>,
@@ -51,7 +51,7 @@ impl Operator for Select {
         let takers = sinks.iter_mut().zip(&mut self.passing);
         let takers =
             takers.map(|(sink, rows)| move |batch: &WeightedBatch<'_>| projection.apply(batch, rows, sink));
-        step_into(&mut *self.input, arrival, takers)
+        step_with(&mut *self.input, arrival, takers)
     }
 
     fn bulk_threads(&self) -> Option<usize> {

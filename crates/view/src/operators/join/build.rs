@@ -16,8 +16,8 @@ use super::shape::{Alone, JoinShape};
 use super::stored::StoredRows;
 use crate::batch::WeightedBatch;
 use crate::key_column::KeyHasher;
-use crate::operator::{Arrival, Operator, StepOutcome};
-use crate::operators::columnar::{lend, step_into};
+use crate::operator::{Arrival, Operator, StepOutcome, step_with};
+use crate::operators::columnar::lend;
 
 pub(super) struct Build {
     pub(super) input: Box<dyn Operator>,
@@ -77,7 +77,7 @@ impl Build {
                 partitioner.get_or_insert_with(new_partitioner).add(shape, batch.typed(), 0..batch.len)
             }
         });
-        let outcome = step_into(&mut **input, Arrival::Nothing, takers)?;
+        let outcome = step_with(&mut **input, Arrival::Nothing, takers)?;
         *most_bytes = collected.memory.bytes().max(*most_bytes);
         if collected.is_refused && collected.rows.len() > 0 {
             let Collected { mut rows, memory: _memory, .. } =

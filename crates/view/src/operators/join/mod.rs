@@ -35,12 +35,11 @@ use self::partition::{BlockScan, Partitioner, rows_in};
 use self::prober::Prober;
 use self::resources::side_by_side;
 use self::shape::{JoinShape, Slot};
-use super::columnar::step_into;
 use super::select::Select;
 use crate::batch::WeightedBatch;
 use crate::execution::Execution;
 use crate::key_filter::KeyFilter;
-use crate::operator::{Arrival, Operator, Sink, StepOutcome};
+use crate::operator::{Arrival, Operator, Sink, StepOutcome, step_with};
 use crate::{Join, JoinKind, Origin};
 
 pub(crate) struct HashJoin {
@@ -111,7 +110,7 @@ impl HashJoin {
                 let takers = partitioners.iter_mut().map(|partitioner| {
                     |batch: &WeightedBatch<'_>| partitioner.add(shape, batch.typed(), 0..batch.len)
                 });
-                Ok(step_into(&mut **probe, Arrival::Nothing, takers)? == StepOutcome::Commit)
+                Ok(step_with(&mut **probe, Arrival::Nothing, takers)? == StepOutcome::Commit)
             }
             Phase::BetweenPartitions => Ok(true),
         }
@@ -248,7 +247,7 @@ impl Probing {
             let takers = shares.map(|(prober, sink)| {
                 |batch: &WeightedBatch<'_>| prober.take(shape, held, batch.typed(), batch.len, sink)
             });
-            if step_into(&mut **input, Arrival::Nothing, takers)? == StepOutcome::Commit {
+            if step_with(&mut **input, Arrival::Nothing, takers)? == StepOutcome::Commit {
                 self.input = None;
             }
         } else {

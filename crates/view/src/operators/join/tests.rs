@@ -122,7 +122,7 @@ fn step(operator: &mut dyn Operator, threads: usize, rows: &mut Vec<Row>) -> Res
         rows.lock().extend((0..batch.len).map(row));
         Ok(())
     };
-    step_into(operator, Arrival::Nothing, std::iter::repeat_n(take, threads))
+    step_with(operator, Arrival::Nothing, std::iter::repeat_n(take, threads))
 }
 
 fn run(operator: &mut dyn Operator, threads: usize) -> Result<Vec<Row>> {
