@@ -55,7 +55,7 @@ impl HeldRows {
         let (len, columns) = (rows.len(), rows.columns());
         let coder = KeyCoder::new(&columns, &shape.nulls_match);
         let words = if let KeyCoder::Packed { words, .. } = coder { words } else { NO_KEY };
-        let (mut index, next) = (JoinIndex::new(len, words), AtomicUsize::new(0));
+        let (mut index, next) = (JoinIndex::new(len, words)?, AtomicUsize::new(0));
         // Threads would only queue at the heads of a few chains.
         let threads = (len.min(words as usize) / ROWS_PER_THREAD).clamp(1, shape.execution.threads);
         side_by_side(0..threads, |_| {

@@ -4,6 +4,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 use keyfold_index::{prefer_huge_pages, prefetch};
+use keyfold_runtime::check_cancelled;
+use keyfold_table::Result;
 
 use super::keys::NO_KEY;
 use crate::key_column::KeyHasher;
@@ -37,24 +39,27 @@ struct Bucket {
     head: AtomicU32,
 }
 
-fn filled<T>(len: usize, item: impl FnMut() -> T) -> Vec<T> {
+fn filled<T>(len: usize, item: impl Fn() -> T) -> Result<Vec<T>> {
     let mut items = Vec::with_capacity(len);
     prefer_huge_pages(&mut items);
-    items.resize_with(len, item);
-    items
+    while items.len() < len {
+        check_cancelled()?;
+        items.resize_with(len.min(items.len() + (1 << 16)), &item);
+    }
+    Ok(items)
 }
 
 impl JoinIndex {
     /// An index with room for `rows`, whose words are below `words`.
-    pub(super) fn new(rows: usize, words: u64) -> Self {
+    pub(super) fn new(rows: usize, words: u64) -> Result<Self> {
         let heads = if words <= (rows * DIRECT_SPREAD + 256) as u64 {
-            Heads::Direct(filled(words as usize + 1, || END.into()))
+            Heads::Direct(filled(words as usize + 1, || END.into())?)
         } else {
             let buckets = (rows + rows / 2 + 1).max((rows * 4).min(1 << 14));
             let empty = || Bucket { word: NO_KEY.into(), head: END.into() };
-            Heads::Hashed(filled(buckets, empty), KeyHasher::default())
+            Heads::Hashed(filled(buckets, empty)?, KeyHasher::default())
         };
-        Self { heads, next: filled(rows, || END.into()), has_chains: false.into() }
+        Ok(Self { heads, next: filled(rows, || END.into())?, has_chains: false.into() })
     }
 
     /// Adds the rows from `first` on, which have `words`.

@@ -188,7 +188,7 @@ fn visible_columns(kind: JoinKind) -> Vec<usize> {
 
 #[test]
 fn a_join_gives_what_nested_loops_do() {
-    check(700, |seed| {
+    check(1500, |seed| {
         let random = &mut fastrand::Rng::with_seed(seed);
         let kind = KINDS[random.usize(..7)];
         let mut output = visible_columns(kind);
