@@ -23,7 +23,9 @@
 pub use keyfold_log::{Batch, Position, Settings};
 pub use keyfold_message::{Message, Setting};
 #[cfg(feature = "net")]
-pub use keyfold_net::{self as net, Client, ClientOptions, QueryCache, Server, ServerOptions};
+pub use keyfold_net::{
+    self as net, Client, ClientOptions, QueryCache, RemoteQueryRows, RemoteSession, Server, ServerOptions,
+};
 pub use keyfold_open::{Address, OpenOptions, open};
 pub use keyfold_rows::{Filter, Type};
 pub use keyfold_runtime::{Budget, CancelToken};

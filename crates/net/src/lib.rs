@@ -34,8 +34,8 @@ mod tls;
 mod token;
 
 pub use client::{
-    CacheSnapshot, Client, ClientOptions, Freshness, QueryCache, RemoteRows, RemoteSnapshot, RemoteTable,
-    Reply,
+    CacheSnapshot, Client, ClientOptions, Freshness, QueryCache, RemoteQueryRows, RemoteRows, RemoteSession,
+    RemoteSnapshot, RemoteTable, Reply,
 };
 pub use notice::NoticeHook;
 pub use protocol::DEFAULT_PORT;

@@ -202,6 +202,7 @@ impl StoreBackend for LocalStore {
             Request::Commit(commit) => {
                 self.set(commit.parts.keys().cloned().collect())?.commit(&commit)?.into()
             }
+            Request::Sql(..) => return Err(Error::invalid("a local store runs statements in a session")),
             _ => return Err(misdirected(&request)),
         })
     }

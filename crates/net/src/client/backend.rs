@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use keyfold_store::sql::SessionBackend;
 use keyfold_store::{
     Replacement, Request, Response, ResponseKind, SnapshotTables, StoreBackend, TableBackend,
 };
@@ -12,6 +13,7 @@ use keyfold_view::Groups;
 use super::link::Link;
 use super::reply::Reply;
 use super::snapshot::RemoteSnapshot;
+use super::sql::Sender;
 use super::table::RemoteTable;
 use crate::protocol::Target;
 
@@ -28,6 +30,10 @@ impl StoreBackend for RemoteStore {
 
     fn bind(&self, name: &str) -> Result<Arc<dyn TableBackend>> {
         Ok(Arc::new(RemoteTable::new(&self.0, name)?))
+    }
+
+    fn session(&self) -> Option<Box<dyn SessionBackend>> {
+        Some(Box::new(Sender::new(&self.0)))
     }
 }
 

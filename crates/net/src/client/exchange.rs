@@ -6,9 +6,9 @@ use std::task::{Context, Poll, Waker};
 
 use bytes::Bytes;
 use keyfold_store::codec::decode_all;
-use keyfold_store::{Effect, Permission, Request, ResponseKind};
+use keyfold_store::{Effect, Permission, QueryProgress, Request, ResponseKind};
 use keyfold_table::{Error, ErrorKind, Result, WatchOptions};
-use keyfold_wire::DecodeError;
+use keyfold_wire::{DecodeError, Reader};
 use slab::Slab;
 
 use super::inflow::{Inflow, Item, Restart};
@@ -40,8 +40,10 @@ struct Slot {
 #[derive(Debug)]
 struct Stream {
     inflow: Inflow,
-    /// The notes of the server's `Opened`.
-    opened: Option<Vec<String>>,
+    /// The body of the server's `Opened`.
+    opened: Option<Bytes>,
+    /// Set for a statement.
+    progress: Option<QueryProgress>,
     /// Whether the current connection has accepted it.
     is_accepted: bool,
     subscription: Option<Subscribed>,
@@ -103,6 +105,11 @@ impl Stream {
             Some(Subscribed { skips_snapshot: true, .. }) => self.inflow.restart() != &Restart::AsAtFirst,
             _ => self.opened.is_some(),
         }
+    }
+
+    /// Whether its reader has seen what a second answer might contradict. For a statement, that starts with its columns.
+    fn is_torn(&self) -> bool {
+        self.inflow.restart() == &Restart::Torn || (self.progress.is_some() && self.opened.is_some())
     }
 
     /// Replaces a subscription's `frame` with one that carries on from what the reader has seen, if it has seen anything.
@@ -167,12 +174,13 @@ impl Exchange {
         let stream = Stream {
             inflow: Inflow::new(),
             opened: None,
+            progress: None,
             is_accepted: false,
             subscription,
             has_progressed: Arc::clone(&has_progressed),
         };
         let put = |out: &mut Vec<u8>, id| put_request(out, id, target, request);
-        (self.start(request.kind().effect(), Some(stream.into()), put), has_progressed)
+        (self.start(request.effect(), Some(stream.into()), put), has_progressed)
     }
 
     #[inline]
@@ -248,16 +256,18 @@ impl Exchange {
         Poll::Ready(answer)
     }
 
-    /// Ready once the server has accepted a stream, with its notes.
-    pub(super) fn poll_opened(&mut self, index: usize, cx: &mut Context) -> Poll<Result<Vec<String>>> {
+    /// Ready once the server has accepted a stream, with what it said.
+    pub(super) fn poll_opened(&mut self, index: usize, cx: &mut Context) -> Poll<Result<Option<Bytes>>> {
         let slot = &mut self.slots[index];
         match (slot.stream.as_deref(), &slot.outcome) {
-            (Some(stream), _) if stream.is_open() => {
-                Poll::Ready(Ok(stream.opened.clone().unwrap_or_default()))
-            }
-            (_, Some(outcome)) => Poll::Ready(outcome.clone().map(|()| Vec::new())),
+            (Some(stream), _) if stream.is_open() => Poll::Ready(Ok(stream.opened.clone())),
+            (_, Some(outcome)) => Poll::Ready(outcome.clone().map(|()| None)),
             _ => wait(slot, cx),
         }
+    }
+
+    pub(super) fn report_to(&mut self, index: usize, progress: QueryProgress) {
+        self.slots[index].stream.iter_mut().for_each(|stream| stream.progress = Some(progress.clone()));
     }
 
     /// A stream's next item, or `None` at its end.
@@ -395,12 +405,17 @@ impl Exchange {
             (Answer::Failed, _) => self.fail(index, decode_all(frame.body)?),
             (_, None) => {}
             (Answer::Opened, Some(stream)) => {
-                let was_open = stream.opened.replace(decode_all(frame.body)?).is_some();
+                let was_open = stream.opened.replace(Bytes::copy_from_slice(frame.body)).is_some();
                 stream.is_accepted = true;
                 if was_open && std::mem::take(&mut self.is_put_off) {
                     self.notices.push("following again".into());
                 }
                 self.to_wake.extend(slot.waker.take());
+            }
+            (Answer::Progress, Some(stream)) => {
+                let mut reader = Reader::new(frame.body);
+                let rows = (reader.varint()?, reader.varint()?);
+                stream.progress.iter().for_each(|progress| progress.follow(move || rows));
             }
             (_, Some(stream)) => {
                 if stream.inflow.receive(kind, Bytes::copy_from_slice(frame.body)) {
@@ -462,8 +477,7 @@ impl Exchange {
         for index in self.unanswered(|slot| slot.sent) {
             let slot = &mut self.slots[index];
             slot.breaks = slot.breaks.saturating_add(1);
-            let is_torn =
-                slot.stream.as_ref().is_some_and(|stream| stream.inflow.restart() == &Restart::Torn);
+            let is_torn = slot.stream.as_ref().is_some_and(|stream| stream.is_torn());
             if slot.effect.changes_rows() && !after_goodbye {
                 let message = format!("the write may or may not have been stored: {cause}");
                 self.end(index, Err(Error::new(ErrorKind::UnknownOutcome, message)));

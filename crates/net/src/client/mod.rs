@@ -11,6 +11,7 @@ mod link;
 mod options;
 mod reply;
 mod snapshot;
+mod sql;
 mod stream;
 mod table;
 mod transactions;
@@ -34,6 +35,7 @@ pub use options::ClientOptions;
 pub use reply::Reply;
 use reply::block_on;
 pub use snapshot::RemoteSnapshot;
+pub use sql::{RemoteQueryRows, RemoteSession};
 pub use stream::RemoteRows;
 pub use table::RemoteTable;
 

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::Bytes;
 use keyfold_log::Position;
@@ -25,12 +24,9 @@ pub struct RemoteSnapshot {
 impl RemoteSnapshot {
     /// Takes one of `tables`, if what was read of them still holds.
     pub(super) fn take(link: &Arc<Link>, tables: BTreeMap<String, Reads>) -> Reply<Self> {
-        static SNAPSHOTS: AtomicU64 = AtomicU64::new(0);
         let sent = check_names(tables.keys()).map(|()| {
-            let (number, names) =
-                (SNAPSHOTS.fetch_add(1, Ordering::Relaxed), tables.keys().cloned().collect());
-            let kept = Arc::new(Kept { link: Arc::clone(link), number });
-            (Reply::to(link, "", &Request::Snapshot(tables, number)), kept, names)
+            let (kept, names) = (Arc::new(Kept::new(link)), tables.keys().cloned().collect());
+            (Reply::to(link, "", &Request::Snapshot(tables, kept.number)), kept, names)
         });
         Reply::composed(link.home, async {
             let (positions, kept, names) = sent?;

@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
-use keyfold_store::Request;
 use keyfold_store::codec::{Decode, decode_all};
+use keyfold_store::{QueryProgress, Request};
 use keyfold_table::{Changes, Error, Feed, Result, Rows, Update};
 use keyfold_wire::Reader;
 
@@ -30,9 +30,15 @@ impl Stream {
         Self { link: Arc::clone(link), index, has_progressed }
     }
 
-    /// Waits for the server to accept it, and gives its notes.
-    pub(super) async fn opened(&self) -> Result<Vec<String>> {
-        poll_fn(|cx| self.link.exchange().poll_opened(self.index, cx)).await
+    /// Waits for the server to accept it, and gives what it said: its notes, or the head of a statement's result.
+    pub(super) async fn opened<T: Decode + Default>(&self) -> Result<T> {
+        let body = poll_fn(|cx| self.link.exchange().poll_opened(self.index, cx)).await?;
+        Ok(body.map_or_else(|| Ok(T::default()), |body| decode_all(&body))?)
+    }
+
+    /// Has `progress` tell what the server says of its statement.
+    pub(super) fn report_to(&self, progress: &QueryProgress) {
+        self.link.exchange().report_to(self.index, progress.clone());
     }
 
     async fn next_part(&mut self) -> Result<Option<Bytes>> {
@@ -105,6 +111,11 @@ pub struct RemoteRows {
 impl RemoteRows {
     pub(super) async fn new(stream: Stream) -> Result<Self> {
         Ok(Self { notes: stream.opened().await?, stream, part: Bytes::new() })
+    }
+
+    /// The rows of a stream that has been opened.
+    pub(super) fn without_notes(stream: Stream) -> Self {
+        Self { stream, part: Bytes::new(), notes: Vec::new() }
     }
 
     /// What a GROUP BY has to say about its input.

@@ -71,7 +71,7 @@ impl RemoteTable {
 
     pub(super) fn subscribe(&self, request: &Request) -> Reply<Subscription> {
         let stream = Stream::open(&self.link, self.target(), request);
-        self.compose(async move { stream.opened().await.map(|_| Subscription::new(stream)) })
+        self.compose(async move { stream.opened::<Vec<String>>().await.map(|_| Subscription::new(stream)) })
     }
 
     /// Its name in the store.

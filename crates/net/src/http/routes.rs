@@ -197,7 +197,7 @@ impl Visitor {
             out.push(b'\n');
         };
         let fill = Box::new(move |part: &mut Part| part.fill(&mut rows, &write_line));
-        self.parts(JSON_LINES, self.server.cursors.add(&at.table, holds, fill), permit).await
+        self.parts(JSON_LINES, self.server.cursors.add(&at.table.workers, holds, fill), permit).await
     }
 
     /// A client that comes back with the id of its last event carries on from there, if it can.

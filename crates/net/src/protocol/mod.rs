@@ -49,13 +49,15 @@ pub(crate) enum Answer {
     Reset,
     Alive,
     Goodbye,
+    Progress,
 }
 
 impl Answer {
     #[inline]
     pub(crate) fn from_code(code: u8) -> Result<Self, DecodeError> {
         use Answer::*;
-        let kinds = [Welcome, Done, Failed, Opened, Part, Changes, Ready, Commit, Reset, Alive, Goodbye];
+        let kinds =
+            [Welcome, Done, Failed, Opened, Part, Changes, Ready, Commit, Reset, Alive, Goodbye, Progress];
         let kind = kinds.get(usize::from(code.wrapping_sub(Welcome as u8)));
         kind.copied().ok_or(DecodeError::Invalid("an answer is of an unknown kind"))
     }

@@ -5,6 +5,7 @@ use std::fmt::Debug;
 use bytes::Bytes;
 use keyfold_log::Position;
 use keyfold_store::codec::{Decode, Encode, decode_all};
+use keyfold_store::sql::ResultHead;
 use keyfold_store::{Positions, Request, RoleInfo, TableInfo};
 use keyfold_table::{Error, ReplaceSummary, Revision, Row, Rows, Token};
 
@@ -66,6 +67,7 @@ fn check_frame(frame: Frame<'_>) {
             round_trip::<Position>,
             round_trip::<Positions>,
             round_trip::<ReplaceSummary>,
+            round_trip::<ResultHead>,
             round_trip::<Revision>,
             round_trip::<TableInfo>,
             round_trip::<Token>,

@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use keyfold_store::codec::take_table_names;
 use keyfold_store::{Effect, LocalTable, Request, RequestKind, Response};
-use keyfold_table::{Error, ErrorKind, LiveTable, Result, Snapshot};
+use keyfold_table::{Error, LiveTable, Result, Snapshot};
 use keyfold_wire::Reader;
 
 use super::cursors::{Holds, IdleClock};
@@ -127,7 +127,7 @@ impl Attachments {
     pub(crate) fn get(&mut self, name: &str, kind: RequestKind) -> Result<Arc<Attached>> {
         self.access.check(kind.permission())?;
         if kind == RequestKind::Drop {
-            self.check_drop(name)?;
+            self.server.check_drop(name)?;
         }
         match self.tables.get(name).filter(|known| !known.live.get().is_some_and(LiveTable::has_stopped)) {
             Some(known) => Ok(Arc::clone(known)),
@@ -152,18 +152,6 @@ impl Attachments {
             self.server.workers.discard(stopped);
         }
         Ok(attached)
-    }
-
-    /// A request carries no confirmation, so whoever started the server must have given it.
-    fn check_drop(&self, name: &str) -> Result<()> {
-        if self.server.shares_tables() && !self.server.options.allow_drop_topics {
-            let message = format!(
-                "this would delete the Kafka topic {name:?} for every program that uses it: drop it through \
-                 Kafka's own address, or start the server with the option that allows dropping topics"
-            );
-            return Err(Error::new(ErrorKind::Denied, message));
-        }
-        Ok(())
     }
 }
 

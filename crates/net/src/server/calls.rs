@@ -21,17 +21,18 @@ use tokio::time::Instant;
 
 use super::attached::Attached;
 use super::cursors::{Fill, Holds};
-use super::events::{Ending, StreamSource};
+use super::events::{Ending, Opened, StreamSource};
 use super::jobs::{Jobs, MOST_WEIGHT};
 use super::order::{Ticket, Tickets};
 use super::part::Part;
 use super::snapshots::Snapshots;
 use super::state::{DECODED_GROWTH, ServerState};
+use super::statements::Transactions;
 use super::streams::Streams;
 use super::unsent::Unsent;
 use super::upload::Uploads;
 use crate::protocol::frame::Outbox;
-use crate::protocol::{PART_LEN, rows};
+use crate::protocol::{Access, PART_LEN, rows};
 
 /// A wait looks at its table at growing intervals, up to this.
 const LONGEST_PAUSE: Duration = Duration::from_millis(20);
@@ -49,10 +50,9 @@ pub(super) struct Calls {
     pub(super) jobs: Jobs,
     pub(super) streams: Streams,
     pub(super) snapshots: Snapshots,
+    pub(super) transactions: Transactions,
     pub(super) uploads: Uploads,
 }
-
-type Opened = (StreamSource, Vec<String>);
 
 impl Calls {
     pub(super) fn stage(&mut self, id: u64, upload: u64, offset: u64, rows: &[u8]) -> Result<()> {
@@ -71,6 +71,25 @@ impl Calls {
             self.server.call(kind.cost(), move |store| store.call(Request::decode(kind, &arguments)?));
         let work = async move { answering.await.map(encoded) };
         self.jobs.add(id, ticket, work, move |done| Ending::Value(id, done));
+        Ok(())
+    }
+
+    /// A statement follows no other request, and is cancelled as a read is even if it writes.
+    pub(super) fn run_statement(&mut self, id: u64, access: Access, arguments: &[u8]) -> Result<()> {
+        let Request::Sql(number, statement) = Request::decode(RequestKind::Sql, arguments)? else {
+            unreachable!()
+        };
+        // Any error ends the transaction.
+        let key =
+            self.streams.add(id, None, arguments.len()).inspect_err(|_| self.transactions.release(number))?;
+        let work = self.transactions.run(
+            &self.server,
+            access,
+            (number, statement),
+            (self.jobs.events().clone(), key),
+        );
+        self.jobs
+            .add(id, Ticket::for_store(arguments.len()), work, move |opened| Ending::Stream(key, opened));
         Ok(())
     }
 
@@ -204,7 +223,7 @@ impl Calls {
         open: impl FnOnce(&LocalTable) -> Result<Opened> + Send + 'static,
     ) -> Result<()> {
         let ticket = self.jobs.ticket(&at.table, kind.effect(), bytes)?;
-        let key = self.streams.add(id, &at, bytes)?;
+        let key = self.streams.add(id, Some(&at.table), bytes)?;
         let work = async move { at.run(kind, open).await };
         self.jobs.add(id, ticket, work, move |opened| Ending::Stream(key, opened));
         Ok(())
@@ -214,14 +233,15 @@ impl Calls {
     fn get_many(&mut self, id: u64, at: Arc<Attached>, keys: &[u8]) -> Result<()> {
         let snapshot = at.snapshot().filter(|_| self.jobs.may_read_at_once(&at.table.name));
         if let Some(part) = snapshot.and_then(|snapshot| only_part(keys, &snapshot)) {
-            let (key, source) = (self.streams.add(id, &at, part.len())?, StreamSource::Ready(part));
-            self.streams.opened(key, Ok((source, Vec::new())), &mut self.outbox);
+            let (key, source) =
+                (self.streams.add(id, Some(&at.table), part.len())?, StreamSource::Ready(part));
+            self.streams.opened(key, Ok(source.into()), &mut self.outbox);
             return Ok(());
         }
         let (table, len, keys) = (Arc::clone(&at), keys.len(), keys.to_vec());
         self.stream(id, at, RequestKind::GetMany, len, move |_| {
             let snapshot = table.read(|rows| Ok(rows.clone()))?;
-            Ok((cursor(&table, Holds::Snapshot(Some(snapshot.clone())), look_up(snapshot, keys)), Vec::new()))
+            Ok(cursor(&table, Holds::Snapshot(Some(snapshot.clone())), look_up(snapshot, keys)).into())
         })
     }
 
@@ -277,16 +297,14 @@ fn encoded(value: Response) -> Bytes {
 fn source(at: &Attached, response: Response) -> Result<Opened> {
     let packed = |mut rows: Rows| -> Fill { Box::new(move |part| part.fill(&mut rows, rows::put)) };
     Ok(match response {
-        Response::Subscription(subscription) => {
-            (StreamSource::Feed(subscription, Unsent::default()), Vec::new())
-        }
-        Response::Rows(rows) => (cursor(at, at.holds_snapshot(), packed(rows)), Vec::new()),
-        Response::Groups(groups) => (
+        Response::Subscription(subscription) => StreamSource::Feed(subscription, Unsent::default()).into(),
+        Response::Rows(rows) => cursor(at, at.holds_snapshot(), packed(rows)).into(),
+        Response::Groups(groups) => Opened::with(
             cursor(at, Holds::Result(Share::Queries), packed(groups.rows)),
-            groups.notes.iter().map(ToString::to_string).collect(),
+            &Vec::from_iter(groups.notes.iter().map(ToString::to_string)),
         ),
         Response::Revisions(revisions) => {
-            (cursor(at, Holds::Result(Share::Readers), listed(&at.server, revisions)?), Vec::new())
+            cursor(at, Holds::Result(Share::Readers), listed(&at.server, revisions)?).into()
         }
         _ => {
             return Err(Error::new(ErrorKind::Unsupported, "the server cannot send such an answer in parts"));
@@ -302,7 +320,7 @@ fn cursor(at: &Attached, holds: Holds, mut fill: Fill) -> StreamSource {
             fill(part)
         });
     }
-    StreamSource::Cursor(at.server.cursors.add(&at.table, holds, fill))
+    StreamSource::Cursor(at.server.cursors.add(&at.table.workers, holds, fill))
 }
 
 fn listed(server: &ServerState, revisions: Vec<Revision>) -> Result<Fill> {

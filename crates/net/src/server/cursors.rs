@@ -6,16 +6,16 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use keyfold_runtime::{Budget, Share};
+use keyfold_runtime::{Budget, CancelToken, Share};
 use keyfold_store::Cost;
+use keyfold_store::sql::LocalSession;
 use keyfold_table::watch::Version;
 use keyfold_table::{Error, ErrorKind, Result, Snapshot};
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
 
 use super::part::Part;
-use super::served_table::ServedTable;
-use super::workers::Running;
+use super::workers::{Running, Workers};
 
 /// How often the budget is looked at while there are cursors.
 const CHECK_INTERVAL: Duration = Duration::from_millis(20);
@@ -35,6 +35,10 @@ pub(crate) enum Holds {
     Snapshot(Option<Snapshot>),
     /// A finished result, counted in this share.
     Result(Share),
+    /// A SQL query that is under way, with its snapshots and its state.
+    Query,
+    /// A SQL transaction between its statements.
+    Transaction(Box<LocalSession>),
 }
 
 /// When something was last read. Clones share it.
@@ -66,7 +70,7 @@ pub(crate) struct Cursors {
 struct Reading {
     /// `None` once it has been taken back. It is locked while a part is made.
     fill: Mutex<Option<(Fill, Holds)>>,
-    table: Arc<ServedTable>,
+    workers: Workers,
     began: Instant,
     idle: IdleClock,
     /// It is taken back once it has gone unread for this long.
@@ -84,31 +88,31 @@ impl Cursors {
         Arc::new(Self { open: Mutex::default(), budget, opened: Notify::new() })
     }
 
-    pub(crate) fn add(self: &Arc<Self>, table: &Arc<ServedTable>, holds: Holds, fill: Fill) -> Cursor {
-        self.insert(table, holds, fill, IdleClock::start(), Duration::MAX)
+    pub(crate) fn add(self: &Arc<Self>, workers: &Workers, holds: Holds, fill: Fill) -> Cursor {
+        self.insert(workers, holds, fill, IdleClock::start(), Duration::MAX)
     }
 
-    /// One that only holds `rows`, until `idle` has run for `most_idle`.
+    /// One that only holds something, until `idle` has run for `most_idle`.
     pub(crate) fn keep(
         self: &Arc<Self>,
-        table: &Arc<ServedTable>,
-        rows: Snapshot,
+        workers: &Workers,
+        holds: Holds,
         idle: IdleClock,
         most_idle: Duration,
     ) -> Cursor {
-        self.insert(table, Holds::Snapshot(Some(rows)), Box::new(|_| Ok(false)), idle, most_idle)
+        self.insert(workers, holds, Box::new(|_| Ok(false)), idle, most_idle)
     }
 
     fn insert(
         self: &Arc<Self>,
-        table: &Arc<ServedTable>,
+        workers: &Workers,
         holds: Holds,
         fill: Fill,
         idle: IdleClock,
         most_idle: Duration,
     ) -> Cursor {
-        let (fill, table, began) = (Mutex::new(Some((fill, holds))), Arc::clone(table), Instant::now());
-        let reading = Arc::new(Reading { fill, table, began, idle, most_idle });
+        let (fill, workers, began) = (Mutex::new(Some((fill, holds))), workers.clone(), Instant::now());
+        let reading = Arc::new(Reading { fill, workers, began, idle, most_idle });
         let mut open = self.open.lock();
         open.insert(Arc::as_ptr(&reading).addr(), Arc::clone(&reading));
         if open.len() == 1 {
@@ -166,6 +170,18 @@ impl Cursors {
             Holds::Result(share) => {
                 self.is_short(*share) && reading.idle.last_read().elapsed() >= RESULT_GRACE
             }
+            Holds::Query => {
+                let either = [Holds::Snapshot(None), Holds::Result(Share::Queries)];
+                either.iter().any(|holds| self.is_costly(reading, holds))
+            }
+            Holds::Transaction(session) => {
+                let keeps_old_rows = self.is_short(Share::Readers)
+                    && session.transaction_age() >= Some(SCAN_GRACE)
+                    && session.snapshots().any(|snapshot| snapshot.cost().0 > 0);
+                keeps_old_rows
+                    || (session.pending_bytes() > 0
+                        && self.is_costly(reading, &Holds::Result(Share::Queries)))
+            }
         }
     }
 }
@@ -174,7 +190,7 @@ impl Reading {
     fn end(&self) {
         // If it is locked, a thread is making a part.
         if let Some(fill) = self.fill.try_lock().and_then(|mut fill| fill.take()) {
-            self.table.workers.discard(fill);
+            self.workers.discard(fill);
         }
     }
 }
@@ -188,10 +204,18 @@ impl Cursor {
         }
     }
 
+    /// The transaction that it holds, unless that has been taken back.
+    pub(crate) fn take_transaction(self) -> Option<Box<LocalSession>> {
+        match self.reading.fill.lock().take() {
+            Some((_, Holds::Transaction(session))) => Some(session),
+            _ => None,
+        }
+    }
+
     /// The next part, and whether more may follow. Dropping the future cancels the work.
     pub(crate) fn next_part(&self) -> Running<(Bytes, Result<bool>)> {
         let (reading, budget) = (Arc::clone(&self.reading), self.all.budget.clone());
-        self.reading.table.run(Cost::Partial, move |_| {
+        self.reading.workers.run(Cost::Partial, CancelToken::new(), move || {
             let (mut fill, mut part) = (reading.fill.lock(), Part::patient(&budget));
             let more = fill.as_mut().ok_or_else(taken_back)?.0(&mut part);
             fill.take_if(|_| !matches!(more, Ok(true)));

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use keyfold_store::codec::Encode;
 use keyfold_table::{Result, Subscription};
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::sync::oneshot;
@@ -29,6 +30,8 @@ pub(super) enum Event {
     /// A stream's next part, and whether more may follow.
     Filled(StreamKey, Result<(Bytes, Result<bool>)>),
     Woken(StreamKey),
+    /// The rows that a stream's statement has been through, and those that it has in all.
+    Progressed(StreamKey, (u64, u64)),
     /// It is time to look again for room for a write.
     Retry,
     /// Whether the table now has the writes that had been answered when the session paused.
@@ -39,8 +42,30 @@ pub(super) enum Event {
 pub(super) enum Ending {
     /// The id of its request, and the bytes of its result.
     Value(u64, Result<Bytes>),
-    /// The stream that it was to open, with its source and its notes.
-    Stream(StreamKey, Result<(StreamSource, Vec<String>)>),
+    /// The stream that it was to open.
+    Stream(StreamKey, Result<Opened>),
+}
+
+/// A stream that has been accepted.
+pub(super) struct Opened {
+    pub(super) source: StreamSource,
+    /// The body of the frame that says so.
+    pub(super) body: Vec<u8>,
+}
+
+impl Opened {
+    /// `head` is its notes, or starts with them.
+    pub(super) fn with(source: StreamSource, head: &impl Encode) -> Self {
+        let mut body = Vec::new();
+        head.put(&mut body);
+        Self { source, body }
+    }
+}
+
+impl From<StreamSource> for Opened {
+    fn from(source: StreamSource) -> Self {
+        Self::with(source, &Vec::<String>::new())
+    }
 }
 
 /// Where a stream's frames come from.

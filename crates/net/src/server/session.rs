@@ -19,6 +19,7 @@ use super::pending_writes::WritePermit;
 use super::served_table::ServedTable;
 use super::snapshots::Snapshots;
 use super::state::ServerState;
+use super::statements::Transactions;
 use super::streams::Streams;
 use super::upload::Uploads;
 use crate::protocol::frame::{self, Frame, FrameError, Inbox, Outbox};
@@ -74,6 +75,7 @@ impl Session {
                 jobs: Jobs::new(Arc::clone(&server), events.clone()),
                 streams: Streams::new(Arc::clone(&server), events),
                 snapshots: Snapshots::default(),
+                transactions: Transactions::default(),
                 uploads: Uploads::default(),
                 server,
             },
@@ -302,6 +304,9 @@ impl Session {
             Ok(Message::Request { kind: kind @ RequestKind::Snapshot, arguments, .. }) => {
                 calls.take_snapshot(id, self.tables.get_all(arguments, kind)?, arguments)?;
             }
+            Ok(Message::Request { kind: RequestKind::Sql, arguments, .. }) => {
+                calls.run_statement(id, access, arguments)?;
+            }
             Ok(Message::ReadAt { snapshot, kind, table, arguments }) => {
                 kind.check_for_snapshot()?;
                 let at = self.tables.get(table, kind)?.pinned_to(calls.snapshots.rows(snapshot, table)?);
@@ -309,6 +314,7 @@ impl Session {
             }
             Ok(Message::Release { snapshot }) => {
                 calls.snapshots.release(snapshot);
+                calls.transactions.release(snapshot);
                 Answer::put_end(calls.outbox.tail(), id, Ok(&()));
             }
             Ok(Message::Request { kind, table, arguments }) if kind.subject() == Subject::Table => {
@@ -363,6 +369,8 @@ impl Session {
             }
             Event::Retry => self.is_paused = false,
             Event::Woken(key) => streams.wake(key),
+            Event::Progressed(key, rows) if outbox.len() < OUTBOX_BYTES => streams.report(key, rows, outbox),
+            Event::Progressed(..) => {}
         }
     }
 

@@ -12,7 +12,7 @@ use keyfold_store::{Cost, Positions, not_in_snapshot};
 use keyfold_table::{Error, ErrorKind, Patience, Reads, Result, Snapshot};
 
 use super::attached::Attached;
-use super::cursors::{Cursor, IdleClock};
+use super::cursors::{Cursor, Holds, IdleClock};
 use super::state::{ServerState, StreamPermit};
 
 /// What the server keeps for each table of a snapshot, beside the rows.
@@ -56,7 +56,14 @@ impl Snapshots {
                 found.iter().map(|(name, rows)| (name.clone(), rows.position().clone())).collect();
             let (idle, most_idle) = (IdleClock::start(), server.options.limits.idle_snapshot);
             let keep = |at: &Arc<Attached>| {
-                let cursor = |rows| server.cursors.keep(&at.table, rows, idle.clone(), most_idle);
+                let cursor = |rows| {
+                    server.cursors.keep(
+                        &at.table.workers,
+                        Holds::Snapshot(Some(rows)),
+                        idle.clone(),
+                        most_idle,
+                    )
+                };
                 (at.table.name.to_string(), found.remove(&*at.table.name).map(cursor))
             };
             let tables = tables.iter().map(keep).collect();

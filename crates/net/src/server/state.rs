@@ -39,6 +39,7 @@ pub(crate) struct ServerState {
     /// Of the store as a whole.
     pub(crate) health: Arc<Health>,
     pub(crate) workers: Workers,
+    pub(super) sql_workers: Workers,
     connections: Quota,
     streams: Quota,
     tables: Mutex<HashMap<Arc<str>, Arc<ServedTable>>>,
@@ -119,6 +120,7 @@ impl ServerState {
             commits: Commits::new(store.budget().clone()),
             health: Health::new("the store".into(), options.on_notice.clone()),
             workers: Workers::new(),
+            sql_workers: Workers::wide(),
             connections: Quota::new(connections),
             streams: Quota::new(options.limits.streams),
             tables: Mutex::default(),
@@ -150,6 +152,18 @@ impl ServerState {
     /// Whether the store's tables are topics, most of which may belong to other programs.
     pub(crate) fn shares_tables(&self) -> bool {
         self.store.logs().abilities().shared_logs
+    }
+
+    /// A request carries no confirmation, so whoever started the server must have given it.
+    pub(super) fn check_drop(&self, name: &str) -> Result<()> {
+        if self.shares_tables() && !self.options.allow_drop_topics {
+            let message = format!(
+                "this would delete the Kafka topic {name:?} for every program that uses it: drop it through \
+                 Kafka's own address, or start the server with the option that allows dropping topics"
+            );
+            return Err(Error::new(ErrorKind::Denied, message));
+        }
+        Ok(())
     }
 
     pub(crate) fn admit_connection(&self) -> Result<OwnedSemaphorePermit> {

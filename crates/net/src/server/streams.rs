@@ -12,8 +12,7 @@ use keyfold_store::codec::Encode;
 use keyfold_table::{Error, ErrorKind, Feed, Result, Subscription, Update};
 use tokio::sync::oneshot;
 
-use super::attached::Attached;
-use super::events::{Event, Events, Interest, StreamKey, StreamSource};
+use super::events::{Event, Events, Interest, Opened, StreamKey, StreamSource};
 use super::served_table::ServedTable;
 use super::state::{ServerState, StreamPermit};
 use super::unsent::Unsent;
@@ -25,7 +24,8 @@ const MOST_AWAY: usize = 4;
 
 struct Stream {
     key: StreamKey,
-    table: Arc<ServedTable>,
+    /// `None` for a statement, which may read any tables.
+    table: Option<Arc<ServedTable>>,
     /// `None` until it has been opened.
     source: Option<StreamSource>,
     credit: i64,
@@ -34,6 +34,13 @@ struct Stream {
     filling: Option<Interest>,
     waker: Arc<StreamWaker>,
     permit: StreamPermit,
+}
+
+impl Stream {
+    /// The name under which its parts take turns to be made.
+    fn table_name(&self) -> Arc<str> {
+        self.table.as_ref().map_or_else(Arc::default, |table| Arc::clone(&table.name))
+    }
 }
 
 struct StreamWaker {
@@ -85,7 +92,12 @@ impl Streams {
     }
 
     /// Adds a stream whose source is still to come, and whose request takes `bytes` for as long as it lasts.
-    pub(super) fn add(&mut self, id: u64, at: &Attached, bytes: usize) -> Result<StreamKey> {
+    pub(super) fn add(
+        &mut self,
+        id: u64,
+        table: Option<&Arc<ServedTable>>,
+        bytes: usize,
+    ) -> Result<StreamKey> {
         let limit = self.server.options.limits.streams_per_connection;
         if self.open.len() >= limit {
             let message = format!("the connection is at its limit of {limit} subscriptions and scans");
@@ -110,7 +122,7 @@ impl Streams {
         let stream = Stream {
             permit,
             key,
-            table: Arc::clone(&at.table),
+            table: table.cloned(),
             source: None,
             credit: 0,
             is_in_line: false,
@@ -125,20 +137,22 @@ impl Streams {
         self.open.get_mut(&key.id).filter(|stream| stream.key == key)
     }
 
-    pub(super) fn opened(
-        &mut self,
-        key: StreamKey,
-        source: Result<(StreamSource, Vec<String>)>,
-        outbox: &mut Outbox,
-    ) {
+    pub(super) fn opened(&mut self, key: StreamKey, source: Result<Opened>, outbox: &mut Outbox) {
         let Some(stream) = self.get(key) else { return self.server.workers.discard(source) };
         match source {
-            Ok((source, notes)) => {
-                frame::put(outbox.tail(), Answer::Opened as u8, key.id, |out| notes.put(out));
+            Ok(Opened { source, body }) => {
+                frame::put(outbox.tail(), Answer::Opened as u8, key.id, |out| out.extend_from_slice(&body));
                 stream.source = Some(source);
                 self.wake(key);
             }
             Err(error) => self.end(key.id, Err(error), outbox),
+        }
+    }
+
+    /// Tells the client how far the statement has come that is to open the stream `key`.
+    pub(super) fn report(&mut self, key: StreamKey, rows: (u64, u64), outbox: &mut Outbox) {
+        if self.get(key).is_some() {
+            frame::put(outbox.tail(), Answer::Progress as u8, key.id, |out| rows.put(out));
         }
     }
 
@@ -158,13 +172,13 @@ impl Streams {
         Answer::put_end(outbox.tail(), id, outcome.as_ref());
         self.kept_bytes -= stream.permit.bytes();
         if stream.filling.is_some() {
-            self.end_filling(&stream.table.name);
+            self.end_filling(&stream.table_name());
         } else if stream.is_in_line && matches!(stream.source, Some(StreamSource::Cursor(_))) {
             // It may have been called to a free place, which another must now take.
-            self.call_next(&stream.table.name);
+            self.call_next(&stream.table_name());
         }
-        if let Some(StreamSource::Feed(subscription, _)) = stream.source {
-            stream.table.workers.discard(subscription);
+        if let (Some(StreamSource::Feed(subscription, _)), Some(table)) = (stream.source, stream.table) {
+            table.workers.discard(subscription);
         }
     }
 
@@ -173,6 +187,7 @@ impl Streams {
         let mut reach = foldhash::HashMap::default();
         let feeds = self.open.values().filter(|stream| matches!(stream.source, Some(StreamSource::Feed(..))));
         let stale = feeds.filter_map(|Stream { key, table, .. }| {
+            let table = table.as_ref()?;
             Some((key.id, reach.entry(&table.name).or_insert_with(|| table.check_reach()).clone().err()?))
         });
         stale.collect::<Vec<_>>().into_iter().for_each(|(id, outage)| self.end(id, Err(outage), outbox));
@@ -193,6 +208,7 @@ impl Streams {
     pub(super) fn take_turn(&mut self, outbox: &mut Outbox) {
         let Some(key) = self.line.pop_front() else { return };
         let Some(stream) = self.open.get_mut(&key.id).filter(|stream| stream.key == key) else { return };
+        let table = matches!(stream.source, Some(StreamSource::Cursor(_))).then(|| stream.table_name());
         match &mut stream.source {
             Some(StreamSource::Feed(subscription, rest)) => {
                 stream.is_in_line = false;
@@ -212,7 +228,7 @@ impl Streams {
             }
             // It counts as in line until its part has come.
             Some(StreamSource::Cursor(cursor)) => {
-                let filling = self.filling.entry(Arc::clone(&stream.table.name)).or_default();
+                let filling = self.filling.entry(table.unwrap_or_default()).or_default();
                 if filling.away >= MOST_AWAY {
                     return filling.waiting.push_back(key);
                 }
@@ -234,7 +250,7 @@ impl Streams {
     ) {
         let Some(stream) = self.get(key) else { return };
         (stream.filling, stream.is_in_line) = (None, false);
-        let table = Arc::clone(&stream.table.name);
+        let table = stream.table_name();
         self.end_filling(&table);
         let (part, more) = filled.unwrap_or_else(|error| (Bytes::new(), Err(error)));
         self.send_part(key, &part, more, outbox);

@@ -8,12 +8,19 @@ use keyfold_store::Cost;
 use keyfold_table::{Result, catch_panic};
 
 /// One table's queues, or the store's. Work waits only behind that of its own table and cost.
+#[derive(Clone)]
 pub(crate) struct Workers([Queue; 3]);
 
 impl Workers {
     pub(crate) fn new() -> Self {
         let reading = || Queue::narrow(Pool::scans(), 2 * cores());
         Self([Queue::narrow(Pool::calls(), 2 * cores()), reading(), reading()])
+    }
+
+    /// For the work of many tables. Each queue may take half of its pool, which leaves the rest to other requests.
+    pub(crate) fn wide() -> Self {
+        let reading = Queue::new(Pool::scans());
+        Self([Queue::new(Pool::calls()), reading.clone(), reading])
     }
 
     /// Runs `work` on a thread that may block. Dropping the future cancels it.

@@ -306,7 +306,11 @@ impl LocalTable {
             Request::Replace(Replacement::Uploaded { .. }, _) => {
                 return Err(Error::invalid("only the server that took an upload has its rows"));
             }
-            Request::Tables | Request::Roles | Request::Snapshot(..) | Request::Commit(_) => {
+            Request::Tables
+            | Request::Roles
+            | Request::Snapshot(..)
+            | Request::Commit(_)
+            | Request::Sql(..) => {
                 return Err(misdirected(&request));
             }
         })

@@ -25,6 +25,7 @@ use crate::codec::{Argument, Decode, Encode, decode_all};
 use crate::definition::{Alteration, Definition};
 use crate::info::TableInfo;
 use crate::schema::Schema;
+use crate::sql::{QueryRows, Statement};
 use crate::{Commit, Positions};
 
 // Each line has the request's number in the protocol, its arguments in the order of their bytes, its response, and
@@ -92,6 +93,9 @@ requests! {
     0x41 ExplainGroup(query: Query) -> Names: Table, Read, Read, Brief;
     /// A scan as the table would run it, with the casts of its declared columns.
     0x42 Bind(scan: Scan) -> Scan: Table, Read, Read, Brief;
+    /// Runs a SQL statement. A server keeps the transaction that it leaves open under the number. The permission and
+    /// the effect are those of a query, and any other statement is guarded once it has been parsed.
+    0x43 Sql(number: u64, statement: Statement) -> Result: Store, Read, Read, Whole;
 }
 
 responses! {
@@ -115,10 +119,19 @@ responses! {
         Rows(Rows),
         Groups(Groups),
         Subscription(Subscription),
+        Result(QueryRows),
     }
 }
 
 impl Request<'_> {
+    /// What it does. That of a statement depends on its text, and not only on its kind.
+    pub fn effect(&self) -> Effect {
+        match self {
+            Self::Sql(_, statement) if statement.may_store() => Effect::Commit,
+            _ => self.kind().effect(),
+        }
+    }
+
     /// The request that carries on this subscription after a break, and whether it does so from `token`. If not, the
     /// subscriber must forget its rows. `None` if this is no subscription.
     ///

@@ -60,6 +60,11 @@ impl Statement {
         }
     }
 
+    /// Whether it only begins or ends a transaction, and so need not queue behind long queries.
+    pub fn is_brief(&self) -> bool {
+        matches!(Verb::of(&self.text), Verb::Begin | Verb::Commit | Verb::Rollback)
+    }
+
     /// Whether a transaction may be open after it.
     pub fn may_leave_transaction(&self) -> bool {
         self.in_transaction || Verb::of(&self.text) == Verb::Begin

@@ -1,0 +1,142 @@
+//! One connection's SQL statements, and the transactions that they leave open. Those end with it.
+//!
+//! Between statements a transaction is kept as a [`Cursor`], so the server takes it back when it has long been idle or
+//! memory is short, as it does a snapshot.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use keyfold_runtime::CancelToken;
+use keyfold_store::sql::{LocalSession, QueryProgress, SessionBackend, Statement};
+use keyfold_store::{Cost, Permission, QueryRows};
+use keyfold_table::{Error, ErrorKind, Result};
+use parking_lot::Mutex;
+
+use super::cursors::{Cursor, Fill, Holds, IdleClock};
+use super::events::{Event, Events, Opened, StreamKey, StreamSource};
+use super::part::Part;
+use super::state::{ServerState, StreamPermit};
+use crate::protocol::{Access, rows};
+
+/// How often a client hears how far its statement has come, until the first rows are ready.
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
+
+/// It is empty while a statement runs, and once the transaction has ended.
+type Slot = Arc<Mutex<Option<(Cursor, StreamPermit)>>>;
+
+/// The transactions, by the numbers that the client gave them.
+#[derive(Default)]
+pub(super) struct Transactions(foldhash::HashMap<u64, Slot>);
+
+impl Transactions {
+    /// The work of running `statement`, which opens the stream `key`.
+    pub(super) fn run(
+        &mut self,
+        server: &Arc<ServerState>,
+        access: Access,
+        (number, statement): (u64, Statement),
+        (events, key): (Events, StreamKey),
+    ) -> impl Future<Output = Result<Opened>> + use<> {
+        let prepared = self.prepare(server, access, number, &statement);
+        let (server, progress) = (Arc::clone(server), QueryProgress::default());
+        async move {
+            let ((session, home), shared, gauge) = (prepared?, Arc::clone(&server), progress.clone());
+            let cost = if statement.is_brief() { Cost::Brief } else { Cost::Whole };
+            let work = move || run(&shared, session, home, statement, &gauge);
+            let mut running = server.sql_workers.run(cost, CancelToken::new(), work);
+            loop {
+                match tokio::time::timeout(PROGRESS_INTERVAL, &mut running).await {
+                    Ok(opened) => return opened,
+                    Err(_) => events.send(Event::Progressed(key, progress.rows())),
+                }
+            }
+        }
+    }
+
+    /// The session to run `statement` in, and where to keep that if its transaction stays open.
+    fn prepare(
+        &mut self,
+        server: &Arc<ServerState>,
+        access: Access,
+        number: u64,
+        statement: &Statement,
+    ) -> Result<(Box<LocalSession>, Option<(Slot, StreamPermit)>)> {
+        // Each statement has a new slot. So one that overlaps another ends the transaction, as any error does.
+        let kept = self.0.remove(&number).and_then(|slot| slot.lock().take());
+        let (session, permit) = match kept.filter(|_| statement.in_transaction) {
+            Some((cursor, permit)) => (cursor.take_transaction().ok_or_else(taken_back)?, Some(permit)),
+            None => (new_session(server, access).into(), None),
+        };
+        if !statement.may_leave_transaction() {
+            return Ok((session, None));
+        }
+        let limit = server.options.limits.streams_per_connection;
+        if self.0.len() >= limit.min(self.0.capacity()) {
+            self.0.retain(|_, slot| Arc::strong_count(slot) > 1 || slot.lock().is_some());
+        }
+        if self.0.len() >= limit {
+            let message = format!("the connection is at its limit of {limit} transactions");
+            return Err(Error::new(ErrorKind::Limit, message));
+        }
+        let permit = permit.map_or_else(|| server.admit_stream(0), Ok)?;
+        Ok((session, Some((Arc::clone(self.0.entry(number).or_default()), permit))))
+    }
+
+    pub(super) fn release(&mut self, number: u64) {
+        self.0.remove(&number);
+    }
+}
+
+fn new_session(server: &Arc<ServerState>, access: Access) -> LocalSession {
+    let mut session = LocalSession::new(server.store.clone());
+    if let Err(refusal) = access.check(Permission::Write) {
+        session.refuse_writes(refusal);
+    }
+    // The server keeps the session, so the session must not keep the server.
+    let server = Arc::downgrade(server);
+    session.confirm_topic_drops(move |name| server.upgrade().ok_or_else(taken_back)?.check_drop(name));
+    session
+}
+
+/// It blocks.
+fn run(
+    server: &ServerState,
+    mut session: Box<LocalSession>,
+    home: Option<(Slot, StreamPermit)>,
+    statement: Statement,
+    progress: &QueryProgress,
+) -> Result<Opened> {
+    let idle = IdleClock::start();
+    let opened = open(server, session.run(statement, progress)?, idle.clone())?;
+    if let Some((slot, permit)) = home.filter(|_| session.transaction_age().is_some()) {
+        idle.touch();
+        let (holds, most_idle) = (Holds::Transaction(session), server.options.limits.idle_snapshot);
+        *slot.lock() = Some((server.cursors.keep(&server.sql_workers, holds, idle, most_idle), permit));
+    }
+    Ok(opened)
+}
+
+/// Makes the first part at once. Most results have no other, and most queries have done their work by then.
+fn open(server: &ServerState, result: QueryRows, idle: IdleClock) -> Result<Opened> {
+    let ((head, mut rest), mut first) = (result.into_parts(), Part::patient(server.budget()));
+    if !first.fill(&mut rest, rows::put)? {
+        return Ok(Opened::with(StreamSource::Ready(first.finish()), &head));
+    }
+    let mut first = Some(first);
+    let fill: Fill = Box::new(move |part| {
+        // A transaction is not idle while a result from it is being read.
+        idle.touch();
+        match first.take() {
+            Some(first) => *part = first,
+            None => return part.fill(&mut rest, rows::put),
+        }
+        Ok(true)
+    });
+    Ok(Opened::with(StreamSource::Cursor(server.cursors.add(&server.sql_workers, Holds::Query, fill)), &head))
+}
+
+fn taken_back() -> Error {
+    let message = "the server ended this transaction with nothing written, since it was idle for too long, or was among \
+                   the least used when the server ran out of its memory budget: keep transactions short";
+    Error::new(ErrorKind::Limit, message)
+}
