@@ -10,13 +10,15 @@ mod flags;
 mod kafka;
 mod live_screen;
 mod mapped_files;
+mod memory;
 mod output;
 mod progress;
 mod read;
 mod remote;
 mod role;
+mod sql;
+mod topic_drop;
 
-use std::io;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser};
@@ -30,6 +32,7 @@ const EXAMPLES: &str = "Examples:
   keyfold get planes N14228
   keyfold watch planes --where 'dep_delay > 60'
   keyfold group planes --by carrier --agg count,avg:dep_delay --watch
+  keyfold sql 'SELECT origin, max(dep_delay) FROM planes GROUP BY origin'
 
 Exit status: 0; 1 for a key that is not there or a condition that failed; 2 for an error.";
 
@@ -57,8 +60,7 @@ fn main() -> ExitCode {
     let Cli { command, context } = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     context.refuse_stray_options(&matches).and_then(|()| command.run(&context, Cli::command)).unwrap_or_else(
         |error| {
-            if error.downcast_ref().is_some_and(|cause: &io::Error| cause.kind() == io::ErrorKind::BrokenPipe)
-            {
+            if output::is_closed_pipe(&error) {
                 return ExitCode::SUCCESS;
             }
             output::note(format_args!("error: {}", flags::spell_error(&error)));

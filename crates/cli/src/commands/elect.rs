@@ -85,7 +85,7 @@ impl Args {
         let (mut is_leading, mut has_waited) = (false, false);
         loop {
             let Ok(input) = queue.recv_timeout(Duration::from_secs(1)) else {
-                events.out.check_open()?;
+                Out::check_open()?;
                 continue;
             };
             match input {

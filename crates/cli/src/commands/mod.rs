@@ -15,6 +15,7 @@ mod outcome;
 mod roles;
 mod scan;
 mod serve;
+mod sql;
 mod tables;
 mod upkeep;
 mod watch;
@@ -38,6 +39,7 @@ pub(crate) enum Command {
     Scan(scan::Args),
     Watch(watch::Args),
     Group(group::Args),
+    Sql(sql::Args),
     Elect(elect::Args),
     Roles(roles::Args),
     #[command(hide = true)]
@@ -67,6 +69,7 @@ impl Command {
             Self::Scan(args) => args.run(context),
             Self::Watch(args) => args.run(context),
             Self::Group(args) => args.run(context),
+            Self::Sql(args) => args.run(context),
             Self::Elect(args) => args.run(context),
             Self::Roles(args) => args.run(context),
             Self::Watchdog(args) => args.run(),

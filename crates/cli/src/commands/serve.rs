@@ -4,7 +4,6 @@ use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use bytesize::ByteSize;
 use clap::builder::RangedU64ValueParser;
 use keyfold::Budget;
 use keyfold::net::{DEFAULT_PORT, Limits, NoticeHook, Server, ServerOptions, TlsIdentity};
@@ -12,6 +11,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::outcome::Outcome;
 use crate::context::Context;
+use crate::memory;
 use crate::output::{self, Format};
 use crate::remote::token;
 
@@ -58,7 +58,7 @@ pub(crate) struct Args {
     allow_origin: Vec<String>,
     /// The memory for all tables' recent writes, queries and slow readers, such as 4GiB. Past it a query spills or is
     /// refused [default: half of the machine's or the cgroup's memory, or a third of an rlimit]
-    #[arg(long, value_name = "SIZE", value_parser = budget)]
+    #[arg(long, value_name = "SIZE", value_parser = memory::budget)]
     memory: Option<Budget>,
     /// The most connections
     #[arg(long, value_name = "N", value_parser = positive(), default_value_t = Limits::default().connections)]
@@ -116,14 +116,6 @@ impl Args {
         let _ = std::io::Write::write_all(&mut std::io::stdout(), (line + "\n").as_bytes());
         server.wait();
         Ok(ExitCode::SUCCESS)
-    }
-}
-
-fn budget(text: &str) -> Result<Budget, String> {
-    const LEAST: ByteSize = ByteSize::mib(16);
-    match text.parse::<ByteSize>()? {
-        size if size < LEAST => Err(format!("a server needs at least {LEAST}; give a unit, as in 512MiB")),
-        size => Ok(Budget::new(size.as_u64().try_into().unwrap_or(usize::MAX))),
     }
 }
 

@@ -45,7 +45,7 @@ pub(crate) fn print_events(
             Some(Update::Commit(token)) => printer.position(&mut out, "commit", json::commit, &token)?,
             Some(Update::Reset) => printer.reset(&mut out)?,
             None => {
-                out.check_open()?;
+                Out::check_open()?;
                 let outage = live.as_ref().and_then(|live| live.status().outage);
                 match (std::mem::replace(&mut was_stale, outage.is_some()), outage) {
                     (false, Some((_, cause))) => note(format_args!("note: stale, and still trying: {cause}")),

@@ -12,7 +12,7 @@ use std::io::{self, IsTerminal, Write};
 
 pub(crate) use events::print_events;
 pub(crate) use out::Out;
-pub(crate) use rows::{RowShape, print_objects, print_rows, print_table_rows};
+pub(crate) use rows::{RowShape, print_objects, print_result, print_rows, print_table_rows};
 pub(crate) use text::{printable, shown};
 
 // Help on a single value would make every `--help` three times as long.
@@ -34,6 +34,11 @@ pub(crate) fn print_lines(lines: impl IntoIterator<Item = String>) -> io::Result
     let mut out = Out::new();
     lines.into_iter().try_for_each(|line| out.line(line))?;
     out.flush()
+}
+
+/// Whether `error` only says that the reader of standard output has gone.
+pub(crate) fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref().is_some_and(|cause: &io::Error| cause.kind() == io::ErrorKind::BrokenPipe)
 }
 
 /// Writes a line to standard error. It may quote users' text, so it is always made safe for a terminal.

@@ -2,6 +2,8 @@
 
 use std::io::{self, IsTerminal, Write};
 
+use indicatif::ProgressBar;
+use keyfold::runtime::check_cancelled;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::text::printable_lines;
@@ -12,11 +14,19 @@ const FLUSH_AT: usize = 128 << 10;
 pub(crate) struct Out {
     buffer: Vec<u8>,
     is_terminal: bool,
+    spinner: Option<ProgressBar>,
 }
 
 impl Out {
     pub(crate) fn new() -> Self {
-        Self { buffer: Vec::new(), is_terminal: io::stdout().is_terminal() }
+        Self { buffer: Vec::new(), is_terminal: io::stdout().is_terminal(), spinner: None }
+    }
+
+    /// One that clears `spinner` before it first writes.
+    pub(crate) fn after(spinner: ProgressBar) -> Self {
+        let mut out = Self::new();
+        out.spinner = Some(spinner);
+        out
     }
 
     pub(crate) fn is_terminal(&self) -> bool {
@@ -40,7 +50,10 @@ impl Out {
     }
 
     pub(crate) fn flush(&mut self) -> io::Result<()> {
+        self.spinner.take().inspect(|spinner| spinner.finish_and_clear());
         if self.is_terminal {
+            // A terminal is slow, and Ctrl-C should not wait for it.
+            check_cancelled().map_err(io::Error::other)?;
             self.buffer = printable_lines(&self.buffer).into();
         }
         let mut stdout = io::stdout().lock();
@@ -50,7 +63,7 @@ impl Out {
     }
 
     /// Fails as a write would if the reader has gone, for a command that has nothing to write for now.
-    pub(crate) fn check_open(&self) -> io::Result<()> {
+    pub(crate) fn check_open() -> io::Result<()> {
         let stdout = io::stdout();
         let mut polled = [PollFd::new(&stdout, PollFlags::empty())];
         let is_closed = poll(&mut polled, Some(&Timespec::default())).is_ok()

@@ -5,7 +5,7 @@ use std::io::ErrorKind;
 use keyfold::formats::CsvExport;
 use keyfold::store::json;
 use keyfold::wire::Value;
-use keyfold::{ColumnType, Rows, Table, rows};
+use keyfold::{ColumnType, ResultColumn, Rows, Table, Type, rows};
 
 use super::grid::{Grid, GridCell};
 use super::{Format, Out, shown};
@@ -19,8 +19,27 @@ pub(crate) enum RowShape {
     Objects,
 }
 
-pub(crate) fn print_rows(format: Format, shape: RowShape, mut rows: Rows) -> anyhow::Result<()> {
-    let mut out = Out::new();
+pub(crate) fn print_rows(format: Format, shape: RowShape, rows: Rows) -> anyhow::Result<()> {
+    write_rows(format, shape, rows, Out::new())
+}
+
+/// Prints the result of a SQL statement. In CSV it has a header even if it has no rows.
+pub(crate) fn print_result(
+    format: Format,
+    columns: &[ResultColumn],
+    rows: Rows,
+    mut out: Out,
+) -> anyhow::Result<()> {
+    if format != Format::Csv {
+        return write_rows(format, RowShape::Objects, rows, out);
+    }
+    let mut export = CsvExport::new(false);
+    columns.iter().for_each(|column| export.declare(&column.name, column.ty == Type::Json));
+    write_csv(export, rows, &mut out)?;
+    Ok(out.flush()?)
+}
+
+fn write_rows(format: Format, shape: RowShape, mut rows: Rows, mut out: Out) -> anyhow::Result<()> {
     match format {
         Format::Jsonl => {
             while let Some((key, value)) = rows.next_row()? {

@@ -214,7 +214,8 @@ impl CsvExport {
             .chain(self.names.as_slice())
             .chain(value_name.iter().filter(|_| self.has_plain_values));
         names.for_each(|name| line.text(name, false));
-        if self.rows > 0 {
+        // With no rows, only a result without keys knows its columns.
+        if self.rows > 0 || (self.key_sources.is_none() && !self.columns.is_empty()) {
             line.emit(&mut emit)?;
         }
 

@@ -1,0 +1,97 @@
+//! `keyfold sql`
+
+use std::io::{self, IsTerminal};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{bail, ensure};
+use keyfold::Budget;
+use serde_json::value::{RawValue, to_raw_value};
+
+use super::outcome::Outcome;
+use crate::context::Context;
+use crate::read::ReadArgs;
+use crate::sql::{Runner, script, shell};
+use crate::{memory, topic_drop};
+
+/// Run SQL on tables and files, or start a shell
+#[derive(clap::Args)]
+#[command(
+    after_help = "Statements run in order, up to the first error. With none, they are read from standard \
+input, or in a shell on a terminal.
+
+Examples:
+  keyfold sql 'SELECT carrier, count(*) FROM planes GROUP BY carrier'
+  keyfold sql \"SELECT * FROM 'flights.csv' WHERE origin = \\$1 LIMIT 5\" --param JFK
+  keyfold sql -f report.sql --output csv > report.csv"
+)]
+pub(crate) struct Args {
+    /// Statements, with semicolons between them
+    #[arg(value_name = "SQL", allow_hyphen_values = true, value_parser = statements)]
+    statements: Option<String>,
+    /// Run the statements in this file; - is standard input
+    #[arg(long, short, value_name = "FILE", conflicts_with = "statements")]
+    file: Option<PathBuf>,
+    /// The value of $1, then of $2 and so on: JSON, or else text
+    #[arg(long, value_name = "VALUE", allow_hyphen_values = true, value_parser = parameter)]
+    param: Vec<Box<RawValue>>,
+    /// The memory for queries and recent writes, such as 4GiB. Past it a query spills to temporary files [default: half
+    /// of the machine's or the cgroup's memory, or a third of an rlimit]
+    #[arg(long, value_name = "SIZE", value_parser = memory::budget)]
+    memory: Option<Budget>,
+    /// On Kafka, let DROP TABLE delete the topic without asking
+    #[arg(long, short)]
+    yes: bool,
+    #[arg(long, hide = true)]
+    watch: bool,
+    #[command(flatten)]
+    read: ReadArgs,
+}
+
+impl Args {
+    pub(super) fn run(self, context: &Context) -> Outcome {
+        ensure!(
+            !self.watch,
+            "sql --watch is not supported: follow rows with `keyfold watch`, or groups with `keyfold group --watch`"
+        );
+        let text = match (self.statements, self.file) {
+            (Some(text), _) if Path::new(&text).is_file() => bail!("{text:?} is a file: put -f before it"),
+            (Some(text), _) => Some(text),
+            (None, Some(path)) => Some(script::read(&path)?),
+            (None, None) if io::stdin().is_terminal() => None,
+            (None, None) => Some(script::read(Path::new("-"))?),
+        };
+        let mut options = context.open_options()?;
+        let sets_memory = self.memory.is_some();
+        options.tables.budget = self.memory.unwrap_or_default();
+        let store = options.open(&context.store)?;
+        ensure!(
+            !sets_memory || store.local("").is_ok(),
+            "a server runs queries in its own memory: give --memory to `keyfold serve`"
+        );
+        let session = store.session().with_files(self.read.into_options());
+        let confirm = (!self.yes).then_some(topic_drop::confirm as _);
+        let mut runner = Runner::new(session, context.format(), self.param, confirm);
+        match text {
+            Some(text) => script::run(&mut runner, &text)?,
+            None => {
+                context.note_missing_store();
+                shell::run(&mut runner, &store)?;
+            }
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+/// SQL may open with a comment, but a mistyped option must not pass for one.
+fn statements(text: &str) -> Result<String, &'static str> {
+    if text.starts_with('-') && !text.contains('\n') {
+        return Err("it is neither an option nor a statement");
+    }
+    Ok(text.into())
+}
+
+/// JSON is passed on as it is written, so that a number keeps every digit.
+fn parameter(text: &str) -> serde_json::Result<Box<RawValue>> {
+    serde_json::from_str(text).or_else(|_| to_raw_value(text))
+}
