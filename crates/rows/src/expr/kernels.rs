@@ -178,6 +178,16 @@ fn power_of_ten(scale: u8) -> i128 {
     POWERS_OF_TEN[usize::from(scale)].into()
 }
 
+/// A mantissa at `scale` with no other between it and `constant`, and its order to that.
+fn nearest_mantissa((mantissa, own_scale): (i64, u8), scale: u8) -> (i64, Ordering) {
+    if let Some(exact) = rescale(mantissa, own_scale.into(), scale.into()) {
+        return (exact, Ordering::Equal);
+    }
+    let (scaled, unit) = (i128::from(mantissa) * power_of_ten(scale), power_of_ten(own_scale));
+    let nearest = (scaled / unit).clamp(i64::MIN.into(), i64::MAX.into());
+    (nearest as i64, (nearest * unit).cmp(&scaled))
+}
+
 fn keep_numbers(
     mantissas: &[i64],
     scale: u8,
@@ -185,13 +195,9 @@ fn keep_numbers(
     mut verdicts: Verdicts,
     rows: &mut Vec<usize>,
 ) {
-    let bound = rescale(constant.0, constant.1.into(), scale.into()).unwrap_or_else(|| {
-        // No mantissa equals the constant, so the nearest one stands in, and counts as on its own side.
-        let (scaled, unit) = (i128::from(constant.0) * power_of_ten(scale), power_of_ten(constant.1));
-        let nearest = (scaled / unit).clamp(i64::MIN.into(), i64::MAX.into());
-        verdicts.0[1] = verdicts.of((nearest * unit).cmp(&scaled));
-        nearest as i64
-    });
+    // If no mantissa equals the constant, the nearest one stands in, and counts as on its own side.
+    let (bound, side) = nearest_mantissa(constant, scale);
+    verdicts.0[1] = verdicts.of(side);
     match verdicts.0 {
         [true, false, false] => retain(rows, |row| mantissas[row] < bound),
         [true, true, false] => retain(rows, |row| mantissas[row] <= bound),
@@ -212,7 +218,10 @@ fn keep_members(values: &Vector<'_>, set: &ValueSet, wanted: bool, rows: &mut Ve
         Vector::Numbers { mantissas, scale, .. }
             if pays && (wanted || numbers.clone().all(|it| it.is_some())) =>
         {
-            let at_scale = |(mantissa, own): (i64, u8)| rescale(mantissa, own.into(), (*scale).into());
+            let at_scale = |constant| {
+                let (mantissa, side) = nearest_mantissa(constant, *scale);
+                side.is_eq().then_some(mantissa)
+            };
             let members: Option<Vec<_>> = numbers.flatten().map(|number| number.as_scaled()).collect();
             let Some(members) = members else {
                 return keep_values(values, rows, |value| set.test(value) == Some(wanted));
