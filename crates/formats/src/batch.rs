@@ -5,14 +5,17 @@ use std::fmt;
 use keyfold_rows::parse::ColumnBuffer;
 use keyfold_rows::{Batcher, Column, Fields, Filter, RowBatch};
 
-use super::Place;
+use super::source_file::SourceFile;
+use super::{FileError, Place};
 
 /// The wanted fields of a thousand or so rows that passed the filter.
 pub struct Batch<'a> {
     columns: &'a [ColumnBuffer],
     text: &'a [u8],
     len: usize,
-    place: &'a dyn Fn(usize) -> Place,
+    source: &'a SourceFile,
+    offset: &'a dyn Fn(usize) -> usize,
+    render: &'a dyn Fn(usize, &mut Vec<u8>),
 }
 
 impl<'a> Batch<'a> {
@@ -35,7 +38,19 @@ impl<'a> Batch<'a> {
 
     /// Where a row is in the file. This counts lines, so keep it for errors.
     pub fn place(&self, row: usize) -> Place {
-        (self.place)(row)
+        self.source.place((self.offset)(row))
+    }
+
+    /// The same for every row, at much the same cost.
+    pub fn places(&self) -> Result<Vec<Place>, FileError> {
+        self.source.places(&Vec::from_iter((0..self.len).map(self.offset)))
+    }
+
+    /// A row as an import would store it, made in `buffer`. The scan must [keep values](crate::FieldScan::with_values).
+    pub fn value<'b>(&self, row: usize, buffer: &'b mut Vec<u8>) -> &'b [u8] {
+        buffer.clear();
+        (self.render)(row, buffer);
+        buffer
     }
 }
 
@@ -64,29 +79,18 @@ pub(crate) struct Projection<'a> {
 }
 
 impl<'a> Projection<'a> {
-    /// The field of each column.
-    pub(crate) fn names(fields: &[impl AsRef<str>], filter: &Filter) -> Vec<String> {
-        let mut names: Vec<String> = fields.iter().map(|field| field.as_ref().to_owned()).collect();
-        for field in filter.fields() {
-            if !names.contains(field) {
-                names.push(field.clone());
-            }
-        }
-        names
-    }
-
     pub(crate) fn new(names: &'a [String], filter: &'a Filter) -> Self {
         Self { batcher: Batcher::new(&Fields::new(names)), names, filter, kept: Vec::new() }
     }
 
     /// Gives `consume` those of the `rows` in the columns that pass the filter, then clears the columns. `render`
-    /// makes a row's whole value, if the filter asks for it.
+    /// makes a row's whole value, if that is asked for.
     pub(crate) fn emit<E>(
         &mut self,
         text: &[u8],
         rows: usize,
         render: &dyn Fn(usize, &mut Vec<u8>),
-        place: impl Fn(usize) -> Place,
+        (source, offset): (&SourceFile, &dyn Fn(usize) -> usize),
         consume: impl FnOnce(&Batch<'_>) -> Result<(), E>,
     ) -> Result<(), E> {
         self.batcher.finish();
@@ -99,11 +103,13 @@ impl<'a> Projection<'a> {
             self.batcher.buffers_mut().iter_mut().for_each(|column| column.keep(&self.kept));
             len = self.kept.len();
         }
-        let place = |row| place(if filtered { self.kept[row] } else { row });
+        let unfiltered = |row: usize| if filtered { self.kept[row] } else { row };
+        let (offset, render) =
+            (&|row| offset(unfiltered(row)), &|row, out: &mut _| render(unfiltered(row), out));
         let consumed = if len == 0 {
             Ok(())
         } else {
-            consume(&Batch { columns: self.batcher.buffers(), text, len, place: &place })
+            consume(&Batch { columns: self.batcher.buffers(), text, len, source, offset, render })
         };
         self.batcher.clear();
         consumed

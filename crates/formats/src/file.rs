@@ -7,18 +7,18 @@ use std::thread;
 
 use keyfold_message::{Message, Setting, message};
 use keyfold_rows::parse::Cpu;
-use keyfold_rows::{FieldNotes, Filter, FilterError, Lints};
+use keyfold_rows::{Cast, FieldNotes, Filter, FilterError, Lints};
 
-use super::batch::Projection;
 use super::csv::Csv;
 use super::error::{BadRows, ProblemAt};
 use super::input::OpenedInput;
 use super::names::find_name;
 use super::quote::quoted;
 use super::source_file::SourceFile;
+use super::text::{READ_LEN, Stop};
 use super::{
-    Batch, FieldTypes, FileError, Format, Input, Pass, Place, Problem, ReadOptions, Record, Skipped,
-    TextColumn, lines,
+    Batch, FieldScan, FieldTypes, FileError, Format, Input, Pass, Place, Problem, ReadOptions, Record,
+    Skipped, TextColumn, lines,
 };
 
 /// What [`DataFile::check`] found.
@@ -150,7 +150,7 @@ impl DataFile {
     /// Reads the whole file on every core, and fails at its first bad record. `keys` names the fields of
     /// the key. `progress` hears of offsets that have been reached, in no strict order.
     pub fn check(&mut self, keys: &[String], progress: &(dyn Fn(u64) + Sync)) -> Result<Checked, FileError> {
-        let threads = thread::available_parallelism().map_or(1, NonZero::get);
+        let threads = cores();
         let checked = match &mut self.csv {
             Some(csv) => csv
                 .check(&self.source, keys, threads, progress)
@@ -199,23 +199,82 @@ impl DataFile {
             ));
             return Err(self.source.error(ProblemAt { offset: 0, problem }).into());
         }
-        let names = Projection::names(fields, filter);
+        let mut scan = FieldScan::new(fields, filter);
         let read = match &mut self.csv {
-            Some(csv) => csv.scan(&self.source, (&names, filter), workers, consume).map(|bad_rows| {
-                (bad_rows, names.iter().map(|name| find_name(&csv.header.names, name).is_none()).collect())
-            }),
-            None => lines::scan(&self.source, (&names, filter), workers, consume),
+            Some(csv) => csv.scan_with_guesses(&self.source, &mut scan, workers, consume),
+            None => lines::scan(&self.source, &mut scan, workers, consume),
         };
         match read {
-            Ok((bad_rows, are_absent)) => {
-                self.set_skipped(bad_rows);
-                let absent = names.iter().zip(are_absent).filter(|&(_, is_absent)| is_absent);
-                let note = |name: &String| FieldNotes::absent("no row", name, &self.names());
-                self.absent = absent.map(|(name, _)| note(name)).collect();
+            Ok(()) => {
+                self.finish_scan(&mut scan);
                 Ok(Pass::Done)
             }
             Err(stop) => self.source.failure(stop).map_or(Ok(Pass::Again), Err),
         }
+    }
+
+    /// Settles the types that `scan` needs, so that it never has to start again. For CSV that takes a pass on every
+    /// core, unless an earlier one served, and that pass also serves later scans of the fields `others`. It ends early
+    /// if `check` fails.
+    pub fn settle<E: From<FileError> + Send>(
+        &mut self,
+        scan: &FieldScan,
+        others: &[String],
+        check: &(dyn Fn() -> Result<(), E> + Sync),
+    ) -> Result<(), E> {
+        let Some(csv) = &mut self.csv else { return Ok(()) };
+        let bad_rows = csv.prepare(&self.source, (scan, others), cores(), &|_| check());
+        if let Some(bad_rows) = bad_rows.map_err(|stop| self.settled_failure(stop))? {
+            self.set_skipped(bad_rows);
+        }
+        Ok(())
+    }
+
+    /// Goes on with a [settled](Self::settle) `scan` as [`scan`](Self::scan) would, until its deadline or its end. Each
+    /// step needs the same number of `workers`.
+    pub fn scan_step<W: Send, E: From<FileError> + Send>(
+        &self,
+        scan: &mut FieldScan,
+        workers: &mut [W],
+        consume: impl Fn(&mut W, &Batch<'_>) -> Result<(), E> + Sync,
+    ) -> Result<(), E> {
+        let read = match &self.csv {
+            Some(csv) => csv.scan(&self.source, scan, workers, consume),
+            None => lines::scan(&self.source, scan, workers, consume),
+        };
+        read.map_err(|stop| self.settled_failure(stop))
+    }
+
+    /// Once types and cuts are settled, only a change to the file can make them wrong.
+    fn settled_failure<E: From<FileError>>(&self, stop: Stop<E>) -> E {
+        let changed = || self.source.error(ProblemAt { offset: 0, problem: Problem::Changed }).into();
+        self.source.failure(stop).unwrap_or_else(changed)
+    }
+
+    /// Keeps the [notes](Self::notes) of a `scan` that is done.
+    pub fn finish_scan(&mut self, scan: &mut FieldScan) {
+        self.set_skipped(std::mem::take(&mut scan.bad_rows));
+        let absent = scan.names.iter().zip(&scan.seen).filter(|(_, is_seen)| !**is_seen);
+        let note = |name: &String| FieldNotes::absent("no row", Cast::split(name).0, &self.names());
+        self.absent = absent.map(|(name, _)| note(name)).collect();
+    }
+
+    /// Whether it is CSV or TSV, whose records all have the fields that [`names`](Self::names) gives.
+    pub fn is_csv(&self) -> bool {
+        self.csv.is_some()
+    }
+
+    /// How many threads a scan can keep busy.
+    pub fn most_threads(&self) -> usize {
+        self.source.text.len().div_ceil(self.source.span_len).max(1)
+    }
+
+    /// About how many records it has, to judge by its first lines.
+    pub fn estimated_records(&self) -> u64 {
+        let len = self.source.text.len();
+        let guess =
+            || (self.source.text.line(len.min(READ_LEN)) - 1) * len as u64 / len.clamp(1, READ_LEN) as u64;
+        self.csv.as_ref().and_then(|csv| csv.rows).unwrap_or_else(guess)
     }
 
     /// Refuses a `filter` or `fields` that the rows show to be a [mistake](Lints), or that name a column that a
@@ -314,4 +373,8 @@ impl fmt::Debug for DataFile {
             .field("format", &self.format())
             .finish_non_exhaustive()
     }
+}
+
+fn cores() -> usize {
+    thread::available_parallelism().map_or(1, NonZero::get)
 }

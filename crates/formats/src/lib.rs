@@ -36,6 +36,7 @@ mod problem;
 mod quote;
 mod record;
 mod report;
+mod scan;
 mod source_file;
 mod stream;
 #[cfg(test)]
@@ -55,4 +56,5 @@ pub use problem::Problem;
 pub use quote::{listed, quoted};
 pub use record::Record;
 pub use report::{FieldType, FieldTypes, Skipped, TextColumn};
+pub use scan::FieldScan;
 pub use stream::{EventStream, InputReader, LineStream};

@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use keyfold_rows::parse::{Scanner, is_space};
-use keyfold_rows::{Fields, Filter, Raw, members};
+use keyfold_rows::{Fields, Raw, members};
 use smallvec::{SmallVec, smallvec};
 
 use super::batch::{Batch, Projection};
@@ -15,8 +15,8 @@ use super::names::{Names, find_name};
 use super::quote::{listed, quoted};
 use super::record::{MAX_KEY_LEN, MAX_VALUE_LEN};
 use super::source_file::SourceFile;
-use super::text::{READ_LEN, Stop, Text, Window};
-use super::{FieldType, FieldTypes, Format, Problem, Record};
+use super::text::{Bookmark, READ_LEN, Stop, Text, Window};
+use super::{FieldScan, FieldType, FieldTypes, Format, Problem, Record};
 use crate::key;
 
 const BATCH_ROWS: usize = 1024;
@@ -248,6 +248,7 @@ impl SeenTypes {
 /// Gives every line to `visit`, on a thread for each of `states`, and calls `rest` after each span.
 fn in_lines<S: Send, E: Send>(
     source: &SourceFile,
+    bookmark: &mut Bookmark,
     states: &mut [S],
     visit: impl Fn(&mut S, usize, &[u8], &mut BadRows) -> Result<(), Stop<E>> + Sync,
     rest: impl Fn(&mut S, usize) -> Result<(), Stop<E>> + Sync,
@@ -256,6 +257,7 @@ fn in_lines<S: Send, E: Send>(
     let mut workers: Vec<_> = states.iter_mut().map(worker).collect();
     source.text.in_spans(
         (0, source.span_len),
+        bookmark,
         &mut workers,
         |text| memchr::memchr2(b'\n', b'\r', text).map(|len| len + 1),
         |(state, bad_rows, window), span| {
@@ -279,6 +281,7 @@ pub(crate) fn check(
     let mut states = vec![(decoder, 0, SeenTypes::default()); threads];
     let read = in_lines::<_, Infallible>(
         source,
+        &mut Bookmark::default(),
         &mut states,
         |(decoder, records, seen_types), offset, line, bad_rows| {
             match decoder.decode(line) {
@@ -327,52 +330,70 @@ struct ScanWorker<'a, W> {
     projection: Projection<'a>,
     /// Where each row of the batch starts.
     offsets: Vec<usize>,
+    /// The value of each, if the scan keeps them.
+    values: Vec<u8>,
+    value_spans: Vec<Range<usize>>,
     has_rows: bool,
 }
 
-/// Gives `consume` the fields `names`. Returns the bad rows, and whether each field is known to be in no row.
+/// Goes on with `scan`.
 pub(crate) fn scan<W: Send, E: Send>(
     source: &SourceFile,
-    (names, filter): (&[String], &Filter),
+    scan: &mut FieldScan,
     workers: &mut [W],
     consume: impl Fn(&mut W, &Batch<'_>) -> Result<(), E> + Sync,
-) -> Result<(BadRows, Vec<bool>), Stop<E>> {
+) -> Result<(), Stop<E>> {
     // A batch keeps neither keys nor whole values, so what reads those is tested as each line is read.
-    let (on_rows, on_fields) = filter.split_off_fields();
-    let decodes = source.format == Format::Rows || !on_rows.is_all();
-    let scan = |worker| ScanWorker {
+    let ((on_rows, on_fields), names, keeps_values) =
+        (scan.filter.split_off_fields(), scan.names.clone(), scan.keeps_values);
+    let decodes = source.format == Format::Rows || !on_rows.is_all() || keeps_values;
+    let state = |worker| ScanWorker {
         worker,
         decoder: LineDecoder::new(source.format, &[], b""),
-        projection: Projection::new(names, &on_fields),
+        projection: Projection::new(&names, &on_fields),
         offsets: Vec::new(),
+        values: Vec::new(),
+        value_spans: Vec::new(),
         has_rows: false,
     };
-    let mut scans: Vec<_> = workers.iter_mut().map(scan).collect();
-    let emit = |ScanWorker { worker, projection, offsets, has_rows, .. }: &mut ScanWorker<'_, W>| {
-        let place = |row: usize| source.place(offsets[row]);
-        let emitted = projection.emit(&[], offsets.len(), &|_, _| {}, place, |batch| consume(worker, batch));
+    let mut states: Vec<_> = workers.iter_mut().map(state).collect();
+    let emit = |state: &mut ScanWorker<'_, W>| {
+        let ScanWorker { worker, projection, offsets, values, value_spans, has_rows, .. } = state;
+        let render = |row: usize, out: &mut Vec<u8>| {
+            out.extend_from_slice(value_spans.get(row).map_or(&[], |span| &values[span.clone()]));
+        };
+        let emitted = projection
+            .emit(&[], offsets.len(), &render, (source, &|row| offsets[row]), |batch| consume(worker, batch));
         *has_rows |= !offsets.is_empty();
         offsets.clear();
+        values.clear();
+        value_spans.clear();
         emitted.map_err(Stop::Caller)
     };
-    let visit = |scan: &mut ScanWorker<'_, W>, offset: usize, line: &[u8], bad_rows: &mut BadRows| {
-        let batcher = &mut scan.projection.batcher;
+    let visit = |state: &mut ScanWorker<'_, W>, offset: usize, line: &[u8], bad_rows: &mut BadRows| {
+        let batcher = &mut state.projection.batcher;
         if decodes {
-            match scan.decoder.decode(line) {
-                Ok((key, row)) if on_rows.matches(key, row) => batcher.push(row),
+            let row = match state.decoder.decode(line) {
+                Ok((key, row)) if on_rows.matches(key, row) => row,
                 Ok(_) => return Ok(()),
                 Err(problem) => return Ok(bad_rows.report(offset, problem)?),
+            };
+            batcher.push(row);
+            if keeps_values {
+                state.value_spans.push(state.values.len()..state.values.len() + row.len());
+                state.values.extend_from_slice(row);
             }
         } else if !batcher.push_object(line) {
             return Ok(bad_rows.report(offset, why_no_object(line))?);
         }
-        scan.offsets.push(offset);
-        if batcher.len() >= BATCH_ROWS || batcher.byte_len() >= BATCH_LEN { emit(scan) } else { Ok(()) }
+        state.offsets.push(offset);
+        let is_full = batcher.len() >= BATCH_ROWS || batcher.byte_len() + state.values.len() >= BATCH_LEN;
+        if is_full { emit(state) } else { Ok(()) }
     };
-    let bad_rows = in_lines(source, &mut scans, visit, |scan, _| emit(scan))?;
-    let is_absent = |field| {
-        scans.iter().any(|scan| scan.has_rows)
-            && !scans.iter().any(|scan| scan.projection.batcher.seen(field))
-    };
-    Ok((bad_rows, (0..names.len()).map(is_absent).collect()))
+    let bad_rows = in_lines(source, &mut scan.bookmark, &mut states, visit, |state, _| emit(state))?;
+    scan.add_bad_rows(bad_rows);
+    for state in states.iter().filter(|state| state.has_rows) {
+        scan.add_seen(|field| state.projection.batcher.seen(field));
+    }
+    Ok(())
 }

@@ -34,7 +34,16 @@ impl SourceFile {
     }
 
     pub(crate) fn place(&self, offset: usize) -> Place {
-        let line = self.text.line(offset);
+        self.place_of_line(self.text.line(offset))
+    }
+
+    /// The same for many `offsets`, which rise.
+    pub(crate) fn places(&self, offsets: &[usize]) -> Result<Vec<Place>, FileError> {
+        let lines = self.text.lines(offsets).map_err(|(_, flaw)| self.error(flaw))?;
+        Ok(lines.into_iter().map(|line| self.place_of_line(line)).collect())
+    }
+
+    fn place_of_line(&self, line: u64) -> Place {
         if self.format == Format::Json { Place::Record(line) } else { Place::Line(line) }
     }
 

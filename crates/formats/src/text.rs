@@ -6,7 +6,8 @@ use std::fs::File;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::time::SystemTime;
+use std::sync::{Mutex, PoisonError};
+use std::time::{Instant, SystemTime};
 use std::{io, thread};
 
 use super::Problem;
@@ -43,6 +44,27 @@ pub(crate) struct Text {
     file: StableFile,
     /// The length of the byte-order mark, which offsets do not count.
     start: usize,
+    /// The line at each multiple of [`READ_LEN`], as far as lines have been counted.
+    lines: Mutex<Vec<u64>>,
+}
+
+/// How far a pass has come, and when it is to stop for now.
+#[derive(Debug, Default)]
+pub(crate) struct Bookmark {
+    /// Bytes. They end at a record if there is one worker, and otherwise at a span.
+    done: usize,
+    pub(crate) share_done: f64,
+    pub(crate) deadline: Option<Instant>,
+}
+
+impl Bookmark {
+    fn is_due(&self) -> bool {
+        self.deadline.is_some_and(|deadline| Instant::now() >= deadline)
+    }
+
+    fn move_to(&mut self, done: usize, of: usize) {
+        (self.done, self.share_done) = (done, if done >= of { 1.0 } else { done as f64 / of as f64 });
+    }
 }
 
 /// One reader's copy of a part of the text.
@@ -90,7 +112,7 @@ impl<E> From<ProblemAt> for Stop<E> {
 impl Text {
     /// The text of `file` from the offset `start`.
     pub(crate) fn new(file: StableFile, start: usize) -> Self {
-        Self { file, start }
+        Self { file, start, lines: vec![1].into() }
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -109,17 +131,28 @@ impl Text {
 
     /// The number of the line that holds `offset`, or of the last line before it that can be read.
     pub(crate) fn line(&self, offset: usize) -> u64 {
-        let (mut window, mut at, mut line) = (self.window(), 0, 1);
-        while at < offset
-            && let Ok((text, _)) = window.at(at, READ_LEN + 1)
-        {
-            let before = &text[..READ_LEN.min(offset - at)];
-            let lone_returns =
-                memchr::memchr_iter(b'\r', before).filter(|&at| text.get(at + 1) != Some(&b'\n'));
-            line += (memchr::memchr_iter(b'\n', before).count() + lone_returns.count()) as u64;
-            at += before.len();
+        self.lines(&[offset]).map_or_else(|(line, _)| line, |lines| lines[0])
+    }
+
+    /// The line of each of `offsets`, which rise. An error comes with the last line that could be read.
+    pub(crate) fn lines(&self, offsets: &[usize]) -> Result<Vec<u64>, (u64, ProblemAt)> {
+        let (Some(first), Some(last)) = (offsets.first(), offsets.last()) else { return Ok(Vec::new()) };
+        let (mut window, mut known) =
+            (self.window(), self.lines.lock().unwrap_or_else(PoisonError::into_inner));
+        while known.len() <= first / READ_LEN {
+            let line = known[known.len() - 1];
+            let (text, _) =
+                window.at((known.len() - 1) * READ_LEN, READ_LEN + 1).map_err(|flaw| (line, flaw))?;
+            known.push(line + count_line_ends(text, 0..READ_LEN));
         }
-        line
+        let (start, mut line, mut at) = (first / READ_LEN * READ_LEN, known[first / READ_LEN], 0);
+        drop(known);
+        let (text, _) = window.at(start, last + 1 - start).map_err(|flaw| (line, flaw))?;
+        let line_of = |offset: &usize| {
+            line += count_line_ends(text, std::mem::replace(&mut at, offset - start)..offset - start);
+            line
+        };
+        Ok(offsets.iter().map(line_of).collect())
     }
 
     /// Reads from `start` to the end, in spans of about `span_len` bytes, on one thread a worker.
@@ -127,9 +160,12 @@ impl Text {
     /// `cut` finds what seems to be the start of a record in some text. `read` reads the records that start
     /// in a span, and returns where the last one ends; that proves or disproves the next cut. A wrong cut can
     /// cause false errors only after it, so the error that comes first in the text is returned. One worker needs no cuts.
+    ///
+    /// It goes on from `bookmark`, and starts no further span past its deadline.
     pub(crate) fn in_spans<W: Send, E: Send>(
         &self,
         (start, span_len): (usize, usize),
+        bookmark: &mut Bookmark,
         workers: &mut [W],
         cut: impl Fn(&[u8]) -> Option<usize> + Sync,
         read: impl Fn(&mut W, Range<usize>) -> Result<usize, Stop<E>> + Sync,
@@ -138,7 +174,18 @@ impl Text {
         let (first, others) = match workers {
             [] => return Ok(()),
             [first, others @ ..] if !others.is_empty() && spans > 1 => (first, others),
-            [only, ..] => return self.in_order(start, span_len, |span| read(only, span)),
+            [only, ..] => loop {
+                let from = start + bookmark.done;
+                let end = if from < self.len() {
+                    read(only, from..(from + span_len).min(self.len()))?
+                } else {
+                    from
+                };
+                bookmark.move_to(end - start, self.len() - start);
+                if end >= self.len() || bookmark.is_due() {
+                    return Ok(());
+                }
+            },
         };
         let edge = |span: usize| (start + span * span_len).min(self.len());
         let cut = |span: usize| -> Result<_, ProblemAt> {
@@ -158,7 +205,7 @@ impl Text {
             let to = (span + 1..spans).find_map(|later| cut(later).transpose()).unwrap_or(Ok(self.len()))?;
             if read(worker, from..to)? == to { Ok(()) } else { Err(Stop::WrongCut) }
         };
-        let (next, last) = (AtomicUsize::new(0), AtomicUsize::new(spans));
+        let (next, last) = (AtomicUsize::new(bookmark.done.div_ceil(span_len)), AtomicUsize::new(spans));
         let work = |worker: &mut W| loop {
             let span = next.fetch_add(1, Relaxed);
             if span >= last.load(Relaxed) {
@@ -167,6 +214,8 @@ impl Text {
             if let Err(stop) = read_span(worker, span) {
                 last.fetch_min(span, Relaxed);
                 return Some((span, stop));
+            } else if bookmark.is_due() {
+                return None;
             }
         };
         let stops: Vec<_> = thread::scope(|scope| {
@@ -178,6 +227,7 @@ impl Text {
             };
             threads.into_iter().map(join).chain([own]).flatten().collect()
         });
+        bookmark.move_to(edge(next.into_inner().min(spans)) - start, self.len() - start);
         stops.into_iter().min_by_key(|(span, _)| *span).map_or(Ok(()), |(_, stop)| Err(stop))
     }
 
@@ -193,4 +243,12 @@ impl Text {
         }
         Ok(())
     }
+}
+
+/// How many lines end in a `part` of `text`. A carriage return ends one unless a line feed follows.
+fn count_line_ends(text: &[u8], part: Range<usize>) -> u64 {
+    let within = &text[part.clone()];
+    let lone_returns =
+        memchr::memchr_iter(b'\r', within).filter(|at| text.get(part.start + at + 1) != Some(&b'\n'));
+    (memchr::memchr_iter(b'\n', within).count() + lone_returns.count()) as u64
 }

@@ -71,7 +71,7 @@ pub use driver::Status;
 pub use error::{Error, ErrorKind, Result, catch_panic};
 pub use field_scan::{
     DistinctEstimator, FieldBatch, FieldNames, FieldScanner, Overlay, PendingWrites, RuntimeFilter,
-    ScanColumn, ScanPart, has_member, kinds_in, whole_value,
+    ScanColumn, ScanPart, kinds_in, whole_value,
 };
 pub use indexes::{
     IndexDefinition, IndexState, IndexStatus, MAX_INDEX_FIELDS, MAX_INDEXES, Purpose, ScanPlan,

@@ -51,9 +51,7 @@ impl<'a> Limited<'a> {
             below = below.inputs.first()?;
         }
         let Node::Scan { source, filter, columns } = &below.node else { return None };
-        let table = match &source.kind {
-            SourceKind::Table(table) => table,
-        };
+        let SourceKind::Table(table) = &source.kind else { return None };
         // No index gives whole values in order, and so they stand for anything computed.
         let column = |place: Option<usize>| place.map_or(&ScanColumn::Value, |place| &columns[place]);
         let terms = Vec::from_iter(places.into_iter().map(column).zip(terms.iter().copied()));

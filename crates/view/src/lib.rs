@@ -50,9 +50,8 @@ pub use keyfold_table::PendingWrites;
 pub use lints::{checked_scan, lint_fields, lint_query, lint_scan, lint_watch, note_order, sample_for_notes};
 pub use live::{LiveGroups, LiveResult, RowOrder};
 pub use once::{Groups, group, group_file, group_file_values};
-pub use operators::file_error;
 pub use plan::{
     Join, JoinKey, JoinKind, Node, OrderTerm, Origin, Plan, RankFunction, ScanColumn, percentile,
 };
 pub use query::{Aggregate, OrderBy, Query};
-pub use source::{Estimate, KeyColumn, Source};
+pub use source::{Estimate, KeyColumn, Source, file_error};

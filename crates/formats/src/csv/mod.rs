@@ -30,9 +30,9 @@ use super::error::{BadRows, ProblemAt};
 use super::names::find_name;
 use super::quote::{listed, quoted};
 use super::source_file::SourceFile;
-use super::text::Stop;
-use super::{FieldType, FieldTypes, Problem, Record, TextColumn};
-use keyfold_rows::Filter;
+use super::text::{Bookmark, Stop};
+use super::{FieldScan, FieldType, FieldTypes, Problem, Record, TextColumn};
+use keyfold_rows::Cast;
 use keyfold_rows::parse::Holding;
 
 /// How much of a file a type is guessed from.
@@ -44,6 +44,8 @@ struct ColumnType {
     kind: Option<ColumnKind>,
     /// `kind` is not a guess.
     settled: bool,
+    /// `evidence` comes from every row.
+    surveyed: bool,
     /// The user made it text.
     forced: bool,
     /// It is declared to hold numbers, so no cell makes it text.
@@ -56,6 +58,8 @@ pub(crate) struct Csv {
     convention: Convention,
     /// An earlier pass split the file inside a quoted cell, so from now on one thread reads it.
     single_threaded: bool,
+    /// How many good rows there are, once a survey on several threads has shown where the file can be split.
+    pub(crate) rows: Option<u64>,
 }
 
 impl Csv {
@@ -65,7 +69,7 @@ impl Csv {
         let convention =
             Convention { decimal: source.options.decimal, semicolons, has_decimal_commas: false };
         let types = vec![ColumnType::default(); header.layout.columns];
-        let mut csv = Self { header, types, convention, single_threaded: false };
+        let mut csv = Self { header, types, convention, single_threaded: false, rows: None };
         for column in csv.columns(&source.options.text)? {
             csv.make_text(column);
         }
@@ -97,6 +101,7 @@ impl Csv {
     fn in_blocks<S: Send, E: Send>(
         &self,
         source: &SourceFile,
+        bookmark: &mut Bookmark,
         states: &mut [S],
         visit: impl Fn(&mut S, &RowBlock<'_>, &mut BadRows) -> Result<(), Stop<E>> + Sync,
     ) -> Result<BadRows, Stop<E>> {
@@ -106,6 +111,7 @@ impl Csv {
             states.map(|state| (state, self.splitter(source, source.options.skip_bad_rows))).collect();
         source.text.in_spans(
             (self.header.body, source.span_len),
+            bookmark,
             &mut workers,
             |text| layout.likely_record(text),
             |(state, splitter), span| {
@@ -129,37 +135,79 @@ impl Csv {
         threads: usize,
         progress: &(dyn Fn(u64) + Sync),
     ) -> Result<(u64, BadRows), ProblemAt> {
+        let columns = self.with_related(|column| keys.is_some() || columns.contains(&column));
+        let progress = |offset| {
+            progress(offset);
+            Ok::<_, Infallible>(())
+        };
+        let counts = self.survey(source, &columns, keys, threads, &progress).map_err(|stop| match stop {
+            Stop::ProblemAt(flaw) => flaw,
+            _ => ProblemAt { offset: 0, problem: Problem::Changed },
+        })?;
+        self.decide(&columns).map(|()| counts)
+    }
+
+    /// The columns whose cells decide the types of those that are wanted.
+    fn with_related(&self, is_wanted: impl Fn(usize) -> bool) -> Vec<usize> {
         // Where commas may be decimal marks, one column settles how another is read.
-        let is_needed = |&column: &usize| {
-            !self.types[column].forced && (self.convention.semicolons || columns.contains(&column))
-        };
-        let columns: Vec<_> = match keys {
-            Some(_) => (0..self.header.names.len()).filter(|&column| !self.types[column].forced).collect(),
-            None => (0..self.header.names.len()).filter(is_needed).collect(),
-        };
+        let is_needed =
+            |&column: &usize| !self.types[column].forced && (self.convention.semicolons || is_wanted(column));
+        (0..self.header.names.len()).filter(is_needed).collect()
+    }
+
+    /// Makes sure that `scan` will meet no wrong type and no wrong cut. If that takes a pass, which also gathers the
+    /// evidence for the columns named `others`, it gives the bad rows.
+    pub(crate) fn prepare<E: Send>(
+        &mut self,
+        source: &SourceFile,
+        (scan, others): (&FieldScan, &[String]),
+        threads: usize,
+        progress: &(dyn Fn(u64) -> Result<(), E> + Sync),
+    ) -> Result<Option<BadRows>, Stop<E>> {
+        let (wanted, others) = (self.needed_by(scan), self.find(others));
+        let (needed, mut bad_rows) = (self.with_related(|column| wanted.contains(&column)), None);
+        if self.rows.is_none() || needed.iter().any(|&column| !self.types[column].surveyed) {
+            let mut columns =
+                self.with_related(|column| wanted.contains(&column) || others.contains(&Some(column)));
+            columns.retain(|&column| !self.types[column].surveyed);
+            let (rows, bad) = self.survey(source, &columns, None, threads.max(2), progress)?;
+            (self.rows, bad_rows) = (Some(rows), Some(bad));
+        }
+        Ok(self.decide(&needed).map(|()| bad_rows)?)
+    }
+
+    /// Reads the whole file for the evidence on `columns`.
+    fn survey<E: Send>(
+        &mut self,
+        source: &SourceFile,
+        columns: &[usize],
+        keys: Option<&[usize]>,
+        threads: usize,
+        progress: &(dyn Fn(u64) -> Result<(), E> + Sync),
+    ) -> Result<(u64, BadRows), Stop<E>> {
         let checker = keys.map(|keys| self.renderer(source, keys, |_| ColumnKind::Text));
         let (per_thread, bad_rows) = loop {
             let mut per_thread = vec![(0, vec![Evidence::default(); columns.len()]); threads];
-            let read = self.in_blocks::<_, Infallible>(
+            let read = self.in_blocks(
                 source,
+                &mut Bookmark::default(),
                 &mut per_thread,
                 |(rows, evidence), block, bad_rows| {
                     let skipped = checker
                         .as_ref()
                         .map_or(Ok(Vec::new()), |checker| checker.bad_rows(block, source, bad_rows))?;
-                    for (evidence, &column) in evidence.iter_mut().zip(&columns) {
+                    for (evidence, &column) in evidence.iter_mut().zip(columns) {
                         let is_numeric = self.types[column].is_numeric;
                         evidence.add_column(block, column, &source.options.nulls, &skipped, is_numeric);
                     }
                     *rows += (block.rows - skipped.len()) as u64;
-                    progress(block.offset as u64);
-                    Ok(())
+                    progress(block.offset as u64).map_err(Stop::Caller)
                 },
             );
             match read {
                 Ok(bad_rows) => break (per_thread, bad_rows),
-                Err(Stop::ProblemAt(flaw)) => return Err(flaw),
-                Err(_) => self.single_threaded = true,
+                Err(Stop::WrongCut) => self.single_threaded = true,
+                Err(stop) => return Err(stop),
             }
         };
         let mut rows = 0;
@@ -167,12 +215,18 @@ impl Csv {
             rows += count;
             evidence
                 .into_iter()
-                .zip(&columns)
+                .zip(columns)
                 .for_each(|(more, &column)| self.types[column].evidence.merge(more));
         }
+        columns.iter().for_each(|&column| self.types[column].surveyed = true);
+        Ok((rows, bad_rows))
+    }
+
+    /// Settles the types of `columns`, which have been surveyed.
+    fn decide(&mut self, columns: &[usize]) -> Result<(), ProblemAt> {
         self.convention.has_decimal_commas =
             self.types.iter().any(|column| column.evidence.proves_decimal_commas());
-        for column in columns {
+        for &column in columns {
             let ColumnType { evidence, kind, settled, is_numeric, .. } = &mut self.types[column];
             *kind = Some(match evidence.kind(&self.header.names[column], self.convention)? {
                 ColumnKind::Text if *is_numeric => {
@@ -182,7 +236,7 @@ impl Csv {
             });
             *settled = true;
         }
-        Ok((rows, bad_rows))
+        Ok(())
     }
 
     /// Guesses the types of `columns` from the first rows. Returns whether a scan can check every guess.
@@ -235,54 +289,33 @@ impl Csv {
         Renderer::new(&self.header.names, kind, keys, &source.options.nulls)
     }
 
-    /// Gives `consume` the fields `names`. After a wrong guess, it gets ready for another pass.
-    pub(crate) fn scan<W: Send, E: Send>(
+    /// The column of each field, if it has one.
+    fn find(&self, fields: &[String]) -> Vec<Option<usize>> {
+        fields.iter().map(|name| find_name(&self.header.names, Cast::split(name).0)).collect()
+    }
+
+    fn needed_by(&self, scan: &FieldScan) -> Vec<usize> {
+        match scan.fields() {
+            Some(fields) => self.find(fields).into_iter().flatten().collect(),
+            None => (0..self.header.names.len()).collect(),
+        }
+    }
+
+    /// Does all of `scan` with types that it guesses. After a wrong guess, it gets ready for another pass.
+    pub(crate) fn scan_with_guesses<W: Send, E: Send>(
         &mut self,
         source: &SourceFile,
-        (names, filter): (&[String], &Filter),
+        scan: &mut FieldScan,
         workers: &mut [W],
         consume: impl Fn(&mut W, &Batch<'_>) -> Result<(), E> + Sync,
-    ) -> Result<BadRows, Stop<E>> {
-        let found: Vec<_> = names.iter().map(|name| find_name(&self.header.names, name)).collect();
-        let tests_rows = filter.expr().reads_value();
-        let needed: Vec<_> = match tests_rows {
-            true => (0..self.header.names.len()).collect(),
-            false => found.iter().flatten().copied().collect(),
-        };
-        let threads = workers.len().max(1);
+    ) -> Result<(), Stop<E>> {
+        let (needed, threads) = (self.needed_by(scan), workers.len().max(1));
         if needed.iter().any(|&column| !self.types[column].settled)
-            && (tests_rows || !self.guess(source, &needed))
+            && (scan.fields().is_none() || !self.guess(source, &needed))
         {
             self.settle(source, &needed, None, threads, &|_| {})?;
         }
-        let renderer = self.renderer(source, &[], |column| self.kind(column));
-        let nulls = &source.options.nulls[..];
-        let mut states: Vec<_> = workers
-            .iter_mut()
-            .map(|worker| (worker, Projection::new(names, filter), NumberReader::new(nulls, source.cpu)))
-            .collect();
-        let read = self.in_blocks(source, &mut states, |(worker, projection, numbers), block, _| {
-            for (out, &column) in projection.batcher.buffers_mut().iter_mut().zip(&found) {
-                match column.map(|column| (column, self.kind(column))) {
-                    None => (0..block.rows).for_each(|_| out.push_null()),
-                    Some((column, ColumnKind::Text)) => project::texts(block, column, nulls, out),
-                    Some((column, ColumnKind::Numeric(style))) => {
-                        let fits = numbers.read(block, column, style, out);
-                        if !fits
-                            || (self.doubts_points(column)
-                                && (out.scale > 0 || out.holding == Holding::Values))
-                        {
-                            return Err(Stop::WrongType);
-                        }
-                    }
-                }
-            }
-            let render = |row, value: &mut Vec<u8>| renderer.value(block, row, value);
-            let place = |row| source.place(block.row_offset(row));
-            projection
-                .emit(block.text, block.rows, &render, place, |batch| consume(worker, batch))
-                .map_err(Stop::Caller)
-        });
+        let read = self.scan(source, scan, workers, consume);
         match read {
             Err(Stop::WrongCut) => self.single_threaded = true,
             Err(Stop::WrongType) if needed.iter().all(|&column| self.types[column].settled) => {
@@ -292,6 +325,54 @@ impl Csv {
             _ => {}
         }
         read
+    }
+
+    /// Goes on with `scan`, with the types as they stand.
+    pub(crate) fn scan<W: Send, E: Send>(
+        &self,
+        source: &SourceFile,
+        scan: &mut FieldScan,
+        workers: &mut [W],
+        consume: impl Fn(&mut W, &Batch<'_>) -> Result<(), E> + Sync,
+    ) -> Result<(), Stop<E>> {
+        let FieldScan { names, filter, bookmark, .. } = scan;
+        let (found, renderer) = (self.find(names), self.renderer(source, &[], |column| self.kind(column)));
+        // A cast is applied later, when the block's text is out of reach.
+        let has_casts = names.iter().any(|name| Cast::split(name).1.is_some());
+        let nulls = &source.options.nulls[..];
+        let mut states: Vec<_> = workers
+            .iter_mut()
+            .map(|worker| (worker, Projection::new(names, filter), NumberReader::new(nulls, source.cpu)))
+            .collect();
+        let bad_rows =
+            self.in_blocks(source, bookmark, &mut states, |(worker, projection, numbers), block, _| {
+                for (out, &column) in projection.batcher.buffers_mut().iter_mut().zip(&found) {
+                    match column.map(|column| (column, self.kind(column))) {
+                        None => (0..block.rows).for_each(|_| out.push_null()),
+                        Some((column, ColumnKind::Text)) => {
+                            project::texts(block, column, nulls, has_casts, out)
+                        }
+                        Some((column, ColumnKind::Numeric(style))) => {
+                            let fits = numbers.read(block, column, style, out);
+                            if !fits
+                                || (self.doubts_points(column)
+                                    && (out.scale > 0 || out.holding == Holding::Values))
+                            {
+                                return Err(Stop::WrongType);
+                            }
+                        }
+                    }
+                }
+                let render = |row, value: &mut Vec<u8>| renderer.value(block, row, value);
+                projection
+                    .emit(block.text, block.rows, &render, (source, &|row| block.row_offset(row)), |batch| {
+                        consume(worker, batch)
+                    })
+                    .map_err(Stop::Caller)
+            })?;
+        scan.add_bad_rows(bad_rows);
+        scan.add_seen(|field| found[field].is_some());
+        Ok(())
     }
 
     /// Checks every row, and settles every type.

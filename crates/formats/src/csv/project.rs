@@ -101,9 +101,15 @@ impl<'a> NumberReader<'a> {
     }
 }
 
-/// Fills `out` from a text column.
-pub(super) fn texts(block: &RowBlock<'_>, column: usize, nulls: &[String], out: &mut ColumnBuffer) {
-    if !block.layout.syntax.padded && texts_in_place(block, column, nulls, out) {
+/// Fills `out` from a text column. Unless it `copies`, `out` may refer to the text of `block`.
+pub(super) fn texts(
+    block: &RowBlock<'_>,
+    column: usize,
+    nulls: &[String],
+    copies: bool,
+    out: &mut ColumnBuffer,
+) {
+    if !copies && !block.layout.syntax.padded && texts_in_place(block, column, nulls, out) {
         return;
     }
     out.clear();

@@ -35,6 +35,13 @@ pub struct FieldNames {
 }
 
 impl FieldNames {
+    /// The same as if it had taken in a first row with `names`.
+    pub fn starting_with(names: Vec<String>) -> Self {
+        let mut all = BTreeSet::new();
+        let first = names.into_iter().filter(|name| all.insert(name.clone())).collect();
+        Self { first, all, last: Vec::new(), has_rows: true }
+    }
+
     /// Takes in the names of `row`. It fails if there are too many in all.
     pub fn add(&mut self, row: &[u8]) -> Result<()> {
         let (mut last, mut is_known) = (self.last.iter(), true);
@@ -114,7 +121,7 @@ impl Search for NameSearch<'_> {
 }
 
 /// Whether `row` has a top-level field of just this name.
-pub fn has_member(row: &[u8], name: &str) -> bool {
+fn has_member(row: &[u8], name: &str) -> bool {
     members(row).is_some_and(|members| members.iter().any(|(own, _)| own == name))
 }
 

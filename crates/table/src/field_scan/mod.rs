@@ -15,7 +15,7 @@ mod runtime_filter;
 mod sample;
 mod scanner;
 
-pub use census::{FieldNames, has_member, kinds_in};
+pub use census::{FieldNames, kinds_in};
 pub use column::{ScanColumn, whole_value};
 pub use overlay::{Overlay, PendingWrites};
 pub use part::ScanPart;

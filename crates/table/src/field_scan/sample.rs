@@ -173,6 +173,13 @@ impl DistinctEstimator {
         self.all_clusters += clusters + (weight - 1.0) * values * changes;
     }
 
+    /// The same, if its stretches and what they stand for are only this `share` of the rows.
+    #[must_use]
+    pub fn of_part(self, share: f64) -> Self {
+        // Integers that rise have not shown their range.
+        Self { all_clusters: self.all_clusters / share, has_others: true, ..self }
+    }
+
     /// The estimate, which is at least 1.
     pub fn estimate(&self) -> f64 {
         let (seen, sampled) = (self.seen.len() as f64, self.sampled_clusters);

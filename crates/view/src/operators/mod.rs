@@ -17,7 +17,6 @@ pub(crate) use join::HashJoin;
 pub(crate) use order::{OrderNode, SortKeys, open_order};
 pub(crate) use output::{ChangePrinter, OutputNode, RowPrinter, labels, split_pair};
 pub(crate) use rank::{BulkRank, Ranks};
-pub use scan::file_error;
 pub(crate) use scan::{ScanNode, ScanSource, open_scan};
 pub(crate) use select::Select;
 pub(crate) use union::Union;

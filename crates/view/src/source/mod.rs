@@ -1,5 +1,6 @@
 //! Where a scan's rows come from, and what a planner may ask of them.
 
+mod file;
 mod table;
 
 use std::sync::Arc;
@@ -9,6 +10,8 @@ use keyfold_message::Message;
 use keyfold_rows::{Filter, Kinds};
 use keyfold_table::{Overlay, PendingWrites, Result, Snapshot};
 
+pub use self::file::file_error;
+pub(crate) use self::file::{FileSource, PassError, cancellable};
 pub use self::table::KeyColumn;
 pub(crate) use self::table::{Listed, TableSource};
 
@@ -22,6 +25,7 @@ pub struct Source {
 #[derive(Clone, Debug)]
 pub(crate) enum SourceKind {
     Table(TableSource),
+    File(Arc<FileSource>),
 }
 
 /// What a sample says of the rows that pass a filter.
@@ -40,8 +44,23 @@ impl Source {
     }
 
     /// The records of a CSV or JSON file, as an import would store them.
-    pub fn file(_input: Input, _options: &ReadOptions) -> Result<Self> {
-        Err(keyfold_table::Error::new(keyfold_table::ErrorKind::Unsupported, "SQL cannot read files"))
+    pub fn file(input: Input, options: &ReadOptions) -> Result<Self> {
+        FileSource::open(input, options, &[], None).map(Self::of_file)
+    }
+
+    /// The same for an aggregate that reads `wanted` and can start again. See [`FileSource::checked`].
+    pub(crate) fn checked_file(
+        input: Input,
+        options: &ReadOptions,
+        wanted: &[String],
+        checked: Vec<String>,
+    ) -> Result<Self> {
+        FileSource::open(input, options, wanted, Some(checked)).map(Self::of_file)
+    }
+
+    fn of_file(source: FileSource) -> Self {
+        let name = source.file.read().name().into();
+        Self { name, kind: SourceKind::File(source.into()) }
     }
 
     /// The same table, whose primary key has `columns`. A scan then reads only the keys that its filter allows.
@@ -50,8 +69,8 @@ impl Source {
     /// where other programs can write, as on Kafka.
     #[must_use]
     pub fn with_key(mut self, columns: impl IntoIterator<Item = KeyColumn>) -> Self {
-        match &mut self.kind {
-            SourceKind::Table(table) => table.key = columns.into_iter().collect(),
+        if let SourceKind::Table(table) = &mut self.kind {
+            table.key = columns.into_iter().collect();
         }
         self
     }
@@ -63,13 +82,14 @@ impl Source {
 
     /// Whether it is a file.
     pub fn is_file(&self) -> bool {
-        !matches!(self.kind, SourceKind::Table(_))
+        matches!(self.kind, SourceKind::File(_))
     }
 
     /// Whether it has no rows.
     pub fn is_empty(&self) -> Result<bool> {
         match &self.kind {
             SourceKind::Table(table) => table.rows.is_empty(),
+            SourceKind::File(file) => file.is_empty(),
         }
     }
 
@@ -77,6 +97,7 @@ impl Source {
     pub fn has_field(&self, name: &str) -> Result<bool> {
         match &self.kind {
             SourceKind::Table(table) => table.rows.has_field(name),
+            SourceKind::File(file) => file.has_field(name),
         }
     }
 
@@ -84,6 +105,7 @@ impl Source {
     pub fn fields(&self) -> Result<Vec<String>> {
         match &self.kind {
             SourceKind::Table(table) => table.rows.fields(),
+            SourceKind::File(file) => file.fields(),
         }
     }
 
@@ -91,6 +113,7 @@ impl Source {
     pub fn kinds(&self, field: &str, wanted: Kinds) -> Result<Kinds> {
         match &self.kind {
             SourceKind::Table(table) => table.rows.kinds(field, wanted),
+            SourceKind::File(file) => file.kinds(field, wanted),
         }
     }
 
@@ -98,6 +121,7 @@ impl Source {
     pub fn estimate(&self, filter: &Filter) -> Result<Estimate> {
         let estimate = |filter: &Filter| match &self.kind {
             SourceKind::Table(table) => table.estimate(filter),
+            SourceKind::File(file) => file.estimate(filter),
         };
         let total = estimate(&Filter::all())?;
         Ok(Estimate { total, rows: estimate(filter)?.min(total).max(1.0) })
@@ -107,6 +131,7 @@ impl Source {
     pub fn distinct(&self, field: &str) -> Result<f64> {
         match &self.kind {
             SourceKind::Table(table) => table.distinct(field),
+            SourceKind::File(file) => file.distinct(field),
         }
     }
 
@@ -114,6 +139,7 @@ impl Source {
     pub fn notes(&self) -> Vec<Message> {
         match &self.kind {
             SourceKind::Table(_) => Vec::new(),
+            SourceKind::File(source) => source.file.read().notes(),
         }
     }
 
@@ -121,6 +147,7 @@ impl Source {
     pub(crate) fn access_path(&self, filter: &Filter) -> Result<String> {
         match &self.kind {
             SourceKind::Table(table) => table.access_path(filter),
+            SourceKind::File(_) => Ok(String::new()),
         }
     }
 }

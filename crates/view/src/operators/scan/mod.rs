@@ -17,7 +17,6 @@ use keyfold_table::{Result, ScanColumn, Snapshot};
 
 use self::changes::ChangeScan;
 use self::file::FileScan;
-pub use self::file::file_error;
 use self::table::TableScan;
 use crate::operator::Operator;
 use crate::source::SourceKind;
@@ -33,6 +32,7 @@ pub(crate) fn open_scan(
     let progress = Arc::clone(progress);
     Ok(match source.kind {
         SourceKind::Table(table) => Box::new(TableScan::new(table, filter, columns, progress)?),
+        SourceKind::File(file) => Box::new(FileScan::new(file, &filter, columns, progress)),
     })
 }
 
@@ -56,21 +56,19 @@ pub(crate) struct ScanNode {
 impl ScanNode {
     pub(crate) fn open(self, source: ScanSource<'_>) -> Result<Box<dyn Operator>> {
         let Self { filter, fields, checked } = self;
-        Ok(match source {
-            ScanSource::Table(snapshot) => {
-                let columns = fields.names().iter().cloned().map(ScanColumn::Field).collect();
-                open_scan(
-                    Source::table("", Some(snapshot.clone()), Arc::default()),
-                    filter,
-                    columns,
-                    &Arc::default(),
-                )?
-            }
+        let source = match source {
+            ScanSource::Table(snapshot) => Source::table("", Some(snapshot.clone()), Arc::default()),
             ScanSource::File(input, options) => {
-                Box::new(FileScan::new(input, options, filter, fields, checked)?)
+                Source::checked_file(input, options, fields.names(), checked)?
             }
-            ScanSource::Changes => Box::new(ChangeScan::new(fields)),
-        })
+            ScanSource::Changes => return Ok(Box::new(ChangeScan::new(fields))),
+        };
+        open_scan(
+            source,
+            filter,
+            fields.names().iter().cloned().map(ScanColumn::Field).collect(),
+            &Arc::default(),
+        )
     }
 }
 
