@@ -2,6 +2,7 @@
 
 mod budget;
 mod plans;
+mod scans;
 
 use keyfold_formats::{Input, ReadOptions};
 use keyfold_rows::Filter;
