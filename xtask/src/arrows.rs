@@ -17,7 +17,7 @@ const LAYERS: &[(&str, &[&str])] = &[
     ("columns", &["index", "rows"]),
     ("formats", &["rows", "message"]),
     ("coord", &["log"]),
-    ("group", &["index", "runtime"]),
+    ("group", &["index", "runtime", "scalar"]),
     ("disk", &["log"]),
     ("kafka", &["log"]),
     ("table", &["log", "notify", "columns"]),

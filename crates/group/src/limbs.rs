@@ -2,7 +2,7 @@
 
 use crate::cpu::vectorized;
 use crate::packed::{LOW_BITS, Unit};
-use crate::total::power_of_two;
+use keyfold_scalar::power_of_two;
 
 /// Splits one aggregator's floats, batch after batch, into `low + high × 2^46` of some unit.
 #[derive(Clone, Copy, Debug, Default)]

@@ -7,11 +7,12 @@
 //!
 //! They only hold back work from the group's `AggregateState`, which takes whatever they cannot.
 
+use keyfold_scalar::small_quotient;
 use keyfold_wire::{Number, Value};
 
 use crate::Datum;
 use crate::sum::Sum;
-use crate::total::{shifted, small_quotient, split_float};
+use crate::total::{shifted, split_float};
 
 pub(crate) const SUM_WORDS: usize = 3;
 pub(crate) const EXTREME_WORDS: usize = 2;

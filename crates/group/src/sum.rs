@@ -1,9 +1,10 @@
 //! The state behind `sum` and `avg`.
 
+use keyfold_scalar::{big_quotient, small_quotient};
 use keyfold_wire::{DecodeError, Number, Reader, Value, varint};
 use num_bigint::{BigInt, Sign};
 
-use crate::total::{Total, big_quotient, shifted, small_quotient, split_float};
+use crate::total::{Total, shifted, split_float};
 use crate::{Cell, CellError, Datum};
 
 /// How far from the decimal point a digit may be, which bounds the size of a total.

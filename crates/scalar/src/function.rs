@@ -39,10 +39,14 @@ impl Function {
     /// The overload of `name` that best fits arguments of these types, which must then be converted to its
     /// [parameters](Self::parameter).
     pub fn resolve(name: &str, arguments: &[Type]) -> Option<Self> {
+        let is_about_time = name.starts_with(char::is_alphabetic)
+            || arguments.iter().any(|&ty| ty.is_time() || ty == Type::Interval);
         let cost = |function: Self| {
             let cost_of = |(index, &from): (usize, &Type)| match (from, function.parameter(index)) {
                 // A literal is likeliest to be of the type of the other operand.
                 (Type::Unknown, to) if arguments.len() == 2 && arguments.contains(&to) => Some(1),
+                // Otherwise `text + 1` would be the next day.
+                (Type::Text, to) if to.is_time() && !is_about_time => None,
                 (from, to) => cast::implicit_cost(from, to),
             };
             Some((arguments.iter().enumerate().map(cost_of).sum::<Option<usize>>()?, function))

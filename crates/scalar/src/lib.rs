@@ -32,7 +32,7 @@ mod vector;
 pub use column::{Column, ColumnBuffer, Holding, POWERS_OF_TEN, rescale};
 pub use error::RowError;
 pub use function::Function;
-pub use number::{big_quotient, parse_number, small_quotient};
+pub use number::{big_quotient, parse_number, power_of_two, small_quotient};
 pub use time::{Timestamp, is_date, is_timestamp};
 pub use types::{Kinds, Type};
 pub use vector::Vector;

@@ -1,4 +1,4 @@
-//! sqlparser's dialect of PostgreSQL, with a limit on backtracking and two additions to its grammar.
+//! sqlparser's dialect of PostgreSQL, with a limit on backtracking and a few corrections to its grammar.
 
 use std::any::TypeId;
 use std::cell::Cell;
@@ -65,6 +65,11 @@ impl Dialect for Bounded {
         }
     }
 
+    /// If these could be names, a mistake after one would be reported as something else.
+    fn is_reserved_for_identifier(&self, keyword: Keyword) -> bool {
+        matches!(keyword, Keyword::CASE | Keyword::NOT) || POSTGRESQL.is_reserved_for_identifier(keyword)
+    }
+
     as_postgresql! {
         fn dialect() -> TypeId;
         fn get_next_precedence(parser: &Parser) -> Option<Result<u8, ParserError>>;
@@ -75,7 +80,6 @@ impl Dialect for Bounded {
         fn is_identifier_part(letter: char) -> bool;
         fn is_identifier_start(letter: char) -> bool;
         fn is_interval_qualifier(keyword: Keyword) -> bool;
-        fn is_reserved_for_identifier(keyword: Keyword) -> bool;
         fn is_table_alias(keyword: &Keyword, parser: &mut Parser) -> bool;
         fn ordered_bind_placeholder_style() -> Option<BindPlaceholderStyle>;
         fn prec_value(precedence: Precedence) -> u8;

@@ -4,3 +4,4 @@ mod expr;
 mod fields;
 mod filter;
 mod lints;
+mod sql;

@@ -8,4 +8,4 @@ mod quotient;
 pub use self::decimal::parse_number;
 pub(crate) use self::decimal::{Rounding, divide_rounding, times_ratio};
 pub(crate) use self::functions::add;
-pub use self::quotient::{big_quotient, small_quotient};
+pub use self::quotient::{big_quotient, power_of_two, small_quotient};

@@ -5,7 +5,7 @@ use num_traits::{ToPrimitive, Zero};
 
 /// `2^exponent`, for an exponent of -1022 to 1023.
 #[inline]
-fn power_of_two(exponent: i32) -> f64 {
+pub fn power_of_two(exponent: i32) -> f64 {
     f64::from_bits(((exponent + 1023) as u64) << 52)
 }
 

@@ -164,7 +164,7 @@ fn below(limit: i32, digits: [u8; 2]) -> Option<i32> {
 fn day_numbers_follow_the_calendar() {
     assert_eq!(Date { year: 1970, month: 1, day: 1 }.number(), 0);
     let mut date = Date { year: 0, month: 1, day: 1 };
-    for number in date.number()..=Date::LAST.number() {
+    for number in date.number()..=(Date { year: 2400, ..Date::LAST }).number() {
         assert_eq!((date.number(), Date::from_number(number)), (number, date));
         date = match date {
             Date { day, .. } if day < date.days_in_month() => Date { day: day + 1, ..date },

@@ -1,11 +1,15 @@
 //! Time zones, from the copy of the IANA database that is compiled in.
 
 use std::cell::RefCell;
+use std::sync::LazyLock;
 
-use jiff::tz::{AmbiguousOffset, TimeZone};
+use jiff::tz::{AmbiguousOffset, TimeZone, TimeZoneDatabase};
 
 use super::instant::{SECOND, Time};
 use crate::arguments::{Outcome, expected};
+
+/// Never the machine's own, even if another crate enables that.
+static BUNDLED: LazyLock<TimeZoneDatabase> = LazyLock::new(TimeZoneDatabase::bundled);
 
 /// The rules of one zone. Its offsets are in nanoseconds east of UTC.
 pub(super) struct Zone(TimeZone);
@@ -19,7 +23,7 @@ impl Zone {
         }
         LAST.with_borrow_mut(|last| {
             if last.0 != name {
-                let zone = TimeZone::get(name).ok().filter(|zone| !zone.is_unknown());
+                let zone = BUNDLED.get(name).ok().filter(|zone| !zone.is_unknown());
                 let zone =
                     zone.ok_or_else(|| expected("a time zone such as UTC or Europe/Oslo", &name.into()))?;
                 *last = (name.into(), zone);

@@ -1,0 +1,89 @@
+//! Large and deep statements work or are refused, on an ordinary thread's stack.
+
+use keyfold_rows::sql::ast::Spanned;
+use keyfold_rows::sql::{self, SqlErrorKind};
+
+use super::{bind, outcome};
+
+fn on_small_stack(test: fn()) {
+    std::thread::Builder::new().stack_size(2 << 20).spawn(test).unwrap().join().unwrap();
+}
+
+fn nested(before: &str, inner: &str, after: &str, depth: usize) -> String {
+    [&before.repeat(depth), inner, &after.repeat(depth)].concat()
+}
+
+#[test]
+fn long_lists_and_chains_work() {
+    on_small_stack(|| {
+        let joined =
+            |count, item: fn(usize) -> String, between| Vec::from_iter((0..count).map(item)).join(between);
+        assert_eq!(outcome(&format!("any_n in ({})", joined(10_000, |n| format!("'{n}'"), ","))), "true");
+        assert_eq!(outcome(&joined(5000, |n| format!("n = {n}"), " or ")), "true");
+        assert_eq!(
+            outcome(&format!("case n {} end", joined(2000, |n| format!("when {n} then -{n}"), " "))),
+            "-5"
+        );
+    });
+}
+
+#[test]
+fn the_deepest_expressions_can_be_computed() {
+    on_small_stack(|| {
+        assert_eq!(outcome(&nested("", "n", " + 1", 199)), "204");
+        assert_eq!(outcome(&nested("case when b then ", "n", " end", 190)), "5");
+        assert_eq!(outcome(&nested("coalesce(nil, -", "n", ")", 64)), "5");
+        assert_eq!(outcome(&nested("(b and not ", "b", ")", 64)), "true");
+    });
+}
+
+#[test]
+fn the_deepest_trees_can_be_walked() {
+    on_small_stack(|| {
+        for text in [
+            nested("", "select 1", "+1", 15_990),
+            nested("", "select 1, 1", " union select 1, 1", 15_990),
+            nested("", "select 1::int", "[]", 15_990),
+            nested("select * from (", "select 1", ") t", 64),
+            nested("select (", "select 1", ")", 64),
+        ] {
+            let walk = |tree: Vec<sql::ast::Statement>| {
+                tree == tree.clone() && tree[0].span().start.line == 1 && !tree[0].to_string().is_empty()
+            };
+            assert_eq!(sql::parse(&text, walk), Ok(true));
+            assert!(sql::parse(&format!("{text} ) ("), drop).is_err());
+        }
+    });
+}
+
+#[test]
+fn what_is_past_a_limit_is_refused() {
+    on_small_stack(|| {
+        for text in [
+            nested("", "n", " + 1", 200),
+            nested("", "n", " + 1", 50_000),
+            nested("", "n", "::text", 5000),
+            nested("", "j", ".a", 5000),
+            nested("(", "1", ")", 65),
+            nested("not ", "b", "", 5000),
+            nested("- ", "n", "", 5000),
+            nested("nullif(", "n", ", 1)", 60),
+            nested("(", "b", " between b and b)", 60),
+            nested("case ", "n", " when 1 then 2 when 3 then 4 end", 60),
+            nested("j.ceil(", "n", ")", 60),
+            " ".repeat((16 << 20) + 1),
+        ] {
+            assert_eq!(
+                bind(&text).map(drop).map_err(|error| error.kind()),
+                Err(SqlErrorKind::Limit),
+                "{text:.40}"
+            );
+        }
+        for text in [
+            nested("", "select 1, 1", " union select 1, 1", 17_000),
+            nested("explain ", "select 1", "", 5000),
+        ] {
+            assert!(sql::parse(&text, drop).is_err());
+        }
+    });
+}
