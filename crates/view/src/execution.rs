@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 use keyfold_rows::{Column, RowError};
 use keyfold_runtime::Budget;
@@ -30,17 +30,40 @@ impl Progress {
     pub fn has_failed_row(&self) -> bool {
         self.has_failed_row.load(Relaxed)
     }
+
+    pub(crate) fn has_spilled(&self) -> bool {
+        self.has_spilled.load(Relaxed)
+    }
 }
 
 #[derive(Clone)]
 pub(crate) struct Execution {
     pub(crate) budget: Budget,
     pub(crate) progress: Arc<Progress>,
-    /// How many sinks an operator gives each of its inputs.
-    pub(crate) threads: usize,
+    threads: Arc<AtomicUsize>,
 }
 
 impl Execution {
+    /// A run on one thread, whose progress nobody follows.
+    pub(crate) fn new(budget: &Budget) -> Self {
+        Self::followed_by(budget, Arc::default())
+    }
+
+    pub(crate) fn followed_by(budget: &Budget, progress: Arc<Progress>) -> Self {
+        Self { budget: budget.clone(), progress, threads: Arc::new(1.into()) }
+    }
+
+    /// How many sinks an operator gives each of its inputs. It is settled after they are opened, before the first step.
+    pub(crate) fn threads(&self) -> usize {
+        self.threads.load(Relaxed)
+    }
+
+    /// Settles that for all its clones.
+    pub(crate) fn with_threads(self, threads: usize) -> Self {
+        self.threads.store(threads, Relaxed);
+        self
+    }
+
     /// The error for a row of `columns` that cannot be evaluated.
     pub(crate) fn row_error(&self, error: &RowError, origins: &[Origin], columns: &[Column<'_>]) -> Error {
         self.progress.has_failed_row.store(true, Relaxed);

@@ -109,7 +109,7 @@ fn describe_join(join: &Join, names: &[String], left_width: usize) -> String {
     format!("Join {kind} on {keys}{}, holding the {held}", condition("and", &join.residual, names))
 }
 
-fn condition(word: &str, test: &Expr, names: &[String]) -> String {
+pub(crate) fn condition(word: &str, test: &Expr, names: &[String]) -> String {
     if test.conjuncts().is_empty() { String::new() } else { format!(" {word} {}", test.display_with(names)) }
 }
 

@@ -1,4 +1,4 @@
-//! GROUP BY over a keyfold table or a file, once or live.
+//! Query plans over keyfold tables and files, and GROUP BY once or live.
 //!
 //! ```
 //! use keyfold_formats::{Input, ReadOptions};
@@ -14,7 +14,7 @@
 //! ```
 //!
 //! [`group`] runs a [`Query`] on a table's snapshot, and [`LiveGroups`] keeps its result up to date. All lower
-//! the query to one plan of operators, which [`Query::explain`] prints.
+//! the query to a [`Plan`], which [`Query::explain`] prints. SQL lowers to the same operators, and calls [`Plan::run`].
 //!
 //! This crate knows nothing of stores, or of which log a table folds.
 
@@ -26,6 +26,7 @@ mod key_column;
 mod key_filter;
 mod lints;
 mod live;
+mod lower;
 mod once;
 mod open;
 mod operator;
@@ -36,7 +37,6 @@ mod plan;
 mod printed;
 mod profile;
 mod query;
-mod query_plan;
 mod run;
 mod source;
 mod spool;

@@ -1,18 +1,17 @@
-//! Running a plan once: its source gives one commit, and the rows of that are the result.
+//! Running a [`Query`] once: its source gives one commit, and the rows of that are the result.
 
 use std::any::Any;
 
 use keyfold_formats::{Input, ReadOptions};
 use keyfold_message::Message;
 use keyfold_runtime::{Budget, Reservation, Share};
-use keyfold_table::{Pair, Result, RowSource, Rows, Snapshot};
+use keyfold_table::{Error, Pair, Result, RowSource, Rows, Snapshot};
 
-use crate::batch::WeightedBatch;
-use crate::operator::{Arrival, Operator, StepOutcome};
-use crate::operators::{BulkAggregate, ScanSource, split_pair};
+use crate::execution::Execution;
+use crate::open::open;
+use crate::operators::{BulkAggregate, FinishedGroups, Grouped, SortKeys, split_pair};
 use crate::printed::PrintedRows;
-use crate::query_plan::Plan;
-use crate::{Query, lint_query};
+use crate::{Plan, Query, Source, lint_query};
 
 /// The result of a query.
 #[derive(Debug)]
@@ -26,16 +25,20 @@ pub struct Groups {
 
 /// Runs `query` on `snapshot`, within its [budget](Snapshot::budget). It uses every core unless another query is doing so.
 pub fn group(snapshot: &Snapshot, query: &Query) -> Result<Groups> {
-    let plan = Plan::new(&query.bind(&snapshot.declared())?)?;
+    let plan = query.bind(&snapshot.declared())?.plan(Source::table(
+        "",
+        Some(snapshot.clone()),
+        Default::default(),
+    ))?;
     lint_query(snapshot, query)?;
-    run(plan, ScanSource::Table(snapshot), snapshot.budget())
+    run(plan, query, snapshot.budget())
 }
 
 /// Runs `query` on a CSV or JSON file, within the process's default budget, and parses only the fields that it needs.
 ///
 /// The result is that of importing the file under a unique key and grouping the table.
 pub fn group_file(input: Input, options: &ReadOptions, query: &Query) -> Result<Groups> {
-    run(Plan::new(query)?, ScanSource::File(input, options), &Budget::default())
+    run(file_plan(input, options, query)?, query, &Budget::default())
 }
 
 /// [`group_file`] for a program that wants values rather than JSON. The notes come with them, and a
@@ -45,57 +48,63 @@ pub fn group_file_values(
     options: &ReadOptions,
     query: &Query,
 ) -> Result<(keyfold_group::Groups, Vec<Message>)> {
-    open(Plan::new(query)?, ScanSource::File(input, options), &Budget::default())?.into_values()
+    let Grouped { groups, notes, .. } = gather(file_plan(input, options, query)?, query, &Budget::default())?;
+    Ok((groups, notes))
 }
 
-fn open(plan: Plan, source: ScanSource<'_>, budget: &Budget) -> Result<Box<BulkAggregate>> {
-    let (root, output) = plan.open(source, Some(budget))?;
-    let root = (root as Box<dyn Any>).downcast::<BulkAggregate>();
-    let mut root = root.expect("a query that is run once ends in a bulk aggregate");
-    root.print_as(output);
-    Ok(root)
+fn file_plan(input: Input, options: &ReadOptions, query: &Query) -> Result<Plan> {
+    query.check()?;
+    let wanted = Vec::from_iter(query.fields().map(String::from));
+    let checked = query.checked_fields().map(String::from).collect();
+    query.plan(Source::checked_file(input, options, &wanted, checked)?)
 }
 
-/// The first step is taken here, since it reads the source.
-fn run(plan: Plan, source: ScanSource<'_>, budget: &Budget) -> Result<Groups> {
-    let (root, reservation) = (open(plan, source, budget)?, budget.reservation(Share::Queries));
-    let mut rows = ResultRows { root: Ok(Some(root)), page: PrintedRows::default(), next: 0, reservation };
+/// The aggregate is left to order its own groups. It can drop those beyond the limit as it goes, and it knows where a
+/// cell that is an error belongs.
+fn gather(mut plan: Plan, query: &Query, budget: &Budget) -> Result<Grouped> {
+    let keys = SortKeys::of(&plan).expect("a query orders its groups");
+    let aggregate: Box<dyn Any> = open(plan.inputs.remove(0), &Execution::new(budget))?;
+    let mut aggregate = aggregate.downcast::<BulkAggregate>().expect("a table or a file only adds rows");
+    aggregate.arrange((!query.unordered).then_some(keys.terms), query.limit);
+    aggregate.into_groups(&query.input_names(), query.memory)
+}
+
+fn run(plan: Plan, query: &Query, budget: &Budget) -> Result<Groups> {
+    let Grouped { groups, notes, complaint, cores, _permit } = gather(plan, query, budget)?;
+    let groups = Ok(Some(FinishedGroups::new(groups, query.output(), budget, cores.as_ref())?));
+    let (page, reservation) = (PrintedRows::default(), budget.reservation(Share::Queries));
+    let mut rows = GroupRows { groups, complaint, page, next: 0, reservation };
+    drop(cores);
     rows.turn_page()?;
-    let notes = rows.root.iter().flatten().next().map_or(Ok(Vec::new()), |root| root.notes())?;
     Ok(Groups { rows: Rows::new(rows), notes })
 }
 
-/// Steps the plan as its rows are read.
-struct ResultRows {
-    /// `None` once it has committed. An error stays, so that a result that was cut short never seems whole.
-    root: Result<Option<Box<BulkAggregate>>>,
+struct GroupRows {
+    /// `None` at the end. An error stays, so that a result that was cut short never seems whole.
+    groups: Result<Option<FinishedGroups>>,
+    /// The error that follows the last row.
+    complaint: Option<Error>,
     page: PrintedRows,
     next: usize,
     /// For the page.
     reservation: Reservation,
 }
 
-impl ResultRows {
+impl GroupRows {
     /// Returns false at the end.
     fn turn_page(&mut self) -> Result<bool> {
-        let Some(root) = self.root.as_mut().map_err(|error| error.clone())? else { return Ok(false) };
-        let (page, mut buffer) = (&mut self.page, Vec::new());
-        page.clear();
-        self.next = 0;
-        let mut keep = |batch: &WeightedBatch<'_>| {
-            (0..batch.len).for_each(|row| page.push(batch.printed(row, &mut buffer), 1));
-            Ok(())
-        };
-        let progress = root.step(Arrival::Nothing, &mut [&mut keep]);
-        if progress.inspect_err(|error| self.root = Err(error.clone()))? == StepOutcome::Commit {
-            self.root = Ok(None);
+        let Some(groups) = self.groups.as_mut().map_err(|error| error.clone())? else { return Ok(false) };
+        let page = groups.next_batch().inspect_err(|error| self.groups = Err(error.clone()))?;
+        if page.is_none() {
+            self.groups = self.complaint.take().map_or(Ok(None), Err);
         }
+        (self.page, self.next) = (page.unwrap_or_default(), 0);
         self.reservation.resize(self.page.heap_bytes());
         Ok(true)
     }
 }
 
-impl RowSource for ResultRows {
+impl RowSource for GroupRows {
     fn next_row(&mut self) -> Result<Option<Pair<'_>>> {
         while self.next == self.page.len() {
             if !self.turn_page()? {

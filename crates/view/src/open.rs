@@ -1,11 +1,13 @@
 //! Starts the operators of a plan.
 
-use keyfold_table::Result;
+use keyfold_table::{Error, Result};
 
 use crate::batch::WeightedBatch;
 use crate::execution::Execution;
 use crate::operator::{Arrival, Operator, StepOutcome};
-use crate::operators::{BulkRank, Ranks, open_aggregate, open_order, open_scan};
+use crate::operators::{
+    BulkRank, HashJoin, Ranks, Select, SortKeys, Union, Values, open_aggregate, open_order, open_scan, slice,
+};
 use crate::profile::{Measured, Profile};
 use crate::stack::{StackGuard, with_stack};
 use crate::{Node, Plan, first_rows};
@@ -37,42 +39,37 @@ fn open_node(
     mut profile: Option<&mut Profile>,
 ) -> Result<Box<dyn Operator>> {
     let plan = first_rows::narrowed(plan, &|plan| count_rows(plan, execution))?;
-    let Plan { node, inputs, origins: _origins, .. } = plan;
-    let _widths = Vec::from_iter(inputs.iter().map(|input| input.columns.len()));
-    let _inputs = inputs
+    let group_keys = SortKeys::of(&plan);
+    let Plan { node, inputs, origins, .. } = plan;
+    let first_width = inputs.first().map_or(0, |input| input.columns.len());
+    let inputs = inputs
         .into_iter()
         .map(|input| open_at(input, depth + 1, execution, profile.as_deref_mut()))
         .collect::<Result<Vec<_>>>()?;
-    match node {
-        Node::Scan { source, filter, columns } => open_scan(source, filter, columns, &execution.progress),
-
-        // keep apart
-        Node::Values(rows) => Ok(Box::new(crate::operators::Values::new(rows))),
+    Ok(match node {
+        Node::Scan { source, filter, columns } => open_scan(source, filter, columns, &execution.progress)?,
+        Node::Values(rows) => Box::new(Values::new(rows)),
         Node::Select { condition, values } => {
-            let input = _inputs.into_iter().next().expect("a select has an input");
-            Ok(Box::new(crate::operators::Select::new(input, condition, values, _origins, execution)))
+            Box::new(Select::new(only(inputs)?, condition, values, origins, execution))
         }
-        Node::Union => Ok(Box::new(crate::operators::Union::new(_inputs))),
-        Node::Join(join) => {
-            Ok(Box::new(crate::operators::HashJoin::new(_inputs, _widths[0], join, _origins, execution)))
-        }
-
-        // keep apart too
+        Node::Union => Box::new(Union::new(inputs)),
+        Node::Join(join) => Box::new(HashJoin::new(inputs, first_width, join, origins, execution)),
         Node::Aggregate { key_columns, aggregators } => {
-            Ok(open_aggregate(only(_inputs)?, key_columns, aggregators, _origins, execution))
+            open_aggregate(only(inputs)?, key_columns, aggregators, origins, execution)?
         }
         Node::Order { terms, offset, limit, width } => {
-            Ok(open_order(only(_inputs)?, terms, offset, limit, width, execution))
+            open_order(only(inputs)?, terms, slice(offset, limit), width, group_keys, execution)?
         }
         Node::Rank { function, partition, terms, ties, most } => {
-            let ranks = Ranks { function, partition, terms, ties, most, width: _widths[0] };
-            Ok(Box::new(BulkRank::new(only(_inputs)?, ranks, execution)))
+            let ranks = Ranks { function, partition, terms, ties, most, width: first_width };
+            Box::new(BulkRank::new(only(inputs)?, ranks, execution))
         }
-    }
+    })
 }
 
+/// It runs while a larger plan is being opened, and so on one thread.
 fn count_rows(plan: Plan, execution: &Execution) -> Result<u64> {
-    let (mut root, mut count) = (open(plan, &Execution { threads: 1, ..execution.clone() })?, 0);
+    let (mut root, mut count) = (open(plan, execution)?, 0);
     let mut add = |batch: &WeightedBatch<'_>| {
         count += batch.len as u64;
         Ok(())
@@ -82,5 +79,5 @@ fn count_rows(plan: Plan, execution: &Execution) -> Result<u64> {
 }
 
 fn only(mut inputs: Vec<Box<dyn Operator>>) -> Result<Box<dyn Operator>> {
-    inputs.pop().ok_or_else(|| keyfold_table::Error::invalid("an operator of the plan has no input"))
+    inputs.pop().ok_or_else(|| Error::invalid("an operator of the plan has no input"))
 }

@@ -122,10 +122,8 @@ pub(crate) fn flush(rows: &mut PrintedRows, width: usize, sink: Sink<'_>) -> Res
 }
 
 /// Counts what an operator keeps for a live query.
-pub(crate) fn state_meter(budget: Option<&Budget>) -> MemoryMeter {
-    budget.map_or(MemoryMeter::unlimited(), |budget| {
-        MemoryMeter::new(budget.live_reservation(), "the live query")
-    })
+pub(crate) fn state_meter(budget: &Budget) -> MemoryMeter {
+    MemoryMeter::new(budget.live_reservation(), "the live query")
 }
 
 /// Counts a copy of a live result, which a subscriber is to read.

@@ -87,7 +87,7 @@ impl LiveQuery {
         self.with_run(|run| {
             self.check()?;
             if run.is_none() {
-                let result = LiveResult::within(query, Some(&self.budget))?;
+                let result = LiveResult::within(query, &self.budget)?;
                 *run = Some(Box::new(QueryRun::new(result, subscribe()?, self.task.clone())));
             }
             Ok(())

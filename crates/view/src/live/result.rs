@@ -5,10 +5,11 @@ use std::sync::Arc;
 use keyfold_runtime::Budget;
 use keyfold_table::{Changes, Result};
 
-use crate::Query;
+use crate::execution::Execution;
+use crate::open::open;
 use crate::operator::{Arrival, Operator, Sink, StepOutcome, state_meter};
-use crate::operators::{ChangePrinter, OutputNode, ScanSource};
-use crate::query_plan::Plan;
+use crate::operators::{ChangePrinter, OutputNode};
+use crate::{Query, Source};
 
 /// Turns changes to rows into changes to a query's result. It does no I/O, and has no thread and no budget;
 /// [`LiveGroups`](super::LiveGroups) connects one to a table.
@@ -33,12 +34,12 @@ pub struct LiveResult {
 impl LiveResult {
     /// The result over no rows, of which the first [`commit`](Self::commit) tells.
     pub fn new(query: &Query) -> Result<Self> {
-        Self::within(query, None)
+        Self::within(query, &Budget::new(usize::MAX))
     }
 
-    pub(super) fn within(query: &Query, budget: Option<&Budget>) -> Result<Self> {
-        let (root, output) = Plan::new(query)?.open(ScanSource::Changes, budget)?;
-        Ok(Self { root, printer: ChangePrinter::new(output, state_meter(budget)) })
+    pub(super) fn within(query: &Query, budget: &Budget) -> Result<Self> {
+        let root = open(query.plan(Source::changes())?, &Execution::new(budget))?;
+        Ok(Self { root, printer: ChangePrinter::new(Arc::new(query.output()), state_meter(budget)) })
     }
 
     /// Takes in changes to the rows that pass the query's filter. Each must have its old and new values.

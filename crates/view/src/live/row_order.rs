@@ -4,9 +4,8 @@ use keyfold_rows::Fields;
 use keyfold_table::Result;
 use keyfold_wire::Value;
 
-use crate::Query;
 use crate::operators::SortKeys;
-use crate::query_plan::sort_keys;
+use crate::{Query, Source};
 
 /// Tells where a row of a live result belongs, since events come in no particular order.
 #[derive(Debug)]
@@ -18,7 +17,8 @@ pub struct RowOrder {
 impl RowOrder {
     /// The order that `query` asks for.
     pub fn new(query: &Query) -> Result<Self> {
-        Ok(Self { keys: sort_keys(query)?, columns: Fields::new(query.columns()) })
+        let keys = SortKeys::of(&query.plan(Source::changes())?).expect("a query orders its groups");
+        Ok(Self { keys, columns: Fields::new(query.columns()) })
     }
 
     /// Bytes that sort as the result row `row` does.

@@ -12,12 +12,12 @@ mod sorting;
 mod union;
 mod values;
 
-pub(crate) use aggregate::{AggregateNode, BulkAggregate, open_aggregate};
+pub(crate) use aggregate::{BulkAggregate, FinishedGroups, Grouped, open_aggregate};
 pub(crate) use join::HashJoin;
-pub(crate) use order::{OrderNode, SortKeys, open_order};
+pub(crate) use order::{SortKeys, open_order, slice};
 pub(crate) use output::{ChangePrinter, OutputNode, RowPrinter, labels, split_pair};
 pub(crate) use rank::{BulkRank, Ranks};
-pub(crate) use scan::{ScanNode, ScanSource, open_scan};
+pub(crate) use scan::open_scan;
 pub(crate) use select::Select;
 pub(crate) use union::Union;
 pub(crate) use values::Values;

@@ -1,7 +1,6 @@
 //! Running a plan once, a step at a time, as its rows are read.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
@@ -16,7 +15,6 @@ use crate::operators::labels;
 use crate::page::Page;
 use crate::printed::PrintedRows;
 use crate::profile::Profile;
-use crate::stack::with_stack;
 use crate::turns::{AllCores, SpillPermit};
 use crate::{Plan, Progress};
 
@@ -43,27 +41,22 @@ impl Plan {
         self,
         budget: &Budget,
         progress: Arc<Progress>,
-        mut profile: Option<&mut Profile>,
+        profile: Option<&mut Profile>,
     ) -> Result<PlanRows> {
         let labels = labels(&self.columns);
-        let mut execution = Execution { budget: budget.clone(), progress, threads: 1 };
-        // Only its scans can tell how large a plan is, and operators must know their threads from the start.
-        let mut root = open_at(with_stack(|| self.clone()), 0, &execution, profile.as_deref_mut())?;
+        let execution = Execution::followed_by(budget, progress);
+        let root = open_at(self, 0, &execution, profile)?;
         let most = root.bulk_threads().unwrap_or(1).min(budget.limit(Share::Queries) / THREAD_BYTES);
         let cores = (most > 1).then(AllCores::try_take).flatten();
-        if cores.is_some() {
-            drop((root, profile.as_deref_mut().map(std::mem::take)));
-            execution.threads = most.min(rayon::current_num_threads());
-            root = open_at(self, 0, &execution, profile)?;
-        }
-        let mut rows = PlanRows::new(root, labels, execution);
+        let threads = if cores.is_some() { most.min(rayon::current_num_threads()) } else { 1 };
+        let mut rows = PlanRows::new(root, labels, execution.with_threads(threads));
         rows.step(cores.as_ref())?;
         Ok(rows)
     }
 }
 
 /// Steps a plan as its rows are read. It has rayon's pool only while it does so.
-pub(crate) struct PlanRows {
+struct PlanRows {
     /// `None` once it has committed. An error stays, so that a result that was cut short never seems whole.
     root: Result<Option<Box<dyn Operator>>>,
     labels: Vec<Vec<u8>>,
@@ -83,8 +76,8 @@ pub(crate) struct PlanRows {
 }
 
 impl PlanRows {
-    pub(crate) fn new(root: Box<dyn Operator>, labels: Vec<Vec<u8>>, execution: Execution) -> Self {
-        let Execution { budget, progress, threads, .. } = execution;
+    fn new(root: Box<dyn Operator>, labels: Vec<Vec<u8>>, execution: Execution) -> Self {
+        let (threads, Execution { budget, progress, .. }) = (execution.threads(), execution);
         Self {
             root: Ok(Some(root)),
             labels,
@@ -139,7 +132,7 @@ impl PlanRows {
                 cores = cores.or_else(AllCores::try_take);
             }
             let may_spill = cores.is_some() || self.permit.is_some() || self.has_given_rows;
-            if may_spill || !self.progress.has_spilled.load(Relaxed) {
+            if may_spill || !self.progress.has_spilled() {
                 self.step(cores.as_ref())?;
             } else if may_pause {
                 check_cancelled()?;

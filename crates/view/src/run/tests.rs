@@ -10,7 +10,7 @@ use quickcheck::QuickCheck;
 use super::*;
 use crate::batch::WeightedBatch;
 use crate::operator::{Arrival, Sink, map_shares};
-use crate::operators::{BulkRank, Ranks, open_aggregate, open_order};
+use crate::operators::{BulkRank, Ranks, open_aggregate, open_order, slice};
 use crate::{OrderTerm, RankFunction};
 
 type Row = Vec<Value<'static>>;
@@ -29,6 +29,10 @@ impl Operator for Dealer {
             sink(&WeightedBatch::of_results(rows.len(), &Vec::from_iter(vectors.iter().map(Vector::column))))
         })?;
         Ok(if self.0.is_empty() { StepOutcome::Commit } else { StepOutcome::Busy })
+    }
+
+    fn bulk_threads(&self) -> Option<usize> {
+        Some(usize::MAX)
     }
 }
 
@@ -49,11 +53,7 @@ impl Case {
         let mut row = || styles.map(|(style, spread)| value(&mut random, style, spread)).to_vec();
         let rows = (0..len).map(|_| row()).collect();
         let budget = Budget::new([0, 1 << 20, 1 << 30][random.usize(..3)]);
-        Self {
-            rows,
-            execution: Execution { budget, progress: Arc::default(), threads: random.usize(1..4) },
-            random,
-        }
+        Self { rows, execution: Execution::new(&budget).with_threads(random.usize(1..4)), random }
     }
 
     fn input(&mut self) -> Box<dyn Operator> {
@@ -142,7 +142,9 @@ fn an_order_gives_a_slice_of_the_sorted_rows() {
         if case.random.bool() {
             case.rows.sort_by(|left, right| compare(&terms, left, right));
         }
-        let root = open_order(case.input(), terms.clone(), offset, limit, width, &case.execution);
+        let root =
+            open_order(case.input(), terms.clone(), slice(offset, limit), width, None, &case.execution)
+                .unwrap();
         case.rows.sort_by(|left, right| compare(&terms, left, right));
         let wanted = case.rows.iter().skip(offset as usize).take(limit.unwrap_or(u64::MAX) as usize);
         case.run(root, width) == Vec::from_iter(wanted.map(|row| print(&row[..width])))
@@ -154,8 +156,15 @@ fn a_limit_with_no_order_gives_so_many_of_the_rows() {
     check(30, |seed| {
         let mut case = Case::new(seed);
         let (offset, limit) = (case.random.usize(..30), case.random.usize(..400));
-        let root =
-            open_order(case.input(), Vec::new(), offset as u64, Some(limit as u64), WIDTH, &case.execution);
+        let root = open_order(
+            case.input(),
+            Vec::new(),
+            offset as u64..(offset + limit) as u64,
+            WIDTH,
+            None,
+            &case.execution,
+        )
+        .unwrap();
         let (given, all) = (sorted(case.run(root, WIDTH)), sorted(case.rows.iter().map(print).collect()));
         let mut rest = all.iter();
         given.len() == limit.min(all.len().saturating_sub(offset))
@@ -219,8 +228,8 @@ fn groups_reach_an_aggregate_above() {
             Aggregator::Of(Function::Max, WIDTH - 1),
             crate::percentile(WIDTH - 1, 1.into()),
         ];
-        let counted = open_aggregate(case.input(), keys, cells, Vec::new(), &case.execution);
-        let distinct = open_aggregate(counted, keys + 3, Vec::new(), Vec::new(), &case.execution);
+        let counted = open_aggregate(case.input(), keys, cells, Vec::new(), &case.execution).unwrap();
+        let distinct = open_aggregate(counted, keys + 3, Vec::new(), Vec::new(), &case.execution).unwrap();
         sorted(case.run(distinct, keys + 3)) == sorted(expected.collect())
     });
 }

@@ -20,6 +20,8 @@ pub(crate) use self::table::{Listed, TableSource};
 pub struct Source {
     name: Arc<str>,
     pub(crate) kind: SourceKind,
+    /// Whether its rows are yet to [arrive](crate::operator::Arrival), from a subscription that has the scan's filter.
+    pub(crate) is_live: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -40,7 +42,16 @@ pub struct Estimate {
 impl Source {
     /// The rows of `snapshot`, if there is one, as `writes` would leave them.
     pub fn table(name: &str, snapshot: Option<Snapshot>, writes: Arc<PendingWrites>) -> Self {
-        Self { name: name.into(), kind: SourceKind::Table(TableSource::new(Overlay::new(snapshot, writes))) }
+        Self {
+            name: name.into(),
+            kind: SourceKind::Table(TableSource::new(Overlay::new(snapshot, writes))),
+            is_live: false,
+        }
+    }
+
+    /// A table that starts with no rows, and then changes.
+    pub(crate) fn changes() -> Self {
+        Self { is_live: true, ..Self::table("", None, Arc::default()) }
     }
 
     /// The records of a CSV or JSON file, as an import would store them.
@@ -60,7 +71,7 @@ impl Source {
 
     fn of_file(source: FileSource) -> Self {
         let name = source.file.read().name().into();
-        Self { name, kind: SourceKind::File(source.into()) }
+        Self { name, kind: SourceKind::File(source.into()), is_live: false }
     }
 
     /// The same table, whose primary key has `columns`. A scan then reads only the keys that its filter allows.

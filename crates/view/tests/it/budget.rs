@@ -10,7 +10,7 @@ use keyfold_view::{LiveGroups, Query, group};
 
 const DEADLINE: Duration = Duration::from_secs(60);
 
-fn table(budget: &Budget, rows: usize) -> LiveTable {
+pub(crate) fn table(budget: &Budget, rows: usize) -> LiveTable {
     let (store, options) =
         (MemoryStore::new(), TableOptions { budget: budget.clone(), ..TableOptions::default() });
     let table = LiveTable::open(&store, store.create("t", &Settings::default()).unwrap(), &options).unwrap();

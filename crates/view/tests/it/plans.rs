@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use keyfold_group::{Aggregator, Function};
-use keyfold_rows::{Expr, Value};
+use keyfold_rows::{Expr, Filter, Value};
 use keyfold_runtime::{Budget, CancelToken, Share};
 use keyfold_table::Rows;
-use keyfold_view::{Node, OrderTerm, Origin, Plan, Progress, RankFunction};
+use keyfold_view::{Node, OrderTerm, Origin, Plan, Progress, RankFunction, ScanColumn, Source};
 
 fn plan(node: Node, inputs: impl IntoIterator<Item = Plan>, columns: &[&str]) -> Plan {
     let (inputs, columns) = (inputs.into_iter().collect(), columns.iter().map(|&name| name.into()).collect());
@@ -60,7 +60,7 @@ fn an_error_names_its_row_and_stays() {
     };
     let progress = Arc::new(Progress::default());
     let early = sum(column(["x"])).run(&Budget::default(), Arc::clone(&progress)).unwrap_err();
-    assert_eq!(early.to_string(), r#"a value is not a number, at the key "x""#);
+    assert_eq!(early.to_string(), r#"cannot aggregate "x": a value is not a number, at the key "x""#);
     assert!(progress.has_failed_row());
 
     let late = plan(Node::Union, [column([1]), sum(column(["x"])), column([2])], &["a"]);
@@ -93,6 +93,24 @@ fn rows_larger_than_the_budget_are_sorted() {
         let sorted = lines(sort.run(&Budget::new(256 << 10), Arc::default()).unwrap());
         assert!(sorted.into_iter().eq((0..12).rev().map(|n| format!(r#"{{"a":"{}"}}"#, text(n)))));
     }
+}
+
+#[test]
+fn queries_that_share_a_budget_all_finish_while_a_reader_has_stopped() {
+    const ROWS: usize = 20_000;
+    let budget = Budget::new(4 << 20);
+    let source =
+        Source::table("t", Some(crate::budget::table(&budget, ROWS).snapshot().unwrap()), Arc::default());
+    let columns = vec![ScanColumn::Field("id".into())];
+    let scan = plan(Node::Scan { source, filter: Filter::all(), columns }, [], &["a"]);
+    let distinct = aggregate(aggregate(scan, 1, &[Aggregator::Rows], &["a", "n"]), 1, &[], &["a"]);
+    let start = || select(order(distinct.clone(), None)).run(&budget, Arc::default()).unwrap();
+    let expected = Vec::from_iter((0..ROWS).rev().map(|id| format!(r#"{{"a":"customer-{id:07}"}}"#)));
+    let mut stopped = start();
+    while stopped.next_row_or_pause().unwrap().is_pending() {}
+    std::thread::scope(|scope| (0..4).for_each(|_| _ = scope.spawn(|| assert!(lines(start()) == expected))));
+    assert!(lines(stopped) == expected[1..]);
+    assert_eq!(budget.used(Share::Queries), 0);
 }
 
 #[test]

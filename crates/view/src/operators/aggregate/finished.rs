@@ -1,16 +1,16 @@
-//! The groups of a one-off query while they wait for their reader, who may pause for as long as it likes.
+//! The groups of a [`Query`](crate::Query) while they wait for their reader, who may pause for as long as it likes.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
 
-use keyfold_group::{Groups, write_cell};
+use keyfold_group::Groups;
 use keyfold_runtime::{Budget, CancelToken, Reservation, Share, check_cancelled};
-use keyfold_table::{Error, ErrorKind, Result};
+use keyfold_table::Result;
 use parking_lot::Mutex;
 use rayon::prelude::*;
 
+use super::gather::grouping_error;
 use crate::operators::output::OutputNode;
-use crate::printed::{PrintedRows, put_value};
+use crate::printed::PrintedRows;
 use crate::spool::Spool;
 use crate::turns::AllCores;
 
@@ -20,9 +20,9 @@ const MOST_AHEAD: usize = 512 << 10;
 const MOST_SPOOLS: usize = 256;
 
 /// A result stays in memory if it is small, or leaves half of the memory for queries free. Any other is spooled.
-pub(super) struct FinishedGroups {
-    /// With this its rows are [pairs](OutputNode::write_pair), which leaves the reader's thread nothing to print.
-    output: Option<Arc<OutputNode>>,
+pub(crate) struct FinishedGroups {
+    /// Its rows are [pairs](OutputNode::write_pair), which leaves the reader's thread nothing to print.
+    output: OutputNode,
     parts: VecDeque<Part>,
     spool: Option<Spool>,
     /// What counts beside the printed rows: mapped runs, or else the spool. The groups count their own heap.
@@ -37,9 +37,9 @@ struct Part {
 }
 
 impl FinishedGroups {
-    pub(super) fn new(
+    pub(crate) fn new(
         groups: Groups,
-        output: Option<Arc<OutputNode>>,
+        output: OutputNode,
         budget: &Budget,
         cores: Option<&AllCores>,
     ) -> Result<Self> {
@@ -62,7 +62,7 @@ impl FinishedGroups {
         Ok(result)
     }
 
-    pub(super) fn next_batch(&mut self) -> Result<Option<PrintedRows>> {
+    pub(crate) fn next_batch(&mut self) -> Result<Option<PrintedRows>> {
         match &mut self.spool {
             Some(spool) => spool.next_batch(),
             None => self.next_in_memory(None),
@@ -88,7 +88,7 @@ impl FinishedGroups {
         let threads = rayon::current_num_threads();
         let ahead = (self.reservation.budget().limit(Share::Queries) / MOST_SPOOLS / threads).min(MOST_AHEAD);
         let unprinted = self.parts.iter().filter(|part| part.rest.is_some()).take(threads).count();
-        let (token, output) = (CancelToken::current().unwrap_or_default(), self.output.as_deref());
+        let (token, output) = (CancelToken::current().unwrap_or_default(), &self.output);
         let parts = Mutex::new(self.parts.iter_mut());
         let print_share = || {
             let mut room = Some(ahead);
@@ -115,20 +115,13 @@ impl Part {
     }
 
     /// Prints until it has about `ahead` bytes, and at least one batch.
-    fn print(&mut self, output: Option<&OutputNode>, ahead: usize) -> Result<()> {
+    fn print(&mut self, output: &OutputNode, ahead: usize) -> Result<()> {
         while self.rest.is_some() && self.printed_bytes() <= ahead {
             check_cancelled()?;
             let mut rows = self.printed.back().map_or_else(PrintedRows::default, PrintedRows::with_room_of);
             while let Some(groups) = self.rest.as_mut().filter(|_| !rows.is_full()) {
-                let printed = groups.next_with(|key, cells| {
-                    rows.push_with(1, |row| match output {
-                        Some(output) => output.write_pair(key, cells, row),
-                        None => {
-                            key.iter().for_each(|value| put_value(row, |out| value.write_json(out)));
-                            cells.iter().for_each(|cell| put_value(row, |out| write_cell(out, cell)));
-                        }
-                    })
-                });
+                let printed = groups
+                    .next_with(|key, cells| rows.push_with(1, |row| output.write_pair(key, cells, row)));
                 if printed.map_err(grouping_error)?.is_none() {
                     self.rest = None;
                 }
@@ -136,14 +129,5 @@ impl Part {
             self.printed.push_back(rows);
         }
         Ok(())
-    }
-}
-
-pub(super) fn grouping_error(error: keyfold_group::Error) -> Error {
-    match error {
-        keyfold_group::Error::OverBudget(cause) => cause.into(),
-        keyfold_group::Error::Interrupted(cause) => cause.into(),
-        keyfold_group::Error::Spill(_) => Error::new(ErrorKind::Io, error),
-        _ => Error::invalid(error),
     }
 }

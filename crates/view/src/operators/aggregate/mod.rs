@@ -4,48 +4,34 @@
 //! except that with no key there is always exactly one.
 
 mod bulk;
+mod columns;
 mod finished;
+mod gather;
 mod groups;
 mod incremental;
-mod typed;
 mod unsummable;
 
-use std::fmt;
-
 use keyfold_group::Aggregator;
-use keyfold_runtime::Budget;
 use keyfold_table::Result;
 
-pub(crate) use self::bulk::BulkAggregate;
+pub(crate) use self::bulk::{BulkAggregate, Grouped};
+pub(crate) use self::finished::FinishedGroups;
 use self::incremental::IncrementalAggregate;
-pub(crate) use self::typed::open_aggregate;
+use crate::Origin;
+use crate::execution::Execution;
 use crate::operator::{Operator, state_meter};
 
-#[derive(Debug)]
-pub(crate) struct AggregateNode {
-    /// The names of the input's columns. The first `key_columns` are the key, and aggregators may read any.
-    pub(crate) inputs: Vec<String>,
-    pub(crate) key_columns: usize,
-    pub(crate) aggregators: Vec<Aggregator>,
-    /// The bytes to hold before spilling.
-    pub(crate) memory: Option<u64>,
-}
-
-impl AggregateNode {
-    /// Input that only adds rows needs no state that can retract, and is grouped several times faster without.
-    pub(crate) fn open(self, input: Box<dyn Operator>, budget: Option<&Budget>) -> Result<Box<dyn Operator>> {
-        let Self { inputs, key_columns, aggregators, memory } = self;
-        Ok(if input.bulk_threads().is_some() {
-            let budget = budget.cloned().unwrap_or_default();
-            Box::new(BulkAggregate::new(input, inputs, key_columns, aggregators, memory, budget))
-        } else {
-            Box::new(IncrementalAggregate::new(input, key_columns, aggregators, state_meter(budget))?)
-        })
-    }
-}
-
-impl fmt::Display for AggregateNode {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&crate::explain::describe_aggregate(self.key_columns, &self.aggregators, &self.inputs))
-    }
+/// Input that only adds rows needs no state that can retract, and is grouped several times faster without.
+pub(crate) fn open_aggregate(
+    input: Box<dyn Operator>,
+    key_columns: usize,
+    aggregators: Vec<Aggregator>,
+    origins: Vec<Origin>,
+    execution: &Execution,
+) -> Result<Box<dyn Operator>> {
+    Ok(if input.bulk_threads().is_some() {
+        Box::new(BulkAggregate::new(input, key_columns, aggregators, origins, execution))
+    } else {
+        Box::new(IncrementalAggregate::new(input, key_columns, aggregators, state_meter(&execution.budget))?)
+    })
 }

@@ -57,7 +57,7 @@ impl HeldRows {
         let words = if let KeyCoder::Packed { words, .. } = coder { words } else { NO_KEY };
         let (mut index, next) = (JoinIndex::new(len, words)?, AtomicUsize::new(0));
         // Threads would only queue at the heads of a few chains.
-        let threads = (len.min(words as usize) / ROWS_PER_THREAD).clamp(1, shape.execution.threads);
+        let threads = (len.min(words as usize) / ROWS_PER_THREAD).clamp(1, shape.execution.threads());
         side_by_side(0..threads, |_| {
             let mut words = Vec::new();
             let firsts = std::iter::repeat_with(|| next.fetch_add(ROWS_PER_THREAD, Relaxed));

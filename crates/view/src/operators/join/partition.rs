@@ -40,7 +40,7 @@ struct OpenPartition {
 impl Partitioner {
     pub(super) fn new(shape: &JoinShape, width: usize, coder: &Arc<KeyCoder>) -> Self {
         let (budget, count) = (&shape.execution.budget, if shape.keys() == 0 { 1 } else { PARTITIONS });
-        let room = budget.free(Share::Queries) / 8 / shape.execution.threads;
+        let room = budget.free(Share::Queries) / 8 / shape.execution.threads();
         let block_bytes = (room / count).clamp(1 << 10, 64 << 10);
         let open = |_| OpenPartition { blocks: Vec::new(), buffer: StoredRows::new(width), rows: Vec::new() };
         Self {

@@ -107,7 +107,7 @@ fn value(random: &mut fastrand::Rng, style: u8, spread: i64) -> Value<'static> {
 }
 
 fn execution(budget: usize, threads: usize) -> Execution {
-    Execution { budget: Budget::new(budget), progress: Arc::default(), threads }
+    Execution::new(&Budget::new(budget)).with_threads(threads)
 }
 
 fn check(tests: u64, property: fn(u64)) {
@@ -229,7 +229,7 @@ fn a_join_gives_what_nested_loops_do() {
             operator.narrow(column, &filter.unwrap().unwrap().into());
             useful = Some((column, std::collections::BTreeSet::from_iter(keys)));
         }
-        let mut found = run(&mut operator, execution.threads);
+        let mut found = run(&mut operator, execution.threads());
         if let (Some((column, keys)), Ok(found), Some(wanted)) = (useful, &mut found, &mut wanted) {
             assert!(found.iter().all(|row| wanted.binary_search(row).is_ok()), "{join:?}");
             [found, wanted].into_iter().for_each(|rows| rows.retain(|row| keys.contains(&row[column])));

@@ -28,6 +28,7 @@ pub(super) struct BulkOrder {
     place: u64,
     builder: BatchBuilder,
     usage: Usage,
+    execution: Execution,
 }
 
 /// One thread's share of the input.
@@ -44,13 +45,9 @@ impl BulkOrder {
         width: usize,
         execution: &Execution,
     ) -> Self {
-        let workers = (0..execution.threads).map(|_| SortWorker {
-            first: (wanted.end <= MOST_FIRST_ROWS).then(|| FirstRows::new(wanted.end as usize, execution)),
-            sorter: RowSorter::new(execution),
-        });
-        let (workers, builder, (sorted, usage)) =
-            (workers.collect(), BatchBuilder::new(width), Default::default());
-        Self { input: Some(input), terms, wanted, width, workers, sorted, place: 0, builder, usage }
+        let (builder, execution) = (BatchBuilder::new(width), execution.clone());
+        let (workers, sorted, place, usage) = Default::default();
+        Self { input: Some(input), terms, wanted, width, workers, sorted, place, builder, usage, execution }
     }
 
     fn sort(&mut self) -> Result<()> {
@@ -64,6 +61,12 @@ impl BulkOrder {
 }
 
 impl SortWorker {
+    /// Only the first `count` rows matter.
+    fn new(count: u64, execution: &Execution) -> Self {
+        let first = (count <= MOST_FIRST_ROWS).then(|| FirstRows::new(count as usize, execution));
+        Self { first, sorter: RowSorter::new(execution) }
+    }
+
     fn add(&mut self, batch: &WeightedBatch<'_>, terms: &[OrderTerm], width: usize) -> Result<()> {
         let (columns, mut bytes) = (batch.typed(), Vec::new());
         if let Some(first) = &mut self.first {
@@ -82,6 +85,7 @@ impl SortWorker {
 impl Operator for BulkOrder {
     fn step(&mut self, _: Arrival<'_>, sinks: &mut [Sink<'_>]) -> Result<StepOutcome> {
         if let Some(input) = &mut self.input {
+            self.workers.resize_with(sinks.len(), || SortWorker::new(self.wanted.end, &self.execution));
             let add = |worker: &mut SortWorker, batch: &WeightedBatch<'_>| {
                 worker.add(batch, &self.terms, self.width)
             };

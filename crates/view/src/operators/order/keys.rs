@@ -1,11 +1,11 @@
 //! Bytes that sort as printed rows do.
 
-use keyfold_group::{Cell, CellError, Datum, Sort, put_sort_key};
+use keyfold_group::{Aggregator, Cell, CellError, Datum, Sort, SortColumn, put_sort_key};
 use keyfold_rows::Raw;
 use keyfold_wire::Value;
 use smallvec::SmallVec;
 
-use crate::printed;
+use crate::{Node, OrderTerm, Plan, printed};
 
 /// An order of rows that have some columns of a key, and then cells.
 #[derive(Debug)]
@@ -17,6 +17,29 @@ pub(crate) struct SortKeys {
 }
 
 impl SortKeys {
+    /// The keys of `plan`, if it orders whole groups as a [`Query`](crate::Query) does: with null as the lowest
+    /// value, with ties broken by the group's key, and with no offset.
+    pub(crate) fn of(plan: &Plan) -> Option<Self> {
+        let Node::Order { terms, offset: 0, width, .. } = &plan.node else { return None };
+        let &Node::Aggregate { key_columns, ref aggregators } = &plan.inputs.first()?.node else {
+            return None;
+        };
+        let (asked, ties) = terms.split_at(terms.len().checked_sub(key_columns)?);
+        let is_such = *width == key_columns + aggregators.len()
+            && terms.iter().all(|term| term.nulls_first != term.descending)
+            && (0..).zip(ties).all(|(column, tie)| tie.column == column && !tie.descending);
+        let sort = |&OrderTerm { column, descending, .. }| Sort {
+            column: column.checked_sub(key_columns).map_or(SortColumn::Key(column), SortColumn::Cell),
+            descending,
+        };
+        let is_sum = |cell: &Aggregator| matches!(cell, Aggregator::Of(function, _) if function.is_summing());
+        is_such.then(|| Self {
+            terms: asked.iter().map(sort).collect(),
+            key_columns,
+            sums: aggregators.iter().map(is_sum).collect(),
+        })
+    }
+
     pub(super) fn width(&self) -> usize {
         self.key_columns + self.sums.len()
     }

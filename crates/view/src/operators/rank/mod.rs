@@ -45,6 +45,7 @@ pub(crate) struct BulkRank {
     leaders: Vec<Option<Leaders>>,
     readers: Vec<(BatchBuilder, Numbering)>,
     usage: Usage,
+    execution: Execution,
 }
 
 /// Sorts entries of this form:
@@ -76,18 +77,15 @@ impl BulkRank {
         if ranks.function != RankFunction::RowNumber {
             ranks.ties.clear();
         }
-        let count = ranks.most.filter(|&most| most <= MOST_LEADERS && ranks.first_term().is_some());
-        let is_dense = ranks.function == RankFunction::DenseRank;
-        let leaders = (0..execution.threads)
-            .map(|_| count.map(|count| Leaders::new(count.max(1) as usize, is_dense, execution)));
         let ascending = |&column| OrderTerm { column, descending: false, nulls_first: true };
         let buckets = Buckets {
             partition_terms: ranks.partition.iter().map(ascending).collect(),
             ranks,
             hasher: RandomState::default(),
-            sorters: (0..execution.threads).map(|_| Mutex::new(RowSorter::new(execution))).collect(),
+            sorters: Vec::new(),
         };
-        Self { input: Some(input), buckets, leaders: leaders.collect(), readers: Vec::new(), usage: (0, 0) }
+        let (leaders, readers, usage) = Default::default();
+        Self { input: Some(input), buckets, leaders, readers, usage, execution: execution.clone() }
     }
 
     fn sort(&mut self) -> Result<()> {
@@ -108,6 +106,11 @@ impl BulkRank {
 }
 
 impl Ranks {
+    fn leaders(&self, execution: &Execution) -> Option<Leaders> {
+        let count = self.most.filter(|&most| most <= MOST_LEADERS && self.first_term().is_some())?;
+        Some(Leaders::new(count.max(1) as usize, self.function == RankFunction::DenseRank, execution))
+    }
+
     fn first_term(&self) -> Option<OrderTerm> {
         self.terms.first().or(self.ties.first()).copied()
     }
@@ -203,6 +206,8 @@ impl Numbering {
 impl Operator for BulkRank {
     fn step(&mut self, _: Arrival<'_>, sinks: &mut [Sink<'_>]) -> Result<StepOutcome> {
         if let Some(input) = &mut self.input {
+            self.leaders.resize_with(sinks.len(), || self.buckets.ranks.leaders(&self.execution));
+            self.buckets.sorters.resize_with(sinks.len(), || Mutex::new(RowSorter::new(&self.execution)));
             let add = |leaders: &mut _, batch: &WeightedBatch<'_>| self.buckets.add(leaders, batch);
             if step_into(&mut **input, &mut self.leaders, add)? != StepOutcome::Commit {
                 return Ok(StepOutcome::Busy);
