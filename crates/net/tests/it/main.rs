@@ -16,6 +16,7 @@ mod raw;
 mod relay;
 mod runtimes;
 mod served;
+mod sql;
 mod steady_readers;
 mod stuck_transactions;
 mod subscriptions;

@@ -47,7 +47,7 @@ impl ColumnType {
         self.integer_bits().is_some() || matches!(self, Self::Numeric(_) | Self::Real | Self::Double)
     }
 
-    pub(super) fn integer_bits(self) -> Option<u32> {
+    pub(crate) fn integer_bits(self) -> Option<u32> {
         match self {
             Self::SmallInt => Some(16),
             Self::Integer => Some(32),

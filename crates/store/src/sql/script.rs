@@ -4,7 +4,6 @@ use keyfold_table::Error;
 
 /// One statement of a script.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct ScriptStatement<'a> {
     /// Its text, without the comments before it or the semicolon after it.
     pub text: &'a str,
@@ -12,28 +11,46 @@ pub struct ScriptStatement<'a> {
     pub line: usize,
     /// Whether a semicolon ends it. Only a script's last statement can lack one, and a shell then waits for more.
     pub is_terminated: bool,
+    /// The characters before it on its line.
+    indent: usize,
 }
 
 impl ScriptStatement<'_> {
     /// `error`, which this statement caused, as an error of its script.
     pub fn locate(&self, error: Error) -> Error {
-        match self.line {
-            1 => error,
-            line => error.followed_by(format!("\nThe statement starts at line {line}.")),
+        match self.renumbered(&error.to_string()) {
+            _ if (self.line, self.indent) == (1, 0) => error,
+            Some(message) => Error::new(error.kind(), message),
+            None => error.followed_by(format!("\nin the statement at line {}", self.line)),
         }
+    }
+
+    /// `message` with the script's line and column, if it ends by pointing into this statement.
+    fn renumbered(&self, message: &str) -> Option<String> {
+        let (first, excerpt) = message.split_once('\n').filter(|_| message.ends_with('^'))?;
+        let (cause, place) = first.rsplit_once(", at line ")?;
+        let (line, column) = place.split_once(", column ")?;
+        let (line, column) = (line.parse::<usize>().ok()?, column.parse::<usize>().ok()?);
+        let column = column.checked_add(if line == 1 { self.indent } else { 0 })?;
+        Some(format!("{cause}, at line {}, column {column}\n{excerpt}", line.checked_add(self.line - 1)?))
     }
 }
 
 /// The statements of `script`. A semicolon in quotes or in a comment ends none, and empty ones are left out.
 pub fn split_script(script: &str) -> impl Iterator<Item = ScriptStatement<'_>> {
-    let (mut tokens, mut line, mut counted) = (Tokens::of(script), 1, 0);
+    let (mut tokens, mut line, mut indent, mut counted) = (Tokens::of(script), 1, 0, 0);
     std::iter::from_fn(move || {
         let (start, _) = tokens.find(|(_, token)| *token != ";")?;
         let end = tokens.find(|(_, token)| *token == ";").map(|(end, _)| end);
-        line += memchr::memchr_iter(b'\n', &script.as_bytes()[counted..start]).count();
+        let passed = &script[counted..start];
+        line += memchr::memchr_iter(b'\n', passed.as_bytes()).count();
+        indent = match passed.rsplit_once('\n') {
+            Some((_, last)) => last.chars().count(),
+            None => indent + passed.chars().count(),
+        };
         counted = start;
         let text = script[start..end.unwrap_or(script.len())].trim_end();
-        Some(ScriptStatement { text, line, is_terminated: end.is_some() })
+        Some(ScriptStatement { text, line, is_terminated: end.is_some(), indent })
     })
 }
 

@@ -1,22 +1,24 @@
 //! INSERT, and what it does about a key that is taken.
 
 use std::io::Write;
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
 use keyfold_formats::{listed, quoted};
 use keyfold_rows::sql::ast::{
-    BinaryOperator, ConflictTarget, DoUpdate, Expr, Ident, InTarget, OnConflict, OnConflictAction, OnInsert,
-    Query, SelectItem, SetExpr, With,
+    self, BinaryOperator, ConflictTarget, DoUpdate, Expr, Ident, InTarget, OnConflict, OnConflictAction,
+    OnInsert, Query, SelectItem, SetExpr, With,
 };
 use keyfold_rows::sql::{Span, place_of};
 use keyfold_rows::{Type, Value};
+use keyfold_runtime::check_cancelled;
 use keyfold_table::{Error, Result};
-use keyfold_view::{PendingWrites, Source};
+use keyfold_view::PendingWrites;
 
 use super::assign::{Given, constant};
 use super::changes::Changes;
+use super::names::pick;
 use super::pinned::PinnedTable;
 use super::relations::Relations;
 use super::run::Run;
@@ -153,9 +155,7 @@ impl Insert {
             key.push("_key");
         }
         let is_named = |column: &&str| {
-            arbiter
-                .iter()
-                .any(|name| super::names::pick(name, [*column].into_iter()).is_ok_and(|it| it.is_some()))
+            arbiter.iter().any(|name| pick(name, [*column].into_iter()).is_ok_and(|it| it.is_some()))
         };
         if arbiter.len() == key.len() && key.iter().all(is_named) {
             return Ok(());
@@ -231,7 +231,7 @@ impl Insert {
         }
         match self.on_conflict {
             Resolution::Fail => Err(changes.duplicate(&key)),
-            Resolution::Skip => Ok(keyfold_runtime::check_cancelled()?),
+            Resolution::Skip => Ok(check_cancelled()?),
             Resolution::Update(..) if changes.writes.contains_key(&key) || excluded.contains_key(&key) => {
                 Err(Error::invalid(format!(
                     "ON CONFLICT DO UPDATE cannot write the row {} twice",
@@ -257,7 +257,7 @@ impl Insert {
         let (own_key, alias) = (syntax::key_of(&self.alias), Ident::new("excluded"));
         let key_text = |key: &Bytes| syntax::text(&String::from_utf8_lossy(key));
         let among_keys = match Vec::from_iter(excluded.keys().take(MOST_LOOKED_UP + 1).map(key_text)) {
-            list if list.is_empty() => Some(Expr::value(keyfold_rows::sql::ast::Value::Boolean(false))),
+            list if list.is_empty() => Some(Expr::value(ast::Value::Boolean(false))),
             list if list.len() > MOST_LOOKED_UP => None,
             list => Some(Expr::In {
                 expr: own_key.clone().into(),
@@ -271,8 +271,7 @@ impl Insert {
         let condition = conditions.fold(same_key, |all, next| syntax::binary(all, BinaryOperator::And, next));
 
         let name = format!("{} (excluded)", changes.table.name);
-        let rows =
-            changes.table.relation(relations.run.store, Source::table(&name, None, Arc::new(excluded)));
+        let rows = changes.table.relation_of(&name, excluded);
         let others = vec![syntax::aliased(relations.add(&name, rows), &alias)];
         let selection = Selection {
             with: self.with.clone(),

@@ -9,10 +9,12 @@ use keyfold_rows::Type;
 use keyfold_runtime::check_cancelled;
 use keyfold_sql::{DeclaredColumn, Relation};
 use keyfold_table::{Condition, ErrorKind, Part, Reads, Result, Snapshot, TableSet};
-use keyfold_view::{PendingWrites, Source};
+use keyfold_view::{KeyColumn, PendingWrites, Source};
 
 use super::run::Run;
-use crate::{ColumnType, Commit, LocalStore, Request, Schema, StoreBackend, TableBackend, check_names};
+use crate::{
+    Column, ColumnType, Commit, LocalStore, Request, Schema, StoreBackend, TableBackend, check_names,
+};
 
 const KEYS_TOGETHER: usize = 1024;
 
@@ -94,18 +96,30 @@ impl PinnedTable {
         Source::table(&self.name, self.rows.clone(), Arc::clone(&self.writes))
     }
 
-    /// `source`, whose rows are this table's or are meant for it, as a query sees it.
-    pub(super) fn relation(&self, store: &LocalStore, source: Source) -> Relation {
-        let is_enforced = !store.logs().abilities().shared_logs;
-        let declared = self.schema.as_ref().map(|schema| {
-            let column = |column: &crate::Column| DeclaredColumn {
-                name: column.name.clone(),
-                ty: type_of(column.kind),
-                is_key: is_enforced && schema.key().any(|name| name == column.name),
-            };
-            schema.columns().iter().map(column).collect()
-        });
-        Relation::Table { source, declared }
+    /// The table as a query sees it.
+    pub(super) fn relation(&self, store: &LocalStore) -> Relation {
+        // On Kafka, any program may write a row under any key.
+        let schema = self.schema.as_deref().filter(|_| !store.logs().abilities().shared_logs);
+        let key = Vec::from_iter(schema.into_iter().flat_map(|schema| {
+            let columns = schema.key().filter_map(|name| schema.columns().iter().find(|it| it.name == name));
+            columns
+                .map(|it| KeyColumn { name: it.name.clone(), is_integer: it.kind.integer_bits().is_some() })
+        }));
+        Relation::Table { declared: self.declared(&key), source: self.source().with_key(key) }
+    }
+
+    /// Rows that were in the table or are meant for it, as a table `name` with the same columns.
+    pub(super) fn relation_of(&self, name: &str, rows: PendingWrites) -> Relation {
+        Relation::Table { declared: self.declared(&[]), source: Source::table(name, None, rows.into()) }
+    }
+
+    fn declared(&self, key: &[KeyColumn]) -> Option<Vec<DeclaredColumn>> {
+        let declared = |column: &Column| DeclaredColumn {
+            name: column.name.clone(),
+            ty: type_of(column.kind),
+            is_key: key.iter().any(|part| part.name == column.name),
+        };
+        Some(self.schema.as_ref()?.columns().iter().map(declared).collect())
     }
 
     fn batch(&self) -> Batch {

@@ -70,7 +70,27 @@ impl<'a> Relations<'a> {
         self.plan_with(query, None)
     }
 
-    pub(super) fn plan_with(&mut self, query: &Query, binding: Option<&Binding>) -> Result<Planned> {
+    /// Plans a query over some rows of an undeclared `table`, which were added as `name`. It may name a field that
+    /// only the table's other rows have.
+    pub(super) fn plan_over_part(
+        &mut self,
+        query: &Query,
+        name: &str,
+        table: &PinnedTable,
+    ) -> Result<Planned> {
+        let refusal = match self.plan(query) {
+            Err(error) if error.kind() == ErrorKind::Invalid && table.schema.is_none() => error,
+            planned => return planned,
+        };
+        let part = self.known.insert(name.into(), table.relation(self.run.store));
+        let whole = self.plan(query);
+        self.known.extend(part.map(|part| (name.into(), part)));
+        let Ok(Planned { mut binding, .. }) = whole else { return Err(refusal) };
+        binding.insert(name.into(), binding.get(&table.name).cloned().unwrap_or_default());
+        self.plan_with(query, Some(&binding))
+    }
+
+    fn plan_with(&mut self, query: &Query, binding: Option<&Binding>) -> Result<Planned> {
         let Run { text, parameters, now, .. } = self.run;
         keyfold_sql::plan(query, self, Context { text, parameters, now, binding })
     }
@@ -83,7 +103,7 @@ impl Catalog for Relations<'_> {
             return Ok(Some(Relation::View { name, query, columns, binding }));
         }
         if let Some(table) = self.tables.get(&name).filter(|_| !self.known.contains_key(&name)) {
-            self.known.insert(name.clone(), table.relation(self.run.store, table.source()));
+            self.known.insert(name.clone(), table.relation(self.run.store));
         }
         Ok(self.known.get(&name).cloned())
     }

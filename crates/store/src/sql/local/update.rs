@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use keyfold_formats::quoted;
-use keyfold_rows::Value;
 use keyfold_rows::sql::ast::{
     Assignment, AssignmentTarget, Expr, Ident, Query, SelectItem, TableWithJoins, With,
 };
 use keyfold_rows::sql::place_of;
+use keyfold_rows::{Type, Value};
 use keyfold_table::{Error, ErrorKind, Result};
 
 use super::assign::Given;
@@ -40,7 +40,7 @@ impl Selection {
         values: &[Assigned],
     ) -> Query {
         // A WITH query may have the table's own name.
-        let relation = table.relation(relations.run.store, table.source());
+        let relation = table.relation(relations.run.store);
         let name = relations.add(&format!("{} (target)", table.name), relation);
         let from = [syntax::aliased(name, &self.alias)].into_iter().chain(self.others.iter().cloned());
         let values = values.iter().filter_map(|assigned| assigned.value.clone());
@@ -112,7 +112,7 @@ pub(super) fn update(
     {
         match slot {
             Slot::Column(_, column) if let Some(default) = default_of(column, run.now) => *value = default,
-            _ => slot.write((Value::Null, keyfold_rows::Type::Any), value)?,
+            _ => slot.write((Value::Null, Type::Any), value)?,
         }
     }
     let query = selection.query(relations, &table, assigned);

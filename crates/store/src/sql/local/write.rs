@@ -10,7 +10,6 @@ use keyfold_rows::sql::ast::{
 };
 use keyfold_runtime::{Reservation, blocking, check_cancelled};
 use keyfold_table::{Error, ErrorKind, ReplaceOptions, Result, Rows};
-use keyfold_view::Source;
 
 use super::changes::Changes;
 use super::insert::Insert;
@@ -333,10 +332,11 @@ impl Write {
                 .for_each(|((key, _), place): (_, u64)| *key = format!("#{place:010}").into());
         }
         let name = format!("{} (written)", changes.table.name);
-        let rows = Arc::new(affected.into_iter().map(|(key, value)| (key, Some(value))).collect());
-        let rows = changes.table.relation(relations.run.store, Source::table(&name, None, rows));
+        let rows = affected.into_iter().map(|(key, value)| (key, Some(value))).collect();
+        let rows = changes.table.relation_of(&name, rows);
         let from = vec![syntax::aliased(relations.add(&name, rows), &self.selection.alias)];
-        let planned = relations.plan(&syntax::select(&self.selection.with, items.clone(), from, None))?;
+        let query = syntax::select(&self.selection.with, items.clone(), from, None);
+        let planned = relations.plan_over_part(&query, &name, &changes.table)?;
         let (head, rows) = relations.run.result(planned)?.into_parts();
         let keep =
             |row: Result<(Bytes, Bytes)>| row.and_then(|(_, row)| changes.keep(row.len()).map(|()| row));

@@ -1,0 +1,139 @@
+//! What a server adds to SQL: guards, streams, cancelling, broken connections and idle transactions.
+
+use std::time::Duration;
+
+use keyfold_net::{Limits, Server, ServerOptions};
+use keyfold_runtime::{Budget, CancelToken, Share};
+use keyfold_store::Store;
+use keyfold_table::ErrorKind::*;
+
+use super::{fails, rows, run, shown};
+use crate::harness::{Scene, connect, eventually, writable};
+
+/// A table `n` of the numbers below 1,000.
+fn numbers(store: &Store) {
+    let values = Vec::from_iter((0..1000).map(|n| format!("({n})"))).join(",");
+    run(store, &format!("CREATE TABLE n (n int PRIMARY KEY); INSERT INTO n VALUES {values}"));
+}
+
+#[test]
+fn a_read_only_server_runs_only_what_reads() {
+    let scene = Scene::with(ServerOptions { writable: false, ..writable() });
+    run(&scene.store, "CREATE TABLE a (n int); INSERT INTO a VALUES (1); CREATE VIEW v AS SELECT * FROM a");
+    let store = connect(&scene.server.url()).store();
+    for sql in [
+        "INSERT INTO a VALUES (2)",
+        "WITH x AS (SELECT 1) DELETE FROM a",
+        "WITH x AS (DELETE FROM a RETURNING n) SELECT * FROM x",
+        "EXPLAIN ANALYZE DELETE FROM a",
+        "EXPLAIN (ANALYZE) UPDATE a SET n = 2",
+        "BEGIN; UPDATE a SET n = 2; COMMIT",
+        "TRUNCATE a",
+        "DROP VIEW v",
+        "CREATE INDEX ON a (n)",
+        "ALTER TABLE a SET (ttl = '1ms')",
+    ] {
+        fails(store.execute(sql, ()), Denied, "read-only");
+    }
+    run(&store, "BEGIN; EXPLAIN DELETE FROM a; EXPLAIN ANALYZE SELECT * FROM v; COMMIT");
+    assert_eq!(rows(&store, "SELECT * FROM v"), "[1]");
+    fails(
+        store.session().with_files(Default::default()).query("SELECT * FROM 'a.csv'", ()),
+        Unsupported,
+        "server",
+    );
+}
+
+#[test]
+fn async_sessions_share_a_connection_and_a_large_result_streams() {
+    let scene = Scene::new();
+    numbers(&scene.store);
+    let client = connect(&scene.server.url());
+    let work = async move {
+        let (mut one, mut other) = (client.session(), client.session());
+        assert_eq!(one.execute("BEGIN; DELETE FROM n WHERE n >= $1", [200]).await, Ok(800));
+        let mut pairs =
+            one.query("SELECT a.n, b.n FROM n a, n b, (VALUES (1), (2), (3)) c", ()).await.unwrap();
+        assert_eq!(other.query_as("SELECT count(*) FROM n", ()).await, Ok(vec![1000]));
+        one.execute("DELETE FROM n WHERE n > 0; COMMIT", ()).await.unwrap();
+        let mut count = 0;
+        while pairs.next_as::<(u8, u8)>().await.unwrap().is_some() {
+            count += 1;
+        }
+        assert_eq!((count, client.query_as("SELECT n FROM n", ()).await), (120_000, Ok(vec![0])));
+    };
+    let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+    runtime.block_on(runtime.spawn(work)).unwrap();
+}
+
+#[test]
+fn a_query_reports_progress_and_stops_when_its_caller_cancels_or_leaves() {
+    let store = Store::in_memory();
+    numbers(&store);
+    let budget: Budget = store.local("").unwrap().budget().clone();
+    let server = Server::start(store, writable()).unwrap();
+    let relay = crate::relay::Relay::to(server.address());
+    for leaves in [false, true] {
+        let (mut session, token) = (connect(&relay.url()).store().session(), CancelToken::new());
+        session.execute("BEGIN; DELETE FROM n WHERE n = 0", ()).unwrap();
+        let (progress, endless) =
+            (session.progress(), "SELECT max(a.n * b.n + c.n * d.n) FROM n a, n b, n c, n d");
+        std::thread::scope(|scope| {
+            let query = scope.spawn(|| token.run(|| session.execute(endless, ())));
+            eventually(|| progress.rows().1 > 0);
+            if leaves {
+                relay.switch(Some(server.address()))
+            } else {
+                token.cancel()
+            }
+            assert_eq!(
+                query.join().unwrap().unwrap_err().kind(),
+                if leaves { ConditionFailed } else { Cancelled }
+            );
+        });
+        fails(session.execute("COMMIT", ()), if leaves { ConditionFailed } else { Invalid }, "rolled back");
+        eventually(|| server.stats().streams == 0 && budget.used(Share::Queries) == 0);
+    }
+}
+
+#[test]
+fn a_transaction_is_not_continued_after_a_break() {
+    let scene = Scene::new();
+    run(&scene.store, "CREATE TABLE a (n int)");
+    let client = connect(&scene.relay.url());
+    let mut session = client.store().session();
+    for next in ["INSERT INTO a VALUES (2)", "COMMIT"] {
+        session.execute("BEGIN; INSERT INTO a VALUES (1)", ()).unwrap();
+        scene.reconnect();
+        client.table_names().wait().unwrap();
+        fails(session.execute(next, ()), ConditionFailed, "connection");
+        session.execute("ROLLBACK", ()).unwrap();
+    }
+    assert_eq!(shown(session.query("SELECT count(*) FROM a", ())), "[0]");
+}
+
+#[test]
+fn a_write_whose_answer_is_lost_is_not_sent_again() {
+    let scene = Scene::new();
+    run(&scene.store, "CREATE TABLE a (n int)");
+    // Each connection has room for the welcome, and not for an answer.
+    scene.relay.ration(|| [u64::MAX, 12]);
+    fails(connect(&scene.relay.url()).store().execute("INSERT INTO a VALUES (1)", ()), UnknownOutcome, "may");
+    assert_eq!(rows(&scene.store, "SELECT count(*) FROM a"), "[1]");
+}
+
+#[test]
+fn an_idle_transaction_is_ended() {
+    let limits = Limits { idle_snapshot: Duration::from_millis(500), ..Limits::default() };
+    let store = Store::in_memory();
+    let budget = store.local("").unwrap().budget().clone();
+    let server = Server::start(store, ServerOptions { limits, ..writable() }).unwrap();
+    let mut session = connect(&server.url()).store().session();
+    session.execute("CREATE TABLE a (n int)", ()).unwrap();
+    // On a busy machine it may end between these.
+    let ended = session.execute("BEGIN; INSERT INTO a VALUES (1)", ()).and_then(|_| {
+        eventually(|| budget.used(Share::Queries) == 0);
+        session.execute("COMMIT", ())
+    });
+    fails(ended, Limit, "idle");
+}
