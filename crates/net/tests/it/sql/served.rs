@@ -1,10 +1,12 @@
 //! What a server adds to SQL: guards, streams, cancelling, broken connections and idle transactions.
 
+use std::sync::Arc;
 use std::time::Duration;
 
+use keyfold_log::{Abilities, Clock, Fence, Log, LogStore, MemoryStore, Settings};
 use keyfold_net::{Limits, Server, ServerOptions};
 use keyfold_runtime::{Budget, CancelToken, Share};
-use keyfold_store::Store;
+use keyfold_store::{LocalStore, Store};
 use keyfold_table::ErrorKind::*;
 
 use super::{fails, rows, run, shown};
@@ -14,6 +16,61 @@ use crate::harness::{Scene, connect, eventually, writable};
 fn numbers(store: &Store) {
     let values = Vec::from_iter((0..1000).map(|n| format!("({n})"))).join(",");
     run(store, &format!("CREATE TABLE n (n int PRIMARY KEY); INSERT INTO n VALUES {values}"));
+}
+
+/// Logs that admit to no more than Kafka's topics can do.
+struct Topics(MemoryStore);
+
+impl LogStore for Topics {
+    fn abilities(&self) -> Abilities {
+        Abilities {
+            conditional_appends: false,
+            atomic_batches: false,
+            shared_logs: true,
+            ..self.0.abilities()
+        }
+    }
+
+    fn clock(&self) -> Clock {
+        self.0.clock()
+    }
+
+    fn list(&self) -> keyfold_log::Result<Vec<String>> {
+        self.0.list()
+    }
+
+    fn create(&self, name: &str, settings: &Settings) -> keyfold_log::Result<Arc<dyn Log>> {
+        self.0.create(name, settings)
+    }
+
+    fn open(&self, name: &str) -> keyfold_log::Result<Arc<dyn Log>> {
+        self.0.open(name)
+    }
+
+    fn remove(&self, name: &str) -> keyfold_log::Result<()> {
+        self.0.remove(name)
+    }
+
+    fn acquire(&self, role: &str, patience: Duration) -> keyfold_log::Result<Arc<dyn Fence>> {
+        self.0.acquire(role, patience)
+    }
+}
+
+#[test]
+fn topics_take_no_write_that_needs_a_condition_and_are_not_dropped_unasked() {
+    let topics = Store::new(LocalStore::new(Arc::new(Topics(MemoryStore::new())), Default::default()));
+    let server = Server::start(topics, writable()).unwrap();
+    let store = connect(&server.url()).store();
+    store.table("raw").unwrap().put("k", r#"{"n":1}"#).unwrap();
+    run(
+        &store,
+        "CREATE TABLE a (n int); INSERT INTO a VALUES (1); CREATE VIEW v AS SELECT n FROM a JOIN raw USING (n)",
+    );
+    for sql in ["UPDATE a SET n = 2", "TRUNCATE a", "INSERT INTO raw (_key) VALUES ('j')", "BEGIN; COMMIT"] {
+        fails(store.execute(sql, ()), Unsupported, "role");
+    }
+    fails(store.execute("DROP TABLE a CASCADE", ()), Denied, "Kafka topic");
+    assert_eq!(rows(&store, "SELECT * FROM v"), "[1]");
 }
 
 #[test]

@@ -96,7 +96,7 @@ fn written_values_take_the_types_and_defaults_of_their_columns() {
             );
             fails(store.execute(&format!("UPDATE t SET {column} = {value}"), ()), Invalid, column);
         }
-        fails(store.execute("INSERT INTO t (price) VALUES (1)", ()), Invalid, "primary key");
+        fails(store.execute("INSERT INTO t (price) VALUES (1)", ()), Invalid, "\"id\": it is missing");
         fails(store.execute("INSERT INTO t (id, prize) VALUES (1, 1)", ()), Invalid, "\"price\"?");
         fails(store.execute("INSERT INTO t (id) VALUES (1, 1)", ()), Invalid, "2 values for 1");
         fails(store.execute("INSERT INTO t (id) VALUES (1) RETURNING 1 / (id - 1)", ()), Invalid, "zero");

@@ -105,21 +105,22 @@ impl PinnedTable {
             columns
                 .map(|it| KeyColumn { name: it.name.clone(), is_integer: it.kind.integer_bits().is_some() })
         }));
-        Relation::Table { declared: self.declared(&key), source: self.source().with_key(key) }
+        Relation::Table { declared: self.declared(), source: self.source().with_key(key) }
     }
 
     /// Rows that were in the table or are meant for it, as a table `name` with the same columns.
     pub(super) fn relation_of(&self, name: &str, rows: PendingWrites) -> Relation {
-        Relation::Table { declared: self.declared(&[]), source: Source::table(name, None, rows.into()) }
+        Relation::Table { declared: self.declared(), source: Source::table(name, None, rows.into()) }
     }
 
-    fn declared(&self, key: &[KeyColumn]) -> Option<Vec<DeclaredColumn>> {
+    fn declared(&self) -> Option<Vec<DeclaredColumn>> {
+        let schema = self.schema.as_ref()?;
         let declared = |column: &Column| DeclaredColumn {
             name: column.name.clone(),
             ty: type_of(column.kind),
-            is_key: key.iter().any(|part| part.name == column.name),
+            is_key: schema.key().any(|name| name == column.name),
         };
-        Some(self.schema.as_ref()?.columns().iter().map(declared).collect())
+        Some(schema.columns().iter().map(declared).collect())
     }
 
     fn batch(&self) -> Batch {
