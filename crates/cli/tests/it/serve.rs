@@ -38,6 +38,7 @@ fn every_table_command_works_through_a_server() {
         "group::",
         "filters::",
         "events::",
+        "sql::",
         "--skip",
         "kafka::",
     ]);

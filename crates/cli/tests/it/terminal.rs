@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::Read;
-use std::process::Stdio;
+use std::process::{Child, Command, Stdio};
 
 use rustix::pty::{OpenptFlags, grantpt, openpt, ptsname, unlockpt};
 use rustix::termios::{OptionalActions, OutputModes, Winsize, tcgetattr, tcsetattr, tcsetwinsize};
@@ -13,8 +13,8 @@ use crate::harness::Cli;
 /// it, so that they differ from what keyfold itself sends to draw a screen.
 const HOSTILE: &str = "\x1b]Z\x07Z\x08Z\rZ\u{9b}Z\u{202e}Z\x7fZ";
 
-/// Standard output and error, until the command ends or has shown the word `last`.
-fn shown(cli: &Cli, args: &[&str]) -> String {
+/// The running command, and the other end of its terminal.
+pub(crate) fn start_on_terminal(mut command: Command) -> (Child, File) {
     let screen = openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY).unwrap();
     grantpt(&screen).and_then(|()| unlockpt(&screen)).unwrap();
     tcsetwinsize(&screen, Winsize { ws_row: 40, ws_col: 500, ws_xpixel: 0, ws_ypixel: 0 }).unwrap();
@@ -24,11 +24,14 @@ fn shown(cli: &Cli, args: &[&str]) -> String {
     modes.output_modes -= OutputModes::OPOST;
     tcsetattr(&terminal, OptionalActions::Now, &modes).unwrap();
     let copy = || Stdio::from(terminal.try_clone().unwrap());
-    let mut child =
-        cli.command(args).env("TERM", "xterm").stdin(copy()).stdout(copy()).stderr(copy()).spawn().unwrap();
-    drop(terminal);
+    command.env("TERM", "xterm").stdin(copy()).stdout(copy()).stderr(copy());
+    (command.spawn().unwrap(), screen.into())
+}
 
-    let (mut screen, mut bytes, mut buffer) = (File::from(screen), Vec::new(), [0; 4096]);
+/// Standard output and error, until the command ends or has shown the word `last`.
+fn shown(cli: &Cli, args: &[&str]) -> String {
+    let (mut child, mut screen) = start_on_terminal(cli.command(args));
+    let (mut bytes, mut buffer) = (Vec::new(), [0; 4096]);
     let watches = args.iter().any(|word| word.ends_with("watch"));
     while !(watches && bytes.windows(4).any(|word| word == b"last"))
         && let Ok(len @ 1..) = screen.read(&mut buffer)
@@ -57,7 +60,9 @@ fn control_characters_in_rows_never_reach_a_terminal() {
     cli.ok(&["put", "t", "b", r#"{"g":"last"}"#]);
     let by = format!("g,{HOSTILE}");
     for output in ["table", "jsonl", "csv"] {
-        let commands: [&[&str]; 7] = [
+        let commands: [&[&str]; 9] = [
+            &["sql", "SELECT * FROM t"],
+            &["sql", "EXPLAIN SELECT * FROM t WHERE g = $1", "--param", HOSTILE],
             &["get", "t", HOSTILE],
             &["get", "t", "a", "--meta"],
             &["scan", "t"],
@@ -67,7 +72,7 @@ fn control_characters_in_rows_never_reach_a_terminal() {
             &["watch", "t"],
         ];
         // Events have no CSV form.
-        for args in &commands[..if output == "csv" { 5 } else { 7 }] {
+        for args in &commands[..if output == "csv" { 7 } else { 9 }] {
             assert_spelled_out(&cli, &[args, &["--output", output][..]].concat());
         }
     }
@@ -78,7 +83,9 @@ fn control_characters_in_errors_and_notes_never_reach_a_terminal() {
     let cli = Cli::on_directory();
     cli.ok(&["put", "t", "a", &serde_json::json!({"g": HOSTILE, HOSTILE: 1}).to_string()]);
     std::fs::write(cli.folder().join("f.csv"), format!("k,\"{HOSTILE}\"\na,1\nb,\"{HOSTILE}\"\n")).unwrap();
-    let commands: [&[&str]; 12] = [
+    let commands: [&[&str]; 14] = [
+        &["sql", "SELECT sum(g) FROM t"],
+        &["sql", HOSTILE],
         &["get", "t", HOSTILE],
         &["scan", HOSTILE],
         &["scan", "t", "--where", HOSTILE],
