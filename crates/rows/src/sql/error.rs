@@ -61,7 +61,8 @@ impl SqlError {
         let shown = String::from_iter(start.chars().chain(rest.by_ref().take(SHOWN)));
         let (shown, end) = (shown.trim_end(), if rest.next().is_some() { "…" } else { "" });
         let indent = " ".repeat(before - skipped + start.chars().count());
-        format!("{message}, at line {line}, column {column}\n  {shown}{end}\n  {indent}^")
+        let at = if message.ends_with('?') { " At" } else { ", at" };
+        format!("{message}{at} line {line}, column {column}\n  {shown}{end}\n  {indent}^")
     }
 }
 

@@ -99,7 +99,7 @@ fn an_error_points_at_its_place() {
     let shown = |text: &str| bind(text).unwrap_err().pointing_into(text);
     assert_eq!(
         shown("s ||\n\t'é\x1b' || lenght(s)"),
-        "there is no function lenght; did you mean length?, at line 2, column 10\n   'é\u{fffd}' || lenght(s)\n           ^"
+        "there is no function lenght; did you mean length? At line 2, column 10\n   'é\u{fffd}' || lenght(s)\n           ^"
     );
     assert_eq!(
         shown("1 + "),
