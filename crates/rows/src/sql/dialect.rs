@@ -28,6 +28,30 @@ impl Bounded {
     }
 }
 
+/// Whether the next bracket holds a query that starts with neither SELECT nor WITH, which are all that the parser
+/// looks for: `(VALUES (1))` or `((SELECT 1) UNION …)`.
+fn opens_unusual_query(parser: &Parser) -> bool {
+    use Keyword::{EXCEPT, FETCH, INTERSECT, LIMIT, OFFSET, ORDER, UNION, VALUES};
+    let tokens = (parser.index()..).map(|index| &parser.token_at(index).token);
+    let mut inside = tokens
+        .take_while(|token| **token != Token::EOF)
+        .filter(|token| !matches!(token, Token::Whitespace(_)))
+        .skip(1);
+    match inside.next() {
+        Some(Token::Word(word)) => word.keyword == VALUES && inside.next() == Some(&Token::LParen),
+        Some(Token::LParen) => {
+            let mut depth = 1;
+            inside.find(|token| {
+                depth += i32::from(**token == Token::LParen) - i32::from(**token == Token::RParen);
+                depth == 0
+            });
+            matches!(inside.next(), Some(Token::Word(word))
+                if matches!(word.keyword, UNION | INTERSECT | EXCEPT | ORDER | LIMIT | OFFSET | FETCH))
+        }
+        _ => false,
+    }
+}
+
 /// Passes methods on. They must be all that `PostgreSqlDialect` defines, so check them when sqlparser is upgraded.
 macro_rules! as_postgresql {
     ($(fn $name:ident($($argument:ident: $ty:ty),*) -> $result:ty;)*) => {
@@ -60,6 +84,14 @@ impl Dialect for Bounded {
                 parser.advance_token();
                 let bound = parser.parse_subexpr(self.between_low_bound_precedence());
                 Some(bound.map(|bound| Expr::Prefixed { prefix, value: bound.into() }))
+            }
+            Token::LParen if opens_unusual_query(parser) => {
+                parser.advance_token();
+                let query = parser.parse_query();
+                Some(
+                    query
+                        .and_then(|query| parser.expect_token(&Token::RParen).map(|_| Expr::Subquery(query))),
+                )
             }
             _ => None,
         }

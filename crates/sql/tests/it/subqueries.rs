@@ -69,3 +69,9 @@ fn many_subqueries_do_not_multiply_the_plan() {
     let many = vec!["(SELECT count(*) FROM orders WHERE customer < id)"; 20].join(" + ");
     gives(&format!("SELECT {many} FROM customers WHERE id = 3"), "60");
 }
+
+#[test]
+fn a_value_may_be_a_query_that_does_not_start_with_select() {
+    gives("SELECT (VALUES (1)), (VALUES (3), (2) ORDER BY 1 LIMIT 1)", "1 2");
+    gives("SELECT ((SELECT 1) UNION SELECT 1) + (((SELECT 2)) LIMIT 1), ((SELECT 1) + 1)", "3 2");
+}

@@ -119,6 +119,8 @@ pub(super) const SQL_DEPTH: Target = Target {
         let choices = &mut Choices(input);
         let [start, before, middle, after] = choices.pick(&FORMS);
         let count = (1 + choices.below(256)) * choices.pick(&[1, 1, 1, 4, 80]);
+        // The syntax tree takes hundreds of times the bytes of its text.
+        let count = count.min(100_000 / (before.len() + after.len()));
         let numbered = |text: &str, number: usize| {
             text.replace('#', &number.to_string()).replace('@', &(number - 1).to_string())
         };

@@ -27,7 +27,7 @@ pub struct Totals {
     pub agreed: usize,
     /// Those of them that gave any rows.
     pub with_rows: usize,
-    /// Those that the oracle did not answer.
+    /// Those that the oracle did not answer, or that are past keyfold's limits on size.
     pub skipped: usize,
     /// Those that keyfold failed, or answered otherwise.
     pub disagreed: usize,
@@ -90,6 +90,11 @@ pub fn check(oracle: &mut dyn Oracle, seeds: impl IntoIterator<Item = u64>, most
                 totals.with_rows += usize::from(!expected.is_empty());
                 continue;
             };
+            if fault.starts_with("the query is too large") {
+                println!("# seed {seed} is skipped: {fault}");
+                totals.skipped += 1;
+                continue;
+            }
             totals.disagreed += 1;
             println!("# seed {seed} disagrees: {}", fault.lines().next().unwrap_or_default());
             if totals.disagreed <= most_shrunk {
