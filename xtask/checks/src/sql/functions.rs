@@ -91,6 +91,10 @@ pub(super) static PLUS: Function =
     closed("($0 + $1)", &[Same, Same]).over(NUMBERS).means(|v| exact(v, Decimal::plus));
 pub(super) static COALESCE: Function =
     closed("coalesce($0, $1)", PAIR).means(|v| v.iter().find(|value| !value.is_null()).cloned());
+/// Its argument must be a column.
+pub(super) static PATH: Function = typed("$0.o.n", &[Of(Json)], Integer)
+    .in_postgres("($0 -> 'o' ->> 'n')::numeric")
+    .means(|v| reach(v, "/o/n")?.as_i64().map(Value::integer));
 /// What makes a [`Small`] of any whole number.
 pub(super) static SMALL: Function = typed("($0 % 5)", &[Of(Integer)], Integer)
     .means(|v| v[0].number()?.remainder(&Decimal::from(5)).map(Value::Number));

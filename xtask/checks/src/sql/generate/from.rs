@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use super::super::ast::{Body, Expr, From, Join, JoinKind, Query, Source};
 use super::super::database::Table;
-use super::super::functions::{AND, COALESCE, EQUAL};
+use super::super::functions::{AND, COALESCE, EQUAL, PATH};
 use super::super::value::Type;
 use super::expr::call;
 use super::{Generator, Reach, Scope, Term};
@@ -167,7 +167,12 @@ impl Generator<'_> {
     }
 
     fn table(&mut self, table: &Table) -> Relation {
-        self.numbered(Source::Table(table.name.clone()), table.columns.clone(), table.most_rows())
+        let mut relation = self.numbered(Source::Table(table.name.clone()), table.columns.clone(), table.most_rows());
+        let document = relation.terms.iter().find(|term| term.kind == Type::Json);
+        let path = document.map(|document| call(&PATH, Type::Json, [document.expr.clone()]));
+        // An undeclared table has only the paths that some row has.
+        relation.terms.extend(path.filter(|_| table.is_declared).map(|path| Term::new(path, Type::Integer)));
+        relation
     }
 
     fn derived(&mut self, query: &Query, source: Source) -> Relation {
