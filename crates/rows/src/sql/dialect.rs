@@ -87,11 +87,8 @@ impl Dialect for Bounded {
             }
             Token::LParen if opens_unusual_query(parser) => {
                 parser.advance_token();
-                let query = parser.parse_query();
-                Some(
-                    query
-                        .and_then(|query| parser.expect_token(&Token::RParen).map(|_| Expr::Subquery(query))),
-                )
+                let query = parser.parse_query().map(Expr::Subquery);
+                Some(query.and_then(|query| parser.expect_token(&Token::RParen).and(Ok(query))))
             }
             _ => None,
         }

@@ -86,19 +86,26 @@ impl Binder<'_> {
             Vec::from_iter(keys.drain(..).map(|key| (self.untyped_column_for(key.clone(), &mut new), key)));
 
         let mut reads = ColumnSet::new();
-        let Frame { subqueries, windows, seen, .. } = frame;
-        for subquery in subqueries.iter_mut() {
-            self.complete_scans(&mut subquery.rel);
-            reads.append(&mut subquery.rel.free_columns());
-        }
-        let in_windows = windows.iter_mut().flat_map(|window| {
+        let mut read = |value: &mut Expr| {
+            read_keys(value, &keys);
+            reads.append(&mut columns_of([&*value]));
+        };
+        let in_windows = frame.windows.iter_mut().flat_map(|window| {
             window.partition.iter_mut().chain(window.order.iter_mut().map(|key| &mut key.value))
         });
         let later = outputs.iter_mut().map(|(_, output)| &mut output.expr).chain(having.iter_mut());
         let later = later.chain(order.iter_mut().map(|key| &mut key.value)).chain(in_windows);
-        for value in later.chain(subqueries.iter_mut().flat_map(|subquery| &mut subquery.join.on)) {
-            read_keys(value, &keys);
-            reads.append(&mut columns_of([&*value]));
+        let later = Vec::from_iter(later.map(|value| {
+            read(value);
+            value.clone()
+        }));
+        // The others were in expressions that have been simplified away, such as `WHERE true OR EXISTS (…)`.
+        frame.subqueries = frame.take_subqueries(&later);
+        let Frame { subqueries, seen, .. } = frame;
+        subqueries.iter_mut().flat_map(|subquery| &mut subquery.join.on).for_each(read);
+        for subquery in subqueries.iter_mut() {
+            self.complete_scans(&mut subquery.rel);
+            reads.append(&mut subquery.rel.free_columns());
         }
         let mut keys = ColumnSet::from_iter(keys.into_iter().map(|(id, _)| id));
         for (&id, &at) in seen.iter().filter(|(id, _)| reads.contains(id)) {

@@ -75,3 +75,9 @@ fn a_value_may_be_a_query_that_does_not_start_with_select() {
     gives("SELECT (VALUES (1)), (VALUES (3), (2) ORDER BY 1 LIMIT 1)", "1 2");
     gives("SELECT ((SELECT 1) UNION SELECT 1) + (((SELECT 2)) LIMIT 1), ((SELECT 1) + 1)", "3 2");
 }
+
+#[test]
+fn a_subquery_that_is_simplified_away_is_not_held_against_group_by() {
+    let unneeded = "true OR EXISTS (SELECT FROM orders WHERE customer = id)";
+    gives(&format!("SELECT name FROM customers WHERE {unneeded} GROUP BY name"), "a, b, c, d");
+}

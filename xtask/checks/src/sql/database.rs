@@ -65,7 +65,7 @@ impl Database {
             };
             Table::new(choices, format!("r{index}"), rows)
         };
-        Self { tables: (0..5).map(table).collect(), budget: seed.is_multiple_of(16).then_some(4 << 20) }
+        Self { tables: (0..5).map(table).collect(), budget: seed.is_multiple_of(16).then_some(1 << 20) }
     }
 }
 

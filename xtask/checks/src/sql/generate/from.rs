@@ -5,7 +5,7 @@ use std::rc::Rc;
 use super::super::ast::{Body, Expr, From, Join, JoinKind, Query, Source};
 use super::super::database::Table;
 use super::super::functions::{AND, COALESCE, EQUAL, PATH};
-use super::super::value::Type;
+use super::super::value::{Row, Type, Value};
 use super::expr::call;
 use super::{Generator, Reach, Scope, Term};
 
@@ -167,11 +167,16 @@ impl Generator<'_> {
     }
 
     fn table(&mut self, table: &Table) -> Relation {
-        let mut relation = self.numbered(Source::Table(table.name.clone()), table.columns.clone(), table.most_rows());
-        let document = relation.terms.iter().find(|term| term.kind == Type::Json);
-        let path = document.map(|document| call(&PATH, Type::Json, [document.expr.clone()]));
-        // An undeclared table has only the paths that some row has.
-        relation.terms.extend(path.filter(|_| table.is_declared).map(|path| Term::new(path, Type::Integer)));
+        let mut relation =
+            self.numbered(Source::Table(table.name.clone()), table.columns.clone(), table.most_rows());
+        // A path that no row has is an error.
+        let has_path = |row: &&Row| row.iter().flat_map(Value::text).any(|text| text.contains(r#"{"n":"#));
+        if let Some(document) = relation.terms.iter().find(|term| term.kind == Type::Json)
+            && table.rows().values().any(has_path)
+        {
+            let path = call(&PATH, Type::Json, [document.expr.clone()]);
+            relation.terms.push(Term::new(path, Type::Integer));
+        }
         relation
     }
 
