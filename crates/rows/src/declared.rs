@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 
+use keyfold_scalar::Type;
+
 use crate::Cast;
 
 /// The only fields that some rows have. The default declares none, and then rows may have any.
@@ -17,9 +19,15 @@ pub struct DeclaredFields {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum FieldKind {
-    /// As it is stored.
+    /// As it is stored, which may be any value.
     Plain,
-    /// The same, and it may have fields of its own.
+    /// As it is stored, which is true or false.
+    Boolean,
+    /// As it is stored, which is a number.
+    Number,
+    /// As it is stored, which is text.
+    Text,
+    /// As it is stored, and it may have fields of its own.
     Nested,
     /// As it is stored, which is in the one spelling that a date has.
     Date,
@@ -52,6 +60,20 @@ impl DeclaredFields {
     #[inline]
     pub fn cast(&self, name: &str) -> Option<Cast> {
         if let Some(FieldKind::Cast(cast)) = self.kinds.get(name) { Some(*cast) } else { None }
+    }
+
+    /// The type that SQL gives the field `name`.
+    pub(crate) fn type_of(&self, name: &str) -> Type {
+        match self.kinds.get(name) {
+            None | Some(FieldKind::Plain) => Type::Any,
+            Some(FieldKind::Boolean) => Type::Boolean,
+            Some(FieldKind::Number) => Type::Number,
+            Some(FieldKind::Text) => Type::Text,
+            Some(FieldKind::Nested) => Type::Json,
+            Some(FieldKind::Date) => Type::Date,
+            Some(FieldKind::Cast(Cast::Timestamp)) => Type::Timestamp,
+            Some(FieldKind::Cast(Cast::TimestampTz)) => Type::TimestampTz,
+        }
     }
 
     pub(crate) fn is_date(&self, name: &str) -> bool {

@@ -32,12 +32,12 @@ pub use batcher::Batcher;
 pub use cast::Cast;
 pub use declared::{DeclaredFields, FieldKind};
 pub use expr::{
-    Expr, Field, FieldRange, IndexTerm, Literal, Op, OrderTest, Pattern, RowBatch, Side, ValueRange,
-    ValueRanges, ValueSet,
+    Expr, Field, FieldRange, IndexTerm, Literal, Op, OrderTest, Pattern, RowBatch, Side, SqlCondition,
+    ValueRange, ValueRanges, ValueSet,
 };
 pub use extractor::Extractor;
 pub use fields::{Fields, field, is_object, members, same_row};
-pub use filter::{Comparison, FieldTest, Filter, FilterError};
+pub use filter::{Comparison, FieldTest, Filter, FilterError, KnownRows};
 pub use json::{MAX_DEPTH, Raw};
 pub use keyfold_scalar::{Column, Function, Kinds, RowError, Type, Vector};
 pub use keyfold_wire::{Number, Value};

@@ -10,6 +10,7 @@ use smallvec::SmallVec;
 use super::Expr;
 use super::branches::Branches;
 use super::kernels;
+use super::leaf::SqlCondition;
 use super::selection::{self, places, retain, without};
 
 /// A batch of rows, as an expression reads it.
@@ -207,6 +208,11 @@ impl<'a, 'c> Evaluator<'a, 'c> {
             Expr::Literal(_) | Expr::Column(_) | Expr::Field(_) => self.gather(expr, rows),
             Expr::Key | Expr::Value => self.texts(expr, rows),
             Expr::Call(function, arguments) => self.call(*function, arguments, rows),
+            Expr::Sql(_) => {
+                self.failures
+                    .extend(rows.iter().map(|&row| RowError { row, message: SqlCondition::UNBOUND.into() }));
+                Vector::Constant(Value::Null)
+            }
             Expr::Case(operands) => self.case(operands, rows),
             Expr::Coalesce(operands) => self.coalesce(operands, rows),
             Expr::And(operands) => self.connective(operands, false, rows),

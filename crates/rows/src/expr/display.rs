@@ -60,6 +60,7 @@ impl fmt::Display for Shown<'_> {
                 f.write_str(" end")
             }
             _ if self.is_operand => write!(f, "({})", alone(self.expr)),
+            Expr::Sql(condition) => f.write_str(&condition.text),
             Expr::Call(function, arguments) => match &arguments[..] {
                 [only] => write!(f, "{}{}", function.name(), operand(only)),
                 _ => join(f, arguments.iter().map(operand), &format!(" {} ", function.name())),

@@ -1,4 +1,4 @@
-//! Fields, literals and patterns.
+//! Fields, literals, patterns, and SQL that has yet to be bound.
 
 use std::cmp::Ordering;
 use std::hash::{Hash, Hasher};
@@ -40,6 +40,8 @@ impl<T> Hash for Note<T> {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Field {
     name: Box<str>,
+    /// It is that of a comparison in the short form, which is linted, and gets the cast of its declared column.
+    pub(crate) is_short: bool,
     /// Its place among the fields of the filter that holds it, which spares each row a search by name.
     pub(crate) slot: Note<u32>,
     /// Lints take it as written, whatever the rows hold.
@@ -47,8 +49,12 @@ pub struct Field {
 }
 
 impl Field {
-    pub(crate) fn new(name: String, is_unchecked: bool) -> Self {
-        Self { name: name.into(), slot: Note(0), is_unchecked: Note(is_unchecked) }
+    pub(crate) fn new(name: String) -> Self {
+        Self { name: name.into(), is_short: false, slot: Note(0), is_unchecked: Note(false) }
+    }
+
+    pub(crate) fn short(name: String, is_unchecked: bool) -> Self {
+        Self { is_short: true, is_unchecked: Note(is_unchecked), ..Self::new(name) }
     }
 
     /// Its name, with dots for a nested field.
@@ -87,6 +93,22 @@ impl Literal {
             _ => op.apply(found, &self.value),
         }
     }
+}
+
+/// The text of a condition in a filter, which has yet to be bound to a table.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct SqlCondition {
+    pub(crate) text: Box<str>,
+    pub(crate) parameters: Box<[Value<'static>]>,
+    /// It also reads as a comparison in the short form, which comes first.
+    pub(crate) may_be_short: bool,
+    /// No rows make it a mistake.
+    pub(crate) is_unchecked: Note<bool>,
+}
+
+impl SqlCondition {
+    /// Why a row cannot be evaluated.
+    pub(super) const UNBOUND: &str = "the condition means nothing until it is bound to a table";
 }
 
 /// What some bytes must be, start with or hold.

@@ -7,13 +7,14 @@
 //!      └─ Compare(Field "qty", Gt, Literal 5)
 //! ```
 //!
-//! `row` evaluates a tree on one row and `batch` on columns. `narrow` derives from it the keys to read and the terms
-//! for an index. An operator's meaning is in `op` or `leaf`, and nowhere else.
+//! `row` evaluates a tree on one row and `batch` on columns. `keys` derives from it the keys to read, and `narrow`
+//! the terms for an index. An operator's meaning is in `op` or `leaf`, and nowhere else.
 
 mod batch;
 mod branches;
 mod display;
 mod kernels;
+mod keys;
 mod leaf;
 mod narrow;
 mod op;
@@ -27,11 +28,11 @@ use keyfold_scalar::Function;
 use keyfold_wire::Value;
 
 pub use self::batch::RowBatch;
-pub(crate) use self::leaf::Note;
-pub use self::leaf::{Field, Literal, Pattern};
+pub use self::leaf::{Field, Literal, Pattern, SqlCondition};
+pub(crate) use self::leaf::{Note, Shape};
 pub use self::narrow::{FieldRange, IndexTerm, OrderTest};
 pub use self::op::{Op, Side};
-pub(crate) use self::row::Row;
+pub(crate) use self::row::{Outcome, Row};
 pub use self::value_ranges::{ValueRange, ValueRanges};
 pub use self::value_set::ValueSet;
 
@@ -89,6 +90,8 @@ pub enum Expr {
     Case(Vec<Expr>),
     /// The first operand that is not null. A row evaluates no later one.
     Coalesce(Vec<Expr>),
+    /// SQL in a filter, until that is bound. No row can evaluate it.
+    Sql(Box<SqlCondition>),
 }
 
 impl Expr {
@@ -97,7 +100,7 @@ impl Expr {
 
     /// The field `name`.
     pub fn field(name: impl Into<String>) -> Self {
-        Self::Field(Field::new(name.into(), false))
+        Self::Field(Field::new(name.into()))
     }
 
     /// A constant, which equals only values of its own kind.
@@ -112,7 +115,10 @@ impl Expr {
 
     /// Whether some row may make it fail.
     pub fn can_fail(&self) -> bool {
-        self.contains(|node| matches!(node, Self::Call(function, _) if function.can_fail()))
+        self.contains(|node| match node {
+            Self::Call(function, _) => function.can_fail(),
+            _ => matches!(node, Self::Sql(_)),
+        })
     }
 
     /// Every one of `conditions`. The result is the same in whatever order they come.
@@ -150,7 +156,9 @@ impl Expr {
     #[inline]
     pub fn operands(&self) -> impl Iterator<Item = &Self> {
         let (first, others) = match self {
-            Self::Key | Self::Value | Self::Field(_) | Self::Literal(_) | Self::Column(_) => (None, &[][..]),
+            Self::Key | Self::Value | Self::Field(_) | Self::Literal(_) | Self::Column(_) | Self::Sql(_) => {
+                (None, &[][..])
+            }
             Self::Match(only, _) | Self::IsNull(only) | Self::Not(only) | Self::In(only, _) => {
                 (Some(&**only), &[][..])
             }
@@ -167,7 +175,7 @@ impl Expr {
     /// The same, to be changed.
     pub fn operands_mut(&mut self) -> impl Iterator<Item = &mut Self> {
         let (first, others) = match self {
-            Self::Key | Self::Value | Self::Field(_) | Self::Literal(_) | Self::Column(_) => {
+            Self::Key | Self::Value | Self::Field(_) | Self::Literal(_) | Self::Column(_) | Self::Sql(_) => {
                 (None, &mut [][..])
             }
             Self::Match(only, _) | Self::IsNull(only) | Self::Not(only) | Self::In(only, _) => {
@@ -186,12 +194,14 @@ impl Expr {
     /// Gives `visit` every key, value, field, literal and column in it.
     pub fn visit_leaves(&mut self, visit: &mut impl FnMut(&mut Self)) {
         match self {
-            Self::Key | Self::Value | Self::Field(_) | Self::Literal(_) | Self::Column(_) => visit(self),
+            Self::Key | Self::Value | Self::Field(_) | Self::Literal(_) | Self::Column(_) | Self::Sql(_) => {
+                visit(self)
+            }
             _ => self.operands_mut().for_each(|operand| operand.visit_leaves(visit)),
         }
     }
 
-    fn contains(&self, is_wanted: impl Fn(&Self) -> bool + Copy) -> bool {
+    pub(crate) fn contains(&self, is_wanted: impl Fn(&Self) -> bool + Copy) -> bool {
         is_wanted(self) || self.operands().any(|operand| operand.contains(is_wanted))
     }
 
@@ -208,9 +218,5 @@ impl Expr {
     /// Whether it depends on the bytes of the row's value, and not only on its fields.
     pub fn reads_value(&self) -> bool {
         self.contains(|node| matches!(node, Self::Value))
-    }
-
-    fn reads_only_key(&self) -> bool {
-        !self.contains(|node| matches!(node, Self::Value | Self::Field(_) | Self::Column(_)))
     }
 }

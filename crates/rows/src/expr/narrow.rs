@@ -1,23 +1,28 @@
-//! Derives from a condition where its rows can be: among which keys, and under which terms of an index.
+//! Derives from a condition where its rows can be: under which terms of an index, and in which blocks.
 //!
 //! Each answer covers every row that passes, and may cover more, so the condition is still tested on what is found.
 //! A node that is not known here narrows nothing.
-
-use std::ops::Bound;
 
 use keyfold_wire::{Predicate, Value};
 
 use super::Expr;
 use super::leaf::{Pattern, Shape};
 use super::op::{Op, Side};
-use super::row::UniformRow;
 
 /// Some rows that an index can find: those that pass a predicate, and perhaps hold a field in a range.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct IndexTerm<'a> {
-    /// An [`Expr::Match`] that a predicate can express.
-    pattern: Option<&'a Expr>,
+    pattern: Option<(PredicateKind, &'a str)>,
     range: Option<FieldRange<'a>>,
+}
+
+/// The later ones are likely to pass fewer rows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum PredicateKind {
+    ValueContains,
+    KeyStartsWith,
+    ValueEquals,
+    KeyEquals,
 }
 
 /// The values of a field that lie on one side of a value, and are of its type.
@@ -54,7 +59,13 @@ impl OrderTest<'_> {
 impl<'a> IndexTerm<'a> {
     /// What the rows pass, which may be [`Predicate::All`].
     pub fn predicate(&self) -> Predicate {
-        self.pattern.and_then(Expr::to_predicate).unwrap_or_default()
+        let predicate = self.pattern.map(|(kind, text)| match kind {
+            PredicateKind::ValueContains => Predicate::value_contains(text),
+            PredicateKind::KeyStartsWith => Predicate::key_starts_with(text),
+            PredicateKind::ValueEquals => Predicate::value_equals(text),
+            PredicateKind::KeyEquals => Predicate::key_equals(text),
+        });
+        predicate.and_then(Result::ok).unwrap_or_default()
     }
 
     /// What the rows hold, if that is known.
@@ -64,13 +75,10 @@ impl<'a> IndexTerm<'a> {
 
     /// Higher for a predicate that is likely to pass fewer rows.
     fn pattern_rank(&self) -> (u8, usize) {
-        let Some(Expr::Match(subject, Pattern(shape, text))) = self.pattern else { return (0, 0) };
-        match (&**subject, shape) {
-            (Expr::Key, Shape::Whole) => (3, 0),
-            (_, Shape::Whole) => (2, 0),
-            (_, Shape::Prefix) if !text.is_empty() => (1, text.len()),
-            _ => (0, text.len()),
-        }
+        self.pattern.map_or((0, 0), |(kind, text)| match kind {
+            PredicateKind::KeyStartsWith if text.is_empty() => (0, 0),
+            _ => (kind as u8, text.len()),
+        })
     }
 
     fn range_rank(&self) -> u8 {
@@ -106,10 +114,14 @@ impl Expr {
                 several.into_iter().chain([vec![common]]).max_by_key(weakest).unwrap_or_default()
             }
             Self::Or(operands) => operands.iter().flat_map(Self::index_terms).collect(),
-            _ => {
-                let pattern = self.to_predicate().map(|_| self);
-                vec![IndexTerm { pattern, range: self.field_range() }]
+            Self::In(subject, set) => {
+                let members = set.values().iter().filter(|member| !member.is_null());
+                members.map(|member| subject.term_at(member)).collect()
             }
+            Self::Compare(left, Op::Eq, right) if let Some(value) = right.as_literal() => {
+                vec![left.term_at(value)]
+            }
+            _ => vec![IndexTerm { pattern: self.pattern(), range: self.field_range() }],
         };
         if terms.contains(&IndexTerm::default()) {
             return vec![IndexTerm::default()];
@@ -119,12 +131,48 @@ impl Expr {
         terms
     }
 
+    /// A term for the rows in which it equals `value`.
+    fn term_at<'a>(&'a self, value: &'a Value<'static>) -> IndexTerm<'a> {
+        match (self, value) {
+            (Self::Key, Value::Text(key)) => {
+                IndexTerm { pattern: Some((PredicateKind::KeyEquals, key)), range: None }
+            }
+            (Self::Field(field), _) => IndexTerm {
+                pattern: None,
+                range: Some(FieldRange { field: field.name(), side: Side::At, value }),
+            },
+            _ => IndexTerm::default(),
+        }
+    }
+
+    fn pattern(&self) -> Option<(PredicateKind, &str)> {
+        if let Some((Self::Key, prefix)) = self.as_prefix_test() {
+            return Some((PredicateKind::KeyStartsWith, prefix));
+        }
+        let Self::Match(subject, Pattern(shape, text)) = self else { return None };
+        match (&**subject, shape) {
+            (Self::Key, Shape::Whole) => Some((PredicateKind::KeyEquals, text)),
+            (Self::Value, Shape::Whole) => Some((PredicateKind::ValueEquals, text)),
+            (Self::Value, Shape::Substring(_)) => Some((PredicateKind::ValueContains, text)),
+            _ => None,
+        }
+    }
+
     /// False only if it is true of no row whose fields lie within `bounds`. That gives a field's least and greatest
     /// value, if all its values but null are of one type.
     pub fn may_hold_within<'a>(&self, bounds: &impl Fn(&str) -> Option<[Value<'a>; 2]>) -> bool {
         match self {
             Self::And(operands) => operands.iter().all(|operand| operand.may_hold_within(bounds)),
             Self::Or(operands) => operands.iter().any(|operand| operand.may_hold_within(bounds)),
+            Self::In(subject, set)
+                if let Self::Field(field) = &**subject
+                    && let Some([least, most]) = bounds(field.name()) =>
+            {
+                let members = set.values();
+                members
+                    .get(members.partition_point(|member| *member < least))
+                    .is_some_and(|member| *member <= most)
+            }
             _ if let Some(FieldRange { field, side, value }) = self.field_range()
                 && let Some([least, most]) = bounds(field)
                 && std::mem::discriminant(value) == std::mem::discriminant(&least) =>
@@ -145,83 +193,20 @@ impl Expr {
     fn field_range(&self) -> Option<FieldRange<'_>> {
         let (subject, side, value) = match self {
             Self::Compare(left, op, right) if let Self::Literal(literal) = &**right => {
-                (left, op.side()?, &literal.value)
+                (&**left, op.side()?, &literal.value)
             }
-            Self::IsNull(operand) => (operand, Side::At, const { &Value::Null }),
-            _ => return None,
+            Self::Same(left, right) => (&**left, Side::At, right.as_literal()?),
+            Self::IsNull(operand) => (&**operand, Side::At, const { &Value::Null }),
+            _ => (self, Side::At, const { &Value::Bool(true) }),
         };
-        let Self::Field(field) = &**subject else { return None };
+        let Self::Field(field) = subject else { return None };
         Some(FieldRange { field: field.name(), side, value })
     }
 
     /// The predicate that it is, if it is one.
     pub(crate) fn to_predicate(&self) -> Option<Predicate> {
-        let Self::Match(subject, Pattern(shape, text)) = self else { return None };
-        let predicate = match (&**subject, shape) {
-            (Self::Key, Shape::Whole) => Predicate::KeyEquals,
-            (Self::Key, Shape::Prefix) => Predicate::KeyStartsWith,
-            (Self::Value, Shape::Whole) => Predicate::ValueEquals,
-            (Self::Value, Shape::Substring(_)) => Predicate::ValueContains,
-            _ => return None,
-        };
-        Some(predicate(text.clone()))
-    }
-
-    /// The bounds of the keys that can pass.
-    pub(crate) fn key_bounds(&self) -> (Bound<Vec<u8>>, Bound<Vec<u8>>) {
-        let KeySpan { start, end } = self.key_span();
-        let end = match end {
-            Some(end) if end.strip_suffix(&[0]) == Some(&start) => Bound::Included(start.clone()),
-            Some(end) => Bound::Excluded(end.max(start.clone())),
-            None => Bound::Unbounded,
-        };
-        (if start.is_empty() { Bound::Unbounded } else { Bound::Included(start) }, end)
-    }
-
-    fn key_span(&self) -> KeySpan {
-        match self {
-            Self::Match(subject, Pattern(shape, text)) if **subject == Self::Key => {
-                let end = match (shape, text.as_bytes()) {
-                    (Shape::Whole, key) => [key, &[0]].concat(),
-                    // UTF-8 never holds the byte 255.
-                    (Shape::Prefix, [head @ .., last]) => [head, &[last + 1]].concat(),
-                    _ => return KeySpan::default(),
-                };
-                KeySpan { start: text.as_bytes().to_vec(), end: Some(end) }
-            }
-            Self::And(operands) => {
-                operands.iter().map(Self::key_span).fold(KeySpan::default(), KeySpan::overlap)
-            }
-            Self::Or(operands) => {
-                operands.iter().map(Self::key_span).reduce(KeySpan::hull).unwrap_or_default()
-            }
-            _ => KeySpan::default(),
-        }
-    }
-
-    /// What it demands of keys alone.
-    pub(crate) fn on_keys(&self) -> Self {
-        match self {
-            Self::And(operands) => Self::all(operands.iter().map(Self::on_keys)),
-            Self::Or(operands) => {
-                let operands: Vec<_> = operands.iter().map(Self::on_keys).collect();
-                if operands.contains(&Self::TRUE) { Self::TRUE } else { Self::any(operands) }
-            }
-            _ if self.reads_only_key() => self.clone(),
-            _ => Self::TRUE,
-        }
-    }
-
-    /// Whether `key` passes [`on_keys`](Self::on_keys).
-    pub(crate) fn admits_key(&self, key: &[u8]) -> bool {
-        match self {
-            Self::And(operands) => operands.iter().all(|operand| operand.admits_key(key)),
-            Self::Or(operands) => operands.iter().any(|operand| operand.admits_key(key)),
-            _ => {
-                !self.reads_only_key()
-                    || self.is(true, &mut UniformRow { key, field: &Value::Null }) != Ok(false)
-            }
-        }
+        let pattern = self.pattern().filter(|_| matches!(self, Self::Match(..)));
+        pattern.map(|_| IndexTerm { pattern, range: None }.predicate())
     }
 }
 
@@ -235,23 +220,5 @@ impl From<Predicate> for Expr {
             Predicate::ValueContains(text) => (Self::Value, Pattern::substring(text)),
         };
         Self::Match(subject.into(), pattern)
-    }
-}
-
-/// The keys from `start` up to, but not including, `end`.
-#[derive(Default)]
-struct KeySpan {
-    start: Vec<u8>,
-    end: Option<Vec<u8>>,
-}
-
-impl KeySpan {
-    fn overlap(self, other: Self) -> Self {
-        Self { start: self.start.max(other.start), end: self.end.into_iter().chain(other.end).min() }
-    }
-
-    fn hull(self, other: Self) -> Self {
-        let end = self.end.zip(other.end).map(|(left, right)| left.max(right));
-        Self { start: self.start.min(other.start), end }
     }
 }

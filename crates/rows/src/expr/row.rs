@@ -5,7 +5,7 @@ use keyfold_wire::Value;
 use smallvec::SmallVec;
 
 use super::Expr;
-use super::leaf::Field;
+use super::leaf::{Field, SqlCondition};
 
 /// What a row gives, or why it cannot be evaluated.
 pub(crate) type Outcome<T> = Result<T, Box<str>>;
@@ -139,6 +139,7 @@ impl Expr {
             Self::Field(field) => Ok(row.field(field)),
             Self::Literal(literal) => Ok(literal.value.clone()),
             Self::Column(_) => Ok(Value::Null),
+            Self::Sql(_) => Err(SqlCondition::UNBOUND.into()),
             Self::Call(function, arguments) => {
                 let arguments = arguments.iter().map(|argument| argument.value(row));
                 call(*function, arguments.collect::<Outcome<Vec<_>>>()?)

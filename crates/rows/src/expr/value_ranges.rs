@@ -73,6 +73,9 @@ impl Expr {
                     Op::Ne => return None,
                 })
             }
+            Self::In(_, set) => {
+                Some(set.values().iter().filter(|member| !member.is_null()).map(ValueRange::point).collect())
+            }
             Self::IsNull(_) => Some(smallvec![ValueRange::point(&Value::Null)]),
             _ => Some(ValueRange::between(vec![Value::Null.tags().end], vec![u8::MAX])),
         }
@@ -93,7 +96,7 @@ impl Expr {
             Self::Compare(left, op, right) if let Self::Literal(literal) = &**right => {
                 is_field(left) && op.side().is_some() && !literal.value.is_null()
             }
-            Self::IsNull(operand) => is_field(operand),
+            Self::IsNull(operand) | Self::In(operand, _) => is_field(operand),
             Self::Not(operand) if let Self::IsNull(operand) = &**operand => is_field(operand),
             _ => false,
         }

@@ -2,21 +2,22 @@
 //!
 //! ```text
 //! filter       [condition]   [comparison]                     all must hold; each list follows its count
-//! condition    predicate  |  80 [filter]  |  81 filter        80 is or, and 81 is not
+//! condition    predicate  |  80 [filter]  |  81 filter  |  82 tree      80 is or, 81 is not, and 82 anything else
 //! comparison   field: text   operator: u8   value: text
 //! ```
 
 use keyfold_wire::{DecodeError, Predicate, Reader, varint};
 
-use super::comparison::{Comparison, FieldTest};
+use super::comparison::{FieldTest, Quoting};
 use super::error::FilterError;
-use crate::expr::{Expr, Field, Op};
+use super::normal::normalized;
+use super::tree_codec::{self, TreeSize};
+use crate::expr::Expr;
 
 /// Kinds of condition, which leave room for more predicates.
 const OR: u8 = 0x80;
 const NOT: u8 = 0x81;
-/// Added to an operator's code if the field is not to be checked against the rows.
-const UNCHECKED: u8 = 0x80;
+const TREE: u8 = 0x82;
 
 /// A decoded test takes far more memory than its bytes do. An or, each of its sides and a not do too, and are bounded
 /// by [`MAX_ITEMS`].
@@ -26,10 +27,13 @@ const MAX_ITEMS: usize = 4 * MAX_TESTS;
 /// Every walk of an expression recurses, so its depth is what bounds the stack.
 const MAX_NESTING: usize = 32;
 
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Quoting {
-    Canonical,
-    AsWritten,
+/// Whether it has only predicates and comparisons, under and, or and not.
+fn is_plain(expr: &Expr) -> bool {
+    match expr {
+        _ if FieldTest::of(expr).is_some() => true,
+        Expr::And(_) | Expr::Or(_) | Expr::Not(_) => expr.operands().all(is_plain),
+        _ => expr.to_predicate().is_some(),
+    }
 }
 
 /// `expr` is one that a filter has built.
@@ -49,25 +53,21 @@ pub(super) fn encode(expr: &Expr, quoting: Quoting, out: &mut Vec<u8>) {
     predicates.iter().for_each(|predicate| predicate.encode(out));
     for compound in compounds {
         match compound {
+            _ if !is_plain(compound) => {
+                out.push(TREE);
+                tree_codec::encode(compound, quoting, out);
+                continue;
+            }
             Expr::Or(operands) => {
                 out.push(OR);
                 varint::put(out, operands.len() as u64);
             }
-            Expr::Not(_) => out.push(NOT),
-            _ => unreachable!("a filter has only predicates, comparisons, and, or and not"),
+            _ => out.push(NOT),
         }
         compound.operands().for_each(|operand| encode(operand, quoting, out));
     }
     varint::put(out, tests.len() as u64);
-    for test in tests {
-        let is_as_written = quoting == Quoting::AsWritten;
-        varint::put_bytes(out, test.field().as_bytes());
-        out.push(test.op() as u8 | if is_as_written && test.has_unchecked_field() { UNCHECKED } else { 0 });
-        varint::put_bytes(
-            out,
-            test.bare_text().filter(|_| is_as_written).unwrap_or(test.spelling()).as_bytes(),
-        );
-    }
+    tests.into_iter().for_each(|test| test.encode(quoting, out));
 }
 
 /// Refuses what [`decode`] would.
@@ -76,6 +76,10 @@ pub(super) fn within_limits(expr: Expr) -> Result<Expr, FilterError> {
         check_nesting(nesting)?;
         size.add_items(expr.conjuncts().len())?;
         for conjunct in expr.conjuncts() {
+            if !is_plain(conjunct) {
+                size.trees.measure(conjunct, 0)?;
+                continue;
+            }
             if matches!(conjunct, Expr::Match(..)) || FieldTest::of(conjunct).is_some() {
                 size.add_test()?;
                 continue;
@@ -109,6 +113,10 @@ fn decode_filter(reader: &mut Reader<'_>, nesting: usize, size: &mut Size) -> Re
                 reader.byte()?;
                 decode_filter(reader, nesting + 1, size)?.negated()
             }
+            Some(&TREE) => {
+                reader.byte()?;
+                normalized(size.trees.decode(reader, 0)?)
+            }
             _ => {
                 size.add_test()?;
                 Predicate::decode(reader)?.into()
@@ -117,18 +125,9 @@ fn decode_filter(reader: &mut Reader<'_>, nesting: usize, size: &mut Size) -> Re
     }
     for _ in 0..size.add_items(reader.count()?)? {
         size.add_test()?;
-        conjuncts.push(decode_comparison(reader)?.into());
+        conjuncts.push(FieldTest::decode(reader)?);
     }
     Ok(Expr::all(conjuncts))
-}
-
-/// Leaves the syntax of the value to [`Lints`](crate::Lints), whose refusal can say what is wrong.
-fn decode_comparison(reader: &mut Reader<'_>) -> Result<Comparison, DecodeError> {
-    let (name, code, text) = (reader.text()?, reader.byte()?, reader.text()?);
-    let field = Field::new(name.to_owned(), code & UNCHECKED != 0);
-    Op::from_code(code & !UNCHECKED)
-        .and_then(|op| Comparison::from_text(field, op, text).ok())
-        .ok_or(DecodeError::Invalid("a filter's comparison is malformed"))
 }
 
 /// How large a filter has proved so far.
@@ -136,6 +135,7 @@ fn decode_comparison(reader: &mut Reader<'_>) -> Result<Comparison, DecodeError>
 struct Size {
     tests: usize,
     items: usize,
+    trees: TreeSize,
 }
 
 impl Size {

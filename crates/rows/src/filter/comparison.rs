@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::LazyLock;
 
-use keyfold_wire::{Operand, Value};
+use keyfold_wire::{DecodeError, Operand, Reader, Value, varint};
 
 use super::error::FilterError;
 use crate::expr::{Expr, Field, Literal, Note, Op};
@@ -39,10 +39,10 @@ pub struct Comparison {
 impl Comparison {
     /// Compares `field` with `value`.
     pub fn new<'a>(field: &str, op: Op, value: impl Into<Value<'a>>) -> Result<Self, FilterError> {
-        Self::from_text(Field::new(field.to_owned(), false), op, &value.into().to_string())
+        Self::from_text(Field::short(field.to_owned(), false), op, &value.into().to_string())
     }
 
-    pub(super) fn from_text(field: Field, op: Op, text: &str) -> Result<Self, FilterError> {
+    fn from_text(field: Field, op: Op, text: &str) -> Result<Self, FilterError> {
         let json = Raw::parse(text.as_bytes());
         let value = json.map_or(text.into(), Raw::value).into_owned();
         let len = field.name().len().max(value.as_str().unwrap_or(text).len());
@@ -89,7 +89,7 @@ impl Comparison {
         Expr::from(self.clone()).holds_if_fields_are(found)
     }
 
-    fn as_test(&self) -> FieldTest<'_> {
+    pub(crate) fn as_test(&self) -> FieldTest<'_> {
         FieldTest { field: &self.field, op: self.op, literal: &self.literal }
     }
 }
@@ -104,6 +104,16 @@ impl From<Comparison> for Expr {
             _ => Self::Compare(field, op, Self::Literal(literal.into()).into()),
         }
     }
+}
+
+/// Added to an operator's code if the field is not to be checked against the rows.
+const UNCHECKED: u8 = 0x80;
+
+/// Whether bytes keep what was quoted and what was not.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Quoting {
+    Canonical,
+    AsWritten,
 }
 
 /// A [`Comparison`] as it is found in an expression.
@@ -127,7 +137,28 @@ impl<'a> FieldTest<'a> {
             _ => return None,
         };
         let Expr::Field(field) = &**subject else { return None };
-        Some(Self { field, op, literal })
+        let is_as_parsed = literal.is_also_text == (op.is_equality() && literal.value.as_number().is_some())
+            && literal.value.is_null() != matches!(expr, Expr::Compare(..));
+        (field.is_short && is_as_parsed).then_some(Self { field, op, literal })
+    }
+
+    pub(super) fn encode(self, quoting: Quoting, out: &mut Vec<u8>) {
+        let is_as_written = quoting == Quoting::AsWritten;
+        varint::put_bytes(out, self.field().as_bytes());
+        out.push(self.op as u8 | if is_as_written && self.has_unchecked_field() { UNCHECKED } else { 0 });
+        varint::put_bytes(
+            out,
+            self.bare_text().filter(|_| is_as_written).unwrap_or(self.spelling()).as_bytes(),
+        );
+    }
+
+    /// Leaves the syntax of the value to [`Lints`](crate::Lints), whose refusal can say what is wrong.
+    pub(super) fn decode(reader: &mut Reader<'_>) -> Result<Expr, DecodeError> {
+        let (name, code, text) = (reader.text()?, reader.byte()?, reader.text()?);
+        let field = Field::short(name.to_owned(), code & UNCHECKED != 0);
+        Op::from_code(code & !UNCHECKED)
+            .and_then(|op| Some(Comparison::from_text(field, op, text).ok()?.into()))
+            .ok_or(DecodeError::Invalid("a filter's comparison is malformed"))
     }
 
     /// The field that it tests.
@@ -156,7 +187,7 @@ impl<'a> FieldTest<'a> {
     }
 
     /// The value as JSON.
-    pub(super) fn spelling(self) -> &'a str {
+    fn spelling(self) -> &'a str {
         &self.literal.spelling
     }
 
@@ -215,7 +246,7 @@ impl FromStr for Comparison {
         if is_longer || (!is_quoted && syntax::is_test(&field)) {
             return Err(malformed());
         }
-        let comparison = Self::from_text(Field::new(field.into_owned(), is_quoted), op, value.trim())?;
+        let comparison = Self::from_text(Field::short(field.into_owned(), is_quoted), op, value.trim())?;
         comparison.as_test().check_syntax().map(|()| comparison)
     }
 }

@@ -1,8 +1,9 @@
 //! Why a filter is refused.
 
 use crate::lints::syntax;
+use crate::sql::{SqlError, SqlErrorKind};
 
-/// Why a filter cannot be made.
+/// Why a filter cannot be made, or cannot be run.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum FilterError {
     /// The text is not a comparison.
@@ -47,8 +48,40 @@ pub enum FilterError {
     #[error("a filter's operand has {0} bytes; the limit is 65,535")]
     TooLong(usize),
     /// `or` and `not` nest too deep, or join too many tests.
-    #[error("a filter may have 10,000 tests, and nest `or` and `not` 32 deep; split it into several")]
+    #[error(
+        "a filter may have 10,000 tests, nest `or` and `not` 32 deep, and hold 200,000 bytes of SQL; split it into several"
+    )]
     TooLarge,
+    /// A condition in SQL is wrong.
+    #[error("{message}")]
+    Sql {
+        /// In what way.
+        kind: SqlErrorKind,
+        /// The cause, and beneath it the condition with a mark at the place.
+        message: String,
+    },
+    /// The text is neither a comparison nor SQL.
+    #[error("{short}. Nor is it SQL: {sql}")]
+    Neither {
+        /// Why it is no comparison.
+        short: Box<FilterError>,
+        /// Why it is no SQL.
+        sql: String,
+    },
+    /// A row makes the condition fail, as by a division by zero.
+    #[error("the filter fails on the row with the key {key:?}: {cause}")]
+    Row {
+        /// The row's key, as text.
+        key: String,
+        /// What went wrong.
+        cause: String,
+    },
+}
+
+impl FilterError {
+    pub(super) fn sql(error: &SqlError, text: &str) -> Self {
+        Self::Sql { kind: error.kind(), message: error.pointing_into(text) }
+    }
 }
 
 impl From<keyfold_wire::OperandTooLong> for FilterError {

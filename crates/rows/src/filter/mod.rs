@@ -3,24 +3,32 @@
 mod bind;
 mod codec;
 mod comparison;
+mod either;
 mod error;
+mod known_rows;
+mod normal;
+mod scope;
+mod sql;
+mod tree_codec;
 
 use std::collections::BTreeSet;
 use std::fmt;
 use std::ops::Bound;
 use std::str::FromStr;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use keyfold_wire::{DecodeError, Predicate, Reader, Value};
 use smallvec::{SmallVec, smallvec};
 
-use self::codec::Quoting;
+use self::comparison::Quoting;
 pub use self::comparison::{Comparison, FieldTest};
 pub use self::error::FilterError;
-use crate::expr::{Expr, Field, Note, Row};
+pub use self::known_rows::KnownRows;
+use crate::expr::{Expr, Field, Note, Outcome, Row};
 use crate::{Fields, Raw};
 
-/// A condition on rows: predicates and field comparisons, joined by and, or and not. The default matches every row.
+/// A condition on rows: predicates, field comparisons and [SQL](Self::sql), joined by and, or and not. The default
+/// matches every row.
 ///
 /// It builds an [`Expr`] that can be encoded. Filters with the same tests are equal and encode alike, whatever order
 /// they were built in. A clone copies nothing.
@@ -42,6 +50,9 @@ struct Condition {
     expr: Expr,
     /// The fields that `expr` reads, each at its slot.
     fields: Note<Fields>,
+    can_fail: bool,
+    /// If `expr` holds SQL, what that means until it is bound to a table. It is worked out when it is first needed.
+    provisional: Note<Option<OnceLock<Option<Filter>>>>,
 }
 
 impl Filter {
@@ -63,12 +74,48 @@ impl Filter {
                 field.slot = Note(fields.names().partition_point(|name| **name < *field.name()) as u32);
             }
         });
-        Self(Arc::new(Condition { expr, fields: Note(fields) }))
+        let provisional = Note(expr.contains(|node| matches!(node, Expr::Sql(_))).then(OnceLock::new));
+        Self(Arc::new(Condition { can_fail: expr.can_fail(), expr, fields: Note(fields), provisional }))
     }
 
-    /// The rows for which `condition` is true. It reads fields, and no [`Expr::Column`].
+    /// The rows for which `condition` is true. It reads fields, and no [`Expr::Column`]. Each is read as it is named, so
+    /// a declared timestamp needs its [`Cast`](crate::Cast), and none is checked against the table.
     pub fn from_expr(condition: Expr) -> Self {
-        Self::new(condition)
+        Self::new(normal::normalized(condition))
+    }
+
+    /// Its condition, with any SQL still as text.
+    #[inline]
+    pub(crate) fn written(&self) -> &Expr {
+        &self.0.expr
+    }
+
+    /// What rows are tested with.
+    #[inline]
+    fn effective(&self) -> &Condition {
+        let Some(provisional) = &self.0.provisional.0 else { return &self.0 };
+        &provisional.get_or_init(|| self.bind_provisionally()).as_ref().unwrap_or(self).0
+    }
+
+    /// Whether it holds SQL that has yet to be [bound](Self::bind_sql).
+    #[inline]
+    pub fn has_sql(&self) -> bool {
+        self.0.provisional.0.is_some()
+    }
+
+    /// Whether some row may make it [fail](Self::try_matches).
+    #[inline]
+    pub fn can_fail(&self) -> bool {
+        self.0.can_fail
+    }
+
+    /// What it demands, less the conditions that can fail.
+    #[must_use]
+    pub fn infallible_part(&self) -> Self {
+        if !self.can_fail() {
+            return self.clone();
+        }
+        Self::new(Expr::all(self.written().conjuncts().iter().filter(|test| !test.can_fail()).cloned()))
     }
 
     fn into_expr(self) -> Expr {
@@ -128,6 +175,7 @@ impl Filter {
         Arc::make_mut(&mut self.0).expr.visit_leaves(&mut |leaf| match leaf {
             Expr::Field(field) => field.is_unchecked = Note(true),
             Expr::Literal(literal) => literal.is_bare = Note(false),
+            Expr::Sql(condition) => condition.is_unchecked = Note(true),
             _ => {}
         });
         self
@@ -136,24 +184,24 @@ impl Filter {
     /// The condition that it has built.
     #[inline]
     pub fn expr(&self) -> &Expr {
-        &self.0.expr
+        &self.effective().expr
     }
 
     /// The fields that it reads, each once.
     #[inline]
     pub fn fields(&self) -> &[String] {
-        self.0.fields.0.names()
+        self.effective().fields.0.names()
     }
 
     /// Whether it has no tests.
     #[inline]
     pub fn is_all(&self) -> bool {
-        self.expr().conjuncts().is_empty()
+        self.written().conjuncts().is_empty()
     }
 
-    /// Its tests of fields, in the order of their fields. A row need not pass those that are under an or or a not.
+    /// Its [`Comparison`]s, in the order of their fields. A row need not pass those that are under an or or a not.
     pub fn comparisons(&self) -> Vec<FieldTest<'_>> {
-        let (mut tests, mut unvisited) = (Vec::new(), vec![self.expr()]);
+        let (mut tests, mut unvisited) = (Vec::new(), vec![self.written()]);
         while let Some(expr) = unvisited.pop() {
             match FieldTest::of(expr) {
                 Some(test) => tests.push(test),
@@ -164,11 +212,32 @@ impl Filter {
         tests
     }
 
-    /// Whether the row passes.
+    /// Whether the row passes. One that cannot be evaluated does not.
     #[inline]
     pub fn matches(&self, key: &[u8], value: &[u8]) -> bool {
-        let mut row = JsonRow { key, value, fields: &self.0.fields.0, found: SmallVec::new() };
-        self.expr().conjuncts().iter().all(|test| matches!(test.is(true, &mut row), Ok(true)))
+        matches!(self.test(key, value), Ok(true))
+    }
+
+    /// The same, but such a row is an error if the filter [can fail](Self::can_fail).
+    #[inline]
+    pub fn try_matches(&self, key: &[u8], value: &[u8]) -> Result<bool, Box<FilterError>> {
+        self.test(key, value).or_else(|cause| self.failure(key, cause))
+    }
+
+    #[inline]
+    fn test(&self, key: &[u8], value: &[u8]) -> Outcome<bool> {
+        let Condition { expr, fields, .. } = self.effective();
+        let mut row = JsonRow { key, value, fields: &fields.0, found: SmallVec::new() };
+        Expr::any_or_all_are(expr.conjuncts(), false, true, &mut row)
+    }
+
+    #[cold]
+    fn failure(&self, key: &[u8], cause: Box<str>) -> Result<bool, Box<FilterError>> {
+        // Columns leave out the rows that a filter which cannot fail has no answer for, so whole rows must too.
+        if !self.can_fail() {
+            return Ok(false);
+        }
+        Err(FilterError::Row { key: String::from_utf8_lossy(key).into(), cause: cause.into() }.into())
     }
 
     /// Whether one of its comparisons, with any not above it, is true of a missing field.
@@ -179,41 +248,41 @@ impl Filter {
                 _ => !expr.reads_key() && !expr.reads_value() && expr.holds_if_fields_are(&Value::Null),
             }
         }
-        finds(self.expr())
+        finds(self.written())
     }
 
-    /// Two filters that together match what it does. The second reads nothing but fields.
+    /// Two filters that together match what it does. The second reads nothing but fields, and cannot fail.
     pub fn split_off_fields(&self) -> (Self, Self) {
         let conjuncts = self.expr().conjuncts().iter().cloned();
         let (on_rows, on_fields): (Vec<_>, _) =
-            conjuncts.partition(|test| test.reads_key() || test.reads_value());
+            conjuncts.partition(|test| test.reads_key() || test.reads_value() || test.can_fail());
         (Self::new(Expr::all(on_rows)), Self::new(Expr::all(on_fields)))
     }
 
     /// What it demands of keys alone.
     pub fn on_keys(&self) -> Self {
-        Self::new(self.expr().on_keys())
+        Self::new(self.written().on_keys())
     }
 
     /// False only if no row with this key can match.
     #[inline]
     pub fn matches_key(&self, key: &[u8]) -> bool {
-        self.expr().admits_key(key)
+        self.written().admits_key(key)
     }
 
     /// The bounds of the keys that can match.
     pub fn key_bounds(&self) -> (Bound<Vec<u8>>, Bound<Vec<u8>>) {
-        self.expr().key_bounds()
+        self.written().key_bounds()
     }
 
     /// Appends its bytes, which docs/protocol.md describes. Equal filters have the same bytes.
     pub fn encode(&self, out: &mut Vec<u8>) {
-        codec::encode(self.expr(), Quoting::Canonical, out);
+        codec::encode(self.written(), Quoting::Canonical, out);
     }
 
     /// The same, but keeps what was quoted and what was not, so that whoever decodes it can check it.
     pub fn encode_as_written(&self, out: &mut Vec<u8>) {
-        codec::encode(self.expr(), Quoting::AsWritten, out);
+        codec::encode(self.written(), Quoting::AsWritten, out);
     }
 
     /// Reads one filter, and leaves what follows it. It stops as soon as the filter proves too large.
@@ -260,7 +329,7 @@ impl Default for Filter {
 
 impl fmt::Debug for Filter {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.debug_tuple("Filter").field(self.expr()).finish()
+        formatter.debug_tuple("Filter").field(self.written()).finish()
     }
 }
 

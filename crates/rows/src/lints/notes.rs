@@ -31,9 +31,12 @@ impl<'a> FieldNotes<'a> {
 
     /// Notes on the fields of `filter`, and on `others`.
     pub fn new(filter: &'a Filter, others: impl IntoIterator<Item = &'a str>) -> Self {
-        let others = others.into_iter().filter(|other| !filter.fields().iter().any(|name| name == other));
+        // SQL refuses a name that no row has, and so needs no note.
+        let mut own = Vec::from_iter(filter.comparisons().into_iter().map(FieldTest::field));
+        own.dedup();
+        let others = Vec::from_iter(others.into_iter().filter(|other| !own.contains(other)));
         Self {
-            unseen: filter.fields().iter().map(String::as_str).chain(others).collect(),
+            unseen: [own, others].concat(),
             bare_texts: filter.comparisons().into_iter().filter_map(FieldTest::bare_text).collect(),
             paths: Paths::default(),
             rows: 0,

@@ -87,7 +87,7 @@ pub(crate) fn hint(text: &str) -> &'static str {
     }
 }
 
-pub(super) fn is_word(character: char) -> bool {
+pub(crate) fn is_word(character: char) -> bool {
     character.is_alphanumeric() || character == '_'
 }
 

@@ -62,7 +62,9 @@ impl ColumnType {
             Self::TimestampTz => FieldKind::Cast(Cast::TimestampTz),
             Self::Date => FieldKind::Date,
             Self::Json => FieldKind::Nested,
-            _ => FieldKind::Plain,
+            Self::Boolean => FieldKind::Boolean,
+            Self::Text(_) => FieldKind::Text,
+            Self::SmallInt | Self::Integer | Self::BigInt | Self::Numeric(_) | Self::Real | Self::Double => FieldKind::Number,
         }
     }
 

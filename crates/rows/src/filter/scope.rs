@@ -1,0 +1,214 @@
+//! What the names in a filter's SQL stand for: the columns of one table.
+
+use std::collections::HashMap;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use keyfold_scalar::{Kinds, Type};
+use keyfold_wire::{Number, Value};
+
+use super::FilterError;
+use super::known_rows::{self, KnownRows};
+use crate::DeclaredFields;
+use crate::expr::{Expr, SqlCondition};
+use crate::sql::ast::{self, Ident};
+use crate::sql::{self, Scope, Span, SqlError, Typed};
+
+/// A parameter is copied for each of its uses, and all those copies may have so many bytes.
+const MAX_PARAMETER_BYTES: usize = 16 << 20;
+
+/// Why a condition was not bound.
+pub(super) enum Refusal<E> {
+    Sql(SqlError),
+    Rows(E),
+}
+
+impl<E> From<SqlError> for Refusal<E> {
+    fn from(error: SqlError) -> Self {
+        Self::Sql(error)
+    }
+}
+
+impl<E: From<FilterError>> Refusal<E> {
+    pub(super) fn pointing_into(self, text: &str) -> E {
+        match self {
+            Self::Sql(error) => FilterError::sql(&error, text).into(),
+            Self::Rows(error) => error,
+        }
+    }
+}
+
+type Outcome<T, R> = Result<T, Refusal<<R as KnownRows>::Error>>;
+
+pub(super) struct TableScope<'a, R> {
+    condition: &'a SqlCondition,
+    declared: &'a DeclaredFields,
+    rows: &'a R,
+    now: Option<SystemTime>,
+    /// What has been learnt from the rows, which may take a pass over them.
+    spellings: HashMap<(String, bool), String>,
+    kinds: HashMap<(String, Kinds), Kinds>,
+    parameter_bytes: usize,
+    /// Whether a column has been named, so that an error may be due to its type.
+    pub(super) has_columns: bool,
+}
+
+impl<'a, R: KnownRows> TableScope<'a, R> {
+    pub(super) fn new(
+        condition: &'a SqlCondition,
+        declared: &'a DeclaredFields,
+        rows: &'a R,
+        now: Option<SystemTime>,
+    ) -> Self {
+        let (spellings, kinds, parameter_bytes, has_columns) = Default::default();
+        Self { condition, declared, rows, now, spellings, kinds, parameter_bytes, has_columns }
+    }
+
+    pub(super) fn bind(&mut self) -> Outcome<Expr, R> {
+        let condition = self.condition;
+        sql::parse_expr(&condition.text, |node| sql::condition(self, &node))?
+    }
+
+    /// The column that `name` stands for, as the table spells it.
+    fn spelling(&mut self, name: &Ident) -> Outcome<String, R> {
+        let written = (name.value.clone(), name.quote_style.is_some());
+        if let Some(known) = self.spellings.get(&written) {
+            return Ok(known.clone());
+        }
+        let names = self.candidates(name).map_err(Refusal::Rows)?;
+        let mut found = Vec::from_iter(names.iter().filter(|candidate| is_named(name, candidate)));
+        if found.contains(&&name.value) {
+            found = vec![&name.value];
+        }
+        let message = match found[..] {
+            [only] => return Ok(self.spellings.entry(written).or_insert(only.clone()).clone()),
+            [first, second, ..] => {
+                format!("the column {:?} is ambiguous: it could be {first} or {second}", name.value)
+            }
+            [] => format!("there is no column {:?}{}", name.value, self.advice(name, &names)),
+        };
+        Err(SqlError::invalid(message, name.span).into())
+    }
+
+    /// Some columns, among which are those that `name` may stand for. A table with no rows has every column.
+    fn candidates(&self, name: &Ident) -> Result<Vec<String>, R::Error> {
+        if !self.declared.names().is_empty() {
+            Ok(self.declared.names().into())
+        } else if known_rows::has_value(self.rows, &name.value)? || !known_rows::any(self.rows, Expr::TRUE)? {
+            Ok(vec![name.value.clone()])
+        } else {
+            known_rows::names(self.rows, |candidate| is_named(name, candidate))
+        }
+    }
+
+    fn advice(&self, name: &Ident, names: &[String]) -> String {
+        match sql::nearest(&name.value, names.iter().map(String::as_str)) {
+            Some(nearest) => format!(": did you mean {nearest:?}?"),
+            None if name.quote_style.is_some() || !self.declared.names().is_empty() => {
+                ". Text goes in single quotes".into()
+            }
+            None => format!(
+                ". Text goes in single quotes. To ask for a field that no row has, write _value->'{}'",
+                name.value
+            ),
+        }
+    }
+
+    /// What `path` reaches inside the field `parent`, as a field of its own, which an index can serve.
+    fn nested(&self, parent: &str, path: &[Ident]) -> Outcome<String, R> {
+        let spelled = |spell: fn(&Ident) -> String| {
+            path.iter().fold(parent.to_owned(), |field, part| format!("{field}.{}", spell(part)))
+        };
+        let as_written = spelled(|part| part.value.clone());
+        let folded =
+            spelled(
+                |part| {
+                    if part.quote_style.is_some() { part.value.clone() } else { part.value.to_lowercase() }
+                },
+            );
+        let has_value = |name: &str| known_rows::has_value(self.rows, name).map_err(Refusal::Rows);
+        if has_value(&as_written)? {
+            Ok(as_written)
+        } else if folded != as_written && has_value(&folded)? {
+            Ok(folded)
+        } else if !has_value(parent)? {
+            Ok(as_written)
+        } else {
+            let arrows = String::from_iter(path.iter().map(|part| format!("->'{}'", part.value)));
+            let message =
+                format!("no row has a value at {as_written:?}: to ask anyway, write {parent}{arrows}");
+            Err(SqlError::invalid(message, path[0].span).into())
+        }
+    }
+}
+
+impl<R: KnownRows> Scope for TableScope<'_, R> {
+    type Error = Refusal<R::Error>;
+
+    fn intercept(&mut self, node: &ast::Expr) -> Outcome<Option<Typed>, R> {
+        let refusal = match node {
+            _ if self.parameter_bytes > MAX_PARAMETER_BYTES => SqlError::limit(
+                "the uses of a filter's parameters are past the limit of 16 MiB",
+                Span::empty(),
+            ),
+            ast::Expr::Subquery(_) | ast::Expr::InSubquery { .. } | ast::Expr::Exists { .. } => {
+                SqlError::unsupported("a subquery in a filter", sql::place_of(node))
+            }
+            _ => return Ok(None),
+        };
+        Err(refusal.into())
+    }
+
+    fn column(&mut self, path: &[Ident]) -> Outcome<(Typed, usize), R> {
+        let (name, inner) = (&path[0], &path[1..]);
+        if is_named(name, "_key") {
+            return Ok((Typed { expr: Expr::Key, ty: Type::Text }, 1));
+        } else if is_named(name, "_value") {
+            return Ok((whole_value(name.span)?, 1));
+        } else if is_named(name, "_version") || is_named(name, "_timestamp") {
+            return Err(SqlError::unsupported(format_args!("{} in a filter", name.value), name.span).into());
+        }
+        self.has_columns = true;
+        let column = self.spelling(name)?;
+        let ty = self.declared.type_of(&column);
+        let has_dots = column.contains('.') || inner.iter().any(|part| part.value.contains('.'));
+        if inner.is_empty() || has_dots || !matches!(ty, Type::Any | Type::Json) {
+            return Ok((Typed { expr: Expr::field(self.declared.bind(&column)), ty }, 1));
+        }
+        Ok((Typed { expr: Expr::field(self.nested(&column, inner)?), ty: Type::Any }, path.len()))
+    }
+
+    fn parameter(&mut self, number: usize) -> Option<Value<'static>> {
+        let value = self.condition.parameters.get(number.checked_sub(1)?)?;
+        self.parameter_bytes += value.to_string().len();
+        Some(value.clone())
+    }
+
+    fn now(&mut self, at: Span) -> Outcome<Expr, R> {
+        let now = self.now.ok_or_else(|| SqlError::unsupported("now() in a subscription", at))?;
+        let micros = now.duration_since(UNIX_EPOCH).unwrap_or_default().as_micros();
+        let seconds = Typed { expr: Expr::literal(Number::from_scaled(micros as i128, 6)), ty: Type::Number };
+        Ok(sql::call("to_timestamp", vec![seconds], at)?.expr)
+    }
+
+    fn kinds(&mut self, column: &Expr, wanted: Kinds) -> Outcome<Option<Kinds>, R> {
+        let Expr::Field(field) = column else { return Ok(None) };
+        let question = (field.name().to_owned(), wanted);
+        let kinds = match self.kinds.get(&question) {
+            Some(&known) => known,
+            None => known_rows::kinds(self.rows, field.name(), wanted).map_err(Refusal::Rows)?,
+        };
+        self.kinds.insert(question, kinds);
+        Ok(Some(kinds).filter(|&kinds| kinds != Kinds::NONE))
+    }
+}
+
+fn whole_value(at: Span) -> Result<Typed, SqlError> {
+    sql::call("try_json", vec![Typed { expr: Expr::Value, ty: Type::Text }], at)
+}
+
+fn is_named(name: &Ident, candidate: &str) -> bool {
+    fn folded(text: &str) -> impl Iterator<Item = char> {
+        text.chars().flat_map(char::to_lowercase)
+    }
+    name.value == candidate || (name.quote_style.is_none() && folded(&name.value).eq(folded(candidate)))
+}
