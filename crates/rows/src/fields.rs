@@ -259,6 +259,11 @@ pub fn members(row: &[u8]) -> Option<Vec<(Cow<'_, str>, Raw<'_>)>> {
     Some(members)
 }
 
+/// The value that `row` is as JSON. One that is no JSON is text, or null if it is not UTF-8.
+pub fn whole_value(row: &[u8]) -> Value<'_> {
+    Raw::parse(row).map_or_else(|| str::from_utf8(row).map_or(Value::Null, Value::from), Raw::value)
+}
+
 /// Whether `row` is a JSON object, and so has fields.
 #[inline]
 pub fn is_object(row: &[u8]) -> bool {

@@ -36,7 +36,7 @@ pub use expr::{
     ValueRange, ValueRanges, ValueSet,
 };
 pub use extractor::Extractor;
-pub use fields::{Fields, field, is_object, members, same_row};
+pub use fields::{Fields, field, is_object, members, same_row, whole_value};
 pub use filter::{Comparison, FieldTest, Filter, FilterError, KnownRows};
 pub use json::{MAX_DEPTH, Raw};
 pub use keyfold_scalar::{Column, Function, Kinds, RowError, Type, Vector};

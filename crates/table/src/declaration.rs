@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
 use arc_swap::ArcSwap;
-use keyfold_rows::DeclaredFields;
+use keyfold_rows::{Cast, DeclaredFields};
 use parking_lot::Mutex;
 use slab::Slab;
 
@@ -34,12 +34,12 @@ impl Declaration {
     /// See [`LiveTable::watch_bound`](crate::LiveTable::watch_bound).
     pub(crate) fn watch(
         self: &Arc<Self>,
-        names: Vec<String>,
-        start: impl FnOnce(&DeclaredFields) -> Result<Subscription>,
+        start: impl FnOnce(&DeclaredFields) -> Result<(Vec<String>, Subscription)>,
     ) -> Result<Subscription> {
         let declaration = Arc::clone(self);
         let bound_to = declaration.fields();
-        let subscription = start(&bound_to)?;
+        let (names, subscription) = start(&bound_to)?;
+        let names = Vec::from_iter(names.iter().map(|name| Cast::split(name).0.to_owned()));
         if names.is_empty() {
             return Ok(subscription);
         }

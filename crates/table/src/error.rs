@@ -191,7 +191,20 @@ impl From<keyfold_wire::DecodeError> for Error {
 
 impl From<keyfold_rows::FilterError> for Error {
     fn from(error: keyfold_rows::FilterError) -> Self {
-        Self::invalid(error)
+        use keyfold_rows::sql::SqlErrorKind;
+        let kind = match error {
+            keyfold_rows::FilterError::Sql { kind: SqlErrorKind::Unsupported, .. } => ErrorKind::Unsupported,
+            keyfold_rows::FilterError::Sql { kind: SqlErrorKind::Limit, .. } => ErrorKind::Limit,
+            _ => ErrorKind::Invalid,
+        };
+        Self::new(kind, error.to_string())
+    }
+}
+
+impl From<Box<keyfold_rows::FilterError>> for Error {
+    #[cold]
+    fn from(error: Box<keyfold_rows::FilterError>) -> Self {
+        (*error).into()
     }
 }
 

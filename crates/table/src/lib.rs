@@ -19,6 +19,7 @@
 //!
 //! This crate must not know which log it folds, nor about groups, roles or the network.
 
+mod binding;
 mod checked_text;
 mod checkpoint;
 mod condition;

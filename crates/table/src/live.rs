@@ -189,22 +189,27 @@ impl LiveTable {
 
     /// The matching rows, `Ready`, then every change.
     pub fn watch(&self, options: &WatchOptions) -> Result<Subscription> {
-        self.watch_bound(options.filter.fields().into(), |declared| {
-            let filter = options.filter.bind(declared)?;
-            self.subscribe(WatchOptions { filter, ..options.clone() })
+        self.watch_bound(|declared| {
+            let resumes = options.resume.is_some();
+            let filter = match options.filter.has_sql() {
+                true => self
+                    .read(|rows| rows.bind_live_sql(&options.filter, declared, resumes))?
+                    .bind(declared)?,
+                false => options.filter.bind(declared)?,
+            };
+            Ok((filter.fields().into(), self.subscribe(WatchOptions { filter, ..options.clone() })?))
         })
     }
 
-    /// Starts a subscription that is bound to the table's declaration, and that reads the fields `names`. It ends when
-    /// one of those gets another cast, since its rows would then differ from those of a new one.
+    /// Starts a subscription that is bound to the table's declaration. `start` also gives the fields that it reads. It
+    /// ends when one of those gets another cast, since its rows would then differ from those of a new one.
     pub fn watch_bound(
         &self,
-        names: Vec<String>,
-        start: impl FnOnce(&DeclaredFields) -> Result<Subscription>,
+        start: impl FnOnce(&DeclaredFields) -> Result<(Vec<String>, Subscription)>,
     ) -> Result<Subscription> {
         self.follow()?;
         self.refresh_rules(Instant::now())?;
-        self.source().declaration.watch(names, start)
+        self.source().declaration.watch(start)
     }
 
     fn subscribe(&self, options: WatchOptions) -> Result<Subscription> {

@@ -96,7 +96,7 @@ impl Matches {
                     self.cursor.read().map_err(|cause| self.snapshot.damage(cause))?
                 && let Some(Row { value, .. }) = entry::unexpired(stored, self.snapshot.horizon())
                 && (verdict == Verdict::Passes
-                    || self.filter.as_ref().is_none_or(|filter| filter.matches(key, value)))
+                    || self.filter.as_ref().map_or(Ok(true), |filter| filter.try_matches(key, value))?)
             {
                 let start = value.as_ptr().addr() - stored.as_ptr().addr();
                 self.value = start..start + value.len();

@@ -40,7 +40,7 @@ impl Snapshot {
 
     fn count_range(&self, scan: &Scan, range: &KeyRange) -> Result<u64> {
         let stored: u64 = self.layers().runs().map(|run| run.len()).sum();
-        if scan.limit.is_some() || stored < ROWS_WORTH_THREADS {
+        if scan.limit.is_some() || stored < ROWS_WORTH_THREADS || scan.filter.can_fail() {
             return Matches::new(self, scan, range).count();
         }
         if !scan.filter.fields().is_empty() {

@@ -95,7 +95,7 @@ impl Scan {
     /// Whether it tests or orders by any field, and so depends on its table's declaration.
     #[inline]
     pub fn has_fields(&self) -> bool {
-        !self.filter.fields().is_empty() || !self.order_by.is_empty()
+        self.filter.has_sql() || !self.filter.fields().is_empty() || !self.order_by.is_empty()
     }
 
     pub(crate) fn bind(&self, declared: &DeclaredFields) -> Result<Cow<'_, Self>> {

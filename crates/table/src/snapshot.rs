@@ -1,6 +1,5 @@
 //! The table at one position and one instant.
 
-use std::borrow::Cow;
 use std::sync::{Arc, OnceLock};
 
 use keyfold_log::{Position, Record};
@@ -15,7 +14,7 @@ use crate::lsm::Lsm;
 use crate::memory::ReleaseOnDrop;
 use crate::statistics::Statistics;
 use crate::table_log::{Build, TableLog};
-use crate::{Condition, Error, Result, Row, Scan, entry};
+use crate::{Condition, Error, Result, Row, entry};
 
 /// The table at one position, without the rows that had outlived its `ttl` when the snapshot was taken.
 ///
@@ -87,12 +86,6 @@ impl Snapshot {
     #[inline]
     pub fn declared(&self) -> Arc<DeclaredFields> {
         self.declared.clone().unwrap_or_else(|| self.source().declaration.fields())
-    }
-
-    /// `scan` with the casts of the [declared](Self::declared) fields. Binding it again changes nothing.
-    #[inline]
-    pub fn bind<'a>(&self, scan: &'a Scan) -> Result<Cow<'a, Scan>> {
-        if scan.has_fields() { scan.bind(&self.declared()) } else { Ok(Cow::Borrowed(scan)) }
     }
 
     /// Fails unless `condition` holds.

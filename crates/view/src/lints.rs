@@ -113,7 +113,12 @@ fn lint<'a>(
     fields: impl IntoIterator<Item = &'a str>,
     sample: impl FnOnce() -> Scan,
 ) -> Result<()> {
-    let (lints, bound) = (start(snapshot, &scan.filter, fields)?, snapshot.bind(scan)?);
+    let lints = start(snapshot, &scan.filter, fields)?;
+    // Whoever runs it binds its SQL, which may take a look at the rows.
+    if scan.filter.has_sql() && !lints.wants_rows() {
+        return Ok(());
+    }
+    let bound = snapshot.bind(scan)?;
     finish(lints, snapshot, || Ok(snapshot.plan(&bound, purpose)?.index().map_or_else(sample, index_sample)))
 }
 

@@ -99,7 +99,7 @@ impl Query {
 
     /// The same, and beneath it the index that its scan would read in `snapshot`, if any.
     pub fn explain_on(&self, snapshot: &Snapshot) -> Result<String> {
-        let bound = self.bind(&snapshot.declared())?;
+        let bound = self.bind_to(snapshot)?;
         let (mut text, scan) = (bound.explain()?, bound.filter.into());
         let (source, depth) = (snapshot.plan(&scan, Purpose::Fields)?, text.lines().count());
         if source.index().is_some() {

@@ -25,7 +25,7 @@ pub struct Groups {
 
 /// Runs `query` on `snapshot`, within its [budget](Snapshot::budget). It uses every core unless another query is doing so.
 pub fn group(snapshot: &Snapshot, query: &Query) -> Result<Groups> {
-    let plan = query.bind(&snapshot.declared())?.plan(Source::table(
+    let plan = query.bind_to(snapshot)?.plan(Source::table(
         "",
         Some(snapshot.clone()),
         Default::default(),

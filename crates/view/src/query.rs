@@ -3,11 +3,12 @@
 use std::collections::HashSet;
 use std::fmt;
 use std::str::FromStr;
+use std::time::SystemTime;
 
 use keyfold_group::Function;
 use keyfold_rows::list::{self, items};
 use keyfold_rows::{Cast, DeclaredFields, Filter, UncheckedFields};
-use keyfold_table::{Error, Result};
+use keyfold_table::{Error, Result, Snapshot};
 use keyfold_wire::{DecodeError, Reader, varint};
 
 /// A GROUP BY over the fields of rows.
@@ -133,6 +134,13 @@ impl Query {
 
     pub(crate) fn checked_fields(&self) -> impl Iterator<Item = &str> {
         self.unchecked_fields.others(self.fields())
+    }
+
+    /// The same query, with its SQL and its casts bound to `snapshot`.
+    pub(crate) fn bind_to(&self, snapshot: &Snapshot) -> Result<Self> {
+        let declared = snapshot.declared();
+        let filter = self.filter.bind_sql(&declared, snapshot, Some(SystemTime::now()))?;
+        Self { filter, ..self.clone() }.bind(&declared)
     }
 
     /// The same query, with the casts of `declared`. The result's columns keep their names.

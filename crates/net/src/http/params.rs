@@ -62,7 +62,7 @@ impl Params {
             ("prefix", Filter::prefix),
             ("value", Filter::value),
             ("contains", Filter::contains),
-            ("where", Filter::field),
+            ("where", Filter::condition),
         ];
         let mut filter = Filter::all();
         for (name, narrow) in narrowings {

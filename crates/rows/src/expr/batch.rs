@@ -12,6 +12,7 @@ use super::branches::Branches;
 use super::kernels;
 use super::leaf::SqlCondition;
 use super::selection::{self, places, retain, without};
+use crate::whole_value;
 
 /// A batch of rows, as an expression reads it.
 pub trait RowBatch {
@@ -206,7 +207,8 @@ impl<'a, 'c> Evaluator<'a, 'c> {
         match expr {
             _ if rows.is_empty() => Vector::Constant(Value::Null),
             Expr::Literal(_) | Expr::Column(_) | Expr::Field(_) => self.gather(expr, rows),
-            Expr::Key | Expr::Value => self.texts(expr, rows),
+            Expr::Key => self.keys(rows),
+            Expr::Value => self.whole_values(rows),
             Expr::Call(function, arguments) => self.call(*function, arguments, rows),
             Expr::Sql(_) => {
                 self.failures
@@ -231,17 +233,15 @@ impl<'a, 'c> Evaluator<'a, 'c> {
         if selection::is_dense(rows) { selection::first(whole, rows.len()) } else { whole.into_taken(rows) }
     }
 
-    fn texts(&self, part: &Expr, rows: &[usize]) -> Vector<'a> {
-        let (mut texts, mut buffer) = (ColumnBuffer::default(), Vec::new());
-        for &row in rows {
-            let bytes = if matches!(part, Expr::Key) {
-                self.batch.key(row)
-            } else {
-                self.batch.value(row, &mut buffer)
-            };
-            if str::from_utf8(bytes).is_ok() { texts.push_text(bytes) } else { texts.push_null() }
-        }
-        texts.into_vector()
+    fn keys(&self, rows: &[usize]) -> Vector<'a> {
+        let keys = rows.iter().map(|&row| str::from_utf8(self.batch.key(row)));
+        Vector::from_iter(keys.map(|key| key.map_or(Value::Null, Value::from)))
+    }
+
+    fn whole_values(&self, rows: &[usize]) -> Vector<'a> {
+        let (mut values, mut buffer) = (ColumnBuffer::default(), Vec::new());
+        rows.iter().for_each(|&row| values.push(whole_value(self.batch.value(row, &mut buffer))));
+        values.into_vector()
     }
 
     fn truths(&mut self, test: &Expr, rows: &[usize]) -> Vector<'a> {

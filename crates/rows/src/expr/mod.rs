@@ -60,7 +60,7 @@ pub use self::value_set::ValueSet;
 pub enum Expr {
     /// The row's key. As a value it is text, or null if it is not UTF-8.
     Key,
-    /// The row's whole value, in the same way.
+    /// The row's [whole value](crate::whole_value).
     Value,
     /// Whether the bytes of a key, a value or text fit a pattern. It is null for anything else.
     Match(Box<Expr>, Pattern),

@@ -6,6 +6,7 @@ use smallvec::SmallVec;
 
 use super::Expr;
 use super::leaf::{Field, SqlCondition};
+use crate::whole_value;
 
 /// What a row gives, or why it cannot be evaluated.
 pub(crate) type Outcome<T> = Result<T, Box<str>>;
@@ -132,10 +133,9 @@ impl Expr {
     }
 
     fn value<'a>(&self, row: &mut impl Row<'a>) -> Outcome<Value<'a>> {
-        let text = |bytes: &[u8]| str::from_utf8(bytes).map_or(Value::Null, |text| text.to_owned().into());
         match self {
-            Self::Key => Ok(text(row.key())),
-            Self::Value => Ok(text(row.value())),
+            Self::Key => Ok(str::from_utf8(row.key()).map_or(Value::Null, |key| key.to_owned().into())),
+            Self::Value => Ok(whole_value(row.value()).into_owned()),
             Self::Field(field) => Ok(row.field(field)),
             Self::Literal(literal) => Ok(literal.value.clone()),
             Self::Column(_) => Ok(Value::Null),

@@ -150,7 +150,9 @@ impl<R: KnownRows> Scope for TableScope<'_, R> {
                 "the uses of a filter's parameters are past the limit of 16 MiB",
                 Span::empty(),
             ),
-            ast::Expr::Subquery(_) | ast::Expr::InSubquery { .. } | ast::Expr::Exists { .. } => {
+            ast::Expr::Subquery(_)
+            | ast::Expr::In { target: ast::InTarget::Subquery(_), .. }
+            | ast::Expr::Exists { .. } => {
                 SqlError::unsupported("a subquery in a filter", sql::place_of(node))
             }
             _ => return Ok(None),
@@ -163,7 +165,7 @@ impl<R: KnownRows> Scope for TableScope<'_, R> {
         if is_named(name, "_key") {
             return Ok((Typed { expr: Expr::Key, ty: Type::Text }, 1));
         } else if is_named(name, "_value") {
-            return Ok((whole_value(name.span)?, 1));
+            return Ok((Typed { expr: Expr::Value, ty: Type::Json }, 1));
         } else if is_named(name, "_version") || is_named(name, "_timestamp") {
             return Err(SqlError::unsupported(format_args!("{} in a filter", name.value), name.span).into());
         }
@@ -200,10 +202,6 @@ impl<R: KnownRows> Scope for TableScope<'_, R> {
         self.kinds.insert(question, kinds);
         Ok(Some(kinds).filter(|&kinds| kinds != Kinds::NONE))
     }
-}
-
-fn whole_value(at: Span) -> Result<Typed, SqlError> {
-    sql::call("try_json", vec![Typed { expr: Expr::Value, ty: Type::Text }], at)
 }
 
 fn is_named(name: &Ident, candidate: &str) -> bool {

@@ -164,7 +164,7 @@ fn a_row_a_selection_and_a_column_all_agree_with_three_valued_logic() {
     });
 }
 
-fn covers(range: FieldRange<'_>, row: &[u8]) -> bool {
+pub(crate) fn covers(range: FieldRange<'_>, row: &[u8]) -> bool {
     let found = field(row, range.field);
     let spelled = found.as_str().and_then(Number::parse).map(Value::Number);
     let is_alike = discriminant(&found) == discriminant(range.value);
@@ -225,6 +225,6 @@ fn keys_values_and_fields_can_be_compared_with_each_other() {
     };
     assert_eq!(answers(Expr::Key, Op::Eq, Expr::field("x")), "true false null");
     assert_eq!(answers(Expr::field("x"), Op::Le, Expr::field("y")), "true null null");
-    assert_eq!(answers(Expr::Value, Op::Gt, Expr::Key), "true true null");
+    assert_eq!(answers(Expr::Value, Op::Gt, Expr::literal("a")), "null null true");
     assert_eq!(answers(Expr::field("none"), Op::Eq, Expr::field("none")), "null null null");
 }

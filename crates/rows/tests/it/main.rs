@@ -1,5 +1,6 @@
 //! Fields, filters and lints, through the public interface.
 
+mod evaluation;
 mod expr;
 mod fields;
 mod filter;

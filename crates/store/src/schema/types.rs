@@ -64,7 +64,9 @@ impl ColumnType {
             Self::Json => FieldKind::Nested,
             Self::Boolean => FieldKind::Boolean,
             Self::Text(_) => FieldKind::Text,
-            Self::SmallInt | Self::Integer | Self::BigInt | Self::Numeric(_) | Self::Real | Self::Double => FieldKind::Number,
+            Self::SmallInt | Self::Integer | Self::BigInt | Self::Numeric(_) | Self::Real | Self::Double => {
+                FieldKind::Number
+            }
         }
     }
 

@@ -105,6 +105,10 @@ impl AsyncTransaction {
     pub async fn scan(&mut self, table: &str, scan: impl Into<Scan>) -> Result<TransactionRows> {
         let mut scan = scan.into();
         self.include(&[table]).await?;
+        if let Some(snapshot) = self.snapshot_of(table).filter(|_| scan.filter.has_sql()) {
+            // The commit checks the same rows only if names and `now()` are settled once.
+            scan = self.conflict.note(snapshot.bind(table, &scan).await)?;
+        }
         let writes = writes_within(&scan, &self.workspace(table)?.writes);
         let progress = ScanProgress::new(&scan, &writes);
         let stored = match self.snapshot_of(table) {
@@ -119,6 +123,9 @@ impl AsyncTransaction {
             }
             None => Box::new(Rows::from_pairs([("", ""); 0])),
         };
+        for (key, value) in writes.iter().filter(|_| scan.filter.can_fail()) {
+            value.as_ref().map(|value| scan.filter.try_matches(key, value)).transpose()?;
+        }
         self.workspace(table)?.scans.push(progress.clone());
         Ok(TransactionRows::new(scan, stored, progress, writes, self.conflict.clone()))
     }

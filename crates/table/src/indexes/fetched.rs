@@ -90,9 +90,10 @@ impl<K: Keys> Fetched<K> {
                 self.looked_up = 0;
                 return Ok(Poll::Pending);
             }
-            self.gather()
-                .and_then(|()| self.look_up())
-                .inspect_err(|error| self.failure = Some(error.clone()))?;
+            self.gather().and_then(|()| self.look_up()).inspect_err(|error| {
+                self.rows.clear();
+                self.failure = Some(error.clone());
+            })?;
         }
         Ok(Poll::Ready(()))
     }
@@ -129,10 +130,11 @@ impl<K: Keys> Fetched<K> {
         let (mut used, full) = (0, bytes.len() + BATCH_BYTES);
         for (key, row) in keys.iter().zip(found) {
             used += 1;
-            let passes = |value: &[u8]| {
-                filter.as_ref().is_none_or(|filter| filter.matches(&bytes[key.clone()], value))
-            };
-            if let Some(row) = row.filter(|row| passes(&row.value)) {
+            if let Some(row) = row
+                && filter
+                    .as_ref()
+                    .map_or(Ok(true), |filter| filter.try_matches(&bytes[key.clone()], &row.value))?
+            {
                 rows.push((key.clone(), append(bytes, &row.value)));
             }
             if bytes.len() >= full {

@@ -81,7 +81,12 @@ impl Reads {
         for ScanCondition { scan, digest } in &self.scans {
             let mut found = RowDigest::default();
             if let Some(mut rows) = table.map(|table| table.scan(scan)) {
-                while let Some((key, value)) = rows.next_row()? {
+                // A row that fails the filter was not there when the scan was read.
+                let changed = |error: Error| match error.kind() {
+                    ErrorKind::Invalid if scan.filter.can_fail() => conflict(error),
+                    _ => error,
+                };
+                while let Some((key, value)) = rows.next_row().map_err(changed)? {
                     found.add(key, value);
                 }
             }

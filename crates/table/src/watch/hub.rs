@@ -273,7 +273,8 @@ impl Version for Snapshot {
     }
 
     fn rows_by_key(&self, filter: &Filter) -> Result<Rows> {
-        let scan = Scan::from(filter.clone());
+        // A row that cannot be evaluated would fail a scan, while a subscriber leaves it out.
+        let scan = Scan::from(filter.infallible_part());
         Ok(match self.plan(&scan, Purpose::Rows) {
             Ok(plan) if plan.index().is_some() => plan.rows(),
             // Rows are tested by the subscriber, which can pause between them.

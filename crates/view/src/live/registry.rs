@@ -51,14 +51,16 @@ impl LiveGroups {
             let message = "a live query keeps its groups in memory, and so cannot be given a memory budget";
             return Err(Error::new(ErrorKind::Unsupported, message));
         }
-        let names = query.fields().map(String::from).chain(query.filter.fields().iter().cloned());
-        table.watch_bound(names.collect(), |declared| {
-            let query = &query.bind(declared)?;
+        table.watch_bound(|declared| {
+            let filter = table.read(|rows| rows.bind_live_sql(&query.filter, declared, false))?;
+            let query = &Query { filter, ..query.clone() }.bind(declared)?;
+            let names = query.fields().map(String::from).chain(query.filter.fields().iter().cloned());
             table.publish_expiries()?;
             let (live, position) =
                 table.read(|now| Ok((self.find_or_add(table, now, query)?, now.position().clone())))?;
             live.start(query, || table.watch(&query.filter.clone().into()))?;
-            GroupFeed::join(&live, &position, &WatchOptions::default().queue_limit(bytes), &self.copies)
+            let options = WatchOptions::default().queue_limit(bytes);
+            Ok((names.collect(), GroupFeed::join(&live, &position, &options, &self.copies)?))
         })
     }
 

@@ -30,6 +30,12 @@ use super::{Change, Changes};
 /// A chunk ends early once its values have so many bytes.
 const CHUNK_BYTES: usize = 1 << 20;
 
+#[cfg(test)]
+thread_local! {
+    /// How many times this thread has evaluated a filter.
+    pub(super) static TESTS: std::cell::Cell<usize> = const { std::cell::Cell::new(0) };
+}
+
 /// Filters, each with the `T` that is to get its changes.
 pub(super) struct FilterIndex<T> {
     entries: Slab<Entry<T>>,
@@ -217,6 +223,8 @@ impl<T> Evaluator<'_, T> {
                     listed = rows;
                 }
                 selected.clone_from(&list);
+                #[cfg(test)]
+                TESTS.set(TESTS.get() + 1);
                 entry.filter.expr().select(chunk, &mut selected);
                 match selected.len() {
                     0 => continue,

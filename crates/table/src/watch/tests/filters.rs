@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::time::Instant;
 
-use keyfold_rows::Filter;
+use keyfold_rows::{Expr, Filter, Value, whole_value};
 use quickcheck::{Gen, QuickCheck};
 
-use crate::watch::filter_index::FilterIndex;
+use crate::watch::filter_index::{FilterIndex, TESTS};
 use crate::watch::topics::Topics;
 use crate::{Change, ChangeKind, Changes};
 
@@ -19,6 +19,11 @@ fn random_filter(random: &mut fastrand::Rng, depth: u8) -> Filter {
         (3..6, Some(depth)) => random_filter(random, depth).or(random_filter(random, depth)),
         (6, Some(depth)) => random_filter(random, depth).not(),
         (7, _) => [Filter::key, Filter::prefix, Filter::contains][random.usize(..3)](all, &key),
+        (9, _) => {
+            let subject = random.choice([Expr::Key, Expr::field("x"), Expr::field("o.z")]).unwrap();
+            let listed = (0..random.u8(..4)).map(|_| whole_value(random.choice(VALUES).unwrap().as_bytes()));
+            Ok(Filter::from_expr(Expr::In(subject.into(), listed.collect())))
+        }
         (8, _) if random.u8(..4) == 0 => Ok(all),
         _ => {
             let (name, value) = (random.choice(["x", "y", "o.z"]).unwrap(), random.choice(VALUES).unwrap());
@@ -128,5 +133,38 @@ fn a_thousand_filters_do_not_parse_a_row_a_thousand_times() {
             thousand < 100 * one,
             "{comparison}: {one:?} for one filter, and {thousand:?} for a thousand"
         );
+    }
+}
+
+#[test]
+fn a_change_is_tested_against_only_the_lists_and_alternatives_that_name_it() {
+    let changes = [
+        Change::insert(b"k7", br#"{"a":7,"b":-7,"total":9}"#),
+        Change::between(b"k-3", Some(br#"{"a":3,"total":9}"#), Some(br#"{"a":-3,"b":-3,"total":9}"#))
+            .unwrap(),
+        Change::insert(b"other", br#"{"a":0.5,"total":9}"#),
+    ];
+    let batch = Changes::from_iter(changes);
+    let conditions =
+        ["a IN ($1, $2)", "a = $1 OR b = $2", "(a = $1 OR b IN ($1, $2)) AND total > 5", "_key IN ($3, $4)"];
+    for condition in conditions {
+        let [ten, many] = [10, 10_000].map(|count: i64| {
+            let mut index = FilterIndex::new();
+            for number in 1..=count {
+                let keys = [number, -number].map(|number| Value::from(format!("k{number}")));
+                let parameters = [&[number.into(), (-number).into()], &keys[..]].concat();
+                let bound = Filter::sql_with(condition, &parameters).unwrap().expr().clone();
+                index.insert(&Filter::from_expr(bound), false, number);
+            }
+            let (before, mut shares) = (TESTS.get(), Vec::new());
+            index.deal(&batch, |number, share| shares.push((*number, share.clone())));
+            shares.sort_by_key(|(number, _)| *number);
+            assert_eq!(
+                shares,
+                [(3, Changes::from_iter([changes[1]])), (7, Changes::from_iter([changes[0]]))]
+            );
+            TESTS.get() - before
+        });
+        assert!(ten == many && many <= 5, "{condition}: {ten} tests among ten, and {many} among many");
     }
 }
