@@ -17,9 +17,9 @@ pub(crate) struct FilterArgs {
     /// The value contains S
     #[arg(long, value_name = "S")]
     contains: Vec<String>,
-    /// A field compares so, by one of = != < <= > >=. VALUE is JSON if it parses, and text otherwise; may be repeated
-    #[arg(long = "where", value_name = "FIELD OP VALUE")]
-    comparisons: Vec<String>,
+    /// FIELD OP VALUE, such as 'qty > 5', or any SQL condition, such as "city IN ('Oslo', 'Rome')"; may be repeated
+    #[arg(long = "where", value_name = "CONDITION")]
+    conditions: Vec<String>,
 }
 
 impl FilterArgs {
@@ -28,6 +28,6 @@ impl FilterArgs {
         let filter = self.prefix.iter().try_fold(filter, |filter, prefix| filter.prefix(prefix))?;
         let filter = self.value.iter().try_fold(filter, |filter, value| filter.value(value))?;
         let filter = self.contains.iter().try_fold(filter, |filter, text| filter.contains(text))?;
-        Ok(self.comparisons.iter().try_fold(filter, |filter, comparison| filter.field(comparison))?)
+        Ok(self.conditions.iter().try_fold(filter, |filter, condition| filter.condition(condition))?)
     }
 }

@@ -3,6 +3,7 @@
 
 mod absent_fields;
 mod allocator;
+mod chosen_fields;
 mod commands;
 mod context;
 mod filter;

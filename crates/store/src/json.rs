@@ -5,7 +5,7 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use keyfold_table::{Cause, Change, ChangeKind, IndexState, IndexStatus, Row, Scan, Token};
+use keyfold_table::{Cause, Change, ChangeKind, IndexState, IndexStatus, Row, Scan, ScanCursor, Token};
 use keyfold_wire::write_json_string;
 
 use crate::{Definition, Schema, TableInfo};
@@ -32,9 +32,14 @@ pub fn row(out: &mut Vec<u8>, key: &[u8], value: &[u8]) {
 
 /// `{"key":…,"value":…,"cursor":…}`, for a row that `scan` gave.
 pub fn row_with_cursor(out: &mut Vec<u8>, key: &[u8], value: &[u8], scan: &Scan) {
+    row_at(out, key, value, &scan.cursor_at(key, value));
+}
+
+/// The same for a row whose `cursor` is known.
+pub fn row_at(out: &mut Vec<u8>, key: &[u8], value: &[u8], cursor: &ScanCursor) {
     row(out, key, value);
     out.pop();
-    out.extend_from_slice(format!(r#","cursor":"{}"}}"#, scan.cursor_at(key, value)).as_bytes());
+    out.extend_from_slice(format!(r#","cursor":"{cursor}"}}"#).as_bytes());
 }
 
 /// `{"key":…,"value":…,"version":…,"timestamp":…}`, with `"deleted":true` in place of a missing value.

@@ -35,7 +35,12 @@ impl Args {
         if self.meta {
             print_revisions(context, key, &[row.map(Some)], false)?;
         } else if context.format() == Format::Csv {
-            output::print_table_rows(Format::Csv, &table, Rows::from_pairs(vec![(key.to_vec(), row.value)]))?;
+            output::print_table_rows(
+                Format::Csv,
+                &table,
+                Rows::from_pairs(vec![(key.to_vec(), row.value)]),
+                None,
+            )?;
         } else {
             let mut out = Out::new();
             if out.is_terminal() { out.line(output::printable(&row.value)) } else { out.line(row.value) }?;

@@ -13,7 +13,7 @@ use crate::context::Context;
 use crate::filter::FilterArgs;
 use crate::flags;
 use crate::live_screen;
-use crate::output::{self, Format, RowShape};
+use crate::output::{self, EventShape, Format, RowShape};
 use crate::read::{ReadArgs, check_local};
 
 /// Count, sum and compare the rows of a table or a file by group, once or live
@@ -104,7 +104,7 @@ fn watch(format: Format, table: &keyfold::Table, query: &Query) -> Outcome {
     if format == Format::Table && live_screen::is_possible() {
         live_screen::run(table, query, groups)?;
     } else {
-        output::print_events(format, table, Some(query), groups)?;
+        output::print_events(format, table, EventShape::Groups(query), groups)?;
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -10,6 +10,7 @@ use keyfold::{Rows, Scan, ScanCursor, Table};
 
 use super::outcome::Outcome;
 use crate::absent_fields;
+use crate::chosen_fields::{ChosenFields, FieldsArgs};
 use crate::context::Context;
 use crate::filter::FilterArgs;
 use crate::output::{self, Format, Out};
@@ -19,6 +20,7 @@ use crate::output::{self, Format, Out};
 #[command(after_help = "Examples:
   keyfold scan planes --prefix N14 --limit 5
   keyfold scan planes --where 'dep_delay > 60' --where 'origin = JFK' --count
+  keyfold scan planes --where \"origin IN ('JFK', 'LGA')\" --fields carrier,dep_delay
   keyfold scan planes --order-by dep_delay:desc --limit 5
   keyfold scan planes --output csv > planes.csv")]
 pub(crate) struct Args {
@@ -43,7 +45,7 @@ pub(crate) struct Args {
     #[arg(long, value_name = "N")]
     limit: Option<u64>,
     /// Print only how many rows there are
-    #[arg(long)]
+    #[arg(long, conflicts_with = "fields")]
     count: bool,
     /// Print JSON lines that give each row's cursor
     #[arg(long, conflicts_with = "count")]
@@ -51,6 +53,8 @@ pub(crate) struct Args {
     /// Print how the rows would be read, and through which index
     #[arg(long)]
     explain: bool,
+    #[command(flatten)]
+    fields: FieldsArgs,
     #[command(flatten)]
     filter: FilterArgs,
 }
@@ -69,9 +73,13 @@ impl Args {
         let (filter, reverse, limit) = (self.filter.to_filter()?, self.reverse, self.limit);
         let scan = Scan { filter, from, to, reverse, limit, after: self.after, ..Scan::all() };
         let scan = scan.order_by(&self.order_by.join(","))?;
-        let table = context.table(&self.table)?;
-        let note_absent =
-            || absent_fields::note(&table, &scan.filter, scan.order_by.iter().map(String::as_str));
+        let (chosen, table) = (self.fields.parse()?, context.table(&self.table)?);
+        chosen.iter().filter(|_| scan.after.is_none()).try_for_each(|chosen| chosen.check(&table))?;
+        let note_absent = || {
+            let printed = chosen.iter().flat_map(ChosenFields::checked);
+            let others = printed.filter(|name| !scan.order_by.iter().any(|ordered| ordered == name));
+            absent_fields::note(&table, &scan.filter, scan.order_by.iter().map(String::as_str).chain(others))
+        };
         if self.explain {
             output::print_lines(if self.count { table.explain_count(scan) } else { table.explain(scan) }?)?;
         } else if self.count {
@@ -82,30 +90,37 @@ impl Args {
             let rows = table.scan(scan.clone())?;
             note_absent()?;
             if self.cursors {
-                print_with_cursors(rows, &scan)
+                print_with_cursors(rows, &scan, chosen.as_ref())
             } else {
-                print_page(context, &table, rows, scan)
+                print_page(context, &table, rows, scan, chosen.as_ref())
             }?;
         }
         Ok(ExitCode::SUCCESS)
     }
 }
 
-fn print_with_cursors(mut rows: Rows, scan: &Scan) -> anyhow::Result<()> {
-    let mut out = Out::new();
+fn print_with_cursors(mut rows: Rows, scan: &Scan, chosen: Option<&ChosenFields>) -> anyhow::Result<()> {
+    let (mut out, mut buffer) = (Out::new(), Vec::new());
     while let Some((key, value)) = rows.next_row()? {
-        out.line_with(|line| json::row_with_cursor(line, key, value, scan))?;
+        let shown = chosen.map_or(value, |chosen| chosen.of(value, &mut buffer));
+        out.line_with(|line| json::row_at(line, key, shown, &scan.cursor_at(key, value)))?;
     }
     Ok(out.flush()?)
 }
 
 /// After a full page of an ordered scan, it says how to ask for the next.
-fn print_page(context: &Context, table: &Table, mut rows: Rows, scan: Scan) -> anyhow::Result<()> {
+fn print_page(
+    context: &Context,
+    table: &Table,
+    mut rows: Rows,
+    scan: Scan,
+    chosen: Option<&ChosenFields>,
+) -> anyhow::Result<()> {
     let end = Arc::default();
     if let Some(left) = scan.limit.filter(|_| !scan.order_by.is_empty() || scan.after.is_some()) {
         rows = Rows::new(Page { rows, scan, left, end: Arc::clone(&end) });
     }
-    output::print_table_rows(context.format(), table, rows)?;
+    output::print_table_rows(context.format(), table, rows, chosen)?;
     end.get().inspect(|cursor| output::note(format_args!("note: for the next page, use --after {cursor}")));
     Ok(())
 }

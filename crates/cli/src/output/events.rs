@@ -8,6 +8,7 @@ use keyfold::{Query, Subscription, Table, Token, Update};
 
 use super::event_csv::EventCsv;
 use super::{Format, Out, note, printable};
+use crate::chosen_fields::ChosenFields;
 
 /// How often a quiet watch looks whether its reader and its store are still there.
 const CHECK_INTERVAL: Duration = Duration::from_millis(500);
@@ -15,14 +16,25 @@ const CHECK_INTERVAL: Duration = Duration::from_millis(500);
 /// Output is flushed in parts of this size. Each flush shows the subscription that a slow reader has not stalled.
 const STEP_BYTES: usize = 16 << 10;
 
-/// `query` is given if the events are those of its groups.
+/// What the events are about.
+#[derive(Clone, Copy)]
+pub(crate) enum EventShape<'a> {
+    /// A table's rows, whole or some of their fields.
+    Rows(Option<&'a ChosenFields>),
+    Groups(&'a Query),
+}
+
 pub(crate) fn print_events(
     format: Format,
     table: &Table,
-    query: Option<&Query>,
+    shape: EventShape<'_>,
     mut events: Subscription,
 ) -> anyhow::Result<()> {
-    let (mut out, mut was_stale) = (Out::new(), false);
+    let (query, chosen) = match shape {
+        EventShape::Rows(chosen) => (None, chosen),
+        EventShape::Groups(query) => (Some(query), None),
+    };
+    let (mut out, mut was_stale, mut buffers) = (Out::new(), false, Default::default());
     let mut printer = match format {
         Format::Table => EventPrinter::Text,
         Format::Jsonl => EventPrinter::Json(if query.is_some() { Keys::Groups } else { Keys::Bytes }),
@@ -33,7 +45,8 @@ pub(crate) fn print_events(
         match events.recv_update_timeout(CHECK_INTERVAL)? {
             Some(Update::Changes(changes)) => {
                 for change in changes.iter() {
-                    printer.change(&mut out, &change)?;
+                    let shown = chosen.map_or(Some(change), |chosen| narrowed(change, chosen, &mut buffers));
+                    shown.iter().try_for_each(|change| printer.change(&mut out, change))?;
                     if out.buffered() >= STEP_BYTES {
                         out.flush()?;
                         events.keep_alive();
@@ -56,6 +69,17 @@ pub(crate) fn print_events(
         }
         out.flush()?;
     }
+}
+
+/// `change` with only the `chosen` fields, unless it leaves those as they were.
+fn narrowed<'a>(
+    change: Change<'a>,
+    chosen: &ChosenFields,
+    [before, after]: &'a mut [Vec<u8>; 2],
+) -> Option<Change<'a>> {
+    let (old, new) =
+        (change.old.map(|row| chosen.of(row, before)), change.new.map(|row| chosen.of(row, after)));
+    (old.is_none() || old != new).then_some(Change { old, new, ..change })
 }
 
 enum EventPrinter {

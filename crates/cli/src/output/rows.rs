@@ -9,6 +9,7 @@ use keyfold::{ColumnType, ResultColumn, Rows, Table, Type, rows};
 
 use super::grid::{Grid, GridCell};
 use super::{Format, Out, shown};
+use crate::chosen_fields::ChosenFields;
 
 /// What is printed of each row.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -61,13 +62,31 @@ fn write_rows(format: Format, shape: RowShape, mut rows: Rows, mut out: Out) -> 
     Ok(out.flush()?)
 }
 
-/// Prints rows of `table`. In CSV it has the columns that are declared, in the form that an import reads back.
-pub(crate) fn print_table_rows(format: Format, table: &Table, rows: Rows) -> anyhow::Result<()> {
+/// Prints rows of `table`. In CSV it has the columns that are chosen or declared, in the form that an import reads back.
+pub(crate) fn print_table_rows(
+    format: Format,
+    table: &Table,
+    mut rows: Rows,
+    chosen: Option<&ChosenFields>,
+) -> anyhow::Result<()> {
+    if let Some(chosen) = chosen {
+        rows = chosen.of_each(rows);
+    }
     // On Kafka, a reader needs no right to the catalogue.
     let schema = (format == Format::Csv).then(|| table.definition().ok()?.schema).flatten();
-    let Some(schema) = schema else { return print_rows(format, RowShape::Keyed, rows) };
+    let columns = schema.as_ref().map_or(&[][..], |schema| schema.columns());
+    if format != Format::Csv || (columns.is_empty() && chosen.is_none()) {
+        return print_rows(format, RowShape::Keyed, rows);
+    }
     let (mut export, mut out) = (CsvExport::new(true), Out::new());
-    schema.columns().iter().for_each(|column| export.declare(&column.name, column.kind == ColumnType::Json));
+    let is_json =
+        |name: &str| columns.iter().any(|column| column.name == name && column.kind == ColumnType::Json);
+    match chosen {
+        Some(chosen) => chosen.names().iter().for_each(|name| export.declare(name, is_json(name))),
+        None => {
+            columns.iter().for_each(|column| export.declare(&column.name, column.kind == ColumnType::Json))
+        }
+    }
     write_csv(export, rows, &mut out)?;
     Ok(out.flush()?)
 }

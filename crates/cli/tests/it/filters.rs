@@ -1,6 +1,6 @@
 //! A filter means what its writer meant, or is refused.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::harness::{Cli, FLIGHTS};
 
@@ -16,16 +16,10 @@ fn a_filter_that_would_answer_wrongly_is_refused_by_every_query() {
     let table = flights(&cli);
     std::fs::write(cli.folder().join("flights.rows"), cli.ok(&["scan", &table])).unwrap();
     let cases = [
-        ("origin = JFK or origin = LGA", "more than one comparison"),
-        ("origin != 1.10 AND flight > 0", "more than one comparison"),
         ("origin = JFK or LGA", "more than one value"),
-        ("origin = 'JFK'", r#"as in "JFK""#),
-        ("dep_delay = '60'", "a number goes in no quotes, as in 60"),
-        ("dep_delay > arr_delay", r#""arr_delay" is a field"#),
-        ("dep_delay != arr_delay", r#""arr_delay" is a field"#),
+        ("dep_delay != arr_delay", "write (dep_delay != arr_delay)"),
         ("t.origin = JFK", r#"the nearest is "origin""#),
         ("orgin = JFK", r#"the nearest is "origin""#),
-        ("time_hour < now()-1h", "nothing is computed"),
         ("dep_delay = NULL", "JSON's word is null"),
         ("carrier > 5", "holds text"),
     ];
@@ -104,4 +98,71 @@ fn a_group_asks_for_a_quoted_field_whatever_the_rows_hold() {
         let expected = json!({"tags": null, "tag": "x", "sum_a,b": 2, "max_tags": null});
         assert_eq!(cli.json(&[source, &query].concat()), [expected]);
     }
+}
+
+#[test]
+fn every_query_takes_a_condition_in_sql() {
+    let cli = Cli::on_any_store();
+    let table = flights(&cli);
+    let rows = cli.json(&["scan", &table]);
+    let count = |holds: fn(&Value) -> bool| rows.iter().filter(|row| holds(&row["value"])).count();
+    let later = |row: &Value| {
+        row["dep_delay"].as_i64().zip(row["arr_delay"].as_i64()).is_some_and(|(dep, arr)| dep > arr)
+    };
+    let cases = [
+        ("origin = 'JFK'", 618),
+        (
+            "ORIGIN = 'JFK' OR dest IN ('ORD', 'ATL')",
+            count(|row| row["origin"] == "JFK" || row["dest"] == "ORD" || row["dest"] == "ATL"),
+        ),
+        ("dep_delay > arr_delay", count(later)),
+        ("dep_delay - arr_delay > 0", count(later)),
+    ];
+    for (condition, expected) in cases {
+        assert_eq!(cli.json(&["scan", &table, "--where", condition]).len(), expected, "{condition}");
+        assert_eq!(cli.json(&["scan", &table, "--count", "--where", condition]), [json!(expected)]);
+        assert_eq!(cli.start(&["watch", &table, "--where", condition]).batch().0.len(), expected);
+        for source in [&["group", &table][..], &["group", "--file", FLIGHTS]] {
+            assert_eq!(cli.json(&[source, &["--where", condition]].concat()), [json!({"count": expected})]);
+        }
+    }
+    for source in [&["scan", &table, "--count"][..], &["group", &table], &["group", "--file", FLIGHTS]] {
+        for (condition, cause) in
+            [("orgin IN ('JFK')", r#""origin""#), ("1 / dep_delay > 0", "division by zero")]
+        {
+            assert!(cli.refuses(&[source, &["--where", condition]].concat()).contains(cause), "{source:?}");
+        }
+    }
+}
+
+#[test]
+fn only_the_chosen_fields_are_printed_and_only_their_changes() {
+    let cli = Cli::on_any_store();
+    let table = cli.name("stock");
+    cli.ok(&["put", &table, "a", r#"{"price":3,"qty":9,"from":{"farm":"Hill"}}"#]);
+    cli.ok(&["put", &table, "b", r#"{"price":1,"qty":2}"#]);
+    let scan = |more: &[&str]| cli.ok(&[&["scan", &table, "--fields", "from.farm,qty"], more].concat());
+    let first = r#"{"key":"a","value":{"from.farm":"Hill","qty":9}}"#;
+    assert_eq!(scan(&["--limit", "1"]).trim(), first);
+    assert_eq!(Vec::from_iter(scan(&["--output", "csv"]).lines()), ["key,from.farm,qty", "a,Hill,9", "b,,2"]);
+    assert!(scan(&["--output", "table"]).starts_with("KEY  from.farm  qty\n"));
+    let cheapest: Value =
+        serde_json::from_str(&scan(&["--order-by", "price", "--limit", "1", "--cursors"])).unwrap();
+    assert_eq!(scan(&["--order-by", "price", "--after", cheapest["cursor"].as_str().unwrap()]).trim(), first);
+    for command in ["scan", "watch"] {
+        assert!(
+            cli.refuses(&[command, &table, "--fields", "qty,prise"]).contains(r#"the nearest is "price""#)
+        );
+    }
+
+    let watch = cli.start(&["watch", &table, "--fields", "qty", "--where", "price > 2"]);
+    assert_eq!(watch.batch().0, [json!({"event": "insert", "key": "a", "value": {"qty": 9}})]);
+    cli.ok(&["put", &table, "a", r#"{"price":4,"qty":9}"#]);
+    cli.ok(&["put", &table, "a", r#"{"price":4,"qty":8}"#]);
+    assert_eq!(
+        watch.changes(),
+        [json!({"event": "update", "key": "a", "old": {"qty": 9}, "value": {"qty": 8}})]
+    );
+    cli.ok(&["put", &table, "a", r#"{"price":1,"qty":8}"#]);
+    assert_eq!(watch.changes(), [json!({"event": "remove", "key": "a", "old": {"qty": 8}})]);
 }

@@ -222,11 +222,19 @@ fn pages_of_other_origins_cannot_read() {
 fn a_filter_that_is_a_mistake_is_a_bad_request() {
     let scene = with_http(writable());
     for path in ["rows?", "rows?count&", "watch?", "groups?", "groups?watch&"] {
-        for comparison in ["Qty>1", "qty=1+or+qty=7", "qty=seven"] {
+        for comparison in ["Qty>1", "qty=1+or+qyt=7", "qty=seven"] {
             let answer = get(&scene, &format!("/tables/t/{path}where={}", comparison.replace('>', "%3E")));
             assert_eq!(answer.status, 400, "{path} {comparison}");
         }
     }
+}
+
+#[test]
+fn where_may_be_sql() {
+    let scene = with_http(writable());
+    let rows = |condition: &str| get(&scene, &format!("/tables/t/rows?where={condition}")).text().to_owned();
+    assert!(rows("qty=7").contains(r#""qty":7"#));
+    assert_eq!(rows("qty=-5+or+QTY+in+(7,-9)"), rows("qty=7"));
 }
 
 #[test]

@@ -17,6 +17,7 @@ mod relay;
 mod runtimes;
 mod served;
 mod sql;
+mod sql_filters;
 mod steady_readers;
 mod stuck_transactions;
 mod subscriptions;

@@ -9,11 +9,13 @@ use crate::expr::{Expr, Op, SqlCondition};
 use crate::lints::syntax::is_word;
 use crate::{DeclaredFields, Lints};
 
-/// False if it is the short form whatever the rows hold: a plain name, and then JSON, a date or a word to be equal to.
+/// False if it is the short form whatever the rows hold: a plain name, and then JSON, a date, NULL or a word to be equal to.
 pub(super) fn may_be_sql(short: &Comparison) -> bool {
     let is_plain = |text: &str| {
         if text.starts_with(|first: char| first.is_ascii_digit()) {
             !text.contains([' ', '*', '(']) && !text.contains("::")
+        } else if text.eq_ignore_ascii_case("null") {
+            true
         } else {
             short.op().is_equality()
                 && text.chars().all(|character| is_word(character) || ".-".contains(character))
@@ -29,7 +31,7 @@ fn has_odd_name(short: &Comparison) -> bool {
 }
 
 /// Whether it would be SQL even in a table with no rows to tell by.
-fn looks_like_sql(short: &Comparison) -> bool {
+pub(super) fn looks_like_sql(short: &Comparison) -> bool {
     let is_joined = |text: &str| {
         let mut words = text.split(|character| !is_word(character));
         text.starts_with(|first: char| first.is_ascii_digit() || first == '-')
@@ -40,25 +42,27 @@ fn looks_like_sql(short: &Comparison) -> bool {
         || short.as_test().bare_text().is_some_and(|text| is_joined(text) || text.ends_with('\''))
 }
 
+/// The condition, or the mistake that it is either way.
 pub(super) fn choose<R: KnownRows>(
     condition: &SqlCondition,
-    short: Comparison,
+    short: &Comparison,
     declared: &DeclaredFields,
     rows: &R,
     as_sql: impl FnOnce() -> Result<Expr, Refusal<R::Error>>,
-) -> Result<Expr, R::Error> {
+) -> Result<Result<Expr, FilterError>, R::Error> {
     let filter = Filter::from(short.clone());
     let bound = filter.bind(declared).map(|bound| bound.written().clone());
     let mut lints = Lints::new(&filter, []).and_then(|mut lints| lints.declare(declared).map(|()| lints));
     if let Ok(lints) = &mut lints {
+        lints.respell(|name| rows.spelling(name));
         show(lints, rows, Lints::SAMPLE_ROWS)?;
         lints.end_sample();
     }
     let is_suspect = bound.is_err() || lints.as_ref().map_or(true, Lints::wants_rows);
     let mut sql_error = None;
-    if is_suspect || looks_like_sql(&short) || lacks_odd_name(&short, declared, rows)? {
+    if is_suspect || looks_like_sql(short) || lacks_odd_name(short, declared, rows)? {
         match as_sql() {
-            Ok(expr) if !is_borne_out(&short, rows)? => return Ok(expr),
+            Ok(expr) if !is_borne_out(short, rows)? => return Ok(Ok(expr)),
             Ok(_) => {}
             Err(Refusal::Sql(error)) => sql_error = Some(FilterError::sql(&error, &condition.text)),
             Err(Refusal::Rows(error)) => return Err(error),
@@ -67,9 +71,8 @@ pub(super) fn choose<R: KnownRows>(
     if let Ok(lints) = &mut lints {
         show(lints, rows, u64::MAX)?;
     }
-    let verdict = if condition.is_unchecked.0 { Ok(()) } else { lints.and_then(Lints::finish) };
-    let sql_error = sql_error.filter(|_| looks_like_sql(&short));
-    verdict.and(bound).map_err(|mistake| sql_error.unwrap_or(mistake).into())
+    let sql_error = sql_error.filter(|_| looks_like_sql(short));
+    Ok(lints.and_then(Lints::finish).and(bound).map_err(|mistake| sql_error.unwrap_or(mistake)))
 }
 
 fn show<R: KnownRows>(lints: &mut Lints<'_>, rows: &R, mut most: u64) -> Result<(), R::Error> {
@@ -89,14 +92,17 @@ fn lacks_odd_name<R: KnownRows>(
     rows: &R,
 ) -> Result<bool, R::Error> {
     let may_lack = has_odd_name(short) && !declared.has(short.field());
-    Ok(may_lack && known_rows::any(rows, Expr::TRUE)? && !known_rows::has_value(rows, short.field())?)
+    Ok(may_lack
+        && known_rows::any(rows, Expr::TRUE)?
+        && !known_rows::has_value(rows, rows.spelling(short.field()))?)
 }
 
 /// Whether a row has that very name, if it is odd, or else that very text.
 fn is_borne_out<R: KnownRows>(short: &Comparison, rows: &R) -> Result<bool, R::Error> {
+    let name = rows.spelling(short.field());
     if has_odd_name(short) {
-        return known_rows::has_value(rows, short.field());
+        return known_rows::has_value(rows, name);
     }
-    let (field, text) = (Expr::field(short.field()), Expr::literal(short.value().clone()));
+    let (field, text) = (Expr::field(name), Expr::literal(short.value().clone()));
     known_rows::any(rows, Expr::Compare(field.into(), Op::Eq, text.into()))
 }

@@ -18,6 +18,11 @@ pub trait KnownRows {
 
     /// Shows `see` the value of each row that matches `filter`, until it returns false. The filter holds no SQL.
     fn show(&self, filter: &Filter, see: &mut dyn FnMut(&[u8]) -> bool) -> Result<(), Self::Error>;
+
+    /// The field that a [`Comparison`](super::Comparison) of `name` reads.
+    fn spelling<'a>(&'a self, name: &'a str) -> &'a str {
+        name
+    }
 }
 
 /// A table that has none.

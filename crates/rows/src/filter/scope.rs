@@ -6,7 +6,6 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use keyfold_scalar::{Kinds, Type};
 use keyfold_wire::{Number, Value};
 
-use super::FilterError;
 use super::known_rows::{self, KnownRows};
 use crate::DeclaredFields;
 use crate::expr::{Expr, SqlCondition};
@@ -25,15 +24,6 @@ pub(super) enum Refusal<E> {
 impl<E> From<SqlError> for Refusal<E> {
     fn from(error: SqlError) -> Self {
         Self::Sql(error)
-    }
-}
-
-impl<E: From<FilterError>> Refusal<E> {
-    pub(super) fn pointing_into(self, text: &str) -> E {
-        match self {
-            Self::Sql(error) => FilterError::sql(&error, text).into(),
-            Self::Rows(error) => error,
-        }
     }
 }
 

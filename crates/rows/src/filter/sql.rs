@@ -39,10 +39,11 @@ impl Filter {
     pub fn sql_with(condition: &str, parameters: &[Value<'_>]) -> Result<Self, FilterError> {
         let (condition, undeclared) = (unbound(condition, parameters)?, DeclaredFields::default());
         let mut scope = TableScope::new(&condition, &undeclared, &NoRows, Some(SystemTime::now()));
-        match scope.bind() {
-            // The table's types may make it right.
-            Err(Refusal::Sql(error)) if scope.has_columns && error.kind() == SqlErrorKind::Invalid => {}
-            bound => drop(bound.map_err(|refusal| refusal.pointing_into(&condition.text))?),
+        // Once a column is named, its declared type may make right what seems wrong.
+        if let Err(Refusal::Sql(error)) = scope.bind()
+            && (!scope.has_columns || error.kind() != SqlErrorKind::Invalid)
+        {
+            return Err(FilterError::sql(&error, &condition.text));
         }
         codec::within_limits(Expr::Sql(condition.into())).map(Self::new)
     }
@@ -108,14 +109,19 @@ fn bind<R: KnownRows>(
     rows: &R,
     now: Option<SystemTime>,
 ) -> Result<Expr, R::Error> {
-    let as_sql = || match TableScope::new(condition, declared, rows, now).bind() {
-        Err(Refusal::Sql(error)) if condition.is_unchecked.0 => {
-            TableScope::new(condition, declared, &NoRows, now).bind().map_err(|_| Refusal::Sql(error))
-        }
-        bound => bound,
+    let as_sql = || TableScope::new(condition, declared, rows, now).bind();
+    let short = condition.may_be_short.then(|| condition.text.parse::<Comparison>().ok()).flatten();
+    let bound = match &short {
+        Some(short) => either::choose(condition, short, declared, rows, as_sql)?,
+        None => match as_sql() {
+            Ok(expr) => Ok(expr),
+            Err(Refusal::Sql(error)) => Err(FilterError::sql(&error, &condition.text)),
+            Err(Refusal::Rows(error)) => return Err(error),
+        },
     };
-    match condition.may_be_short.then(|| condition.text.parse::<Comparison>()) {
-        Some(Ok(short)) => either::choose(condition, short, declared, rows, as_sql),
-        _ => as_sql().map_err(|refusal| refusal.pointing_into(&condition.text)),
-    }
+    let whatever_the_rows = || match short.filter(|short| !either::looks_like_sql(short)) {
+        Some(short) => Some(Filter::from(short.unchecked()).bind(declared).ok()?.written().clone()),
+        None => TableScope::new(condition, declared, &NoRows, now).bind().ok(),
+    };
+    Ok(bound.or_else(|mistake| condition.is_unchecked.0.then(whatever_the_rows).flatten().ok_or(mistake))?)
 }

@@ -127,7 +127,7 @@ impl<'a> Subject<'a> {
         let unknown = self.unknown_name();
         let Some(comparison) = self.comparison else { return unknown.map(FilterError::UnknownField) };
         let misfit = self.misfit.as_ref().filter(|_| self.fitting == 0);
-        let misread = self.word.as_ref().and_then(|word| word.misreading(misfit));
+        let misread = self.word.as_ref().and_then(|word| word.misreading(self.name, misfit));
         let is_of_field = unknown.is_some() || misfit.is_some();
         let cause = unknown.or(misread).or_else(|| Some(describe_misfit(comparison, misfit?)))?;
         Some(comparison.doubtful(cause, is_of_field))

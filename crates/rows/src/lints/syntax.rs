@@ -8,7 +8,7 @@ const CLOCKS: [&str; 7] =
     ["now", "today", "yesterday", "tomorrow", "current_date", "current_time", "current_timestamp"];
 
 pub(super) const ONE_AT_A_TIME: &str =
-    "give each comparison on its own, and all must hold; for \"or\", run one query for each";
+    "give each comparison on its own, and all must hold; for \"or\", write a condition in SQL";
 
 /// Text that does not read as one plain value.
 #[derive(Debug)]
@@ -34,7 +34,7 @@ pub(super) fn code(op: Op, text: &str) -> Option<Code<'_>> {
     let is_clock = CLOCKS.contains(&first_word);
     let several = || format!("this is more than one comparison: {ONE_AT_A_TIME}");
     let computed =
-        || "nothing is computed in a filter: write the value itself, such as 2024-05-01T12:00:00Z".into();
+        || "nothing is computed in a comparison: write the value itself, such as 2024-05-01T12:00:00Z".into();
     let (advice, operands) = if has_joined_test(&lower) {
         (several(), None)
     } else if let Some(inner) = in_other_quotes(text) {
@@ -79,9 +79,9 @@ pub(crate) fn hint(text: &str) -> &'static str {
     } else if has("between") {
         ". For a range, give one comparison with >= and one with <="
     } else if has("in") {
-        ". For a list, run one query for each value"
+        ". For a list, write a condition in SQL"
     } else if has("like") || has("ilike") {
-        ". There are no patterns, but a filter can ask for a key's prefix or for text that a row contains"
+        ". A comparison has no patterns, but a condition in SQL has LIKE"
     } else {
         ""
     }

@@ -105,11 +105,13 @@ impl<'a> Word<'a> {
     }
 
     /// `misfit` is what the field holds, if it never holds text.
-    pub(super) fn misreading(&self, misfit: Option<&Value<'_>>) -> Option<String> {
+    pub(super) fn misreading(&self, field: &str, misfit: Option<&Value<'_>>) -> Option<String> {
         let text = self.text;
         if self.reads_as_field() || (self.is_field && misfit.is_some()) {
             return Some(format!(
-                "{text:?} is a field, but a comparison has a field on the left and a plain value on the right"
+                "{text:?} is a field, but a comparison has a field on the left and a plain value on the right; \
+                 as a condition in SQL, write ({field} {} {text})",
+                self.op.symbol()
             ));
         }
         Some(match self.guise.as_ref()? {
@@ -121,9 +123,7 @@ impl<'a> Word<'a> {
             }
             Guise::Keyword(json) => format!("no row holds the text {text:?}, and JSON's word is {json}"),
             Guise::List(..) => format!("this is more than one value: {ONE_AT_A_TIME}"),
-            Guise::Pattern(_) => {
-                "there are no wildcards, but a filter can ask for text that a row contains".to_owned()
-            }
+            Guise::Pattern(_) => "a comparison has no wildcards, but a condition in SQL has LIKE".to_owned(),
         })
     }
 }

@@ -6,3 +6,4 @@ mod fields;
 mod filter;
 mod lints;
 mod sql;
+mod sql_filter;

@@ -199,8 +199,9 @@ fn lint(filter: &Filter) -> Result<(), FilterError> {
 pub(super) const FILTER: Target = Target {
     name: "filter",
     check: |input| {
-        let parsed = reprint::<Comparison>(input)
-            .map(|comparison| bytes_of(|out| Filter::from(comparison).encode(out)));
+        let parsed = (reprint::<Comparison>(input).map(Filter::from))
+            .or_else(|| Filter::all().condition(str::from_utf8(input).ok()?).ok())
+            .map(|filter| bytes_of(|out| filter.encode(out)));
         let filter =
             round_trip(&mut Reader::new(parsed.as_deref().unwrap_or(input)), Filter::decode, Filter::encode);
         assert!(filter.is_some() || parsed.is_none());
@@ -213,6 +214,11 @@ pub(super) const FILTER: Target = Target {
         {
             assert_eq!(lint(&literal.parse().unwrap()), Ok(()));
         }
+        // Its SQL is bound, unless that is wrong.
+        let filter = Filter::from_expr(filter.expr().clone());
+        let mut bytes = Vec::new();
+        filter.encode(&mut bytes);
+        assert!(Filter::decode(&mut Reader::new(&bytes)).ok().is_none_or(|decoded| decoded == filter));
         for (key, row) in ROWS.map(|(key, row)| (key.as_bytes(), row.as_bytes())) {
             let matches = filter.matches(key, row);
             let (on_rows, on_fields) = filter.split_off_fields();
@@ -230,8 +236,15 @@ pub(super) const FILTER: Target = Target {
         let texts = ["n >= -1.50e3", r#""a<b" != "é\n""#, "g == x y", "o = [1, {}]", "o.p <> null"];
         let mistakes = ["g = x or g = 'É'", "G = (x, İ) OR y%", "n < now()", "o.P = NULL"];
         let compound = sample_filter().not().unwrap().or(Filter::all().field("g = x").unwrap()).unwrap();
-        let encoded = [sample_filter(), compound].map(|filter| bytes_of(|out| filter.encode(out)));
-        [samples_of(texts), samples_of(mistakes), encoded.into()].concat()
+        let conditions = [
+            "n IN (1, 2.5, NULL) OR _key LIKE 'a%' AND NOT g IS DISTINCT FROM 'x'",
+            "CASE WHEN n <> 0 THEN 1 / n ELSE coalesce(o.p, 2) END > length(_value->>'g')",
+        ];
+        let unbound = conditions.map(|condition| Filter::sql(condition).unwrap());
+        let bound = unbound.each_ref().map(|filter| Filter::from_expr(filter.expr().clone()));
+        let filters = [[sample_filter(), compound], unbound, bound].concat();
+        let encoded = filters.iter().map(|filter| bytes_of(|out| filter.encode(out))).collect();
+        [samples_of(texts), samples_of(mistakes), samples_of(conditions), encoded].concat()
     },
 };
 
