@@ -82,7 +82,10 @@ impl Overlay {
         let (scan, ranges) = scan_within(filter, keys);
         let mut all = Vec::new();
         if let Some(snapshot) = &self.snapshot {
-            if let Some(plan) = index_plan(snapshot, &scan, &ranges)? {
+            if filter.can_fail() && keys.is_none() {
+                // Only whole rows can say which of them has failed.
+                all.push(ScanPart { rows: PartRows::Indexed(snapshot.scan(&scan)), size: PART_ROWS });
+            } else if let Some(plan) = index_plan(snapshot, &scan, &ranges)? {
                 all.push(ScanPart { rows: PartRows::Indexed(plan.rows()), size: PART_ROWS });
             } else if ranges.len() <= FEW_KEYS && ranges.iter().all(is_one_key) {
                 all.push(ScanPart::of_keys(ranges.iter().map(|range| range.start().into()).collect()));

@@ -1,0 +1,70 @@
+//! Binds the SQL of a group's filter to the records of a file.
+
+use std::time::SystemTime;
+
+use keyfold_formats::{DataFile, FileError, Format, Record};
+use keyfold_rows::{DeclaredFields, Filter, FilterError, KnownRows};
+use keyfold_runtime::check_cancelled;
+use keyfold_table::{Error, Result};
+
+use crate::file_error;
+
+/// `filter` as it reads on `file`. A scan of a file leaves out the records that cannot be evaluated, so this fails at the
+/// first of those.
+pub(super) fn bind_to_file(filter: &Filter, file: &mut DataFile) -> Result<Filter> {
+    if !filter.can_fail() {
+        return Ok(filter.clone());
+    }
+    file.check(&[], &|_| {}).map_err(file_error)?;
+    let columns = if matches!(file.format(), Format::Csv | Format::Tsv) { file.names() } else { Vec::new() };
+    let records = Records { file, columns };
+    let bound = filter.bind_sql(&DeclaredFields::default(), &records, Some(SystemTime::now()))?;
+    if bound.can_fail() {
+        records.visit(|record| match bound.try_matches(record.key, record.value).map_err(|error| *error) {
+            Err(FilterError::Row { cause, .. }) => {
+                let (name, place) = (file.name(), file.place(record.offset));
+                Err(Error::invalid(format!("the filter fails on {name}, {place}: {cause}")))
+            }
+            _ => Ok(true),
+        })?;
+    }
+    Ok(bound)
+}
+
+struct Records<'a> {
+    file: &'a DataFile,
+    /// Those of a CSV file, which a comparison names in any letter case.
+    columns: Vec<String>,
+}
+
+impl Records<'_> {
+    /// Gives `visit` each record until it returns false.
+    fn visit(&self, mut visit: impl FnMut(Record<'_>) -> Result<bool>) -> Result<()> {
+        let read = self.file.each_record(&[], |record| {
+            let goes_on = check_cancelled().map_err(Error::from).and_then(|()| visit(record));
+            if matches!(goes_on, Ok(true)) { Ok(()) } else { Err(Stop(goes_on.map(drop))) }
+        });
+        read.or_else(|Stop(outcome)| outcome)
+    }
+}
+
+struct Stop(Result<()>);
+
+impl From<FileError> for Stop {
+    fn from(error: FileError) -> Self {
+        Self(Err(file_error(error)))
+    }
+}
+
+impl KnownRows for Records<'_> {
+    type Error = Error;
+
+    fn show(&self, filter: &Filter, see: &mut dyn FnMut(&[u8]) -> bool) -> Result<()> {
+        self.visit(|record| Ok(!filter.matches(record.key, record.value) || see(record.value)))
+    }
+
+    fn spelling<'a>(&'a self, name: &'a str) -> &'a str {
+        let alike = self.columns.iter().filter(|column| column.to_lowercase() == name.to_lowercase());
+        if let [only] = Vec::from_iter(alike)[..] { only } else { name }
+    }
+}
