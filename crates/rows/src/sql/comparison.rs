@@ -24,14 +24,7 @@ pub(super) fn compare([left, right]: [Expr; 2], op: Op) -> Expr {
     if left.as_literal().is_none() || right.as_literal().is_some() {
         return folded(Expr::Compare(left.into(), op, right.into()));
     }
-    let mirrored = match op {
-        Op::Eq | Op::Ne => op,
-        Op::Lt => Op::Gt,
-        Op::Le => Op::Ge,
-        Op::Gt => Op::Lt,
-        Op::Ge => Op::Le,
-    };
-    Expr::Compare(right.into(), mirrored, left.into())
+    Expr::Compare(right.into(), op.flipped(), left.into())
 }
 
 /// What makes two sides comparable. Where it can, it leaves a column as it is, so that a scan can test it.

@@ -293,6 +293,8 @@ fn narrowing_loses_no_row_that_passes_or_fails() {
                 assert!(filter.key_bounds().contains(&key.to_vec()) && filter.matches_key(key), "{expr}");
                 assert!(filter.infallible_part().matches(key, json.as_bytes()), "{expr}");
                 assert!(expr.may_hold_within(&bounds), "{expr}");
+            }
+            if filter.matches(key, json.as_bytes()) {
                 let mut terms = expr.index_terms();
                 terms.retain(|term| {
                     term.range().is_none_or(|range| crate::expr::covers(range, json.as_bytes()))
