@@ -1,5 +1,6 @@
 //! The table at one position and one instant.
 
+use std::borrow::Cow;
 use std::sync::{Arc, OnceLock};
 
 use keyfold_log::{Position, Record};
