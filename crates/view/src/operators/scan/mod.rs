@@ -5,6 +5,7 @@
 
 mod changes;
 mod file;
+mod file_filter;
 mod pace;
 mod table;
 
