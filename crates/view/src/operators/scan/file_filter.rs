@@ -20,12 +20,14 @@ pub(super) fn bind_to_file(filter: &Filter, file: &mut DataFile) -> Result<Filte
     let records = Records { file, columns };
     let bound = filter.bind_sql(&DeclaredFields::default(), &records, Some(SystemTime::now()))?;
     if bound.can_fail() {
-        records.visit(|record| match bound.try_matches(record.key, record.value).map_err(|error| *error) {
-            Err(FilterError::Row { cause, .. }) => {
-                let (name, place) = (file.name(), file.place(record.offset));
-                Err(Error::invalid(format!("the filter fails on {name}, {place}: {cause}")))
+        records.visit(|record| {
+            match bound.try_matches(record.key, record.value).map_err(|error| *error) {
+                Err(FilterError::Row { cause, .. }) => {
+                    let (name, place) = (file.name(), file.place(record.offset));
+                    Err(Error::invalid(format!("the filter fails on {name}, {place}: {cause}")))
+                }
+                _ => Ok(true),
             }
-            _ => Ok(true),
         })?;
     }
     Ok(bound)
