@@ -25,11 +25,8 @@ pub struct Groups {
 
 /// Runs `query` on `snapshot`, within its [budget](Snapshot::budget). It uses every core unless another query is doing so.
 pub fn group(snapshot: &Snapshot, query: &Query) -> Result<Groups> {
-    let plan = query.bind_to(snapshot)?.plan(Source::table(
-        "",
-        Some(snapshot.clone()),
-        Default::default(),
-    ))?;
+    let plan =
+        query.bind_to(snapshot)?.plan(Source::table("", Some(snapshot.clone()), Default::default()))?;
     lint_query(snapshot, query)?;
     run(plan, query, snapshot.budget())
 }
@@ -56,7 +53,8 @@ fn file_plan(input: Input, options: &ReadOptions, query: &Query) -> Result<Plan>
     query.check()?;
     let wanted = Vec::from_iter(query.fields().map(String::from));
     let checked = query.checked_fields().map(String::from).collect();
-    query.plan(Source::checked_file(input, options, &wanted, checked)?)
+    let (source, filter) = Source::checked_file(input, options, &wanted, checked, &query.filter)?;
+    Query { filter, ..query.clone() }.plan(source)
 }
 
 /// The aggregate is left to order its own groups. It can drop those beyond the limit as it goes, and it knows where a

@@ -1,6 +1,7 @@
 //! Where a scan's rows come from, and what a planner may ask of them.
 
 mod file;
+mod file_filter;
 mod table;
 
 use std::sync::Arc;
@@ -60,13 +61,17 @@ impl Source {
     }
 
     /// The same for an aggregate that reads `wanted` and can start again. See [`FileSource::checked`].
+    /// With it comes `filter` as it reads on that file.
     pub(crate) fn checked_file(
         input: Input,
         options: &ReadOptions,
         wanted: &[String],
         checked: Vec<String>,
-    ) -> Result<Self> {
-        FileSource::open(input, options, wanted, Some(checked)).map(Self::of_file)
+        filter: &Filter,
+    ) -> Result<(Self, Filter)> {
+        let mut source = FileSource::open(input, options, wanted, Some(checked))?;
+        let filter = file_filter::bind_to_file(filter, source.file.get_mut())?;
+        Ok((Self::of_file(source), filter))
     }
 
     fn of_file(source: FileSource) -> Self {

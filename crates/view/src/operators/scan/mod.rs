@@ -5,7 +5,6 @@
 
 mod changes;
 mod file;
-mod file_filter;
 mod pace;
 mod table;
 

@@ -7,7 +7,7 @@ use keyfold_rows::{DeclaredFields, Filter, FilterError, KnownRows};
 use keyfold_runtime::check_cancelled;
 use keyfold_table::{Error, Result};
 
-use crate::file_error;
+use super::file::file_error;
 
 /// `filter` as it reads on `file`. A scan of a file leaves out the records that cannot be evaluated, so this fails at the
 /// first of those.
