@@ -211,10 +211,13 @@ pub(super) fn round(number: &Number<'_>, places: i64, rounding: Rounding) -> Exa
 
 /// Exact if the exponent is whole and the result is of modest length, and otherwise a float.
 pub(super) fn power(base: &Number<'_>, exponent: &Number<'_>) -> Exact {
-    const MAX_EXACT_DIGITS: i64 = 100;
-    let (zero, digits) = (Number::from(0), base.with_digits(|digits| digits.count() as i64));
+    const MAX_EXACT_DIGITS: f64 = 100.0;
+    let zero = Number::from(0);
+    // What each factor adds to the digits. Counting 0 and 1 as 2 bounds the exponent.
+    let units =
+        base.with_digits(|digits| digits.iter().fold(0.0, |units, digit| units * 10.0 + f64::from(digit)));
     match exponent.as_i64() {
-        Some(whole) if digits.max(1).saturating_mul(whole.saturating_abs()) <= MAX_EXACT_DIGITS => {
+        Some(whole) if units.max(2.0).log10() * (whole as f64).abs() < MAX_EXACT_DIGITS => {
             let Big { units, exponent } = Big::of(base)?;
             let power =
                 Big { units: units.pow(whole.unsigned_abs() as u32), exponent: exponent * whole.abs() };

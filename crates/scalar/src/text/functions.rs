@@ -1,6 +1,6 @@
 //! The functions of text. Positions count characters, from 1.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use keyfold_wire::Value;
 
@@ -155,8 +155,10 @@ fn left(arguments: Arguments<'_>) -> Outcome<Value<'_>> {
 
 /// Tells the characters that are to be trimmed.
 fn trimmed(arguments: Arguments<'_>) -> Outcome<impl Fn(char) -> bool> {
+    const SHORT: usize = 64;
     let set = arguments.text_or(1, " ")?;
-    Ok(move |letter| set.contains(letter))
+    let long = (set.len() > SHORT).then(|| HashSet::<char>::from_iter(set.chars()));
+    Ok(move |letter| long.as_ref().map_or_else(|| set.contains(letter), |long| long.contains(&letter)))
 }
 
 fn split_part(arguments: Arguments<'_>) -> Outcome<Value<'_>> {

@@ -119,28 +119,28 @@ impl<'t> Template<'t> {
         }
         let (mut items, mut is_quoted, mut is_padded) = (Vec::new(), false, true);
         while let Some(letter) = rest.chars().next() {
-            let (pattern, len) = match PATTERNS.iter().find(|(name, _)| !is_quoted && starts_with(rest, name))
-            {
-                Some((name, None)) => return Err(unsupported(name)),
-                Some((name, Some(_))) if starts_with(&rest[name.len()..], "TH") => {
-                    return Err(unsupported("TH"));
-                }
-                Some((name, Some(pattern))) => (*pattern, name.len()),
-                None if !is_quoted && starts_with(rest, "FM") => {
-                    (is_padded, rest) = (false, &rest[2..]);
-                    continue;
-                }
-                None if letter == '"' => {
-                    (is_quoted, rest) = (!is_quoted, &rest[1..]);
-                    continue;
-                }
-                None => match rest.strip_prefix('\\').and_then(|after| after.chars().next()) {
-                    Some(escaped) if is_quoted || escaped == '"' => {
-                        (Pattern::Literal(escaped), 1 + escaped.len_utf8())
+            let (pattern, len) =
+                match PATTERNS.iter().find(|(name, _)| !is_quoted && starts_with_pattern(rest, name)) {
+                    Some((name, None)) => return Err(unsupported(name)),
+                    Some((name, Some(_))) if starts_with_pattern(&rest[name.len()..], "TH") => {
+                        return Err(unsupported("TH"));
                     }
-                    _ => (Pattern::Literal(letter), letter.len_utf8()),
-                },
-            };
+                    Some((name, Some(pattern))) => (*pattern, name.len()),
+                    None if !is_quoted && starts_with_pattern(rest, "FM") => {
+                        (is_padded, rest) = (false, &rest[2..]);
+                        continue;
+                    }
+                    None if letter == '"' => {
+                        (is_quoted, rest) = (!is_quoted, &rest[1..]);
+                        continue;
+                    }
+                    None => match rest.strip_prefix('\\').and_then(|after| after.chars().next()) {
+                        Some(escaped) if is_quoted || escaped == '"' => {
+                            (Pattern::Literal(escaped), 1 + escaped.len_utf8())
+                        }
+                        _ => (Pattern::Literal(letter), letter.len_utf8()),
+                    },
+                };
             items.push(Item { pattern, spelling: &rest[..len], is_padded });
             (is_padded, rest) = (true, &rest[len..]);
         }
@@ -285,6 +285,14 @@ impl Input<'_> {
 /// Whether `text` starts with ASCII `prefix`, in any case.
 fn starts_with(text: &str, prefix: &str) -> bool {
     text.get(..prefix.len()).is_some_and(|start| start.eq_ignore_ascii_case(prefix))
+}
+
+/// A pattern is all in one case, except that a name may have a capital.
+fn starts_with_pattern(text: &str, pattern: &str) -> bool {
+    let first_small = usize::from(matches!(pattern, "MONTH" | "MON" | "DAY" | "DY"));
+    text.starts_with(pattern)
+        || starts_with(text, pattern)
+            && !text.as_bytes()[first_small..pattern.len()].iter().any(u8::is_ascii_uppercase)
 }
 
 fn unsupported(pattern: &str) -> String {

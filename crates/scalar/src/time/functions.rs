@@ -240,7 +240,7 @@ fn read(arguments: Arguments<'_>) -> Outcome<(Time, i64)> {
         let (local, zone) = text.rsplit_once(' ')?;
         // An offset parses only after a time with none.
         let with_offset = |offset: &str| Time::parse_written([local, offset].concat().as_bytes());
-        with_offset(zone).or_else(|| {
+        zone.starts_with(['+', '-', 'Z']).then(|| with_offset(zone)).flatten().or_else(|| {
             let (local, _) = with_offset(if is_date(local.as_bytes()) { "" } else { "Z" })?;
             Some((local, Zone::named(zone).ok()?.offset_of_local(local)))
         })
