@@ -1,4 +1,4 @@
-//! Brings the two sides of a comparison to one form.
+//! Brings the two sides of a comparison, or the branches of a choice, to one form.
 
 use keyfold_scalar::{Function, Kinds, Type, Vector};
 use keyfold_wire::Value;
@@ -6,7 +6,7 @@ use sqlparser::tokenizer::Span;
 
 use super::error::SqlError;
 use super::scope::{Scope, Typed};
-use super::typing::{converted, folded, internal};
+use super::typing::{coerce, converted, folded, internal};
 use crate::{Expr, Op};
 
 /// The conversions that one side needs, in order.
@@ -17,6 +17,59 @@ pub fn comparable<S: Scope>(scope: &mut S, sides: [Typed; 2], at: Span) -> Resul
     let [left, right] = sides;
     let [left_steps, right_steps] = conversions(scope, &left, &right, at)?;
     Ok([converted(left.expr, left_steps, at)?, converted(right.expr, right_steps, at)?])
+}
+
+/// Converts the branches of a CASE, a UNION or VALUES to one type. If all are unknown, that is text.
+pub fn unify<S: Scope>(
+    scope: &mut S,
+    mut branches: Vec<Typed>,
+    at: Span,
+) -> Result<(Vec<Expr>, Type), S::Error> {
+    use Type::*;
+    // Each type can stand for some of those after it.
+    let widest_first = [Interval, TimestampTz, Timestamp, Date, Json, Any, Boolean, Number, Text];
+    let ty =
+        widest_first.into_iter().find(|&ty| branches.iter().any(|branch| branch.ty == ty)).unwrap_or(Text);
+    if ty == Any {
+        read_literals_beside_fields(scope, &mut branches, at)?;
+    }
+    let convert = |branch: Typed| match branch.ty {
+        Any | Boolean | Number | Text if ty.is_dynamic() => Ok(branch.expr),
+        from if Function::coercion(from, ty).is_some() => coerce(branch, ty, at),
+        from => Err(SqlError::invalid(format!("the types {ty} and {from} cannot be matched"), at)),
+    };
+    let exprs = branches.into_iter().map(convert).collect::<Result<_, _>>()?;
+    Ok((exprs, ty))
+}
+
+/// Makes a number of the literal in `coalesce(qty, '0')`. Literals stay text unless all fit a kind of the fields.
+fn read_literals_beside_fields<S: Scope>(
+    scope: &mut S,
+    branches: &mut [Typed],
+    at: Span,
+) -> Result<(), S::Error> {
+    let is_quoted =
+        |branch: &Typed| branch.ty == Type::Unknown && branch.expr.as_literal() != Some(&Value::Null);
+    let all_read_as = |kinds| {
+        branches.iter().filter(|branch| is_quoted(branch)).all(|quoted| reading_as(quoted, kinds).is_some())
+    };
+    if !branches.iter().any(is_quoted) || !all_read_as(Kinds::BOOLEAN | Kinds::NUMBER | Kinds::JSON) {
+        return Ok(());
+    }
+    let mut kinds = Kinds::NONE;
+    for branch in branches.iter().filter(|branch| matches!(branch.ty, Type::Any | Type::Text)) {
+        match scope.kinds(&branch.expr, Kinds::TEXT)? {
+            Some(more) if !more.intersects(Kinds::TEXT) => kinds = kinds | more,
+            _ => return Ok(()),
+        }
+    }
+    if all_read_as(kinds) {
+        for quoted in branches.iter_mut().filter(|branch| is_quoted(branch)) {
+            *quoted =
+                Typed { expr: converted(quoted.expr.clone(), reading_as(quoted, kinds), at)?, ty: Type::Any };
+        }
+    }
+    Ok(())
 }
 
 /// Compares sides that are [comparable], with any constant on the right.
@@ -92,6 +145,13 @@ fn reading(literal: &Typed, name: &str) -> Option<(Function, Kinds)> {
     Some((cast, Kinds::of(&result.value(0))))
 }
 
+/// The cast that makes one of `kinds` of `literal`, if there is one.
+fn reading_as(literal: &Typed, kinds: Kinds) -> Option<Function> {
+    let mut readings =
+        ["cast_numeric", "cast_boolean", "cast_json"].into_iter().filter_map(|name| reading(literal, name));
+    readings.find(|(_, kind)| kinds.intersects(*kind)).map(|(step, _)| step)
+}
+
 /// A quoted literal is text, unless the field has no text and the literal reads as a kind that it has.
 fn literal_beside_field<S: Scope>(
     scope: &mut S,
@@ -103,11 +163,7 @@ fn literal_beside_field<S: Scope>(
     else {
         return Ok(vec![]);
     };
-    let mut readings =
-        ["cast_numeric", "cast_boolean", "cast_json"].into_iter().filter_map(|name| reading(literal, name));
-    let (step, _) =
-        readings.find(|(_, kind)| kinds.intersects(*kind)).ok_or_else(|| never_alike(kinds, "text", at))?;
-    Ok(vec![step])
+    Ok(vec![reading_as(literal, kinds).ok_or_else(|| never_alike(kinds, "text", at))?])
 }
 
 fn require_kind<S: Scope>(

@@ -7,7 +7,7 @@ use sqlparser::ast::{Expr, UnaryOperator};
 use sqlparser::dialect::{BindPlaceholderStyle, Dialect, PostgreSqlDialect, Precedence};
 use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
-use sqlparser::tokenizer::Token;
+use sqlparser::tokenizer::{Token, TokenWithSpan};
 
 const POSTGRESQL: PostgreSqlDialect = PostgreSqlDialect {};
 
@@ -25,6 +25,16 @@ impl Bounded {
 
     pub(super) fn is_spent(&self) -> bool {
         self.operands_left.get() == 0
+    }
+
+    fn parse_unary(
+        &self,
+        parser: &mut Parser,
+        op: UnaryOperator,
+        precedence: Precedence,
+    ) -> Result<Expr, ParserError> {
+        parser.advance_token();
+        Ok(Expr::UnaryOp { op, expr: parser.parse_subexpr(self.prec_value(precedence))?.into() })
     }
 }
 
@@ -52,7 +62,8 @@ fn opens_unusual_query(parser: &Parser) -> bool {
     }
 }
 
-/// Passes methods on. They must be all that `PostgreSqlDialect` defines, so check them when sqlparser is upgraded.
+/// Passes methods on. With those written out below, they must be all that `PostgreSqlDialect` defines,
+/// so check them when sqlparser is upgraded.
 macro_rules! as_postgresql {
     ($(fn $name:ident($($argument:ident: $ty:ty),*) -> $result:ty;)*) => {
         $(fn $name(&self, $($argument: $ty),*) -> $result {
@@ -72,11 +83,14 @@ impl Dialect for Bounded {
             return Some(Err(ParserError::RecursionLimitExceeded));
         }
         match &parser.peek_token_ref().token {
-            // A minus binds more tightly than `^`, so `-2 ^ 2` is 4.
-            Token::Minus => {
-                parser.advance_token();
-                let operand = parser.parse_subexpr(self.prec_value(Precedence::AtTz));
-                Some(operand.map(|operand| Expr::UnaryOp { op: UnaryOperator::Minus, expr: operand.into() }))
+            // A minus binds more tightly than `^`, so `-2 ^ 2` is 4. The others bind less tightly than `+`.
+            Token::Minus => Some(self.parse_unary(parser, UnaryOperator::Minus, Precedence::AtTz)),
+            Token::AtSign => Some(self.parse_unary(parser, UnaryOperator::PGAbs, Precedence::PgOther)),
+            Token::PGSquareRoot => {
+                Some(self.parse_unary(parser, UnaryOperator::PGSquareRoot, Precedence::PgOther))
+            }
+            Token::PGCubeRoot => {
+                Some(self.parse_unary(parser, UnaryOperator::PGCubeRoot, Precedence::PgOther))
             }
             // The tree has no place for these after BETWEEN, so they become a prefix of the lower bound.
             Token::Word(word) if matches!(word.keyword, Keyword::SYMMETRIC | Keyword::ASYMMETRIC) => {
@@ -94,6 +108,23 @@ impl Dialect for Bounded {
         }
     }
 
+    /// The parser would take the operator ISNULL for an alias.
+    fn get_next_precedence(&self, parser: &Parser) -> Option<Result<u8, ParserError>> {
+        match parser.peek_token_ref() {
+            next @ TokenWithSpan { token: Token::Word(word), .. }
+                if word.quote_style.is_none() && word.value.eq_ignore_ascii_case("isnull") =>
+            {
+                Some(parser.expected_ref("IS NULL as two words", next))
+            }
+            _ => POSTGRESQL.get_next_precedence(parser),
+        }
+    }
+
+    /// A sign or a comment ends an operator, as in `a<>-1` and `list->-1`.
+    fn is_custom_operator_part(&self, letter: char) -> bool {
+        !matches!(letter, '+' | '-' | '/') && POSTGRESQL.is_custom_operator_part(letter)
+    }
+
     /// If these could be names, a mistake after one would be reported as something else.
     fn is_reserved_for_identifier(&self, keyword: Keyword) -> bool {
         matches!(keyword, Keyword::CASE | Keyword::NOT) || POSTGRESQL.is_reserved_for_identifier(keyword)
@@ -101,9 +132,7 @@ impl Dialect for Bounded {
 
     as_postgresql! {
         fn dialect() -> TypeId;
-        fn get_next_precedence(parser: &Parser) -> Option<Result<u8, ParserError>>;
         fn identifier_quote_style(identifier: &str) -> Option<char>;
-        fn is_custom_operator_part(letter: char) -> bool;
         fn is_custom_type_typed_string(keyword: Keyword, is_qualified: bool) -> bool;
         fn is_delimited_identifier_start(letter: char) -> bool;
         fn is_identifier_part(letter: char) -> bool;

@@ -95,7 +95,38 @@ fn tokenize(text: &str) -> Result<Vec<TokenWithSpan>, SqlError> {
         let message = format!("SQL may have at most {MAX_QUERIES} statements and queries");
         return Err(SqlError::limit(message, token.span));
     }
+    // The parser would read `5m` as 5 with the alias `m`.
+    let is_joined = |[number, word]: &&[TokenWithSpan; 2]| matches!((&number.token, &word.token), (Token::Number(..), Token::Word(word)) if word.quote_style.is_none());
+    if let Some([number, _]) = tokens.array_windows().find(is_joined) {
+        return Err(SqlError::invalid("syntax error: a number runs into a word", number.span));
+    }
+    check_copies(&tokens)?;
     Ok(tokens)
+}
+
+/// The binder copies each entry of WITH, so what is in nested ones is held many times over.
+fn check_copies(tokens: &[TokenWithSpan]) -> Result<(), SqlError> {
+    // For each open bracket, how many entries it is in.
+    let (mut entries, mut copied, mut last) = (Vec::new(), 0, Keyword::NoKeyword);
+    for TokenWithSpan { token, span } in tokens.iter().filter(|token| !is_space(token)) {
+        let around = entries.last().copied().unwrap_or(0);
+        match token {
+            Token::LParen => {
+                entries.push(around + usize::from(matches!(last, Keyword::AS | Keyword::MATERIALIZED)))
+            }
+            Token::RParen => _ = entries.pop(),
+            _ => {}
+        }
+        last = if let Token::Word(word) = token { word.keyword } else { Keyword::NoKeyword };
+        copied += around;
+        if copied > MAX_TOKENS {
+            let message = format!(
+                "entries of WITH may have at most {MAX_TOKENS} words and symbols, counted for each entry around them"
+            );
+            return Err(SqlError::limit(message, *span));
+        }
+    }
+    Ok(())
 }
 
 /// The parser gives a place only as the end of its message, and none for the `end` of the text.
@@ -104,11 +135,13 @@ fn syntax_error(message: &str, reached: Location, end: Location) -> SqlError {
         let (line, column) = place.split_once(", Column: ")?;
         Some((message, Location::new(line.parse().ok()?, column.parse().ok()?)))
     });
-    let (message, at) = match (placed, message.strip_suffix("found: EOF")) {
+    let (message, at): (String, _) = match (placed, message.strip_suffix("found: EOF")) {
         (Some((message, at)), _) => (message.into(), at),
         (None, Some(expected)) => (format!("{expected}found the end"), end),
         (None, None) => (message.into(), reached),
     };
+    let message =
+        if message.starts_with("No infix parser") { "there is no such operator".into() } else { message };
     let mut message = brief(message).replacen("Expected:", "expected", 1).replacen("found:", "found", 1);
     message.get_mut(..1).map(str::make_ascii_lowercase);
     SqlError::invalid(format!("syntax error: {message}"), Span::new(at, at))

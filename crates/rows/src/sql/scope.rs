@@ -45,6 +45,11 @@ pub trait Scope {
         Ok(None)
     }
 
+    /// Is told how many [terms](super::terms_in) are made, so that it can limit those of a whole statement.
+    fn count_terms(&mut self, _terms: usize, _at: Span) -> Result<(), Self::Error> {
+        Ok(())
+    }
+
     /// The column that `path` starts with, and how many parts name it. The other parts reach into its JSON.
     fn column(&mut self, path: &[ast::Ident]) -> Result<(Typed, usize), Self::Error>;
 
@@ -55,6 +60,6 @@ pub trait Scope {
     fn now(&mut self, at: Span) -> Result<Expr, Self::Error>;
 
     /// Kinds of value that `column`, of [`Type::Any`], has in its table. They are all of them, unless one is `wanted`.
-    /// `None` if it is computed, or is null in every row.
+    /// `None` if they are not known, or if it is null in every row.
     fn kinds(&mut self, column: &Expr, wanted: Kinds) -> Result<Option<Kinds>, Self::Error>;
 }

@@ -1,9 +1,11 @@
 //! Takes sqlparser's nodes apart, and refuses by name what a scalar cannot have.
 
 use sqlparser::ast::{self, BinaryOperator, FunctionArg, FunctionArgExpr, FunctionArguments};
+use sqlparser::tokenizer::Span;
 
 use super::error::{SqlError, brief};
 use super::place::place_of;
+use super::typing::{is_function, no_such_function};
 use crate::Op;
 
 /// The comparison that `operator` is, if it is one.
@@ -42,10 +44,22 @@ pub(super) fn function_of(operator: &BinaryOperator) -> Option<(&'static str, bo
     Some((name, matches!(operator, PGRegexNotMatch | PGRegexNotIMatch | PGNotLikeMatch | PGNotILikeMatch)))
 }
 
-/// The name of a scalar function, in lower case, and its arguments.
+/// The name of a function, in lower case, and its place.
+pub fn function_name(function: &ast::Function) -> Result<(String, Span), SqlError> {
+    let (name, at) = (&function.name, ast::Spanned::span(&function.name));
+    match Vec::from_iter(name.0.iter().map(ast::ObjectNamePart::as_ident))[..] {
+        [Some(name)] => Ok((name.value.to_ascii_lowercase(), at)),
+        [Some(schema), Some(name)] if schema.value.eq_ignore_ascii_case("pg_catalog") => {
+            Ok((name.value.to_ascii_lowercase(), at))
+        }
+        _ => Err(SqlError::unsupported(format!("the qualified function {}", brief(name)), at)),
+    }
+}
+
+/// The name of a scalar function and its arguments.
 pub(super) fn plain_call(function: &ast::Function) -> Result<(String, Vec<&ast::Expr>), SqlError> {
     let ast::Function {
-        name,
+        name: _,
         uses_odbc_syntax,
         parameters,
         args,
@@ -54,16 +68,11 @@ pub(super) fn plain_call(function: &ast::Function) -> Result<(String, Vec<&ast::
         null_treatment,
         over,
     } = function;
-    let at = ast::Spanned::span(name);
-    let name = match Vec::from_iter(name.0.iter().map(ast::ObjectNamePart::as_ident))[..] {
-        [Some(name)] => name.value.to_ascii_lowercase(),
-        [Some(schema), Some(name)] if schema.value.eq_ignore_ascii_case("pg_catalog") => {
-            name.value.to_ascii_lowercase()
-        }
-        _ => return Err(SqlError::unsupported(format!("the qualified function {}", brief(name)), at)),
+    let (name, at) = function_name(function)?;
+    let refuse = |feature: &str| match is_function(&name) {
+        true => SqlError::unsupported(format!("{feature} in a call of {name}"), at),
+        false => no_such_function(&name, at),
     };
-    let refuse =
-        |feature: &str| SqlError::unsupported(format!("{feature} in a call of {}", brief(&name)), at);
     let (treatment, args, clauses) = match args {
         FunctionArguments::None => (None, &[][..], &[][..]),
         FunctionArguments::Subquery(_) => return Err(refuse("a bare subquery")),
@@ -93,16 +102,20 @@ pub(super) fn plain_call(function: &ast::Function) -> Result<(String, Vec<&ast::
     Ok((name, arguments))
 }
 
-/// The items of `(a, b)` or `ROW(a, b)`, or else `node` alone.
-pub(super) fn row_items(node: &ast::Expr) -> Result<Vec<&ast::Expr>, SqlError> {
-    let mut inner = node;
-    while let ast::Expr::Nested(nested) = inner {
-        inner = nested;
+/// `node` without any brackets around it.
+pub fn unbracketed(mut node: &ast::Expr) -> &ast::Expr {
+    while let ast::Expr::Nested(inner) = node {
+        node = inner;
     }
+    node
+}
+
+/// The items of `(a, b)` or `ROW(a, b)`, or else `node` alone.
+pub fn row_items(node: &ast::Expr) -> Result<Vec<&ast::Expr>, SqlError> {
     let is_row = |part: &ast::ObjectNamePart| {
         part.as_ident().is_some_and(|name| name.value.eq_ignore_ascii_case("row"))
     };
-    match inner {
+    match unbracketed(node) {
         ast::Expr::Tuple(items) => Ok(items.iter().collect()),
         ast::Expr::Function(function) if function.name.0.iter().all(is_row) => Ok(plain_call(function)?.1),
         _ => Ok(vec![node]),

@@ -9,22 +9,8 @@ use super::scope::Typed;
 use crate::Expr;
 
 /// What the binder provides itself, and so is not in the table of functions.
-const OTHER_FUNCTIONS: [&str; 14] = [
-    "avg",
-    "bool_and",
-    "bool_or",
-    "coalesce",
-    "count",
-    "dense_rank",
-    "max",
-    "median",
-    "min",
-    "now",
-    "nullif",
-    "rank",
-    "row_number",
-    "sum",
-];
+const OTHER_FUNCTIONS: &str = "avg bool_and bool_or coalesce corr count covar_pop covar_samp date dense_rank every max \
+    median min now nullif percentile_cont rank row_number stddev stddev_pop stddev_samp sum var_pop var_samp variance";
 
 /// Replaces a node whose operands are all constants by its value, unless that fails.
 pub(super) fn folded(node: Expr) -> Expr {
@@ -74,39 +60,16 @@ pub fn coerce(value: Typed, to: Type, at: Span) -> Result<Expr, SqlError> {
     converted(value.expr, step, at)
 }
 
-/// Converts the branches of a CASE, a UNION or VALUES to one type. If all are unknown, that is text.
-pub fn unify(branches: Vec<Typed>, at: Span) -> Result<(Vec<Expr>, Type), SqlError> {
-    use Type::*;
-    // Each type can stand for some of those after it.
-    let widest_first = [Interval, TimestampTz, Timestamp, Date, Json, Any, Boolean, Number, Text];
-    let ty =
-        widest_first.into_iter().find(|&ty| branches.iter().any(|branch| branch.ty == ty)).unwrap_or(Text);
-    let convert = |branch: Typed| match branch.ty {
-        Any | Boolean | Number | Text if ty.is_dynamic() => Ok(branch.expr),
-        from if Function::coercion(from, ty).is_some() => coerce(branch, ty, at),
-        from => Err(SqlError::invalid(format!("the types {ty} and {from} cannot be matched"), at)),
-    };
-    let exprs = branches.into_iter().map(convert).collect::<Result<_, _>>()?;
-    Ok((exprs, ty))
-}
-
 /// Calls the function or operator `name`, such as `sqrt` or `*`.
 pub fn call(name: &str, mut arguments: Vec<Typed>, at: Span) -> Result<Typed, SqlError> {
     let name = &*name.to_ascii_lowercase();
     if Function::overloads(name).all(Function::is_internal) {
-        let names = Function::all().filter(|function| !function.is_internal()).map(Function::name);
-        let offer = nearest(name, names.chain(OTHER_FUNCTIONS).filter(|&other| other != name));
-        let offer = offer.map_or(String::new(), |other| format!("; did you mean {other}?"));
-        return Err(SqlError::invalid(format!("there is no function {}{offer}", brief(name)), at));
+        return Err(no_such_function(name, at));
     }
     let has = |types: &[Type]| arguments.iter().any(|argument| types.contains(&argument.ty));
     // `||` takes any value beside text, except that beside JSON a literal is JSON.
     let joins_text = has(&[Type::Text]) || has(&[Type::Unknown, Type::Any]) && !has(&[Type::Json]);
     match name {
-        "greatest" | "least" if !arguments.is_empty() => {
-            let (exprs, ty) = unify(arguments, at)?;
-            return Ok(Typed { expr: folded(Expr::Call(internal(name), exprs)), ty });
-        }
         "||" if !joins_text && has(&[Type::Json]) => return Err(SqlError::unsupported("|| on JSON", at)),
         "||" if !joins_text => {}
         "||" | "concat" | "concat_ws" => {
@@ -119,6 +82,25 @@ pub fn call(name: &str, mut arguments: Vec<Typed>, at: Span) -> Result<Typed, Sq
         _ => {}
     }
     apply(resolve(name, &arguments, at)?, arguments, at)
+}
+
+/// Whether `name` is that of a function, an aggregate or a window function.
+pub(super) fn is_function(name: &str) -> bool {
+    function_names().any(|known| known == name)
+}
+
+fn function_names() -> impl Iterator<Item = &'static str> {
+    let names = Function::all().filter(|function| !function.is_internal()).map(Function::name);
+    names.chain(OTHER_FUNCTIONS.split(' '))
+}
+
+pub(super) fn no_such_function(name: &str, at: Span) -> SqlError {
+    if is_function(name) {
+        return SqlError::invalid(format!("{name} needs a query's rows, and cannot be used here"), at);
+    }
+    let offer =
+        nearest(name, function_names()).map_or(String::new(), |other| format!("; did you mean {other}?"));
+    SqlError::invalid(format!("there is no function {}{offer}", brief(name)), at)
 }
 
 pub(super) fn resolve(name: &str, arguments: &[Typed], at: Span) -> Result<Function, SqlError> {

@@ -59,15 +59,8 @@ pub(super) struct Written<'a> {
 }
 
 impl<'a> Written<'a> {
-    pub(super) fn name_of(call: &ast::Function) -> (String, Span) {
-        match &call.name.0[..] {
-            [ast::ObjectNamePart::Identifier(name)] => (name.value.to_lowercase(), name.span),
-            _ => (call.name.to_string(), Span::empty()),
-        }
-    }
-
     pub(super) fn new(call: &'a ast::Function) -> Outcome<Self> {
-        let (name, at) = Self::name_of(call);
+        let (name, at) = sql::function_name(call)?;
         let FunctionArguments::List(ast::FunctionArgumentList { duplicate_treatment, args, clauses }) =
             &call.args
         else {
@@ -92,7 +85,7 @@ impl<'a> Written<'a> {
 impl Binder<'_> {
     /// Binds `call` if it is an aggregate.
     pub(super) fn aggregate(&mut self, call: &ast::Function) -> Outcome<Option<Typed>> {
-        let (name, at) = Written::name_of(call);
+        let (name, at) = sql::function_name(call)?;
         refuse(&[(UNSUPPORTED.contains(&&*name), &format!("the aggregate {name}"))], at)?;
         if matches!(&*name, "row_number" | "rank" | "dense_rank") {
             return invalid(format!("{name} needs OVER, as in {name}() OVER (ORDER BY …)"), at);
@@ -132,6 +125,7 @@ impl Binder<'_> {
             fraction.map(|(node, is_descending)| self.fraction(node, is_descending)).transpose()?;
         let arguments = self
             .in_clause(Clause::of_rows("an aggregate"), |binder| binder.arguments(&written, &nodes, call))?;
+        limits::AGGREGATES.check(self.frame().aggregates.len() + 1, at)?;
         Formula { binder: self, at }.of(&name, arguments, fraction).map(Some)
     }
 
@@ -203,6 +197,8 @@ impl Binder<'_> {
                 }
             };
             let id = self.columns.add(name, ty);
+            // Only min and max have no type, and they give one of their values.
+            self.note_origins(id, call.argument());
             self.frame().aggregates.push((id, call));
             id
         });

@@ -1,6 +1,7 @@
 //! What is known while a statement is bound.
 
 use std::cell::Cell;
+use std::collections::HashMap;
 use std::rc::Rc;
 
 use keyfold_rows::sql::{Typed, ast};
@@ -8,6 +9,7 @@ use keyfold_rows::{Expr, Type, Value};
 use keyfold_view::{ScanColumn, Source};
 
 use super::frame::{Clause, Frame};
+use super::kinds::Origins;
 use crate::algebra::exprs::as_column;
 use crate::algebra::{ColumnId, Columns, Op, Rel};
 use crate::catalog::{Binding, Catalog, Context, DeclaredColumn};
@@ -16,10 +18,12 @@ pub(crate) struct Binder<'a> {
     pub(super) catalog: &'a mut dyn Catalog,
     pub(super) now: std::time::SystemTime,
     pub(crate) columns: Columns,
+    /// Of the computed columns that have no type.
+    pub(super) origins: HashMap<ColumnId, Origins>,
     /// One for each mention of a table or file.
     pub(super) tables: Vec<TableUse>,
     pub(crate) unit: Unit,
-    /// How many queries and expression nodes have been bound, and how many queries are being bound.
+    /// How many queries have been bound, how many terms made, and how many queries are being bound.
     pub(super) queries: usize,
     pub(super) terms: usize,
     pub(super) nesting: usize,
@@ -73,8 +77,8 @@ impl<'a> Binder<'a> {
             is_bound: context.binding.is_some(),
             ..Unit::default()
         };
-        let (columns, tables, queries, terms, nesting) = Default::default();
-        Self { catalog, now: context.now, columns, tables, unit, queries, terms, nesting }
+        let (columns, origins, tables, queries, terms, nesting) = Default::default();
+        Self { catalog, now: context.now, columns, origins, tables, unit, queries, terms, nesting }
     }
 
     pub(super) fn frame(&mut self) -> &mut Frame {
@@ -121,6 +125,7 @@ impl<'a> Binder<'a> {
         let known = own.or_else(|| new.iter().find(|(_, other)| *other == value).map(|&(id, _)| id));
         known.filter(|&id| ty.is_none_or(|ty| self.columns.typed(id).ty == ty)).unwrap_or_else(|| {
             let id = self.columns.add_computed(&value, ty.unwrap_or(Type::Any));
+            self.note_origins(id, [&value]);
             new.push((id, value));
             id
         })

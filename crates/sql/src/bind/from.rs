@@ -76,17 +76,21 @@ impl Binder<'_> {
             JoinConstraint::Natural => return unsupported("NATURAL JOIN", at),
             JoinConstraint::UsingAlias(_, alias) => return unsupported("an alias of USING", alias.span),
         };
+        limits::OUTPUTS.check(using.len(), at)?;
         let (mut on, mut merged, mut new) = (Vec::new(), Vec::new(), NewColumns::new());
-        for name in using {
+        for (place, &name) in using.iter().enumerate() {
+            if using[..place].iter().any(|earlier| is_named(name, &earlier.value)) {
+                return invalid(format!("USING names {:?} twice", name.value), name.span);
+            }
             let (left_items, right_items) = names.items.split_at_mut(split);
-            let [(spelling, left), (_, right)] =
-                [self.require(left_items, name)?, self.require(right_items, name)?];
-            names.items.iter_mut().for_each(|item| item.hidden.extend([left, right]));
+            let found = [self.require(left_items, name)?, self.require(right_items, name)?];
+            names.items.iter_mut().for_each(|item| item.hidden.extend(found.clone()));
+            let [(spelling, left), (_, right)] = found;
             let sides = [left, right].map(|id| self.columns.typed(id));
             let [left_value, right_value] = sql::comparable(self, sides.clone(), name.span)?;
             on.push(compare(left_value, keyfold_rows::Op::Eq, right_value));
             let id = if kind == JoinKind::Full {
-                let (values, ty) = sql::unify(sides.into(), name.span)?;
+                let (values, ty) = sql::unify(self, sides.into(), name.span)?;
                 self.column_for(Expr::Coalesce(values), ty, &mut new)
             } else if is_swapped {
                 right
@@ -201,7 +205,7 @@ impl Binder<'_> {
             only.alias = Some(name.value.clone());
             return Ok((rel, names));
         }
-        let mut columns = self.star(&names.items)?;
+        let mut columns = self.star(&names.items, name.span)?;
         if renamed.len() > columns.len() {
             let message =
                 format!("{:?} has {} columns, and {} are named", name.value, columns.len(), renamed.len());

@@ -9,7 +9,8 @@ use super::binder::{Binder, NewColumns};
 use super::frame::{Clause, Frame, SortKey};
 use crate::algebra::exprs::{columns_of, compare, only_if, reads_any};
 use crate::algebra::{Call, ColumnId, ColumnSet, Op, Rank, Rel};
-use crate::failure::{Outcome, invalid, unsupported};
+use crate::failure::{Outcome, invalid, refuse, unsupported};
+use crate::limits;
 
 /// The keys of a SELECT, and the expressions that are evaluated after them.
 pub(super) struct Grouped {
@@ -39,14 +40,17 @@ impl Binder<'_> {
             .chain(frame.windows.iter().map(|window| window.output));
         let calls = ColumnSet::from_iter(calls);
         let flattened = nodes.iter().flat_map(|node| match node {
-            ast::Expr::Tuple(nodes) if !nodes.is_empty() => nodes,
+            ast::Expr::Tuple(nodes) => nodes,
             _ => std::slice::from_ref(node),
         });
+        let is_empty = |node: &ast::Expr| matches!(node, ast::Expr::Tuple(nodes) if nodes.is_empty());
+        refuse(&[(nodes.iter().any(is_empty), "GROUP BY ()")], at)?;
+        limits::KEYS.check(flattened.clone().count(), at)?;
+        let items = self.frame().names.items.clone();
         let key = |node: &ast::Expr| {
             // Unlike in ORDER BY, a column of the input comes before an output of the same name.
-            let items = self.frame().names.items.clone();
-            let is_input = matches!(node, ast::Expr::Identifier(name) if self.find(&items, name)?.is_some());
-            let output = if is_input { None } else { Self::output_for(node, outputs, "GROUP BY")? };
+            let is_input = matches!(sql::unbracketed(node), ast::Expr::Identifier(name) if self.find(&items, name)?.is_some());
+            let output = if is_input { None } else { self.output_for(node, outputs, "GROUP BY")? };
             let Some(output) = output else {
                 return Ok(self
                     .in_clause(Clause::of_rows("GROUP BY"), |binder| sql::bind(binder, node))?
@@ -123,7 +127,7 @@ impl Binder<'_> {
         Ok(frame.with_subqueries(rel, having.iter()).filter(having.take().into_iter().collect()))
     }
 
-    /// Whether `keys` hold the primary key of the table that `id` is a column of.
+    /// Whether `keys` hold the primary key of the table that `id` is a column of, or a field that `id` is inside.
     fn follows_from(&self, id: ColumnId, keys: &ColumnSet) -> bool {
         self.tables.iter().filter(|table| table.columns.iter().any(|&(own, _)| own == id)).any(|table| {
             let is_key = |wanted: &ScanColumn| {
@@ -131,7 +135,11 @@ impl Binder<'_> {
             };
             let primary = table.declared.iter().flatten().filter(|column| column.is_key);
             let primary = Vec::from_iter(primary.map(|column| ScanColumn::Field(column.field())));
-            is_key(&ScanColumn::Key) || !primary.is_empty() && primary.iter().all(is_key)
+            let path = self.columns.field(id).map_or("", |(_, path)| path);
+            let mut parents = path.match_indices('.').map(|(end, _)| ScanColumn::Field(path[..end].into()));
+            is_key(&ScanColumn::Key)
+                || !primary.is_empty() && primary.iter().all(is_key)
+                || parents.any(|parent| is_key(&parent))
         })
     }
 

@@ -7,6 +7,7 @@ mod binder;
 mod frame;
 mod from;
 mod grouping;
+mod kinds;
 mod names;
 mod namespace;
 mod order;

@@ -16,6 +16,15 @@ pub(super) struct Resolved {
     pub(super) parts: usize,
 }
 
+/// The ways to read a path. Each is tried in every SELECT before the next, so in `customer.id` an outer table
+/// `customer` comes before an inner column `customer`.
+#[derive(Clone, Copy)]
+enum Reading {
+    Qualified,
+    Column,
+    ColumnOfEmptyTable,
+}
+
 impl Binder<'_> {
     pub(super) fn resolve(&mut self, path: &[Ident]) -> Outcome<Resolved> {
         let Some((depth, is_of_table, mut found)) = self.try_resolve(path)? else {
@@ -34,11 +43,10 @@ impl Binder<'_> {
 
     /// The column, its frame, and whether a table gives it directly.
     fn try_resolve(&mut self, path: &[Ident]) -> Outcome<Option<(usize, bool, Resolved)>> {
-        // A table with no rows takes only the names that no other has.
-        for is_last_resort in [false, true] {
+        for reading in [Reading::Qualified, Reading::Column, Reading::ColumnOfEmptyTable] {
             for depth in (0..self.unit.frames.len()).rev() {
                 let names = std::mem::take(&mut self.unit.frames[depth].names);
-                let found = self.resolve_in(&names, path, is_last_resort);
+                let found = self.resolve_in(&names, path, reading);
                 let is_of_table = |id| {
                     let has = |table: usize| self.tables[table].columns.iter().any(|&(own, _)| own == id);
                     names
@@ -60,20 +68,17 @@ impl Binder<'_> {
         &mut self,
         names: &Namespace,
         path: &[Ident],
-        is_last_resort: bool,
+        reading: Reading,
     ) -> Outcome<Option<Resolved>> {
-        if let [alias, name, ..] = path
-            && let Some(item) = names.item(alias)?
-        {
-            let items = [Item { hidden: Vec::new(), ..item.clone() }];
-            let (name, id) = self.require(&items, name)?;
-            return Ok(Some(Resolved { name, id, parts: 2 }));
-        }
-        let found = match is_last_resort {
-            true => self.find_in_empty_table(&names.items, &path[0])?,
-            false => self.find(&names.items, &path[0])?,
+        let (found, parts) = match (reading, path) {
+            (Reading::Qualified, [alias, name, ..]) if let Some(item) = names.item(alias)? => {
+                (Some(self.require(&[Item { hidden: Vec::new(), ..item.clone() }], name)?), 2)
+            }
+            (Reading::Qualified, _) => return Ok(None),
+            (Reading::Column, _) => (self.find(&names.items, &path[0])?, 1),
+            (Reading::ColumnOfEmptyTable, _) => (self.find_in_empty_table(&names.items, &path[0])?, 1),
         };
-        Ok(found.map(|(name, id)| Resolved { name, id, parts: 1 }))
+        Ok(found.map(|(name, id)| Resolved { name, id, parts }))
     }
 
     /// The one column of `items` that is called `name`.
@@ -95,7 +100,7 @@ impl Binder<'_> {
                 }
             };
             found.extend(
-                own.into_iter().filter(|(_, id)| !item.hidden.contains(id)).map(|column| (item, column)),
+                own.into_iter().filter(|column| !item.hidden.contains(column)).map(|column| (item, column)),
             );
         }
         if found.len() > 1 {
@@ -147,14 +152,14 @@ impl Binder<'_> {
     }
 
     /// The columns of `items` that `*` stands for.
-    pub(super) fn star(&mut self, items: &[Item]) -> Outcome<Vec<(String, ColumnId)>> {
+    pub(super) fn star(&mut self, items: &[Item], at: Span) -> Outcome<Vec<(String, ColumnId)>> {
         let mut all = Vec::new();
         for item in items {
             let own = match &item.columns {
-                ItemColumns::Table(table) => self.star_of(*table)?,
+                ItemColumns::Table(table) => self.star_of(*table, at)?,
                 ItemColumns::Listed(columns) => columns.clone(),
             };
-            all.extend(own.into_iter().filter(|(_, id)| !item.hidden.contains(id)));
+            all.extend(own.into_iter().filter(|column| !item.hidden.contains(column)));
         }
         Ok(all)
     }
@@ -181,7 +186,7 @@ impl Binder<'_> {
                 depth -= 1;
             },
         };
-        let columns = self.star(&items)?;
+        let columns = self.star(&items, at)?;
         self.unit.frames[depth].seen.extend(columns.iter().map(|&(_, id)| (id, at)));
         Ok(columns)
     }

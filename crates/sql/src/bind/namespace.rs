@@ -16,8 +16,8 @@ pub(super) struct Namespace {
 pub(super) struct Item {
     pub(super) alias: Option<String>,
     pub(super) columns: ItemColumns,
-    /// Columns that a USING has replaced. They can still be named with the alias.
-    pub(super) hidden: Vec<ColumnId>,
+    /// Columns that a USING has replaced. They can still be named with the alias. Two names may share a column.
+    pub(super) hidden: Vec<(String, ColumnId)>,
 }
 
 #[derive(Clone, Debug)]

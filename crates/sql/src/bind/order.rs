@@ -1,6 +1,6 @@
 //! ORDER BY, LIMIT and OFFSET. Ties are always broken, so that no result depends on the order of the input.
 
-use keyfold_rows::sql::{self, Span, Typed, ast};
+use keyfold_rows::sql::{self, Scope, Span, Typed, ast};
 use keyfold_rows::{Expr, Type, Value};
 use keyfold_view::{JoinKind, OrderTerm};
 
@@ -9,6 +9,7 @@ use super::frame::{Clause, Frame, SortKey};
 use super::namespace::{Namespace, best_matches};
 use crate::algebra::{ColumnId, Op, Rel};
 use crate::failure::{Outcome, invalid, refuse, unsupported};
+use crate::limits;
 
 /// How many rows to pass over, and how many to give.
 pub(super) type RowRange = (u64, Option<u64>);
@@ -16,14 +17,15 @@ pub(super) type RowRange = (u64, Option<u64>);
 impl Binder<'_> {
     /// The output that `node` stands for, if it is a place or the name of one.
     pub(super) fn output_for(
+        &mut self,
         node: &ast::Expr,
         outputs: &[(String, Typed)],
         clause: &str,
     ) -> Outcome<Option<Expr>> {
-        match node {
+        let output = match sql::unbracketed(node) {
             ast::Expr::Value(ast::ValueWithSpan { value: ast::Value::Number(digits, _), span }) => {
                 match digits.parse::<usize>().ok().and_then(|place| outputs.get(place.checked_sub(1)?)) {
-                    Some((_, output)) => Ok(Some(output.expr.clone())),
+                    Some((_, output)) => Ok(Some(&output.expr)),
                     None => {
                         invalid(format!("{clause} {digits} is no column: there are {}", outputs.len()), *span)
                     }
@@ -35,13 +37,20 @@ impl Binder<'_> {
                     *span,
                 )
             }
+            ast::Expr::Value(ast::ValueWithSpan { value: ast::Value::Placeholder(_), .. }) => Ok(None),
+            ast::Expr::Value(constant) => invalid(format!("{clause} cannot take a constant"), constant.span),
+            ast::Expr::UnaryOp { op: ast::UnaryOperator::Minus, expr }
+                if let ast::Expr::Value(place) = &**expr =>
+            {
+                invalid(format!("{clause} counts columns from 1, and cannot take a constant"), place.span)
+            }
             ast::Expr::Identifier(name) => {
                 let mut found =
                     best_matches(name, outputs.iter().map(|(name, output)| (name.as_str(), &output.expr)));
                 found.dedup_by_key(|(_, value)| *value);
                 match found[..] {
                     [] => Ok(None),
-                    [(_, value)] => Ok(Some(value.clone())),
+                    [(_, value)] => Ok(Some(value)),
                     _ => invalid(
                         format!("{clause} {name} is ambiguous: several columns have that name"),
                         name.span,
@@ -49,7 +58,9 @@ impl Binder<'_> {
                 }
             }
             _ => Ok(None),
-        }
+        }?;
+        self.count_terms(output.map_or(0, sql::terms_in), sql::place_of(node))?;
+        Ok(output.cloned())
     }
 
     pub(super) fn sort_keys(
@@ -57,7 +68,9 @@ impl Binder<'_> {
         terms: &[ast::OrderByExpr],
         outputs: &[(String, Typed)],
     ) -> Outcome<Vec<SortKey>> {
-        let key = |term: &ast::OrderByExpr| match Self::output_for(&term.expr, outputs, "ORDER BY")? {
+        limits::KEYS
+            .check(terms.len(), terms.last().map_or(Span::empty(), |last| sql::place_of(&last.expr)))?;
+        let key = |term: &ast::OrderByExpr| match self.output_for(&term.expr, outputs, "ORDER BY")? {
             Some(value) => sort_key(term, value),
             None => sort_key(term, sql::bind(self, &term.expr)?.expr),
         };
@@ -74,7 +87,7 @@ impl Binder<'_> {
             return Ok((query, Vec::new()));
         }
         let (rel, names) = self.listed(None, query);
-        let columns = self.star(&names.items)?;
+        let columns = self.star(&names.items, Span::empty())?;
         let (outputs, frame) =
             (self.outputs_of(columns), Frame::new(names, Clause::of_rows("this ORDER BY")));
         let (keys, mut frame) = self.within(frame, |binder| binder.sort_keys(terms, &outputs))?;
@@ -135,7 +148,7 @@ impl Binder<'_> {
         let row_key = self.sole_key(&query.rel).filter(|_| is_cut);
         let BoundQuery { rel, mut outputs } = query;
         let mut new = NewColumns::new();
-        let mut terms = self.order_terms(keys, &mut new);
+        let mut terms = if keys.is_empty() { order_of(&rel) } else { self.order_terms(keys, &mut new) };
         if let Some(column) = row_key {
             let descending = terms.last().is_some_and(|last| last.descending);
             terms.push(OrderTerm { column, descending, nulls_first: descending });
@@ -161,17 +174,30 @@ impl Binder<'_> {
     }
 
     /// The key of a table, if each row of `rel` is another row of that table.
-    fn sole_key(&self, mut rel: &Rel) -> Option<ColumnId> {
-        loop {
-            match &rel.op {
-                Op::Scan { table, .. } => return Some(self.tables[*table].columns[0].0),
-                Op::Filter(_) | Op::Map(_) | Op::Rank(_) => {}
-                Op::Join(join) if !join.gives_right() || join.kind == JoinKind::Single => {}
-                _ => return None,
-            }
-            rel = &rel.inputs[0];
+    fn sole_key(&self, rel: &Rel) -> Option<ColumnId> {
+        if let Op::Scan { table, .. } = origin_of(rel) {
+            Some(self.tables[*table].columns[0].0)
+        } else {
+            None
         }
     }
+}
+
+/// The operator that the rows of `rel` come from. Those above it only leave rows out, or add columns.
+fn origin_of(mut rel: &Rel) -> &Op {
+    loop {
+        match &rel.op {
+            Op::Filter(_) | Op::Map(_) | Op::Rank(_) => {}
+            Op::Join(join) if !join.gives_right() || join.kind == JoinKind::Single => {}
+            origin => return origin,
+        }
+        rel = &rel.inputs[0];
+    }
+}
+
+/// The order that the rows of `rel` have from the ORDER BY of a subquery or a view.
+pub(super) fn order_of(rel: &Rel) -> Vec<OrderTerm> {
+    if let Op::Order { terms, .. } = origin_of(rel) { terms.clone() } else { Vec::new() }
 }
 
 pub(super) fn ascending(column: ColumnId) -> OrderTerm {

@@ -113,7 +113,7 @@ impl Binder<'_> {
             })?;
         let (mut unified, mut types) = (Vec::new(), Vec::new());
         for column in by_column {
-            let (values, ty) = sql::unify(column, at)?;
+            let (values, ty) = sql::unify(self, column, at)?;
             unified.push(values.into_iter());
             types.push(ty);
         }

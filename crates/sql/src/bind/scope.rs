@@ -6,7 +6,6 @@ use keyfold_rows::sql::{self, Scope, Span, Typed, ast};
 use keyfold_rows::{Expr, Kinds, Number, Type, Value};
 
 use super::binder::Binder;
-use crate::algebra::exprs::as_column;
 use crate::failure::{Failure, Outcome};
 use crate::limits;
 
@@ -14,14 +13,16 @@ impl Scope for Binder<'_> {
     type Error = Failure;
 
     fn intercept(&mut self, node: &ast::Expr) -> Outcome<Option<Typed>> {
-        // A large VALUES is bounded by its text, as only what is bound more than once can outgrow that.
-        self.terms += usize::from(self.nesting > 1);
-        limits::TERMS.check(self.terms, Span::empty())?;
         match node {
             ast::Expr::Function(call) if call.over.is_some() => self.window(call).map(Some),
             ast::Expr::Function(call) => self.aggregate(call),
             _ => self.subquery(node),
         }
+    }
+
+    fn count_terms(&mut self, terms: usize, at: Span) -> Outcome<()> {
+        self.terms += terms;
+        limits::TERMS.check(self.terms, at)
     }
 
     fn column(&mut self, path: &[ast::Ident]) -> Outcome<(Typed, usize)> {
@@ -40,10 +41,6 @@ impl Scope for Binder<'_> {
     }
 
     fn kinds(&mut self, column: &Expr, wanted: Kinds) -> Outcome<Option<Kinds>> {
-        let Some((source, field)) = as_column(column).and_then(|id| self.columns.field(id)) else {
-            return Ok(None);
-        };
-        let (source, field) = (source.clone(), field.to_owned());
-        Ok(Some(self.kinds_in(&source, &field, wanted)?).filter(|&kinds| kinds != Kinds::NONE))
+        self.kinds_of(column, wanted)
     }
 }

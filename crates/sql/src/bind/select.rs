@@ -93,20 +93,23 @@ impl Binder<'_> {
         use ast::Expr::*;
         let type_name = |ty: &ast::DataType| ty.to_string().split(['(', ' ']).next().map(str::to_lowercase);
         let word = match value {
-            Identifier(name) => return self.spelling_of(std::slice::from_ref(name)),
-            CompoundIdentifier(path) => return self.spelling_of(path),
+            Identifier(name) => return Ok(Some(self.resolve(std::slice::from_ref(name))?.name)),
+            CompoundIdentifier(path) => return Ok(Some(self.resolve(path)?.name)),
             Nested(inner) => return self.default_name(inner),
             Cast { expr, data_type, .. } => {
                 return Ok(self.default_name(expr)?.or_else(|| type_name(data_type)));
             }
             TypedString(text) => return Ok(type_name(&text.data_type)),
-            Function(call) => return Ok(Some(call.name.to_string().to_lowercase())),
+            Function(call) => return Ok(Some(sql::function_name(call)?.0)),
             Subquery(query) => return Ok(first_name(query)),
             Case { .. } => "case",
             Exists { .. } => "exists",
             Extract { .. } => "extract",
+            Substring { shorthand: true, .. } => "substr",
             Substring { .. } => "substring",
             Position { .. } => "position",
+            Trim { trim_where: Some(ast::TrimWhereField::Leading), .. } => "ltrim",
+            Trim { trim_where: Some(ast::TrimWhereField::Trailing), .. } => "rtrim",
             Trim { .. } => "btrim",
             Ceil { .. } => "ceil",
             Floor { .. } => "floor",
@@ -115,12 +118,6 @@ impl Binder<'_> {
             _ => return Ok(None),
         };
         Ok(Some(word.into()))
-    }
-
-    fn spelling_of(&mut self, path: &[ast::Ident]) -> Outcome<Option<String>> {
-        // Words such as `current_date` look like columns, and are none.
-        let as_written = || path.last().map(|last| last.value.to_lowercase());
-        Ok(self.resolve(path).ok().map(|found| found.name).or_else(as_written))
     }
 
     /// Keeps the rows for which `condition` is true. An EXISTS or an IN among its conjuncts needs no mark.
@@ -152,7 +149,7 @@ fn first_name(query: &ast::Query) -> Option<String> {
         SelectItem::ExprWithAlias { alias: name, .. }
         | SelectItem::UnnamedExpr(ast::Expr::Identifier(name)) => Some(name.value.clone()),
         SelectItem::UnnamedExpr(ast::Expr::CompoundIdentifier(path)) => Some(path.last()?.value.clone()),
-        SelectItem::UnnamedExpr(ast::Expr::Function(call)) => Some(call.name.to_string().to_lowercase()),
+        SelectItem::UnnamedExpr(ast::Expr::Function(call)) => Some(sql::function_name(call).ok()?.0),
         _ => None,
     }
 }

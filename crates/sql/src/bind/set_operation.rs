@@ -1,8 +1,8 @@
 //! UNION, INTERSECT and EXCEPT. The last two are semi and anti joins in which null equals null.
 
-use keyfold_rows::Type;
 use keyfold_rows::sql::ast::{SetExpr, SetOperator, SetQuantifier};
 use keyfold_rows::sql::{self, Span};
+use keyfold_rows::{Expr, Type};
 use keyfold_view::JoinKind;
 
 use super::binder::{Binder, BoundQuery, NewColumns};
@@ -52,7 +52,13 @@ impl Binder<'_> {
         let (rel, columns) = if op == SetOperator::Union {
             let columns =
                 Vec::from_iter(names.iter().zip(types).map(|(name, ty)| self.columns.add(name, ty)));
-            let (inputs, sources) = sides.into_iter().unzip();
+            let (inputs, sources): (_, Vec<Vec<_>>) = sides.into_iter().unzip();
+            for (place, &id) in columns.iter().enumerate() {
+                self.note_origins(
+                    id,
+                    &Vec::from_iter(sources.iter().map(|source| Expr::Column(source[place]))),
+                );
+            }
             let all = Rel { op: Op::Union { columns: columns.clone(), sources }, inputs };
             (if is_all { all } else { all.distinct(&columns) }, columns)
         } else {
@@ -89,8 +95,11 @@ impl Binder<'_> {
         }
         let (mut types, mut built) = (Vec::new(), vec![(NewColumns::new(), Vec::new()); operands.len()]);
         for column in 0..width {
-            let (values, ty) =
-                sql::unify(operands.iter().map(|operand| operand.outputs[column].1.clone()).collect(), at)?;
+            let (values, ty) = sql::unify(
+                self,
+                operands.iter().map(|operand| operand.outputs[column].1.clone()).collect(),
+                at,
+            )?;
             for (value, (new, columns)) in values.into_iter().zip(&mut built) {
                 columns.push(self.column_for(value, ty, new));
             }

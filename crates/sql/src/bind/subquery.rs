@@ -2,7 +2,7 @@
 
 use keyfold_group::Function;
 use keyfold_rows::sql::ast::{self, BinaryOperator};
-use keyfold_rows::sql::{self, Span, Typed};
+use keyfold_rows::sql::{self, Scope, Span, Typed};
 use keyfold_rows::{Expr, Op as Comparison, Type};
 use keyfold_view::JoinKind;
 
@@ -69,7 +69,7 @@ impl Binder<'_> {
             self.columns.typed(id)
         } else if let Some(search) = Search::of(node)? {
             let (rel, on) = self.search(&search, sql::place_of(node))?;
-            let found = self.three_valued(rel, on);
+            let found = self.three_valued(rel, on, sql::place_of(node))?;
             Typed { expr: if search.is_negated { found.negated() } else { found }, ty: Type::Boolean }
         } else {
             return Ok(None);
@@ -94,7 +94,7 @@ impl Binder<'_> {
         let bound = self.query(search.query)?;
         let Some((value, op)) = search.test else { return Ok((bound.rel, Vec::new())) };
         let (rel, columns) = self.materialize(bound);
-        let values = if let ast::Expr::Tuple(values) = value { values } else { std::slice::from_ref(value) };
+        let values = sql::row_items(value)?;
         if values.len() != columns.len() {
             return invalid(
                 format!("the subquery gives {} columns to compare with {}", columns.len(), values.len()),
@@ -104,7 +104,7 @@ impl Binder<'_> {
             return unsupported("comparing rows with ANY or ALL other than by IN", at);
         }
         let (mut on, mut new) = (Vec::new(), NewColumns::new());
-        for (value, (_, id)) in values.iter().zip(columns) {
+        for (value, (_, id)) in values.into_iter().zip(columns) {
             let sides = [sql::bind(self, value)?, self.columns.typed(id)];
             let [value, column] = sql::comparable(self, sides, at)?;
             on.push(compare(value, op, Expr::Column(self.untyped_column_for(column, &mut new))));
@@ -113,13 +113,24 @@ impl Binder<'_> {
     }
 
     /// True if some row of `rel` passes `on`, and otherwise null if that is null for some row.
-    fn three_valued(&mut self, rel: Rel, on: Vec<Expr>) -> Expr {
+    fn three_valued(&mut self, rel: Rel, on: Vec<Expr>, at: Span) -> Outcome<Expr> {
+        if on.is_empty() {
+            return Ok(self.mark(rel, on));
+        }
+        // The rows and the value are read again, so each level of nesting multiplies them.
+        limits::OPERATORS.check(2 * rel.size().0, at)?;
+        self.count_terms(limits::terms_in(&rel) + 2 * on.iter().map(sql::terms_in).sum::<usize>(), at)?;
         let is_unknown = match &on[..] {
-            [] => return self.mark(rel, on),
             [Expr::Compare(value, _, column)] => self.may_compare_as_null(rel.clone(), value, column),
             _ => self.mark(rel.clone(), vec![is_null(Expr::all(on.clone()))]),
         };
-        Expr::Case(vec![self.mark(rel, on), Expr::literal(true), is_unknown, null(), Expr::literal(false)])
+        Ok(Expr::Case(vec![
+            self.mark(rel, on),
+            Expr::literal(true),
+            is_unknown,
+            null(),
+            Expr::literal(false),
+        ]))
     }
 
     /// Whether `column` has a null, or a value of another kind than `value`. Values sort by kind first, so the least and

@@ -1,5 +1,6 @@
 //! The columns of a table: its declared ones, or else the fields of its rows.
 
+use keyfold_rows::sql::Span;
 use keyfold_rows::sql::ast::Ident;
 use keyfold_rows::{Kinds, Type};
 use keyfold_view::{ScanColumn, Source};
@@ -9,6 +10,7 @@ use super::namespace::{best_matches, is_named};
 use crate::algebra::{ColumnId, Op, Rel};
 use crate::catalog::{DeclaredColumn, TableBinding};
 use crate::failure::{Outcome, invalid};
+use crate::limits;
 
 const HIDDEN_COLUMNS: [(&str, ScanColumn, Type); 4] = [
     ("_key", ScanColumn::Key, Type::Text),
@@ -58,11 +60,12 @@ impl Binder<'_> {
     }
 
     /// The columns that `*` stands for.
-    pub(super) fn star_of(&mut self, table: usize) -> Outcome<Vec<(String, ColumnId)>> {
+    pub(super) fn star_of(&mut self, table: usize, at: Span) -> Outcome<Vec<(String, ColumnId)>> {
         if !self.unit.is_bound {
             self.binding_of(table).star = self.column_names(table)?;
         }
         let names = self.binding_of(table).star.clone();
+        limits::OUTPUTS.check(names.len(), at)?;
         names.into_iter().map(|name| Ok((name.clone(), self.field_column(table, &name)?))).collect()
     }
 
@@ -102,7 +105,7 @@ impl Binder<'_> {
                 Some(Some(column)) => (column.field(), column.ty),
                 Some(None) => {
                     let message = format!("the table {:?} no longer has the column {name:?}", source.name());
-                    return invalid(message, keyfold_rows::sql::Span::empty());
+                    return invalid(message, Span::empty());
                 }
             };
         Ok(self.scan_column(table, name, ScanColumn::Field(field), ty))

@@ -2,12 +2,12 @@
 
 use keyfold_rows::Type;
 use keyfold_rows::sql::{self, Typed, ast};
-use keyfold_view::RankFunction;
+use keyfold_view::{OrderTerm, RankFunction};
 
 use super::aggregate::Written;
 use super::binder::{Binder, NewColumns};
 use super::frame::{Clause, Frame, Window};
-use super::order::{ascending, sort_key};
+use super::order::{ascending, order_of, sort_key};
 use crate::algebra::{ColumnSet, Op, Rank, Rel};
 use crate::failure::{Outcome, invalid, refuse, unsupported};
 use crate::limits;
@@ -34,6 +34,7 @@ impl Binder<'_> {
             return unsupported("a named window", at);
         };
         refuse(&[(window_frame.is_some(), "a window frame")], at)?;
+        limits::KEYS.check(partition_by.len().max(order_by.len()), at)?;
         if let Clause { name: clause, takes_windows: false, .. } = self.frame().clause {
             return invalid(format!("{clause} cannot have a window function: select it in a subquery"), at);
         }
@@ -62,19 +63,22 @@ impl Binder<'_> {
             return rel;
         }
         // Rows that are alike in these are alike in the result, so it cannot matter which gets which number.
-        let mut telling = ColumnSet::from_iter(frame.seen.keys().copied());
+        let mut telling = order_of(&rel);
+        let ordered = ColumnSet::from_iter(telling.iter().map(|term| term.column));
+        telling.extend(frame.seen.keys().filter(|id| !ordered.contains(id)).map(|&id| ascending(id)));
         for Window { output, function, partition, order } in std::mem::take(&mut frame.windows) {
             rel = frame.with_subqueries(rel, partition.iter().chain(order.iter().map(|key| &key.value)));
             let mut new = NewColumns::new();
             let partition =
                 Vec::from_iter(partition.into_iter().map(|value| self.untyped_column_for(value, &mut new)));
             let terms = self.order_terms(order, &mut new);
-            let is_open =
-                |id: &&usize| !partition.contains(id) && terms.iter().all(|term| term.column != **id);
+            let is_open = |tie: &&OrderTerm| {
+                !partition.contains(&tie.column) && terms.iter().all(|term| term.column != tie.column)
+            };
             let ties = telling.iter().filter(is_open).filter(|_| function == RankFunction::RowNumber);
-            let ties = ties.map(|&id| ascending(id)).collect();
+            let ties = ties.cloned().collect();
             rel = rel.map(new).then(Op::Rank(Rank { output, function, partition, terms, ties, most: None }));
-            telling.extend((function == RankFunction::RowNumber).then_some(output));
+            telling.extend((function == RankFunction::RowNumber).then_some(ascending(output)));
         }
         rel
     }

@@ -25,13 +25,14 @@ use crate::failure::Outcome;
 use crate::limits;
 
 pub(super) fn decorrelate(rel: Rel, columns: &mut Columns) -> Outcome<Rel> {
-    Decorrelator { columns, copied: 0 }.rewrite(rel)
+    Decorrelator { columns, copied: 0, copied_terms: 0 }.rewrite(rel)
 }
 
 struct Decorrelator<'a> {
     columns: &'a mut Columns,
-    /// The operators in all domains so far.
+    /// The operators and the terms in all domains so far.
     copied: usize,
+    copied_terms: usize,
 }
 
 /// The outer side of one dependent join.
@@ -219,7 +220,9 @@ impl Decorrelator<'_> {
 
     fn domain(&mut self, outer: &mut Outer<'_>) -> Outcome<Unnested> {
         self.copied += outer.rows.size().0;
+        self.copied_terms += limits::terms_in(outer.rows);
         limits::OPERATORS.check(self.copied, Span::empty())?;
+        limits::TERMS.check(self.copied_terms, Span::empty())?;
         outer.has_domain = true;
         let values = self.new_values(outer);
         let keys = values.iter().copied().zip(outer.listed.iter().copied()).collect();

@@ -2,6 +2,8 @@
 
 mod harness;
 mod joins;
+mod limits;
 mod names;
+mod order;
 mod plans;
 mod subqueries;

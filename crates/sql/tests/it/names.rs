@@ -43,8 +43,41 @@ fn what_keyfold_lacks_is_refused_by_name() {
 }
 
 #[test]
-fn a_query_that_doubles_at_each_step_is_refused_early() {
-    let steps =
-        String::from_iter((1..60).map(|n| format!(", w{n} AS (SELECT a.x FROM w{0} a, w{0} b)", n - 1)));
-    fails(&format!("WITH w0 AS (SELECT 1 AS x){steps} SELECT * FROM w59"), "the query is too large");
+fn an_outer_table_comes_before_an_inner_column_of_its_name() {
+    gives(
+        "SELECT name FROM customers customer WHERE EXISTS (SELECT FROM orders WHERE customer = customer.id)",
+        "a, b",
+    );
+}
+
+#[test]
+fn using_hides_only_the_name_that_it_lists() {
+    let pairs = "(SELECT id, id AS twin FROM customers) a JOIN (SELECT 2 AS id, 2 AS two) b USING (id)";
+    gives(&format!("SELECT *, twin + two FROM {pairs}"), "2 2 2 4");
+    fails("SELECT * FROM orders a JOIN orders b USING (qty, qty)", r#"USING names "qty" twice"#);
+}
+
+#[test]
+fn a_computed_column_has_the_kinds_of_its_fields() {
+    gives("SELECT customer FROM orders GROUP BY 1 HAVING max(total) > '9'", "1");
+    gives("SELECT name FROM customers WHERE coalesce(id, 0) IN ('0', '2')", "b, d");
+    gives("SELECT name FROM customers WHERE CASE WHEN id > 1 THEN greatest(id, 3) END = '3'", "b, c");
+    gives("SELECT * FROM (SELECT id FROM customers UNION SELECT total FROM orders) u WHERE id = '7'", "7");
+    gives("SELECT id FROM customers a FULL JOIN customers b USING (id) WHERE id = '3'", "3");
+    gives("SELECT sum(coalesce(id, '10')) FROM customers", "16");
+    gives("SELECT coalesce(id, 'none') FROM customers WHERE coalesce(id, 'none') = 'none'", "none");
+    gives("SELECT count(*) FROM mixed WHERE coalesce(v, 0) = '2'", "1");
+    fails("SELECT 1 FROM customers HAVING min(name) = 2", "holds only text");
+}
+
+#[test]
+fn what_is_inside_a_key_of_a_group_can_be_selected() {
+    gives("SELECT home.city, count(*) FROM customers GROUP BY home", "Oslo 1, null 3");
+}
+
+#[test]
+fn a_misspelled_aggregate_offers_the_nearest() {
+    fails("SELECT cont(*) FROM orders", "did you mean count?");
+    fails("SELECT stdev(DISTINCT qty) FROM orders", "did you mean stddev?");
+    gives("SELECT pg_catalog.count(*) FROM orders WHERE ROW(qty, total) IN (SELECT 1, 5)", "1");
 }

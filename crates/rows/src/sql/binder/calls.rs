@@ -8,11 +8,12 @@ use sqlparser::tokenizer::Span;
 
 use super::Binder;
 use crate::sql::casts::cast;
+use crate::sql::comparison::unify;
 use crate::sql::error::SqlError;
 use crate::sql::place::place_of;
 use crate::sql::scope::{Scope, Typed};
 use crate::sql::syntax::{plain_call, refusal};
-use crate::sql::typing::{call, coerce, folded, presented, unify};
+use crate::sql::typing::{call, coerce, folded, internal, presented};
 use crate::{Expr, Op, Type};
 
 impl<S: Scope> Binder<'_, S> {
@@ -30,8 +31,17 @@ impl<S: Scope> Binder<'_, S> {
             ("date", 1) => Ok(cast(arguments.remove(0), &DataType::Date, false, at)?),
             ("nullif", 2) => self.null_if([arguments.remove(0), arguments.remove(0)], at),
             ("coalesce", 1..) => {
-                let (operands, ty) = unify(arguments, at)?;
+                let (operands, ty) = unify(self.scope, arguments, at)?;
                 Ok(Typed { expr: folded(Expr::Coalesce(operands)), ty })
+            }
+            ("greatest" | "least", 1..) => {
+                let (operands, ty) = unify(self.scope, arguments, at)?;
+                Ok(Typed { expr: folded(Expr::Call(internal(&name), operands)), ty })
+            }
+            ("user" | "current_user" | "session_user", 0) => {
+                let message =
+                    format!("{name} is a reserved word: for a column of that name, write \"{name}\"");
+                Err(SqlError::invalid(message, at).into())
             }
             ("now" | "current_timestamp" | "localtimestamp" | "date" | "nullif" | "coalesce", count) => {
                 Err(SqlError::invalid(format!("{name} cannot take {count} arguments"), at).into())
@@ -108,7 +118,7 @@ impl<S: Scope> Binder<'_, S> {
             results.push(self.bind(result)?);
         }
         results.push(otherwise.map_or(Ok(Typed::constant(Value::Null)), |otherwise| self.bind(otherwise))?);
-        let (mut results, ty) = unify(results, at)?;
+        let (mut results, ty) = unify(self.scope, results, at)?;
         let otherwise = results.pop();
         let operands = conditions.into_iter().zip(results).flat_map(<[Expr; 2]>::from).chain(otherwise);
         Ok(Typed { expr: folded(Expr::Case(operands.collect())), ty })

@@ -4,6 +4,7 @@ mod calls;
 mod predicates;
 
 use keyfold_scalar::Type;
+use keyfold_wire::Value;
 use sqlparser::ast::{self, AccessExpr, BinaryOperator, CastKind, InTarget, UnaryOperator};
 use sqlparser::tokenizer::Span;
 
@@ -16,12 +17,13 @@ use crate::Expr;
 
 /// Code that walks an [`Expr`] recurses, on threads with ordinary stacks.
 const MAX_DEPTH: usize = 200;
-/// In nodes, where text counts as one for each `BYTES_PER_NODE`.
+/// In [terms](terms_in).
 const MAX_SIZE: usize = 2_000_000;
-const BYTES_PER_NODE: usize = 64;
 /// How many nodes may be copied for each that is written. BETWEEN and its like repeat an operand, so without a limit
 /// each level of them would double the tree.
 const COPIES_PER_NODE: usize = 64;
+/// So many may be copied in any case.
+const FREE_COPIES: usize = 10_000;
 
 /// Binds an expression. Its constant parts are computed at once, unless that fails.
 pub fn bind<S: Scope>(scope: &mut S, node: &ast::Expr) -> Result<Typed, S::Error> {
@@ -38,12 +40,15 @@ fn depth_of(expr: &Expr) -> usize {
     1 + expr.operands().map(depth_of).max().unwrap_or(0)
 }
 
-fn size_of(expr: &Expr) -> usize {
-    let own = match expr {
-        Expr::Literal(literal) => text_len(&literal.value) / BYTES_PER_NODE,
-        _ => 0,
-    };
-    1 + own + expr.operands().map(size_of).sum::<usize>()
+/// The size of `expr`, as the limits count it: one for each node, and more for long text.
+pub fn terms_in(expr: &Expr) -> usize {
+    expr.as_literal().map_or(1, terms_in_value) + expr.operands().map(terms_in).sum::<usize>()
+}
+
+/// The same for a constant.
+pub fn terms_in_value(value: &Value<'_>) -> usize {
+    const BYTES_PER_TERM: usize = 64;
+    1 + text_len(value) / BYTES_PER_TERM
 }
 
 fn too_deep(node: &ast::Expr) -> SqlError {
@@ -67,7 +72,7 @@ impl<S: Scope> Binder<'_, S> {
         }
         self.depth += 1;
         let value = stacker::maybe_grow(RED_ZONE, 8 * RED_ZONE, || match self.scope.intercept(node)? {
-            Some(value) => self.leaf(value, node),
+            Some(value) => self.leaf(value, place_of(node)),
             None => self.scalar(node),
         });
         self.depth -= 1;
@@ -86,20 +91,24 @@ impl<S: Scope> Binder<'_, S> {
     }
 
     /// Counts a value that is not made of others here.
-    fn leaf(&mut self, value: Typed, node: &ast::Expr) -> Result<Typed, S::Error> {
-        self.written += size_of(&value.expr);
+    fn leaf(&mut self, value: Typed, at: Span) -> Result<Typed, S::Error> {
+        let terms = terms_in(&value.expr);
+        self.scope.count_terms(terms, at)?;
+        self.written += terms;
         if self.written > MAX_SIZE {
-            return Err(SqlError::limit("the expression is too large", place_of(node)).into());
+            return Err(SqlError::limit("the expression is too large", at).into());
         }
         Ok(value)
     }
 
-    fn copy(&mut self, value: &Typed, at: Span) -> Result<Typed, SqlError> {
-        self.copied += size_of(&value.expr);
-        if self.copied > (self.written * COPIES_PER_NODE).min(MAX_SIZE) {
+    fn copy(&mut self, value: &Typed, at: Span) -> Result<Typed, S::Error> {
+        let terms = terms_in(&value.expr);
+        self.scope.count_terms(terms, at)?;
+        self.copied += terms;
+        if self.copied > (self.written * COPIES_PER_NODE).clamp(FREE_COPIES, MAX_SIZE) {
             let message =
                 "the expression is too large, since BETWEEN, IN, NULLIF and CASE repeat their operands";
-            return Err(SqlError::limit(message, at));
+            return Err(SqlError::limit(message, at).into());
         }
         Ok(value.clone())
     }
@@ -115,13 +124,14 @@ impl<S: Scope> Binder<'_, S> {
                 casts::cast(self.literal(value)?, data_type, false, at)?
             }
             _ => {
+                self.scope.count_terms(1, at)?;
                 return match self.predicate(node, at)? {
                     Some(condition) => Ok(Typed::boolean(condition)),
                     None => self.operation(node, at),
                 };
             }
         };
-        self.leaf(value, node)
+        self.leaf(value, at)
     }
 
     /// Binds `node` if it is a test or a connective.

@@ -82,6 +82,7 @@ fn what_is_past_a_limit_is_refused() {
         for text in [
             nested("", "select 1, 1", " union select 1, 1", 17_000),
             nested("explain ", "select 1", "", 5000),
+            nested("with w as (", &nested("", "select 1", ",1", 40_000), ") select 1", 60),
         ] {
             assert!(sql::parse(&text, drop).is_err());
         }
