@@ -4,7 +4,6 @@ use std::io::{self, IsTerminal};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
-use keyfold::store::sql::{Parameters, Statement};
 use keyfold::table::{Pair, RowSource};
 use keyfold::{Error, QueryRows, Rows, ScriptStatement, Session};
 use serde_json::value::RawValue;
@@ -51,11 +50,8 @@ impl Runner {
 
     /// Returns how many rows it printed, if it is a query.
     pub(super) fn run(&mut self, statement: &ScriptStatement<'_>) -> anyhow::Result<Option<u64>> {
-        let parameters = Parameters::new(())?;
-        let only_reads =
-            !Statement { in_transaction: false, text: statement.text.into(), parameters }.may_store();
         let is_explain = statement.text.get(..7).is_some_and(|word| word.eq_ignore_ascii_case("explain"));
-        let outcome = self.monitor.run(only_reads, |spinner| {
+        let outcome = self.monitor.run(statement.only_reads(), |spinner| {
             let result = self.session.query(statement.text, &self.parameters)?;
             for note in result.notes() {
                 spinner.finish_and_clear();
@@ -75,6 +71,10 @@ impl Runner {
             // The write is done, whether or not what it returned could be printed.
             if let Some(changed) = changed.filter(|_| io::stderr().is_terminal()) {
                 output::note(format_args!("{} changed", count_of_rows(changed)));
+            }
+            let has_failed = printed.as_ref().is_err_and(|error| !output::is_closed_pipe(error));
+            if has_failed && changed.is_some() && !self.session.in_transaction() {
+                output::note("note: the statement's writes were stored");
             }
             let is_query = !is_explain && changed.is_none() && !columns.is_empty();
             printed.map(|()| is_query.then(|| count.load(Ordering::Relaxed)))

@@ -1,7 +1,7 @@
 //! `keyfold sql` with statements to run. Most of these tests also run through a server.
 
 use std::fs;
-use std::io::Read;
+use std::io::{Read, Write};
 use std::os::unix::process::ExitStatusExt;
 use std::process::Stdio;
 
@@ -120,6 +120,22 @@ fn files_are_read_with_options_and_need_no_store() {
     assert_eq!(cli.json(&["sql", "SELECT 1 AS a"]), [json!({"a": 1})]);
     assert!(cli.fails(2, &["sql", "SELECT * FROM absent"]).contains("there is no store at"));
     assert!(!cli.folder().join("keyfold-data").exists());
+}
+
+#[test]
+fn a_statement_that_runs_again_after_a_conflict_still_has_its_input() {
+    let cli = Cli::on_directory();
+    cli.ok(&["sql", "CREATE TABLE t (id integer PRIMARY KEY, s text); INSERT INTO t VALUES (0, 'old')"]);
+    let upsert = "INSERT INTO t SELECT * FROM '-' ON CONFLICT (id) DO UPDATE SET s = excluded.s";
+    let mut child = cli.command(&["sql", upsert]).stdin(Stdio::piped()).spawn().unwrap();
+    let mut input = child.stdin.take().unwrap();
+    // This is more than a pipe holds, so by its end the statement has taken its snapshot.
+    let rows = String::from_iter((0..100).map(|id| format!("{id},{}\n", "x".repeat(20_000))));
+    write!(input, "id,s\n{rows}").unwrap();
+    cli.ok(&["sql", "UPDATE t SET s = 'rival'"]);
+    drop(input);
+    assert!(child.wait().unwrap().success());
+    assert_eq!(cli.json(&["sql", "SELECT count(*) FROM t WHERE s LIKE 'x%'"]), [json!({"count": 100})]);
 }
 
 #[test]

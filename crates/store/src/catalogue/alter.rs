@@ -128,6 +128,16 @@ impl Alterer<'_> {
         }
     }
 
+    /// Declares `new`, which was made from `old`. It fails with [`ErrorKind::ConditionFailed`] if the table has other
+    /// columns by now.
+    pub(crate) fn redeclare(&self, old: Option<&Schema>, new: &Schema) -> Result<()> {
+        let edit = |found: &Definition| match [old, Some(new)].contains(&found.schema.as_ref()) {
+            true => Ok(Some(new.clone())),
+            false => Err(Error::new(ErrorKind::ConditionFailed, "the table's columns have changed")),
+        };
+        self.declare(edit, true)
+    }
+
     /// A process that has not heard of a longer `ttl` goes on hiding rows by the shorter one. So that one stays in
     /// force for a moment, in every process, and none of those rows comes back.
     fn set_ttl(&self, ttl: Option<Duration>) -> Result<()> {

@@ -43,6 +43,12 @@ impl LocalTable {
         self.alter(|table| table.rebuilding_indexes(|| table.alter(alteration)))
     }
 
+    /// See [`Alterer::redeclare`].
+    pub(crate) fn redeclare(&self, old: Option<&Schema>, new: &Schema) -> Result<()> {
+        self.check_declarable()?;
+        self.alter(|table| table.rebuilding_indexes(|| table.redeclare(old, new)))
+    }
+
     /// The entry comes second, since it names the log by its id.
     pub(super) fn create_declared(&self, settings: &Settings, schema: Schema) -> Result<()> {
         self.check_declarable()?;
@@ -52,14 +58,18 @@ impl LocalTable {
         if self.logs.abilities().shared_logs {
             self.catalogue.create_log()?;
         }
-        let (log_id, declaration) = (self.create(settings)?.id()?, Alteration::Declare(schema));
+        let log_id = self.create(settings)?.id()?;
         let unfinished = ". The table was made, but its columns are not declared: declare them, or drop it";
         let declared = self.alter(|alterer| match alterer.table.log().id()? == log_id {
-            true => alterer.alter(&declaration),
+            true => alterer.redeclare(None, &schema),
             false => Err(keyfold_log::Error::Dropped { name: self.name.clone() }.into()),
         });
         declared.map_err(|error| match error.kind() {
             ErrorKind::Dropped | ErrorKind::NotFound => error,
+            ErrorKind::ConditionFailed => Error::new(
+                ErrorKind::AlreadyExists,
+                format!("the table {:?} was given other columns while it was being made", self.name),
+            ),
             _ => error.followed_by(unfinished),
         })
     }

@@ -34,6 +34,13 @@ pub struct ResultHead {
     pub in_transaction: bool,
 }
 
+impl ResultHead {
+    /// Whether the statement has done all its work, so that a failure to deliver its rows is no failure of its own.
+    pub fn is_done(&self) -> bool {
+        self.changed.is_some() || self.columns.is_empty()
+    }
+}
+
 /// Lets a result that fails while it is read abort its transaction. The default belongs to none.
 #[derive(Clone, Debug, Default)]
 pub struct AbortHandle(pub(super) Arc<OnceLock<Error>>);
@@ -69,7 +76,8 @@ impl QueryRows {
         &self.head.columns
     }
 
-    /// How many rows were written, if the statement was an INSERT, an UPDATE or a DELETE.
+    /// How many rows were written, if the statement was an INSERT, an UPDATE or a DELETE. Outside a transaction they
+    /// are stored by now, whatever becomes of the rows of its RETURNING.
     pub fn changed(&self) -> Option<u64> {
         self.head.changed
     }
@@ -97,9 +105,9 @@ impl QueryRows {
         })
     }
 
-    /// Reads it to its end, and gives how many rows were written.
+    /// Runs the statement to its end, and gives how many rows were written.
     pub(super) fn finish(mut self) -> Result<u64> {
-        while self.next_row()?.is_some() {}
+        while !self.head.is_done() && self.next_row()?.is_some() {}
         Ok(self.changed().unwrap_or(0))
     }
 

@@ -16,6 +16,11 @@ pub struct ScriptStatement<'a> {
 }
 
 impl ScriptStatement<'_> {
+    /// Whether it stores nothing, going by its words. Stopping it early then loses only its rows.
+    pub fn only_reads(&self) -> bool {
+        matches!(Verb::of(self.text), Verb::Read)
+    }
+
     /// `error`, which this statement caused, as an error of its script.
     pub fn locate(&self, error: Error) -> Error {
         match self.renumbered(&error.to_string()) {
@@ -28,11 +33,11 @@ impl ScriptStatement<'_> {
     /// `message` with the script's line and column, if it ends by pointing into this statement.
     fn renumbered(&self, message: &str) -> Option<String> {
         let (first, excerpt) = message.split_once('\n').filter(|_| message.ends_with('^'))?;
-        let (cause, place) = first.rsplit_once(", at line ")?;
+        let (cause, place) = first.rsplit_once(" line ")?;
         let (line, column) = place.split_once(", column ")?;
         let (line, column) = (line.parse::<usize>().ok()?, column.parse::<usize>().ok()?);
         let column = column.checked_add(if line == 1 { self.indent } else { 0 })?;
-        Some(format!("{cause}, at line {}, column {column}\n{excerpt}", line.checked_add(self.line - 1)?))
+        Some(format!("{cause} line {}, column {column}\n{excerpt}", line.checked_add(self.line - 1)?))
     }
 }
 
@@ -109,6 +114,26 @@ pub(super) fn query_of_view(statement: &str) -> Option<&str> {
     split_script(&statement[tokens.at..]).next().map(|query| query.text)
 }
 
+/// About the most memory that `statement` takes while it is parsed and planned.
+pub(super) fn parsed_len(statement: &str) -> usize {
+    // The parser has a token for each space, and a node of some hundred bytes for each of the others.
+    const SPACE: usize = 128;
+    const MARK_OR_CONSTANT: usize = 512;
+    const WORD: usize = 1536;
+    const QUERY: usize = 10 << 10;
+    const COPIES_OF_TEXT: usize = 4;
+    let (mut total, mut spaces) = (COPIES_OF_TEXT * statement.len(), statement.len());
+    for (_, token) in Tokens::of(statement) {
+        spaces -= token.len();
+        total += match token.as_bytes()[0] {
+            _ if is_one_of(token, &["select", "values"]) => QUERY,
+            first if first == b'"' || (is_in_word(first) && !first.is_ascii_digit()) => WORD,
+            _ => MARK_OR_CONSTANT,
+        };
+    }
+    total + SPACE * spaces
+}
+
 /// Words, quoted text and single marks, each with its offset. What is never closed is one token, up to the end.
 struct Tokens<'a> {
     text: &'a str,
@@ -130,7 +155,7 @@ impl<'a> Iterator for Tokens<'a> {
             let (start, bytes) = (self.text.len() - rest.len(), rest.as_bytes());
             let (len, is_comment) = match bytes {
                 [] => return None,
-                [b'-', b'-', ..] => (Some(rest.find('\n').unwrap_or(rest.len())), true),
+                [b'-', b'-', ..] => (Some(rest.find(['\n', '\r']).unwrap_or(rest.len())), true),
                 [b'/', b'*', ..] => (comment_len(bytes), true),
                 [b'\'' | b'"', ..] => (quoted_len(bytes, false), false),
                 [b'e' | b'E', b'\'', ..] => (quoted_len(&bytes[1..], true).map(|len| len + 1), false),
@@ -204,6 +229,7 @@ mod tests {
         ];
         assert_eq!(Vec::from_iter(found), expected);
         assert_eq!(split_script(" ; -- nothing").count(), 0);
+        assert!(split_script("-- a\rSELECT 1;\rSELECT 2").map(|it| it.text).eq(["SELECT 1", "SELECT 2"]));
     }
 
     #[test]

@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use super::backend::{QueryProgress, SessionBackend};
 use super::local::LocalSession;
 use super::result::{QueryRows, ResultHead};
-use super::script::{ScriptStatement, split_script};
+use super::script::split_script;
 use super::statement::Parameters;
 use super::status::{TransactionStatus, check_closed};
 use crate::Store;
@@ -108,11 +108,6 @@ impl Session {
             let changed = self.run_one(statement.text, parameters.clone()).and_then(QueryRows::finish);
             changed.map_err(|error| statement.locate(error))
         })
-    }
-
-    /// Runs a statement that [`split_script`] gave. An error says where it is in the script.
-    pub fn run(&mut self, statement: &ScriptStatement<'_>, params: impl Serialize) -> Result<QueryRows> {
-        self.query(statement.text, params).map_err(|error| statement.locate(error))
     }
 
     fn run_one(&mut self, text: &str, parameters: Result<Parameters>) -> Result<QueryRows> {

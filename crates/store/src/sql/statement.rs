@@ -7,7 +7,7 @@ use keyfold_wire::{DecodeError, Reader};
 use serde::Serialize;
 use serde_json::value::RawValue;
 
-use super::script::Verb;
+use super::script::{Verb, parsed_len};
 use crate::codec::{Decode, Encode};
 use crate::finite;
 
@@ -63,6 +63,15 @@ impl Statement {
     /// Whether it only begins or ends a transaction, and so need not queue behind long queries.
     pub fn is_brief(&self) -> bool {
         matches!(Verb::of(&self.text), Verb::Begin | Verb::Commit | Verb::Rollback)
+    }
+
+    /// About the most memory that it takes while it is parsed and planned, which is hundreds of times its bytes.
+    pub fn parsed_len(&self) -> usize {
+        let parameters = &self.parameters.0;
+        let values = memchr::memchr_iter(b',', parameters).count();
+        parsed_len(&self.text)
+            + 2 * parameters.len()
+            + values * (size_of::<Value<'_>>() + size_of::<&RawValue>())
     }
 
     /// Whether a transaction may be open after it.

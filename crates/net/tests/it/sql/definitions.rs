@@ -86,6 +86,8 @@ fn tables_and_indexes_are_made_changed_and_dropped() {
             "CREATE INDEX ON t (C); CREATE INDEX i ON t (a, c); CREATE INDEX IF NOT EXISTS i ON t (a); CREATE INDEX i ON u ((doc.x))",
         );
         fails(store.execute("DROP INDEX i", ()), Invalid, "ON");
+        fails(store.execute("CREATE INDEX ON u (dox)", ()), Invalid, "did you mean \"doc\"");
+        fails(store.execute("ALTER TABLE t ALTER a DROP NOT NULL", ()), Invalid, "primary key");
         run(store, "DROP INDEX i ON u; DROP INDEX I; DROP INDEX IF EXISTS i");
         assert_eq!(
             Vec::from_iter(table.definition().unwrap().indexes.iter().map(|it| it.name())),
@@ -159,4 +161,39 @@ fn processes_agree_on_a_view_that_they_race_to_make() {
     logs.open(CATALOGUE_LOG).unwrap().writer().unwrap().append(Batch::new().put("v/view/1/0", [2])).unwrap();
     fails(process().query("SELECT * FROM v", ()), Unsupported, "newer keyfold");
     assert_eq!(rows(&process(), "DROP VIEW v") + &rows(&process(), "SHOW TABLES"), "");
+}
+
+#[test]
+fn processes_that_race_to_make_and_alter_a_table_lose_nothing() {
+    for _ in 0..10 {
+        let logs = MemoryStore::new();
+        let process = || Store::new(LocalStore::new(Arc::new(logs.clone()), TableOptions::default()));
+        std::thread::scope(|scope| {
+            for n in 0..3 {
+                let script = format!(
+                    "CREATE TABLE IF NOT EXISTS t (id int PRIMARY KEY); INSERT INTO t VALUES ({n});
+                     ALTER TABLE t ADD a{n} int, ADD b{n} int; ALTER TABLE t ADD IF NOT EXISTS c int"
+                );
+                scope.spawn(move || run(&process(), &script));
+            }
+        });
+        assert_eq!(process().session().column_names("t").unwrap().len(), 8);
+    }
+}
+
+#[test]
+fn if_not_exists_declares_only_a_table_that_was_never_written() {
+    on_each_store(|store| {
+        run(
+            store,
+            "CREATE TABLE half (); CREATE TABLE used (); INSERT INTO used (_key) VALUES ('k'); DELETE FROM used",
+        );
+        run(
+            store,
+            "BEGIN; SELECT * FROM half; CREATE TABLE IF NOT EXISTS half (n int); INSERT INTO half VALUES (1); COMMIT",
+        );
+        run(store, "CREATE TABLE IF NOT EXISTS used (n int); CREATE TABLE IF NOT EXISTS half (other text)");
+        assert_eq!(rows(store, "SELECT n FROM half"), "[1]");
+        assert_eq!(store.table("used").unwrap().definition().unwrap().schema, None);
+    });
 }

@@ -1,14 +1,16 @@
 //! BEGIN, COMMIT and ROLLBACK, and statements that race.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use keyfold_log::MemoryStore;
-use keyfold_runtime::{Budget, Share};
+use keyfold_runtime::{Budget, CancelToken, Share};
 use keyfold_store::{LocalStore, Store};
 use keyfold_table::ErrorKind::*;
 use keyfold_table::TableOptions;
 
 use super::{fails, on_each_store, rows, run, shown};
+use crate::harness::PATIENCE;
 
 const TWO_TABLES: &str = "CREATE TABLE a (id int PRIMARY KEY, n int); INSERT INTO a VALUES (1, 0), (2, 0);
                           CREATE TABLE b (id int PRIMARY KEY, n int); INSERT INTO b VALUES (1, 0)";
@@ -126,6 +128,28 @@ fn statements_that_race_lose_no_update() {
         };
         std::thread::scope(|scope| (0..4).for_each(|_| _ = scope.spawn(count)));
         assert_eq!(rows(store, "SELECT a.n, b.n FROM a, b WHERE b.id = 7"), "[60,60] [60,60]");
+    });
+}
+
+#[test]
+fn a_long_statement_does_not_lose_to_short_ones_for_ever() {
+    on_each_store(|store| {
+        let values = Vec::from_iter((3..3000).map(|id| format!("({id}, 0)"))).join(",");
+        run(store, &format!("{TWO_TABLES}; INSERT INTO a VALUES {values}"));
+        let is_done = AtomicBool::new(false);
+        let (changed, short_ones) = std::thread::scope(|scope| {
+            let short = scope.spawn(|| {
+                let goes_on =
+                    std::iter::repeat_with(|| !is_done.load(Ordering::Relaxed)).take_while(|&it| it);
+                goes_on.map(|_| run(store, "UPDATE a SET n = n + 1 WHERE id = 1")).sum::<u64>()
+            });
+            let long = "UPDATE a SET n = n + 1 WHERE n >= (SELECT n FROM b)";
+            let changed = CancelToken::new().timeout(PATIENCE).run(|| store.execute(long, ()));
+            is_done.store(true, Ordering::Relaxed);
+            (changed, short.join().unwrap())
+        });
+        assert_eq!(changed, Ok(2999));
+        assert_eq!(store.query_as("SELECT sum(n) FROM a", ()), Ok(vec![2999 + short_ones]));
     });
 }
 

@@ -57,7 +57,12 @@ fn a_script_stops_at_its_first_error_and_gives_the_line() {
             "CREATE TABLE t (n int);\nINSERT INTO t VALUES (1); SELECT m FROM t;\nINSERT INTO t VALUES (2)";
         fails(store.execute(script, ()), Invalid, "at line 2, column 34");
         fails(store.execute("SELECT 1;\n\nSELECT 1 / (n - 1) FROM t", ()), Invalid, "line 3");
-        assert_eq!(rows(store, "SELECT n FROM t"), "[1]");
+        fails(
+            store.execute("SELECT 1;\n SELECT nam FROM (SELECT 1 AS name) x", ()),
+            Invalid,
+            "? At line 2, column 9",
+        );
+        assert_eq!(shown(store.query("-- old Macs end lines so\rSELECT n FROM t", ())), "[1]");
     });
 }
 
@@ -213,6 +218,44 @@ fn an_undeclared_table_needs_keys_and_keeps_its_other_bytes() {
         assert_eq!(stored(store, "copy", "3"), "on");
         assert_eq!(rows(store, "SELECT tag FROM copy WHERE qty = 2"), r#"["new"]"#);
     });
+}
+
+#[test]
+fn an_insert_returns_its_rows_in_the_order_given() {
+    let store = Store::in_memory();
+    run(&store, "CREATE TABLE t (id int PRIMARY KEY, api_key text)");
+    let insert = "INSERT INTO t (id, api_key) VALUES (9, '_key'), (10, 'b') RETURNING id, api_key";
+    assert_eq!(rows(&store, insert), r#"[9,"_key"] [10,"b"]"#);
+    assert_eq!(rows(&store, "INSERT INTO t VALUES (3) RETURNING t._KEY"), r#"["3"]"#);
+}
+
+#[test]
+fn a_copied_value_reads_back_the_same() {
+    let store = Store::in_memory();
+    for (key, value) in [("a", r#""7""#), ("b", r#""null""#), ("c", r#""{}""#), ("d", "7"), ("e", "on")] {
+        store.table("t").unwrap().put(key, value).unwrap();
+    }
+    run(&store, "CREATE TABLE u (); INSERT INTO u (_key, _value) SELECT _key, _value FROM t");
+    assert_eq!(rows(&store, "SELECT _value FROM u ORDER BY _key"), r#"["7"] ["null"] ["{}"] [7] ["on"]"#);
+    run(&store, r#"UPDATE u SET _value = '{"n":1}' WHERE _key = 'a'"#);
+    assert_eq!(stored(&store, "u", "a"), r#"{"n":1}"#);
+}
+
+#[test]
+fn names_in_on_conflict_do_not_depend_on_which_rows_conflict() {
+    let store = Store::in_memory();
+    store.table("t").unwrap().put("k", r#"{"a":1,"b":2}"#).unwrap();
+    for key in ["k", "new"] {
+        let upsert = |set: &str| {
+            let insert = "INSERT INTO t (_key, a) VALUES ($1, 5) ON CONFLICT (_key) DO UPDATE SET";
+            store.execute(&format!("{insert} {set}"), [key])
+        };
+        fails(upsert("a = exclude.a"), Invalid, "exclude");
+        fails(upsert("a = excluded.c"), Invalid, "\"c\"");
+        fails(upsert("a = a + 1"), Invalid, "a");
+        assert_eq!(upsert("a = excluded.A, b = coalesce(excluded.b, t.b + 1) WHERE excluded.a > t.a"), Ok(1));
+    }
+    assert_eq!(rows(&store, "SELECT a, b FROM t ORDER BY _key"), "[5,3] [5,null]");
 }
 
 #[test]

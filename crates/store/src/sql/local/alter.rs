@@ -4,7 +4,8 @@ use keyfold_formats::{listed, quoted};
 use keyfold_rows::Value;
 use keyfold_rows::sql::Span;
 use keyfold_rows::sql::ast::{AlterColumnOperation, AlterTable, AlterTableOperation, DropBehavior};
-use keyfold_table::{Error, Result, Scan};
+use keyfold_runtime::check_cancelled;
+use keyfold_table::{Error, ErrorKind, Result, Scan};
 
 use super::columns::{Declaration, Setting, default};
 use super::names::{self, pick};
@@ -13,12 +14,12 @@ use super::syntax::{column_name, opening, table_name};
 use super::target::find_column;
 use super::transaction::Transaction;
 use super::views;
-use crate::{Alteration, Schema, Store};
+use crate::{Alteration, Schema, Store, Table};
 
 pub(super) fn run(
     run: &Run<'_>,
     alter: AlterTable,
-    transaction: Option<&mut Transaction>,
+    mut transaction: Option<&mut Transaction>,
 ) -> Result<Vec<String>> {
     let AlterTable { name, if_exists, only: _, operations, location, on_cluster, table_type, end_token: _ } =
         alter;
@@ -32,21 +33,49 @@ pub(super) fn run(
         return Ok(vec![format!("there is no table {}", quoted(&wanted.value))]);
     };
     let table = Store::new(run.store.clone()).table(&name)?;
-    let old = table.definition()?.schema;
-    let mut edit =
-        Edit { declaration: old.as_ref().map(Declaration::of).unwrap_or_default(), ..Edit::default() };
-    operations.into_iter().try_for_each(|operation| edit.add(run, &name, operation))?;
+    loop {
+        let old = table.definition()?.schema;
+        match apply(run, &table, old.as_ref(), &operations, transaction.as_deref()) {
+            // Another ALTER came first.
+            Err(error)
+                if matches!(error.kind(), ErrorKind::ConditionFailed | ErrorKind::Invalid)
+                    && table.definition()?.schema != old =>
+            {
+                check_cancelled()?
+            }
+            outcome => {
+                let (notes, changes_columns) = outcome?;
+                if let Some(transaction) = transaction.take().filter(|_| changes_columns) {
+                    transaction.redeclare(run, &name)?;
+                }
+                return Ok(notes);
+            }
+        }
+    }
+}
+
+/// Makes `operations` on a table that has the columns `old`. It gives its notes, and whether it changed those.
+fn apply(
+    run: &Run<'_>,
+    table: &Table,
+    old: Option<&Schema>,
+    operations: &[AlterTableOperation],
+    transaction: Option<&Transaction>,
+) -> Result<(Vec<String>, bool)> {
+    let name = table.name();
+    let mut edit = Edit { declaration: old.map(Declaration::of).unwrap_or_default(), ..Edit::default() };
+    operations.iter().try_for_each(|operation| edit.add(run, name, operation.clone()))?;
     let Edit { declaration, mut settings, notes, changes_columns } = edit;
     if !changes_columns {
         // A ttl is the likelier to be refused, so it goes first.
         settings.sort_by_key(|setting| !matches!(setting, Alteration::Ttl(_)));
-        return settings.into_iter().try_for_each(|setting| table.alter(setting)).map(|()| notes);
+        return settings.into_iter().try_for_each(|setting| table.alter(setting)).map(|()| (notes, false));
     }
     run.refuse_any(&[(!settings.is_empty(), "changing columns and settings in one ALTER TABLE")])?;
     let new = declaration.schema(run)?;
-    let pending = transaction.as_deref().and_then(|transaction| transaction.pending(&name));
+    let pending = transaction.and_then(|transaction| transaction.pending(name));
     let mut pending = pending.into_iter().flatten().filter_map(|(key, value)| Some((key, value.as_ref()?)));
-    if let Some(old) = &old {
+    if let Some(old) = old {
         let is_new = |name: &str| old.columns().iter().all(|column| column.name != name);
         if let Some(column) =
             new.columns().iter().find(|column| column.default.is_some() && is_new(&column.name))
@@ -61,21 +90,22 @@ pub(super) fn run(
         }
     }
     pending.try_for_each(|(key, value)| new.check(key, value))?;
-    table.alter(alteration(old.as_ref(), new))?;
-    transaction.map_or(Ok(()), |transaction| transaction.redeclare(run, &name))?;
-    Ok(notes)
+    match old.and_then(|old| single_change(old, &new)) {
+        Some(change) => table.alter(change),
+        None => run.store.table(name)?.redeclare(old, &new),
+    }?;
+    Ok((notes, true))
 }
 
-/// The least change that makes `new` of `old`. Adding a column reads no row, and is not lost to a race.
-fn alteration(old: Option<&Schema>, new: Schema) -> Alteration {
-    let Some(old) = old else { return Alteration::Declare(new) };
-    let gives_new = |changed: Result<Schema>| changed.is_ok_and(|changed| changed == new);
+/// The one column whose adding or dropping makes `new` of `old`, if there is one. Adding a column reads no row.
+fn single_change(old: &Schema, new: &Schema) -> Option<Alteration> {
+    let gives_new = |changed: Result<Schema>| changed.is_ok_and(|changed| changed == *new);
     let added = new.columns().last().filter(|last| gives_new(old.with_column((*last).clone())));
     let dropped = old.columns().iter().find(|column| !new.columns().contains(column));
     match (added, dropped.filter(|column| gives_new(old.without_column(&column.name)))) {
-        (Some(column), _) => Alteration::AddColumn(column.clone()),
-        (_, Some(column)) => Alteration::DropColumn(column.name.clone()),
-        _ => Alteration::Declare(new),
+        (Some(column), _) => Some(Alteration::AddColumn(column.clone())),
+        (_, Some(column)) => Some(Alteration::DropColumn(column.name.clone())),
+        _ => None,
     }
 }
 
@@ -142,9 +172,15 @@ impl Edit {
             }
             AlterTableOperation::AlterColumn { column_name, op } => {
                 let place = find_column(run, columns, &column_name)?;
-                let column = &mut columns[place];
+                let is_in_key = self.declaration.is_in_key(place);
+                let column = &mut self.declaration.columns[place];
                 match op {
                     AlterColumnOperation::SetNotNull => column.is_nullable = false,
+                    AlterColumnOperation::DropNotNull if is_in_key => {
+                        let message =
+                            format!("the column {column_name} is in the primary key, so it cannot be null");
+                        return Err(run.invalid(message, column_name.span));
+                    }
                     AlterColumnOperation::DropNotNull => column.is_nullable = true,
                     AlterColumnOperation::SetDefault { value } => {
                         column.default = default(run, column, &value)?

@@ -30,6 +30,10 @@ impl Declaration {
         Self { columns: schema.columns().to_vec(), key }
     }
 
+    pub(super) fn is_in_key(&self, place: usize) -> bool {
+        self.key.iter().any(|name| name.value.eq_ignore_ascii_case(&self.columns[place].name))
+    }
+
     pub(super) fn add_column(&mut self, run: &Run<'_>, definition: ColumnDef) -> Result<()> {
         let ColumnDef { name, data_type, options } = definition;
         let kind = data_type.to_string().parse().map_err(|error| run.invalid(error, name.span))?;

@@ -11,14 +11,14 @@ use keyfold_rows::sql::{Span, place_of};
 use keyfold_table::{Error, ErrorKind, Result};
 
 use super::columns::{Declaration, Setting};
-use super::names::{self, Named, pick};
+use super::names::{self, Named, pick, suggestion};
 use super::pinned::{PinnedTable, pin};
 use super::run::Run;
 use super::syntax::{column_name, table_name};
-use super::target::{find_column, find_field};
+use super::target::{HIDDEN_COLUMNS, find_column, find_field};
 use super::transaction::Transaction;
 use super::views;
-use crate::Store;
+use crate::{Schema, Store};
 
 /// Is asked before a topic is deleted.
 pub(super) type ConfirmDrop = dyn Fn(&str) -> Result<()> + Send;
@@ -56,22 +56,48 @@ pub(super) fn create_table(
     }
 
     let (wanted, store) = (table_name(run, &create.name)?, Store::new(run.store.clone()));
-    let created = match (names::find(run, &wanted)?, &schema) {
-        (Some(other), _) if if_not_exists => {
-            return Ok(vec![format!("there is a {} {:?} already", other.kind(), other.name)]);
-        }
-        (Some(other), _) => return Err(names::taken(run, &other, &wanted)),
-        (None, Some(schema)) => store.create_declared(&wanted.value, &settings, schema),
-        (None, None) => store.create(&wanted.value, &settings),
+    let create = || match &schema {
+        Some(schema) => store.create_declared(&wanted.value, &settings, schema),
+        None => store.create(&wanted.value, &settings),
     };
-    match created {
-        Err(error) if if_not_exists && error.kind() == ErrorKind::AlreadyExists => {
-            return Ok(vec![error.to_string()]);
-        }
-        created => created?,
+    let other = match names::find(run, &wanted)? {
+        Some(other) if if_not_exists => other,
+        Some(other) => return Err(names::taken(run, &other, &wanted)),
+        None => match create() {
+            Err(error) if if_not_exists && error.kind() == ErrorKind::AlreadyExists => {
+                Named { name: wanted.value.clone(), is_view: false }
+            }
+            created => {
+                created?;
+                transaction.into_iter().for_each(|transaction| transaction.forget(&wanted.value));
+                return Ok(Vec::new());
+            }
+        },
     };
-    transaction.into_iter().for_each(|transaction| transaction.forget(&wanted.value));
-    Ok(Vec::new())
+    let mut note = format!("there is a {} {:?} already", other.kind(), other.name);
+    if let Some(schema) = schema.filter(|_| !other.is_view)
+        && declare_if_unused(run, &other.name, &schema)?
+    {
+        transaction.map_or(Ok(()), |transaction| transaction.redeclare(run, &other.name))?;
+        note += ", which had no columns and had never been written, so it was given these";
+    }
+    Ok(vec![note])
+}
+
+/// A table is made first and declared second, so its maker may be between the two, or have died there.
+fn declare_if_unused(run: &Run<'_>, name: &str, schema: &Schema) -> Result<bool> {
+    if run.store.catalogue().revision(name, run.asked)? != 0 {
+        return Ok(false);
+    }
+    let is_unused =
+        |table: PinnedTable| table.schema.is_none() && table.position.offsets.iter().all(|&end| end == 0);
+    if !pin(run, &[name.into()].into())?.remove(name).is_some_and(is_unused) {
+        return Ok(false);
+    }
+    match run.store.table(name)?.redeclare(None, schema) {
+        Err(error) if error.kind() == ErrorKind::ConditionFailed => Ok(false),
+        outcome => outcome.map(|()| true),
+    }
 }
 
 pub(super) fn create_index(run: &Run<'_>, create: CreateIndex) -> Result<Vec<String>> {
@@ -155,13 +181,21 @@ fn indexed_field(run: &Run<'_>, table: &PinnedTable, part: &IndexColumn) -> Resu
         && with_fill.is_none()
         && operator_class.is_none();
     let (first, inner) = path.split_first().filter(|_| is_plain).ok_or_else(refusal)?;
-    if pick(first, ["_key", "_value", "_version", "_timestamp"].into_iter())?.is_some() {
+    if pick(first, HIDDEN_COLUMNS.into_iter())?.is_some() {
         return Err(refusal());
     }
     let found = match &table.schema {
         Some(schema) => Some(schema.columns()[find_column(run, schema.columns(), first)?].name.clone()),
         None => find_field(&table.source(), first)?,
     };
+    if found.is_none() && first.quote_style.is_none() && !table.source().is_empty()? {
+        let hint = suggestion(first, table.source().fields()?.iter().map(String::as_str));
+        let message = format!(
+            "no row has a field {} (in double quotes it is indexed anyway){hint}",
+            quoted(&first.value)
+        );
+        return Err(run.invalid(message, first.span));
+    }
     let is_sure = (found.is_some() && inner.is_empty()) || path.iter().any(|part| part.quote_style.is_some());
     let field =
         inner.iter().fold(found.unwrap_or_else(|| first.value.clone()), |all, part| all + "." + &part.value);

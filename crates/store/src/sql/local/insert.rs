@@ -23,7 +23,7 @@ use super::pinned::PinnedTable;
 use super::relations::Relations;
 use super::run::Run;
 use super::syntax::{self, is_default};
-use super::target::{Slot, each_row, misfit, open_field, slots};
+use super::target::{HIDDEN_COLUMNS, Slot, each_row, find_field, misfit, open_field, slots};
 use super::transaction::pending_len;
 use super::update::{Assigned, Selection, parse_assignments, update};
 use crate::schema::{Now, generated_key_prefix};
@@ -118,7 +118,7 @@ impl Insert {
         let (run, table) = (relations.run, changes.table.clone());
         self.check_arbiter(&run, &table)?;
         let mut excluded = PendingWrites::new();
-        match &self.rows {
+        let maker = match &self.rows {
             NewRows::Values(rows) => {
                 let width = rows.first().map_or(0, Vec::len);
                 let mut maker = self.row_maker(&run, &table, width, changes)?;
@@ -134,6 +134,7 @@ impl Insert {
                     }
                     self.add(&mut maker, changes, &mut excluded)?;
                 }
+                maker
             }
             NewRows::Query(query) => {
                 let planned = relations.plan(query)?;
@@ -142,9 +143,10 @@ impl Insert {
                     cells.enumerate().try_for_each(|(place, given)| maker.set(place, Some(given)))?;
                     self.add(&mut maker, changes, &mut excluded)
                 })?;
+                maker
             }
-        }
-        self.update_conflicts(relations, changes, excluded)
+        };
+        self.update_conflicts(relations, changes, excluded, &maker.slots)
     }
 
     /// The only thing that two rows can conflict on is their key.
@@ -252,6 +254,7 @@ impl Insert {
         relations: &mut Relations<'_>,
         changes: &mut Changes,
         excluded: PendingWrites,
+        slots: &[Slot],
     ) -> Result<()> {
         let Resolution::Update(assigned, condition) = &self.on_conflict else { return Ok(()) };
         let (own_key, alias) = (syntax::key_of(&self.alias), Ident::new("excluded"));
@@ -271,7 +274,13 @@ impl Insert {
         let condition = conditions.fold(same_key, |all, next| syntax::binary(all, BinaryOperator::And, next));
 
         let name = format!("{} (excluded)", changes.table.name);
-        let rows = changes.table.relation_of(&name, excluded);
+        let rows = match changes.table.schema.is_some() || slots.contains(&Slot::Value) {
+            true => changes.table.relation_of(&name, excluded),
+            false => {
+                let nodes = assigned.iter().filter_map(|it| it.value.as_ref()).chain([&condition]);
+                PinnedTable::relation_with(&name, excluded, excluded_fields(&changes.table, slots, nodes)?)
+            }
+        };
         let others = vec![syntax::aliased(relations.add(&name, rows), &alias)];
         let selection = Selection {
             with: self.with.clone(),
@@ -281,6 +290,31 @@ impl Insert {
         };
         update(relations, &selection, assigned, changes)
     }
+}
+
+/// The fields of `excluded` for an undeclared table: those that the INSERT gives, and those of the table that `nodes`
+/// ask it for. They must not depend on which rows conflict, or a statement would be a mistake only on some days.
+fn excluded_fields<'a>(
+    table: &PinnedTable,
+    slots: &[Slot],
+    nodes: impl Iterator<Item = &'a Expr>,
+) -> Result<Vec<String>> {
+    let (mut fields, mut asked) =
+        (Vec::from_iter(slots.iter().filter_map(Slot::field).map(String::from)), Vec::new());
+    for node in nodes {
+        syntax::each_path(node, |path| match path {
+            [first, name, ..] if first.value.eq_ignore_ascii_case("excluded") => asked.push(name.clone()),
+            _ => {}
+        });
+    }
+    for name in asked {
+        if pick(&name, fields.iter().map(String::as_str).chain(HIDDEN_COLUMNS))?.is_none() {
+            let source = table.source();
+            let found = if source.is_empty()? { Some(name.value) } else { find_field(&source, &name)? };
+            fields.extend(found);
+        }
+    }
+    Ok(fields)
 }
 
 /// Makes rows from the values of an INSERT.

@@ -32,7 +32,7 @@ use keyfold_sql::sql_error;
 use keyfold_table::{Error, ErrorKind, Result, Snapshot};
 
 use self::define::ConfirmDrop;
-use self::relations::Relations;
+use self::relations::{OpenFiles, Relations};
 use self::run::{Run, noted, plan_lines, present};
 use self::survey::Survey;
 use self::transaction::Transaction;
@@ -235,13 +235,14 @@ impl SessionBackend for LocalSession {
                            start again";
             return Err(Error::new(ErrorKind::ConditionFailed, message));
         }
+        let files = self.files.as_ref().map(OpenFiles::new);
         let run = Run {
             store: &self.store,
             text: &statement.text,
             parameters: &statement.parameters.values()?,
             now: transaction.as_ref().map_or_else(present, |transaction| transaction.began),
             asked: Instant::now(),
-            files: self.files.as_ref(),
+            files: files.as_ref(),
             progress,
         };
         let outcome = parse(run.text, |mut parsed| match (parsed.pop(), parsed.is_empty()) {

@@ -8,7 +8,7 @@ use keyfold_log::{Batch, Position, Write};
 use keyfold_rows::Type;
 use keyfold_runtime::check_cancelled;
 use keyfold_sql::{DeclaredColumn, Relation};
-use keyfold_table::{Condition, ErrorKind, Part, Reads, Result, Snapshot, TableSet};
+use keyfold_table::{Condition, Error, ErrorKind, Part, Reads, Result, SetCommit, Snapshot, TableSet};
 use keyfold_view::{KeyColumn, PendingWrites, Source};
 
 use super::run::Run;
@@ -113,6 +113,12 @@ impl PinnedTable {
         Relation::Table { declared: self.declared(), source: Source::table(name, None, rows.into()) }
     }
 
+    /// The same for an undeclared table, with just these `fields` whichever the rows have.
+    pub(super) fn relation_with(name: &str, rows: PendingWrites, fields: Vec<String>) -> Relation {
+        let declared = fields.into_iter().map(|name| DeclaredColumn { name, ty: Type::Any, is_key: false });
+        Relation::Table { declared: Some(declared.collect()), source: Source::table(name, None, rows.into()) }
+    }
+
     fn declared(&self) -> Option<Vec<DeclaredColumn>> {
         let schema = self.schema.as_ref()?;
         let declared = |column: &Column| DeclaredColumn {
@@ -166,6 +172,16 @@ pub(super) fn commit(
     commit.parts.into_iter().try_for_each(|(name, Part { reads, batch })| {
         store.table(&name)?.call(Request::Write(reads.rows.into(), Cow::Owned(batch))).map(drop)
     })
+}
+
+/// Stores the pending writes of `table`, whose other writers `lock` has shut out since before its snapshot.
+pub(super) fn commit_locked(mut lock: SetCommit<'_>, table: PinnedTable) -> Result<()> {
+    let batch = table.batch();
+    let reads = Reads { position: Some(table.position), ..Reads::default() };
+    let outcome = lock.add(&[&Part { reads, batch }]).then(|| lock.finish()?.pop()).flatten();
+    outcome
+        .ok_or_else(|| Error::new(ErrorKind::ConditionFailed, "the table's columns have changed"))?
+        .map(drop)
 }
 
 pub(super) fn type_of(kind: ColumnType) -> Type {

@@ -2,11 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use keyfold_formats::Input;
+use keyfold_formats::{Input, ReadOptions};
 use keyfold_rows::sql::ast::{Ident, Query};
+use keyfold_runtime::check_cancelled;
 use keyfold_sql::{Binding, Catalog, Context, Planned, Relation};
 use keyfold_table::{Error, ErrorKind, Result};
 use keyfold_view::Source;
+use parking_lot::Mutex;
 
 use super::names::{self, Named, pick};
 use super::pinned::{PinnedTable, PinnedTables, pin};
@@ -20,7 +22,26 @@ pub(super) struct Relations<'a> {
     views: BTreeMap<String, View>,
     /// Those that have been asked for, so that what is learnt of one is learnt once, and those that were added.
     known: BTreeMap<String, Relation>,
-    files: BTreeMap<String, Source>,
+}
+
+/// The files of a statement. Each is opened once however often that runs, since a pipe cannot be read again.
+pub(super) struct OpenFiles<'a> {
+    options: &'a ReadOptions,
+    by_path: Mutex<BTreeMap<String, Source>>,
+}
+
+impl<'a> OpenFiles<'a> {
+    pub(super) fn new(options: &'a ReadOptions) -> Self {
+        Self { options, by_path: Mutex::default() }
+    }
+
+    fn open(&self, path: &str) -> Result<Source> {
+        let mut by_path = self.by_path.lock();
+        if !by_path.contains_key(path) {
+            by_path.insert(path.into(), Source::file(Input::path(path), self.options)?);
+        }
+        Ok(by_path[path].clone())
+    }
 }
 
 impl<'a> Relations<'a> {
@@ -32,6 +53,7 @@ impl<'a> Relations<'a> {
     ) -> Result<Self> {
         let (mut tables, mut views, mut rest) = (BTreeSet::new(), BTreeMap::new(), wanted.to_vec());
         while let Some(next) = rest.pop() {
+            check_cancelled()?;
             match names::find_quickly(run, &next)? {
                 Some(Named { name, is_view: false }) => _ = tables.insert(name),
                 Some(Named { name, .. }) if !views.contains_key(&name) => {
@@ -46,7 +68,7 @@ impl<'a> Relations<'a> {
             Some(transaction) => transaction.tables(run, &tables)?,
             None => pin(run, &tables)?,
         };
-        Ok(Self { run: *run, tables, views, known: BTreeMap::new(), files: BTreeMap::new() })
+        Ok(Self { run: *run, tables, views, known: BTreeMap::new() })
     }
 
     fn name_of(&self, wanted: &Ident) -> Result<Option<&str>> {
@@ -113,16 +135,13 @@ impl Catalog for Relations<'_> {
     }
 
     fn file(&mut self, path: &str) -> Result<Source> {
-        let Some(options) = self.run.files else {
+        let Some(files) = self.run.files else {
             let message = format!(
                 "cannot read the file {path:?}: only a session that allows files can, and never through a server or in \
                  a view. If it is a table's name, put it in double quotes"
             );
             return Err(Error::new(ErrorKind::Unsupported, message));
         };
-        if !self.files.contains_key(path) {
-            self.files.insert(path.into(), Source::file(Input::path(path), options)?);
-        }
-        Ok(self.files[path].clone())
+        files.open(path)
     }
 }

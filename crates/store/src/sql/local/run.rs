@@ -4,7 +4,6 @@ use std::fmt::Display;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use keyfold_formats::ReadOptions;
 use keyfold_rows::sql::{Span, SqlError};
 use keyfold_rows::{Type, Value};
 use keyfold_sql::{Planned, sql_error};
@@ -12,6 +11,7 @@ use keyfold_table::{Error, Result, Rows};
 use keyfold_view::Progress;
 use keyfold_wire::write_json_string;
 
+use super::relations::OpenFiles;
 use crate::LocalStore;
 use crate::sql::backend::QueryProgress;
 use crate::sql::result::{QueryRows, ResultColumn, ResultHead};
@@ -25,7 +25,7 @@ pub(super) struct Run<'a> {
     pub(super) now: SystemTime,
     /// When the statement began.
     pub(super) asked: Instant,
-    pub(super) files: Option<&'a ReadOptions>,
+    pub(super) files: Option<&'a OpenFiles<'a>>,
     pub(super) progress: &'a QueryProgress,
 }
 

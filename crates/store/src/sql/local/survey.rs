@@ -2,6 +2,7 @@
 
 use std::ops::ControlFlow;
 
+use foldhash::HashSet;
 use keyfold_rows::sql::ast::{self, Ident, ObjectName, Query, SetExpr, Visit, Visitor};
 
 #[derive(Default)]
@@ -10,13 +11,14 @@ pub(super) struct Survey {
     pub(super) only_reads: bool,
     /// Whether it has a write anywhere but at the top, or just after a WITH at the top.
     pub(super) has_nested_write: bool,
+    seen: HashSet<Ident>,
     statements: usize,
     /// For each query around the node that is visited, the WITH queries whose names are not yet in scope, last first.
     scopes: Vec<Scope>,
 }
 
 struct Scope {
-    visible: Vec<Ident>,
+    visible: HashSet<Ident>,
     coming: Vec<(Ident, *const Query)>,
 }
 
@@ -55,7 +57,7 @@ impl Visitor for Survey {
     fn pre_visit_query(&mut self, query: &Query) -> ControlFlow<()> {
         let named = query.with.iter().flat_map(|with| with.cte_tables.iter().rev());
         let coming = named.map(|cte| (cte.alias.name.clone(), &raw const *cte.query)).collect();
-        self.scopes.push(Scope { visible: Vec::new(), coming });
+        self.scopes.push(Scope { visible: HashSet::default(), coming });
         ControlFlow::Continue(())
     }
 
@@ -72,7 +74,7 @@ impl Visitor for Survey {
         if let Some(name) = relation.0.last().and_then(|part| part.as_ident())
             && name.quote_style != Some('\'')
             && !(relation.0.len() == 1 && self.scopes.iter().any(|scope| scope.visible.contains(name)))
-            && !self.names.contains(name)
+            && self.seen.insert(name.clone())
         {
             self.names.push(name.clone());
         }

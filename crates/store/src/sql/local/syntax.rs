@@ -1,10 +1,12 @@
 //! Takes statements apart, and builds the queries that writes are made of.
 
+use std::ops::ControlFlow;
+
 use keyfold_rows::sql::Span;
 use keyfold_rows::sql::ast::helpers::attached_token::AttachedToken;
 use keyfold_rows::sql::ast::{
     self, BinaryOperator, Expr, GroupByExpr, Ident, ObjectName, Query, Select, SelectFlavor, SelectItem,
-    SetExpr, TableAlias, TableFactor, TableWithJoins, With,
+    SetExpr, TableAlias, TableFactor, TableWithJoins, Visit, With,
 };
 use keyfold_table::Result;
 
@@ -56,6 +58,18 @@ pub(super) fn written_table(run: &Run<'_>, table: TableWithJoins) -> Result<(Ide
         return Ok((name.clone(), alias.as_ref().map_or(name, |alias| alias.name.clone())));
     }
     Err(run.unsupported(format_args!("writing to {table}"), Span::empty()))
+}
+
+/// Gives `take` each column that `node` names, such as `a` or `t.a`.
+pub(super) fn each_path(node: &impl Visit, mut take: impl FnMut(&[Ident])) {
+    let _ = ast::visit_expressions(node, |expr| {
+        match expr {
+            Expr::Identifier(name) => take(std::slice::from_ref(name)),
+            Expr::CompoundIdentifier(path) => take(path),
+            _ => {}
+        }
+        ControlFlow::<()>::Continue(())
+    });
 }
 
 pub(super) fn is_default(value: &Expr) -> bool {

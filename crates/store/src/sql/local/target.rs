@@ -3,7 +3,8 @@
 use keyfold_formats::quoted;
 use keyfold_rows::parse::each_member;
 use keyfold_rows::sql::ast::Ident;
-use keyfold_rows::{Raw, Value};
+use keyfold_rows::{Raw, Type, Value};
+use keyfold_runtime::check_cancelled;
 use keyfold_sql::Planned;
 use keyfold_table::{Error, Result};
 use keyfold_view::Source;
@@ -14,6 +15,8 @@ use super::names::{pick, suggestion};
 use super::pinned::PinnedTable;
 use super::run::Run;
 use crate::Column;
+
+pub(super) const HIDDEN_COLUMNS: [&str; 4] = ["_key", "_value", "_version", "_timestamp"];
 
 /// A part of a row that a statement gives a value to.
 #[derive(Clone, Debug, PartialEq)]
@@ -43,6 +46,10 @@ impl Slot {
             (Self::Key, (Value::Null, _)) => return Err(Error::invalid("_key cannot be null")),
             (Self::Value, (Value::Null, _)) => {
                 return Err(Error::invalid("_value cannot be null: delete the row"));
+            }
+            // Without its quotes, the JSON string "7" would read back as a number.
+            (Self::Value, (Value::Text(text), Type::Json)) if Raw::parse(text.as_bytes()).is_some() => {
+                write_json_string(out, text.as_bytes());
             }
             (Self::Key | Self::Value, (Value::Text(text), _)) => out.extend_from_slice(text.as_bytes()),
             (_, (value, _)) => value.write_json(out),
@@ -80,34 +87,30 @@ pub(super) fn slots<'a>(
 ) -> Result<Vec<Slot>> {
     let (mut slots, source) = (Vec::new(), table.source());
     for name in names {
+        check_cancelled()?;
         let refusal = |cause: &str| {
             Err(run.invalid(format_args!("{} cannot be written{cause}", name.value), name.span))
         };
-        let slot =
-            match (pick(name, ["_key", "_value", "_version", "_timestamp"].into_iter())?, &table.schema) {
-                (Some("_key"), Some(schema)) if schema.key().len() > 0 => {
-                    return refusal(": the primary key makes it");
-                }
-                (Some("_key"), _) => Slot::Key,
-                (Some("_value"), Some(_)) => return refusal(" in a declared table: name its columns"),
-                (Some("_value"), None) => Slot::Value,
-                (Some(_), _) => return refusal(": each write sets it"),
-                (None, Some(schema)) => {
-                    let place = find_column(run, schema.columns(), name)?;
-                    Slot::Column(place, schema.columns()[place].clone())
-                }
-                (None, None) if name.quote_style.is_some() || source.is_empty()? => {
-                    Slot::Field(name.value.clone())
-                }
-                (None, None) => Slot::Field(find_field(&source, name)?.unwrap_or_else(|| {
-                    notes.push(format!(
-                        "no row of {:?} had a field {} before",
-                        table.name,
-                        quoted(&name.value)
-                    ));
-                    name.value.clone()
-                })),
-            };
+        let slot = match (pick(name, HIDDEN_COLUMNS.into_iter())?, &table.schema) {
+            (Some("_key"), Some(schema)) if schema.key().len() > 0 => {
+                return refusal(": the primary key makes it");
+            }
+            (Some("_key"), _) => Slot::Key,
+            (Some("_value"), Some(_)) => return refusal(" in a declared table: name its columns"),
+            (Some("_value"), None) => Slot::Value,
+            (Some(_), _) => return refusal(": each write sets it"),
+            (None, Some(schema)) => {
+                let place = find_column(run, schema.columns(), name)?;
+                Slot::Column(place, schema.columns()[place].clone())
+            }
+            (None, None) if name.quote_style.is_some() || source.is_empty()? => {
+                Slot::Field(name.value.clone())
+            }
+            (None, None) => Slot::Field(find_field(&source, name)?.unwrap_or_else(|| {
+                notes.push(format!("no row of {:?} had a field {} before", table.name, quoted(&name.value)));
+                name.value.clone()
+            })),
+        };
         if slots.contains(&slot) {
             return refusal(" twice");
         }

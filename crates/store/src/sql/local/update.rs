@@ -53,7 +53,7 @@ impl Selection {
 pub(super) struct Assigned {
     column: Ident,
     /// `None` for DEFAULT.
-    value: Option<Expr>,
+    pub(super) value: Option<Expr>,
 }
 
 pub(super) fn parse_assignments(run: &Run<'_>, assignments: Vec<Assignment>) -> Result<Vec<Assigned>> {

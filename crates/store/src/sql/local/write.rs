@@ -1,15 +1,14 @@
 //! What INSERT, UPDATE and DELETE share: their clauses, RETURNING, and the commit that is tried until it holds.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use keyfold_rows::sql::Span;
 use keyfold_rows::sql::ast::{
     self, DescribeAlias, FromTable, Ident, SelectItem, SetExpr, TableObject, UpdateTableFromKind, With,
 };
-use keyfold_runtime::{Reservation, blocking, check_cancelled};
-use keyfold_table::{Error, ErrorKind, ReplaceOptions, Result, Rows};
+use keyfold_runtime::Reservation;
+use keyfold_table::{Error, ErrorKind, ReplaceOptions, Result, Rows, SetCommit, TableSet};
 
 use super::changes::Changes;
 use super::insert::Insert;
@@ -23,8 +22,9 @@ use super::update::{self, Assigned, Selection, parse_assignments};
 use crate::sql::result::{QueryRows, ResultHead};
 use crate::{Replacement, Request, TableBackend};
 
-/// After a conflict a statement pauses for a random time, whose bound doubles up to this.
-const LONGEST_PAUSE: Duration = Duration::from_millis(20);
+/// After so many conflicts a statement shuts other writers out while it runs. Otherwise a long one would lose for ever
+/// to short ones, or to rows that expire.
+const LOSSES_BEFORE_LOCKING: u64 = 2;
 
 /// What is wanted of a statement.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -243,60 +243,80 @@ impl Write {
         if !names.contains(&self.table) {
             names.push(self.table.clone());
         }
-        let (began, mut pause) = (Instant::now(), Duration::from_micros(100));
+        // Where a snapshot takes the writers' locks, it cannot be taken under one.
+        let (mut losses, may_lock) = (0, run.store.logs().abilities().consistent_ends);
+        let mut contended = None;
         loop {
-            let mut relations = Relations::load(run, &names, transaction.as_deref_mut())?;
-            let table = relations.table(&self.table)?;
-            let mut plan =
-                (purpose != Purpose::Run).then(|| self.explain(&mut relations, &table)).transpose()?;
-            if let Some(lines) = plan.take_if(|_| purpose == Purpose::Explain) {
-                return Ok(plan_lines(lines));
+            let set = contended.take().map(|table| TableSet::of(Some(table)));
+            let lock = match set.as_ref().map(TableSet::begin).transpose() {
+                Err(error) if error.kind() == ErrorKind::Dropped => None,
+                lock => lock?,
+            };
+            let relations = Relations::load(run, &names, transaction.as_deref_mut())?;
+            let name = relations.table(&self.table)?.name;
+            if let Some(result) = self.attempt(relations, purpose, transaction.as_deref_mut(), lock)? {
+                return Ok(result);
             }
-            let needs_conditions =
-                !matches!(&self.change, Change::Insert(insert) if insert.generates_keys(&table));
-            if needs_conditions && !run.store.takes_conditions() {
-                let message = "on Kafka, UPDATE, DELETE and an INSERT that gives keys need a role, since each depends \
-                               on the rows that are there: use the store of the role's leader, or put and delete";
-                return Err(Error::new(ErrorKind::Unsupported, message));
+            losses += 1;
+            if may_lock && losses >= LOSSES_BEFORE_LOCKING {
+                contended = run.store.table(&name)?.live_if_any()?;
             }
-            let mut changes = Changes::new(table, run.store.budget(), self.returning.is_some());
-            match &self.change {
-                Change::Insert(insert) => insert.run(&mut relations, &mut changes),
-                Change::Update(assigned) => {
-                    update::update(&mut relations, &self.selection, assigned, &mut changes)
-                }
-                Change::Delete => update::delete(&mut relations, &self.selection, &mut changes),
-            }?;
-            let (mut head, returned) = self.returned(&mut relations, &mut changes)?;
-            // While they share the transaction's writes, adding to those would copy them.
-            drop(relations);
-            let Changes { mut table, writes, count, notes, pending_bytes, mut memory, .. } = changes;
-            table.writes = Arc::default();
-            match transaction.as_deref_mut() {
-                Some(transaction) => transaction.write(&table.name, writes, pending_bytes),
-                None => match pinned::commit(
-                    run.store,
-                    [PinnedTable { writes: writes.into(), ..table }],
-                    needs_conditions,
-                ) {
-                    Err(error) if error.kind() == ErrorKind::ConditionFailed => {
-                        pause = (2 * pause).min(LONGEST_PAUSE);
-                        let part = (keyfold_log::random_id() % 1024) as u32;
-                        blocking(|| std::thread::sleep(pause * part / 1024));
-                        check_cancelled()?;
-                        continue;
-                    }
-                    outcome => outcome?,
-                },
-            }
-            if let Some(mut lines) = plan {
-                lines[0] += &format!(" (rows: {count}, time: {:.1?})", began.elapsed());
-                return Ok(plan_lines(lines));
-            }
-            (head.changed, head.notes) = (Some(count), notes);
-            memory.resize(returned.iter().map(Bytes::len).sum());
-            return Ok(QueryRows::new(head, held_rows(returned, memory)));
         }
+    }
+
+    /// Gives `None` if another writer came first. `lock` has shut those out since before `relations` were loaded.
+    fn attempt(
+        &self,
+        mut relations: Relations<'_>,
+        purpose: Purpose,
+        transaction: Option<&mut Transaction>,
+        lock: Option<SetCommit<'_>>,
+    ) -> Result<Option<QueryRows>> {
+        let (run, table) = (relations.run, relations.table(&self.table)?);
+        let mut plan = (purpose != Purpose::Run).then(|| self.explain(&mut relations, &table)).transpose()?;
+        if let Some(lines) = plan.take_if(|_| purpose == Purpose::Explain) {
+            return Ok(Some(plan_lines(lines)));
+        }
+        let needs_conditions =
+            !matches!(&self.change, Change::Insert(insert) if insert.generates_keys(&table));
+        if needs_conditions && !run.store.takes_conditions() {
+            let message = "on Kafka, UPDATE, DELETE and an INSERT that gives keys need a role, since each depends on \
+                           the rows that are there: use the store of the role's leader, or put and delete";
+            return Err(Error::new(ErrorKind::Unsupported, message));
+        }
+        let mut changes = Changes::new(table, run.store.budget(), self.returning.is_some());
+        match &self.change {
+            Change::Insert(insert) => insert.run(&mut relations, &mut changes),
+            Change::Update(assigned) => {
+                update::update(&mut relations, &self.selection, assigned, &mut changes)
+            }
+            Change::Delete => update::delete(&mut relations, &self.selection, &mut changes),
+        }?;
+        let (mut head, returned) = self.returned(&mut relations, &mut changes)?;
+        // While they share the transaction's writes, adding to those would copy them.
+        drop(relations);
+        let Changes { mut table, writes, count, notes, pending_bytes, mut memory, .. } = changes;
+        table.writes = Arc::default();
+        if let Some(transaction) = transaction {
+            transaction.write(&table.name, writes, pending_bytes);
+        } else {
+            let table = PinnedTable { writes: writes.into(), ..table };
+            let committed = match lock {
+                Some(lock) => pinned::commit_locked(lock, table),
+                None => pinned::commit(run.store, [table], needs_conditions),
+            };
+            match committed {
+                Err(error) if error.kind() == ErrorKind::ConditionFailed => return Ok(None),
+                outcome => outcome?,
+            }
+        }
+        if let Some(mut lines) = plan {
+            lines[0] += &format!(" (rows: {count}, time: {:.1?})", run.asked.elapsed());
+            return Ok(Some(plan_lines(lines)));
+        }
+        (head.changed, head.notes) = (Some(count), notes);
+        memory.resize(returned.iter().map(Bytes::len).sum());
+        Ok(Some(QueryRows::new(head, held_rows(returned, memory))))
     }
 
     fn explain(&self, relations: &mut Relations<'_>, table: &PinnedTable) -> Result<Vec<String>> {
@@ -323,9 +343,11 @@ impl Write {
             return Ok(Default::default());
         };
         // Callers match an INSERT's rows to its VALUES by their order, and a table is read in the order of its keys.
-        let may_name_key =
-            relations.run.text.as_bytes().windows(4).any(|word| word.eq_ignore_ascii_case(b"_key"));
-        if matches!(self.change, Change::Insert(_)) && !may_name_key {
+        let mut names_key = false;
+        syntax::each_path(items, |path| {
+            names_key |= path.iter().any(|part| part.value.eq_ignore_ascii_case("_key"))
+        });
+        if matches!(self.change, Change::Insert(_)) && !names_key {
             affected
                 .iter_mut()
                 .zip(1..)
