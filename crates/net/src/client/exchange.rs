@@ -174,7 +174,7 @@ impl Exchange {
         let stream = Stream {
             inflow: Inflow::new(),
             opened: None,
-            progress: None,
+            progress: matches!(request, Request::Sql(..)).then(QueryProgress::default),
             is_accepted: false,
             subscription,
             has_progressed: Arc::clone(&has_progressed),

@@ -112,7 +112,7 @@ impl RemoteSession {
         for statement in split_script(sql) {
             let finished = async {
                 let mut rows = self.run_one(statement.text, parameters.clone()).await?;
-                while rows.next().await?.is_some() {}
+                while !rows.head.is_done() && rows.next().await?.is_some() {}
                 Ok(rows.changed().unwrap_or(0))
             };
             changed = finished.await.map_err(|error| statement.locate(error))?;

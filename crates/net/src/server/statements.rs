@@ -6,11 +6,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use keyfold_runtime::CancelToken;
+use keyfold_runtime::{CancelToken, cores};
 use keyfold_store::sql::{LocalSession, QueryProgress, SessionBackend, Statement};
 use keyfold_store::{Cost, Permission, QueryRows};
 use keyfold_table::{Error, ErrorKind, Result};
 use parking_lot::Mutex;
+use tokio::sync::Semaphore;
 
 use super::cursors::{Cursor, Fill, Holds, IdleClock};
 use super::events::{Event, Events, Opened, StreamKey, StreamSource};
@@ -21,12 +22,24 @@ use crate::protocol::{Access, rows};
 /// How often a client hears how far its statement has come, until the first rows are ready.
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
 
+/// Few statements are parsed at once, so one that takes less than this need not wait for room in the budget.
+const SMALL_STATEMENT: usize = 4 << 20;
+
 /// It is empty while a statement runs, and once the transaction has ended.
 type Slot = Arc<Mutex<Option<(Cursor, StreamPermit)>>>;
 
-/// The transactions, by the numbers that the client gave them.
-#[derive(Default)]
-pub(super) struct Transactions(foldhash::HashMap<u64, Slot>);
+pub(super) struct Transactions {
+    /// By the numbers that the client gave them.
+    open: foldhash::HashMap<u64, Slot>,
+    /// One connection may have half of the threads that run statements, so that its long queries hold up no other's.
+    turns: Arc<Semaphore>,
+}
+
+impl Default for Transactions {
+    fn default() -> Self {
+        Self { open: Default::default(), turns: Semaphore::new(2 * cores()).into() }
+    }
+}
 
 impl Transactions {
     /// The work of running `statement`, which opens the stream `key`.
@@ -39,9 +52,11 @@ impl Transactions {
     ) -> impl Future<Output = Result<Opened>> + use<> {
         let prepared = self.prepare(server, access, number, &statement);
         let (server, progress) = (Arc::clone(server), QueryProgress::default());
+        let turns = Arc::clone(&self.turns);
         async move {
             let ((session, home), shared, gauge) = (prepared?, Arc::clone(&server), progress.clone());
             let cost = if statement.is_brief() { Cost::Brief } else { Cost::Whole };
+            let _turn = if cost == Cost::Brief { None } else { turns.acquire().await.ok() };
             let work = move || run(&shared, session, home, statement, &gauge);
             let mut running = server.sql_workers.run(cost, CancelToken::new(), work);
             loop {
@@ -62,7 +77,7 @@ impl Transactions {
         statement: &Statement,
     ) -> Result<(Box<LocalSession>, Option<(Slot, StreamPermit)>)> {
         // Each statement has a new slot. So one that overlaps another ends the transaction, as any error does.
-        let kept = self.0.remove(&number).and_then(|slot| slot.lock().take());
+        let kept = self.open.remove(&number).and_then(|slot| slot.lock().take());
         let (session, permit) = match kept.filter(|_| statement.in_transaction) {
             Some((cursor, permit)) => (cursor.take_transaction().ok_or_else(taken_back)?, Some(permit)),
             None => (new_session(server, access).into(), None),
@@ -71,19 +86,19 @@ impl Transactions {
             return Ok((session, None));
         }
         let limit = server.options.limits.streams_per_connection;
-        if self.0.len() >= limit.min(self.0.capacity()) {
-            self.0.retain(|_, slot| Arc::strong_count(slot) > 1 || slot.lock().is_some());
+        if self.open.len() >= limit.min(self.open.capacity()) {
+            self.open.retain(|_, slot| Arc::strong_count(slot) > 1 || slot.lock().is_some());
         }
-        if self.0.len() >= limit {
+        if self.open.len() >= limit {
             let message = format!("the connection is at its limit of {limit} transactions");
             return Err(Error::new(ErrorKind::Limit, message));
         }
         let permit = permit.map_or_else(|| server.admit_stream(0), Ok)?;
-        Ok((session, Some((Arc::clone(self.0.entry(number).or_default()), permit))))
+        Ok((session, Some((Arc::clone(self.open.entry(number).or_default()), permit))))
     }
 
     pub(super) fn release(&mut self, number: u64) {
-        self.0.remove(&number);
+        self.open.remove(&number);
     }
 }
 
@@ -106,8 +121,15 @@ fn run(
     statement: Statement,
     progress: &QueryProgress,
 ) -> Result<Opened> {
-    let idle = IdleClock::start();
-    let opened = open(server, session.run(statement, progress)?, idle.clone())?;
+    let (idle, mut parsing) = (IdleClock::start(), server.budget().live_reservation());
+    if let len @ SMALL_STATEMENT.. = statement.parsed_len() {
+        parsing.try_resize(len, "parsing the statement").map_err(|refusal| {
+            Error::from(refusal).followed_by(". Nothing was run: send shorter statements, or use import")
+        })?;
+    }
+    let result = session.run(statement, progress)?;
+    drop(parsing);
+    let opened = open(server, result, idle.clone())?;
     if let Some((slot, permit)) = home.filter(|_| session.transaction_age().is_some()) {
         idle.touch();
         let (holds, most_idle) = (Holds::Transaction(session), server.options.limits.idle_snapshot);
@@ -119,18 +141,18 @@ fn run(
 /// Makes the first part at once. Most results have no other, and most queries have done their work by then.
 fn open(server: &ServerState, result: QueryRows, idle: IdleClock) -> Result<Opened> {
     let ((head, mut rest), mut first) = (result.into_parts(), Part::patient(server.budget()));
-    if !first.fill(&mut rest, rows::put)? {
-        return Ok(Opened::with(StreamSource::Ready(first.finish()), &head));
-    }
-    let mut first = Some(first);
+    let mut first = match first.fill(&mut rest, rows::put) {
+        Ok(false) => return Ok(Opened::with(StreamSource::Ready(first.finish()), &head)),
+        // A write has been stored by now, and its client must hear that before any error.
+        Err(error) if !head.is_done() => return Err(error),
+        more => Some((first, more)),
+    };
     let fill: Fill = Box::new(move |part| {
         // A transaction is not idle while a result from it is being read.
         idle.touch();
-        match first.take() {
-            Some(first) => *part = first,
-            None => return part.fill(&mut rest, rows::put),
-        }
-        Ok(true)
+        let Some((made, more)) = first.take() else { return part.fill(&mut rest, rows::put) };
+        *part = made;
+        more
     });
     Ok(Opened::with(StreamSource::Cursor(server.cursors.add(&server.sql_workers, Holds::Query, fill)), &head))
 }

@@ -5,12 +5,13 @@ use std::time::Duration;
 
 use keyfold_log::{Abilities, Clock, Fence, Log, LogStore, MemoryStore, Settings};
 use keyfold_net::{Limits, Server, ServerOptions};
-use keyfold_runtime::{Budget, CancelToken, Share};
+use keyfold_runtime::{Budget, CancelToken, Share, cores};
 use keyfold_store::{LocalStore, Store};
 use keyfold_table::ErrorKind::*;
+use keyfold_table::TableOptions;
 
 use super::{fails, rows, run, shown};
-use crate::harness::{Scene, connect, eventually, writable};
+use crate::harness::{PATIENCE, Scene, connect, eventually, writable};
 
 /// A table `n` of the numbers below 1,000.
 fn numbers(store: &Store) {
@@ -193,4 +194,54 @@ fn an_idle_transaction_is_ended() {
         session.execute("COMMIT", ())
     });
     fails(ended, Limit, "idle");
+}
+
+fn server_with(budget: &Budget) -> Server {
+    let options = TableOptions { budget: budget.clone(), ..TableOptions::default() };
+    Server::start(Store::new(LocalStore::new(Arc::new(MemoryStore::new()), options)), writable()).unwrap()
+}
+
+#[test]
+fn a_statement_is_parsed_only_if_the_budget_has_room() {
+    let budget = Budget::new(32 << 20);
+    let server = server_with(&budget);
+    let store = connect(&server.url()).store();
+    for filler in [" ".repeat(1 << 20), ",1".repeat(100_000), ",(SELECT 1)".repeat(10_000)] {
+        fails(store.query(&format!("SELECT 1 IN (1{filler})"), ()), Limit, "parsing the statement");
+    }
+    assert_eq!(rows(&store, &format!("SELECT length('{}')", " ".repeat(1 << 20))), "[1048576]");
+    assert_eq!(rows(&store, &format!("SELECT 1 IN (1{})", ",2".repeat(5000))), "[true]");
+    eventually(|| budget.used(Share::Queries) == 0);
+}
+
+#[test]
+fn a_stored_write_succeeds_though_its_rows_cannot_be_sent() {
+    let budget = Budget::new(32 << 20);
+    let server = server_with(&budget);
+    let store = connect(&server.url()).store();
+    let mut others = budget.reservation(Share::Readers);
+    others.resize(budget.limit(Share::Readers) - (512 << 10));
+    let script = "CREATE TABLE a (n int); INSERT INTO a VALUES (1) RETURNING repeat('x', 1000000)";
+    assert_eq!(store.execute(script, ()), Ok(1));
+    drop(others);
+    assert_eq!(rows(&store, "SELECT count(*) FROM a"), "[1]");
+}
+
+#[test]
+fn one_client_s_long_queries_leave_threads_for_another() {
+    let store = Store::in_memory();
+    numbers(&store);
+    let server = Server::start(store, writable()).unwrap();
+    let (greedy, token, count) = (connect(&server.url()).store(), CancelToken::new(), 4 * cores());
+    std::thread::scope(|scope| {
+        for _ in 0..count {
+            let endless = "SELECT max(a.n * b.n + c.n * d.n) FROM n a, n b, n c, n d";
+            scope.spawn(|| token.run(|| greedy.execute(endless, ())));
+        }
+        eventually(|| server.stats().streams == count);
+        let other = connect(&server.url()).store();
+        let answer = CancelToken::new().timeout(PATIENCE).run(|| other.query_as("SELECT 1", ()));
+        token.cancel();
+        assert_eq!(answer, Ok(vec![1]));
+    });
 }
