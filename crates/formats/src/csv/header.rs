@@ -133,7 +133,11 @@ impl<'a> HeaderSample<'a> {
         let is_table = line.cells.len() > 1 && 2 * fitting >= rows.len();
         let is_wordy = line.cells.len() > 1 && !line.has_number();
         let fit = (100 * fitting).checked_div(rows.len());
-        Some((is_named, is_table, is_wordy, Reverse(header), fit, line.filled()))
+        // A spreadsheet pads a title with empty cells to the width of the table.
+        let is_padded_title = 2 * line.filled() < rows.iter().map(Line::filled).max().unwrap_or(0)
+            || (line.filled() == 1
+                && matches!(rows, [next, third, ..] if !next.has_number() && third.has_number()));
+        Some((is_named, is_table, is_wordy, !is_padded_title, Reverse(header), fit, line.filled()))
     }
 }
 

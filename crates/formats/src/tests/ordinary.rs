@@ -149,3 +149,17 @@ fn records_and_gaps_longer_than_one_read_are_read_whole() {
         format!("{{\"K\":\"a\",\"v\":\"{long}\"}}\n{{\"K\":\"b\"}}\n{blank}{{\"K\":\"c\",\"v\":\"{long}\"}}");
     assert_eq!(rows(lines), (expected, None));
 }
+
+#[test]
+fn a_padded_title_is_told_from_the_header_with_no_name_to_go_by() {
+    let header = |text: &str| DataFile::open(input("f", text), &ReadOptions::default(), &[]).unwrap().names();
+    for title in ["Stock,,\n", "Stock,,\n,,\n", "Stock,,\nMay 2024,,\n"] {
+        assert_eq!(header(&format!("{title}{CLEAN}")), names("sku,name,price"), "{title}");
+        assert_eq!(header(&format!("{title}a,b,c\nx,y,z\n").replace(',', ";")), names("a,b,c"), "{title}");
+    }
+    assert_eq!(header("Stock,\nsku,qty\nA1,5\n"), names("sku,qty"));
+    assert_eq!(header("Item,,Sales,,,\na,b,c,d,e,f\n1,2,3,4,5,6\n"), names("a,b,c,d,e,f"));
+    // These headers only leave some columns unnamed.
+    assert_eq!(header("name,\nAnn,x\nBob,y\n"), names("name,column2"));
+    assert_eq!(header("name,,\nAnn,1,2\nBob,3,4\n"), names("name,column2,column3"));
+}
