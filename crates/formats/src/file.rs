@@ -115,6 +115,12 @@ impl DataFile {
             .map_or(Vec::new(), |(_, row)| lines::names_of(row))
     }
 
+    /// The CSV column that `name` stands for, in any letter case, or else `name`.
+    pub fn spelling<'a>(&'a self, name: &'a str) -> &'a str {
+        let columns = self.csv.as_ref().map_or(&[][..], |csv| &csv.header.names);
+        find_name(columns, name).map_or(name, |column| &columns[column])
+    }
+
     /// Respells the CSV columns that differ from one of `names` only in letter case.
     pub fn spell_like(&mut self, names: &[String]) {
         let Some(csv) = &mut self.csv else { return };
@@ -283,8 +289,7 @@ impl DataFile {
         let refusal = |mistake| FileError::new(self.name(), None, Problem::Query(mistake));
         let mut lints = Lints::new(filter, fields.iter().map(String::as_str))
             .map_err(|mistake| refusal(mistake.to_string().into()))?;
-        let columns = self.csv.as_ref().map_or(&[][..], |csv| &csv.header.names);
-        lints.respell(|name| find_name(columns, name).map_or(name, |column| &columns[column]));
+        lints.respell(|name| self.spelling(name));
         let mut seen = 0;
         // `None` ends the reading early.
         let read = self.each_record(&[], |record| {

@@ -7,10 +7,13 @@ use std::collections::{BTreeSet, HashMap};
 use std::time::Instant;
 
 use keyfold_formats::{Batch, DataFile, FieldScan, FileError, Input, Problem, ReadOptions};
+use keyfold_message::{Message, Setting, message};
 use keyfold_rows::{Filter, Kinds};
 use keyfold_runtime::{CancelToken, cores};
 use keyfold_table::{DistinctEstimator, Error, ErrorKind, FieldNames, Result, kinds_in};
 use parking_lot::{Mutex, RwLock};
+
+use super::file_dates::{Dates, sample_dates};
 
 #[derive(Debug)]
 pub(crate) struct FileSource {
@@ -28,6 +31,7 @@ struct Known {
     fields: Option<Vec<String>>,
     /// All the kinds that a field has.
     kinds: HashMap<String, Kinds>,
+    dates: HashMap<String, Option<Dates>>,
 }
 
 impl FileSource {
@@ -125,7 +129,39 @@ impl FileSource {
         Ok(self.known.lock().fields.insert(all.finish()).clone())
     }
 
+    pub(super) fn dates(&self, field: &str) -> Result<Option<Dates>> {
+        if let Some(dates) = self.known.lock().dates.get(field) {
+            return Ok(dates.clone());
+        }
+        let dates = sample_dates(&self.file.read(), field)?;
+        self.known.lock().dates.insert(field.into(), dates.clone());
+        Ok(dates)
+    }
+
+    /// The cell that made `field` text, if it is a CSV column that also has numbers, and what to do about it.
+    pub(crate) fn stray_text(&self, field: &str) -> Option<Message> {
+        let column = self.file.read().text_columns().into_iter().find(|column| column.name == field)?;
+        Some(message!(
+            column.message(),
+            "; mend that, name such cells with ",
+            Setting::Nulls,
+            ", or use TRY_CAST"
+        ))
+    }
+
+    /// It fails if numbers are wanted of a column that one cell made text, since only here can that cell be named.
     pub(super) fn kinds(&self, field: &str, wanted: Kinds) -> Result<Kinds> {
+        let kinds = self.find_kinds(field, wanted)?;
+        match (wanted == Kinds::NUMBER).then(|| self.stray_text(field)).flatten() {
+            Some(cause) => {
+                let opening = format!("{}: cannot compare text with a number: ", self.file.read().name());
+                Err(Error::invalid(opening).followed_by(cause))
+            }
+            None => Ok(kinds),
+        }
+    }
+
+    fn find_kinds(&self, field: &str, wanted: Kinds) -> Result<Kinds> {
         if let Some(&kinds) = self.known.lock().kinds.get(field) {
             return Ok(kinds);
         }

@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-use keyfold_formats::{DataFile, FileError, Format, Record};
+use keyfold_formats::{DataFile, FileError, Record};
 use keyfold_rows::{DeclaredFields, Filter, FilterError, KnownRows};
 use keyfold_runtime::check_cancelled;
 use keyfold_table::{Error, Result};
@@ -16,8 +16,7 @@ pub(super) fn bind_to_file(filter: &Filter, file: &mut DataFile) -> Result<Filte
         return Ok(filter.clone());
     }
     file.check(&[], &|_| {}).map_err(file_error)?;
-    let columns = if matches!(file.format(), Format::Csv | Format::Tsv) { file.names() } else { Vec::new() };
-    let records = Records { file, columns };
+    let records = Records { file };
     let bound = filter.bind_sql(&DeclaredFields::default(), &records, Some(SystemTime::now()))?;
     if bound.can_fail() {
         records.visit(|record| {
@@ -35,8 +34,6 @@ pub(super) fn bind_to_file(filter: &Filter, file: &mut DataFile) -> Result<Filte
 
 struct Records<'a> {
     file: &'a DataFile,
-    /// Those of a CSV file, which a comparison names in any letter case.
-    columns: Vec<String>,
 }
 
 impl Records<'_> {
@@ -66,7 +63,6 @@ impl KnownRows for Records<'_> {
     }
 
     fn spelling<'a>(&'a self, name: &'a str) -> &'a str {
-        let alike = self.columns.iter().filter(|column| column.to_lowercase() == name.to_lowercase());
-        if let [only] = Vec::from_iter(alike)[..] { only } else { name }
+        self.file.spelling(name)
     }
 }

@@ -1,7 +1,9 @@
 //! Where a scan's rows come from, and what a planner may ask of them.
 
 mod file;
+pub(crate) mod file_dates;
 mod file_filter;
+pub(crate) mod file_order;
 mod table;
 
 use std::sync::Arc;

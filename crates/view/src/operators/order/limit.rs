@@ -1,4 +1,4 @@
-//! An offset and a limit with no order of their own. It stops reading its input once it has enough rows.
+//! An offset and a limit in the order of their input. It stops reading its input once it has enough rows.
 
 use std::ops::Range;
 use std::sync::atomic::AtomicU64;
@@ -26,9 +26,10 @@ impl Limit {
 }
 
 impl Operator for Limit {
-    /// Each sink gets what the input gave its counterpart, so rows that came in order stay so.
     fn step(&mut self, _: Arrival<'_>, sinks: &mut [Sink<'_>]) -> Result<StepOutcome> {
         let Self { input: Some(input), wanted, width, seen } = self else { return Ok(StepOutcome::Commit) };
+        // Rows with no columns are all alike. Others keep their order only on one thread.
+        let sinks = if *width == 0 { sinks } else { &mut sinks[..1] };
         let outcome = step_into(&mut **input, sinks, |sink, batch| {
             let (first, columns) = (seen.fetch_add(batch.len as u64, Relaxed), &batch.typed()[..*width]);
             let [start, end] = [wanted.start, wanted.end]
@@ -51,6 +52,6 @@ impl Operator for Limit {
     }
 
     fn bulk_threads(&self) -> Option<usize> {
-        self.input.as_ref().map_or(Some(1), |input| input.bulk_threads())
+        self.input.as_ref().filter(|_| self.width == 0).map_or(Some(1), |input| input.bulk_threads())
     }
 }

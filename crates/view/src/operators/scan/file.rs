@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use keyfold_formats::{Batch, FieldScan, Pass};
 use keyfold_message::Message;
 use keyfold_rows::{Column, Expr, Filter, RowBatch, Value, Vector};
-use keyfold_table::{Result, ScanColumn, whole_value};
+use keyfold_table::{Error, Result, ScanColumn, whole_value};
 use smallvec::SmallVec;
 
 use super::pace::StepPace;
@@ -78,6 +78,13 @@ impl FileScan {
         Ok(StepOutcome::Commit)
     }
 
+    /// One cell makes its whole column text, so the row that fails is seldom the one at fault.
+    fn explain(&self, error: Error) -> Error {
+        let causes = self.output.fields.iter().filter(|_| self.progress.has_failed_row());
+        let causes = causes.filter_map(|field| self.source.stray_text(field));
+        causes.fold(error, |error, cause| error.followed_by("\nnote: ").followed_by(cause))
+    }
+
     fn rows_done(&self) -> u64 {
         (self.size as f64 * self.scan.share_done()) as u64
     }
@@ -92,7 +99,8 @@ impl Operator for FileScan {
         }
         let (before, output) = (self.rows_done(), &self.output);
         self.scan.stop_at(self.pace.next_deadline());
-        self.source.step(&mut self.scan, sinks, |sink, records| output.give(records, sink))?;
+        let step = self.source.step(&mut self.scan, sinks, |sink, records| output.give(records, sink));
+        step.map_err(|error| self.explain(error))?;
         self.progress.done.fetch_add(self.rows_done() - before, Relaxed);
         if !self.scan.is_done() {
             return Ok(StepOutcome::Busy);

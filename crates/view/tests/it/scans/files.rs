@@ -53,7 +53,8 @@ fn the_types_of_a_csv_file_are_settled_before_its_first_row() {
         text += "3,x,,\n";
         let source =
             assert_as_imported("a.csv", &text, &["late", "none", &Cast::Timestamp.of("at")], &rare());
-        assert_eq!(source.kinds("late", Kinds::NUMBER).unwrap(), Kinds::TEXT);
+        assert_eq!(source.kinds("late", Kinds::ALL).unwrap(), Kinds::TEXT);
+        assert!(source.kinds("late", Kinds::NUMBER).unwrap_err().to_string().contains(r#"has "x""#));
         assert_eq!(source.fields().unwrap(), ["n", "late", "at", "note"]);
         assert!(
             source.notes()[0].to_string().starts_with(r#"column "late" is text"#),
