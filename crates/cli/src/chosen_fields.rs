@@ -1,9 +1,11 @@
 //! `--fields`, which chooses what `scan` and `watch` print of each row.
 
-use keyfold::rows::{DeclaredFields, Fields, Lints, UncheckedFields, list};
+use keyfold::rows::{Fields, Lints, UncheckedFields, list};
 use keyfold::table::{Pair, RowSource};
 use keyfold::wire::write_json_string;
 use keyfold::{Filter, Rows, Scan, Table};
+
+use crate::absent_fields::declared_fields;
 
 #[derive(clap::Args)]
 pub(crate) struct FieldsArgs {
@@ -18,6 +20,7 @@ impl FieldsArgs {
         let (mut names, mut unchecked) = (Vec::new(), UncheckedFields::default());
         for written in self.fields.iter().flat_map(|list| list::items(list)) {
             let name = unchecked.unquote(written).map_err(anyhow::Error::msg)?;
+            anyhow::ensure!(written.trim() != "*", "--fields takes names: leave it out to print all fields");
             anyhow::ensure!(!names.contains(&name), "--fields names {name:?} twice");
             names.push(name);
         }
@@ -46,9 +49,7 @@ impl ChosenFields {
     pub(crate) fn check(&self, table: &Table) -> anyhow::Result<()> {
         let all = Filter::all();
         let mut lints = Lints::new(&all, self.checked())?;
-        // A table can be read though its definition cannot.
-        let schema = table.definition().ok().and_then(|definition| definition.schema);
-        lints.declare(&schema.map_or_else(DeclaredFields::default, |schema| schema.fields()))?;
+        lints.declare(&declared_fields(table))?;
         for limit in [Some(1), Some(Lints::SAMPLE_ROWS), None] {
             if limit.is_none() {
                 lints.end_sample();

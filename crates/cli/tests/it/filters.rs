@@ -166,3 +166,21 @@ fn only_the_chosen_fields_are_printed_and_only_their_changes() {
     cli.ok(&["put", &table, "a", r#"{"price":1,"qty":8}"#]);
     assert_eq!(watch.changes(), [json!({"event": "remove", "key": "a", "old": {"qty": 8}})]);
 }
+
+#[test]
+fn an_absent_field_is_pointed_out_unless_the_condition_ran_as_sql() {
+    let cli = Cli::on_any_store();
+    let table = cli.name("orders");
+    cli.ok(&["put", &table, "a", r#"{"qty":9,"price":2}"#]);
+    let cases = [
+        ("first-name = Ann", "0\n", true),
+        ("town > Oslo", "0\n", true),
+        ("qty-price > 5", "1\n", false),
+        ("QTY > price", "1\n", false),
+    ];
+    for (condition, count, is_noted) in cases {
+        let ran = cli.run(&["scan", &table, "--count", "--where", condition]);
+        assert_eq!((&*ran.stdout, ran.stderr.contains("counts as null")), (count, is_noted), "{ran:?}");
+    }
+    assert!(cli.refuses(&["scan", &table, "--fields", "*"]).contains("leave it out"));
+}

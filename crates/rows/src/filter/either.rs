@@ -2,8 +2,10 @@
 //!
 //! It is the short form unless the table shows that to be a mistake, and the SQL to be none.
 
-use super::known_rows::{self, KnownRows};
-use super::scope::Refusal;
+use std::time::SystemTime;
+
+use super::known_rows::{self, KnownRows, NoRows};
+use super::scope::{Refusal, TableScope};
 use super::{Comparison, Filter, FilterError};
 use crate::expr::{Expr, Op, SqlCondition};
 use crate::lints::syntax::is_word;
@@ -37,7 +39,9 @@ pub(super) fn looks_like_sql(short: &Comparison) -> bool {
         text.starts_with(|first: char| first.is_ascii_digit() || first == '-')
             && words.any(|word| word.eq_ignore_ascii_case("and") || word.eq_ignore_ascii_case("or"))
     };
-    let has_sql_name = short.field().contains([' ', '(', '*', '+']) || short.field().starts_with('_');
+    let has_sql_name = short.field().contains([' ', '(', '*', '+'])
+        || short.field().contains("::")
+        || short.field().starts_with('_');
     (has_odd_name(short) && has_sql_name)
         || short.as_test().bare_text().is_some_and(|text| is_joined(text) || text.ends_with('\''))
 }
@@ -72,7 +76,20 @@ pub(super) fn choose<R: KnownRows>(
         show(lints, rows, u64::MAX)?;
     }
     let sql_error = sql_error.filter(|_| looks_like_sql(short));
-    Ok(lints.and_then(Lints::finish).and(bound).map_err(|mistake| sql_error.unwrap_or(mistake)))
+    Ok(match (lints.and_then(Lints::finish).and(bound), sql_error) {
+        (Err(_), Some(error)) => Err(error),
+        // `length(cty) > 3` has a misspelt column, and is no test of a field that is yet to be written.
+        (Ok(_), Some(error))
+            if is_sql_but_for_columns(condition) && lacks_odd_name(short, declared, rows)? =>
+        {
+            Err(error)
+        }
+        (outcome, _) => outcome,
+    })
+}
+
+fn is_sql_but_for_columns(condition: &SqlCondition) -> bool {
+    TableScope::new(condition, &DeclaredFields::default(), &NoRows, Some(SystemTime::now())).bind().is_ok()
 }
 
 fn show<R: KnownRows>(lints: &mut Lints<'_>, rows: &R, mut most: u64) -> Result<(), R::Error> {

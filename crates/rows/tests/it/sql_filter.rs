@@ -134,6 +134,8 @@ fn where_is_the_short_form_unless_that_is_a_mistake() {
         ("qty = 0 OR(Price = 3)", "12"),
         ("qty = 0 or Price IN(3)", "12"),
         ("qty IS NOT NULL", "012"),
+        ("weight (kg) > 1", ""),
+        ("first-name != null", ""),
     ];
     for (condition, keys) in cases {
         assert_eq!(run(Filter::all().condition(condition)), keys, "{condition}");
@@ -145,6 +147,9 @@ fn where_is_the_short_form_unless_that_is_a_mistake() {
         ("city = Oslo or Rome", "more than one value"),
         ("city = Oslo or city = Rome", "single quotes"),
         ("qty = 0 OR piad", r#"did you mean "paid"?"#),
+        ("length(cty) > 3", r#"did you mean "city"?"#),
+        ("not qtty > 5", r#"did you mean "qty"?"#),
+        ("qtty::int > 5", r#"did you mean "qty"?"#),
         ("qty === 1", "Nor is it SQL"),
     ];
     for (condition, cause) in mistakes {
