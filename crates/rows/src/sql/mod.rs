@@ -16,11 +16,11 @@ mod typing;
 pub use sqlparser::ast;
 pub use sqlparser::tokenizer::Span;
 
-pub use self::binder::{bind, condition, terms_in, terms_in_value};
+pub use self::binder::{bind, condition, reach, terms_in, terms_in_value};
 pub use self::comparison::{comparable, unify};
 pub use self::error::{SqlError, SqlErrorKind, nearest};
 pub use self::parser::{parse, parse_expr};
-pub use self::place::place_of;
+pub use self::place::{place_of, place_of_query};
 pub use self::scope::{Scope, Typed};
 pub use self::syntax::{function_name, row_items, unbracketed};
 pub use self::typing::{call, coerce, interval_of, interval_parts, presented};

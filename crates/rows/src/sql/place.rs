@@ -1,6 +1,6 @@
 //! Where an expression is in its statement.
 
-use sqlparser::ast::{Expr, Query, SetExpr, Spanned};
+use sqlparser::ast::{Expr, SetExpr, Spanned};
 use sqlparser::tokenizer::Span;
 
 /// Where `node` starts, found without walking all of it.
@@ -16,7 +16,9 @@ pub fn place_of(mut node: &Expr) -> Span {
             Expr::Function(function) => return function.name.span(),
             Expr::QualifiedWildcard(name, _) => return name.span(),
             Expr::Case { case_token: token, .. } | Expr::Wildcard(token) => return token.0.span,
-            Expr::Subquery(query) | Expr::Exists { subquery: query, .. } => return place_of_query(query),
+            Expr::Subquery(query) | Expr::Exists { subquery: query, .. } => {
+                return place_of_query(&query.body);
+            }
             Expr::Interval(interval) => &interval.value,
             Expr::Tuple(items) if let Some(first) = items.first() => first,
             Expr::Array(array) if let Some(first) = array.elem.first() => first,
@@ -66,13 +68,16 @@ pub fn place_of(mut node: &Expr) -> Span {
     }
 }
 
-fn place_of_query(query: &Query) -> Span {
-    let mut body = &*query.body;
+/// Where the body of a query starts.
+pub fn place_of_query(mut body: &SetExpr) -> Span {
     loop {
         body = match body {
             SetExpr::Select(select) => return select.select_token.0.span,
             SetExpr::Query(query) => &query.body,
             SetExpr::SetOperation { left, .. } => left,
+            SetExpr::Values(values) => {
+                return values.rows.first().and_then(|row| row.first()).map_or(Span::empty(), place_of);
+            }
             _ => return Span::empty(),
         }
     }

@@ -136,7 +136,7 @@ impl Binder<'_> {
         nodes: &[&ast::Expr],
         call: &ast::Function,
     ) -> Outcome<Vec<Typed>> {
-        let mut arguments = nodes.iter().map(|node| sql::bind(self, node)).collect::<Outcome<Vec<_>>>()?;
+        let mut arguments = nodes.iter().map(|node| self.bind_own(node)).collect::<Outcome<Vec<_>>>()?;
         let filter = call.filter.as_ref().map(|filter| sql::condition(self, filter)).transpose()?;
         let reads = columns_of(arguments.iter().map(|argument| &argument.expr).chain(&filter));
         if !reads.is_empty() && reads.iter().all(|&id| self.is_outer(id, self.unit.frames.len() - 1)) {

@@ -34,6 +34,7 @@ impl Binder<'_> {
     fn joined(&mut self, tables: &ast::TableWithJoins, at: Span) -> Outcome<Bound> {
         let mut bound = limits::with_stack(|| self.factor(&tables.relation, at))?;
         for ast::Join { relation, global, join_operator } in &tables.joins {
+            let at = place_of(relation).unwrap_or(at);
             refuse(&[(*global, "GLOBAL JOIN")], at)?;
             let (kind, constraint) = match join_operator {
                 JoinOperator::CrossJoin(JoinConstraint::None) => {
@@ -145,6 +146,7 @@ impl Binder<'_> {
     }
 
     fn factor(&mut self, factor: &TableFactor, at: Span) -> Outcome<Bound> {
+        let at = place_of(factor).unwrap_or(at);
         let (bound, alias) = match factor {
             TableFactor::Table {
                 name,
@@ -216,6 +218,8 @@ impl Binder<'_> {
     }
 
     fn named(&mut self, name: &Ident, alias: Option<&Ident>) -> Outcome<Bound> {
+        // Each mention of a table is an operator, so there is no need to bind more.
+        limits::OPERATORS.check(self.tables.len(), name.span)?;
         if name.quote_style == Some('\'') {
             let source = self.catalog.file(&name.value)?;
             let file_name = Path::new(&name.value).file_prefix().map(|stem| stem.to_string_lossy().into());
@@ -286,6 +290,18 @@ impl Binder<'_> {
             false => *known = columns.iter().map(|(name, _)| name.clone()).collect(),
         }
         Ok((rel, Namespace::of(Some(name), ItemColumns::Listed(columns))))
+    }
+}
+
+fn place_of(factor: &TableFactor) -> Option<Span> {
+    match factor {
+        TableFactor::Table { name, .. } | TableFactor::Function { name, .. } => {
+            Some(name.0.first()?.as_ident()?.span)
+        }
+        TableFactor::Derived { subquery, .. } => Some(sql::place_of_query(&subquery.body)),
+        TableFactor::NestedJoin { table_with_joins, .. } => place_of(&table_with_joins.relation),
+        TableFactor::UNNEST { array_exprs, .. } => array_exprs.first().map(sql::place_of),
+        _ => None,
     }
 }
 

@@ -7,6 +7,7 @@ use keyfold_view::ScanColumn;
 
 use super::binder::{Binder, NewColumns};
 use super::frame::{Clause, Frame, SortKey};
+use super::select::SelectList;
 use crate::algebra::exprs::{columns_of, compare, only_if, reads_any};
 use crate::algebra::{Call, ColumnId, ColumnSet, Op, Rank, Rel};
 use crate::failure::{Outcome, invalid, refuse, unsupported};
@@ -24,7 +25,7 @@ impl Binder<'_> {
     pub(super) fn group_keys(
         &mut self,
         group_by: &ast::GroupByExpr,
-        outputs: &[(String, Typed)],
+        list: SelectList<'_>,
         at: Span,
     ) -> Outcome<Vec<Expr>> {
         let nodes = match group_by {
@@ -50,7 +51,7 @@ impl Binder<'_> {
         let key = |node: &ast::Expr| {
             // Unlike in ORDER BY, a column of the input comes before an output of the same name.
             let is_input = matches!(sql::unbracketed(node), ast::Expr::Identifier(name) if self.find(&items, name)?.is_some());
-            let output = if is_input { None } else { self.output_for(node, outputs, "GROUP BY")? };
+            let output = if is_input { None } else { self.output_for(node, list, "GROUP BY")? };
             let Some(output) = output else {
                 return Ok(self
                     .in_clause(Clause::of_rows("GROUP BY"), |binder| sql::bind(binder, node))?

@@ -1,7 +1,7 @@
 //! Finds the column that a name stands for, from the innermost SELECT outwards.
 
-use keyfold_rows::sql::Span;
-use keyfold_rows::sql::ast::Ident;
+use keyfold_rows::sql::ast::{self, Ident};
+use keyfold_rows::sql::{self, Span, Typed};
 
 use super::binder::Binder;
 use super::namespace::{Item, ItemColumns, Namespace, best_matches, suggestion};
@@ -14,6 +14,8 @@ pub(super) struct Resolved {
     pub(super) name: String,
     pub(super) id: ColumnId,
     pub(super) parts: usize,
+    /// The members that those parts reach inside the column, as its rows spell them.
+    pub(super) members: Vec<String>,
 }
 
 /// The ways to read a path. Each is tried in every SELECT before the next, so in `customer.id` an outer table
@@ -33,12 +35,31 @@ impl Binder<'_> {
         };
         if let rest @ [.., last] = &path[found.parts..] {
             found.name.clone_from(&last.value);
-            if is_of_table && let Some(id) = self.nested_column(found.id, rest)? {
-                (found.id, found.parts) = (id, path.len());
+            if let Some(members) = self.members(found.id, rest)? {
+                found.parts = path.len();
+                match is_of_table.then(|| self.nested_column(found.id, &members)).flatten() {
+                    Some(id) => found.id = id,
+                    None => found.members = members,
+                }
             }
         }
         self.unit.frames[depth].seen.insert(found.id, path[0].span);
         Ok(found)
+    }
+
+    /// Binds a selected value, or the argument of an aggregate. A bare name there belongs to the only table in FROM even
+    /// while that has no rows, so that `id IN (SELECT id FROM banned)` does not become correlated.
+    pub(super) fn bind_own(&mut self, node: &ast::Expr) -> Outcome<Typed> {
+        if let ast::Expr::Identifier(name) = node
+            && let [Item { columns: ItemColumns::Table(table), .. }] = self.frame().names.items[..]
+            && self.takes_any_name(table)?
+        {
+            let items = self.frame().names.items.clone();
+            let (_, id) = self.require(&items, name)?;
+            self.frame().seen.insert(id, name.span);
+            return Ok(self.columns.typed(id));
+        }
+        sql::bind(self, node)
     }
 
     /// The column, its frame, and whether a table gives it directly.
@@ -78,7 +99,7 @@ impl Binder<'_> {
             (Reading::Column, _) => (self.find(&names.items, &path[0])?, 1),
             (Reading::ColumnOfEmptyTable, _) => (self.find_in_empty_table(&names.items, &path[0])?, 1),
         };
-        Ok(found.map(|(name, id)| Resolved { name, id, parts }))
+        Ok(found.map(|(name, id)| Resolved { name, id, parts, members: Vec::new() }))
     }
 
     /// The one column of `items` that is called `name`.

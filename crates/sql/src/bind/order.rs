@@ -1,12 +1,13 @@
 //! ORDER BY, LIMIT and OFFSET. Ties are always broken, so that no result depends on the order of the input.
 
-use keyfold_rows::sql::{self, Scope, Span, Typed, ast};
+use keyfold_rows::sql::{self, Scope, Span, ast};
 use keyfold_rows::{Expr, Type, Value};
 use keyfold_view::{JoinKind, OrderTerm};
 
 use super::binder::{Binder, BoundQuery, NewColumns};
 use super::frame::{Clause, Frame, SortKey};
 use super::namespace::{Namespace, best_matches};
+use super::select::SelectList;
 use crate::algebra::{ColumnId, Op, Rel};
 use crate::failure::{Outcome, invalid, refuse, unsupported};
 use crate::limits;
@@ -15,11 +16,11 @@ use crate::limits;
 pub(super) type RowRange = (u64, Option<u64>);
 
 impl Binder<'_> {
-    /// The output that `node` stands for, if it is a place or the name of one.
+    /// The output that `node` stands for, if it is the place, the name or the expression of one.
     pub(super) fn output_for(
         &mut self,
         node: &ast::Expr,
-        outputs: &[(String, Typed)],
+        SelectList { outputs, written }: SelectList<'_>,
         clause: &str,
     ) -> Outcome<Option<Expr>> {
         let output = match sql::unbracketed(node) {
@@ -57,7 +58,11 @@ impl Binder<'_> {
                     ),
                 }
             }
-            _ => Ok(None),
+            // A subquery that is bound again would be another column.
+            other => Ok(written
+                .iter()
+                .find(|(selected, _)| sql::unbracketed(selected) == other)
+                .map(|&(_, place)| &outputs[place].1.expr)),
         }?;
         self.count_terms(output.map_or(0, sql::terms_in), sql::place_of(node))?;
         Ok(output.cloned())
@@ -66,11 +71,11 @@ impl Binder<'_> {
     pub(super) fn sort_keys(
         &mut self,
         terms: &[ast::OrderByExpr],
-        outputs: &[(String, Typed)],
+        list: SelectList<'_>,
     ) -> Outcome<Vec<SortKey>> {
         limits::KEYS
             .check(terms.len(), terms.last().map_or(Span::empty(), |last| sql::place_of(&last.expr)))?;
-        let key = |term: &ast::OrderByExpr| match self.output_for(&term.expr, outputs, "ORDER BY")? {
+        let key = |term: &ast::OrderByExpr| match self.output_for(&term.expr, list, "ORDER BY")? {
             Some(value) => sort_key(term, value),
             None => sort_key(term, sql::bind(self, &term.expr)?.expr),
         };
@@ -90,7 +95,9 @@ impl Binder<'_> {
         let columns = self.star(&names.items, Span::empty())?;
         let (outputs, frame) =
             (self.outputs_of(columns), Frame::new(names, Clause::of_rows("this ORDER BY")));
-        let (keys, mut frame) = self.within(frame, |binder| binder.sort_keys(terms, &outputs))?;
+        let (keys, mut frame) = self.within(frame, |binder| {
+            binder.sort_keys(terms, SelectList { outputs: &outputs, written: &[] })
+        })?;
         let rel = frame.with_subqueries(rel, keys.iter().map(|key| &key.value));
         Ok((BoundQuery { rel, outputs }, keys))
     }

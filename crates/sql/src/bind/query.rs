@@ -14,7 +14,7 @@ use crate::limits;
 
 impl Binder<'_> {
     pub(crate) fn query(&mut self, query: &ast::Query) -> Outcome<BoundQuery> {
-        let (at, around) = (place_of(&query.body), self.unit.named_queries.len());
+        let (at, around) = (sql::place_of_query(&query.body), self.unit.named_queries.len());
         self.nesting += 1;
         limits::NESTING.check(self.nesting, at)?;
         limits::COLUMNS.check(self.columns.len(), at)?;
@@ -86,8 +86,8 @@ impl Binder<'_> {
         limits::with_stack(|| match body {
             ast::SetExpr::Select(select) => Ok(self.select(select, &[])?.0),
             ast::SetExpr::Query(query) => self.query(query),
-            ast::SetExpr::SetOperation { .. } => self.set_operations(body, place_of(body)),
-            ast::SetExpr::Values(values) => self.values(values, place_of(body)),
+            ast::SetExpr::SetOperation { .. } => self.set_operations(body),
+            ast::SetExpr::Values(values) => self.values(values, sql::place_of_query(body)),
             ast::SetExpr::Table(_) => unsupported("TABLE in place of SELECT * FROM", Span::empty()),
             _ => unsupported("a write inside a query", Span::empty()),
         })
@@ -143,20 +143,5 @@ impl Binder<'_> {
         }
         let columns = columns.into_iter().enumerate().map(|(index, id)| (name(index), id)).collect();
         Ok(BoundQuery { rel, outputs: self.outputs_of(columns) })
-    }
-}
-
-/// Where `body` starts.
-fn place_of(mut body: &ast::SetExpr) -> Span {
-    loop {
-        body = match body {
-            ast::SetExpr::Select(select) => return select.select_token.0.span,
-            ast::SetExpr::Query(query) => &query.body,
-            ast::SetExpr::SetOperation { left, .. } => left,
-            ast::SetExpr::Values(values) => {
-                return values.rows.first().and_then(|row| row.first()).map_or(Span::empty(), sql::place_of);
-            }
-            _ => return Span::empty(),
-        }
     }
 }

@@ -27,7 +27,9 @@ impl Scope for Binder<'_> {
 
     fn column(&mut self, path: &[ast::Ident]) -> Outcome<(Typed, usize)> {
         let found = self.resolve(path)?;
-        Ok((self.columns.typed(found.id), found.parts))
+        let members =
+            Vec::from_iter(found.members.into_iter().map(|name| ast::Ident::with_span(path[0].span, name)));
+        Ok((sql::reach(self.columns.typed(found.id), members.iter().collect())?, found.parts))
     }
 
     fn parameter(&mut self, number: usize) -> Option<Value<'static>> {

@@ -12,6 +12,16 @@ use crate::algebra::Rel;
 use crate::failure::{Outcome, invalid, refuse, unsupported};
 use crate::limits;
 
+/// An expression in a SELECT list, and the place of its output.
+type Written<'s> = (&'s ast::Expr, usize);
+
+/// What GROUP BY and ORDER BY can refer to.
+#[derive(Clone, Copy)]
+pub(super) struct SelectList<'s> {
+    pub(super) outputs: &'s [(String, Typed)],
+    pub(super) written: &'s [Written<'s>],
+}
+
 impl Binder<'_> {
     /// Binds `order_by` too, since that may read what the list does not give.
     pub(super) fn select(
@@ -31,12 +41,13 @@ impl Binder<'_> {
                         .in_clause(Clause::of_rows("WHERE"), |binder| binder.restrict(rel, condition))?,
                     None => rel,
                 };
-                let outputs = binder.select_list(&select.projection, at)?;
-                let keys = binder.group_keys(&select.group_by, &outputs, at)?;
+                let (outputs, written) = binder.select_list(&select.projection, at)?;
+                let list = SelectList { outputs: &outputs, written: &written };
+                let keys = binder.group_keys(&select.group_by, list, at)?;
                 let having = select.having.as_ref().map(|having| {
                     binder.in_clause(Clause::of_groups("HAVING"), |binder| sql::condition(binder, having))
                 });
-                let (having, order) = (having.transpose()?, binder.sort_keys(order_by, &outputs)?);
+                let (having, order) = (having.transpose()?, binder.sort_keys(order_by, list)?);
                 Ok((rel, Grouped { keys, having, outputs, order }))
             })?;
         let rel = self.group(rel, &mut frame, &mut grouped)?;
@@ -59,17 +70,23 @@ impl Binder<'_> {
         Ok((bound, order))
     }
 
-    fn select_list(&mut self, items: &[SelectItem], at: Span) -> Outcome<Vec<(String, Typed)>> {
-        let mut outputs = Vec::new();
+    fn select_list<'s>(
+        &mut self,
+        items: &'s [SelectItem],
+        at: Span,
+    ) -> Outcome<(Vec<(String, Typed)>, Vec<Written<'s>>)> {
+        let (mut outputs, mut written) = (Vec::new(), Vec::new());
         for item in items {
             let (alias, options) = match item {
                 SelectItem::UnnamedExpr(value) => {
-                    let bound = sql::bind(self, value)?;
+                    let bound = self.bind_own(value)?;
+                    written.push((value, outputs.len()));
                     outputs.push((self.default_name(value)?.unwrap_or("?column?".into()), bound));
                     continue;
                 }
                 SelectItem::ExprWithAlias { expr, alias } => {
-                    outputs.push((alias.value.clone(), sql::bind(self, expr)?));
+                    written.push((expr, outputs.len()));
+                    outputs.push((alias.value.clone(), self.bind_own(expr)?));
                     continue;
                 }
                 SelectItem::Wildcard(options) => (None, options),
@@ -85,7 +102,7 @@ impl Binder<'_> {
             outputs.append(&mut self.outputs_of(columns));
             limits::OUTPUTS.check(outputs.len(), at)?;
         }
-        limits::OUTPUTS.check(outputs.len(), at).map(|()| outputs)
+        limits::OUTPUTS.check(outputs.len(), at).map(|()| (outputs, written))
     }
 
     /// What PostgreSQL would call a column that has no alias.
@@ -93,7 +110,11 @@ impl Binder<'_> {
         use ast::Expr::*;
         let type_name = |ty: &ast::DataType| ty.to_string().split(['(', ' ']).next().map(str::to_lowercase);
         let word = match value {
-            Identifier(name) => return Ok(Some(self.resolve(std::slice::from_ref(name))?.name)),
+            // The name that an empty table has taken may be ambiguous in the queries around it.
+            Identifier(name) => {
+                let found = self.resolve(std::slice::from_ref(name));
+                return Ok(Some(found.map_or_else(|_| name.value.clone(), |found| found.name)));
+            }
             CompoundIdentifier(path) => return Ok(Some(self.resolve(path)?.name)),
             Nested(inner) => return self.default_name(inner),
             Cast { expr, data_type, .. } => {

@@ -16,13 +16,13 @@ type Side = (Rel, Vec<ColumnId>);
 
 impl Binder<'_> {
     /// Binds a chain of them from the left. Unions in a row become one.
-    pub(super) fn set_operations(&mut self, mut first: &SetExpr, at: Span) -> Outcome<BoundQuery> {
+    pub(super) fn set_operations(&mut self, mut first: &SetExpr) -> Outcome<BoundQuery> {
         let mut steps = Vec::new();
         while let SetExpr::SetOperation { left, op, set_quantifier, right } = first {
             let is_all = match set_quantifier {
                 SetQuantifier::All => true,
                 SetQuantifier::None | SetQuantifier::Distinct => false,
-                other => return unsupported(format_args!("{op} {other}"), at),
+                other => return unsupported(format_args!("{op} {other}"), sql::place_of_query(right)),
             };
             steps.push(((*op, is_all), &**right));
             first = left;
@@ -31,10 +31,16 @@ impl Binder<'_> {
         let mut bound = self.body(first)?;
         let runs = steps.chunk_by(|(one, _), (next, _)| one == next && one.0 == SetOperator::Union);
         for (count, run) in runs.enumerate() {
+            let ((op, _), at) = (run[0].0, sql::place_of_query(run[0].1));
             limits::JOINED.check(count, at)?;
-            let mut operands = vec![bound];
+            let (width, mut operands) = (bound.outputs.len(), vec![bound]);
             for (_, operand) in run {
-                operands.push(self.body(operand)?);
+                let other = operands.push_mut(self.body(operand)?).outputs.len();
+                if other != width {
+                    let message =
+                        format!("the sides of {op} must have as many columns, and have {width} and {other}");
+                    return invalid(message, sql::place_of_query(operand));
+                }
             }
             bound = self.set_operation(run[0].0, operands, at)?;
         }
@@ -82,14 +88,6 @@ impl Binder<'_> {
         at: Span,
     ) -> Outcome<(Vec<Side>, Vec<Type>)> {
         let width = operands[0].outputs.len();
-        if let Some(other) =
-            operands.iter().map(|operand| operand.outputs.len()).find(|&other| other != width)
-        {
-            return invalid(
-                format!("the sides of {op} must have as many columns, and have {width} and {other}"),
-                at,
-            );
-        }
         if width == 0 {
             return invalid(format!("the sides of {op} have no columns"), at);
         }

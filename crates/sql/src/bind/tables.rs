@@ -125,40 +125,40 @@ impl Binder<'_> {
         })
     }
 
-    /// What `path` reaches inside the field `parent`, as a field of its own, which scans and indexes can read directly.
-    pub(super) fn nested_column(&mut self, parent: ColumnId, path: &[Ident]) -> Outcome<Option<ColumnId>> {
-        let table = self.tables.iter().position(|table| table.columns.iter().any(|&(id, _)| id == parent));
-        let (Some(table), Some((source, parent_name))) = (table, self.columns.field(parent)) else {
-            return Ok(None);
-        };
+    /// How rows spell the members that `path` reaches inside `parent`, if that holds a field of JSON.
+    pub(super) fn members(&mut self, parent: ColumnId, path: &[Ident]) -> Outcome<Option<Vec<String>>> {
+        let Some((source, parent_name)) = self.columns.field(parent) else { return Ok(None) };
         let is_json = matches!(self.columns.typed(parent).ty, Type::Any | Type::Json);
         if !is_json || parent_name.contains('.') || path.iter().any(|part| part.value.contains('.')) {
             return Ok(None);
         }
         let (source, parent_name) = (source.clone(), parent_name.to_owned());
-        let spelled = |spell: fn(&Ident) -> String| {
-            path.iter().fold(parent_name.clone(), |field, part| format!("{field}.{}", spell(part)))
+        let as_written = Vec::from_iter(path.iter().map(|part| part.value.clone()));
+        let fold = |part: &Ident| {
+            if part.quote_style.is_some() { part.value.clone() } else { part.value.to_lowercase() }
         };
-        let as_written = spelled(|part| part.value.clone());
-        let folded =
-            spelled(
-                |part| {
-                    if part.quote_style.is_some() { part.value.clone() } else { part.value.to_lowercase() }
-                },
-            );
-        let field = if self.kinds_in(&source, &as_written, Kinds::ALL)? != Kinds::NONE {
-            as_written
-        } else if self.kinds_in(&source, &folded, Kinds::ALL)? != Kinds::NONE {
-            folded
-        } else if self.kinds_in(&source, &parent_name, Kinds::ALL)? == Kinds::NONE {
-            as_written
-        } else {
-            let arrows = String::from_iter(path.iter().map(|part| format!("->'{}'", part.value)));
-            let message =
-                format!("no row has a value at {as_written:?}: to ask anyway, write {parent_name}{arrows}");
-            return invalid(message, path[0].span);
-        };
-        Ok(Some(self.scan_column(table, &field, ScanColumn::Field(field.clone()), Type::Any)))
+        let field = |members: &[String]| format!("{parent_name}.{}", members.join("."));
+        for members in [as_written.clone(), path.iter().map(fold).collect()] {
+            if self.kinds_in(&source, &field(&members), Kinds::ALL)? != Kinds::NONE {
+                return Ok(Some(members));
+            }
+        }
+        if self.kinds_in(&source, &parent_name, Kinds::ALL)? == Kinds::NONE {
+            return Ok(Some(as_written));
+        }
+        let arrows = String::from_iter(as_written.iter().map(|member| format!("->'{member}'")));
+        let message = format!(
+            "no row has a value at {:?}: to ask anyway, write {parent_name}{arrows}",
+            field(&as_written)
+        );
+        invalid(message, path[0].span)
+    }
+
+    /// What `members` reach inside a table's column, as a field of its own, which scans and indexes can read directly.
+    pub(super) fn nested_column(&mut self, parent: ColumnId, members: &[String]) -> Option<ColumnId> {
+        let table = self.tables.iter().position(|table| table.columns.iter().any(|&(id, _)| id == parent))?;
+        let field = format!("{}.{}", self.columns.field(parent)?.1, members.join("."));
+        Some(self.scan_column(table, &field, ScanColumn::Field(field.clone()), Type::Any))
     }
 
     /// See [`Source::kinds`]. What it finds becomes a part of the binding.

@@ -81,3 +81,25 @@ fn a_misspelled_aggregate_offers_the_nearest() {
     fails("SELECT stdev(DISTINCT qty) FROM orders", "did you mean stddev?");
     gives("SELECT pg_catalog.count(*) FROM orders WHERE ROW(qty, total) IN (SELECT 1, 5)", "1");
 }
+
+#[test]
+fn a_subquery_selects_from_its_empty_table() {
+    gives("SELECT (SELECT max(id) FROM empty) FROM customers WHERE id = 1", "null");
+    gives("SELECT (SELECT id + count(*) FROM empty) FROM customers WHERE id = 1", "1");
+    gives("SELECT count(*) FROM customers a, customers b WHERE a.id IN (SELECT id FROM empty)", "0");
+    let planned = plan("SELECT name FROM customers WHERE id NOT IN (SELECT id FROM empty)").unwrap();
+    assert_eq!(planned.binding["empty"].named, ["id"]);
+}
+
+#[test]
+fn a_path_is_checked_through_a_subquery() {
+    gives("SELECT s.home.CITY FROM (SELECT DISTINCT home FROM customers) s", "Oslo, null");
+    fails("SELECT home.town FROM (SELECT home FROM customers) s", "no row has a value at");
+}
+
+#[test]
+fn a_mistake_in_a_join_or_a_union_is_pointed_at_its_side() {
+    fails("SELECT 1 FROM orders\nNATURAL JOIN customers", "line 2, column 14");
+    fails("SELECT 1 FROM orders,\nLATERAL (SELECT 1) s", "line 2, column 10");
+    fails("SELECT 1 UNION SELECT 2 UNION\nSELECT 3, 4", "line 2, column 1");
+}

@@ -22,3 +22,10 @@ fn other_constants_are_mistakes() {
     fails("SELECT total FROM orders ORDER BY -1", "cannot take a constant");
     fails("SELECT count(*) FROM orders GROUP BY NULL", "cannot take a constant");
 }
+
+#[test]
+fn a_selected_subquery_can_be_repeated_as_a_key() {
+    let count = "(SELECT count(*) FROM orders WHERE customer = id)";
+    gives(&format!("SELECT {count}, count(*) FROM customers GROUP BY {count}"), "0 2, 1 1, 2 1");
+    gives(&format!("SELECT DISTINCT {count} FROM customers ORDER BY {count} DESC LIMIT 1"), "2");
+}

@@ -223,7 +223,7 @@ impl<S: Scope> Binder<'_, S> {
 }
 
 /// The member of `value` that `names` lead to.
-fn reach(value: Typed, names: Vec<&ast::Ident>) -> Result<Typed, SqlError> {
+pub fn reach(value: Typed, names: Vec<&ast::Ident>) -> Result<Typed, SqlError> {
     if let Some(name) = names.get(MAX_DEPTH) {
         return Err(SqlError::limit(format!("a path may have at most {MAX_DEPTH} names"), name.span));
     }
