@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{bail, ensure};
-use keyfold::Budget;
+use keyfold::{Budget, Error};
 use serde_json::value::{RawValue, to_raw_value};
 
 use super::outcome::Outcome;
@@ -54,6 +54,7 @@ impl Args {
             !self.watch,
             "sql --watch is not supported: follow rows with `keyfold watch`, or groups with `keyfold group --watch`"
         );
+        let reads_input = self.statements.is_none() && self.file.as_ref().is_none_or(|path| path == "-");
         let text = match (self.statements, self.file) {
             (Some(text), _) if Path::new(&text).is_file() => bail!("{text:?} is a file: put -f before it"),
             (Some(text), _) => Some(text),
@@ -69,7 +70,11 @@ impl Args {
             !sets_memory || store.local("").is_ok(),
             "a server runs queries in its own memory: give --memory to `keyfold serve`"
         );
-        let session = store.session().with_files(self.read.into_options());
+        let mut session = store.session().with_files(self.read.into_options());
+        if reads_input {
+            let message = "standard input holds the statements, so '-' has no rows: give them as an argument, or with -f";
+            session = session.refusing_standard_input(Error::invalid(message));
+        }
         let confirm = (!self.yes).then_some(topic_drop::confirm as _);
         let mut runner = Runner::new(session, context.format(), self.param, confirm);
         match text {

@@ -117,6 +117,9 @@ fn files_are_read_with_options_and_need_no_store() {
     ]);
     assert_eq!((&*ran.stdout, &*ran.stderr), ("{\"min\":\"10001\",\"sum\":1.5}\n", ""));
     assert_eq!(cli.pipe("n\n1\n2\n", &["sql", "SELECT sum(n) FROM '-'"]).stdout, "{\"sum\":3}\n");
+    let twice = cli.pipe("n,m\n1,5\n2,6\n", &["sql", "SELECT n FROM '-' LIMIT 1; SELECT sum(m) FROM '-'"]);
+    assert_eq!(twice.stdout, "{\"n\":1}\n{\"sum\":11}\n");
+    assert!(cli.pipe("SELECT count(*) FROM '-'", &["sql"]).stderr.contains("holds the statements"));
     assert_eq!(cli.json(&["sql", "SELECT 1 AS a"]), [json!({"a": 1})]);
     assert!(cli.fails(2, &["sql", "SELECT * FROM absent"]).contains("there is no store at"));
     assert!(!cli.folder().join("keyfold-data").exists());

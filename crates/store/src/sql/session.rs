@@ -77,6 +77,16 @@ impl Session {
         self
     }
 
+    /// Has `FROM '-'` fail with `refusal`, for a program that reads standard input itself. Call it after
+    /// [`with_files`](Self::with_files).
+    #[must_use]
+    pub fn refusing_standard_input(mut self, refusal: Error) -> Self {
+        if let Some(local) = self.local() {
+            local.refuse_standard_input(refusal);
+        }
+        self
+    }
+
     /// Has DROP TABLE ask `confirm` before it deletes a Kafka topic, which other programs may be using. An error
     /// from that refuses the statement. A server has an option of its own.
     #[must_use]

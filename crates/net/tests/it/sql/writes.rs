@@ -230,6 +230,15 @@ fn an_insert_returns_its_rows_in_the_order_given() {
 }
 
 #[test]
+fn a_time_makes_the_same_key_as_a_default_and_as_a_value() {
+    let store = Store::in_memory();
+    run(&store, "CREATE TABLE t (n int, at timestamptz DEFAULT now(), PRIMARY KEY (n, at))");
+    run(&store, "INSERT INTO t VALUES (1); INSERT INTO t VALUES (2, DEFAULT), (3, now())");
+    run(&store, "UPDATE t SET at = DEFAULT WHERE n = 3");
+    assert_eq!(run(&store, "INSERT INTO t SELECT * FROM t ON CONFLICT DO NOTHING"), 0);
+}
+
+#[test]
 fn a_copied_value_reads_back_the_same() {
     let store = Store::in_memory();
     for (key, value) in [("a", r#""7""#), ("b", r#""null""#), ("c", r#""{}""#), ("d", "7"), ("e", "on")] {

@@ -9,7 +9,8 @@ use keyfold_rows::{Expr, Kinds, Number, Raw, Type, Value};
 use keyfold_table::{Error, Result};
 
 use super::pinned::type_of;
-use crate::{Column, ColumnType};
+use crate::schema::default_of;
+use crate::{Column, ColumnDefault, ColumnType};
 
 /// A value, and the type of the expression that gave it. A quoted literal is text.
 pub(super) type Given<'a> = (Value<'a>, Type);
@@ -88,6 +89,16 @@ pub(super) fn assign((value, ty): Given<'_>, column: &Column, out: &mut Vec<u8>)
         None => value.write_json(out),
         Some(ty) => cast(&value, ty, column.kind).ok_or_else(|| misfit(&value, column))?.write_json(out),
     }
+    Ok(())
+}
+
+/// Appends the default of `column`. The time is spelled as any that a statement writes, so that equal keys are one key.
+pub(super) fn assign_default(column: &Column, now: SystemTime, out: &mut Vec<u8>) -> Result<()> {
+    let json = default_of(column, now).unwrap_or_else(|| "null".into());
+    if column.default == Some(ColumnDefault::Now) {
+        return assign((Raw::from_valid(&json).value(), Type::Text), column, out);
+    }
+    out.extend(json);
     Ok(())
 }
 

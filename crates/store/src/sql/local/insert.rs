@@ -16,7 +16,7 @@ use keyfold_runtime::check_cancelled;
 use keyfold_table::{Error, Result};
 use keyfold_view::PendingWrites;
 
-use super::assign::{Given, constant};
+use super::assign::{Given, assign_default, constant};
 use super::changes::Changes;
 use super::names::pick;
 use super::pinned::PinnedTable;
@@ -27,6 +27,7 @@ use super::target::{HIDDEN_COLUMNS, Slot, each_row, find_field, misfit, open_fie
 use super::transaction::pending_len;
 use super::update::{Assigned, Selection, parse_assignments, update};
 use crate::schema::{Now, generated_key_prefix};
+use crate::{Column, ColumnDefault};
 
 /// Up to this many rows that conflict are looked up by key. More are joined to the whole table.
 const MOST_LOOKED_UP: usize = 1000;
@@ -173,7 +174,7 @@ impl Insert {
         width: usize,
         changes: &mut Changes,
     ) -> Result<RowMaker<'a>> {
-        let slots = match &table.schema {
+        let mut slots = match &table.schema {
             // Those that are left over get their defaults.
             Some(schema) if self.columns.is_empty() => schema
                 .columns()
@@ -194,16 +195,22 @@ impl Insert {
         if slots.len() != width {
             return Err(Error::invalid(format!("the INSERT has {width} values for {} columns", slots.len())));
         }
-        let mut order = Vec::from_iter(0..width);
+        if let Some(schema) = &table.schema {
+            let is_now = |(_, column): &(usize, &Column)| column.default == Some(ColumnDefault::Now);
+            let timed = schema
+                .columns()
+                .iter()
+                .enumerate()
+                .filter(is_now)
+                .map(|(at, it)| Slot::Column(at, it.clone()));
+            slots.extend(Vec::from_iter(timed.filter(|slot| !slots.contains(slot))));
+        }
+        let mut order = Vec::from_iter(0..slots.len());
         order.sort_by_key(|&place| if let Slot::Column(declared, _) = slots[place] { declared } else { 0 });
-        Ok(RowMaker {
-            run: *run,
-            table,
-            slots,
-            order,
-            cells: vec![(false, Vec::new()); width],
-            record: Vec::new(),
-        })
+        let cells = vec![(false, Vec::new()); slots.len()];
+        let mut maker = RowMaker { run: *run, table, slots, order, cells, record: Vec::new() };
+        (width..maker.slots.len()).try_for_each(|place| maker.set(place, None))?;
+        Ok(maker)
     }
 
     fn value_of<'a>(&self, relations: &mut Relations<'_>, node: &'a Expr) -> Result<Given<'a>> {
@@ -324,7 +331,7 @@ struct RowMaker<'a> {
     slots: Vec<Slot>,
     /// The places of the slots, as a row should have them.
     order: Vec<usize>,
-    /// For each slot, whether it has been given anything but DEFAULT, and what it stores for that.
+    /// For each slot, whether the row has it, and what it stores.
     cells: Vec<(bool, Vec<u8>)>,
     record: Vec<u8>,
 }
@@ -333,8 +340,13 @@ impl RowMaker<'_> {
     fn set(&mut self, place: usize, given: Option<Given<'_>>) -> Result<()> {
         let (slot, (is_given, cell)) = (&self.slots[place], &mut self.cells[place]);
         cell.clear();
-        *is_given = given.is_some() || !matches!(slot, Slot::Column(..));
-        if *is_given { slot.write(given.unwrap_or((Value::Null, Type::Any)), cell) } else { Ok(()) }
+        *is_given = true;
+        match (given, slot) {
+            (None, Slot::Column(_, column)) if column.default.is_none() => *is_given = false,
+            (None, Slot::Column(_, column)) => assign_default(column, self.run.now, cell)?,
+            (given, _) => slot.write(given.unwrap_or((Value::Null, Type::Any)), cell)?,
+        }
+        Ok(())
     }
 
     /// The key and value of the row, and whether that key was generated.

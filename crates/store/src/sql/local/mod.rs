@@ -9,6 +9,7 @@ mod assign;
 mod changes;
 mod columns;
 mod define;
+mod files;
 mod insert;
 mod names;
 mod pinned;
@@ -32,7 +33,8 @@ use keyfold_sql::sql_error;
 use keyfold_table::{Error, ErrorKind, Result, Snapshot};
 
 use self::define::ConfirmDrop;
-use self::relations::{OpenFiles, Relations};
+use self::files::OpenFiles;
+use self::relations::Relations;
 use self::run::{Run, noted, plan_lines, present};
 use self::survey::Survey;
 use self::transaction::Transaction;
@@ -45,7 +47,7 @@ use crate::LocalStore;
 /// The statements of one session on a [`LocalStore`], for code that carries them to it, as a server does.
 pub struct LocalSession {
     store: LocalStore,
-    files: Option<ReadOptions>,
+    files: Option<OpenFiles>,
     /// What a statement fails with unless it only reads.
     write_refusal: Option<Error>,
     confirm_drop: Box<ConfirmDrop>,
@@ -65,7 +67,13 @@ impl LocalSession {
     }
 
     pub(super) fn allow_files(&mut self, options: ReadOptions) {
-        self.files = Some(options);
+        self.files = Some(OpenFiles::new(options));
+    }
+
+    pub(super) fn refuse_standard_input(&mut self, refusal: Error) {
+        if let Some(files) = &mut self.files {
+            files.refuse_standard_input(refusal);
+        }
     }
 
     /// Makes every statement fail with `refusal` unless it only reads.
@@ -235,14 +243,13 @@ impl SessionBackend for LocalSession {
                            start again";
             return Err(Error::new(ErrorKind::ConditionFailed, message));
         }
-        let files = self.files.as_ref().map(OpenFiles::new);
         let run = Run {
             store: &self.store,
             text: &statement.text,
             parameters: &statement.parameters.values()?,
             now: transaction.as_ref().map_or_else(present, |transaction| transaction.began),
             asked: Instant::now(),
-            files: files.as_ref(),
+            files: self.files.as_ref(),
             progress,
         };
         let outcome = parse(run.text, |mut parsed| match (parsed.pop(), parsed.is_empty()) {
@@ -250,7 +257,8 @@ impl SessionBackend for LocalSession {
             (None, _) => Err(Error::invalid("there is no statement to run")),
             _ => Err(Error::invalid("a query is one statement: run several with execute, or one at a time")),
         });
-        let mut rows = outcome.map_err(|error| sql_error(&error, run.text))??;
+        self.files.iter_mut().for_each(OpenFiles::end_statement);
+        let mut rows = outcome.map_err(|error| sql_error(&error, &statement.text))??;
         rows.head.in_transaction = transaction.is_some();
         self.transaction = transaction;
         Ok(rows)

@@ -2,13 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use keyfold_formats::{Input, ReadOptions};
 use keyfold_rows::sql::ast::{Ident, Query};
 use keyfold_runtime::check_cancelled;
 use keyfold_sql::{Binding, Catalog, Context, Planned, Relation};
 use keyfold_table::{Error, ErrorKind, Result};
 use keyfold_view::Source;
-use parking_lot::Mutex;
 
 use super::names::{self, Named, pick};
 use super::pinned::{PinnedTable, PinnedTables, pin};
@@ -22,26 +20,6 @@ pub(super) struct Relations<'a> {
     views: BTreeMap<String, View>,
     /// Those that have been asked for, so that what is learnt of one is learnt once, and those that were added.
     known: BTreeMap<String, Relation>,
-}
-
-/// The files of a statement. Each is opened once however often that runs, since a pipe cannot be read again.
-pub(super) struct OpenFiles<'a> {
-    options: &'a ReadOptions,
-    by_path: Mutex<BTreeMap<String, Source>>,
-}
-
-impl<'a> OpenFiles<'a> {
-    pub(super) fn new(options: &'a ReadOptions) -> Self {
-        Self { options, by_path: Mutex::default() }
-    }
-
-    fn open(&self, path: &str) -> Result<Source> {
-        let mut by_path = self.by_path.lock();
-        if !by_path.contains_key(path) {
-            by_path.insert(path.into(), Source::file(Input::path(path), self.options)?);
-        }
-        Ok(by_path[path].clone())
-    }
 }
 
 impl<'a> Relations<'a> {

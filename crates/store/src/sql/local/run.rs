@@ -11,7 +11,7 @@ use keyfold_table::{Error, Result, Rows};
 use keyfold_view::Progress;
 use keyfold_wire::write_json_string;
 
-use super::relations::OpenFiles;
+use super::files::OpenFiles;
 use crate::LocalStore;
 use crate::sql::backend::QueryProgress;
 use crate::sql::result::{QueryRows, ResultColumn, ResultHead};
@@ -25,7 +25,7 @@ pub(super) struct Run<'a> {
     pub(super) now: SystemTime,
     /// When the statement began.
     pub(super) asked: Instant,
-    pub(super) files: Option<&'a OpenFiles<'a>>,
+    pub(super) files: Option<&'a OpenFiles>,
     pub(super) progress: &'a QueryProgress,
 }
 

@@ -11,14 +11,13 @@ use keyfold_rows::sql::place_of;
 use keyfold_rows::{Type, Value};
 use keyfold_table::{Error, ErrorKind, Result};
 
-use super::assign::Given;
+use super::assign::{Given, assign_default};
 use super::changes::Changes;
 use super::pinned::PinnedTable;
 use super::relations::Relations;
 use super::run::Run;
 use super::syntax::{self, column_name, is_default};
 use super::target::{Slot, each_row, misfit, slots, with_fields};
-use crate::schema::default_of;
 
 /// The rows that a statement changes.
 #[derive(Clone)]
@@ -111,7 +110,7 @@ pub(super) fn update(
         slots.iter().zip(assigned).zip(&mut values).filter(|((_, it), _)| it.value.is_none())
     {
         match slot {
-            Slot::Column(_, column) if let Some(default) = default_of(column, run.now) => *value = default,
+            Slot::Column(_, column) => assign_default(column, run.now, value)?,
             _ => slot.write((Value::Null, Type::Any), value)?,
         }
     }
