@@ -208,10 +208,12 @@ pub(super) const FILTER: Target = Target {
         let Some(filter) = filter else { return };
         round_trip(&mut Reader::new(input), Filter::decode, Filter::encode_as_written);
         assert_eq!(lint(&filter.clone().unchecked()), Ok(()));
-        // A refusal offers a spelling that is taken.
-        if let Ok(text) = str::from_utf8(input)
-            && let Err(FilterError::Doubtful { literal, .. }) = text.parse().and_then(|filter| lint(&filter))
-        {
+        // A refusal offers a spelling that gets past the same check: the parser's, and then that of the rows.
+        let parsed = str::from_utf8(input).ok().and_then(|text| match text.parse::<Filter>() {
+            Err(FilterError::Doubtful { literal, .. }) => Some(literal.parse().unwrap()),
+            other => other.ok(),
+        });
+        if let Some(Err(FilterError::Doubtful { literal, .. })) = parsed.as_ref().map(lint) {
             assert_eq!(lint(&literal.parse().unwrap()), Ok(()));
         }
         // Its SQL is bound, unless that is wrong.
