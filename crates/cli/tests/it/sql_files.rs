@@ -88,6 +88,11 @@ fn dates_that_would_be_compared_as_text_are_refused() {
         }
     }
     assert!(cli.refuses(&["sql", "SELECT id FROM 'a.csv' WHERE ymd > '2023-12-01'"]).contains("to_date"));
+    let group = |condition| ["group", "--file", "a.csv", "--where", condition];
+    assert!(cli.refuses(&group("day > '2024-01-01'")).contains("to_date"));
+    for condition in ["to_date(day, 'DD/MM/YYYY') > '2024-01-01'", r#"day > "1""#] {
+        assert_eq!(cli.ok(&group(condition)), "{\"count\":1}\n", "{condition}");
+    }
     let answered = [
         (
             "SELECT max(to_date(day, 'DD/MM/YYYY')), max(iso), max(ymd) FROM 'a.csv'",

@@ -91,14 +91,19 @@ pub(crate) fn check(plan: &Plan) -> Result<()> {
     let check_column = |place: usize, fit: Spelling| {
         let column = input_at(plan, place).and_then(|(input, place)| file_column(input, place));
         match column.and_then(|(file, column)| Some((file, column.as_field()?))) {
-            Some((file, name)) => check_field(file, name, fit),
-            None => Ok(()),
+            // The advice is SQL, which a group takes only in its filter.
+            Some((file, name)) if file.checked.is_none() => check_field(file, name, fit),
+            _ => Ok(()),
         }
     };
     let check_operand = |operand: &Expr, fit: Spelling| match (operand, &plan.node) {
         (Expr::Column(place), _) => check_column(*place, fit),
-        (Expr::Field(field), Node::Scan { source, .. }) if let SourceKind::File(file) = &source.kind => {
-            check_field(file, field.name(), fit)
+        (Expr::Field(field), Node::Scan { source, filter, .. })
+            if let SourceKind::File(file) = &source.kind =>
+        {
+            let is_short_form = file.checked.is_some()
+                && filter.comparisons().iter().any(|test| test.field() == field.name());
+            if is_short_form { Ok(()) } else { check_field(file, field.name(), fit) }
         }
         _ => Ok(()),
     };
@@ -150,10 +155,6 @@ fn each_compared(expr: &Expr, visit: impl Fn(&Expr, Spelling) -> Result<()>) -> 
 }
 
 fn check_field(file: &FileSource, name: &str, fit: Spelling) -> Result<()> {
-    // The advice is SQL, which a group does not take.
-    if file.checked.is_some() {
-        return Ok(());
-    }
     let Some((_, date)) = file.dates(name)?.filter(|(spelling, _)| *spelling > fit) else { return Ok(()) };
     let (column, date) = (quoted(name), quoted(date));
     Err(Error::invalid(format!(

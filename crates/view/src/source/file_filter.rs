@@ -2,9 +2,9 @@
 
 use std::time::SystemTime;
 
-use keyfold_formats::{DataFile, FileError, Record};
+use keyfold_formats::{DataFile, FieldScan, FileError, Record};
 use keyfold_rows::{DeclaredFields, Filter, FilterError, KnownRows};
-use keyfold_runtime::check_cancelled;
+use keyfold_runtime::{check_cancelled, cores};
 use keyfold_table::{Error, Result};
 
 use super::file::file_error;
@@ -45,6 +45,13 @@ impl Records<'_> {
         });
         read.or_else(|Stop(outcome)| outcome)
     }
+
+    /// Searches on every core, and parses only the fields of `filter`.
+    fn has_match(&self, filter: &Filter) -> Result<bool> {
+        let mut scan = FieldScan::new(&[""; 0], filter);
+        let read = self.file.scan_step(&mut scan, &mut vec![(); cores()], |(), _| Err(Stop(Ok(()))));
+        read.map_or_else(|Stop(outcome)| outcome.map(|()| true), |()| Ok(false))
+    }
 }
 
 struct Stop(Result<()>);
@@ -59,6 +66,9 @@ impl KnownRows for Records<'_> {
     type Error = Error;
 
     fn show(&self, filter: &Filter, see: &mut dyn FnMut(&[u8]) -> bool) -> Result<()> {
+        if !filter.is_all() && !self.has_match(filter)? {
+            return Ok(());
+        }
         self.visit(|record| Ok(!filter.matches(record.key, record.value) || see(record.value)))
     }
 
