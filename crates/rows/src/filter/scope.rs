@@ -1,16 +1,16 @@
 //! What the names in a filter's SQL stand for: the columns of one table.
 
 use std::collections::HashMap;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::SystemTime;
 
 use keyfold_scalar::{Kinds, Type};
-use keyfold_wire::{Number, Value};
+use keyfold_wire::Value;
 
 use super::known_rows::{self, KnownRows};
 use crate::DeclaredFields;
 use crate::expr::{Expr, SqlCondition};
 use crate::sql::ast::{self, Ident};
-use crate::sql::{self, Scope, Span, SqlError, Typed};
+use crate::sql::{self, Scope, Span, SqlError, Typed, is_named};
 
 /// A parameter is copied for each of its uses, and all those copies may have so many bytes.
 const MAX_PARAMETER_BYTES: usize = 16 << 20;
@@ -65,13 +65,9 @@ impl<'a, R: KnownRows> TableScope<'a, R> {
             return Ok(known.clone());
         }
         let names = self.candidates(name).map_err(Refusal::Rows)?;
-        let mut found = Vec::from_iter(names.iter().filter(|candidate| is_named(name, candidate)));
-        if found.contains(&&name.value) {
-            found = vec![&name.value];
-        }
-        let message = match found[..] {
-            [only] => return Ok(self.spellings.entry(written).or_insert(only.clone()).clone()),
-            [first, second, ..] => {
+        let message = match sql::best_matches(name, names.iter().map(|name| (name.as_str(), ())))[..] {
+            [(only, ())] => return Ok(self.spellings.entry(written).or_insert(only.into()).clone()),
+            [(first, ()), (second, ()), ..] => {
                 format!("the column {:?} is ambiguous: it could be {first} or {second}", name.value)
             }
             [] => format!("there is no column {:?}{}", name.value, self.advice(name, &names)),
@@ -91,12 +87,12 @@ impl<'a, R: KnownRows> TableScope<'a, R> {
     }
 
     fn advice(&self, name: &Ident, names: &[String]) -> String {
-        match sql::nearest(&name.value, names.iter().map(String::as_str)) {
-            Some(nearest) => format!(": did you mean {nearest:?}?"),
-            None if name.quote_style.is_some() || !self.declared.names().is_empty() => {
+        match sql::suggestion(name, names) {
+            nearest if !nearest.is_empty() => nearest,
+            _ if name.quote_style.is_some() || !self.declared.names().is_empty() => {
                 ". Text goes in single quotes".into()
             }
-            None => format!(
+            _ => format!(
                 ". Text goes in single quotes. To ask for a field that no row has, write _value->'{}'",
                 name.value
             ),
@@ -105,29 +101,8 @@ impl<'a, R: KnownRows> TableScope<'a, R> {
 
     /// What `path` reaches inside the field `parent`, as a field of its own, which an index can serve.
     fn nested(&self, parent: &str, path: &[Ident]) -> Outcome<String, R> {
-        let spelled = |spell: fn(&Ident) -> String| {
-            path.iter().fold(parent.to_owned(), |field, part| format!("{field}.{}", spell(part)))
-        };
-        let as_written = spelled(|part| part.value.clone());
-        let folded =
-            spelled(
-                |part| {
-                    if part.quote_style.is_some() { part.value.clone() } else { part.value.to_lowercase() }
-                },
-            );
         let has_value = |name: &str| known_rows::has_value(self.rows, name).map_err(Refusal::Rows);
-        if has_value(&as_written)? {
-            Ok(as_written)
-        } else if folded != as_written && has_value(&folded)? {
-            Ok(folded)
-        } else if !has_value(parent)? {
-            Ok(as_written)
-        } else {
-            let arrows = String::from_iter(path.iter().map(|part| format!("->'{}'", part.value)));
-            let message =
-                format!("no row has a value at {as_written:?}: to ask anyway, write {parent}{arrows}");
-            Err(SqlError::invalid(message, path[0].span).into())
-        }
+        Ok(format!("{parent}.{}", sql::spelled_members(parent, path, has_value)?.join(".")))
     }
 }
 
@@ -177,9 +152,7 @@ impl<R: KnownRows> Scope for TableScope<'_, R> {
 
     fn now(&mut self, at: Span) -> Outcome<Expr, R> {
         let now = self.now.ok_or_else(|| SqlError::unsupported("now() in a subscription", at))?;
-        let micros = now.duration_since(UNIX_EPOCH).unwrap_or_default().as_micros();
-        let seconds = Typed { expr: Expr::literal(Number::from_scaled(micros as i128, 6)), ty: Type::Number };
-        Ok(sql::call("to_timestamp", vec![seconds], at)?.expr)
+        Ok(sql::instant(now, at)?)
     }
 
     fn kinds(&mut self, column: &Expr, wanted: Kinds) -> Outcome<Option<Kinds>, R> {
@@ -192,11 +165,4 @@ impl<R: KnownRows> Scope for TableScope<'_, R> {
         self.kinds.insert(question, kinds);
         Ok(Some(kinds).filter(|&kinds| kinds != Kinds::NONE))
     }
-}
-
-fn is_named(name: &Ident, candidate: &str) -> bool {
-    fn folded(text: &str) -> impl Iterator<Item = char> {
-        text.chars().flat_map(char::to_lowercase)
-    }
-    name.value == candidate || (name.quote_style.is_none() && folded(&name.value).eq(folded(candidate)))
 }

@@ -1,7 +1,9 @@
 //! Converts between types, chooses overloads, and computes constants.
 
+use std::time::{SystemTime, UNIX_EPOCH};
+
 use keyfold_scalar::{Function, Type};
-use keyfold_wire::Value;
+use keyfold_wire::{Number, Value};
 use sqlparser::tokenizer::Span;
 
 use super::error::{SqlError, brief, nearest};
@@ -143,6 +145,12 @@ pub fn presented(value: Typed) -> Typed {
         }
         _ => value,
     }
+}
+
+/// `time` to the microsecond, as a [`Type::TimestampTz`].
+pub fn instant(time: SystemTime, at: Span) -> Result<Expr, SqlError> {
+    let micros = time.duration_since(UNIX_EPOCH).unwrap_or_default().as_micros();
+    Ok(call("to_timestamp", vec![Typed::constant(Number::from_scaled(micros as i128, 6))], at)?.expr)
 }
 
 /// The months, days and seconds of an interval, as numbers.

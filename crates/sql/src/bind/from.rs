@@ -4,12 +4,12 @@ use std::path::Path;
 
 use keyfold_rows::Expr;
 use keyfold_rows::sql::ast::{self, Ident, JoinConstraint, JoinOperator, TableFactor};
-use keyfold_rows::sql::{self, Span};
+use keyfold_rows::sql::{self, Span, is_named, suggestion};
 use keyfold_view::JoinKind;
 
 use super::binder::{Binder, BoundQuery, NewColumns, Unit};
 use super::frame::{Clause, Frame, join_all};
-use super::namespace::{Item, ItemColumns, Namespace, is_named, suggestion};
+use super::namespace::{Item, ItemColumns, Namespace};
 use crate::algebra::exprs::{columns_of, compare};
 use crate::algebra::{ColumnId, Join, Rel};
 use crate::catalog::{Binding, Relation};

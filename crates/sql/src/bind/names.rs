@@ -1,10 +1,10 @@
 //! Finds the column that a name stands for, from the innermost SELECT outwards.
 
 use keyfold_rows::sql::ast::{self, Ident};
-use keyfold_rows::sql::{self, Span, Typed};
+use keyfold_rows::sql::{self, Span, Typed, best_matches, suggestion};
 
 use super::binder::Binder;
-use super::namespace::{Item, ItemColumns, Namespace, best_matches, suggestion};
+use super::namespace::{Item, ItemColumns, Namespace};
 use crate::algebra::ColumnId;
 use crate::failure::{Outcome, invalid};
 

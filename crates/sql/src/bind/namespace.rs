@@ -1,6 +1,7 @@
 //! The names that a FROM clause gives.
 
 use keyfold_rows::sql::ast::Ident;
+use keyfold_rows::sql::best_matches;
 
 use crate::algebra::ColumnId;
 use crate::failure::{Outcome, invalid};
@@ -44,29 +45,4 @@ impl Namespace {
             ),
         }
     }
-}
-
-pub(super) fn is_named(name: &Ident, candidate: &str) -> bool {
-    fn folded(text: &str) -> impl Iterator<Item = char> {
-        text.chars().flat_map(char::to_lowercase)
-    }
-    name.value == candidate || name.quote_style.is_none() && folded(&name.value).eq(folded(candidate))
-}
-
-/// The `candidates` that are spelled just as `name` is, or else those that it names in another letter case.
-pub(super) fn best_matches<'a, T>(
-    name: &Ident,
-    candidates: impl IntoIterator<Item = (&'a str, T)>,
-) -> Vec<(&'a str, T)> {
-    let mut found = Vec::from_iter(candidates.into_iter().filter(|(candidate, _)| is_named(name, candidate)));
-    if found.iter().any(|(candidate, _)| *candidate == name.value) {
-        found.retain(|(candidate, _)| *candidate == name.value);
-    }
-    found
-}
-
-/// The end of a message about a name that is not among `names`.
-pub(super) fn suggestion(name: &Ident, names: &[String]) -> String {
-    let nearest = keyfold_rows::sql::nearest(&name.value, names.iter().map(String::as_str));
-    nearest.map_or_else(String::new, |nearest| format!(": did you mean {nearest:?}?"))
 }

@@ -1,12 +1,12 @@
 //! ORDER BY, LIMIT and OFFSET. Ties are always broken, so that no result depends on the order of the input.
 
-use keyfold_rows::sql::{self, Scope, Span, ast};
+use keyfold_rows::sql::{self, Scope, Span, ast, best_matches};
 use keyfold_rows::{Expr, Type, Value};
 use keyfold_view::{JoinKind, OrderTerm};
 
 use super::binder::{Binder, BoundQuery, NewColumns};
 use super::frame::{Clause, Frame, SortKey};
-use super::namespace::{Namespace, best_matches};
+use super::namespace::Namespace;
 use super::select::SelectList;
 use crate::algebra::{ColumnId, Op, Rel};
 use crate::failure::{Outcome, invalid, refuse, unsupported};

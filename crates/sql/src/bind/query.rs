@@ -3,11 +3,11 @@
 use std::rc::Rc;
 
 use keyfold_rows::Expr;
-use keyfold_rows::sql::{self, Span, Typed, ast};
+use keyfold_rows::sql::{self, Span, Typed, ast, is_named};
 
 use super::binder::{Binder, BoundQuery, NamedQuery, NewColumns};
 use super::frame::{Clause, Frame};
-use super::namespace::{Namespace, is_named};
+use super::namespace::Namespace;
 use crate::algebra::{Op, Rel};
 use crate::failure::{Outcome, invalid, refuse, unsupported};
 use crate::limits;

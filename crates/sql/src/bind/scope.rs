@@ -1,9 +1,7 @@
 //! What the binder of scalars asks of the query around an expression.
 
-use std::time::UNIX_EPOCH;
-
 use keyfold_rows::sql::{self, Scope, Span, Typed, ast};
-use keyfold_rows::{Expr, Kinds, Number, Type, Value};
+use keyfold_rows::{Expr, Kinds, Value};
 
 use super::binder::Binder;
 use crate::failure::{Failure, Outcome};
@@ -37,9 +35,7 @@ impl Scope for Binder<'_> {
     }
 
     fn now(&mut self, at: Span) -> Outcome<Expr> {
-        let micros = self.now.duration_since(UNIX_EPOCH).unwrap_or_default().as_micros();
-        let seconds = Typed { expr: Expr::literal(Number::from_scaled(micros as i128, 6)), ty: Type::Number };
-        Ok(sql::call("to_timestamp", vec![seconds], at)?.expr)
+        Ok(sql::instant(self.now, at)?)
     }
 
     fn kinds(&mut self, column: &Expr, wanted: Kinds) -> Outcome<Option<Kinds>> {

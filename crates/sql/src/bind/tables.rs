@@ -1,12 +1,11 @@
 //! The columns of a table: its declared ones, or else the fields of its rows.
 
-use keyfold_rows::sql::Span;
 use keyfold_rows::sql::ast::Ident;
+use keyfold_rows::sql::{Span, best_matches, is_named, spelled_members};
 use keyfold_rows::{Kinds, Type};
 use keyfold_view::{ScanColumn, Source};
 
 use super::binder::{Binder, TableUse};
-use super::namespace::{best_matches, is_named};
 use crate::algebra::{ColumnId, Op, Rel};
 use crate::catalog::{DeclaredColumn, TableBinding};
 use crate::failure::{Outcome, invalid};
@@ -133,25 +132,8 @@ impl Binder<'_> {
             return Ok(None);
         }
         let (source, parent_name) = (source.clone(), parent_name.to_owned());
-        let as_written = Vec::from_iter(path.iter().map(|part| part.value.clone()));
-        let fold = |part: &Ident| {
-            if part.quote_style.is_some() { part.value.clone() } else { part.value.to_lowercase() }
-        };
-        let field = |members: &[String]| format!("{parent_name}.{}", members.join("."));
-        for members in [as_written.clone(), path.iter().map(fold).collect()] {
-            if self.kinds_in(&source, &field(&members), Kinds::ALL)? != Kinds::NONE {
-                return Ok(Some(members));
-            }
-        }
-        if self.kinds_in(&source, &parent_name, Kinds::ALL)? == Kinds::NONE {
-            return Ok(Some(as_written));
-        }
-        let arrows = String::from_iter(as_written.iter().map(|member| format!("->'{member}'")));
-        let message = format!(
-            "no row has a value at {:?}: to ask anyway, write {parent_name}{arrows}",
-            field(&as_written)
-        );
-        invalid(message, path[0].span)
+        let has_value = |field: &str| Ok(self.kinds_in(&source, field, Kinds::ALL)? != Kinds::NONE);
+        spelled_members(&parent_name, path, has_value).map(Some)
     }
 
     /// What `members` reach inside a table's column, as a field of its own, which scans and indexes can read directly.

@@ -4,7 +4,7 @@ use std::time::SystemTime;
 
 use keyfold_formats::quoted;
 use keyfold_rows::sql::ast::{self, CastKind, DataType, ExactNumberInfo, Ident, TimezoneInfo};
-use keyfold_rows::sql::{Scope, Span, SqlError, Typed, bind, coerce, presented};
+use keyfold_rows::sql::{Scope, Span, SqlError, Typed, bind, instant, presented};
 use keyfold_rows::{Expr, Kinds, Number, Raw, Type, Value};
 use keyfold_table::{Error, Result};
 
@@ -37,8 +37,7 @@ impl Scope for Constants<'_> {
 
     fn now(&mut self, at: Span) -> Result<Expr, SqlError> {
         let now = self.now.ok_or_else(|| SqlError::unsupported("now() inside an expression here", at))?;
-        let text = Expr::literal(humantime::format_rfc3339_millis(now).to_string());
-        coerce(Typed { expr: text, ty: Type::Unknown }, Type::TimestampTz, at)
+        instant(now, at)
     }
 
     fn kinds(&mut self, _: &Expr, _: Kinds) -> Result<Option<Kinds>, SqlError> {
