@@ -12,6 +12,7 @@ mod parser;
 mod place;
 mod scope;
 mod syntax;
+mod tokens;
 mod typing;
 
 pub use sqlparser::ast;
@@ -25,4 +26,5 @@ pub use self::parser::{parse, parse_expr};
 pub use self::place::{place_of, place_of_query};
 pub use self::scope::{Scope, Typed};
 pub use self::syntax::{function_name, row_items, unbracketed};
+pub use self::tokens::Tokens;
 pub use self::typing::{call, coerce, instant, interval_of, interval_parts, presented};

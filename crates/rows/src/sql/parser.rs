@@ -6,10 +6,11 @@
 use sqlparser::ast;
 use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
-use sqlparser::tokenizer::{Location, Span, Token, TokenWithSpan, Tokenizer};
+use sqlparser::tokenizer::{Location, Span, Token, TokenWithSpan, Tokenizer, Word};
 
 use super::dialect::Bounded;
 use super::error::{SqlError, brief};
+use super::tokens::Tokens;
 
 const MAX_TEXT_BYTES: usize = 16 << 20;
 const MAX_TOKENS: usize = 4_000_000;
@@ -79,22 +80,10 @@ fn tokenize(text: &str) -> Result<Vec<TokenWithSpan>, SqlError> {
             Span::empty(),
         ));
     }
+    check_counts(text)?;
     let tokens = Tokenizer::new(&Bounded::for_tokens(0), text).tokenize_with_location();
     let tokens = tokens.map_err(|error| syntax_error(&error.message, error.location, error.location))?;
-    let starts_query = |token: &&TokenWithSpan| match &token.token {
-        Token::Word(word) => matches!(word.keyword, Keyword::SELECT | Keyword::VALUES),
-        other => *other == Token::SemiColon,
-    };
-    if let Some(token) = tokens.iter().filter(|token| !is_space(token)).nth(MAX_TOKENS) {
-        return Err(SqlError::limit(
-            format!("SQL may have at most {MAX_TOKENS} words and symbols"),
-            token.span,
-        ));
-    }
-    if let Some(token) = tokens.iter().filter(starts_query).nth(MAX_QUERIES) {
-        let message = format!("SQL may have at most {MAX_QUERIES} statements and queries");
-        return Err(SqlError::limit(message, token.span));
-    }
+    tokens.iter().try_for_each(check_visible)?;
     // The parser would read `5m` as 5 with the alias `m`.
     let is_joined = |[number, word]: &&[TokenWithSpan; 2]| matches!((&number.token, &word.token), (Token::Number(..), Token::Word(word)) if word.quote_style.is_none());
     if let Some([number, _]) = tokens.array_windows().find(is_joined) {
@@ -102,6 +91,46 @@ fn tokenize(text: &str) -> Result<Vec<TokenWithSpan>, SqlError> {
     }
     check_copies(&tokens)?;
     Ok(tokens)
+}
+
+/// The tokenizer cannot be stopped, so a text that it would make too much of is refused first.
+fn check_counts(text: &str) -> Result<(), SqlError> {
+    if text.len() <= MAX_QUERIES {
+        return Ok(());
+    }
+    let mut queries = 0;
+    for (count, (offset, token)) in Tokens::of(text).enumerate() {
+        queries +=
+            usize::from([";", "select", "values"].iter().any(|start| start.eq_ignore_ascii_case(token)));
+        let message = if count == MAX_TOKENS {
+            format!("SQL may have at most {MAX_TOKENS} words and symbols")
+        } else if queries > MAX_QUERIES {
+            format!("SQL may have at most {MAX_QUERIES} statements and queries")
+        } else {
+            continue;
+        };
+        let (line, before) = text[..offset].split('\n').enumerate().last().unwrap_or_default();
+        let at = Location::new(line as u64 + 1, before.chars().count() as u64 + 1);
+        return Err(SqlError::limit(message, Span::new(at, at)));
+    }
+    Ok(())
+}
+
+/// Any character beyond ASCII is a letter to the tokenizer, even one that looks like a space or like nothing.
+fn check_visible(token: &TokenWithSpan) -> Result<(), SqlError> {
+    let Token::Word(Word { value, quote_style: None, .. }) = &token.token else { return Ok(()) };
+    for (before, letter) in (0..).zip(value.chars()) {
+        let name = match letter {
+            '\u{a0}' | '\u{2007}' | '\u{202f}' => "a no-break space",
+            '\u{200b}' | '\u{2060}' | '\u{feff}' => "a zero-width space",
+            _ if letter.is_whitespace() => "an unusual space",
+            _ => continue,
+        };
+        let at = Location::new(token.span.start.line, token.span.start.column + before);
+        let message = format!("syntax error: found {name} (U+{:04X}): use a plain space", u32::from(letter));
+        return Err(SqlError::invalid(message, Span::new(at, at)));
+    }
+    Ok(())
 }
 
 /// The binder copies each entry of WITH, so what is in nested ones is held many times over.

@@ -1,5 +1,6 @@
 //! What can be told of SQL without parsing it: where its statements end, and what kind each is.
 
+use keyfold_rows::sql::Tokens;
 use keyfold_table::Error;
 
 /// One statement of a script.
@@ -111,7 +112,7 @@ pub(super) fn query_of_view(statement: &str) -> Option<&str> {
         let before = std::mem::replace(&mut last, token);
         is_one_of(token, &["as"]) && !is_one_of(before, &["view", "exists", ".", "(", ","])
     })?;
-    split_script(&statement[tokens.at..]).next().map(|query| query.text)
+    split_script(tokens.rest()).next().map(|query| query.text)
 }
 
 /// About the most memory that `statement` takes while it is parsed and planned.
@@ -127,88 +128,11 @@ pub(super) fn parsed_len(statement: &str) -> usize {
         spaces -= token.len();
         total += match token.as_bytes()[0] {
             _ if is_one_of(token, &["select", "values"]) => QUERY,
-            first if first == b'"' || (is_in_word(first) && !first.is_ascii_digit()) => WORD,
+            first if matches!(first, b'"' | b'_' | b'A'..=b'Z' | b'a'..=b'z' | 0x80..) => WORD,
             _ => MARK_OR_CONSTANT,
         };
     }
     total + SPACE * spaces
-}
-
-/// Words, quoted text and single marks, each with its offset. What is never closed is one token, up to the end.
-struct Tokens<'a> {
-    text: &'a str,
-    at: usize,
-}
-
-impl<'a> Tokens<'a> {
-    fn of(text: &'a str) -> Self {
-        Self { text, at: 0 }
-    }
-}
-
-impl<'a> Iterator for Tokens<'a> {
-    type Item = (usize, &'a str);
-
-    fn next(&mut self) -> Option<Self::Item> {
-        loop {
-            let rest = self.text[self.at..].trim_start();
-            let (start, bytes) = (self.text.len() - rest.len(), rest.as_bytes());
-            let (len, is_comment) = match bytes {
-                [] => return None,
-                [b'-', b'-', ..] => (Some(rest.find(['\n', '\r']).unwrap_or(rest.len())), true),
-                [b'/', b'*', ..] => (comment_len(bytes), true),
-                [b'\'' | b'"', ..] => (quoted_len(bytes, false), false),
-                [b'e' | b'E', b'\'', ..] => (quoted_len(&bytes[1..], true).map(|len| len + 1), false),
-                [b'$', ..] => (dollar_quoted_len(rest), false),
-                [first, ..] if is_in_word(*first) => {
-                    (bytes.iter().position(|&byte| !is_in_word(byte) && byte != b'$'), false)
-                }
-                _ => (Some(1), false),
-            };
-            self.at = start + len.unwrap_or(rest.len());
-            if !is_comment || len.is_none() {
-                return Some((start, &self.text[start..self.at]));
-            }
-        }
-    }
-}
-
-fn is_in_word(byte: u8) -> bool {
-    byte.is_ascii_alphanumeric() || byte == b'_' || !byte.is_ascii()
-}
-
-fn quoted_len(text: &[u8], has_escapes: bool) -> Option<usize> {
-    let (quote, mut at) = (text[0], 1);
-    loop {
-        at += memchr::memchr2(quote, if has_escapes { b'\\' } else { quote }, text.get(at..)?)?;
-        if text[at] == quote && text.get(at + 1) != Some(&quote) {
-            return Some(at + 1);
-        }
-        at += 2;
-    }
-}
-
-/// Comments nest.
-fn comment_len(text: &[u8]) -> Option<usize> {
-    let (mut depth, mut at) = (1_usize, 2);
-    while depth > 0 {
-        (depth, at) = match text.get(at..at + 2)? {
-            b"/*" => (depth + 1, at + 2),
-            b"*/" => (depth - 1, at + 2),
-            _ => (depth, at + 1),
-        };
-    }
-    Some(at)
-}
-
-/// The length of `$tag$…$tag$`, or of a parameter such as `$1`.
-fn dollar_quoted_len(text: &str) -> Option<usize> {
-    let name_end = 1 + text.bytes().skip(1).take_while(|&byte| is_in_word(byte)).count();
-    if text.as_bytes().get(name_end) != Some(&b'$') {
-        return Some(name_end);
-    }
-    let (tag, rest) = text.split_at(name_end + 1);
-    Some(rest.find(tag)? + 2 * tag.len())
 }
 
 #[cfg(test)]

@@ -88,3 +88,27 @@ fn what_is_past_a_limit_is_refused() {
         }
     });
 }
+
+#[test]
+fn words_and_statements_are_counted_before_they_are_read() {
+    // The tokenizer would fail at the open quote.
+    for (item, count, limit) in [("1,", 2_000_001, "words and symbols"), (";", 100_001, "statements")] {
+        let error = sql::parse(&format!("{}'", item.repeat(count)), drop).unwrap_err();
+        assert!(error.kind() == SqlErrorKind::Limit && error.to_string().contains(limit), "{error}");
+    }
+    assert_eq!(sql::parse(&format!("select '{}'", ";".repeat(100_001)), drop), Ok(()));
+}
+
+#[test]
+fn a_space_that_is_not_plain_is_named() {
+    for (text, expected) in [
+        ("select\u{a0}1", "no-break space (U+00A0): use a plain space, at line 1, column 7"),
+        ("select 1\u{202f}as a", "no-break space (U+202F): use a plain space, at line 1, column 9"),
+        ("select\n a\u{200b}", "zero-width space (U+200B): use a plain space, at line 2, column 3"),
+        ("select \u{3000} 1", "unusual space (U+3000)"),
+    ] {
+        let message = sql::parse(text, drop).unwrap_err().pointing_into(text);
+        assert!(message.contains(expected), "{message}");
+    }
+    assert_eq!(sql::parse("select '\u{a0}' as \"a\u{a0}b\" -- \u{a0}", drop), Ok(()));
+}
