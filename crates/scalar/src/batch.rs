@@ -130,7 +130,7 @@ impl<'b, 'a> Batch<'b, 'a> {
 }
 
 /// The most text that one function may make for one batch.
-pub(crate) const MAX_BATCH_BYTES: usize = 512 << 20;
+pub const MAX_BATCH_BYTES: usize = 512 << 20;
 
 /// Which rows are null, in a form that marks them apart from its values.
 fn nulls_of<'b, 'a>(vector: &'b Vector<'a>) -> Option<&'b Cow<'a, [bool]>> {

@@ -29,6 +29,7 @@ mod time;
 mod types;
 mod vector;
 
+pub use batch::MAX_BATCH_BYTES;
 pub use column::{Column, ColumnBuffer, Holding, POWERS_OF_TEN, rescale};
 pub use error::RowError;
 pub use function::Function;

@@ -9,6 +9,7 @@ use smallvec::SmallVec;
 
 use super::Expr;
 use super::branches::Branches;
+use super::held_text::HeldText;
 use super::kernels;
 use super::leaf::SqlCondition;
 use super::selection::{self, places, retain, without};
@@ -83,11 +84,13 @@ struct Evaluator<'a, 'c> {
     batch: &'a dyn RowBatch,
     /// Such a row's value is arbitrary.
     failures: Vec<RowError>,
+    /// The arguments of the calls that are under way.
+    held: HeldText,
 }
 
 impl<'a, 'c> Evaluator<'a, 'c> {
     fn new(columns: &'c [Column<'a>], batch: &'a dyn RowBatch) -> Self {
-        Self { columns, batch, failures: Vec::new() }
+        Self { columns, batch, failures: Vec::new(), held: HeldText::default() }
     }
 
     fn compute(mut self, expr: &Expr, len: usize) -> Result<Vector<'a>, RowError> {
@@ -210,11 +213,7 @@ impl<'a, 'c> Evaluator<'a, 'c> {
             Expr::Key => self.keys(rows),
             Expr::Value => self.whole_values(rows),
             Expr::Call(function, arguments) => self.call(*function, arguments, rows),
-            Expr::Sql(_) => {
-                self.failures
-                    .extend(rows.iter().map(|&row| RowError { row, message: SqlCondition::UNBOUND.into() }));
-                Vector::Constant(Value::Null)
-            }
+            Expr::Sql(_) => self.fail(rows, SqlCondition::UNBOUND),
             Expr::Case(operands) => self.case(operands, rows),
             Expr::Coalesce(operands) => self.coalesce(operands, rows),
             Expr::And(operands) => self.connective(operands, false, rows),
@@ -281,22 +280,42 @@ impl<'a, 'c> Evaluator<'a, 'c> {
         Vector::Booleans { truths: truths.into(), nulls: nulls.contains(&true).then_some(nulls.into()) }
     }
 
+    #[cold]
+    fn fail(&mut self, rows: &[usize], message: &str) -> Vector<'a> {
+        self.failures.extend(rows.iter().map(|&row| RowError { row, message: message.into() }));
+        Vector::Constant(Value::Null)
+    }
+
     fn call(&mut self, function: Function, arguments: &[Expr], rows: &[usize]) -> Vector<'a> {
-        let arguments = Vec::from_iter(arguments.iter().map(|argument| self.values(argument, rows)));
-        function.call(&arguments, rows.len()).unwrap_or_else(|_| self.call_each(function, &arguments, rows))
+        let around = self.held;
+        let arguments = Result::<Vec<_>, _>::from_iter(arguments.iter().map(|argument| {
+            let values = self.values(argument, rows);
+            self.held.add_vector(&values, rows.len()).map(|()| values)
+        }));
+        self.held = around;
+        match arguments.as_ref().map(|arguments| (function.call(arguments, rows.len()), arguments)) {
+            Ok((Ok(values), _)) => values,
+            Ok((Err(_), arguments)) => self.call_each(function, arguments, rows),
+            Err(message) => self.fail(rows, message),
+        }
     }
 
     /// A function stops at its first failure, so finding all of them takes a call for each row.
     #[cold]
     fn call_each(&mut self, function: Function, arguments: &[Vector<'_>], rows: &[usize]) -> Vector<'a> {
-        let values = rows.iter().enumerate().map(|(place, &row)| {
-            let own = arguments.iter().map(|argument| argument.value(place));
-            super::row::call(function, own).unwrap_or_else(|message| {
+        let (mut values, mut made) = (ColumnBuffer::default(), HeldText::default());
+        for (place, &row) in rows.iter().enumerate() {
+            let own = arguments.iter().map(|argument| Ok(argument.value(place)));
+            let value = super::row::call(function, own).unwrap_or_else(|message| {
                 self.failures.push(RowError { row, message: message.into() });
                 Value::Null
-            })
-        });
-        Vector::from_iter(values)
+            });
+            if let Err(message) = made.add_one_of(&value, rows.len()) {
+                return self.fail(rows, message);
+            }
+            values.push(value);
+        }
+        values.into_vector()
     }
 
     fn case(&mut self, operands: &[Expr], rows: &[usize]) -> Vector<'a> {

@@ -13,6 +13,7 @@
 mod batch;
 mod branches;
 mod display;
+mod held_text;
 mod kernels;
 mod keys;
 mod leaf;

@@ -5,6 +5,7 @@ use keyfold_wire::Value;
 use smallvec::SmallVec;
 
 use super::Expr;
+use super::held_text::HeldText;
 use super::leaf::{Field, SqlCondition};
 use crate::whole_value;
 
@@ -141,8 +142,7 @@ impl Expr {
             Self::Column(_) => Ok(Value::Null),
             Self::Sql(_) => Err(SqlCondition::UNBOUND.into()),
             Self::Call(function, arguments) => {
-                let arguments = arguments.iter().map(|argument| argument.value(row));
-                call(*function, arguments.collect::<Outcome<Vec<_>>>()?)
+                call(*function, arguments.iter().map(|argument| argument.value(row)))
             }
             Self::Case(operands) => {
                 for branch in operands.chunks(2) {
@@ -171,11 +171,15 @@ impl Expr {
 /// The value of `function` for one row's `arguments`.
 pub(super) fn call<'a>(
     function: Function,
-    arguments: impl IntoIterator<Item = Value<'a>>,
+    arguments: impl IntoIterator<Item = Outcome<Value<'a>>>,
 ) -> Outcome<Value<'static>> {
-    let arguments: SmallVec<[_; 3]> =
-        arguments.into_iter().map(|value| Vector::Constant(value.into_owned())).collect();
-    match function.call(&arguments, 1) {
+    let (mut values, mut held) = (SmallVec::<[_; 3]>::new(), HeldText::default());
+    for value in arguments {
+        let value = value?;
+        held.add_value(&value)?;
+        values.push(Vector::Constant(value.into_owned()));
+    }
+    match function.call(&values, 1) {
         Ok(values) => Ok(values.value(0).into_owned()),
         Err(error) => Err(error.message.into()),
     }

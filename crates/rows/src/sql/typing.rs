@@ -23,13 +23,20 @@ pub(super) fn folded(node: Expr) -> Expr {
     else {
         return node;
     };
+    if let Expr::Call(function, arguments) = &node
+        && matches!(function.name(), "repeat" | "lpad" | "rpad")
+        && let Some(Value::Number(count)) = arguments[1].as_literal()
+        && count.to_f64() > MAX_GROWTH as f64
+    {
+        return node;
+    }
     match node.compute(&[], 1).map(|vector| vector.value(0).into_owned()) {
         Ok(value) if text_len(&value) <= given + MAX_GROWTH => Expr::literal(value),
         _ => node,
     }
 }
 
-pub(super) fn text_len(value: &Value<'_>) -> usize {
+pub(crate) fn text_len(value: &Value<'_>) -> usize {
     if let Value::Text(text) | Value::Json(text) = value { text.len() } else { 0 }
 }
 

@@ -112,3 +112,20 @@ fn a_space_that_is_not_plain_is_named() {
     }
     assert_eq!(sql::parse("select '\u{a0}' as \"a\u{a0}b\" -- \u{a0}", drop), Ok(()));
 }
+
+#[test]
+fn arguments_that_hold_too_much_text_together_are_refused() {
+    let long = "repeat('x', 16000000)";
+    let refusal = "the arguments of a function may have at most 128 MiB of text";
+    let list = vec![long; 400].join(", ");
+    for text in [
+        format!("concat({list})"),
+        format!("greatest({list})"),
+        nested(&format!("strpos({long}, "), "''", ")::text", 10),
+    ] {
+        assert_eq!(outcome(&text), format!("fails: {refusal}"), "{text:.40}");
+    }
+    let filter = keyfold_rows::Filter::sql(&format!("concat({list}) = a")).unwrap();
+    assert!(filter.try_matches(b"1", b"{}").unwrap_err().to_string().contains(refusal));
+    assert_eq!(outcome(&format!("octet_length(greatest({long}, {long}))")), "16000000");
+}
