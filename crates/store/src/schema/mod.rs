@@ -4,8 +4,6 @@ mod column;
 mod make;
 mod types;
 
-use std::borrow::Cow;
-
 use foldhash::HashMap;
 use keyfold_formats::{check_key, listed, push_key_part, quoted};
 use keyfold_rows::parse::each_member;
@@ -201,7 +199,7 @@ impl Schema {
                 key.clear();
                 return Err(in_column(column, "it is null, and is in the primary key"));
             }
-            let part = value.text_bytes().unwrap_or(Cow::Borrowed(value.as_bytes()));
+            let part = column.kind.key_part(value);
             // Otherwise 1 and 1.0 would be two rows with equal keys.
             let is_plain = || *part != *b"-0" && !part.iter().any(|byte| b".eE".contains(byte));
             if column.kind.integer_bits().is_some() && !is_plain() {

@@ -1,5 +1,6 @@
 //! The types of declared columns, and the JSON values that each takes.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::str::FromStr;
 
@@ -68,6 +69,19 @@ impl ColumnType {
                 FieldKind::Number
             }
         }
+    }
+
+    /// What `value` puts in a primary key. Equal values give equal text.
+    pub(super) fn key_part(self, value: Raw<'_>) -> Cow<'_, [u8]> {
+        let respelled = match (self, self.field_kind()) {
+            (Self::Numeric(_), _) => Number::parse_bytes(value.as_bytes()).map(|number| number.to_string()),
+            (_, FieldKind::Cast(cast)) => cast.apply(&value.value()).as_str().map(String::from),
+            _ => None,
+        };
+        respelled
+            .map(|text| text.into_bytes().into())
+            .or_else(|| value.text_bytes())
+            .unwrap_or(value.as_bytes().into())
     }
 
     pub(super) fn check_limits(self) -> Result<()> {

@@ -91,7 +91,7 @@ pub(super) fn assign((value, ty): Given<'_>, column: &Column, out: &mut Vec<u8>)
     Ok(())
 }
 
-/// Appends the default of `column`. The time is spelled as any that a statement writes, so that equal keys are one key.
+/// Appends the default of `column`. The time is spelled as any that a statement writes.
 pub(super) fn assign_default(column: &Column, now: SystemTime, out: &mut Vec<u8>) -> Result<()> {
     let json = default_of(column, now).unwrap_or_else(|| "null".into());
     if column.default == Some(ColumnDefault::Now) {
