@@ -24,6 +24,7 @@ mod lower;
 mod planned;
 mod rewrite;
 
+pub use bind::check_per_row;
 pub use catalog::{Binding, Catalog, Context, DeclaredColumn, Relation, TableBinding};
 pub use failure::sql_error;
 pub use planned::{Planned, plan};

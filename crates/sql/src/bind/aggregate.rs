@@ -49,6 +49,10 @@ const UNSUPPORTED: [&str; 8] = [
     "string_agg",
 ];
 
+pub(super) fn is_aggregate(name: &str) -> bool {
+    AGGREGATES.iter().any(|(known, _)| *known == name)
+}
+
 /// A call of an aggregate or a window function, without the forms that keyfold lacks.
 pub(super) struct Written<'a> {
     pub(super) name: String,

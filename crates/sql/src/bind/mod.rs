@@ -11,6 +11,7 @@ mod kinds;
 mod names;
 mod namespace;
 mod order;
+mod per_row;
 mod query;
 mod scope;
 mod select;
@@ -20,3 +21,4 @@ mod tables;
 mod window;
 
 pub(crate) use self::binder::Binder;
+pub use self::per_row::check_per_row;

@@ -341,3 +341,28 @@ fn a_primary_key_is_unique_by_value_however_a_row_was_written() {
         }
     });
 }
+
+#[test]
+fn a_write_has_aggregates_and_windows_only_in_subqueries() {
+    on_each_store(|store| {
+        run(store, "CREATE TABLE t (id int PRIMARY KEY, x int); INSERT INTO t VALUES (1, 5)");
+        let statements = [
+            ("INSERT INTO t VALUES (2, 1 + CALL)", "VALUES"),
+            ("INSERT INTO t VALUES (2, 2) RETURNING CALL", "RETURNING"),
+            ("INSERT INTO t VALUES (1, 2) ON CONFLICT (id) DO UPDATE SET x = CALL", "SET"),
+            ("UPDATE t SET x = (SELECT 1) + CALL", "SET"),
+            ("DELETE FROM t RETURNING CALL IN (SELECT 1)", "RETURNING"),
+        ];
+        for (statement, clause) in statements {
+            for (call, what) in [("COUNT(*)", "an aggregate"), ("row_number() OVER ()", "a window function")]
+            {
+                let outcome = store.execute(&statement.replace("CALL", call), ());
+                fails(outcome, Invalid, &format!("{clause} cannot have {what}"));
+            }
+        }
+        run(store, "INSERT INTO t VALUES (2, (SELECT count(*) FROM t))");
+        let update =
+            "UPDATE t SET x = (SELECT sum(x) FROM t) WHERE id = 2 RETURNING x, (SELECT min(id) FROM t)";
+        assert_eq!(rows(store, update), "[6,1]");
+    });
+}

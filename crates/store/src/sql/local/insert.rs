@@ -218,6 +218,7 @@ impl Insert {
         if let Ok(Some(given)) = constant(node, run.parameters, Some(run.now)) {
             return Ok(given);
         }
+        run.check_per_row(node, "VALUES")?;
         // It has a subquery, or an error that the planner will report.
         let query = syntax::select(&self.with, vec![SelectItem::UnnamedExpr(node.clone())], Vec::new(), None);
         let mut found = (Value::Null, Type::Any);

@@ -4,9 +4,10 @@ use std::fmt::Display;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
+use keyfold_rows::sql::ast::Visit;
 use keyfold_rows::sql::{Span, SqlError};
 use keyfold_rows::{Type, Value};
-use keyfold_sql::{Planned, sql_error};
+use keyfold_sql::{Planned, check_per_row, sql_error};
 use keyfold_table::{Error, Result, Rows};
 use keyfold_view::Progress;
 use keyfold_wire::write_json_string;
@@ -51,6 +52,11 @@ impl Run<'_> {
 
     pub(super) fn refuse_some(&self, feature: Option<impl Display>) -> Result<()> {
         feature.map_or(Ok(()), |feature| Err(self.unsupported(feature, Span::empty())))
+    }
+
+    /// See [`check_per_row`].
+    pub(super) fn check_per_row(&self, node: &impl Visit, clause: &str) -> Result<()> {
+        check_per_row(node, clause).map_err(|error| sql_error(&error, self.text))
     }
 
     /// The progress of a plan, which the session reports from now on.

@@ -58,6 +58,7 @@ pub(super) struct Assigned {
 pub(super) fn parse_assignments(run: &Run<'_>, assignments: Vec<Assignment>) -> Result<Vec<Assigned>> {
     let mut all = Vec::new();
     for Assignment { target, value } in assignments {
+        run.check_per_row(&value, "SET")?;
         let (columns, values) = match (target, value) {
             (AssignmentTarget::ColumnName(column), value) => (vec![column], vec![value]),
             (AssignmentTarget::Tuple(columns), Expr::Tuple(values)) if columns.len() == values.len() => {

@@ -96,6 +96,7 @@ impl Write {
             ast::Statement::Delete(delete) => Self::delete(run, with, delete),
             _ => Err(run.unsupported("ORDER BY, LIMIT or FOR after a write", Span::empty())),
         }?;
+        run.check_per_row(&write.returning, "RETURNING")?;
         let has_star = write.returning.iter().flatten().any(|item| matches!(item, SelectItem::Wildcard(_)));
         run.refuse_any(&[(
             has_star && !write.selection.others.is_empty(),
