@@ -38,6 +38,7 @@ mod submission;
 mod table;
 pub mod transaction;
 mod typed;
+mod views;
 mod waiting_room;
 
 pub use backend::{SnapshotTables, StoreBackend, TableBackend};

@@ -59,7 +59,8 @@ impl Store {
         }
     }
 
-    /// Deletes a table and all its rows. Its subscriptions end with [`ErrorKind::Dropped`].
+    /// Deletes a table and all its rows. Its subscriptions end with [`ErrorKind::Dropped`]. It is refused while a view
+    /// reads the table.
     pub fn drop_table(&self, name: &str) -> Result<()> {
         self.table(name)?.call(Request::Drop)
     }

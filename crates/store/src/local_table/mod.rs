@@ -22,7 +22,7 @@ use crate::catalogue::{Catalogue, TableRules, check_ttl};
 use crate::group_commit::{self, Destination, GroupCommit, Outcomes, Writes};
 use crate::names::with_real_names;
 use crate::waiting_room::WaitingRoom;
-use crate::{Definition, Replacement, Request, Response, TableBackend, TableInfo};
+use crate::{Definition, Replacement, Request, Response, TableBackend, TableInfo, views};
 
 /// The most that one request may ask for, within the store's budget.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -335,6 +335,10 @@ impl LocalTable {
 
     fn drop_log(&self) -> Result<()> {
         self.refuse_fence("a drop")?;
+        let names = [self.name.to_string()];
+        if let dependents @ [_, ..] = &views::dependents(&self.catalogue, Instant::now(), &names)?[..] {
+            return Err(views::still_in_use(&names, dependents, "use SQL's DROP TABLE with CASCADE"));
+        }
         let remove =
             || self.logs.remove(&self.name).map_err(|error| with_real_names(error.into(), &*self.logs));
         self.catalogue.drop_table(&self.name, remove)?;

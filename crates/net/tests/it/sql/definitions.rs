@@ -197,3 +197,17 @@ fn if_not_exists_declares_only_a_table_that_was_never_written() {
         assert_eq!(store.table("used").unwrap().definition().unwrap().schema, None);
     });
 }
+
+#[test]
+fn a_table_that_a_view_reads_cannot_be_dropped_outside_sql_either() {
+    on_each_store(|store| {
+        run(
+            store,
+            "CREATE TABLE t (n int); CREATE VIEW v AS SELECT n FROM t; CREATE VIEW w AS SELECT n FROM v",
+        );
+        fails(store.drop_table("t"), Invalid, r#"these views depend on it: "v", "w""#);
+        assert_eq!(rows(store, "SELECT count(*) FROM w"), "[0]");
+        run(store, "DROP VIEW v CASCADE");
+        store.drop_table("t").unwrap();
+    });
+}

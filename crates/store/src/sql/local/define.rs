@@ -17,8 +17,7 @@ use super::run::Run;
 use super::syntax::{column_name, table_name};
 use super::target::{HIDDEN_COLUMNS, find_column, find_field};
 use super::transaction::Transaction;
-use super::views;
-use crate::{Schema, Store};
+use crate::{Schema, Store, views};
 
 /// Is asked before a topic is deleted.
 pub(super) type ConfirmDrop = dyn Fn(&str) -> Result<()> + Send;
@@ -239,15 +238,12 @@ pub(super) fn drop(
             (None, _) => return Err(names::missing(run, kind, &wanted)),
         }
     }
-    let dependents = views::dependents(run, &dropped)?;
+    let dependents = views::dependents(run.store.catalogue(), run.asked, &dropped)?;
     if !dependents.is_empty() {
-        let (dropped, dependents) = (listed(&dropped), listed(&dependents));
         if !cascade {
-            return Err(Error::invalid(format!(
-                "cannot drop {dropped}: these views depend on it: {dependents}. Drop them first, or add CASCADE"
-            )));
+            return Err(views::still_in_use(&dropped, &dependents, "add CASCADE"));
         }
-        notes.push(format!("these views were dropped too: {dependents}"));
+        notes.push(format!("these views were dropped too: {}", listed(&dependents)));
     }
     if kind == "table" && run.store.logs().abilities().shared_logs {
         dropped.iter().try_for_each(|name| confirm(name))?;

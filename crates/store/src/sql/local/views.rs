@@ -1,4 +1,4 @@
-//! CREATE VIEW, and which views depend on what.
+//! CREATE VIEW, and which views use a column.
 
 use std::collections::BTreeSet;
 
@@ -15,6 +15,7 @@ use super::syntax::table_name;
 use super::transaction::Transaction;
 use crate::catalogue::View;
 use crate::sql::script::query_of_view;
+use crate::views::{all, dependents};
 
 /// `reads` are the names in its query.
 pub(super) fn create(
@@ -109,7 +110,7 @@ fn rename_columns(run: &Run<'_>, columns: &mut [String], names: Vec<ViewColumnDe
 
 /// A new definition must not lead back to the view, or take a column from another.
 fn check_replacement(run: &Run<'_>, name: &str, view: &View) -> Result<()> {
-    let built_on_it = dependents(run, &[name.into()])?;
+    let built_on_it = dependents(run.store.catalogue(), run.asked, &[name.into()])?;
     if let Some(through) = view.dependencies.iter().find(|it| *it == name || built_on_it.contains(it)) {
         return Err(Error::invalid(format!("the view {name:?} would depend on itself, through {through:?}")));
     }
@@ -125,32 +126,6 @@ fn check_replacement(run: &Run<'_>, name: &str, view: &View) -> Result<()> {
     Ok(())
 }
 
-/// Every view that this version understands.
-fn all(run: &Run<'_>) -> Result<Vec<(String, View)>> {
-    let (catalogue, mut views) = (run.store.catalogue(), Vec::new());
-    for name in catalogue.view_names(run.asked)? {
-        match catalogue.view(&name, run.asked) {
-            Err(error) if error.kind() == keyfold_table::ErrorKind::Unsupported => {}
-            view => views.extend(view?.map(|view| (name, view))),
-        }
-    }
-    views.sort_by(|one, other| one.0.cmp(&other.0));
-    Ok(views)
-}
-
-/// The other views that are built on any of `names`, directly or not. The nearest come first.
-pub(super) fn dependents(run: &Run<'_>, names: &[String]) -> Result<Vec<String>> {
-    let (mut rest, mut found) = (all(run)?, names.to_vec());
-    rest.retain(|(name, _)| !names.contains(name));
-    loop {
-        let next = rest.extract_if(.., |(_, view)| view.dependencies.iter().any(|name| found.contains(name)));
-        match Vec::from_iter(next.map(|(name, _)| name)) {
-            next if next.is_empty() => return Ok(found.split_off(names.len())),
-            next => found.extend(next),
-        }
-    }
-}
-
 /// The views that name `column` of the table or view `name`.
 pub(super) fn users_of_column(run: &Run<'_>, name: &str, column: &str) -> Result<Vec<String>> {
     let uses = |view: &View| {
@@ -158,5 +133,9 @@ pub(super) fn users_of_column(run: &Run<'_>, name: &str, column: &str) -> Result
             .get(name)
             .is_some_and(|table| table.star.iter().chain(&table.named).any(|used| used == column))
     };
-    Ok(all(run)?.into_iter().filter(|(_, view)| uses(view)).map(|(name, _)| name).collect())
+    Ok(all(run.store.catalogue(), run.asked)?
+        .into_iter()
+        .filter(|(_, view)| uses(view))
+        .map(|(name, _)| name)
+        .collect())
 }
