@@ -23,6 +23,7 @@ mod accumulator;
 mod aggregator;
 mod allowance;
 mod block;
+mod cancellable_sort;
 mod column;
 mod cpu;
 mod datum;

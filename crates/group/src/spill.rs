@@ -12,6 +12,7 @@ use keyfold_runtime::check_cancelled;
 use keyfold_wire::{DecodeError, Reader};
 
 use crate::block::Block;
+use crate::cancellable_sort::sort;
 use crate::cpu::prefetch_ends;
 use crate::groups::{GroupSource, Visit, visit_encoded};
 use crate::state::AggregateState;
@@ -30,7 +31,7 @@ pub(crate) fn write<S: KeySerde>(serde: &S, blocks: &[Block], run: &mut RunBuild
     }
     let bytes_at = |&(block, group): &(u32, u32)| blocks[block as usize].bytes_of(group as usize);
     let compare = serde.comparator();
-    places.sort_unstable_by(|left, right| compare(bytes_at(left), bytes_at(right)));
+    sort(&mut places, &|left, right| compare(bytes_at(left), bytes_at(right)))?;
 
     let (mut key, mut states, mut written) = (Vec::new(), Vec::new(), 0);
     let key_at = |place: &(u32, u32)| &bytes_at(place)[..serde.key_size()];
@@ -74,17 +75,20 @@ fn write_group<'a>(
     let (mut bytes, mut spans) = (Vec::new(), Vec::new());
     for (aggregator, set) in sets {
         for value in set.values() {
+            check_cancelled()?;
             let start = bytes.len();
             bytes.extend(aggregator.to_be_bytes());
             value.encode(&mut bytes);
-            spans.push(start..bytes.len());
+            spans.push([start, bytes.len()]);
         }
     }
-    spans.sort_unstable_by_key(|span| &bytes[span.clone()]);
-    for span in spans {
+    let bytes_in = |&[start, end]: &[usize; 2]| &bytes[start..end];
+    sort(&mut spans, &|left, right| bytes_in(left).cmp(bytes_in(right)))?;
+    for span in &spans {
+        check_cancelled()?;
         key.truncate(key_len);
         key.push(DISTINCT_VALUE);
-        key.extend_from_slice(&bytes[span]);
+        key.extend_from_slice(bytes_in(span));
         run.push(key, Some(&[]))?;
     }
     Ok(())
