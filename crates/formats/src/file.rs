@@ -143,6 +143,14 @@ impl DataFile {
         }
     }
 
+    /// Does what [`ReadOptions::text`] does for one column, and so fails if a CSV file lacks it.
+    pub fn require_text(&mut self, name: &str) -> Result<(), FileError> {
+        let Some(csv) = &mut self.csv else { return Ok(()) };
+        let columns = csv.columns(&[name.into()]).map_err(|flaw| self.source.error(flaw))?;
+        columns.into_iter().for_each(|column| csv.make_text(column));
+        Ok(())
+    }
+
     /// Reads the CSV column `name`, if there is one, as numbers, which may then have a `+` or leading zeros. After a
     /// [`check`](Self::check), a record has text there only if its own cell is no number.
     pub fn read_as_numbers(&mut self, name: &str) {
@@ -257,8 +265,17 @@ impl DataFile {
         self.source.failure(stop).unwrap_or_else(changed)
     }
 
+    /// Keeps for the [notes](Self::notes) the bad records that `scan` has met so far, unless a pass has met more.
+    pub fn note_skipped(&mut self, scan: &FieldScan) {
+        let BadRows { count, first: Some(first), .. } = &scan.bad_rows else { return };
+        match &mut self.skipped {
+            Some(skipped) => skipped.count = skipped.count.max(*count),
+            None => self.skipped = Some(Skipped::new(*count, self.place(first.offset), &first.problem)),
+        }
+    }
+
     /// Keeps the [notes](Self::notes) of a `scan` that is done.
-    pub fn finish_scan(&mut self, scan: &mut FieldScan) {
+    fn finish_scan(&mut self, scan: &mut FieldScan) {
         self.set_skipped(std::mem::take(&mut scan.bad_rows));
         let absent = scan.names.iter().zip(&scan.seen).filter(|(_, is_seen)| !**is_seen);
         let note = |name: &String| FieldNotes::absent("no row", Cast::split(name).0, &self.names());

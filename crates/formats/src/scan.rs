@@ -59,6 +59,11 @@ impl FieldScan {
         self.share_done() >= 1.0
     }
 
+    /// Whether it has left out a bad record.
+    pub fn has_skipped(&self) -> bool {
+        self.bad_rows.count > 0
+    }
+
     pub(crate) fn add_bad_rows(&mut self, more: BadRows) {
         self.bad_rows = BadRows::sum([std::mem::take(&mut self.bad_rows), more].into_iter());
     }

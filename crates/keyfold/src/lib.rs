@@ -33,7 +33,9 @@ pub use keyfold_store::{Alteration, Column, ColumnDefault, ColumnType, Definitio
 pub use keyfold_store::{AsyncTransaction, Commit, Positions, StoreSnapshot, Transaction};
 pub use keyfold_store::{Campaign, Candidate, Elector, Leader, LeaderInfo, RoleEvent, RoleInfo};
 pub use keyfold_store::{Debezium, ImportOptions, ImportSummary};
-pub use keyfold_store::{QueryProgress, QueryRows, ResultColumn, ScriptStatement, Session, split_script};
+pub use keyfold_store::{
+    FileNotes, QueryProgress, QueryRows, ResultColumn, ScriptStatement, Session, split_script,
+};
 pub use keyfold_store::{Store, Table, TableInfo, Typed};
 pub use keyfold_table::{
     Condition, Error, ErrorKind, Event, IndexDefinition, IndexState, IndexStatus, ReplaceOptions,

@@ -9,6 +9,7 @@ use keyfold::{Error, QueryRows, Rows, ScriptStatement, Session};
 use serde_json::value::RawValue;
 
 use super::monitor::Monitor;
+use crate::flags;
 use crate::output::{self, Format, Out};
 
 /// Asks whether a Kafka topic may be deleted, and fails if not.
@@ -57,7 +58,8 @@ impl Runner {
                 spinner.finish_and_clear();
                 output::note(format_args!("note: {note}"));
             }
-            let (changed, columns) = (result.changed(), result.columns().to_vec());
+            let (changed, columns, files) =
+                (result.changed(), result.columns().to_vec(), result.file_notes());
             let (count, out) = (Arc::<AtomicU64>::default(), Out::after(spinner.clone()));
             let printed = if is_explain {
                 print_plan(result, out)
@@ -68,6 +70,10 @@ impl Runner {
                 output::print_result(self.format, &columns, rows, out)
             };
             spinner.finish_and_clear();
+            files
+                .messages()
+                .iter()
+                .for_each(|note| output::note(format_args!("note: {}", flags::spell(note))));
             // The write is done, whether or not what it returned could be printed.
             if let Some(changed) = changed.filter(|_| io::stderr().is_terminal()) {
                 output::note(format_args!("{} changed", count_of_rows(changed)));

@@ -104,3 +104,42 @@ fn dates_that_would_be_compared_as_text_are_refused() {
     ];
     answered.into_iter().for_each(|(query, expected)| assert_eq!(lines(&cli, query), [expected]));
 }
+
+#[test]
+fn the_notes_on_a_file_are_those_of_a_group() {
+    let cli = with_files(&[
+        ("bad.csv", "id,qty\n1,5\n2\n3,7\n"),
+        ("bad.jsonl", "{\"qty\":5}\nnot JSON\n{\"qty\":7}\n{\n"),
+        ("title.csv", "Report,,\nid,qty,n\n1,5,1\n2,7,1\n"),
+        ("total.csv", "qty,n\n1,4\n2,6\nTotal,10\n"),
+    ]);
+    cli.ok(&["sql", "CREATE TABLE t (qty text)"]);
+    for file in ["bad.csv", "bad.jsonl", "title.csv", "total.csv"] {
+        let group = cli.run(&["group", "--file", file, "--by", "qty", "--skip-bad-rows"]);
+        assert!(group.stderr.starts_with("note: "), "{group:?}");
+        let notes = group.stderr.replace("note: ", &format!("note: {file}: "));
+        let select = format!("SELECT qty, count(*) FROM '{file}' GROUP BY 1 ORDER BY 1");
+        let query = cli.run(&["sql", &format!("{select}; SELECT 1 WHERE false"), "--skip-bad-rows"]);
+        assert_eq!((&query.stdout, &query.stderr), (&group.stdout, &notes));
+        let insert = format!("INSERT INTO t SELECT qty FROM '{file}'");
+        assert_eq!(cli.run(&["sql", &insert, "--skip-bad-rows"]).stderr, notes);
+    }
+    let count = cli.run(&["sql", "SELECT count(*) FROM 'bad.csv'", "--skip-bad-rows"]);
+    assert!(count.stderr.contains("skipped 1 bad row, at line 3"), "{count:?}");
+}
+
+#[test]
+fn rows_skipped_before_a_limit_are_noted() {
+    let cli =
+        with_files(&[("a.jsonl", &format!("{{\"n\":1}}\nnot JSON\n{}", "{\"n\":1}\n".repeat(1_000_000)))]);
+    let ran = cli.run(&["sql", "SELECT n FROM 'a.jsonl' LIMIT 2", "--skip-bad-rows"]);
+    assert!(ran.stderr.contains("a.jsonl: skipped 1 bad row, at line 2"), "{ran:?}");
+}
+
+#[test]
+fn a_text_column_need_be_in_only_one_file() {
+    let cli = with_files(&[("a.csv", "id\n1\n"), ("b.csv", "id,Zip\n1,1234\n")]);
+    let script = "SELECT * FROM 'a.csv' a JOIN 'b.csv' b USING (id); SELECT * FROM 'a.csv'";
+    assert_eq!(cli.ok(&["sql", script, "--text", "zip"]), "{\"id\":1,\"Zip\":\"1234\"}\n{\"id\":1}\n");
+    assert!(cli.refuses(&["sql", script, "--text", "zap"]).contains(r#"no column "zap""#));
+}

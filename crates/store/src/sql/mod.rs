@@ -23,7 +23,7 @@ mod status;
 
 pub use backend::{QueryProgress, SessionBackend};
 pub use local::LocalSession;
-pub use result::{AbortHandle, QueryRows, ResultColumn, ResultHead};
+pub use result::{AbortHandle, FileNotes, QueryRows, ResultColumn, ResultHead};
 pub use row_decoder::decode_row;
 pub use script::{ScriptStatement, split_script};
 pub use session::Session;

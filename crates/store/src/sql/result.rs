@@ -2,8 +2,10 @@
 
 use std::sync::{Arc, OnceLock};
 
+use keyfold_message::{Message, message};
 use keyfold_rows::Type;
 use keyfold_table::{Error, Result, Rows};
+use keyfold_view::Source;
 use keyfold_wire::{DecodeError, Reader};
 use serde::de::DeserializeOwned;
 
@@ -52,18 +54,35 @@ impl AbortHandle {
     }
 }
 
+/// What the user should be told of the files that a statement reads, such as what was guessed and which rows were
+/// skipped. Some of that is learnt only as the statement's rows are read.
+#[derive(Clone, Debug, Default)]
+pub struct FileNotes(pub(super) Vec<Source>);
+
+impl FileNotes {
+    /// The notes so far. Each starts with the name of its file.
+    pub fn messages(&self) -> Vec<Message> {
+        let of_file = |file: &Source| {
+            let name = file.name().to_owned();
+            file.notes().into_iter().map(move |note| message!("{name}: ", note))
+        };
+        self.0.iter().flat_map(of_file).collect()
+    }
+}
+
 /// The result of a statement. A query's rows are computed as they are read, and all come from one snapshot.
 #[derive(Debug)]
 pub struct QueryRows {
     pub(super) head: ResultHead,
     rows: Rows,
     pub(super) transaction: Option<AbortHandle>,
+    pub(super) files: FileNotes,
 }
 
 impl QueryRows {
     /// The result whose rows are the values of `rows`.
     pub fn new(head: ResultHead, rows: Rows) -> Self {
-        Self { head, rows, transaction: None }
+        Self { head, rows, transaction: None, files: FileNotes::default() }
     }
 
     /// One with no columns or rows.
@@ -85,6 +104,11 @@ impl QueryRows {
     /// What the user should be told, such as that a table was there already.
     pub fn notes(&self) -> &[String] {
         &self.head.notes
+    }
+
+    /// The notes on its files. Keep this, and ask it after the last row.
+    pub fn file_notes(&self) -> FileNotes {
+        self.files.clone()
     }
 
     /// The next row: a JSON object with a field for each column, in order.

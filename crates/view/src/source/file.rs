@@ -70,6 +70,10 @@ impl FileSource {
         consume: impl Fn(&mut W, &Batch<'_>) -> Result<()> + Sync,
     ) -> Result<()> {
         let step = self.file.read().scan_step(scan, workers, cancellable(consume));
+        // A query with a limit may never take another step.
+        if scan.has_skipped() {
+            self.file.write().note_skipped(scan);
+        }
         step.map_err(|PassError(error)| error)
     }
 

@@ -93,6 +93,13 @@ impl Source {
         self
     }
 
+    /// Has a CSV file read its column `name` as text, and fails if it has none. Other sources give false.
+    pub fn read_as_text(&self, name: &str) -> Result<bool> {
+        let SourceKind::File(source) = &self.kind else { return Ok(false) };
+        let mut file = source.file.write();
+        file.require_text(name).map(|()| file.is_csv()).map_err(file_error)
+    }
+
     /// The name of the table or the file.
     pub fn name(&self) -> &str {
         &self.name

@@ -257,8 +257,9 @@ impl SessionBackend for LocalSession {
             (None, _) => Err(Error::invalid("there is no statement to run")),
             _ => Err(Error::invalid("a query is one statement: run several with execute, or one at a time")),
         });
-        self.files.iter_mut().for_each(OpenFiles::end_statement);
+        let files = self.files.as_mut().map(OpenFiles::end_statement).unwrap_or_default();
         let mut rows = outcome.map_err(|error| sql_error(&error, &statement.text))??;
+        rows.files = files;
         rows.head.in_transaction = transaction.is_some();
         self.transaction = transaction;
         Ok(rows)

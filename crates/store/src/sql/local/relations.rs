@@ -8,6 +8,7 @@ use keyfold_sql::{Binding, Catalog, Context, Planned, Relation};
 use keyfold_table::{Error, ErrorKind, Result};
 use keyfold_view::Source;
 
+use super::files::OpenFiles;
 use super::names::{self, Named, pick};
 use super::pinned::{PinnedTable, PinnedTables, pin};
 use super::run::Run;
@@ -91,8 +92,9 @@ impl<'a> Relations<'a> {
     }
 
     fn plan_with(&mut self, query: &Query, binding: Option<&Binding>) -> Result<Planned> {
-        let Run { text, parameters, now, .. } = self.run;
-        keyfold_sql::plan(query, self, Context { text, parameters, now, binding })
+        let Run { text, parameters, now, files, .. } = self.run;
+        let planned = keyfold_sql::plan(query, self, Context { text, parameters, now, binding })?;
+        files.map_or(Ok(()), OpenFiles::check_text_columns).map(|()| planned)
     }
 }
 

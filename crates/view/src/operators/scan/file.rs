@@ -102,11 +102,7 @@ impl Operator for FileScan {
         let step = self.source.step(&mut self.scan, sinks, |sink, records| output.give(records, sink));
         step.map_err(|error| self.explain(error))?;
         self.progress.done.fetch_add(self.rows_done() - before, Relaxed);
-        if !self.scan.is_done() {
-            return Ok(StepOutcome::Busy);
-        }
-        self.source.file.write().finish_scan(&mut self.scan);
-        Ok(StepOutcome::Commit)
+        Ok(if self.scan.is_done() { StepOutcome::Commit } else { StepOutcome::Busy })
     }
 
     fn bulk_threads(&self) -> Option<usize> {
