@@ -143,3 +143,15 @@ fn a_text_column_need_be_in_only_one_file() {
     assert_eq!(cli.ok(&["sql", script, "--text", "zip"]), "{\"id\":1,\"Zip\":\"1234\"}\n{\"id\":1}\n");
     assert!(cli.refuses(&["sql", script, "--text", "zap"]).contains(r#"no column "zap""#));
 }
+
+#[test]
+fn an_ambiguous_column_fails_only_a_condition_that_reads_it() {
+    let cli = with_files(&[("a.csv", "a,b,c\n1,\"1,234\",5\n2,7,NA\n")]);
+    let group = |condition| ["group", "--file", "a.csv", "--agg", "sum:c", "--where", condition];
+    for condition in ["a IN (1)", "A * 2 = 2", "a < c", "c IS NOT NULL", "a = '1'"] {
+        assert_eq!(cli.ok(&group(condition)), "{\"sum_c\":5}\n", "{condition}");
+    }
+    for condition in ["b IN (7)", "a < b", "_value->>'b' = '7'"] {
+        assert!(cli.refuses(&group(condition)).contains("is ambiguous"), "{condition}");
+    }
+}

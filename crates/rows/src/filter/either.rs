@@ -55,6 +55,7 @@ pub(super) fn choose<R: KnownRows>(
     as_sql: impl FnOnce() -> Result<Expr, Refusal<R::Error>>,
 ) -> Result<Result<Expr, FilterError>, R::Error> {
     let filter = Filter::from(short.clone());
+    filter.fields().iter().try_for_each(|name| rows.prepare(name))?;
     let bound = filter.bind(declared).map(|bound| bound.written().clone());
     let mut lints = Lints::new(&filter, []).and_then(|mut lints| lints.declare(declared).map(|()| lints));
     if let Ok(lints) = &mut lints {

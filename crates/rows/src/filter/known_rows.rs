@@ -19,6 +19,11 @@ pub trait KnownRows {
     /// Shows `see` the value of each row that matches `filter`, until it returns false. The filter holds no SQL.
     fn show(&self, filter: &Filter, see: &mut dyn FnMut(&[u8]) -> bool) -> Result<(), Self::Error>;
 
+    /// Is called before the values of the field `name` are judged. A file settles that column's type.
+    fn prepare(&self, _name: &str) -> Result<(), Self::Error> {
+        Ok(())
+    }
+
     /// The field that a [`Comparison`](super::Comparison) of `name` reads.
     fn spelling<'a>(&'a self, name: &'a str) -> &'a str {
         name

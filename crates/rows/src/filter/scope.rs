@@ -136,6 +136,7 @@ impl<R: KnownRows> Scope for TableScope<'_, R> {
         }
         self.has_columns = true;
         let column = self.spelling(name)?;
+        self.rows.prepare(&column).map_err(Refusal::Rows)?;
         let ty = self.declared.type_of(&column);
         let has_dots = column.contains('.') || inner.iter().any(|part| part.value.contains('.'));
         if inner.is_empty() || has_dots || !matches!(ty, Type::Any | Type::Json) {

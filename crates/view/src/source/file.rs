@@ -50,16 +50,9 @@ impl FileSource {
         self.known.lock().announced.extend(scan.fields().map_or_else(|| self.names(), Vec::from));
     }
 
-    /// Settles the types that `scan` needs. If that takes a pass, it also learns those of `others`.
-    fn settle_with(&self, scan: &FieldScan, others: &[String]) -> Result<()> {
-        let token = CancelToken::current().unwrap_or_default();
-        let check = || token.check().map_err(|cause| PassError(cause.into()));
-        self.file.write().settle(scan, others, &check).map_err(|PassError(error)| error)
-    }
-
     pub(crate) fn settle(&self, scan: &FieldScan) -> Result<()> {
         let announced = Vec::from_iter(self.known.lock().announced.iter().cloned());
-        self.settle_with(scan, &announced)
+        settle(&mut self.file.write(), scan, &announced)
     }
 
     /// Goes on with `scan`, on a thread for each of `workers`.
@@ -80,7 +73,8 @@ impl FileSource {
     /// Takes the first step of `scan` on this thread. A query is being planned, and which other columns it will need is
     /// not yet known, so a pass learns the types of all.
     fn start(&self, scan: &mut FieldScan, mut consume: impl FnMut(&Batch<'_>) + Send) -> Result<()> {
-        self.settle_with(scan, &self.names())?;
+        let names = self.names();
+        settle(&mut self.file.write(), scan, &names)?;
         scan.stop_at(Instant::now());
         self.step(scan, &mut [&mut consume], |consume, batch| {
             consume(batch);
@@ -203,6 +197,13 @@ impl FileSource {
         self.start(&mut scan, |batch| estimator.add_stretch(batch.column(0), batch.len(), 1.0))?;
         Ok(estimator.of_part(scan.share_done()).estimate())
     }
+}
+
+/// Settles the types that `scan` needs. If that takes a pass, it also learns those of `others`.
+pub(super) fn settle(file: &mut DataFile, scan: &FieldScan, others: &[String]) -> Result<()> {
+    let token = CancelToken::current().unwrap_or_default();
+    let check = || token.check().map_err(|cause| PassError(cause.into()));
+    file.settle(scan, others, &check).map_err(|PassError(error)| error)
 }
 
 /// An error of the file or of a sink.
