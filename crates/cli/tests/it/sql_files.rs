@@ -80,7 +80,20 @@ fn dates_that_would_be_compared_as_text_are_refused() {
         "SELECT day, count(*) FROM FILE GROUP BY day ORDER BY day",
         "SELECT rank() OVER (ORDER BY day) FROM FILE",
         "SELECT a.id FROM FILE a JOIN FILE b ON a.day < b.day",
+        "SELECT day FROM FILE GROUP BY day ORDER BY day LIMIT 1",
+        "SELECT id, day FROM FILE ORDER BY id, day",
+        "SELECT day FROM FILE UNION SELECT day FROM FILE ORDER BY 1 OFFSET 1",
+        "SELECT coalesce(a.day, b.day) FROM FILE a JOIN FILE b USING (id) ORDER BY 1 LIMIT 1",
+        "SELECT max(day) FROM (SELECT day FROM FILE UNION ALL SELECT day FROM FILE) u",
+        "SELECT a.id FROM FILE a JOIN 'a.csv' b ON a.day = b.iso",
+        "SELECT a.id FROM FILE a JOIN 'a.csv' b ON a.day = b.ymd",
+        "SELECT id FROM FILE LEFT JOIN days USING (day)",
+        "SELECT id FROM FILE WHERE day IN (SELECT _key FROM days)",
+        "SELECT id FROM FILE WHERE day NOT IN (VALUES ('2024-02-03'), ('2024-02-04'))",
+        "SELECT id FROM FILE WHERE day = (SELECT max(day) FROM days)",
+        "SELECT day FROM FILE EXCEPT SELECT day FROM days",
     ];
+    cli.ok(&["put", "days", "2024-02-03", r#"{"day":"2024-02-03"}"#]);
     for file in ["'a.csv'", "'a.jsonl'"] {
         for query in refused.map(|query| query.replace("FILE", file)) {
             let error = cli.refuses(&["sql", &query]);
@@ -98,6 +111,10 @@ fn dates_that_would_be_compared_as_text_are_refused() {
             "SELECT max(to_date(day, 'DD/MM/YYYY')), max(iso), max(ymd) FROM 'a.csv'",
             "2024-02-03,2024-02-03,2024/02/03",
         ),
+        ("SELECT count(*) FROM 'a.csv' a JOIN 'a.jsonl' b USING (day)", "2"),
+        ("SELECT id FROM 'a.csv' a JOIN days ON to_date(a.day, 'DD/MM/YYYY') = days.day", "3"),
+        ("SELECT day FROM 'a.csv' GROUP BY day ORDER BY day::text LIMIT 1", "03/02/2024"),
+        ("SELECT day FROM 'a.csv' GROUP BY day, id ORDER BY id DESC LIMIT 1", "03/02/2024"),
         ("SELECT max(day::text) FROM 'a.csv'", "28/11/2023"),
         ("SELECT id FROM 'a.csv' WHERE day = '03/02/2024' AND iso > DATE '2024-01-01'", "3"),
         ("SELECT DISTINCT day FROM 'a.csv' LIMIT 1", "03/02/2024"),

@@ -3,6 +3,7 @@
 use keyfold_rows::{Expr, Kinds, Type};
 
 use super::binder::Binder;
+use super::frame::SortKey;
 use crate::algebra::{ColumnId, ColumnSet};
 use crate::failure::Outcome;
 
@@ -38,6 +39,15 @@ impl Binder<'_> {
             }
         }
         Ok(Some(kinds).filter(|&kinds| kinds != Kinds::NONE))
+    }
+
+    /// See [`Source::check_sortable`](keyfold_view::Source::check_sortable).
+    pub(super) fn check_sortable(&self, keys: &[SortKey]) -> Outcome<()> {
+        let fields =
+            keys.iter().filter_map(|key| self.origins_of([&key.value])).flat_map(|origins| origins.fields);
+        Ok(fields
+            .filter_map(|id| self.columns.field(id))
+            .try_for_each(|(source, field)| source.check_sortable(field))?)
     }
 
     fn origins_of<'e>(&self, values: impl IntoIterator<Item = &'e Expr>) -> Option<Origins> {

@@ -72,6 +72,7 @@ impl Binder<'_> {
             }
         };
         let range = self.range(limit_clause.as_ref(), fetch.as_ref(), at)?;
+        self.check_sortable(&order)?;
         let bound = self.ordered(bound, order, range);
         // A mistake in an entry that nothing uses is still a mistake.
         for unused in (first..self.unit.named_queries.len()).rev() {

@@ -45,6 +45,7 @@ impl Binder<'_> {
             Ok((partition, order.collect::<Outcome<_>>()?))
         })?;
         let window = Window { output: self.columns.len(), function, partition, order };
+        self.check_sortable(&window.order)?;
         let is_same = |other: &&Window| {
             (other.function, &other.partition, &other.order) == (function, &window.partition, &window.order)
         };

@@ -6,11 +6,11 @@ use keyfold_formats::{DataFile, quoted};
 use keyfold_group::{Aggregator, Function};
 use keyfold_rows::parse::is_date;
 use keyfold_rows::{Expr, Op, Value, field};
-use keyfold_table::{Error, Result};
+use keyfold_table::{Error, Result, Scan};
 
 use super::file::file_error;
-use super::file_order::{file_column, input_at, is_place};
-use super::{FileSource, SourceKind};
+use super::value_origins::{ValueOrigin, origins_of, origins_of_column};
+use super::{FileSource, TableSource};
 use crate::{Node, Plan};
 
 /// A field is judged by so many of the first records.
@@ -67,85 +67,118 @@ fn starts_with_iso_date(text: &str) -> bool {
 /// The least fit spelling of a field, and a date that has it.
 pub(super) type Dates = (Spelling, String);
 
-/// `None` unless the first values of the field `name` are all dates.
-pub(super) fn sample_dates(file: &DataFile, name: &str) -> Result<Option<Dates>> {
-    let (mut worst, mut records) = (None::<Dates>, 0);
-    // `None` ends the reading early.
-    let read = file.each_record(&[], |record| {
-        let value = field(record.value, name);
-        match value.as_str().and_then(|text| Some((Spelling::of(text)?, text))) {
-            Some((spelling, _)) if worst.as_ref().is_some_and(|(known, _)| *known >= spelling) => {}
-            Some((spelling, text)) => worst = Some((spelling, text.into())),
-            None if value.is_null() => {}
-            None if value.as_str().is_some_and(|text| keyfold_formats::is_missing_cell(text.as_bytes())) => {}
-            None => (worst, records) = (None, SAMPLE_RECORDS),
-        }
-        records += 1;
-        if records < SAMPLE_RECORDS { Ok(()) } else { Err(None) }
-    });
-    read.err().flatten().map_or(Ok(worst), |error| Err(file_error(error)))
+/// Judges a column by its first values.
+#[derive(Default)]
+struct Sample {
+    /// `None` unless they are all dates.
+    worst: Option<Dates>,
+    values: usize,
 }
 
-/// Checks what the top operator of `plan` compares.
+impl Sample {
+    /// Returns whether it wants more.
+    fn add(&mut self, value: &Value<'_>) -> bool {
+        match value.as_str().and_then(|text| Some((Spelling::of(text)?, text))) {
+            Some((spelling, _)) if self.worst.as_ref().is_some_and(|(known, _)| *known >= spelling) => {}
+            Some((spelling, text)) => self.worst = Some((spelling, text.into())),
+            None if value.is_null() => {}
+            None if value.as_str().is_some_and(|text| keyfold_formats::is_missing_cell(text.as_bytes())) => {}
+            None => *self = Self { worst: None, values: SAMPLE_RECORDS },
+        }
+        self.values += 1;
+        self.values < SAMPLE_RECORDS
+    }
+
+    fn of<'a>(values: impl IntoIterator<Item = &'a Value<'a>>) -> Option<Dates> {
+        let mut sample = Self::default();
+        _ = values.into_iter().all(|value| sample.add(value));
+        sample.worst
+    }
+}
+
+/// `None` unless the first values of the field `name` are all dates.
+pub(super) fn sample_dates(file: &DataFile, name: &str) -> Result<Option<Dates>> {
+    let mut sample = Sample::default();
+    // `None` ends the reading early.
+    let read =
+        file.each_record(&[], |record| sample.add(&field(record.value, name)).then_some(()).ok_or(None));
+    read.err().flatten().map_or(Ok(sample.worst), |error| Err(file_error(error)))
+}
+
+/// The same for a field of a table, or else its keys.
+fn sample_table(table: &TableSource, name: Option<&str>) -> Result<Option<Dates>> {
+    let mut sample = Sample::default();
+    let mut add =
+        |key: &[u8], row: &[u8]| {
+            sample.add(&name.map_or_else(
+                || str::from_utf8(key).map_or(Value::Null, Value::from),
+                |name| field(row, name),
+            ))
+        };
+    if table.rows.writes().iter().all(|(key, row)| row.as_ref().is_none_or(|row| add(key, row)))
+        && let Some(snapshot) = table.rows.snapshot()
+    {
+        let mut rows = snapshot.scan(&Scan::all().at_most(SAMPLE_RECORDS as u64));
+        while rows.next_row()?.is_some_and(|(key, row)| add(key, row)) {}
+    }
+    Ok(sample.worst)
+}
+
+/// Checks what the top operator of `plan` compares. Orders are left to the planner, which alone can tell the terms that
+/// were asked for from those that break ties.
 pub(crate) fn check(plan: &Plan) -> Result<()> {
-    let check_column = |place: usize, fit: Spelling| {
-        let column = input_at(plan, place).and_then(|(input, place)| file_column(input, place));
-        match column.and_then(|(file, column)| Some((file, column.as_field()?))) {
-            // The advice is SQL, which a group takes only in its filter.
-            Some((file, name)) if file.checked.is_none() => check_field(file, name, fit),
-            _ => Ok(()),
-        }
-    };
-    let check_operand = |operand: &Expr, fit: Spelling| match (operand, &plan.node) {
-        (Expr::Column(place), _) => check_column(*place, fit),
-        (Expr::Field(field), Node::Scan { source, filter, .. })
-            if let SourceKind::File(file) = &source.kind =>
-        {
-            let is_short_form = file.checked.is_some()
-                && filter.comparisons().iter().any(|test| test.field() == field.name());
-            if is_short_form { Ok(()) } else { check_field(file, field.name(), fit) }
-        }
-        _ => Ok(()),
-    };
-    let check_sorted = |place: usize| check_column(place, Spelling::Sortable);
+    if !reads_file(plan) {
+        return Ok(());
+    }
     match &plan.node {
-        Node::Scan { source, filter, .. } if source.is_file() => each_compared(filter.expr(), check_operand),
+        Node::Scan { filter, .. } => check_comparisons(plan, filter.expr()),
         Node::Select { condition, values } => {
-            values.iter().chain([condition]).try_for_each(|value| each_compared(value, check_operand))
+            values.iter().chain([condition]).try_for_each(|value| check_comparisons(plan, value))
         }
-        Node::Join(join) => each_compared(&join.residual, check_operand),
+        Node::Join(join) => {
+            for key in &join.keys {
+                let places = [key.left, plan.inputs[0].columns.len() + key.right];
+                check_pair(places.map(|place| origins_of_column(plan, place)))?;
+            }
+            check_comparisons(plan, &join.residual)
+        }
         Node::Aggregate { aggregators, .. } => {
             aggregators.iter().try_for_each(|aggregator| match aggregator {
-                Aggregator::Of(Function::Min | Function::Max, place) => check_sorted(*place),
+                Aggregator::Of(Function::Min | Function::Max, place) => {
+                    check_order(&origins_of_column(plan, *place))
+                }
                 _ => Ok(()),
             })
-        }
-        Node::Rank { terms, .. } => terms.iter().try_for_each(|term| check_sorted(term.column)),
-        Node::Order { terms, offset, limit, .. } => {
-            // The planner breaks ties by a key or else by ascending terms, for which any order will do.
-            let ends_in_key = terms.last().is_some_and(|last| is_place(&plan.inputs[0], last));
-            let is_whole = *offset == 0 && limit.is_none();
-            let terms = terms.iter().enumerate();
-            let mut asked =
-                terms.filter(|(at, term)| ends_in_key || term.descending || (is_whole && *at == 0));
-            asked.try_for_each(|(_, term)| check_sorted(term.column))
         }
         _ => Ok(()),
     }
 }
 
-/// Shows `visit` each operand in `expr` that is compared as a date would be, with the last spelling that is fit for that.
-fn each_compared(expr: &Expr, visit: impl Fn(&Expr, Spelling) -> Result<()>) -> Result<()> {
-    let is_iso = |value: &Value<'_>| value.as_str().is_some_and(starts_with_iso_date);
+fn reads_file(plan: &Plan) -> bool {
+    let mut unvisited = vec![plan];
+    while let Some(plan) = unvisited.pop() {
+        if matches!(&plan.node, Node::Scan { source, .. } if source.is_file()) {
+            return true;
+        }
+        unvisited.extend(&plan.inputs);
+    }
+    false
+}
+
+fn check_comparisons(plan: &Plan, expr: &Expr) -> Result<()> {
     let mut unvisited = vec![expr];
     while let Some(expr) = unvisited.pop() {
         match expr {
-            Expr::In(subject, set) if set.values().iter().any(is_iso) => visit(subject, Spelling::Iso)?,
-            Expr::Compare(left, _, right) if right.as_literal().is_some_and(is_iso) => {
-                visit(left, Spelling::Iso)?
+            Expr::In(subject, set) => {
+                let iso = set.values().iter().find(|value| value.as_str().is_some_and(starts_with_iso_date));
+                check_pair([origins_of(plan, subject), Vec::from_iter(iso.map(ValueOrigin::Constant))])?;
             }
-            Expr::Compare(left, op, right) if !matches!(op, Op::Eq | Op::Ne) => {
-                [left, right].into_iter().try_for_each(|side| visit(side, Spelling::Sortable))?;
+            Expr::Compare(left, _, right) | Expr::Same(left, right) => {
+                let sides = [left, right].map(|side| origins_of(plan, side));
+                if matches!(expr, Expr::Compare(_, op, _) if !matches!(op, Op::Eq | Op::Ne)) {
+                    sides.iter().try_for_each(|side| check_order(side))?;
+                }
+                check_pair(sides)?;
             }
             _ => {}
         }
@@ -154,7 +187,41 @@ fn each_compared(expr: &Expr, visit: impl Fn(&Expr, Spelling) -> Result<()>) -> 
     Ok(())
 }
 
-fn check_field(file: &FileSource, name: &str, fit: Spelling) -> Result<()> {
+fn files_among<'a>(origins: &[ValueOrigin<'a>]) -> impl Iterator<Item = (&'a FileSource, &'a str)> {
+    origins.iter().filter_map(|origin| match *origin {
+        ValueOrigin::File(file, name) => Some((file, name)),
+        _ => None,
+    })
+}
+
+fn check_order(origins: &[ValueOrigin<'_>]) -> Result<()> {
+    files_among(origins).try_for_each(|(file, name)| check_field(file, name, Spelling::Sortable))
+}
+
+/// Refuses a file's dates if those that they meet have a fitter spelling, since equal days would then differ.
+fn check_pair([left, right]: [Vec<ValueOrigin<'_>>; 2]) -> Result<()> {
+    for (own, others) in [(&left, &right), (&right, &left)] {
+        for (file, name) in files_among(own).filter(|_| !others.is_empty()) {
+            if file.dates(name)?.is_none_or(|(spelling, _)| spelling == Spelling::Iso) {
+                continue;
+            }
+            for other in others {
+                let dates = match *other {
+                    ValueOrigin::File(file, name) => file.dates(name)?,
+                    ValueOrigin::Table(table, name) => sample_table(table, name)?,
+                    ValueOrigin::Listed(rows, place) => Sample::of(rows.iter().map(|row| &row[place])),
+                    ValueOrigin::Constant(value) => {
+                        Sample::of([value]).filter(|(fit, _)| *fit == Spelling::Iso)
+                    }
+                };
+                dates.map_or(Ok(()), |(fit, _)| check_field(file, name, fit))?;
+            }
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn check_field(file: &FileSource, name: &str, fit: Spelling) -> Result<()> {
     let Some((_, date)) = file.dates(name)?.filter(|(spelling, _)| *spelling > fit) else { return Ok(()) };
     let (column, date) = (quoted(name), quoted(date));
     Err(Error::invalid(format!(

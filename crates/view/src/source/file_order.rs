@@ -8,7 +8,7 @@ use super::{FileSource, SourceKind};
 use crate::{Node, OrderTerm, Plan, ScanColumn};
 
 /// The column of a file that `plan` gives at `place`, if it passes one on unchanged.
-pub(super) fn file_column(mut plan: &Plan, mut place: usize) -> Option<(&FileSource, &ScanColumn)> {
+fn file_column(mut plan: &Plan, mut place: usize) -> Option<(&FileSource, &ScanColumn)> {
     loop {
         place = match &plan.node {
             Node::Scan { source, columns, .. } => {
@@ -34,7 +34,7 @@ pub(super) fn input_at(plan: &Plan, mut place: usize) -> Option<(&Plan, usize)> 
     None
 }
 
-pub(super) fn is_place(input: &Plan, term: &OrderTerm) -> bool {
+fn is_place(input: &Plan, term: &OrderTerm) -> bool {
     matches!(file_column(input, term.column), Some((_, ScanColumn::Key)))
 }
 

@@ -5,6 +5,7 @@ pub(crate) mod file_dates;
 mod file_filter;
 pub(crate) mod file_order;
 mod table;
+mod value_origins;
 
 use std::sync::Arc;
 
@@ -140,6 +141,12 @@ impl Source {
             SourceKind::Table(table) => table.rows.kinds(field, wanted),
             SourceKind::File(file) => file.kinds(field, wanted),
         }
+    }
+
+    /// Refuses to sort by `field` if a file has dates there whose text does not sort as time does.
+    pub fn check_sortable(&self, field: &str) -> Result<()> {
+        let SourceKind::File(file) = &self.kind else { return Ok(()) };
+        file_dates::check_field(file, field, file_dates::Spelling::Sortable)
     }
 
     /// About how many rows pass `filter`.
