@@ -337,3 +337,36 @@ fn an_odd_cell_does_not_change_how_the_other_numbers_of_its_column_are_read() {
     assert_eq!(numbers("id,n\na,1.200\nb,+.5\nc,TBC\n", None).unwrap(), "a=1.200 b=0.5");
     assert_refused(numbers("id;n;m\na;1.200;1,50\nb;+5;2,25\n", None), &["ambiguous"]);
 }
+
+#[test]
+fn a_primary_key_is_unique_by_value_however_a_row_was_written() {
+    let cases = [
+        ("timestamptz", r#""2024-01-01T10:00:00Z""#, "'2024-01-01 12:00+02'", "2024-01-01T10:00:00+00:00"),
+        ("timestamp", r#""2024-01-01 10:00:00.50+05""#, "'2024-01-01T10:00:00.5'", "2024-01-01T10:00:00.5"),
+        ("timestamp", r#""2024-01-01""#, "'2024-01-01 00:00'", "2024-01-01T00:00:00"),
+        ("numeric", "1.0", "1", "1"),
+        ("numeric", "-0.0", "0", "0"),
+        ("numeric", "1000000000000000000000000000000.0", "1e30", "1e30"),
+        ("numeric(5,2)", "15E-1", "1.50", "1.5"),
+        ("date", r#""2024\u002d01-01""#, "'2024-01-01 10:00'", "2024-01-01"),
+        ("boolean", "true", "'yes'", "true"),
+    ];
+    for (kind, cell, literal, key) in cases {
+        let (store, row) = (Store::in_memory(), format!(r#"{{"k":{cell}}}"#));
+        store.execute(&format!("CREATE TABLE t (k {kind} PRIMARY KEY)"), ()).unwrap();
+        let table = store.table("t").unwrap();
+        table
+            .import(Input::reader("a.jsonl", std::io::Cursor::new(row.clone())), &Default::default())
+            .unwrap();
+        assert_eq!(
+            store.execute(&format!("INSERT INTO t VALUES ({literal}) ON CONFLICT DO NOTHING"), ()),
+            Ok(0)
+        );
+        if cell.trim_matches('"') != key {
+            assert_refused(table.put(cell.trim_matches('"'), &row), &[&format!("must be {key:?}")]);
+        }
+        table.put(key, &row).unwrap();
+        assert_eq!(rows(&table), [format!("{key} {row}")]);
+        assert_eq!(store.query_as(&format!("SELECT count(*) FROM t WHERE k = {literal}"), ()), Ok(vec![1]));
+    }
+}

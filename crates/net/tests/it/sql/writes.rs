@@ -1,9 +1,7 @@
 //! Queries, parameters, INSERT, UPDATE and DELETE.
 
 use std::collections::BTreeMap;
-use std::io::Cursor;
 
-use keyfold_formats::Input;
 use keyfold_rows::Type;
 use keyfold_store::Store;
 use keyfold_table::ErrorKind::*;
@@ -307,39 +305,6 @@ fn random_writes_and_transactions_match_a_map() {
         assert_eq!(store.query_as::<(i32, i32)>(all, ()).unwrap(), Vec::from_iter(committed.clone()));
     }
     assert_ne!(shown(session.query("SELECT * FROM t", ())), "");
-}
-
-#[test]
-fn a_primary_key_is_unique_by_value_however_a_row_was_written() {
-    let cases = [
-        ("timestamptz", r#""2024-01-01T10:00:00Z""#, "'2024-01-01 12:00+02'", "2024-01-01T10:00:00+00:00"),
-        ("timestamp", r#""2024-01-01 10:00:00.50+05""#, "'2024-01-01T10:00:00.5'", "2024-01-01T10:00:00.5"),
-        ("timestamp", r#""2024-01-01""#, "'2024-01-01 00:00'", "2024-01-01T00:00:00"),
-        ("numeric", "1.0", "1", "1"),
-        ("numeric", "-0.0", "0", "0"),
-        ("numeric", "1000000000000000000000000000000.0", "1e30", "1e30"),
-        ("numeric(5,2)", "15E-1", "1.50", "1.5"),
-        ("date", r#""2024\u002d01-01""#, "'2024-01-01 10:00'", "2024-01-01"),
-        ("boolean", "true", "'yes'", "true"),
-    ];
-    on_each_store(|store| {
-        for (number, (kind, cell, literal, key)) in cases.into_iter().enumerate() {
-            let (name, row) = (format!("t{number}"), format!(r#"{{"k":{cell}}}"#));
-            run(store, &format!("CREATE TABLE {name} (k {kind} PRIMARY KEY)"));
-            let table = store.table(&name).unwrap();
-            table.import(Input::reader("a.jsonl", Cursor::new(row.clone())), &Default::default()).unwrap();
-            assert_eq!(stored(store, &name, key), row);
-            assert_eq!(
-                run(store, &format!("INSERT INTO {name} VALUES ({literal}) ON CONFLICT DO NOTHING")),
-                0
-            );
-            if cell.trim_matches('"') != key {
-                fails(table.put(cell.trim_matches('"'), &row), Invalid, &format!("must be {key:?}"));
-            }
-            table.put(key, &row).unwrap();
-            assert_eq!(rows(store, &format!("SELECT count(*) FROM {name} WHERE k = {literal}")), "[1]");
-        }
-    });
 }
 
 #[test]
