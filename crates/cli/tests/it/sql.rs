@@ -115,7 +115,10 @@ fn files_are_read_with_options_and_need_no_store() {
         "--memory",
         "64MiB",
     ]);
-    assert_eq!((&*ran.stdout, &*ran.stderr), ("{\"min\":\"10001\",\"sum\":1.5}\n", ""));
+    assert_eq!(
+        (&*ran.stdout, &*ran.stderr),
+        ("{\"min\":\"10001\",\"sum\":1.5}\n", "note: p.csv: guessed: delimiter ';'\n")
+    );
     assert_eq!(cli.pipe("n\n1\n2\n", &["sql", "SELECT sum(n) FROM '-'"]).stdout, "{\"sum\":3}\n");
     let twice = cli.pipe("n,m\n1,5\n2,6\n", &["sql", "SELECT n FROM '-' LIMIT 1; SELECT sum(m) FROM '-'"]);
     assert_eq!(twice.stdout, "{\"n\":1}\n{\"sum\":11}\n");

@@ -192,7 +192,7 @@ fn an_import_takes_its_types_defaults_and_key_from_the_declaration() {
 
 #[test]
 fn a_declared_key_is_the_one_that_an_import_makes() {
-    let (text, key) = ("{\"a\":\"%/\\u00e9 \",\"b\":-1.50,\"c\":true}\n", ["a", "b", "c"]);
+    let (text, key) = ("{\"a\":\"%/\\u00e9 \",\"b\":-1.5,\"c\":true}\n", ["a", "b", "c"]);
     for key in [&key[..], &key[..1]] {
         let (plain, table) =
             (Store::in_memory().table("t").unwrap(), declared(&["a text", "b numeric", "c bool"], key));
