@@ -1,13 +1,11 @@
 //! Decodes one field of a block into a [`Column`].
 
-use std::cmp::Ordering;
-
 use keyfold_index::Result;
 use keyfold_rows::parse::{ColumnBuffer, POWERS_OF_TEN, raw_field, rescale};
 use keyfold_rows::{Cast, Column, OrderTest, Raw, Value};
 
-use crate::encoding::Span;
-use crate::gather::Gathered;
+use crate::encoding::{Numerals, Presence, Span};
+use crate::gather::{Gathered, ORDERS};
 use crate::leaf::{LeafColumn, Numbers, TextColumn, most_len, put_value};
 use crate::schema::Location;
 use crate::text_buffer::TextBuffer;
@@ -91,6 +89,7 @@ impl FieldReader {
                 Holding::Numbers(scale)
             }
             [LeafColumn::Strings(strings)] => self.read_strings(strings, rows),
+            [LeafColumn::Numerals(presence, numerals)] => self.read_numerals(presence, numerals, rows),
             [LeafColumn::Json(json)] if json.texts.is_small_dictionary() => {
                 let distinct = self.read_repeated_json(json, Some(rows));
                 let Gathered { integers: codes, nulls, .. } = &self.gathered;
@@ -118,7 +117,7 @@ impl FieldReader {
         rows: &mut RowSet,
     ) -> Result<bool> {
         let (location, columns) = self.locate(block)?;
-        let passes = [Ordering::Less, Ordering::Equal, Ordering::Greater].map(|order| test.holds(order));
+        let passes = ORDERS.map(|order| test.holds(order));
         let (passing, presence) = match (&columns[..], test.value) {
             _ if location.needs_rows() || self.cast.is_some() => return Ok(false),
             ([LeafColumn::Numbers(numbers)], Value::Number(number))
@@ -137,7 +136,14 @@ impl FieldReader {
                 if !is_unpacked {
                     self.gathered.read(&strings.texts.codes(), &strings.presence, None);
                 }
-                (self.gathered.passing(codes.start as i64, codes.end as i64 - 1, passes), strings.presence)
+                (self.gathered.passing(codes.start, codes.end - 1, passes), strings.presence)
+            }
+            ([LeafColumn::Numerals(presence, numerals)], Value::Text(text)) => {
+                if !is_unpacked {
+                    self.gathered.read(&numerals.integers, presence, None);
+                }
+                let equal = numerals.integers_of(text.as_bytes());
+                (self.gathered.passing(equal.start, equal.end - 1, passes), *presence)
             }
             ([LeafColumn::Json(json)], Value::Bool(wanted)) if json.texts.is_small_dictionary() => {
                 let mut passing = RowSet::default();
@@ -153,6 +159,39 @@ impl FieldReader {
         *rows &= &passing;
         presence.narrow(rows);
         Ok(true)
+    }
+
+    /// The same for a comparison of its field with that of `other`. `passes` has the verdict on each order.
+    pub(crate) fn narrow_by(
+        &mut self,
+        other: &mut Self,
+        block: &Block<'_>,
+        passes: [bool; 3],
+        rows: &mut RowSet,
+    ) -> Result<bool> {
+        let (Some(ours), Some(theirs)) = (self.numerals(block)?, other.numerals(block)?) else {
+            return Ok(false);
+        };
+        if !ours.1.is_like(&theirs.1) {
+            return Ok(false);
+        }
+        for (reader, (presence, numerals)) in [(&mut *self, ours), (&mut *other, theirs)] {
+            reader.gathered.read(&numerals.integers, &presence, None);
+            presence.narrow(rows);
+        }
+        let pairs = self.gathered.integers.iter_mut().zip(&other.gathered.integers);
+        pairs.for_each(|(ours, theirs)| *ours = ours.wrapping_sub(*theirs));
+        *rows &= &self.gathered.passing(0, 0, passes);
+        Ok(true)
+    }
+
+    fn numerals<'a>(&self, block: &Block<'a>) -> Result<Option<(Presence<'a>, Numerals<'a>)>> {
+        let (location, columns) = self.locate(block)?;
+        Ok(match columns[..] {
+            _ if location.needs_rows() || self.cast.is_some() => None,
+            [LeafColumn::Numerals(presence, numerals)] => Some((presence, numerals)),
+            _ => None,
+        })
     }
 
     fn locate<'a>(&self, block: &Block<'a>) -> Result<(Location, Vec<LeafColumn<'a>>)> {
@@ -183,13 +222,8 @@ impl FieldReader {
         spans.clear();
         let is_sparse = rows.len() < texts.stored() / 2;
         if is_sparse {
-            spans.extend(gathered.integers.iter().enumerate().map(|(at, &code)| {
-                let start = bytes.len() as u32;
-                if gathered.nulls.get(at) != Some(&true) {
-                    texts.put_stored(code as u32 as usize, bytes);
-                }
-                [start, bytes.len() as u32]
-            }));
+            let code = |(at, &code)| (gathered.nulls.get(at) != Some(&true)).then_some(code as u32 as usize);
+            texts.put_some_stored(gathered.integers.iter().enumerate().map(code), bytes, spans);
         } else {
             texts.put_all_stored(bytes, spans);
             let last = (spans.len() - 1) as i16;
@@ -202,6 +236,20 @@ impl FieldReader {
         // The grouper reads short text with one wide load.
         bytes.extend_from_slice(&[0; 16]);
         if is_sparse { Holding::Texts } else { Holding::CodedTexts }
+    }
+
+    fn read_numerals(&mut self, presence: &Presence<'_>, numerals: &Numerals<'_>, rows: &[usize]) -> Holding {
+        let Self { gathered, spans, bytes, .. } = self;
+        gathered.read(&numerals.integers, presence, Some(rows));
+        spans.clear();
+        numerals.put_all(&gathered.integers, bytes, spans);
+        spans
+            .iter_mut()
+            .zip(&gathered.nulls)
+            .filter(|(_, null)| **null)
+            .for_each(|(span, _)| span[1] = span[0]);
+        bytes.extend_from_slice(&[0; 16]);
+        Holding::Texts
     }
 
     /// Gathers the codes of `rows`, and gives the value of each code. They are usually booleans.

@@ -1,10 +1,14 @@
 //! Takes a column's integers for some rows of a block.
 
+use std::cmp::Ordering;
+
 use crate::encoding::{Integers, Presence, outside};
 use crate::{BLOCK_ROWS, RowSet};
 
 /// If fewer than one row in so many is wanted, each is read by itself.
 const SPARSE: usize = 12;
+/// What the verdicts of [`Gathered::passing`] are on.
+pub(crate) const ORDERS: [Ordering; 3] = [Ordering::Less, Ordering::Equal, Ordering::Greater];
 
 /// An integer for each of some rows. It keeps its buffers from block to block.
 #[derive(Debug, Default)]

@@ -2,7 +2,8 @@
 //!
 //! ```text
 //! [presence] and if any: [greatest scale: u8] [all fit that scale: u8] [integers: mantissas] [integers: scales]
-//! [presence] and if any: [has escapes: u8] [texts: strings as they were written, without their quotes]
+//! [presence] and if any: [0, or 1 if any has escapes] [texts: strings as they were written, without their quotes]
+//!                    or: [2] [numerals]
 //! [presence] and if any: [texts: any other JSON as it was written]
 //! ```
 //!
@@ -13,13 +14,14 @@ use keyfold_rows::Raw;
 use keyfold_rows::parse::{rescale, short_number};
 use keyfold_wire::Reader;
 
-use crate::encoding::{Integers, Presence, Texts, Trainer};
-use crate::parts::{PartError, at_most};
+use crate::encoding::{Integers, Numerals, NumeralsBuilder, Presence, Texts, Trainer};
+use crate::parts::{PADDING, PartError, at_most};
 use crate::schema::Bounds;
 use crate::text_buffer::TextBuffer;
 
 /// Longer text is not worth keeping as a bound.
 const LONGEST_BOUND: usize = 64;
+const NUMERALS: u8 = 2;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Numbers<'a> {
@@ -43,6 +45,8 @@ pub(crate) struct TextColumn<'a> {
 pub(crate) enum LeafColumn<'a> {
     Numbers(Numbers<'a>),
     Strings(TextColumn<'a>),
+    /// In place of strings.
+    Numerals(Presence<'a>, Numerals<'a>),
     Json(TextColumn<'a>),
 }
 
@@ -66,12 +70,14 @@ impl<'a> LeafColumn<'a> {
             }));
         }
         if let Some(presence) = Presence::decode(reader, rows)? {
-            let has_escapes = reader.byte()? != 0;
-            columns.push(Self::Strings(TextColumn {
-                presence,
-                has_escapes,
-                texts: Texts::decode(reader, presence.count, file)?,
-            }));
+            columns.push(match at_most(reader, NUMERALS.into())? as u8 {
+                NUMERALS => Self::Numerals(presence, Numerals::decode(reader, presence.count)?),
+                form => Self::Strings(TextColumn {
+                    presence,
+                    has_escapes: form != 0,
+                    texts: Texts::decode(reader, presence.count, file)?,
+                }),
+            });
         }
         if let Some(presence) = Presence::decode(reader, rows)? {
             columns.push(Self::Json(TextColumn {
@@ -97,6 +103,12 @@ impl<'a> LeafColumn<'a> {
             Self::Strings(column) | Self::Json(column) if let Some(at) = column.presence.place(row) => {
                 column.texts.prefetch(at, stage);
             }
+            Self::Numerals(presence, numerals)
+                if stage == 0
+                    && let Some(at) = presence.place(row) =>
+            {
+                numerals.integers.prefetch(at);
+            }
             _ => {}
         }
     }
@@ -115,6 +127,11 @@ pub(crate) fn put_value(columns: &[LeafColumn<'_>], row: usize, out: &mut TextBu
                 column.texts.put(at, out);
                 return out.put_wide(b"\"", 1);
             }
+            LeafColumn::Numerals(presence, numerals) if let Some(at) = presence.place(row) => {
+                out.put_wide(b"\"", 1);
+                out.put_with(|room| numerals.write(numerals.integers.get(at), room));
+                return out.put_wide(b"\"", 1);
+            }
             LeafColumn::Json(column) if let Some(at) = column.presence.place(row) => {
                 return column.texts.put(at, out);
             }
@@ -128,6 +145,7 @@ pub(crate) fn put_value(columns: &[LeafColumn<'_>], row: usize, out: &mut TextBu
 pub(crate) fn most_len(columns: &[LeafColumn<'_>], row: usize) -> usize {
     let of_column = |column: &LeafColumn<'_>| match column {
         LeafColumn::Numbers(_) => None,
+        LeafColumn::Numerals(presence, _) => presence.has(row).then_some(PADDING),
         LeafColumn::Strings(column) | LeafColumn::Json(column) => {
             Some(column.texts.most_len(column.presence.place(row)?))
         }
@@ -222,7 +240,10 @@ impl<'a> LeafBuilder<'a> {
             Integers::encode(&self.scales, out);
         }
         Presence::encode(&self.string_rows, rows, out);
-        if !self.strings.is_empty() {
+        if let Some(numerals) = NumeralsBuilder::new(&self.strings).filter(|_| !self.has_escapes) {
+            out.push(NUMERALS);
+            bounds = Bounds::Texts(numerals.encode(out).map(|at| self.strings[at]));
+        } else if !self.strings.is_empty() {
             out.push(self.has_escapes.into());
             let stored = Texts::encode(self.strings, column, trainer, out);
             if !self.has_escapes

@@ -4,14 +4,18 @@ use std::ops::{BitAndAssign, BitOrAssign, Not};
 
 use crate::BLOCK_ROWS;
 
-/// The places of each byte's set bits.
-static PLACES: [[u8; 8]; 256] = {
-    let (mut table, mut byte) = ([[0; 8]; 256], 0_usize);
+/// With fewer rows than this to a word, they are quicker found one by one.
+const FEW_PER_WORD: usize = 10;
+
+/// The places of each byte's set bits, and how many they are.
+static PLACES: [([usize; 8], usize); 256] = {
+    let (mut table, mut byte) = ([([0; 8], 0); 256], 0_usize);
     while byte < 256 {
-        let (mut bits, mut at) = (byte, 0);
+        let mut bits = byte;
         while bits != 0 {
-            table[byte][at] = bits.trailing_zeros() as u8;
-            (bits, at) = (bits & (bits - 1), at + 1);
+            table[byte].0[table[byte].1] = bits.trailing_zeros() as usize;
+            table[byte].1 += 1;
+            bits &= bits - 1;
         }
         byte += 1;
     }
@@ -54,17 +58,25 @@ impl RowSet {
         }
     }
 
-    /// Keeps those of `rows` that it has. They must rise. No branch depends on a row, since those are hard to predict.
+    /// Keeps those of `rows` that it has. They must rise.
     pub(crate) fn retain_in(&self, rows: &mut Vec<usize>) {
         let mut kept = 0;
         let is_from_zero = rows.last().is_some_and(|&last| last + 1 == rows.len());
         let whole_words = if is_from_zero { rows.len() / 64 } else { 0 };
-        for (first, byte) in
-            (0..).step_by(8).zip(self.0[..whole_words].iter().flat_map(|it| it.to_le_bytes()))
-        {
-            rows[kept..kept + 8]
-                .copy_from_slice(&PLACES[usize::from(byte)].map(|at| first + usize::from(at)));
-            kept += byte.count_ones() as usize;
+        let words = &self.0[..whole_words];
+        if words.iter().map(|word| word.count_ones() as usize).sum::<usize>() < whole_words * FEW_PER_WORD {
+            for (first, mut word) in (0..).step_by(64).zip(words.iter().copied()) {
+                while word != 0 {
+                    rows[kept] = first + word.trailing_zeros() as usize;
+                    (kept, word) = (kept + 1, word & (word - 1));
+                }
+            }
+        } else {
+            for (first, byte) in (0..).step_by(8).zip(words.iter().flat_map(|it| it.to_le_bytes())) {
+                let (places, count) = &PLACES[usize::from(byte)];
+                rows[kept..kept + 8].copy_from_slice(&places.map(|at| first + at));
+                kept += count;
+            }
         }
         let slots = &mut rows[..];
         for at in whole_words * 64..slots.len() {

@@ -3,6 +3,7 @@
 use keyfold_index::Result;
 use keyfold_rows::{Column, Expr, Filter, RowBatch};
 
+use crate::gather::ORDERS;
 use crate::keys::KeyGroup;
 use crate::{Block, ColumnRun, FieldReader, RowSet};
 
@@ -38,7 +39,25 @@ impl FilterFields {
                 }
             }
         }
+        let mut at = 0;
+        while let Some(test) = tests.get(at).filter(|_| !rows.is_empty()) {
+            if self.narrow_by_pair(block, test, &mut rows)? {
+                tests.remove(at);
+            } else {
+                at += 1;
+            }
+        }
         Ok(rows)
+    }
+
+    /// Tries `test` in that way, if it compares two fields that allow it.
+    fn narrow_by_pair(&mut self, block: &Block<'_>, test: &Expr, rows: &mut RowSet) -> Result<bool> {
+        let Expr::Compare(left, op, right) = test else { return Ok(false) };
+        let (Expr::Field(left), Expr::Field(right)) = (&**left, &**right) else { return Ok(false) };
+        let place = |name| self.0.iter().position(|field| field.name() == name).unwrap_or(usize::MAX);
+        let places = [left.name(), right.name()].map(place);
+        let Ok([left, right]) = self.0.get_disjoint_mut(places) else { return Ok(false) };
+        left.narrow_by(right, block, ORDERS.map(|order| op.holds(order)), rows)
     }
 }
 

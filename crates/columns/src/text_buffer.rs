@@ -55,7 +55,15 @@ impl TextBuffer<'_> {
         }
     }
 
-    /// The same for any length. It is quickest if `bytes` are padded.
+    /// Lends `write` room, of which it says how much it has used.
+    #[inline(always)]
+    pub(crate) fn put_with(&mut self, write: impl FnOnce(&mut [u8; PADDING]) -> usize) {
+        if let Some(room) = self.room.get_mut(self.len..).and_then(<[u8]>::first_chunk_mut) {
+            self.len += write(room).min(PADDING);
+        }
+    }
+
+    /// Writes the first `len` of `bytes`, however many. It is quickest if `bytes` are padded.
     #[inline(always)]
     pub(crate) fn put(&mut self, bytes: &[u8], len: usize) {
         match bytes.first_chunk::<PADDING>() {

@@ -1,6 +1,6 @@
 //! The values that a join can match, which it hands down to the scan of its other input.
 
-use std::cell::Cell;
+use std::ops::Range;
 
 use keyfold_rows::{Column, Number, Value};
 use keyfold_runtime::{Budget, Reservation, Share, check_cancelled};
@@ -77,18 +77,35 @@ impl KeyFilter {
         }))
     }
 
-    /// Keeps those of `rows` whose value in `column` may be among them.
-    pub(crate) fn retain(&self, column: Column<'_>, rows: &mut Vec<usize>) {
-        let (cells, mut kept) = (Cell::from_mut(&mut rows[..]).as_slice_of_cells(), 0);
-        let words = &self.words[..];
-        self.form.each(words.len(), column, cells.iter().map(Cell::get), |row, word, bits| {
-            cells[kept].set(row);
-            kept += usize::from(words[word] & bits == bits);
-        });
-        rows.truncate(kept);
-        if matches!(self.form, Form::Bloom(_)) {
-            rows.retain(|&row| !column.is_null(row));
+    /// Adds to `kept` those of `rows` whose value may be among them. `column` has a value for each of `rows`.
+    pub(crate) fn select(&self, column: Column<'_>, rows: &[usize], kept: &mut Vec<usize>) {
+        for (first, rows) in (0..).step_by(64).zip(rows.chunks(64)) {
+            let mut passing = self.passing(column, first..first + rows.len());
+            while passing != 0 {
+                kept.push(rows[passing.trailing_zeros() as usize]);
+                passing &= passing - 1;
+            }
         }
+    }
+
+    /// A bit for each of up to 64 `rows`. They are gathered in a register, since loads would wait for stores.
+    #[inline]
+    fn passing(&self, column: Column<'_>, rows: Range<usize>) -> u64 {
+        let (words, mut passing) = (&self.words[..], 0);
+        if let Form::Bitmap(range) = self.form
+            && let Column::Numbers { mantissas, scale, nulls: None } = column
+            && scale == range.scale
+        {
+            let last = &words[words.len() - 1];
+            return mantissas[rows].iter().rfold(0, |passing, &mantissa| {
+                let place = (mantissa.wrapping_sub(range.least) as u64).min(range.count);
+                passing * 2 + (words.get((place / 64) as usize).unwrap_or(last) >> (place % 64) & 1)
+            });
+        }
+        self.form.each(words.len(), column, rows.rev(), |row, word, bits| {
+            passing = passing * 2 + u64::from((words[word] & bits == bits) & !column.is_null(row));
+        });
+        passing
     }
 
     /// The least and the greatest.

@@ -4,12 +4,14 @@
 //! a file with forged checksums can hold one.
 
 mod integers;
+mod numerals;
 mod presence;
 mod simd;
 mod strings;
 mod symbols;
 
 pub(crate) use integers::Integers;
+pub(crate) use numerals::{Numerals, NumeralsBuilder};
 pub(crate) use presence::Presence;
 pub(crate) use simd::outside;
 pub(crate) use strings::{Span, Strings, Texts};

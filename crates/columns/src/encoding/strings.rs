@@ -189,27 +189,52 @@ impl<'a> Texts<'a> {
         self.strings.put_all(out, spans);
     }
 
-    /// Appends one of them.
-    pub(crate) fn put_stored(&self, code: usize, out: &mut Vec<u8>) {
+    /// The same for those with `codes`. `None` stands for no text.
+    pub(crate) fn put_some_stored(
+        &self,
+        codes: impl Iterator<Item = Option<usize>> + Clone,
+        out: &mut Vec<u8>,
+        spans: &mut Vec<Span>,
+    ) {
+        let most = codes.clone().flatten().map(|code| self.strings.most_len(code)).sum();
+        TextBuffer::append(out, most, |out| {
+            spans.extend(codes.map(|code| {
+                let start = out.len() as u32;
+                code.into_iter().for_each(|code| self.strings.put(code, out));
+                [start, out.len() as u32]
+            }));
+        });
+        // Only a forged file has more than it said.
+        spans.iter_mut().flatten().for_each(|end| *end = (*end).min(out.len() as u32));
+    }
+
+    fn put_stored(&self, code: usize, out: &mut Vec<u8>) {
         TextBuffer::append(out, self.strings.most_len(code), |out| self.strings.put(code, out));
     }
 
     /// If there is a dictionary, the codes of the strings that equal `text`. Those of lesser strings are lower.
-    pub(crate) fn codes_of(&self, text: &[u8], buffer: &mut Vec<u8>) -> Option<Range<usize>> {
+    pub(crate) fn codes_of(&self, text: &[u8], buffer: &mut Vec<u8>) -> Option<Range<i64>> {
         self.codes?;
-        let (mut low, mut high) = (0, self.stored());
-        while low < high {
-            let middle = low.midpoint(high);
+        Some(equal_range(self.stored() as i64, |code| {
             buffer.clear();
-            self.put_stored(middle, buffer);
-            match buffer[..].cmp(text) {
-                Ordering::Less => low = middle + 1,
-                Ordering::Equal => return Some(middle..middle + 1),
-                Ordering::Greater => high = middle,
-            }
-        }
-        Some(low..low)
+            self.put_stored(code as usize, buffer);
+            buffer[..].cmp(text)
+        }))
     }
+}
+
+/// Of `count` distinct items in order, the one that is equal, or else none at the place where it would be.
+pub(super) fn equal_range(count: i64, mut compare: impl FnMut(i64) -> Ordering) -> Range<i64> {
+    let (mut low, mut high) = (0_i64, count);
+    while low < high {
+        let middle = low.midpoint(high);
+        match compare(middle) {
+            Ordering::Less => low = middle + 1,
+            Ordering::Equal => return middle..middle + 1,
+            Ordering::Greater => high = middle,
+        }
+    }
+    low..low
 }
 
 /// The distinct strings in order, and the code of each of `texts`, unless too few repeat.

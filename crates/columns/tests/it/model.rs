@@ -2,7 +2,7 @@ use fastrand::Rng;
 use keyfold_columns::{BLOCK_ROWS, ColumnCursor, ColumnRun, FieldReader, Form, Selector, Verdict};
 use keyfold_index::{Direction, KeyRange};
 use keyfold_rows::parse::raw_field;
-use keyfold_rows::{Comparison, Filter, Op, field};
+use keyfold_rows::{Comparison, Expr, Filter, Op, field};
 use keyfold_wire::Reader;
 use quickcheck::{Gen, QuickCheck};
 
@@ -41,6 +41,14 @@ fn random_filter(random: &mut Rng, entries: &Entries) -> Filter {
         2 => first.not().unwrap(),
         3 => first.contains("1").unwrap(),
         4 => first.or(Filter::all().prefix("k").unwrap()).unwrap(),
+        5 => {
+            let [left, right] = [(); 2].map(|()| Expr::field(random.choice(&PATHS[..3]).unwrap()).into());
+            Filter::from_expr(Expr::Compare(
+                left,
+                random.choice([Op::Eq, Op::Ne, Op::Lt, Op::Ge]).unwrap(),
+                right,
+            ))
+        }
         _ => first,
     }
 }

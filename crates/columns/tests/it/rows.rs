@@ -88,7 +88,7 @@ impl Style {
     }
 
     fn value(&mut self, depth: usize, out: &mut Vec<u8>) {
-        let text = match self.pick(if depth < 3 { 13 } else { 10 }) {
+        let text = match self.pick(if depth < 3 { 17 } else { 14 }) {
             0 => self.random.i16(..).to_string(),
             1 => format!("{}", f64::from(self.random.i32(-999..999)) / 8.0),
             2 => self.random.choice(NUMBERS).unwrap().to_string(),
@@ -102,6 +102,13 @@ impl Style {
             7 => self.random.choice(["null", "3", "4"]).unwrap().into(),
             8 => self.random.choice(["[]", "[ 1, {\"b\": 2} ]", "{}", "{\"c\":1}"]).unwrap().into(),
             9 => self.random.choice(["null", "\"x\"", "\"y\""]).unwrap().into(),
+            13 if self.random.bool() => "null".into(),
+            10..=13 => format!(
+                "\"199{}-0{}-{}\"",
+                self.random.u8(..10),
+                self.random.u8(1..3),
+                self.random.u8(10..29)
+            ),
             _ => return self.object(depth + 1, out),
         };
         out.extend(text.bytes());

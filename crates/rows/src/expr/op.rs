@@ -63,7 +63,7 @@ impl Op {
 
     /// The answer for two values of one type, neither null, that are in this `order`.
     #[inline]
-    pub(super) fn holds(self, order: Ordering) -> bool {
+    pub fn holds(self, order: Ordering) -> bool {
         match self {
             Self::Eq => order.is_eq(),
             Self::Ne => order.is_ne(),

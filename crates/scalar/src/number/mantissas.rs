@@ -52,7 +52,9 @@ impl<'b> Operand<'b> {
 }
 
 fn bits(mantissas: &[i64]) -> u32 {
-    i64::BITS - mantissas.iter().fold(0, |any, mantissa| any | (mantissa ^ (mantissa >> 63))).leading_zeros()
+    // The highest bit that differs from the one below it is the last copy of the sign.
+    let changes = mantissas.iter().fold(1, |any, mantissa| any | (mantissa ^ (mantissa << 1)));
+    i64::BITS - 1 - changes.leading_zeros()
 }
 
 /// Both arguments at one scale, with room for their sum.

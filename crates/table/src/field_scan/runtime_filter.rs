@@ -14,8 +14,8 @@ const RESTING_BLOCKS: u32 = 24;
 
 /// The values of one column that are of use to whoever reads a scan. Null is never one.
 pub trait RuntimeFilter: Debug + Send + Sync {
-    /// Keeps those of `rows` whose value in `column` may be of use.
-    fn retain(&self, column: Column<'_>, rows: &mut Vec<usize>);
+    /// Adds to `kept` those of `rows` whose value may be of use. `column` has a value for each of them.
+    fn select(&self, column: Column<'_>, rows: &[usize], kept: &mut Vec<usize>);
 
     /// False only if no value from the first of `bounds` to the second is of use.
     fn may_hold_within(&self, bounds: &[Value<'_>; 2]) -> bool;
@@ -53,16 +53,11 @@ impl ColumnFilter {
     pub(super) fn apply(&mut self, column: Column<'_>, rows: &mut Vec<usize>) {
         let Self { passed, tried, kept, .. } = self;
         passed.clear();
-        passed.extend(0..rows.len());
-        self.filter.retain(column, passed);
+        self.filter.select(column, rows, passed);
         let fading = (WINDOW_ROWS / tried.max(1.0)).min(1.0);
         (*tried, *kept) = (*tried * fading + rows.len() as f64, *kept * fading + passed.len() as f64);
         if *tried >= WINDOW_ROWS && *kept > *tried * USELESS {
             self.resting = RESTING_BLOCKS;
-        }
-        // If they are all the rows from the first, each is its own place.
-        if rows.last().is_some_and(|last| last + 1 > rows.len()) {
-            passed.iter_mut().for_each(|at| *at = rows[*at]);
         }
         std::mem::swap(rows, passed);
     }

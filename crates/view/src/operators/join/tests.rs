@@ -44,7 +44,10 @@ impl Operator for Input {
                     |at: usize| vector(rows.iter().map(|row| row[at].clone()).collect(), seed >> (at * 8));
                 let vectors = Vec::from_iter((0..WIDTH).map(column));
                 let mut kept = Vec::from_iter(0..rows.len());
-                self.filters.iter().for_each(|(at, keys)| keys.retain(vectors[*at].column(), &mut kept));
+                for (at, keys) in &self.filters {
+                    let rows = std::mem::take(&mut kept);
+                    keys.select(vectors[*at].take(&rows).column(), &rows, &mut kept);
+                }
                 self.given.fetch_add(kept.len(), Relaxed);
                 emit(kept.len(), &Vec::from_iter(vectors.iter().map(|vector| vector.take(&kept))), sink)
             })
@@ -365,9 +368,9 @@ fn a_key_filter_keeps_its_values_and_few_others() {
         assert_eq!(filter.bounds().map(|[least, most]| (least, most)), sorted.first().zip(sorted.last()));
 
         let probes = [probes, keys].concat();
-        let (probed, mut kept) = (vector(probes.clone(), random.u64(..)), Vec::from_iter(0..probes.len()));
+        let (probed, mut kept) = (vector(probes.clone(), random.u64(..)), Vec::new());
         let column: Column<'_> = probed.column();
-        filter.retain(column, &mut kept);
+        filter.select(column, &Vec::from_iter(0..probes.len()), &mut kept);
         let (wanted, others): (Vec<_>, Vec<_>) = kept.iter().partition(|&&row| sorted.contains(&probes[row]));
         assert_eq!(wanted, Vec::from_iter((0..probes.len()).filter(|&row| sorted.contains(&probes[row]))));
         let others = std::collections::BTreeSet::from_iter(others.into_iter().map(|row: usize| &probes[row]));

@@ -156,8 +156,8 @@ impl Operator for TableScan {
 }
 
 impl RuntimeFilter for KeyFilter {
-    fn retain(&self, column: Column<'_>, rows: &mut Vec<usize>) {
-        self.retain(column, rows);
+    fn select(&self, column: Column<'_>, rows: &[usize], kept: &mut Vec<usize>) {
+        self.select(column, rows, kept);
     }
 
     fn may_hold_within(&self, [least, most]: &[Value<'_>; 2]) -> bool {
