@@ -9,7 +9,7 @@ use std::sync::Arc;
 use keyfold_wire::DecodeError;
 
 use crate::cpu::{prefer_huge_pages, relocate};
-use crate::packed::{EXTREME_WORDS, SUM_WORDS, Subtotal, better, read_extreme};
+use crate::packed::{EXTREME_WORDS, SUM_WORDS, Subtotal, Unit, better, read_extreme};
 use crate::state::AggregateState;
 use crate::{Aggregator, Cell, Datum};
 
@@ -194,6 +194,30 @@ impl Block {
             _ => *cell = self.merged_cell(groups, aggregator)?,
         }
         Ok(())
+    }
+
+    /// The same as a mantissa and a scale, if it is a count or a short exact sum. This builds no value.
+    #[inline(always)]
+    pub(crate) fn scaled_cell<'a>(
+        &self,
+        groups: impl Iterator<Item = (&'a Self, usize)> + Clone,
+        aggregator: usize,
+    ) -> Option<(i64, u8)> {
+        let (packing, offset) = self.layout.places[aggregator];
+        let mut words = groups.clone().map(|(block, group)| &block.words_of(group)[offset..]);
+        let has_state = || groups.clone().any(|(block, group)| block.states.get(aggregator, group).is_some());
+        match packing {
+            Packing::Count => Some((words.map(|words| words[0]).sum::<u64>() as i64, 0)),
+            Packing::Sum { average: false } if !has_state() => {
+                let Subtotal { unit: Unit::Decimal(scale), count: 1.., total } =
+                    fold_words(&mut words, subtotal_in, Subtotal::plus)?
+                else {
+                    return None;
+                };
+                Some((total.try_into().ok()?, scale))
+            }
+            _ => None,
+        }
     }
 
     #[inline(never)]

@@ -5,6 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use keyfold_runtime::{Budget, Reservation, Share};
+use keyfold_scalar::ColumnBuffer;
 use keyfold_wire::{DecodeError, Reader, Value};
 
 use crate::{Cell, Datum, Result};
@@ -15,6 +16,11 @@ pub(crate) type Visit<'a> = &'a mut dyn FnMut(&[Value<'_>], &[Cell<'_>]);
 pub(crate) trait GroupSource: Send {
     /// Shows the next group to `visit`, and says whether there was one.
     fn next(&mut self, visit: Visit<'_>) -> Result<bool>;
+
+    /// See [`Groups::next_columns`].
+    fn next_columns(&mut self, _columns: &mut [ColumnBuffer]) -> usize {
+        0
+    }
 }
 
 /// The bytes behind a result.
@@ -84,6 +90,13 @@ impl Groups {
             }
         }
         Ok(output)
+    }
+
+    /// Moves some of the next groups to `columns`, which are empty: those of the key, and then one for each cell.
+    /// Returns how many. If none, the next one must be read with [`next_with`](Self::next_with), which is slower.
+    pub fn next_columns(&mut self, columns: &mut [ColumnBuffer]) -> usize {
+        let has_limit = self.left < usize::MAX / 2;
+        self.sources.front_mut().filter(|_| !has_limit).map_or(0, |source| source.next_columns(columns))
     }
 
     /// Splits the groups into parts that threads can read side by side. One after another, the parts

@@ -3,6 +3,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use keyfold_scalar::ColumnBuffer;
+use keyfold_wire::Value;
 use rayon::prelude::*;
 
 use crate::block::Block;
@@ -15,6 +17,9 @@ use crate::{Cell, Datum, Grouper, Grouping, KeySerde, Result, top};
 const PART_GROUPS: usize = 1 << 12;
 /// How many groups ahead of the one being read to start loading.
 const READ_AHEAD: usize = 12;
+/// So many groups are read by column at once, unless one has a longer text than this.
+const COLUMN_GROUPS: usize = 2048;
+const LONGEST_TEXT: usize = 256;
 
 /// Every thread's groups.
 struct Held<S> {
@@ -38,6 +43,8 @@ struct Part<S> {
     held: Arc<Held<S>>,
     selection: Selection,
     cells: Vec<Cell<'static>>,
+    /// False once some groups could not be read by column.
+    is_plain: bool,
 }
 
 /// The groups of `groupers`, in parts and in no order. Under a limit, most that cannot be among the
@@ -84,6 +91,7 @@ pub(crate) fn parts<S: KeySerde>(
             held: Arc::clone(&held),
             selection,
             cells: vec![Ok(Datum::NULL); grouping.aggregators.len()],
+            is_plain: true,
         }) as _
     };
     selections.into_iter().map(part).collect()
@@ -107,11 +115,88 @@ impl<S: KeySerde> Held<S> {
         }
         Ok(())
     }
+
+    /// Fills `columns` from `keys`, each of which is its first group and any others. `None` if a value is not plain.
+    fn fill(&self, keys: &[(Place, &[(Place, Place)])], columns: &mut [ColumnBuffer]) -> Option<()> {
+        let group_at = |(block, group): Place| (&self.blocks[block as usize].1, group as usize);
+        let (key_columns, cell_columns) = columns.split_at_mut(self.serdes[0].columns());
+        for (column, out) in key_columns.iter_mut().enumerate() {
+            for &((block, group), _) in keys {
+                let (serde, block) = self.keyed(block as usize);
+                push_plain(&serde.value(block.bytes_of(group as usize), column), out)?;
+            }
+        }
+        for (aggregator, out) in cell_columns.iter_mut().enumerate() {
+            let mut cell = Ok(Datum::NULL);
+            for &(first, others) in keys {
+                let groups =
+                    (0..others.len() + 1).map(|at| group_at(others.get(at).map_or(first, |pair| pair.1)));
+                let block = group_at(first).0;
+                if let Some((mantissa, scale)) = block.scaled_cell(groups.clone(), aggregator) {
+                    out.push_scaled(mantissa, scale.into());
+                } else {
+                    block.read_cell(groups, aggregator, &mut cell).ok()?;
+                    cell.as_ref().ok()?.with_value(|value| push_plain(value, out))?;
+                }
+            }
+        }
+        Some(())
+    }
+}
+
+/// Adds `value`, unless a batch of such values might be large.
+#[inline(always)]
+fn push_plain(value: &Value<'_>, out: &mut ColumnBuffer) -> Option<()> {
+    match value {
+        Value::Number(number) if let Some((mantissa, scale)) = number.as_scaled() => {
+            out.push_scaled(mantissa, scale.into());
+        }
+        Value::Text(text) if text.len() <= LONGEST_TEXT => out.push_text(text.as_bytes()),
+        Value::Null | Value::Bool(_) => out.push(value.clone()),
+        _ => return None,
+    }
+    Some(())
 }
 
 impl<S: KeySerde> GroupSource for Part<S> {
+    fn next_columns(&mut self, columns: &mut [ColumnBuffer]) -> usize {
+        let Self { held, selection, is_plain, .. } = self;
+        if !*is_plain {
+            return 0;
+        }
+        let mut keys = Vec::new();
+        let rest = match *selection {
+            Selection::Alone(index, Range { start, end }) => {
+                let mut range = start..end;
+                let alone = range.by_ref().filter(|&group| held.matches.is_alone(index, group as usize));
+                keys.extend(alone.take(COLUMN_GROUPS).map(|group| ((index as u32, group), &[][..])));
+                Selection::Alone(index, range)
+            }
+            Selection::Matched(partition, mut next) => {
+                let matches =
+                    held.matches.partitions[partition][next..].chunk_by(|left, right| left.0 == right.0);
+                for pairs in matches.take(COLUMN_GROUPS) {
+                    for (block, group) in [pairs[0].0, pairs[0].1] {
+                        prefetch_ends(held.blocks[block as usize].1.words_of(group as usize));
+                    }
+                    keys.push((pairs[0].0, pairs));
+                    next += pairs.len();
+                }
+                Selection::Matched(partition, next)
+            }
+            Selection::Chosen(..) => return 0,
+        };
+        *is_plain = held.fill(&keys, columns).is_some();
+        if !*is_plain {
+            columns.iter_mut().for_each(ColumnBuffer::clear);
+            return 0;
+        }
+        *selection = rest;
+        keys.len()
+    }
+
     fn next(&mut self, visit: Visit<'_>) -> Result<bool> {
-        let Self { held, selection, cells } = self;
+        let Self { held, selection, cells, .. } = self;
         let (index, group) = match selection {
             Selection::Alone(index, range) => {
                 let (serde, block) = held.keyed(*index);

@@ -139,6 +139,17 @@ impl BatchBuilder {
         Ok(())
     }
 
+    /// If it has no rows, lets `fill` make a whole batch, and say of how many. True if it has.
+    #[inline]
+    pub(crate) fn fill_with(&mut self, fill: impl FnOnce(&mut [ColumnBuffer]) -> usize) -> bool {
+        if self.len > 0 {
+            return false;
+        }
+        self.len = fill(&mut self.columns);
+        self.bytes = if self.len > 0 { FULL_BYTES } else { 0 };
+        self.len > 0
+    }
+
     #[inline]
     pub(crate) fn end_row(&mut self) {
         self.len += 1;

@@ -42,7 +42,7 @@ fn random_filter(random: &mut Rng, entries: &Entries) -> Filter {
         3 => first.contains("1").unwrap(),
         4 => first.or(Filter::all().prefix("k").unwrap()).unwrap(),
         5 => {
-            let [left, right] = [(); 2].map(|()| Expr::field(random.choice(&PATHS[..3]).unwrap()).into());
+            let [left, right] = [(); 2].map(|()| Expr::field(*random.choice(&PATHS[..3]).unwrap()).into());
             Filter::from_expr(Expr::Compare(
                 left,
                 random.choice([Op::Eq, Op::Ne, Op::Lt, Op::Ge]).unwrap(),

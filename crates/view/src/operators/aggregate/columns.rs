@@ -47,6 +47,9 @@ impl GroupColumns {
         let more = map_shares(self.readers.iter_mut().zip(sinks), true, |((builder, part), sink)| {
             builder.give(*sink, |builder| {
                 let Some(groups) = part else { return refill(&self.unread, part, builder) };
+                if builder.fill_with(|columns| groups.next_columns(columns)) {
+                    return Ok(true);
+                }
                 if next_group(groups, |value| builder.push(value))? {
                     builder.end_row();
                 } else {
