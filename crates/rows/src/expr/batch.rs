@@ -288,16 +288,26 @@ impl<'a, 'c> Evaluator<'a, 'c> {
 
     fn call(&mut self, function: Function, arguments: &[Expr], rows: &[usize]) -> Vector<'a> {
         let around = self.held;
-        let arguments = Result::<Vec<_>, _>::from_iter(arguments.iter().map(|argument| {
-            let values = self.values(argument, rows);
-            self.held.add_vector(&values, rows.len()).map(|()| values)
-        }));
+        let arguments = self.arguments(arguments, rows);
         self.held = around;
-        match arguments.as_ref().map(|arguments| (function.call(arguments, rows.len()), arguments)) {
-            Ok((Ok(values), _)) => values,
-            Ok((Err(_), arguments)) => self.call_each(function, arguments, rows),
-            Err(message) => self.fail(rows, message),
+        let Some(arguments) = arguments else { return Vector::Constant(Value::Null) };
+        function.call(&arguments, rows.len()).unwrap_or_else(|_| self.call_each(function, &arguments, rows))
+    }
+
+    /// `None` as soon as every row has failed, since each later argument may take as long to fail again.
+    fn arguments(&mut self, arguments: &[Expr], rows: &[usize]) -> Option<Vec<Vector<'a>>> {
+        let (mark, mut all) = (self.failures.len(), Vec::with_capacity(arguments.len()));
+        for argument in arguments {
+            let values = self.values(argument, rows);
+            if let Err(message) = self.held.add_vector(&values, rows.len()) {
+                self.fail(rows, message);
+            }
+            if self.failures.len() - mark >= rows.len() && self.failed_since(mark).len() == rows.len() {
+                return None;
+            }
+            all.push(values);
         }
+        Some(all)
     }
 
     /// A function stops at its first failure, so finding all of them takes a call for each row.

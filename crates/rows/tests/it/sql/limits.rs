@@ -2,6 +2,7 @@
 
 use keyfold_rows::sql::ast::Spanned;
 use keyfold_rows::sql::{self, SqlErrorKind};
+use keyfold_rows::{Column, Filter, RowBatch};
 
 use super::{bind, outcome};
 
@@ -125,7 +126,21 @@ fn arguments_that_hold_too_much_text_together_are_refused() {
     ] {
         assert_eq!(outcome(&text), format!("fails: {refusal}"), "{text:.40}");
     }
-    let filter = keyfold_rows::Filter::sql(&format!("concat({list}) = a")).unwrap();
+    let filter = Filter::sql(&format!("concat({list}) = a")).unwrap();
     assert!(filter.try_matches(b"1", b"{}").unwrap_err().to_string().contains(refusal));
     assert_eq!(outcome(&format!("octet_length(greatest({long}, {long}))")), "16000000");
+}
+
+#[test]
+fn no_argument_is_computed_after_every_row_has_failed() {
+    struct OnlyA;
+    impl RowBatch for OnlyA {
+        fn field(&self, name: &str) -> Option<Column<'_>> {
+            assert_eq!(name, "a");
+            Some(Column::Numbers { mantissas: &[1, 2], scale: 0, nulls: None })
+        }
+    }
+    let filter = Filter::sql("concat(a / 0, b) = 'x'").unwrap();
+    let outcome = filter.expr().try_select(&OnlyA, &mut vec![0, 1]);
+    assert_eq!(outcome.unwrap_err().message, "division by zero");
 }
