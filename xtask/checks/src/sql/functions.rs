@@ -153,7 +153,7 @@ pub(super) static FUNCTIONS: &[Function] = &[
         .over(NUMBERS)
         .means(|v| v[0].number()?.remainder(v[1].number()?).map(Value::Number)),
     typed("($0 / nullif($1, 0))", &[NUMBER, NUMBER], Numeric)
-        .in_postgres("(round($0, 80) / nullif($1, 0))::float8::text::numeric")
+        .in_postgres("pg_temp.shortest(round($0, 80) / nullif($1, 0))")
         .means(|v| v[0].number()?.quotient(v[1].number()?).map(Value::Number)),
     typed("CASE WHEN $1 <> 0 THEN div($0, $1) END", &[NUMBER, NUMBER], Integer)
         .in_postgres("div($0, nullif($1, 0))")

@@ -34,6 +34,14 @@ const SETTINGS: [&str; 7] = [
     "log_min_messages=panic",
 ];
 
+/// The shortest decimal that reads back as a float. PostgreSQL's own spelling is longer where that decimal lies just
+/// halfway to the next float, as 96545917136755000 does.
+const SHORTEST: &str = "CREATE FUNCTION pg_temp.shortest(x float8) RETURNS numeric IMMUTABLE STRICT LANGUAGE sql AS $$
+    SELECT spelling::numeric
+    FROM (VALUES (1, to_char(x, '9.99999999999999EEEE')), (2, to_char(x, '9.999999999999999EEEE')), (3, x::text))
+        AS spellings (place, spelling)
+    WHERE spelling::float8 = x ORDER BY place LIMIT 1 $$";
+
 /// A running server, and one session with it.
 #[derive(Debug)]
 pub struct Postgres {
@@ -115,7 +123,10 @@ impl Postgres {
         ]);
         command.arg(format!("--pset=null={NULL}"));
         let mut psql = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
-        Ok(Self { answers: BufReader::new(psql.stdout.take().unwrap()), psql, _server: server })
+        let mut postgres =
+            Self { answers: BufReader::new(psql.stdout.take().unwrap()), psql, _server: server };
+        postgres.run(SHORTEST).map_err(io::Error::other)?;
+        Ok(postgres)
     }
 
     /// Runs one statement, and gives each row's cells as text, with none for null.

@@ -188,9 +188,7 @@ impl Dialect {
         let name = match (aggregate.function, self) {
             (Count, _) if arguments.is_empty() => return format!("count(*){filter}"),
             (Avg, Self::Postgres) => {
-                return format!(
-                    "(avg({distinct}round(({arguments})::numeric, 80)){filter})::float8::text::numeric"
-                );
+                return format!("pg_temp.shortest(avg({distinct}round(({arguments})::numeric, 80)){filter})");
             }
             (Median, Self::Postgres) => return percentile(0.5),
             (Percentile(at), _) => return percentile(at),

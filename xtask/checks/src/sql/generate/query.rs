@@ -21,7 +21,10 @@ fn plain(body: Body, types: &[Type], most_rows: usize) -> Query {
 }
 
 fn is_constant(expr: &Expr) -> bool {
-    matches!(expr, Expr::Literal(..))
+    match expr {
+        Expr::Call { function, arguments, .. } => function.text == "(- $0)" && is_constant(&arguments[0]),
+        _ => matches!(expr, Expr::Literal(..)),
+    }
 }
 
 impl Generator<'_> {
