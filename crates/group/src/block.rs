@@ -8,10 +8,13 @@ use std::sync::Arc;
 
 use keyfold_wire::DecodeError;
 
-use crate::cpu::{prefer_huge_pages, relocate};
+use crate::cpu::{prefer_huge_pages, prefetch, relocate};
 use crate::packed::{EXTREME_WORDS, SUM_WORDS, Subtotal, Unit, better, read_extreme};
 use crate::state::AggregateState;
 use crate::{Aggregator, Cell, Datum};
+
+/// So many states are likely to stay in the nearer caches.
+const NEAR_STATES: usize = 256;
 
 /// How an aggregator uses a group's words.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -76,6 +79,24 @@ impl OverflowStates {
     #[inline]
     pub(crate) fn get(&self, aggregator: usize, group: usize) -> Option<&AggregateState> {
         self.lists[aggregator].get(group)?.as_deref()
+    }
+
+    /// Starts loading the states of `groups`, and their accumulators.
+    #[inline]
+    pub(crate) fn prefetch(&self, aggregator: usize, groups: &[u32]) {
+        if self.lists[aggregator].len() <= NEAR_STATES {
+            return;
+        }
+        let states = groups.iter().map(|&group| self.get(aggregator, group as usize));
+        states.clone().for_each(prefetch);
+        for state in states {
+            if let Some(AggregateState::Custom(accumulator)) = state {
+                keyfold_index::prefetch(
+                    std::ptr::from_ref(&**accumulator).cast(),
+                    size_of_val(&**accumulator),
+                );
+            }
+        }
     }
 
     /// Lets `change` work on a state, which is made if need be.

@@ -1,7 +1,8 @@
 //! Adding values to the groups of a block, a column at a time.
 
 use crate::block::{Block, Layout, OverflowStates, Packing};
-use crate::column::Data;
+use crate::column::{Data, span_of};
+use crate::cpu::prefetch;
 use crate::limbs::Splitter;
 use crate::packed::{
     EXTREME_WORDS, FLOAT_RANK, LOW_BITS, SUM_WORDS, Subtotal, Unit, extreme_of, has_stamp, rank_of,
@@ -108,11 +109,45 @@ impl<'a> Target<'a> {
                     groups.iter().zip(floats).for_each(|(&group, &float)| self.add(group, &float.into()));
                 }
             }
+            (Packing::Extreme { highest }, Data::Texts { bytes, spans }) => {
+                self.offer_texts(groups, column, highest, |row| span_of(bytes, spans[row]));
+            }
+            (Packing::Extreme { highest }, Data::CodedTexts { bytes, spans, codes }) => {
+                self.offer_texts(groups, column, highest, |row| {
+                    span_of(bytes, spans[usize::from(codes[row])])
+                });
+            }
             _ => {
+                self.states.prefetch(self.aggregator, groups);
                 for (row, &group) in groups.iter().enumerate().filter(|&(row, _)| !column.is_null(row)) {
                     self.add(group, &column.datum(row));
                 }
             }
+        }
+    }
+
+    /// Most texts beat nothing, and those are turned away before a value is made of them.
+    fn offer_texts<'t>(
+        &mut self,
+        groups: &[u32],
+        column: &Column<'_>,
+        highest: bool,
+        text: impl Fn(usize) -> &'t [u8],
+    ) {
+        self.states.prefetch(self.aggregator, groups);
+        groups.iter().for_each(|&group| prefetch(self.best_text(group).and_then(<[u8]>::first)));
+        for (row, &group) in groups.iter().enumerate().filter(|&(row, _)| !column.is_null(row)) {
+            if self.best_text(group).is_none_or(|best| beats(&text(row), &best, highest)) {
+                self.update_state(group, |state| state.update(&column.datum(row), 1));
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn best_text(&self, group: u32) -> Option<&[u8]> {
+        match self.states.get(self.aggregator, group as usize)? {
+            AggregateState::Best { best: Datum::Value(best), .. } => best.as_str().map(str::as_bytes),
+            _ => None,
         }
     }
 

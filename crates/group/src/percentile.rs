@@ -43,6 +43,9 @@ impl Percentile {
 
     #[inline]
     fn push_scaled(&mut self, units: i64, scale: u8) {
+        if scale == self.scale {
+            return self.units.push(units);
+        }
         // After one failure it stops trying, since each try may read every number.
         if scale > self.scale && self.others.is_empty() {
             let factor = 10_i64.pow((scale - self.scale).into());

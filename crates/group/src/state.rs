@@ -71,6 +71,10 @@ impl AggregateState {
                 theirs.values().for_each(|value| ours.update(value, 1));
                 Ok(())
             }
+            (ours @ Self::Best { .. }, Self::Best { best, .. }) => {
+                Some(best).filter(|best| !best.is_null()).into_iter().for_each(|best| ours.update(best, 1));
+                Ok(())
+            }
             (ours, theirs) => {
                 let mut encoded = Vec::new();
                 theirs.encode(&mut encoded);

@@ -153,6 +153,10 @@ impl GroupTable {
     /// Fills `groups` with the group in [`open`](Self::open) of each key. `keys` has a column for each
     /// word of the key.
     pub(crate) fn find_all(&mut self, keys: &[[u64; BATCH_ROWS]], groups: &mut [u32]) {
+        if keys.is_empty() && self.open.len() == 1 {
+            self.rows += groups.len();
+            return groups.fill(0);
+        }
         self.make_room(groups.len());
         self.rows += groups.len();
         if let Mode::Appending(_) = self.mode {

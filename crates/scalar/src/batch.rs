@@ -29,7 +29,7 @@ impl<'b, 'a> Batch<'b, 'a> {
     }
 
     /// The rows in which any argument is null.
-    fn nulls(self) -> Option<Cow<'a, [bool]>> {
+    pub(crate) fn nulls(self) -> Option<Cow<'a, [bool]>> {
         let mut all = self.arguments.iter().filter_map(nulls_of);
         let first = all.next()?.clone();
         Some(all.fold(first, |any, more| any.iter().zip(more.iter()).map(|(a, b)| a | b).collect()))
@@ -50,6 +50,47 @@ impl<'b, 'a> Batch<'b, 'a> {
         Vector::Numbers { mantissas: mantissas.into(), scale, nulls }
     }
 
+    /// The bytes of the argument at `index` and each row's span there, if it is text.
+    #[inline]
+    fn texts(self, index: usize) -> Option<(&'b [u8], Cow<'b, [[u32; 2]]>)> {
+        Some(match &self.arguments[index] {
+            Vector::Texts { bytes, spans, .. } => (bytes, Cow::Borrowed(&spans[..self.len])),
+            Vector::CodedTexts { bytes, spans, codes, .. } => {
+                let span = |&code: &u16| spans.get(usize::from(code)).copied().unwrap_or_default();
+                (bytes, codes[..self.len].iter().map(span).collect())
+            }
+            Vector::Constant(Value::Text(text)) => {
+                (text.as_bytes(), vec![[0, text.len() as u32]; self.len].into())
+            }
+            _ => return None,
+        })
+    }
+
+    /// What `map` makes of the texts of both arguments in each row. It may give `None` only for a null.
+    #[inline]
+    pub(crate) fn zip_texts<T: Default>(
+        self,
+        mut map: impl FnMut(&[u8], &[u8]) -> Option<T>,
+    ) -> Option<Vec<T>> {
+        let (left, right, nulls) = (self.texts(0)?, self.texts(1)?, self.nulls());
+        let mut results = Vec::with_capacity(self.len);
+        for (row, (first, second)) in left.1.iter().zip(right.1.iter()).enumerate() {
+            let result = map(
+                &left.0[first[0] as usize..first[1] as usize],
+                &right.0[second[0] as usize..second[1] as usize],
+            );
+            results.push(result.or_else(|| nulls.as_ref()?[row].then(T::default))?);
+        }
+        Some(results)
+    }
+
+    /// The result, from `spans` of `bytes` that may be anything where an argument is null.
+    pub(crate) fn spanned(self, mut bytes: Vec<u8>, mut spans: Vec<[u32; 2]>) -> Vector<'a> {
+        bytes.extend_from_slice(&[0; 16]);
+        let nulls = self.blank(&mut spans);
+        Vector::Texts { bytes: bytes.into(), spans: spans.into(), nulls }
+    }
+
     /// What `map` makes of each text at `index` and its span. It may give `None` only for a null.
     #[inline]
     fn map_spans<T: Default>(
@@ -57,18 +98,11 @@ impl<'b, 'a> Batch<'b, 'a> {
         index: usize,
         mut map: impl FnMut(&[u8], u32) -> Option<T>,
     ) -> Option<Vec<T>> {
-        let (bytes, spans, nulls) = match &self.arguments[index] {
-            Vector::Texts { bytes, spans, nulls } => (bytes, Cow::Borrowed(&spans[..self.len]), nulls),
-            Vector::CodedTexts { bytes, spans, codes, nulls } => {
-                let span = |&code: &u16| spans.get(usize::from(code)).copied().unwrap_or_default();
-                (bytes, codes[..self.len].iter().map(span).collect(), nulls)
-            }
-            _ => return None,
-        };
-        let (bytes, mut is_whole) = (&bytes[..], true);
+        let ((bytes, spans), nulls, mut is_whole) =
+            (self.texts(index)?, nulls_of(&self.arguments[index]), true);
         let map_row = |(row, &[start, end]): (usize, &[u32; 2])| {
             map(&bytes[start as usize..end as usize], start).unwrap_or_else(|| {
-                is_whole &= nulls.as_ref().is_some_and(|nulls| nulls[row]);
+                is_whole &= nulls.is_some_and(|nulls| nulls[row]);
                 T::default()
             })
         };
@@ -118,14 +152,12 @@ impl<'b, 'a> Batch<'b, 'a> {
         write: impl Fn(&[u8], &mut Vec<u8>) -> Option<()>,
     ) -> Option<Vector<'a>> {
         let mut bytes = Vec::with_capacity(self.len * 16);
-        let mut spans = self.map_spans(index, |text, _| {
+        let spans = self.map_spans(index, |text, _| {
             let start = bytes.len();
             (start + text.len() <= MAX_BATCH_BYTES).then(|| write(text, &mut bytes))??;
             Some([start as u32, bytes.len() as u32])
         })?;
-        bytes.extend_from_slice(&[0; 16]);
-        let nulls = self.blank(&mut spans);
-        Some(Vector::Texts { bytes: bytes.into(), spans: spans.into(), nulls })
+        Some(self.spanned(bytes, spans))
     }
 }
 

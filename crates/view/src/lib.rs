@@ -19,6 +19,7 @@
 //! This crate knows nothing of stores, or of which log a table folds.
 
 mod batch;
+mod cutoff;
 mod execution;
 mod explain;
 mod first_rows;

@@ -1,14 +1,16 @@
 //! What every running operator does: it turns changes to its input into changes to its output.
 
 use std::any::Any;
+use std::sync::Arc;
 
 use keyfold_message::Message;
 use keyfold_runtime::{Budget, CancelToken, MemoryMeter, Share};
-use keyfold_table::{Changes, Error, ErrorKind, Result};
+use keyfold_table::{Changes, Error, ErrorKind, Result, RuntimeFilter};
 use rayon::prelude::*;
 use smallvec::SmallVec;
 
 use crate::batch::WeightedBatch;
+use crate::key_filter::KeyFilter;
 use crate::printed::PrintedRows;
 
 /// Takes the batches of an operator.
@@ -48,7 +50,10 @@ pub(crate) trait Operator: Any + Send {
     }
 
     /// Says, before the first step, that rows whose `column` is not among `keys` are of no use. It may still give them.
-    fn narrow(&mut self, _column: usize, _keys: &std::sync::Arc<crate::key_filter::KeyFilter>) {}
+    fn narrow(&mut self, _column: usize, _keys: &Arc<KeyFilter>) {}
+
+    /// The same for rows whose `column` is past the cutoff of a top N.
+    fn cut_off(&mut self, _column: usize, _cutoff: &Arc<dyn RuntimeFilter>) {}
 
     /// The most bytes that it has held, and how many it has spilled.
     fn state_bytes(&self) -> (usize, usize) {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytesize::ByteSize;
-use keyfold_table::Result;
+use keyfold_table::{Result, RuntimeFilter};
 use parking_lot::Mutex;
 
 use crate::batch::WeightedBatch;
@@ -89,5 +89,9 @@ impl Operator for Measured {
 
     fn narrow(&mut self, column: usize, keys: &Arc<KeyFilter>) {
         self.operator.narrow(column, keys);
+    }
+
+    fn cut_off(&mut self, column: usize, cutoff: &Arc<dyn RuntimeFilter>) {
+        self.operator.cut_off(column, cutoff);
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use keyfold_table::Result;
+use keyfold_table::{Result, RuntimeFilter};
 use smallvec::SmallVec;
 
 use crate::batch::WeightedBatch;
@@ -44,5 +44,9 @@ impl Operator for StackGuard {
 
     fn narrow(&mut self, column: usize, keys: &Arc<KeyFilter>) {
         with_stack(|| self.0.narrow(column, keys));
+    }
+
+    fn cut_off(&mut self, column: usize, cutoff: &Arc<dyn RuntimeFilter>) {
+        with_stack(|| self.0.cut_off(column, cutoff));
     }
 }

@@ -25,7 +25,7 @@ fn add_exact(all: &mut Overloads) {
     all.add("+", &[N, N], N, |a| binary(a, decimal::add)).batch(mantissas::add).infallible();
     all.add("-", &[N, N], N, |a| binary(a, decimal::subtract)).batch(mantissas::subtract).infallible();
     all.add("*", &[N, N], N, |a| binary(a, decimal::multiply)).batch(mantissas::multiply).infallible();
-    all.add("/", &[N, N], N, |a| binary(a, decimal::divide));
+    all.add("/", &[N, N], N, |a| binary(a, decimal::divide)).batch(mantissas::divide);
     all.add("div", &[N, N], N, |a| binary(a, decimal::divide_whole)).batch(mantissas::divide_whole);
     for name in ["%", "mod"] {
         all.add(name, &[N, N], N, |a| binary(a, decimal::remainder)).batch(mantissas::remainder);

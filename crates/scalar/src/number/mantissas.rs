@@ -4,9 +4,11 @@
 
 use std::borrow::Cow;
 
+use keyfold_wire::Number;
+
 use super::decimal::{Rounding, divide_rounding};
 use crate::batch::Batch;
-use crate::{POWERS_OF_TEN, Vector};
+use crate::{ColumnBuffer, POWERS_OF_TEN, Vector};
 
 /// The bits of an `i64` that a result may use, with one to spare for the asymmetry of its range.
 const MAX_BITS: u32 = 62;
@@ -42,7 +44,7 @@ impl<'b> Operand<'b> {
     }
 
     #[inline]
-    fn zip(&self, other: &Self, apply: impl Fn(i64, i64) -> i64) -> Vec<i64> {
+    fn zip<T>(&self, other: &Self, apply: impl Fn(i64, i64) -> T) -> Vec<T> {
         match (&self.mantissas[..], &other.mantissas[..]) {
             (&[left], rights) => rights.iter().map(|&right| apply(left, right)).collect(),
             (lefts, &[right]) => lefts.iter().map(|&left| apply(left, right)).collect(),
@@ -84,6 +86,26 @@ pub(super) fn multiply<'a>(batch: Batch<'_, 'a>) -> Option<Vector<'a>> {
 pub(super) fn remainder<'a>(batch: Batch<'_, 'a>) -> Option<Vector<'a>> {
     let [left, right] = aligned(batch).filter(|[_, right]| !right.mantissas.contains(&0))?;
     Some(batch.numbers(left.zip(&right, i64::wrapping_rem), left.scale))
+}
+
+pub(super) fn divide<'a>(batch: Batch<'_, 'a>) -> Option<Vector<'a>> {
+    // A float holds such integers, and divides two with one rounding.
+    let [left, right] =
+        aligned(batch).filter(|both| both.iter().all(|it| it.bits <= f64::MANTISSA_DIGITS))?;
+    let quotients = left.zip(&right, |left, right| left as f64 / right as f64);
+    let (mut results, nulls) = (ColumnBuffer::default(), batch.nulls());
+    for (row, quotient) in quotients.into_iter().enumerate() {
+        if nulls.as_ref().is_some_and(|nulls| nulls[row]) {
+            results.push_null();
+            continue;
+        }
+        let number = Number::from_f64(quotient)?;
+        match number.as_scaled() {
+            Some((mantissa, scale)) => results.push_scaled(mantissa, scale.into()),
+            None => results.push(number.into()),
+        }
+    }
+    Some(results.into_vector())
 }
 
 pub(super) fn divide_whole<'a>(batch: Batch<'_, 'a>) -> Option<Vector<'a>> {

@@ -66,7 +66,7 @@ fn add_parts(all: &mut Overloads) {
 }
 
 fn add_rewrites(all: &mut Overloads) {
-    all.add("||", &[Text, Text], Text, |a| join(a, 0, "")).infallible();
+    all.add("||", &[Text, Text], Text, |a| join(a, 0, "")).batch(concatenate).infallible();
     all.add("concat", &[Text], Text, |a| join(a, 0, "")).variadic().infallible();
     all.add("concat_ws", &[Text, Text], Text, |a| match a.values[0] {
         Value::Null => Ok(Value::Null),
@@ -183,6 +183,18 @@ fn join<'v>(arguments: Arguments<'v>, first: usize, separator: &str) -> Outcome<
         before = separator;
     }
     Ok(joined.into())
+}
+
+fn concatenate<'a>(batch: Batch<'_, 'a>) -> Option<Vector<'a>> {
+    /// Within this, no limit on text can be reached.
+    const MOST_BYTES: usize = 4 << 20;
+    let mut bytes = Vec::with_capacity(batch.len * 16);
+    let spans = batch.zip_texts(|left, right| {
+        let start = Some(bytes.len()).filter(|start| start + left.len() + right.len() <= MOST_BYTES)?;
+        [left, right].into_iter().for_each(|text| bytes.extend_from_slice(text));
+        Some([start as u32, bytes.len() as u32])
+    })?;
+    Some(batch.spanned(bytes, spans))
 }
 
 fn initcap(arguments: Arguments<'_>) -> Outcome<Value<'_>> {

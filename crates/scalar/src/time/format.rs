@@ -163,9 +163,11 @@ impl<'t> Template<'t> {
 
     /// Spells `time`, which is in UTC if `is_zoned`.
     pub(super) fn write(&self, time: Time, is_zoned: bool) -> String {
-        let mut out = String::new();
+        let mut out = String::with_capacity(32);
         for &Item { pattern, spelling, is_padded } in &self.0 {
-            let number = |value: i64, width: usize| format!("{value:00$}", if is_padded { width } else { 0 });
+            let number = |out: &mut String, value: i64, width: usize| {
+                write!(out, "{value:00$}", if is_padded { width } else { 0 })
+            };
             let name = |name: &str, width: usize| {
                 let name = match spelling.as_bytes() {
                     [b'a'..=b'z', ..] => name.to_ascii_lowercase(),
@@ -177,10 +179,10 @@ impl<'t> Template<'t> {
             let _ = match pattern {
                 Pattern::Field(unit, width) => {
                     let (mantissa, scale) = unit.of(time);
-                    out.write_str(&number((mantissa / 10_i128.pow(scale)) as i64, width))
+                    number(&mut out, (mantissa / 10_i128.pow(scale)) as i64, width)
                 }
-                Pattern::ShortYear => out.write_str(&number((time.date().year % 100).into(), 2)),
-                Pattern::Hour12 => out.write_str(&number((time.nanos / HOUR + 11) % 12 + 1, 2)),
+                Pattern::ShortYear => number(&mut out, (time.date().year % 100).into(), 2),
+                Pattern::Hour12 => number(&mut out, (time.nanos / HOUR + 11) % 12 + 1, 2),
                 Pattern::Fraction(width) => {
                     write!(out, "{:0width$}", time.nanos % SECOND / POWERS_OF_TEN[9 - width])
                 }

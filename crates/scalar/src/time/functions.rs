@@ -40,7 +40,14 @@ fn add_arithmetic(all: &mut Overloads) {
     all.add("+", &[N, Date], Date, |a| a.time_result(a.time(1)?.plus(a.integer(0)?, 0)));
     all.add("-", &[Date, N], Date, |a| a.time_result(a.time(0)?.plus(a.integer(1)?.saturating_neg(), 0)))
         .batch(|batch| shift_days(batch, batch.constant_integer(1)?.saturating_neg()));
-    all.add("-", &[Date, Date], N, |a| Ok(i64::from(a.time(0)?.day - a.time(1)?.day).into())).infallible();
+    all.add("-", &[Date, Date], N, |a| Ok(i64::from(a.time(0)?.day - a.time(1)?.day).into()))
+        .batch(|batch| {
+            let days = |later: &[u8], earlier: &[u8]| {
+                Some(i64::from(Time::parse(later)?.day - Time::parse(earlier)?.day))
+            };
+            Some(batch.numbers(batch.zip_texts(days)?, 0))
+        })
+        .infallible();
     for ty in [Timestamp, TimestampTz] {
         all.add("-", &[ty, ty], I, |a| interval_value(Interval::between(a.time(0)?, a.time(1)?)))
             .infallible();
@@ -88,14 +95,16 @@ fn add_fields(all: &mut Overloads) {
     .validates(0, field);
     all.add("date_trunc", &[Text, I], I, |a| interval_value(Some(a.interval(1)?.truncated(length(a)?))))
         .validates(0, unit);
-    for ty in [Timestamp, TimestampTz] {
-        all.add("date_trunc", &[Text, ty], ty, |a| a.time_result(Some(length(a)?.truncate(a.time(1)?))))
+    for (ty, result) in [(Date, TimestampTz), (Timestamp, Timestamp), (TimestampTz, TimestampTz)] {
+        all.add("date_trunc", &[Text, ty], result, |a| a.time_result(Some(length(a)?.truncate(a.time(1)?))))
             .batch(|batch| {
                 let length = Unit::parse_length(batch.constant_text(0)?).ok()?;
                 map_times(batch, 1, |time| Some(length.truncate(time)))
             })
             .validates(0, unit)
             .infallible();
+    }
+    for ty in [Timestamp, TimestampTz] {
         all.add("date_bin", &[I, ty, ty], ty, |a| {
             a.time_result(bin(stride(a.interval(0)?)?, a.time(1)?, a.time(2)?))
         })
@@ -109,10 +118,12 @@ fn add_fields(all: &mut Overloads) {
     all.add("to_char", &[Timestamp, Text], Text, |a| {
         Ok(Template::new(a.text(1)?)?.write(a.time(0)?, false).into())
     })
+    .batch(|batch| spell(batch, false))
     .validates(1, template);
     all.add("to_char", &[TimestampTz, Text], Text, |a| {
         Ok(Template::new(a.text(1)?)?.write(a.time(0)?, true).into())
     })
+    .batch(|batch| spell(batch, true))
     .validates(1, template);
 }
 
@@ -122,10 +133,18 @@ fn add_zones(all: &mut Overloads) {
         let instant = a.time(1)?;
         a.time_result(instant.plus(0, Zone::named(a.text(0)?)?.offset_at(instant).into()))
     })
+    .batch(|batch| {
+        let zone = Zone::named(batch.constant_text(0)?).ok()?;
+        map_times(batch, 1, |instant| instant.plus(0, zone.offset_at(instant).into()))
+    })
     .validates(0, zone);
     all.add("timezone", &[Text, Timestamp], TimestampTz, |a| {
         let local = a.time(1)?;
         a.time_result(to_utc((local, Zone::named(a.text(0)?)?.offset_of_local(local))))
+    })
+    .batch(|batch| {
+        let zone = Zone::named(batch.constant_text(0)?).ok()?;
+        map_times(batch, 1, |local| to_utc((local, zone.offset_of_local(local))))
     })
     .validates(0, zone);
     all.add("timezone", &[I, TimestampTz], Timestamp, |a| {
@@ -134,9 +153,16 @@ fn add_zones(all: &mut Overloads) {
     all.add("timezone", &[I, Timestamp], TimestampTz, |a| {
         a.time_result(a.time(1)?.plus(0, -fixed_offset(a)?))
     });
-    all.add("date_trunc", &[Text, TimestampTz, Text], TimestampTz, truncate_in_zone)
-        .validates(0, |name| Unit::parse_length(name).map(drop))
-        .validates(2, zone);
+    all.add("date_trunc", &[Text, TimestampTz, Text], TimestampTz, |a| {
+        a.time_result(truncate_in_zone(length(a)?, a.time(1)?, &Zone::named(a.text(2)?)?))
+    })
+    .batch(|batch| {
+        let length = Unit::parse_length(batch.constant_text(0)?).ok()?;
+        let zone = Zone::named(batch.constant_text(2)?).ok()?;
+        map_times(batch, 1, |instant| truncate_in_zone(length, instant, &zone))
+    })
+    .validates(0, |name| Unit::parse_length(name).map(drop))
+    .validates(2, zone);
 }
 
 fn add_constructors(all: &mut Overloads) {
@@ -275,14 +301,13 @@ fn fixed_offset(arguments: Arguments<'_>) -> Outcome<i128> {
     }
 }
 
-fn truncate_in_zone(arguments: Arguments<'_>) -> Outcome<Value<'_>> {
-    let (length, instant, zone) = (length(arguments)?, arguments.time(1)?, Zone::named(arguments.text(2)?)?);
+fn truncate_in_zone(length: Length, instant: Time, zone: &Zone) -> Option<Time> {
     let offset = zone.offset_at(instant);
     let start = instant.plus(0, offset.into()).map(|local| length.truncate(local));
     // An hour that the clocks repeat is two hours, but a day starts at its own offset.
     let offset =
         |start| if matches!(length, Length::Nanos(_)) { offset } else { zone.offset_of_local(start) };
-    arguments.time_result(start.and_then(|start| to_utc((start, offset(start)))))
+    start.and_then(|start| to_utc((start, offset(start))))
 }
 
 fn stride(interval: Interval) -> Outcome<i128> {
@@ -311,6 +336,14 @@ fn shift<'a>(batch: Batch<'_, 'a>, interval: Interval) -> Option<Vector<'a>> {
 
 fn shift_days<'a>(batch: Batch<'_, 'a>, days: i64) -> Option<Vector<'a>> {
     map_times(batch, 0, |time| time.plus(days, 0))
+}
+
+fn spell<'a>(batch: Batch<'_, 'a>, is_zoned: bool) -> Option<Vector<'a>> {
+    let template = Template::new(batch.constant_text(1)?).ok()?;
+    batch.rewrite_texts(0, |text, out| {
+        out.extend_from_slice(template.write(Time::parse(text)?, is_zoned).as_bytes());
+        Some(())
+    })
 }
 
 fn keep_dates<'a>(batch: Batch<'_, 'a>) -> Option<Vector<'a>> {

@@ -2,7 +2,7 @@
 
 use keyfold_wire::Value;
 
-use super::iso::{Date, Timestamp};
+use super::iso::{Date, Timestamp, UTC_OFFSET};
 use crate::arguments::{Arguments, Outcome, expected};
 use crate::{POWERS_OF_TEN, Type};
 
@@ -34,7 +34,7 @@ impl Time {
     }
 
     /// The date and time as ISO 8601 `text` writes them, and its offset in nanoseconds.
-    #[inline]
+    #[inline(always)]
     pub(super) fn parse_written(text: &[u8]) -> Option<(Self, i64)> {
         let Timestamp { date, minutes, second, fraction, offset } = Timestamp::parse(text)?;
         let digits = fraction.iter().fold(0, |sum, digit| sum * 10 + i64::from(digit - b'0'));
@@ -43,9 +43,10 @@ impl Time {
     }
 
     /// The instant that ISO 8601 `text` names, in UTC.
-    #[inline]
+    #[inline(always)]
     pub(super) fn parse(text: &[u8]) -> Option<Self> {
-        Self::parse_written(text).and_then(|(time, offset)| time.plus(0, (-offset).into()))
+        let (time, offset) = Self::parse_written(text)?;
+        if offset == 0 { Some(time) } else { time.plus(0, (-offset).into()) }
     }
 
     pub(super) fn since_epoch(self) -> i128 {
@@ -102,17 +103,23 @@ impl Time {
     }
 
     /// Appends it in the form of `ty`, unless its year cannot be written.
-    #[inline]
+    #[inline(always)]
     pub(super) fn write(self, ty: Type, out: &mut Vec<u8>) -> Option<()> {
-        let date = Some(self.date()).filter(|date| date.is_valid())?;
+        let (date, start) = (self.date(), out.len());
+        if !(1..=9999).contains(&date.year) {
+            return None;
+        }
         let (seconds, fraction) = ((self.nanos / SECOND) as i32, self.nanos % SECOND);
-        let digits: [u8; 9] = std::array::from_fn(|at| b'0' + (fraction / POWERS_OF_TEN[8 - at] % 10) as u8);
-        let fraction = if fraction == 0 { &[][..] } else { &digits };
-        let (time, start) =
-            (Timestamp { date, minutes: seconds / 60, second: seconds % 60, fraction, offset: 0 }, out.len());
-        match ty {
-            Type::TimestampTz => time.write_in_utc(out),
-            _ => time.write(out),
+        let time = Timestamp { date, minutes: seconds / 60, second: seconds % 60, fraction: &[], offset: 0 };
+        if fraction == 0 {
+            time.write(out);
+        } else {
+            let digits: [u8; 9] =
+                std::array::from_fn(|at| b'0' + (fraction / POWERS_OF_TEN[8 - at] % 10) as u8);
+            Timestamp { fraction: &digits, ..time }.write(out);
+        }
+        if ty == Type::TimestampTz {
+            out.extend_from_slice(UTC_OFFSET);
         }
         if ty == Type::Date {
             out.truncate(start + "2024-02-29".len());

@@ -1,6 +1,17 @@
 //! Dates and timestamps in ISO 8601's extended form.
 
 const MINUTES_IN_DAY: i32 = 24 * 60;
+/// A plus sorts before the point and the digits of a longer fraction.
+pub(super) const UTC_OFFSET: &[u8] = b"+00:00";
+
+const TWO_DIGITS: [[u8; 2]; 128] = {
+    let (mut table, mut number) = ([[0; 2]; 128], 0);
+    while number < 100 {
+        table[number as usize] = [b'0' + number / 10, b'0' + number % 10];
+        number += 1;
+    }
+    table
+};
 
 /// Whether `text` is a day of the calendar, as in `2024-02-29`.
 pub fn is_date(text: &[u8]) -> bool {
@@ -26,19 +37,28 @@ impl Date {
     const DAYS_TO_EPOCH: i32 = 719_468;
     const DAYS_IN_400_YEARS: i32 = 146_097;
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn parse(text: &[u8]) -> Option<Self> {
         let [a, b, c, d, b'-', e, f, b'-', g, h] = *text else { return None };
-        let year = below(100, [a, b])? * 100 + below(100, [c, d])?;
-        Some(Self { year, month: below(13, [e, f])?, day: below(32, [g, h])? }).filter(|date| date.is_valid())
+        let digits = u64::from_le_bytes([a, b, c, d, e, f, g, h]) ^ u64::from_le_bytes([b'0'; 8]);
+        // A byte above 9 has a high bit, or gains one from adding 6.
+        if (digits | digits.wrapping_add(u64::from_le_bytes([6; 8]))) & u64::from_le_bytes([0xf0; 8]) != 0 {
+            return None;
+        }
+        let [century, _, year, _, month, _, day, _] =
+            (digits * 10 + (digits >> 8)).to_le_bytes().map(i32::from);
+        let date = Self { year: century * 100 + year, month, day };
+        date.is_valid().then_some(date)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn is_valid(self) -> bool {
+        // By month. Only a leap day takes a branch that is hard to predict.
+        const USUAL_DAYS: [i32; 16] = [0, 31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31, 0, 0, 0];
         (1..=Self::LAST.year).contains(&self.year)
             && (1..=12).contains(&self.month)
             && self.day > 0
-            && (self.day <= 28 || self.day <= self.days_in_month())
+            && (self.day <= USUAL_DAYS[self.month as usize % 16] || self.day <= self.days_in_month())
     }
 
     pub(crate) fn days_in_month(self) -> i32 {
@@ -86,7 +106,7 @@ pub struct Timestamp<'a> {
 
 impl<'a> Timestamp<'a> {
     /// Reads a date, perhaps with a time of day, and that perhaps with an offset.
-    #[inline]
+    #[inline(always)]
     pub fn parse(text: &'a [u8]) -> Option<Self> {
         let (date, rest) = text.split_at_checked(10)?;
         let mut time = Self { date: Date::parse(date)?, minutes: 0, second: 0, fraction: &[], offset: 0 };
@@ -130,22 +150,26 @@ impl<'a> Timestamp<'a> {
     #[inline]
     pub fn write_in_utc(self, out: &mut Vec<u8>) {
         self.in_utc().write(out);
-        // A plus sorts before the point and the digits of a longer fraction.
-        out.extend_from_slice(b"+00:00");
+        out.extend_from_slice(UTC_OFFSET);
     }
 
     /// Appends its date and time of day, in one spelling whose bytes sort as the times do.
-    #[inline]
+    #[inline(always)]
     pub fn write(self, out: &mut Vec<u8>) {
         let Date { year, month, day } = self.date;
-        let mut text = *b"0000-00-00T00:00:00";
+        // They are written in place, since copying bytes that were just stored stalls the processor.
+        out.extend_from_slice(b"0000-00-00T00:00:00");
+        let text: &mut [u8; 19] = out.last_chunk_mut().expect("it was just extended");
         let (hour, minute) = (self.minutes / 60, self.minutes % 60);
-        let numbers = [year / 100, year % 100, month, day, hour, minute, self.second];
-        for (at, number) in [0, 2, 5, 8, 11, 14, 17].into_iter().zip(numbers) {
-            text[at] += number as u8 / 10;
-            text[at + 1] += number as u8 % 10;
-        }
-        out.extend_from_slice(&text);
+        let mut put =
+            |at: usize, number: i32| text[at..at + 2].copy_from_slice(&TWO_DIGITS[number as usize % 128]);
+        put(0, year / 100);
+        put(2, year % 100);
+        put(5, month);
+        put(8, day);
+        put(11, hour);
+        put(14, minute);
+        put(17, self.second);
         if let Some(last) = self.fraction.iter().rposition(|&digit| digit != b'0') {
             out.push(b'.');
             out.extend_from_slice(&self.fraction[..=last]);

@@ -12,12 +12,12 @@ const WINDOW_ROWS: f64 = 16_384.0;
 /// A useless one is tried again after so many blocks, since the rows may be clustered.
 const RESTING_BLOCKS: u32 = 24;
 
-/// The values of one column that are of use to whoever reads a scan. Null is never one.
+/// The values of one column that are of use to whoever reads a scan.
 pub trait RuntimeFilter: Debug + Send + Sync {
     /// Adds to `kept` those of `rows` whose value may be of use. `column` has a value for each of them.
     fn select(&self, column: Column<'_>, rows: &[usize], kept: &mut Vec<usize>);
 
-    /// False only if no value from the first of `bounds` to the second is of use.
+    /// False only if neither null nor any value from the first of `bounds` to the second is of use.
     fn may_hold_within(&self, bounds: &[Value<'_>; 2]) -> bool;
 }
 

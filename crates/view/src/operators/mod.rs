@@ -8,7 +8,7 @@ mod output;
 mod rank;
 mod scan;
 mod select;
-mod sorting;
+pub(crate) mod sorting;
 mod union;
 mod values;
 

@@ -5,7 +5,7 @@
 use std::sync::Arc;
 
 use keyfold_rows::{Expr, RowError, Vector};
-use keyfold_table::Result;
+use keyfold_table::{Result, RuntimeFilter};
 
 use super::columnar::{PerColumn, lend, renumber};
 use crate::Origin;
@@ -61,6 +61,12 @@ impl Operator for Select {
     fn narrow(&mut self, column: usize, keys: &Arc<KeyFilter>) {
         if let Expr::Column(place) = self.projection.values[column] {
             self.input.narrow(self.projection.read[place], keys);
+        }
+    }
+
+    fn cut_off(&mut self, column: usize, cutoff: &Arc<dyn RuntimeFilter>) {
+        if let Expr::Column(place) = self.projection.values[column] {
+            self.input.cut_off(self.projection.read[place], cutoff);
         }
     }
 }

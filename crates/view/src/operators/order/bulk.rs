@@ -1,12 +1,14 @@
 //! Ordering input that only adds rows. Each thread sorts its share, and one merges them.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use keyfold_table::Result;
 
 use super::first::FirstRows;
 use crate::OrderTerm;
 use crate::batch::WeightedBatch;
+use crate::cutoff::Cutoff;
 use crate::execution::Execution;
 use crate::operator::{Arrival, Operator, Sink, StepOutcome, step_into};
 use crate::operators::sorting::{RowSorter, SortedRows, Usage, put_key};
@@ -21,6 +23,8 @@ pub(super) struct BulkOrder {
     terms: Vec<OrderTerm>,
     /// The places of the rows to give.
     wanted: Range<u64>,
+    /// If they are few enough for a top N.
+    cutoff: Option<Arc<Cutoff>>,
     width: usize,
     workers: Vec<SortWorker>,
     sorted: SortedRows,
@@ -39,15 +43,29 @@ struct SortWorker {
 
 impl BulkOrder {
     pub(super) fn new(
-        input: Box<dyn Operator>,
+        mut input: Box<dyn Operator>,
         terms: Vec<OrderTerm>,
         wanted: Range<u64>,
         width: usize,
         execution: &Execution,
     ) -> Self {
+        let cutoff = (wanted.end <= MOST_FIRST_ROWS).then(|| Arc::new(Cutoff::new(terms[0])));
+        cutoff.iter().for_each(|cutoff| input.cut_off(terms[0].column, &(Arc::clone(cutoff) as _)));
         let (builder, execution) = (BatchBuilder::new(width), execution.clone());
         let (workers, sorted, place, usage) = Default::default();
-        Self { input: Some(input), terms, wanted, width, workers, sorted, place, builder, usage, execution }
+        Self {
+            input: Some(input),
+            terms,
+            wanted,
+            cutoff,
+            width,
+            workers,
+            sorted,
+            place,
+            builder,
+            usage,
+            execution,
+        }
     }
 
     fn sort(&mut self) -> Result<()> {
@@ -61,9 +79,9 @@ impl BulkOrder {
 }
 
 impl SortWorker {
-    /// Only the first `count` rows matter.
-    fn new(count: u64, execution: &Execution) -> Self {
-        let first = (count <= MOST_FIRST_ROWS).then(|| FirstRows::new(count as usize, execution));
+    /// With a `cutoff`, only the first `count` rows matter.
+    fn new(count: u64, cutoff: Option<Arc<Cutoff>>, execution: &Execution) -> Self {
+        let first = cutoff.map(|cutoff| FirstRows::new(count as usize, cutoff, execution));
         Self { first, sorter: RowSorter::new(execution) }
     }
 
@@ -85,7 +103,9 @@ impl SortWorker {
 impl Operator for BulkOrder {
     fn step(&mut self, _: Arrival<'_>, sinks: &mut [Sink<'_>]) -> Result<StepOutcome> {
         if let Some(input) = &mut self.input {
-            self.workers.resize_with(sinks.len(), || SortWorker::new(self.wanted.end, &self.execution));
+            self.workers.resize_with(sinks.len(), || {
+                SortWorker::new(self.wanted.end, self.cutoff.clone(), &self.execution)
+            });
             let add = |worker: &mut SortWorker, batch: &WeightedBatch<'_>| {
                 worker.add(batch, &self.terms, self.width)
             };

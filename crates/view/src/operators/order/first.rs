@@ -1,10 +1,13 @@
 //! One thread's candidates for the first N rows.
 
+use std::sync::Arc;
+
 use keyfold_rows::Column;
 use keyfold_runtime::{Reservation, Share};
 use keyfold_table::Result;
 
 use crate::OrderTerm;
+use crate::cutoff::Cutoff;
 use crate::execution::Execution;
 use crate::operators::sorting::{Abbreviation, RowSorter, abbreviate, grant, put_key};
 use crate::packed::pack_row;
@@ -19,6 +22,7 @@ pub(super) struct FirstRows {
     bytes: Vec<u8>,
     /// The abbreviation and key of a row that N rows come before or tie with.
     cutoff: Option<(Abbreviation, Vec<u8>)>,
+    shared: Arc<Cutoff>,
     abbreviations: Vec<Abbreviation>,
     reservation: Reservation,
 }
@@ -32,10 +36,10 @@ struct Candidate {
 }
 
 impl FirstRows {
-    pub(super) fn new(count: usize, execution: &Execution) -> Self {
+    pub(super) fn new(count: usize, shared: Arc<Cutoff>, execution: &Execution) -> Self {
         let (candidates, bytes, cutoff, abbreviations) = Default::default();
         let reservation = execution.budget.reservation(Share::Queries);
-        Self { count, candidates, bytes, cutoff, abbreviations, reservation }
+        Self { count, candidates, bytes, cutoff, shared, abbreviations, reservation }
     }
 
     /// Takes the first `width` columns of so many `rows`. What it has no room for goes to `overflow`.
@@ -56,6 +60,7 @@ impl FirstRows {
         {
             bound = bound.min(*abbreviations.clone().select_nth_unstable(self.count - 1).1);
         }
+        self.shared.advance(bound);
         for (row, &abbreviation) in abbreviations.iter().enumerate() {
             if abbreviation.is_after(bound) {
                 continue;
@@ -85,6 +90,7 @@ impl FirstRows {
         let key = |candidate: &Candidate| &self.bytes[candidate.start..candidate.key_end];
         let (_, last, _) = self.candidates.select_nth_unstable_by_key(self.count - 1, key);
         self.cutoff = Some((last.abbreviation, key(last).to_vec()));
+        self.shared.advance(last.abbreviation);
         self.candidates.truncate(self.count);
         let mut bytes = Vec::with_capacity(self.bytes.len());
         for Candidate { start, key_end, end, .. } in &mut self.candidates {

@@ -56,6 +56,7 @@ pub(super) struct TableScan {
     filter: Filter,
     columns: Vec<ScanColumn>,
     key_filters: Vec<(usize, Arc<KeyFilter>)>,
+    cutoff: Option<(usize, Arc<dyn RuntimeFilter>)>,
     progress: Arc<Progress>,
     pace: StepPace,
     parts: Parts,
@@ -70,8 +71,8 @@ impl TableScan {
         columns: Vec<ScanColumn>,
         progress: Arc<Progress>,
     ) -> Result<Self> {
-        let (key_filters, pace, parts, readers) = Default::default();
-        let mut scan = Self { table, filter, columns, key_filters, progress, pace, parts, readers };
+        let (key_filters, cutoff, pace, parts, readers) = Default::default();
+        let mut scan = Self { table, filter, columns, key_filters, cutoff, progress, pace, parts, readers };
         scan.parts = scan.cut(&[])?;
         scan.progress.total.fetch_add(scan.parts.size(), Relaxed);
         Ok(scan)
@@ -102,6 +103,7 @@ impl TableScan {
         for _ in 0..sinks.min(self.parts.threads()) {
             let mut fields = FieldScanner::new(&self.table.rows, &self.filter, &self.columns);
             self.key_filters.iter().for_each(|(column, keys)| fields.narrow(*column, Arc::clone(keys) as _));
+            self.cutoff.iter().for_each(|(column, cutoff)| fields.narrow(*column, Arc::clone(cutoff)));
             self.readers.push(PartReader { part: None, next_part: 0, fields, has_had_rows: false });
         }
         Ok(())
@@ -142,6 +144,10 @@ impl Operator for TableScan {
 
     fn narrow(&mut self, column: usize, keys: &Arc<KeyFilter>) {
         self.key_filters.push((column, Arc::clone(keys)));
+    }
+
+    fn cut_off(&mut self, column: usize, cutoff: &Arc<dyn RuntimeFilter>) {
+        self.cutoff = Some((column, Arc::clone(cutoff)));
     }
 
     fn notes(&self) -> Result<Vec<Message>> {

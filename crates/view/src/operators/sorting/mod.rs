@@ -3,5 +3,5 @@
 mod keys;
 mod sorter;
 
-pub(super) use keys::{Abbreviation, abbreviate, put_key};
+pub(crate) use keys::{Abbreviation, abbreviate, put_key};
 pub(super) use sorter::{RowSorter, SortedRows, Usage, grant};
