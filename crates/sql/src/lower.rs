@@ -1,10 +1,10 @@
 //! From the algebra to a plan: columns get places, and each operator gives only those that are read above it.
 
 use keyfold_group::Aggregator;
-use keyfold_rows::{Expr, Filter, Type};
+use keyfold_rows::{Expr, Filter, Op as Comparison, Type};
 use keyfold_view::{JoinKey, Node, OrderTerm, Origin, Plan, ScanColumn, Source, percentile};
 
-use crate::algebra::exprs::{as_column, as_equality, columns_of, substitute};
+use crate::algebra::exprs::{as_column, as_equality, columns_of, compare, substitute};
 use crate::algebra::{Call, ColumnId, ColumnSet, Columns, Join, Op, Rank, Rel};
 use crate::rewrite::split_for_scan;
 
@@ -38,6 +38,13 @@ fn placed_terms(terms: Vec<OrderTerm>, layout: &[ColumnId]) -> Vec<OrderTerm> {
 
 fn placed_origins(origins: Origins, layout: &[ColumnId]) -> Vec<Origin> {
     origins.into_iter().map(|(label, id)| Origin { label, column: place(layout, id) }).collect()
+}
+
+/// Whether only a time can fail in `value`.
+fn fails_only_on_times(value: &Expr) -> bool {
+    let is_other =
+        matches!(value, Expr::Call(function, _) if function.can_fail() && !function.result().is_time());
+    !is_other && value.operands().all(fails_only_on_times)
 }
 
 impl Lowering {
@@ -172,11 +179,15 @@ impl Lowering {
         let outputs = sides.each_ref().map(Rel::outputs);
         let origins = Vec::from_iter(sides.iter().flat_map(|side| self.origins(side)));
         let (mut keys, mut residual, mut computed) = (Vec::new(), Vec::new(), [Vec::new(), Vec::new()]);
+        let is_of = |value: &Expr, side: usize| {
+            Some(columns_of([value])).is_some_and(|read| !read.is_empty() && read.is_subset(&outputs[side]))
+        };
+        // Then every row meets every other, and no condition keeps a row's bad value from being read.
+        let is_by_ranges = join.on.iter().all(|condition| {
+            matches!(condition, Expr::Compare(one, op, other)
+                if *op != Comparison::Eq && [[0, 1], [1, 0]].iter().any(|sides| is_of(one, sides[0]) && is_of(other, sides[1])))
+        });
         for condition in &join.on {
-            let is_of = |value: &Expr, side: usize| {
-                Some(columns_of([value]))
-                    .is_some_and(|read| !read.is_empty() && read.is_subset(&outputs[side]))
-            };
             let key = as_equality(condition).and_then(|([one, other], nulls_match)| {
                 Some((
                     [[one, other], [other, one]]
@@ -185,17 +196,28 @@ impl Lowering {
                     nulls_match,
                 ))
             });
-            let Some((values, nulls_match)) = key else {
-                residual.push(condition.clone());
-                continue;
-            };
-            let ids = [0, 1].map(|side| {
-                as_column(values[side]).unwrap_or_else(|| {
-                    let id = self.columns.add_computed(values[side], Type::Any);
-                    computed[side].push((id, values[side].clone()));
+            let mut column_for = |value: &Expr, side: usize| {
+                as_column(value).unwrap_or_else(|| {
+                    let id = self.columns.add_computed(value, Type::Any);
+                    computed[side].push((id, value.clone()));
                     id
                 })
-            });
+            };
+            let Some((values, nulls_match)) = key else {
+                // What one side gives alone is computed for each of its rows, and not for each pair.
+                let mut early = |value: &Expr| match (0..2).find(|&side| is_of(value, side)) {
+                    Some(side) if !value.can_fail() || is_by_ranges && fails_only_on_times(value) => {
+                        Expr::Column(column_for(value, side))
+                    }
+                    _ => value.clone(),
+                };
+                residual.push(match condition {
+                    Expr::Compare(left, op, right) => compare(early(left), *op, early(right)),
+                    _ => condition.clone(),
+                });
+                continue;
+            };
+            let ids = [0, 1].map(|side| column_for(values[side], side));
             keys.push((ids, nulls_match));
         }
         let mut reads = columns_of(&residual);
@@ -204,6 +226,7 @@ impl Lowering {
         let [left, right] = [0, 1].map(|side| {
             let (rel, computed) = sides.next().expect("a join has two sides");
             let mut reads = &reads & &outputs[side];
+            reads.extend(computed.iter().map(|&(id, _)| id));
             reads.extend(keys.iter().map(|(ids, _)| ids[side]));
             if side == 0 || join.gives_right() {
                 reads.extend(needed & &outputs[side]);

@@ -32,16 +32,13 @@ pub(super) fn push_filters(Rel { mut op, inputs }: Rel, mut conditions: Vec<Expr
             inline(condition, values).map(|inlined| add_conjuncts(inlined, &mut below)).is_none()
         }),
         // With no keys there is a row even for no input.
-        Op::Aggregate { ref keys, ref calls } if !keys.is_empty() => {
-            let calls = calls.iter().map(|&(id, _)| id).collect();
+        Op::Aggregate { ref keys, .. } if !keys.is_empty() => {
             let (given, read): (Vec<_>, Vec<_>) = keys.iter().copied().unzip();
-            below.extend(conditions.extract_if(.., |condition| !reads_any(condition, &calls)));
+            below.extend(conditions.extract_if(.., |condition| reads_only(condition, &given)));
             below.iter_mut().for_each(|condition| rename(condition, &given, &read));
         }
         Op::Rank(ref mut rank) if !conditions.is_empty() => {
-            let mut others = &inputs[0].outputs() - &rank.partition.iter().copied().collect();
-            others.insert(rank.output);
-            below.extend(conditions.extract_if(.., |condition| !reads_any(condition, &others)));
+            below.extend(conditions.extract_if(.., |condition| reads_only(condition, &rank.partition)));
             rank.most =
                 conditions.iter().filter_map(|condition| most_rank(condition, rank)).chain(rank.most).min();
         }
@@ -49,6 +46,11 @@ pub(super) fn push_filters(Rel { mut op, inputs }: Rel, mut conditions: Vec<Expr
         _ => {}
     }
     Rel { op, inputs }.map_inputs(|input| push_filters(input, std::mem::take(&mut below))).filter(conditions)
+}
+
+/// One that also reads an outer query's columns stays above groups and ranks, which are then computed just once.
+fn reads_only(condition: &Expr, columns: &[ColumnId]) -> bool {
+    columns_of([condition]).iter().all(|id| columns.contains(id))
 }
 
 /// `condition` in terms of what `values` are computed from, unless that would be large or could fail.

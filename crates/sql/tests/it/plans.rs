@@ -32,3 +32,20 @@ fn a_subquery_by_equality_reads_each_table_once() {
         explain("SELECT name FROM customers WHERE 1 < (SELECT count(*) FROM orders WHERE customer = id)");
     assert_eq!(plan.matches("Scan").count(), 2, "{plan}");
 }
+
+#[test]
+fn a_correlated_condition_stays_above_the_groups_that_it_reads() {
+    let plan = explain(
+        "WITH d AS (SELECT customer, count(*) AS n FROM orders GROUP BY 1) \
+         SELECT (SELECT sum(n) FROM d x WHERE x.customer <= d.customer) FROM d",
+    );
+    let below = Vec::from_iter(plan.lines().skip_while(|line| !line.contains("<=")));
+    assert!(below.iter().any(|line| line.contains("Aggregate [count] by [customer]")), "{plan}");
+}
+
+#[test]
+fn a_join_computes_each_side_of_an_inequality_before_it_pairs_rows() {
+    let plan =
+        explain("SELECT count(*) FROM customers JOIN orders ON length(name::text) < coalesce(customer, 0)");
+    assert!(plan.lines().any(|line| line.contains("Select") && line.contains("length(")), "{plan}");
+}
