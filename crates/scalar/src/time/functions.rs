@@ -214,7 +214,10 @@ fn add_casts(all: &mut Overloads) {
         },
         _ => Ok(Value::Null),
     })
-    .batch(keep_dates)
+    .batch(|batch| {
+        let write = |time: Time, out: &mut _| time.write(if time.nanos == 0 { Date } else { Timestamp }, out);
+        keep_dates(batch).or_else(|| batch.rewrite_texts(0, |text, out| write(Time::parse(text)?, out)))
+    })
     .internal();
     for ty in [Timestamp, TimestampTz] {
         all.add("cast_precision", &[ty, N], ty, |a| {
