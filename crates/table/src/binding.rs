@@ -42,4 +42,8 @@ impl KnownRows for Snapshot {
         while rows.next_row()?.is_some_and(|(_, value)| see(value)) {}
         Ok(())
     }
+
+    fn dates(&self, name: &str) -> Result<keyfold_rows::sql::DateSample> {
+        crate::Overlay::from(self.clone()).dates(name)
+    }
 }

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::hash::Hash;
 
+use keyfold_rows::sql::DateSample;
 use keyfold_rows::{Filter, Kinds};
 
 /// The most answers of one sort that are kept.
@@ -14,6 +15,7 @@ pub(crate) struct Statistics {
     pub(crate) has_only_text_keys: Option<bool>,
     /// All the kinds that a field has.
     pub(crate) kinds: Answers<String, Kinds>,
+    pub(crate) dates: Answers<String, DateSample>,
     pub(crate) distinct: Answers<String, f64>,
     pub(crate) matches: Answers<Filter, f64>,
 }
@@ -22,16 +24,16 @@ pub(crate) struct Statistics {
 #[derive(Debug, Default)]
 pub(crate) struct Answers<K, V>(HashMap<K, V>);
 
-impl<K: Hash + Eq, V: Copy> Answers<K, V> {
+impl<K: Hash + Eq, V: Clone> Answers<K, V> {
     pub(crate) fn get(&self, question: &K) -> Option<V> {
-        self.0.get(question).copied()
+        self.0.get(question).cloned()
     }
 
     pub(crate) fn keep(&mut self, question: K, answer: V) -> V {
         if self.0.len() == MOST_ANSWERS {
             self.0.clear();
         }
-        self.0.insert(question, answer);
+        self.0.insert(question, answer.clone());
         answer
     }
 }

@@ -16,7 +16,7 @@ use std::collections::BTreeSet;
 use keyfold_rows::{Expr, Filter, Op, Value, field};
 use keyfold_table::{MAX_INDEX_FIELDS, Result, Scan, ScanColumn};
 
-use crate::source::{SourceKind, TableSource, file_dates, file_order};
+use crate::source::{SourceKind, TableSource, date_guard, file_order};
 use crate::{Node, OrderTerm, Plan};
 
 /// Runs a plan, and counts its rows.
@@ -197,7 +197,7 @@ fn reading(mut plan: Plan, table: TableSource) -> Plan {
 
 /// A plan with the same result, whose scan reads only the first rows if `plan` is an order that allows it.
 pub(crate) fn narrowed(plan: Plan, count_rows: CountRows<'_>) -> Result<Plan> {
-    file_dates::check(&plan)?;
+    date_guard::check(&plan)?;
     let plan = file_order::by_places(plan);
     let Some(limited) = Limited::of(&plan) else { return Ok(plan) };
     let (table, filter, gets) = (limited.table, limited.filter, limited.table.rows.gets_worth_trying()?);

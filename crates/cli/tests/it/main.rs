@@ -18,6 +18,7 @@ mod roles;
 mod serve;
 mod shared_edits;
 mod sql;
+mod sql_fields;
 mod sql_files;
 mod sql_kills;
 mod sql_shell;

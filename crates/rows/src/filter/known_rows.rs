@@ -6,7 +6,8 @@ use keyfold_scalar::Kinds;
 
 use super::{Filter, FilterError};
 use crate::expr::Expr;
-use crate::{field, members};
+use crate::sql::DateSample;
+use crate::{Value, field, members};
 
 /// Objects that are used as maps can have any number of names. An error looks for the nearest among so many.
 const MOST_NAMES: usize = 2000;
@@ -22,6 +23,15 @@ pub trait KnownRows {
     /// Is called before the values of the field `name` are judged. A file settles that column's type.
     fn prepare(&self, _name: &str) -> Result<(), Self::Error> {
         Ok(())
+    }
+
+    /// How the field `name` writes dates, judged by a few rows.
+    fn dates(&self, name: &str) -> Result<DateSample, Self::Error> {
+        const VALUES: usize = 64;
+        let mut sample = DateSample::default();
+        let mut take = sample.taking(VALUES);
+        self.show(&Filter::all(), &mut move |row| take(&field(row, name)))?;
+        Ok(sample)
     }
 
     /// The field that a [`Comparison`](super::Comparison) of `name` reads.
@@ -71,14 +81,21 @@ pub(super) fn kinds<R: KnownRows>(rows: &R, name: &str, wanted: Kinds) -> Result
     Ok(kinds)
 }
 
-/// The first names that rows have, and also any later one that `is_wanted`.
+/// The first names that rows have, or their objects in the field `parent`, and also any later one that `is_wanted`.
 pub(super) fn names<R: KnownRows>(
     rows: &R,
+    parent: Option<&str>,
     is_wanted: impl Fn(&str) -> bool,
 ) -> Result<Vec<String>, R::Error> {
     let mut names = BTreeSet::new();
     rows.show(&Filter::all(), &mut |row| {
-        for (name, _) in members(row).unwrap_or_default() {
+        let inner = parent.map(|parent| field(row, parent));
+        let object = match &inner {
+            None => row,
+            Some(Value::Json(text)) => text.as_bytes(),
+            Some(_) => return true,
+        };
+        for (name, _) in members(object).unwrap_or_default() {
             if !names.contains(&*name) && (names.len() < MOST_NAMES || is_wanted(&name)) {
                 names.insert(name.into_owned());
             }

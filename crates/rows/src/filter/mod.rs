@@ -3,6 +3,7 @@
 mod bind;
 mod codec;
 mod comparison;
+mod date_guard;
 mod either;
 mod error;
 mod known_rows;

@@ -10,7 +10,7 @@ use super::known_rows::{self, KnownRows};
 use crate::DeclaredFields;
 use crate::expr::{Expr, SqlCondition};
 use crate::sql::ast::{self, Ident};
-use crate::sql::{self, Scope, Span, SqlError, Typed, is_named};
+use crate::sql::{self, NestedFields, Scope, Span, SqlError, Typed, is_named};
 
 /// A parameter is copied for each of its uses, and all those copies may have so many bytes.
 const MAX_PARAMETER_BYTES: usize = 16 << 20;
@@ -37,6 +37,7 @@ pub(super) struct TableScope<'a, R> {
     /// What has been learnt from the rows, which may take a pass over them.
     spellings: HashMap<(String, bool), String>,
     kinds: HashMap<(String, Kinds), Kinds>,
+    plain_dates: HashMap<String, bool>,
     parameter_bytes: usize,
     /// Whether a column has been named, so that an error may be due to its type.
     pub(super) has_columns: bool,
@@ -49,8 +50,8 @@ impl<'a, R: KnownRows> TableScope<'a, R> {
         rows: &'a R,
         now: Option<SystemTime>,
     ) -> Self {
-        let (spellings, kinds, parameter_bytes, has_columns) = Default::default();
-        Self { condition, declared, rows, now, spellings, kinds, parameter_bytes, has_columns }
+        let (spellings, kinds, plain_dates, parameter_bytes, has_columns) = Default::default();
+        Self { condition, declared, rows, now, spellings, kinds, plain_dates, parameter_bytes, has_columns }
     }
 
     pub(super) fn bind(&mut self) -> Outcome<Expr, R> {
@@ -82,12 +83,12 @@ impl<'a, R: KnownRows> TableScope<'a, R> {
         } else if known_rows::has_value(self.rows, &name.value)? || !known_rows::any(self.rows, Expr::TRUE)? {
             Ok(vec![name.value.clone()])
         } else {
-            known_rows::names(self.rows, |candidate| is_named(name, candidate))
+            known_rows::names(self.rows, None, |candidate| is_named(name, candidate))
         }
     }
 
     fn advice(&self, name: &Ident, names: &[String]) -> String {
-        match sql::suggestion(name, names) {
+        match sql::column_advice(name, names) {
             nearest if !nearest.is_empty() => nearest,
             _ if name.quote_style.is_some() || !self.declared.names().is_empty() => {
                 ". Text goes in single quotes".into()
@@ -100,9 +101,20 @@ impl<'a, R: KnownRows> TableScope<'a, R> {
     }
 
     /// What `path` reaches inside the field `parent`, as a field of its own, which an index can serve.
-    fn nested(&self, parent: &str, path: &[Ident]) -> Outcome<String, R> {
-        let has_value = |name: &str| known_rows::has_value(self.rows, name).map_err(Refusal::Rows);
-        Ok(format!("{parent}.{}", sql::spelled_members(parent, path, has_value)?.join(".")))
+    fn nested(&mut self, parent: &str, path: &[Ident]) -> Outcome<String, R> {
+        Ok(format!("{parent}.{}", sql::spelled_members(parent, path, self)?.join(".")))
+    }
+}
+
+impl<R: KnownRows> NestedFields for TableScope<'_, R> {
+    type Error = Refusal<R::Error>;
+
+    fn has_value(&mut self, field: &str) -> Outcome<bool, R> {
+        known_rows::has_value(self.rows, field).map_err(Refusal::Rows)
+    }
+
+    fn member_names(&mut self, field: &str, wanted: &Ident) -> Outcome<Vec<String>, R> {
+        known_rows::names(self.rows, Some(field), |name| is_named(wanted, name)).map_err(Refusal::Rows)
     }
 }
 
@@ -165,5 +177,16 @@ impl<R: KnownRows> Scope for TableScope<'_, R> {
         };
         self.kinds.insert(question, kinds);
         Ok(Some(kinds).filter(|&kinds| kinds != Kinds::NONE))
+    }
+
+    fn has_plain_dates(&mut self, column: &Expr) -> Outcome<bool, R> {
+        // With no `now` it is a subscription, which must also suit the rows that are yet to come.
+        let (Expr::Field(field), Some(_)) = (column, self.now) else { return Ok(false) };
+        if let Some(&known) = self.plain_dates.get(field.name()) {
+            return Ok(known);
+        }
+        let is_plain = self.rows.dates(field.name()).map_err(Refusal::Rows)?.has_plain_dates();
+        self.plain_dates.insert(field.name().into(), is_plain);
+        Ok(is_plain)
     }
 }

@@ -9,9 +9,9 @@ use keyfold_wire::{Operand, Value};
 use super::known_rows::{KnownRows, NoRows};
 use super::normal::normalized;
 use super::scope::{Refusal, TableScope};
-use super::{Filter, FilterError, codec, either};
+use super::{Filter, FilterError, codec, date_guard, either};
 use crate::expr::{Expr, Note, SqlCondition};
-use crate::sql::{self, SqlErrorKind};
+use crate::sql::{self, Span, SqlError, SqlErrorKind};
 use crate::{Comparison, DeclaredFields};
 
 impl Filter {
@@ -119,6 +119,13 @@ fn bind<R: KnownRows>(
             Err(Refusal::Rows(error)) => return Err(error),
         },
     };
+    if let Ok(expr) = &bound
+        && declared.names().is_empty()
+        && !condition.is_unchecked.0
+        && let Some(why) = date_guard::refusal(expr, rows)?
+    {
+        return Err(FilterError::sql(&SqlError::invalid(why, Span::empty()), &condition.text).into());
+    }
     let whatever_the_rows = || match short.filter(|short| !either::looks_like_sql(short)) {
         Some(short) => Some(Filter::from(short.unchecked()).bind(declared).ok()?.written().clone()),
         None => TableScope::new(condition, declared, &NoRows, now).bind().ok(),

@@ -5,6 +5,7 @@ use keyfold_wire::Value;
 use sqlparser::tokenizer::Span;
 
 use super::error::SqlError;
+use super::instants::{as_instant, instant_beside};
 use super::scope::{Scope, Typed};
 use super::typing::{coerce, converted, folded, internal};
 use crate::{Expr, Op};
@@ -16,6 +17,11 @@ pub(super) type Steps = Vec<Function>;
 pub fn comparable<S: Scope>(scope: &mut S, sides: [Typed; 2], at: Span) -> Result<[Expr; 2], S::Error> {
     let [left, right] = sides;
     let [left_steps, right_steps] = conversions(scope, &left, &right, at)?;
+    if let Some(instant) = instant_beside(scope, &left, &right)? {
+        return Ok([as_instant(scope, left.expr, at)?, Expr::literal(instant)]);
+    } else if let Some(instant) = instant_beside(scope, &right, &left)? {
+        return Ok([Expr::literal(instant), as_instant(scope, right.expr, at)?]);
+    }
     Ok([converted(left.expr, left_steps, at)?, converted(right.expr, right_steps, at)?])
 }
 

@@ -87,9 +87,9 @@ pub(super) fn brief(item: impl Display) -> String {
 pub fn nearest<'a>(name: &str, names: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     const LONGEST: usize = 200;
     let name = Some(name).filter(|name| name.len() <= LONGEST)?.to_lowercase();
-    let most_edits = name.chars().count().div_ceil(3);
+    let is_near =
+        |&(edits, other): &(usize, &str)| edits <= (name.chars().count().min(other.chars().count()) + 1) / 3;
     let names = names.into_iter().filter(|other| other.len() <= LONGEST);
-    let (edits, nearest) =
-        names.map(|other| (strsim::osa_distance(&name, &other.to_lowercase()), other)).min()?;
-    (edits <= most_edits && edits < name.chars().count()).then_some(nearest)
+    let distances = names.map(|other| (strsim::osa_distance(&name, &other.to_lowercase()), other));
+    distances.filter(is_near).min().map(|(_, nearest)| nearest)
 }

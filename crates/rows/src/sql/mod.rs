@@ -5,8 +5,10 @@
 mod binder;
 mod casts;
 mod comparison;
+mod dates;
 mod dialect;
 mod error;
+mod instants;
 mod names;
 mod parser;
 mod place;
@@ -20,8 +22,9 @@ pub use sqlparser::tokenizer::Span;
 
 pub use self::binder::{bind, condition, reach, terms_in, terms_in_value};
 pub use self::comparison::{comparable, unify};
+pub use self::dates::{DateSample, DateSpelling, is_iso_time};
 pub use self::error::{SqlError, SqlErrorKind, nearest};
-pub use self::names::{best_matches, is_named, spelled_members, suggestion};
+pub use self::names::{NestedFields, best_matches, column_advice, is_named, spelled_members, suggestion};
 pub use self::parser::{parse, parse_expr};
 pub use self::place::{place_of, place_of_query};
 pub use self::scope::{Scope, Typed};

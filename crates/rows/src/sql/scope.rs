@@ -62,4 +62,10 @@ pub trait Scope {
     /// Kinds of value that `column`, of [`Type::Any`], has in its table. They are all of them, unless one is `wanted`.
     /// `None` if they are not known, or if it is null in every row.
     fn kinds(&mut self, column: &Expr, wanted: Kinds) -> Result<Option<Kinds>, Self::Error>;
+
+    /// Whether `column`, of [`Type::Any`], [has plain dates](super::DateSample::has_plain_dates), which then compare as
+    /// text. False is always safe.
+    fn has_plain_dates(&mut self, _column: &Expr) -> Result<bool, Self::Error> {
+        Ok(false)
+    }
 }

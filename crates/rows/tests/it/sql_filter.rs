@@ -66,6 +66,7 @@ fn a_condition_means_what_it_does_in_a_where() {
         ("_value->'later' IS NULL AND _value->>'city' = 'Rome'", "1"),
         ("price / qty < 0.5 AND qty <> 0", "0"),
         ("at < now()", "0"),
+        ("at BETWEEN '2024-03-01 07:30' AND '2024-03-01 08:30'", "0"),
         ("true", "012"),
     ];
     for (condition, keys) in cases {

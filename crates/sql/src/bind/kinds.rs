@@ -41,6 +41,19 @@ impl Binder<'_> {
         Ok(Some(kinds).filter(|&kinds| kinds != Kinds::NONE))
     }
 
+    /// See [`Scope::has_plain_dates`](keyfold_rows::sql::Scope::has_plain_dates). It decides only the speed, so a view
+    /// asks again at each use.
+    pub(super) fn is_of_plain_dates(&self, value: &Expr) -> Outcome<bool> {
+        let Some(origins) = self.origins_of([value]) else { return Ok(false) };
+        for id in origins.fields {
+            match self.columns.field(id) {
+                Some((source, field)) if source.dates(field)?.has_plain_dates() => {}
+                _ => return Ok(false),
+            }
+        }
+        Ok(!origins.kinds.intersects(Kinds::TEXT))
+    }
+
     /// See [`Source::check_sortable`](keyfold_view::Source::check_sortable).
     pub(super) fn check_sortable(&self, keys: &[SortKey]) -> Outcome<()> {
         let fields =

@@ -162,10 +162,8 @@ impl Binder<'_> {
                 }
             }
         }
-        let mut advice = suggestion(name, &names);
-        if advice.is_empty() && name.quote_style == Some('"') {
-            advice = ". Text goes in single quotes".into();
-        } else if advice.is_empty() && has_loose_rows && !may_be_alias {
+        let mut advice = sql::column_advice(name, &names);
+        if advice.is_empty() && has_loose_rows && !may_be_alias {
             advice = format!(". To ask for a field that no row has, write _value->'{}'", name.value);
         }
         let what = if may_be_alias { "table or column" } else { "column" };

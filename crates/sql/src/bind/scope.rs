@@ -41,4 +41,8 @@ impl Scope for Binder<'_> {
     fn kinds(&mut self, column: &Expr, wanted: Kinds) -> Outcome<Option<Kinds>> {
         self.kinds_of(column, wanted)
     }
+
+    fn has_plain_dates(&mut self, column: &Expr) -> Outcome<bool> {
+        self.is_of_plain_dates(column)
+    }
 }

@@ -1,14 +1,16 @@
 //! The columns of a table: its declared ones, or else the fields of its rows.
 
+use std::collections::BTreeSet;
+
 use keyfold_rows::sql::ast::Ident;
-use keyfold_rows::sql::{Span, best_matches, is_named, spelled_members};
+use keyfold_rows::sql::{NestedFields, Span, best_matches, is_named, spelled_members};
 use keyfold_rows::{Kinds, Type};
 use keyfold_view::{ScanColumn, Source};
 
 use super::binder::{Binder, TableUse};
 use crate::algebra::{ColumnId, Op, Rel};
 use crate::catalog::{DeclaredColumn, TableBinding};
-use crate::failure::{Outcome, invalid};
+use crate::failure::{Failure, Outcome, invalid};
 use crate::limits;
 
 const HIDDEN_COLUMNS: [(&str, ScanColumn, Type); 4] = [
@@ -25,6 +27,7 @@ impl Binder<'_> {
         declared: Option<Vec<DeclaredColumn>>,
         alias: Option<&Ident>,
     ) -> (Rel, usize) {
+        let source = if declared.is_none() { source.guarding_dates() } else { source };
         let (table, prefix) =
             (self.tables.len(), alias.map_or_else(String::new, |alias| format!("{}.", alias.value)));
         let key = self.columns.add(format!("{prefix}_key"), Type::Text);
@@ -132,8 +135,7 @@ impl Binder<'_> {
             return Ok(None);
         }
         let (source, parent_name) = (source.clone(), parent_name.to_owned());
-        let has_value = |field: &str| Ok(self.kinds_in(&source, field, Kinds::ALL)? != Kinds::NONE);
-        spelled_members(&parent_name, path, has_value).map(Some)
+        spelled_members(&parent_name, path, &mut RowsOf { binder: self, source }).map(Some)
     }
 
     /// What `members` reach inside a table's column, as a field of its own, which scans and indexes can read directly.
@@ -151,5 +153,29 @@ impl Binder<'_> {
             *known = *known | source.kinds(field, wanted)?;
         }
         Ok(*known)
+    }
+}
+
+struct RowsOf<'b, 'a> {
+    binder: &'b mut Binder<'a>,
+    source: Source,
+}
+
+impl NestedFields for RowsOf<'_, '_> {
+    type Error = Failure;
+
+    fn has_value(&mut self, field: &str) -> Outcome<bool> {
+        Ok(self.binder.kinds_in(&self.source, field, Kinds::ALL)? != Kinds::NONE)
+    }
+
+    fn member_names(&mut self, field: &str, _: &Ident) -> Outcome<Vec<String>> {
+        let unit = &self.binder.unit;
+        if !unit.is_bound {
+            return Ok(self.source.member_names(field)?);
+        }
+        // A view knows only the spellings that it found when it was made.
+        let known = unit.binding.get(self.source.name()).into_iter().flat_map(|table| table.kinds.keys());
+        let names = known.filter_map(|path| path.strip_prefix(field)?.strip_prefix('.')?.split('.').next());
+        Ok(BTreeSet::from_iter(names).into_iter().map(String::from).collect())
     }
 }

@@ -62,6 +62,14 @@ impl FieldNames {
         self.check()
     }
 
+    /// Takes in the names of the objects in the first `len` rows of `column`.
+    pub fn add_objects(&mut self, column: keyfold_rows::Column<'_>, len: usize) -> Result<()> {
+        (0..len).try_for_each(|row| match column.value(row) {
+            Value::Json(text) => self.add(text.as_bytes()),
+            _ => Ok(()),
+        })
+    }
+
     /// Takes in the names that `later` has collected.
     pub fn merge(&mut self, later: Self) -> Result<()> {
         self.all.extend(later.all);
@@ -148,6 +156,16 @@ impl Overlay {
         let mut names = FieldNames::default();
         self.search(&mut names)?;
         Ok(self.statistics().fields.insert(names.finish()).clone())
+    }
+
+    /// The names that the objects in `field` have. It reads that field of every row.
+    pub fn member_names(&self, field: &str) -> Result<Vec<String>> {
+        let mut scanner = FieldScanner::new(self, &Filter::all(), &[ScanColumn::Field(field.into())]);
+        let mut names = FieldNames::default();
+        for mut part in self.scan_parts(&Filter::all(), None, 1)? {
+            while scanner.step(&mut part, &mut |batch| names.add_objects(batch.columns[0], batch.len))? {}
+        }
+        Ok(names.finish())
     }
 
     /// Kinds of value that `field` has. They are all of them, unless one is `wanted`.

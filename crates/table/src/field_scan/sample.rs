@@ -4,19 +4,23 @@ use std::hash::BuildHasher;
 
 use hashbrown::HashMap;
 use keyfold_index::{Direction, KeyRange};
+use keyfold_rows::sql::DateSample;
 use keyfold_rows::{Column, Filter};
 
 use super::column::ScanColumn;
 use super::overlay::Overlay;
 use super::part::{ScanPart, scan_within};
 use super::scanner::FieldScanner;
-use crate::{Result, Snapshot};
+use crate::matches::Matches;
+use crate::{Result, RowSource, Scan, Snapshot};
 
 /// How many stretches a sample has, and how many rows each has if they are stored by column.
 const STRETCHES: usize = 64;
 const STRETCH_ROWS: usize = 96;
 /// Rows that must be parsed cost more, so fewer are taken.
 const PARSED_STRETCH_ROWS: usize = 24;
+/// Dates are judged by so many values from each end of a table. Even a query for one row may have to read them.
+const DATES_AT_EACH_END: usize = 16;
 
 /// A stretch, and how many rows each of its rows stands for.
 type Stretch = (ScanPart, f64);
@@ -56,6 +60,30 @@ impl Overlay {
             })? {}
         }
         Ok(self.statistics().distinct.keep(field.into(), estimator.estimate()))
+    }
+
+    /// How `field` writes dates, judged by the first and the last rows.
+    pub fn dates(&self, field: &str) -> Result<DateSample> {
+        if let Some(known) = self.statistics().dates.get(&field.into()) {
+            return Ok(known);
+        }
+        let (mut sample, written) = (DateSample::default(), || self.writes.values().flatten());
+        for scan in [Scan::all(), Scan::all().reversed()] {
+            if sample.is_settled() {
+                break;
+            }
+            let mut take = sample.taking(DATES_AT_EACH_END);
+            let see = |row: &bytes::Bytes| take(&keyfold_rows::field(row, field));
+            _ = if scan.reverse { written().rev().all(see) } else { written().all(see) };
+            drop(take);
+            let Some(snapshot) = &self.snapshot else { continue };
+            let mut take = sample.taking(DATES_AT_EACH_END);
+            let mut stored = Matches::new(snapshot, &scan, &KeyRange::all());
+            while let Some((key, row)) = stored.next_row()?
+                && (self.is_written(key) || take(&keyfold_rows::field(row, field)))
+            {}
+        }
+        Ok(self.statistics().dates.keep(field.into(), sample))
     }
 
     /// About so many `stretches` of `range`. Each layer has its share of them.

@@ -8,12 +8,14 @@ use std::time::Instant;
 
 use keyfold_formats::{Batch, DataFile, FieldScan, FileError, Input, Problem, ReadOptions};
 use keyfold_message::{Message, Setting, message};
+use keyfold_rows::sql::DateSample;
 use keyfold_rows::{Filter, Kinds};
 use keyfold_runtime::{CancelToken, cores};
 use keyfold_table::{DistinctEstimator, Error, ErrorKind, FieldNames, Result, kinds_in};
 use parking_lot::{Mutex, RwLock};
 
-use super::file_dates::{Dates, sample_dates};
+/// Dates are judged by so many of the first values.
+const SAMPLED_DATES: usize = 1000;
 
 #[derive(Debug)]
 pub(crate) struct FileSource {
@@ -31,7 +33,7 @@ struct Known {
     fields: Option<Vec<String>>,
     /// All the kinds that a field has.
     kinds: HashMap<String, Kinds>,
-    dates: HashMap<String, Option<Dates>>,
+    dates: HashMap<String, DateSample>,
 }
 
 impl FileSource {
@@ -127,11 +129,26 @@ impl FileSource {
         Ok(self.known.lock().fields.insert(all.finish()).clone())
     }
 
-    pub(super) fn dates(&self, field: &str) -> Result<Option<Dates>> {
+    pub(super) fn member_names(&self, field: &str) -> Result<Vec<String>> {
+        let (scan, mut all) = (FieldScan::new(&[field], &Filter::all()), FieldNames::default());
+        self.settle(&scan)?;
+        let gathered = self
+            .gather(scan, |names: &mut FieldNames, batch| names.add_objects(batch.column(0), batch.len()))?;
+        gathered.into_iter().try_for_each(|names| all.merge(names))?;
+        Ok(all.finish())
+    }
+
+    pub(super) fn dates(&self, field: &str) -> Result<DateSample> {
         if let Some(dates) = self.known.lock().dates.get(field) {
             return Ok(dates.clone());
         }
-        let dates = sample_dates(&self.file.read(), field)?;
+        let mut dates = DateSample::default();
+        let mut take = dates.taking(SAMPLED_DATES);
+        // `None` ends the reading early.
+        let read = self.file.read().each_record(&[], move |record| {
+            take(&keyfold_rows::field(record.value, field)).then_some(()).ok_or(None)
+        });
+        read.err().flatten().map_or(Ok(()), |error| Err(file_error(error)))?;
         self.known.lock().dates.insert(field.into(), dates.clone());
         Ok(dates)
     }

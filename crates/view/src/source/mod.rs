@@ -1,7 +1,7 @@
 //! Where a scan's rows come from, and what a planner may ask of them.
 
+pub(crate) mod date_guard;
 mod file;
-pub(crate) mod file_dates;
 mod file_filter;
 pub(crate) mod file_order;
 mod table;
@@ -11,6 +11,7 @@ use std::sync::Arc;
 
 use keyfold_formats::{Input, ReadOptions};
 use keyfold_message::Message;
+use keyfold_rows::sql::{DateSample, DateSpelling};
 use keyfold_rows::{Filter, Kinds};
 use keyfold_table::{Overlay, PendingWrites, Result, Snapshot};
 
@@ -94,6 +95,19 @@ impl Source {
         self
     }
 
+    /// The same table, of which a query is refused that would compare dates other than ISO 8601 as text. A file always is.
+    #[must_use]
+    pub fn guarding_dates(mut self) -> Self {
+        if let SourceKind::Table(table) = &mut self.kind {
+            table.guards_dates = true;
+        }
+        self
+    }
+
+    fn guards_dates(&self) -> bool {
+        !matches!(&self.kind, SourceKind::Table(table) if !table.guards_dates)
+    }
+
     /// Has a CSV file read its column `name` as text, and fails if it has none. Other sources give false.
     pub fn read_as_text(&self, name: &str) -> Result<bool> {
         let SourceKind::File(source) = &self.kind else { return Ok(false) };
@@ -143,10 +157,25 @@ impl Source {
         }
     }
 
-    /// Refuses to sort by `field` if a file has dates there whose text does not sort as time does.
+    /// The names that the objects in `field` have.
+    pub fn member_names(&self, field: &str) -> Result<Vec<String>> {
+        match &self.kind {
+            SourceKind::Table(table) => table.rows.member_names(field),
+            SourceKind::File(file) => file.member_names(field),
+        }
+    }
+
+    /// How `field` writes dates, judged by a few rows.
+    pub fn dates(&self, field: &str) -> Result<DateSample> {
+        match &self.kind {
+            SourceKind::Table(table) => table.rows.dates(field),
+            SourceKind::File(file) => file.dates(field),
+        }
+    }
+
+    /// Refuses to sort by `field` if it has [guarded](Self::guarding_dates) dates whose text does not sort as time does.
     pub fn check_sortable(&self, field: &str) -> Result<()> {
-        let SourceKind::File(file) = &self.kind else { return Ok(()) };
-        file_dates::check_field(file, field, file_dates::Spelling::Sortable)
+        date_guard::check_field(self, field, DateSpelling::Sortable)
     }
 
     /// About how many rows pass `filter`.

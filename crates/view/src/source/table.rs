@@ -30,13 +30,14 @@ pub(crate) struct TableSource {
     pub(crate) rows: Overlay,
     /// Empty if there is no primary key to rely on.
     pub(super) key: Arc<[KeyColumn]>,
+    pub(super) guards_dates: bool,
     /// The only keys to read, if they have been worked out already.
     only: Option<Arc<[KeyRange]>>,
 }
 
 impl TableSource {
     pub(crate) fn new(rows: Overlay) -> Self {
-        Self { rows, key: Arc::default(), only: None }
+        Self { rows, key: Arc::default(), guards_dates: false, only: None }
     }
 
     /// The same table, of which a scan reads only `keys`.

@@ -4,17 +4,15 @@ use keyfold_group::{Aggregator, Function};
 use keyfold_rows::{Expr, Value};
 
 use super::file_order::input_at;
-use super::{FileSource, Source, SourceKind, TableSource};
+use super::{Source, SourceKind, TableSource};
 use crate::{Node, Plan, ScanColumn};
 
 /// A value may have many origins, by many ways. The search ends after so many steps.
 const MOST_STEPS: usize = 1000;
 
 pub(super) enum ValueOrigin<'a> {
-    /// A field.
-    File(&'a FileSource, &'a str),
-    /// A field, or else the key.
-    Table(&'a TableSource, Option<&'a str>),
+    Field(&'a Source, &'a str),
+    Key(&'a TableSource),
     /// A column of VALUES.
     Listed(&'a [Vec<Value<'static>>], usize),
     Constant(&'a Value<'static>),
@@ -44,11 +42,8 @@ fn search<'a>(plan: &'a Plan, start: Place<'a>) -> Vec<ValueOrigin<'a>> {
         let Some((plan, place)) = unvisited.pop() else { break };
         match (place, &plan.node) {
             (Computed(Expr::Column(place)), _) => unvisited.push((plan, Input(*place))),
-            (Computed(Expr::Field(field)), Node::Scan { source, filter, .. }) => {
-                // The short form of a group's filter has checks of its own.
-                let is_short_form = is_of_group(source)
-                    && filter.comparisons().iter().any(|test| test.field() == field.name());
-                found.extend((!is_short_form).then(|| field_of(source, field.name())));
+            (Computed(Expr::Field(field)), Node::Scan { source, .. }) if !is_of_group(source) => {
+                found.push(ValueOrigin::Field(source, field.name()))
             }
             (Computed(Expr::Coalesce(values)), _) => {
                 unvisited.extend(values.iter().map(|it| (plan, Computed(it))))
@@ -61,8 +56,10 @@ fn search<'a>(plan: &'a Plan, start: Place<'a>) -> Vec<ValueOrigin<'a>> {
                 unvisited.extend(input_at(plan, place).map(|(input, place)| (input, Output(place))))
             }
             (Output(place), Node::Scan { source, columns, .. }) => match (&columns[place], &source.kind) {
-                (ScanColumn::Field(name), _) if !is_of_group(source) => found.push(field_of(source, name)),
-                (ScanColumn::Key, SourceKind::Table(table)) => found.push(ValueOrigin::Table(table, None)),
+                (ScanColumn::Field(name), _) if !is_of_group(source) => {
+                    found.push(ValueOrigin::Field(source, name))
+                }
+                (ScanColumn::Key, SourceKind::Table(table)) => found.push(ValueOrigin::Key(table)),
                 _ => {}
             },
             (Output(place), Node::Values(rows)) => found.push(ValueOrigin::Listed(rows, place)),
@@ -85,14 +82,7 @@ fn search<'a>(plan: &'a Plan, start: Place<'a>) -> Vec<ValueOrigin<'a>> {
     found
 }
 
-/// Whether it is the file of a group, which takes SQL only in its filter.
+/// Whether it is the file of a group, which takes SQL only in its filter. That was checked when it was bound.
 fn is_of_group(source: &Source) -> bool {
     matches!(&source.kind, SourceKind::File(file) if file.checked.is_some())
-}
-
-fn field_of<'a>(source: &'a Source, name: &'a str) -> ValueOrigin<'a> {
-    match &source.kind {
-        SourceKind::File(file) => ValueOrigin::File(file, name),
-        SourceKind::Table(table) => ValueOrigin::Table(table, Some(name)),
-    }
 }

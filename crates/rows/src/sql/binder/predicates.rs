@@ -7,6 +7,7 @@ use sqlparser::tokenizer::Span;
 use super::Binder;
 use crate::sql::comparison::{Steps, comparable, compare, conversions};
 use crate::sql::error::SqlError;
+use crate::sql::instants::{as_instant, day_bounds, instant_beside};
 use crate::sql::place::place_of;
 use crate::sql::scope::{Scope, Typed};
 use crate::sql::syntax::row_items;
@@ -45,6 +46,18 @@ fn connect(conditions: impl IntoIterator<Item = Expr>, deciding: bool) -> Expr {
         Ok([only]) => only,
         Err(operands) => folded(if deciding { Expr::Or(operands) } else { Expr::And(operands) }),
     }
+}
+
+fn with_day_bounds(test: Expr) -> Expr {
+    and(day_bounds(&test).into_iter().chain([test]))
+}
+
+/// Whether `operand` is one of `values`.
+fn is_among(operand: Expr, mut values: Vec<Value<'static>>) -> Expr {
+    with_day_bounds(match values.len() {
+        1 => compare([operand, Expr::literal(values.remove(0))], Op::Eq),
+        _ => folded(Expr::In(operand.into(), values.into_iter().collect())),
+    })
 }
 
 /// The items of two rows, side by side.
@@ -86,7 +99,7 @@ impl<S: Scope> Binder<'_, S> {
     }
 
     pub(super) fn compare(&mut self, sides: [Typed; 2], op: Op, at: Span) -> Result<Expr, S::Error> {
-        Ok(compare(comparable(self.scope, sides, at)?, op))
+        Ok(with_day_bounds(compare(comparable(self.scope, sides, at)?, op)))
     }
 
     /// Rows are ordered by the first items that differ.
@@ -172,6 +185,7 @@ impl<S: Scope> Binder<'_, S> {
         let (row, operand_at) = (self.row(operand)?, place_of(operand));
         // Constants that need the operand converted in the same way make one set.
         let (mut sets, mut tests) = (Vec::<(Steps, Vec<Value<'static>>)>::new(), Vec::new());
+        let mut instants = Vec::new();
         for node in list {
             let (mut items, at) = (self.row(node)?, place_of(node));
             if let [operand] = &row[..]
@@ -179,6 +193,10 @@ impl<S: Scope> Binder<'_, S> {
                 && let Some(item) = items.pop_if(|item| item.expr.as_literal().is_some())
             {
                 let [steps, item_steps] = conversions(self.scope, operand, &item, at)?;
+                if let Some(instant) = instant_beside(self.scope, operand, &item)? {
+                    instants.push(instant);
+                    continue;
+                }
                 let value = converted(item.expr, item_steps, at)?.as_literal().cloned();
                 match sets.iter_mut().find(|(known, _)| *known == steps) {
                     Some((_, values)) => values.extend(value),
@@ -189,12 +207,12 @@ impl<S: Scope> Binder<'_, S> {
                 tests.push(self.compare_rows([copy, items], Op::Eq, at)?);
             }
         }
-        for (steps, mut values) in sets {
-            let operand = converted(self.copy(&row[0], operand_at)?.expr, steps, operand_at)?;
-            tests.push(match values.len() {
-                1 => compare([operand, Expr::literal(values.remove(0))], Op::Eq),
-                _ => folded(Expr::In(operand.into(), values.into_iter().collect())),
-            });
+        for (steps, values) in sets {
+            tests.push(is_among(converted(self.copy(&row[0], operand_at)?.expr, steps, operand_at)?, values));
+        }
+        if !instants.is_empty() {
+            let operand = self.copy(&row[0], operand_at)?.expr;
+            tests.push(is_among(as_instant(self.scope, operand, operand_at)?, instants));
         }
         Ok(or(tests))
     }
