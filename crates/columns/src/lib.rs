@@ -41,6 +41,7 @@ mod run;
 mod schema;
 mod selector;
 mod shapes;
+mod summaries;
 mod text_buffer;
 mod write;
 
@@ -51,8 +52,9 @@ pub use heads::{Form, Heads};
 pub use key_reader::KeyReader;
 pub use keys::Keys;
 pub use row_set::RowSet;
-pub use run::{ColumnRun, FieldKinds};
+pub use run::ColumnRun;
 pub use selector::Selector;
+pub use summaries::FieldKinds;
 pub use write::{BlockEncoder, ColumnRunBuilder, EncodedBlock, EntryBuffer};
 
 /// The most entries in a block.

@@ -13,12 +13,11 @@ use hashbrown::HashMap;
 use keyfold_index::{KeyRange, Result, Run};
 use keyfold_wire::{Reader, varint};
 
-pub use self::summary::FieldKinds;
-use self::summary::Summaries;
 use crate::block::{Block, part};
 use crate::keys::KeyGroup;
 use crate::parts::{BlockPart, PADDING, PartError, PartId};
 use crate::row_block::{OwnedBlock, PREFETCH_STAGES, RowBlock};
+use crate::summaries::Summaries;
 use crate::{Form, RowSet};
 
 const VERSION: u8 = 1;

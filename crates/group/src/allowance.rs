@@ -2,8 +2,6 @@
 
 use keyfold_runtime::{Budget, OverBudget, Reservation, Share};
 
-use crate::Grouping;
-
 /// The least that a grouper reserves.
 pub(crate) const MIN_GROUPER_MEMORY: usize = 256 << 10;
 const WHAT: &str = "the query";
@@ -20,13 +18,18 @@ pub(crate) struct Allowance {
 
 impl Allowance {
     /// `fixed` is what the grouper takes before it has any group.
-    pub(crate) fn new(most: usize, fixed: usize, grouping: &Grouping) -> Result<Self, OverBudget> {
-        let Some(budget) = &grouping.budget else {
+    pub(crate) fn new(
+        most: usize,
+        fixed: usize,
+        budget: Option<&Budget>,
+        may_overdraw: bool,
+    ) -> Result<Self, OverBudget> {
+        let Some(budget) = budget else {
             return Ok(Self { most, granted: most, reservation: None });
         };
         let (mut reservation, least) =
             (budget.reservation(Share::Queries), MIN_GROUPER_MEMORY.min(most) + fixed);
-        if grouping.may_overdraw {
+        if may_overdraw {
             reservation.resize(least);
         } else {
             reservation.try_resize(least, WHAT)?;

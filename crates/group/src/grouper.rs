@@ -70,7 +70,7 @@ impl Grouping {
         let layout = Arc::new(Layout::new(serde.key_size(), &self.aggregators));
         // A batch of each word of the key, and three for each aggregator.
         let fixed = (layout.key_words + 3 * layout.places.len()) * size_of::<[u64; BATCH_ROWS]>();
-        let allowance = Allowance::new(most, fixed, self)?;
+        let allowance = Allowance::new(most, fixed, self.budget.as_ref(), self.may_overdraw)?;
         Ok(Grouper::new(self.clone(), serde, layout, allowance))
     }
 }

@@ -1,34 +1,17 @@
 //! What the entries of each block hold. It is worked out when it is first asked for, and stays true.
 
-use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, PoisonError};
 
 use keyfold_index::Result;
 use keyfold_rows::{Column, Kinds, members};
 
 use super::ColumnRun;
 use crate::schema::{Bounds, ROOT, flag};
+use crate::summaries::{FieldKinds, Summaries};
 use crate::{Form, KeyReader};
 
 /// Rows that are used as maps can have any number of names. A block with more than this lists none.
 const MOST_NAMES: usize = 256;
-
-/// Top-level fields, each with the kinds of value that it may have.
-pub type FieldKinds = BTreeMap<String, Kinds>;
-
-pub(super) struct Summaries {
-    fields: Box<[OnceLock<Option<Arc<FieldKinds>>>]>,
-    /// The latest list, which the next block most likely shares.
-    latest: Mutex<Arc<FieldKinds>>,
-    has_only_text_keys: OnceLock<bool>,
-}
-
-impl Summaries {
-    pub(super) fn new(blocks: usize) -> Self {
-        let (latest, has_only_text_keys) = Default::default();
-        Self { fields: (0..blocks).map(|_| OnceLock::new()).collect(), latest, has_only_text_keys }
-    }
-}
 
 impl ColumnRun {
     /// Every top-level field that the entries of a block have, and perhaps others. `None` if they are too many.

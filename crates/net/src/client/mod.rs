@@ -10,6 +10,7 @@ mod kept;
 mod link;
 mod options;
 mod reply;
+mod sender;
 mod snapshot;
 mod sql;
 mod stream;

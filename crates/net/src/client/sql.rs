@@ -1,22 +1,17 @@
 //! SQL through a server, for async code and for a blocking [`Session`](keyfold_store::Session).
 
-use std::sync::Arc;
-
 use bytes::Bytes;
 use keyfold_store::sql::{
-    AbortHandle, Parameters, ResultHead, SessionBackend, Statement, TransactionStatus, check_closed,
-    decode_row,
+    AbortHandle, Parameters, ResultHead, SessionBackend, TransactionStatus, check_closed, decode_row,
 };
-use keyfold_store::{QueryProgress, QueryRows, Request, ResultColumn, split_script};
+use keyfold_store::{QueryProgress, ResultColumn, split_script};
 use keyfold_table::Result;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::Client;
-use super::kept::Kept;
-use super::link::Link;
-use super::reply::Reply;
-use super::stream::{RemoteRows, Stream};
+use super::sender::Sender;
+use super::stream::RemoteRows;
 
 impl Client {
     /// Runs one SQL statement in the server, as [`Store::query`](keyfold_store::Store::query) does.
@@ -43,43 +38,6 @@ impl Client {
             status: Default::default(),
             progress: Default::default(),
         }
-    }
-}
-
-/// Sends the statements of one session.
-pub(super) struct Sender {
-    link: Arc<Link>,
-    /// The number by which the server knows its transaction, while it may have one.
-    kept: Option<Kept>,
-}
-
-impl Sender {
-    pub(super) fn new(link: &Arc<Link>) -> Self {
-        Self { link: Arc::clone(link), kept: None }
-    }
-
-    fn send(&mut self, statement: Statement, progress: &QueryProgress) -> Reply<(ResultHead, RemoteRows)> {
-        if !statement.in_transaction {
-            self.kept = statement.may_leave_transaction().then(|| Kept::new(&self.link));
-        }
-        let (may_store, number) = (statement.may_store(), self.kept.as_ref().map_or(0, |kept| kept.number));
-        let stream = Stream::open(&self.link, "".into(), &Request::Sql(number, statement));
-        stream.report_to(progress);
-        let opening = async move { Ok((stream.opened().await?, RemoteRows::without_notes(stream))) };
-        let reply = Reply::composed(self.link.home, opening);
-        if may_store { reply.changing_rows() } else { reply }
-    }
-}
-
-impl SessionBackend for Sender {
-    fn run(&mut self, statement: Statement, progress: &QueryProgress) -> Result<QueryRows> {
-        self.link.home.check_blocking()?;
-        let (head, rows) = self.send(statement, progress).wait()?;
-        Ok(QueryRows::new(head, rows.into_blocking()))
-    }
-
-    fn roll_back(&mut self) {
-        self.kept = None;
     }
 }
 

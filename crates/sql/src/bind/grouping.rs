@@ -7,7 +7,7 @@ use keyfold_view::ScanColumn;
 
 use super::binder::{Binder, NewColumns};
 use super::frame::{Clause, Frame, SortKey};
-use super::select::SelectList;
+use super::select_list::SelectList;
 use crate::algebra::exprs::{columns_of, compare, only_if, reads_any};
 use crate::algebra::{Call, ColumnId, ColumnSet, Op, Rank, Rel};
 use crate::failure::{Outcome, invalid, refuse, unsupported};

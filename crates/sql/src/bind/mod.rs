@@ -15,6 +15,7 @@ mod per_row;
 mod query;
 mod scope;
 mod select;
+mod select_list;
 mod set_operation;
 mod subquery;
 mod tables;

@@ -7,7 +7,7 @@ use keyfold_view::{JoinKind, OrderTerm};
 use super::binder::{Binder, BoundQuery, NewColumns};
 use super::frame::{Clause, Frame, SortKey};
 use super::namespace::Namespace;
-use super::select::SelectList;
+use super::select_list::SelectList;
 use crate::algebra::{ColumnId, Op, Rel};
 use crate::failure::{Outcome, invalid, refuse, unsupported};
 use crate::limits;

@@ -8,19 +8,10 @@ use super::binder::{Binder, BoundQuery};
 use super::frame::{Clause, Frame, SortKey};
 use super::from::single_name;
 use super::grouping::Grouped;
+use super::select_list::{SelectList, Written};
 use crate::algebra::Rel;
 use crate::failure::{Outcome, invalid, refuse, unsupported};
 use crate::limits;
-
-/// An expression in a SELECT list, and the place of its output.
-type Written<'s> = (&'s ast::Expr, usize);
-
-/// What GROUP BY and ORDER BY can refer to.
-#[derive(Clone, Copy)]
-pub(super) struct SelectList<'s> {
-    pub(super) outputs: &'s [(String, Typed)],
-    pub(super) written: &'s [Written<'s>],
-}
 
 impl Binder<'_> {
     /// Binds `order_by` too, since that may read what the list does not give.
