@@ -6,6 +6,9 @@ use keyfold_wire::Value;
 
 use crate::{Type, Vector};
 
+/// The start and end of each row's text.
+type Spans<'b> = Cow<'b, [[u32; 2]]>;
+
 /// The arguments of a strict function in `len` rows. A method gives `None` if an argument has another form.
 #[derive(Clone, Copy)]
 pub(crate) struct Batch<'b, 'a> {
@@ -52,7 +55,7 @@ impl<'b, 'a> Batch<'b, 'a> {
 
     /// The bytes of the argument at `index` and each row's span there, if it is text.
     #[inline]
-    fn texts(self, index: usize) -> Option<(&'b [u8], Cow<'b, [[u32; 2]]>)> {
+    fn texts(self, index: usize) -> Option<(&'b [u8], Spans<'b>)> {
         Some(match &self.arguments[index] {
             Vector::Texts { bytes, spans, .. } => (bytes, Cow::Borrowed(&spans[..self.len])),
             Vector::CodedTexts { bytes, spans, codes, .. } => {

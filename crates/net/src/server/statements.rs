@@ -27,6 +27,8 @@ const SMALL_STATEMENT: usize = 4 << 20;
 
 /// It is empty while a statement runs, and once the transaction has ended.
 type Slot = Arc<Mutex<Option<(Cursor, StreamPermit)>>>;
+/// Where a transaction is kept between its statements, and what counts it.
+type Place = (Slot, StreamPermit);
 
 pub(super) struct Transactions {
     /// By the numbers that the client gave them.
@@ -75,7 +77,7 @@ impl Transactions {
         access: Access,
         number: u64,
         statement: &Statement,
-    ) -> Result<(Box<LocalSession>, Option<(Slot, StreamPermit)>)> {
+    ) -> Result<(Box<LocalSession>, Option<Place>)> {
         // Each statement has a new slot. So one that overlaps another ends the transaction, as any error does.
         let kept = self.open.remove(&number).and_then(|slot| slot.lock().take());
         let (session, permit) = match kept.filter(|_| statement.in_transaction) {

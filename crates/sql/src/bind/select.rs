@@ -8,7 +8,7 @@ use super::binder::{Binder, BoundQuery};
 use super::frame::{Clause, Frame, SortKey};
 use super::from::single_name;
 use super::grouping::Grouped;
-use super::select_list::{SelectList, Written};
+use super::select_list::{Output, SelectList, Written};
 use crate::algebra::Rel;
 use crate::failure::{Outcome, invalid, refuse, unsupported};
 use crate::limits;
@@ -65,7 +65,7 @@ impl Binder<'_> {
         &mut self,
         items: &'s [SelectItem],
         at: Span,
-    ) -> Outcome<(Vec<(String, Typed)>, Vec<Written<'s>>)> {
+    ) -> Outcome<(Vec<Output>, Vec<Written<'s>>)> {
         let (mut outputs, mut written) = (Vec::new(), Vec::new());
         for item in items {
             let (alias, options) = match item {

@@ -128,7 +128,7 @@ pub(super) fn parsed_len(statement: &str) -> usize {
         spaces -= token.len();
         total += match token.as_bytes()[0] {
             _ if is_one_of(token, &["select", "values"]) => QUERY,
-            first if matches!(first, b'"' | b'_' | b'A'..=b'Z' | b'a'..=b'z' | 0x80..) => WORD,
+            b'"' | b'_' | b'A'..=b'Z' | b'a'..=b'z' | 0x80.. => WORD,
             _ => MARK_OR_CONSTANT,
         };
     }

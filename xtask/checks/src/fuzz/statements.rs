@@ -131,8 +131,7 @@ pub(super) const SQL_DEPTH: Target = Target {
 };
 
 fn try_script(script: &str) {
-    let mut options = TableOptions::default();
-    options.budget = Budget::new(32 << 20);
+    let options = TableOptions { budget: Budget::new(32 << 20), ..TableOptions::default() };
     let store = Store::new(LocalStore::new(Arc::new(MemoryStore::new()), options));
     SETUP.iter().for_each(|statement| _ = store.execute(statement, ()).unwrap());
     let undeclared = store.table("u").unwrap();
