@@ -32,8 +32,8 @@ pub use batcher::Batcher;
 pub use cast::Cast;
 pub use declared::{DeclaredFields, FieldKind};
 pub use expr::{
-    Expr, Field, FieldRange, IndexTerm, Literal, Op, OrderTest, Pattern, RowBatch, Side, SqlCondition,
-    ValueRange, ValueRanges, ValueSet,
+    Expr, Field, FieldRange, HeldText, IndexTerm, Literal, Op, OrderTest, Pattern, RowBatch, Side,
+    SqlCondition, ValueRange, ValueRanges, ValueSet,
 };
 pub use extractor::Extractor;
 pub use fields::{Fields, field, is_object, members, same_row, whole_value};

@@ -1,4 +1,4 @@
-//! Limits the text that a call's arguments hold at once. Each may be within its own limit, and there may be thousands.
+//! Limits the text that a call's arguments, or a query's columns, hold at once. Each may be within its own limit, and there may be thousands.
 
 use keyfold_scalar::{MAX_BATCH_BYTES, Vector};
 use keyfold_wire::Value;
@@ -9,8 +9,8 @@ use crate::sql::text_len;
 const MAX_ROW_BYTES: usize = 128 << 20;
 
 /// The bytes of text in some values.
-#[derive(Clone, Copy, Default)]
-pub(super) struct HeldText {
+#[derive(Clone, Copy, Debug, Default)]
+pub struct HeldText {
     /// On average, for a batch.
     per_row: usize,
     in_all: usize,
@@ -24,7 +24,7 @@ impl HeldText {
     }
 
     /// Counts the text that `vector` owns.
-    pub(super) fn add_vector(&mut self, vector: &Vector<'_>, rows: usize) -> Result<(), &'static str> {
+    pub fn add_vector(&mut self, vector: &Vector<'_>, rows: usize) -> Result<(), &'static str> {
         use std::borrow::Cow::Owned;
         match vector {
             Vector::Constant(value) => self.add_value(value),
@@ -37,7 +37,7 @@ impl HeldText {
     }
 
     /// Counts the value of one of so many `rows`.
-    pub(super) fn add_one_of(&mut self, value: &Value<'_>, rows: usize) -> Result<(), &'static str> {
+    pub fn add_one_of(&mut self, value: &Value<'_>, rows: usize) -> Result<(), &'static str> {
         self.add(text_len(value), rows)
     }
 

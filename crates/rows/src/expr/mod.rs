@@ -29,6 +29,7 @@ use keyfold_scalar::Function;
 use keyfold_wire::Value;
 
 pub use self::batch::RowBatch;
+pub use self::held_text::HeldText;
 pub use self::leaf::{Field, Literal, Pattern, SqlCondition};
 pub(crate) use self::leaf::{Note, Shape};
 pub use self::narrow::{FieldRange, IndexTerm, OrderTest};

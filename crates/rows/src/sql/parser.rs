@@ -14,6 +14,8 @@ use super::tokens::Tokens;
 
 const MAX_TEXT_BYTES: usize = 16 << 20;
 const MAX_TOKENS: usize = 4_000_000;
+/// The tokenizer makes a token of each.
+const MAX_SPACES: usize = 4_000_000;
 /// Each takes some kilobytes.
 const MAX_QUERIES: usize = 100_000;
 const MAX_BRACKETS: usize = 64;
@@ -98,12 +100,17 @@ fn check_counts(text: &str) -> Result<(), SqlError> {
     if text.len() <= MAX_QUERIES {
         return Ok(());
     }
-    let mut queries = 0;
-    for (count, (offset, token)) in Tokens::of(text).enumerate() {
+    let (mut queries, mut spaces, mut last_end) = (0, 0, 0);
+    // The empty one is for the spaces at the end.
+    for (count, (offset, token)) in Tokens::of(text).chain([(text.len(), "")]).enumerate() {
+        spaces += text[last_end..offset].chars().filter(|letter| letter.is_whitespace()).count();
+        last_end = offset + token.len();
         queries +=
             usize::from([";", "select", "values"].iter().any(|start| start.eq_ignore_ascii_case(token)));
-        let message = if count == MAX_TOKENS {
+        let message = if count == MAX_TOKENS && !token.is_empty() {
             format!("SQL may have at most {MAX_TOKENS} words and symbols")
+        } else if spaces > MAX_SPACES {
+            format!("SQL may have at most {MAX_SPACES} spaces and line breaks outside quotes")
         } else if queries > MAX_QUERIES {
             format!("SQL may have at most {MAX_QUERIES} statements and queries")
         } else {

@@ -4,8 +4,8 @@
 
 use std::sync::Arc;
 
-use keyfold_rows::{Expr, RowError, Vector};
-use keyfold_table::{Result, RuntimeFilter};
+use keyfold_rows::{Expr, HeldText, RowError, Vector};
+use keyfold_table::{Error, ErrorKind, Result, RuntimeFilter};
 
 use super::columnar::{PerColumn, lend, renumber};
 use crate::Origin;
@@ -13,6 +13,9 @@ use crate::batch::{BatchLayout, WeightedBatch};
 use crate::execution::Execution;
 use crate::key_filter::KeyFilter;
 use crate::operator::{Arrival, Operator, Sink, StepOutcome, step_with};
+
+const TOO_MUCH_TEXT: &str =
+    "the columns of a query may make at most 128 MiB of text for a row, and 512 MiB for a batch of rows";
 
 pub(crate) struct Select {
     input: Box<dyn Operator>,
@@ -91,13 +94,25 @@ impl Projection {
             .map(|column| kept.map_or_else(|| column.into(), |kept| column.take(kept)))
             .collect();
         let read = lend(&read);
-        let values = self.values.iter().map(|value| match *value {
-            Expr::Column(place) => Ok(read[place].into()),
-            _ => value.compute(&read, len).map(|vector| vector.flatten(len)),
-        });
-        let values: PerColumn<Vector<'_>> = values
-            .collect::<Result<_, RowError>>()
-            .map_err(|error| fail(RowError { row: input_row(error.row), ..error }))?;
+        let (mut values, mut held) = (PerColumn::<Vector<'_>>::new(), HeldText::default());
+        let mut is_used: PerColumn<bool> = read.iter().map(|_| false).collect();
+        for value in &self.values {
+            let vector = match *value {
+                Expr::Column(place) => read[place].into(),
+                _ => (value.compute(&read, len))
+                    .map_err(|error| fail(RowError { row: input_row(error.row), ..error }))?,
+            };
+            let counted = match *value {
+                // A column that is given again costs nothing here, but is copied once a row is written out.
+                Expr::Column(place) if std::mem::replace(&mut is_used[place], true) => {
+                    (0..len).try_for_each(|row| held.add_one_of(&vector.value(row), len))
+                }
+                Expr::Column(_) => Ok(()),
+                _ => held.add_vector(&vector, len),
+            };
+            counted.map_err(|_| Error::new(ErrorKind::Limit, TOO_MUCH_TEXT))?;
+            values.push(vector.flatten(len));
+        }
         let weights = kept.filter(|_| !batch.weights.is_empty());
         let weights = weights.map(|kept| Vec::from_iter(kept.iter().map(|&row| batch.weights[row])));
         let BatchLayout::Columns(_, name) = batch.layout else { unreachable!("it has columns") };

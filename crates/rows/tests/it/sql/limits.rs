@@ -93,7 +93,9 @@ fn what_is_past_a_limit_is_refused() {
 #[test]
 fn words_and_statements_are_counted_before_they_are_read() {
     // The tokenizer would fail at the open quote.
-    for (item, count, limit) in [("1,", 2_000_001, "words and symbols"), (";", 100_001, "statements")] {
+    for (item, count, limit) in
+        [("1,", 2_000_001, "words and symbols"), (";", 100_001, "statements"), (" \n", 2_000_001, "spaces")]
+    {
         let error = sql::parse(&format!("{}'", item.repeat(count)), drop).unwrap_err();
         assert!(error.kind() == SqlErrorKind::Limit && error.to_string().contains(limit), "{error}");
     }
