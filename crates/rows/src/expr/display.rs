@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use keyfold_scalar::{Function, Vector};
 use keyfold_wire::Value;
 
 use super::Expr;
@@ -107,11 +108,24 @@ struct Constant<'a>(&'a Value<'a>);
 impl fmt::Display for Constant<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.0 {
+            Value::Text(_) if let Some(text) = interval_text(self.0) => {
+                write!(f, "interval {}", Constant(&text))
+            }
             Value::Text(text) => write!(f, "'{}'", text.replace('\'', "''")),
             Value::Json(json) => write!(f, "json '{}'", json.replace('\'', "''")),
             other => write!(f, "{other}"),
         }
     }
+}
+
+/// The ISO 8601 of `value`, if it is an interval in the form that sorts. A constant does not know its type.
+fn interval_text(value: &Value<'_>) -> Option<Value<'static>> {
+    let call = |name, value| {
+        let result = Function::overloads(name).next()?.call(&[Vector::Constant(value)], 1).ok()?;
+        Some(result.value(0).into_owned())
+    };
+    let text = call("interval_text", value.clone().into_owned())?;
+    (call("cast_interval", text.clone())? == *value).then_some(text)
 }
 
 #[test]

@@ -331,3 +331,21 @@ fn a_write_has_aggregates_and_windows_only_in_subqueries() {
         assert_eq!(rows(store, update), "[6,1]");
     });
 }
+
+#[test]
+fn a_plan_shows_an_interval_in_iso_8601() {
+    let store = &Store::in_memory();
+    run(store, "CREATE TABLE t (d date, s text)");
+    let plan = rows(store, "EXPLAIN SELECT s || 'P2D' FROM t WHERE d + interval '1 day' > now()");
+    assert!(plan.contains("d + interval 'P1D'") && plan.contains("s || 'P2D'"), "{plan}");
+}
+
+#[test]
+fn the_text_of_all_columns_has_a_limit() {
+    let store = &Store::in_memory();
+    for column in ["long", "long || 'y'"] {
+        let columns = vec![column; 400].join(", ");
+        let query = format!("SELECT {columns} FROM (SELECT repeat('x', 1000000) AS long LIMIT 1) AS t");
+        fails(store.execute(&query, ()), Limit, "128 MiB of text for a row");
+    }
+}
