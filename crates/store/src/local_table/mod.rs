@@ -166,7 +166,19 @@ impl LocalTable {
             }
             (opened, _) => opened,
         };
-        opened.map_err(|error| with_real_names(error, &*self.logs))
+        opened.map_err(|error| self.explain_absence(error))
+    }
+
+    /// If `error` is that there is no such table, says what there is.
+    fn explain_absence(&self, error: Error) -> Error {
+        let name = &self.name;
+        if error.kind() == ErrorKind::NotFound && self.catalogue.has_view(name, Instant::now()) == Ok(true) {
+            let message = format!(
+                "{name:?} is a view, not a table: read it or drop it with SQL, as `keyfold sql` does"
+            );
+            return Error::new(ErrorKind::NotFound, message);
+        }
+        with_real_names(error, &*self.logs)
     }
 
     /// The fold of `log`, or else of the log that has the name. One that has stopped is opened again, since its
@@ -339,8 +351,7 @@ impl LocalTable {
         if let dependents @ [_, ..] = &views::dependents(&self.catalogue, Instant::now(), &names)?[..] {
             return Err(views::still_in_use(&names, dependents, "use SQL's DROP TABLE with CASCADE"));
         }
-        let remove =
-            || self.logs.remove(&self.name).map_err(|error| with_real_names(error.into(), &*self.logs));
+        let remove = || self.logs.remove(&self.name).map_err(|error| self.explain_absence(error.into()));
         self.catalogue.drop_table(&self.name, remove)?;
         self.notice_drop();
         Ok(())
@@ -354,7 +365,7 @@ impl LocalTable {
     }
 
     fn open_log(&self) -> Result<Arc<dyn Log>> {
-        self.logs.open(&self.name).map_err(|error| with_real_names(error.into(), &*self.logs))
+        self.logs.open(&self.name).map_err(|error| self.explain_absence(error.into()))
     }
 
     fn replace(&self, sorted_rows: Rows, options: ReplaceOptions) -> Result<ReplaceSummary> {

@@ -118,7 +118,6 @@ pub(super) fn create_index(run: &Run<'_>, create: CreateIndex) -> Result<Vec<Str
         alter_options,
     } = create;
     run.refuse_some(using.filter(|kind| *kind != IndexType::BTree).map(|kind| format!("USING {kind}")))?;
-    let is_descending = |part: &IndexColumn| part.column.options.sort == Some(OrderBySort::Desc);
     run.refuse_any(&[
         (unique, "CREATE UNIQUE INDEX"),
         (r#async, "ASYNC"),
@@ -128,11 +127,6 @@ pub(super) fn create_index(run: &Run<'_>, create: CreateIndex) -> Result<Vec<Str
         (
             !with.is_empty() || !index_options.is_empty() || !alter_options.is_empty(),
             "an option for an index",
-        ),
-        // An index is read in either direction, so one whose columns all descend is the same.
-        (
-            columns.iter().any(is_descending) && !columns.iter().all(is_descending),
-            "an index with both ASC and DESC",
         ),
     ])?;
     let wanted = table_name(run, &on)?;
@@ -175,8 +169,8 @@ fn indexed_field(run: &Run<'_>, table: &PinnedTable, part: &IndexColumn) -> Resu
         Expr::CompoundIdentifier(path) => path,
         _ => &[],
     };
-    let is_plain = options.nulls_first.is_none()
-        && !matches!(options.sort, Some(OrderBySort::Using(_)))
+    // ASC, DESC and the place of nulls change no result, since a query sorts what an index does not give in order.
+    let is_plain = !matches!(options.sort, Some(OrderBySort::Using(_)))
         && with_fill.is_none()
         && operator_class.is_none();
     let (first, inner) = path.split_first().filter(|_| is_plain).ok_or_else(refusal)?;
