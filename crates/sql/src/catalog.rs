@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use keyfold_rows::sql::ast;
-use keyfold_rows::{Cast, Kinds, Type, Value};
+use keyfold_rows::sql::{Typed, ast};
+use keyfold_rows::{Cast, Kinds, Type};
 use keyfold_table::Result;
 use keyfold_view::Source;
 
@@ -84,7 +84,7 @@ pub struct Context<'a> {
     /// The text that it was parsed from, which errors point into.
     pub text: &'a str,
     /// The values of `$1`, `$2` and so on.
-    pub parameters: &'a [Value<'static>],
+    pub parameters: &'a [Typed],
     /// The value of `now()`.
     pub now: std::time::SystemTime,
     /// What its names were bound to when it was prepared, if it was.

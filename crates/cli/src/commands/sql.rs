@@ -32,7 +32,7 @@ pub(crate) struct Args {
     /// Run the statements in this file; - is standard input
     #[arg(long, short, value_name = "FILE", conflicts_with = "statements")]
     file: Option<PathBuf>,
-    /// The value of $1, then of $2 and so on: JSON, or else text
+    /// The value of $1, then of $2 and so on. It takes the type of the column beside it, and with none it is JSON if it parses
     #[arg(long, value_name = "VALUE", allow_hyphen_values = true, value_parser = parameter)]
     param: Vec<Box<RawValue>>,
     /// The memory for queries and recent writes, such as 4GiB. Past it a query spills to temporary files [default: half
@@ -96,7 +96,10 @@ fn statements(text: &str) -> Result<String, &'static str> {
     Ok(text.into())
 }
 
-/// JSON is passed on as it is written, so that a number keeps every digit.
+/// JSON is passed on as it is written, since a column of text takes it so. Spaces around it would be lost.
 fn parameter(text: &str) -> serde_json::Result<Box<RawValue>> {
-    serde_json::from_str(text).or_else(|_| to_raw_value(text))
+    match serde_json::from_str::<Box<RawValue>>(text) {
+        Ok(json) if json.get() == text => Ok(json),
+        _ => to_raw_value(text),
+    }
 }

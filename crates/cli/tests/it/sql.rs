@@ -55,6 +55,9 @@ fn a_parameter_is_json_or_else_text() {
     let expected =
         r#"{"a":-12345678901234567890.123,"b":"007","c":"7","d":"'; DROP TABLE t","e":null,"f":[1]}"#;
     assert_eq!(cli.ok(&args).trim_end(), expected);
+    let as_typed =
+        ["sql", "SELECT $1 || $2 AS a LIMIT $3", "--param", "12E3", "--param", " 1.10", "--param", "2"];
+    assert_eq!(cli.ok(&as_typed).trim_end(), r#"{"a":"12E3 1.10"}"#);
     assert!(cli.fails(2, &["sql", "SELECT $2", "--param", "1"]).contains("$2"));
 }
 

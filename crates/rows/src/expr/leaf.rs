@@ -72,7 +72,7 @@ pub struct Literal {
     pub(crate) spelling: Box<str>,
     /// It is a number that also stands for text of its spelling, as in the short form `zip = 10001`.
     pub(crate) is_also_text: bool,
-    /// It is text that was written without quotes.
+    /// It was written without quotes: text in a short filter, or a parameter that [may yet be text](crate::sql::Typed::parameter).
     pub(crate) is_bare: Note<bool>,
 }
 

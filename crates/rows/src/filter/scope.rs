@@ -4,7 +4,6 @@ use std::collections::HashMap;
 use std::time::SystemTime;
 
 use keyfold_scalar::{Kinds, Type};
-use keyfold_wire::Value;
 
 use super::known_rows::{self, KnownRows};
 use crate::DeclaredFields;
@@ -157,10 +156,10 @@ impl<R: KnownRows> Scope for TableScope<'_, R> {
         Ok((Typed { expr: Expr::field(self.nested(&column, inner)?), ty: Type::Any }, path.len()))
     }
 
-    fn parameter(&mut self, number: usize) -> Option<Value<'static>> {
+    fn parameter(&mut self, number: usize) -> Option<Typed> {
         let value = self.condition.parameters.get(number.checked_sub(1)?)?;
         self.parameter_bytes += value.to_string().len();
-        Some(value.clone())
+        Some(Typed::constant(value.clone()))
     }
 
     fn now(&mut self, at: Span) -> Outcome<Expr, R> {

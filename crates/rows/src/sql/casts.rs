@@ -84,6 +84,8 @@ fn meaning(data_type: &DataType) -> Option<(Type, Narrowing)> {
 pub(super) fn cast(value: Typed, to: &DataType, is_lenient: bool, at: Span) -> Result<Typed, SqlError> {
     let (ty, narrowing) =
         meaning(to).ok_or_else(|| SqlError::unsupported(format!("the type {}", brief(to)), at))?;
+    let is_text = ty == Type::Text || Function::cast(value.ty, ty).is_none();
+    let value = if is_text { value.quoted() } else { value.settled() };
     let step = Function::cast(value.ty, ty)
         .ok_or_else(|| SqlError::invalid(format!("{} cannot be cast to {ty}", value.ty), at))?;
     let variant = |function: Function| if is_lenient { function.lenient() } else { function };

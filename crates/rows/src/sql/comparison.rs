@@ -16,6 +16,8 @@ pub(super) type Steps = Vec<Function>;
 /// Converts two sides of a comparison, so that [`Expr::Compare`] and a join may compare their values as they are.
 pub fn comparable<S: Scope>(scope: &mut S, sides: [Typed; 2], at: Span) -> Result<[Expr; 2], S::Error> {
     let [left, right] = sides;
+    let right = right.beside(&left, scope)?;
+    let left = left.beside(&right, scope)?;
     let [left_steps, right_steps] = conversions(scope, &left, &right, at)?;
     if let Some(instant) = instant_beside(scope, &left, &right)? {
         return Ok([as_instant(scope, left.expr, at)?, Expr::literal(instant)]);
@@ -32,6 +34,13 @@ pub fn unify<S: Scope>(
     at: Span,
 ) -> Result<(Vec<Expr>, Type), S::Error> {
     use Type::*;
+    if branches.iter().any(|branch| branch.parameter_text().is_some()) {
+        let others = branches.iter().filter(|branch| branch.parameter_text().is_none());
+        let others = others.filter(|branch| branch.expr.as_literal() != Some(&Value::Null));
+        if let Some(other) = others.min_by_key(|branch| branch.ty == Unknown).cloned() {
+            branches = branches.into_iter().map(|it| it.beside(&other, scope)).collect::<Result<_, _>>()?;
+        }
+    }
     // Each type can stand for some of those after it.
     let widest_first = [Interval, TimestampTz, Timestamp, Date, Json, Any, Boolean, Number, Text];
     let ty =
@@ -152,7 +161,7 @@ fn reading(literal: &Typed, name: &str) -> Option<(Function, Kinds)> {
 }
 
 /// The cast that makes one of `kinds` of `literal`, if there is one.
-fn reading_as(literal: &Typed, kinds: Kinds) -> Option<Function> {
+pub(super) fn reading_as(literal: &Typed, kinds: Kinds) -> Option<Function> {
     let mut readings =
         ["cast_numeric", "cast_boolean", "cast_json"].into_iter().filter_map(|name| reading(literal, name));
     readings.find(|(_, kind)| kinds.intersects(*kind)).map(|(step, _)| step)

@@ -10,6 +10,7 @@ mod dialect;
 mod error;
 mod instants;
 mod names;
+mod parameter;
 mod parser;
 mod place;
 mod scope;

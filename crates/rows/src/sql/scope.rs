@@ -22,8 +22,8 @@ impl Typed {
         Self { expr, ty: Type::Boolean }
     }
 
-    /// A literal or a parameter. Text and null take their type from what is beside them.
-    pub(super) fn constant(value: impl Into<Value<'static>>) -> Self {
+    /// A literal. Text and null take their type from what is beside them.
+    pub fn constant(value: impl Into<Value<'static>>) -> Self {
         let value = value.into();
         let ty = match value {
             Value::Null | Value::Text(_) => Type::Unknown,
@@ -54,7 +54,7 @@ pub trait Scope {
     fn column(&mut self, path: &[ast::Ident]) -> Result<(Typed, usize), Self::Error>;
 
     /// The value of `$number`, if there is one.
-    fn parameter(&mut self, number: usize) -> Option<Value<'static>>;
+    fn parameter(&mut self, number: usize) -> Option<Typed>;
 
     /// The value of `now()`, as a [`Type::TimestampTz`].
     fn now(&mut self, at: Span) -> Result<Expr, Self::Error>;

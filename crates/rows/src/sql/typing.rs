@@ -64,6 +64,7 @@ pub(super) fn converted(
 
 /// Converts `value` as an argument of the type `to` is converted. A row whose value is of another kind fails.
 pub fn coerce(value: Typed, to: Type, at: Span) -> Result<Expr, SqlError> {
+    let value = if value.ty == to || to.is_dynamic() { value } else { value.quoted() };
     let mismatch = || SqlError::invalid(format!("expected {to}, found {}", value.ty), at);
     let step = Function::coercion(value.ty, to).ok_or_else(mismatch)?;
     converted(value.expr, step, at)
@@ -74,6 +75,10 @@ pub fn call(name: &str, mut arguments: Vec<Typed>, at: Span) -> Result<Typed, Sq
     let name = &*name.to_ascii_lowercase();
     if Function::overloads(name).all(Function::is_internal) {
         return Err(no_such_function(name, at));
+    }
+    let types = Vec::from_iter(arguments.iter().map(|argument| argument.ty));
+    if matches!(name, "||" | "concat" | "concat_ws") || Function::resolve(name, &types).is_none() {
+        arguments = arguments.into_iter().map(Typed::quoted).collect();
     }
     let has = |types: &[Type]| arguments.iter().any(|argument| types.contains(&argument.ty));
     // `||` takes any value beside text, except that beside JSON a literal is JSON.

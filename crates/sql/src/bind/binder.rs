@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::rc::Rc;
 
 use keyfold_rows::sql::{Typed, ast};
-use keyfold_rows::{Expr, Type, Value};
+use keyfold_rows::{Expr, Type};
 use keyfold_view::{ScanColumn, Source};
 
 use super::frame::{Clause, Frame};
@@ -32,7 +32,7 @@ pub(crate) struct Binder<'a> {
 /// What belongs to one text: the statement's, or that of a view inside it.
 #[derive(Default)]
 pub(crate) struct Unit {
-    pub(super) parameters: Vec<Value<'static>>,
+    pub(super) parameters: Vec<Typed>,
     /// The SELECTs around the expression that is being bound, innermost last.
     pub(super) frames: Vec<Frame>,
     pub(super) named_queries: Vec<Rc<NamedQuery>>,

@@ -1,7 +1,7 @@
 //! What the binder of scalars asks of the query around an expression.
 
 use keyfold_rows::sql::{self, Scope, Span, Typed, ast};
-use keyfold_rows::{Expr, Kinds, Value};
+use keyfold_rows::{Expr, Kinds};
 
 use super::binder::Binder;
 use crate::failure::{Failure, Outcome};
@@ -30,7 +30,7 @@ impl Scope for Binder<'_> {
         Ok((sql::reach(self.columns.typed(found.id), members.iter().collect())?, found.parts))
     }
 
-    fn parameter(&mut self, number: usize) -> Option<Value<'static>> {
+    fn parameter(&mut self, number: usize) -> Option<Typed> {
         self.unit.parameters.get(number.checked_sub(1)?).cloned()
     }
 

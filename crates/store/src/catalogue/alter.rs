@@ -132,7 +132,14 @@ impl Alterer<'_> {
     /// columns by now.
     pub(crate) fn redeclare(&self, old: Option<&Schema>, new: &Schema) -> Result<()> {
         let edit = |found: &Definition| match [old, Some(new)].contains(&found.schema.as_ref()) {
-            true => Ok(Some(new.clone())),
+            true => {
+                let is_kept = |name: &str| new.columns().iter().any(|column| column.name == name);
+                let mut dropped =
+                    found.schema.iter().flat_map(Schema::columns).filter(|it| !is_kept(&it.name));
+                dropped
+                    .try_for_each(|column| self.check_unused(found, &column.name))
+                    .map(|()| Some(new.clone()))
+            }
             false => Err(Error::new(ErrorKind::ConditionFailed, "the table's columns have changed")),
         };
         self.declare(edit, true)
@@ -212,17 +219,37 @@ impl Alterer<'_> {
         let undeclared =
             || Error::invalid(format!("the table {table:?} has no declared columns to drop {column} from"));
         let schema = old.schema.as_ref().ok_or_else(undeclared)?.without_column(name)?;
+        self.check_unused(old, name).map(|()| schema)
+    }
+
+    /// Refuses to drop the column `name` while an index or a row has it.
+    fn check_unused(&self, old: &Definition, name: &str) -> Result<()> {
         // Before the rows, which take long to check and to write again.
         self.check_unindexed(old, name)?;
-        self.each_row(|key, value| match members(value).into_iter().flatten().any(|(field, _)| field == name) {
-            false => Ok(()),
-            true => Err(Error::invalid(format!(
-                "cannot drop the column {column} of {table:?}: the row {} has it, and rows stay as they were put. \
-                 Declare it as nullable with no default, write the rows again without it, and then drop it",
+        let refusal = |key: &[u8]| {
+            let [table, column] =
+                [self.name(), name].map(|name| format!("\"{}\"", name.replace('"', "\"\"")));
+            let mut columns = old.schema.iter().flat_map(Schema::columns);
+            let loosening =
+                match columns.any(|it| it.name == name && (!it.is_nullable || it.default.is_some())) {
+                    true => format!(
+                        "ALTER TABLE {table} ALTER {column} DROP NOT NULL, ALTER {column} DROP DEFAULT; "
+                    ),
+                    false => String::new(),
+                };
+            Error::invalid(format!(
+                "cannot drop the column {} of {table}: the row {} has it, and no ALTER rewrites a row. First take it \
+                 out of the rows with this SQL: {loosening}UPDATE {table} SET {column} = DEFAULT",
+                quoted(name),
                 quoted(key)
-            ))),
-        })?;
-        Ok(schema)
+            ))
+        };
+        self.each_row(|key, value| {
+            match members(value).into_iter().flatten().any(|(field, _)| field == name) {
+                false => Ok(()),
+                true => Err(refusal(key)),
+            }
+        })
     }
 
     /// Refuses to drop the column `name` while an index uses it, or a field inside it.

@@ -1,7 +1,8 @@
 //! A statement and its parameters, on their way to be run.
 
 use bytes::Bytes;
-use keyfold_rows::{Raw, Value};
+use keyfold_rows::Literal;
+use keyfold_rows::sql::Typed;
 use keyfold_table::{Error, Result};
 use keyfold_wire::{DecodeError, Reader};
 use serde::Serialize;
@@ -30,11 +31,10 @@ impl Parameters {
         }
     }
 
-    pub(super) fn values(&self) -> Result<Vec<Value<'static>>> {
+    pub(super) fn values(&self) -> Result<Vec<Typed>> {
         let texts: Vec<&RawValue> = serde_json::from_slice(&self.0)
             .map_err(|cause| Error::invalid(format!("the parameters are not a JSON array: {cause}")))?;
-        let value = |text: &RawValue| Some(Raw::parse(text.get().as_bytes())?.value().into_owned());
-        let values = texts.into_iter().map(value).collect::<Option<_>>();
+        let values = texts.into_iter().map(|text| Typed::parameter(text.get())).collect::<Option<_>>();
         values.ok_or_else(|| Error::invalid("a parameter is nested too deeply"))
     }
 }
@@ -70,8 +70,8 @@ impl Statement {
         let parameters = &self.parameters.0;
         let values = memchr::memchr_iter(b',', parameters).count();
         parsed_len(&self.text)
-            + 2 * parameters.len()
-            + values * (size_of::<Value<'_>>() + size_of::<&RawValue>())
+            + 3 * parameters.len()
+            + values * (size_of::<Typed>() + size_of::<Literal>() + size_of::<&RawValue>())
     }
 
     /// Whether a transaction may be open after it.

@@ -282,7 +282,7 @@ fn a_column_is_dropped_once_no_row_has_it() {
     let table = declared(&["id text", "note text"], &["id"]);
     let drop = |name: &str| table.alter(Alteration::DropColumn(name.into()));
     table.put("a", r#"{"id":"a","note":null}"#).unwrap();
-    assert_refused(drop("note"), &[r#"the row "a" has it"#, "without it"]);
+    assert_refused(drop("note"), &[r#"the row "a" has it"#, r#"SET "note" = DEFAULT"#]);
     assert_refused(drop("id"), &["primary key"]);
     assert_refused(drop("nite"), &["the columns are"]);
     table.put("a", r#"{"id":"a"}"#).unwrap();

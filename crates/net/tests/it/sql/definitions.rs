@@ -211,3 +211,44 @@ fn a_table_that_a_view_reads_cannot_be_dropped_outside_sql_either() {
         store.drop_table("t").unwrap();
     });
 }
+
+#[test]
+fn the_refusal_to_drop_a_column_gives_the_sql_that_clears_the_way() {
+    on_each_store(|store| {
+        run(store, "CREATE TABLE t (a int NOT NULL DEFAULT 7, id int PRIMARY KEY, b text, c json)");
+        run(store, r#"INSERT INTO t VALUES (1, 1, 'x,', '{"b":1}')"#);
+        let table = store.table("t").unwrap();
+        table.put("2", r#"{ "b" : null , "id":2, "a":2 }"#).unwrap();
+        let mut refusals = 0;
+        while let Err(error) = store.execute("ALTER TABLE t DROP a, DROP b", ()) {
+            run(store, error.to_string().split_once("this SQL: ").unwrap().1);
+            refusals += 1;
+            assert!(refusals <= 2, "{error}");
+        }
+        let stored =
+            ["1", "2"].map(|key| String::from_utf8(table.get(key).unwrap().unwrap().into()).unwrap());
+        assert_eq!(stored, [r#"{"id":1,"c":{"b":1}}"#, r#"{ "id":2 }"#]);
+        fails(store.execute("ALTER TABLE t DROP c", ()), Invalid, r#"SQL: UPDATE "t" SET "c" = DEFAULT"#);
+        run(store, "UPDATE t SET c = DEFAULT; ALTER TABLE t DROP c; ALTER TABLE t ADD a int");
+        assert_eq!(rows(store, "SELECT * FROM t ORDER BY id"), "[1,null] [2,null]");
+    });
+}
+
+#[test]
+fn the_directions_of_an_index_change_no_result() {
+    let store = &Store::in_memory();
+    run(store, "CREATE TABLE t (a int, b int); INSERT INTO t VALUES (1, 1), (1, NULL), (1, 2), (2, 3)");
+    run(store, "CREATE INDEX ON t (a, b DESC NULLS LAST)");
+    assert_eq!(rows(store, "SELECT b FROM t WHERE a = 1 ORDER BY b DESC LIMIT 2"), "[null] [2]");
+    assert_eq!(rows(store, "SELECT b FROM t ORDER BY a, b DESC NULLS LAST LIMIT 3"), "[2] [1] [null]");
+}
+
+#[test]
+fn a_view_that_is_read_as_a_table_is_called_a_view() {
+    on_each_store(|store| {
+        run(store, "CREATE VIEW v AS SELECT 1");
+        let view = store.table("v").unwrap();
+        fails(view.get("a"), NotFound, "\"v\" is a view, not a table: read it");
+        fails(view.definition(), NotFound, "keyfold sql");
+    });
+}

@@ -1,6 +1,7 @@
 //! SQL statements and sessions, which work the same in memory, in a directory and through a server.
 
 mod definitions;
+mod literals;
 mod served;
 mod transactions;
 mod writes;

@@ -41,14 +41,18 @@ fn the_second_of_two_that_write_a_row_fails_whole() {
     on_each_store(|store| {
         run(store, TWO_TABLES);
         let mut session = store.session();
-        for write in [
-            "UPDATE a SET n = n + 1 WHERE id = 1",
-            "INSERT INTO a VALUES (3, 1)",
-            "DELETE FROM a WHERE id = 2",
+        for (write, key) in [
+            ("UPDATE a SET n = n + 1 WHERE id = 1", 1),
+            ("INSERT INTO a VALUES (3, 1)", 3),
+            ("DELETE FROM a WHERE id = 2", 2),
         ] {
             session.execute(&format!("BEGIN; UPDATE b SET n = 9; {write}"), ()).unwrap();
             run(store, write);
-            fails(session.execute("COMMIT", ()), ConditionFailed, "nothing was written");
+            let message = format!(
+                "nothing was written: another writer changed the row \"{key}\" of the table \"a\" first. Run the \
+                 transaction again"
+            );
+            fails(session.execute("COMMIT", ()), ConditionFailed, &message);
             assert!(!session.in_transaction());
         }
         session.execute("BEGIN; UPDATE b SET n = 9; INSERT INTO a VALUES (4, 4)", ()).unwrap();

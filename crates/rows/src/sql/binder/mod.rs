@@ -213,7 +213,7 @@ impl<S: Scope> Binder<'_, S> {
         let ast::Value::Placeholder(name) = &literal.value else { return casts::literal(literal) };
         let message = match name.strip_prefix('$').and_then(|digits| digits.parse().ok()) {
             Some(number @ 1..) => match self.scope.parameter(number) {
-                Some(value) => return Ok(Typed::constant(value)),
+                Some(value) => return Ok(value),
                 None => format!("no value was given for the parameter ${number}"),
             },
             _ => format!("parameters are written $1, $2 and so on, not {}", brief(name)),

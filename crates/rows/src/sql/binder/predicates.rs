@@ -190,8 +190,10 @@ impl<S: Scope> Binder<'_, S> {
             let (mut items, at) = (self.row(node)?, place_of(node));
             if let [operand] = &row[..]
                 && items.len() == 1
+                && operand.parameter_text().is_none()
                 && let Some(item) = items.pop_if(|item| item.expr.as_literal().is_some())
             {
+                let item = item.beside(operand, self.scope)?;
                 let [steps, item_steps] = conversions(self.scope, operand, &item, at)?;
                 if let Some(instant) = instant_beside(self.scope, operand, &item)? {
                     instants.push(instant);

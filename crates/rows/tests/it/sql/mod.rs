@@ -37,8 +37,8 @@ impl Scope for Table {
         Ok((Typed { expr: Expr::Column(place), ty: COLUMNS[place].1 }, 1))
     }
 
-    fn parameter(&mut self, number: usize) -> Option<Value<'static>> {
-        ["5".into(), 2.into(), Value::Null].get(number - 1).cloned()
+    fn parameter(&mut self, number: usize) -> Option<Typed> {
+        ["5".into(), 2.into(), Value::Null].get(number - 1).cloned().map(Typed::constant)
     }
 
     fn now(&mut self, _: Span) -> Result<Expr, SqlError> {

@@ -18,7 +18,7 @@ pub(super) type Given<'a> = (Value<'a>, Type);
 /// A scope with no columns but `given`.
 #[derive(Default)]
 struct Constants<'a> {
-    parameters: &'a [Value<'static>],
+    parameters: &'a [Typed],
     now: Option<SystemTime>,
     given: Option<Typed>,
 }
@@ -31,7 +31,7 @@ impl Scope for Constants<'_> {
         Ok((self.given.take().ok_or_else(|| SqlError::invalid("a column cannot be named here", at))?, 1))
     }
 
-    fn parameter(&mut self, number: usize) -> Option<Value<'static>> {
+    fn parameter(&mut self, number: usize) -> Option<Typed> {
         self.parameters.get(number.checked_sub(1)?).cloned()
     }
 
@@ -48,7 +48,7 @@ impl Scope for Constants<'_> {
 /// The value of `node`, or `None` if computing it fails.
 pub(super) fn constant<'a>(
     node: &'a ast::Expr,
-    parameters: &[Value<'static>],
+    parameters: &[Typed],
     now: Option<SystemTime>,
 ) -> Result<Option<Given<'a>>, SqlError> {
     if let ast::Expr::Value(literal) = node {
@@ -113,7 +113,8 @@ fn fits(number: &Number<'_>, kind: ColumnType) -> bool {
     }
 }
 
-fn cast(value: &Value<'_>, ty: Type, to: ColumnType) -> Option<Value<'static>> {
+/// `value`, of the type `ty`, as a column of the type `to` holds it.
+pub(super) fn cast(value: &Value<'_>, ty: Type, to: ColumnType) -> Option<Value<'static>> {
     let data_type = match to {
         ColumnType::Boolean => DataType::Boolean,
         ColumnType::SmallInt => DataType::SmallInt(None),

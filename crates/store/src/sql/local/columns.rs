@@ -12,6 +12,7 @@ use keyfold_sql::sql_error;
 use keyfold_table::Result;
 
 use super::assign::{assign, constant};
+use super::literals::in_default;
 use super::run::Run;
 use super::syntax::{column_name, opening};
 use super::target::find_column;
@@ -127,7 +128,8 @@ pub(super) fn default(run: &Run<'_>, column: &Column, value: &Expr) -> Result<Op
         "current_date" if column.kind == ColumnType::Date => return Ok(Some(ColumnDefault::Now)),
         _ => {}
     }
-    let (given, mut json) = (evaluate(run, value)?, Vec::new());
+    let typed = in_default(run.parameters, value, column.kind);
+    let (given, mut json) = (evaluate(run, &typed)?, Vec::new());
     if given.0.is_null() {
         return Ok(None);
     }

@@ -18,6 +18,7 @@ use keyfold_view::PendingWrites;
 
 use super::assign::{Given, assign_default, constant};
 use super::changes::Changes;
+use super::literals::Literals;
 use super::names::pick;
 use super::pinned::PinnedTable;
 use super::relations::Relations;
@@ -119,6 +120,7 @@ impl Insert {
         let (run, table) = (relations.run, changes.table.clone());
         self.check_arbiter(&run, &table)?;
         let mut excluded = PendingWrites::new();
+        let mut literals = Literals::new(run.parameters, &table);
         let maker = match &self.rows {
             NewRows::Values(rows) => {
                 let width = rows.first().map_or(0, Vec::len);
@@ -129,8 +131,9 @@ impl Insert {
                         return Err(run.invalid("the lists of VALUES must all have the same length", at));
                     }
                     for (place, node) in row.iter().enumerate() {
+                        let typed = literals.in_value(node, &maker.slots[place])?;
                         let given =
-                            (!is_default(node)).then(|| self.value_of(relations, node)).transpose()?;
+                            (!is_default(node)).then(|| self.value_of(relations, &typed)).transpose()?;
                         maker.set(place, given).map_err(|error| run.invalid(error, place_of(node)))?;
                     }
                     self.add(&mut maker, changes, &mut excluded)?;
@@ -138,7 +141,8 @@ impl Insert {
                 maker
             }
             NewRows::Query(query) => {
-                let planned = relations.plan(query)?;
+                let targets = self.slots(&run, &table, &mut Vec::new())?;
+                let planned = relations.plan(&*literals.in_query(query, &targets)?)?;
                 let mut maker = self.row_maker(&run, &table, planned.columns.len(), changes)?;
                 each_row(&run, planned, |cells| {
                     cells.enumerate().try_for_each(|(place, given)| maker.set(place, Some(given)))?;
@@ -167,6 +171,20 @@ impl Insert {
         Err(run.invalid(message, arbiter.first().map_or(Span::empty(), |name| name.span)))
     }
 
+    /// The columns that it names, or else all that are declared.
+    fn slots(&self, run: &Run<'_>, table: &PinnedTable, notes: &mut Vec<String>) -> Result<Vec<Slot>> {
+        match &table.schema {
+            Some(schema) if self.columns.is_empty() => Ok(schema
+                .columns()
+                .iter()
+                .cloned()
+                .enumerate()
+                .map(|(at, it)| Slot::Column(at, it))
+                .collect()),
+            _ => slots(run, table, &self.columns, notes),
+        }
+    }
+
     fn row_maker<'a>(
         &self,
         run: &Run<'a>,
@@ -174,18 +192,11 @@ impl Insert {
         width: usize,
         changes: &mut Changes,
     ) -> Result<RowMaker<'a>> {
-        let mut slots = match &table.schema {
+        let mut slots = self.slots(run, table, &mut changes.notes)?;
+        if self.columns.is_empty() {
             // Those that are left over get their defaults.
-            Some(schema) if self.columns.is_empty() => schema
-                .columns()
-                .iter()
-                .cloned()
-                .enumerate()
-                .take(width)
-                .map(|(at, it)| Slot::Column(at, it))
-                .collect(),
-            _ => slots(run, table, &self.columns, &mut changes.notes)?,
-        };
+            slots.truncate(width);
+        }
         if table.schema.is_none() && !slots.contains(&Slot::Key) {
             return Err(Error::invalid(format!(
                 "the table {:?} has no declared columns, so an INSERT must name _key, and then fields or _value",

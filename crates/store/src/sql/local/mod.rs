@@ -11,6 +11,7 @@ mod columns;
 mod define;
 mod files;
 mod insert;
+mod literals;
 mod names;
 mod pinned;
 mod relations;
@@ -207,7 +208,7 @@ fn control(
         ast::Statement::Commit { chain, end: _, modifier } => {
             run.refuse_any(&[(chain, "AND CHAIN")])?;
             run.refuse_some(modifier)?;
-            transaction.take().map_or(Ok(()), |transaction| transaction.commit(run.store))?;
+            transaction.take().map_or(Ok(()), |transaction| transaction.commit(run))?;
             Vec::new()
         }
         ast::Statement::Rollback { chain, savepoint } => {

@@ -138,7 +138,7 @@ impl PinnedTable {
     }
 
     /// For each row that it writes, that the row is still as the snapshot has it.
-    fn conditions(&self) -> Result<Vec<Condition>> {
+    pub(super) fn conditions(&self) -> Result<Vec<Condition>> {
         let Some(rows) = &self.rows else { return Ok(self.writes.keys().map(Condition::absent).collect()) };
         let mut conditions = Vec::with_capacity(self.writes.len());
         for keys in Vec::from_iter(self.writes.keys()).chunks(KEYS_TOGETHER) {

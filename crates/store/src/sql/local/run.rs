@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use keyfold_rows::sql::ast::Visit;
-use keyfold_rows::sql::{Span, SqlError};
+use keyfold_rows::sql::{Span, SqlError, Typed};
 use keyfold_rows::{Type, Value};
 use keyfold_sql::{Planned, check_per_row, sql_error};
 use keyfold_table::{Error, Result, Rows};
@@ -21,7 +21,7 @@ use crate::sql::result::{QueryRows, ResultColumn, ResultHead};
 pub(super) struct Run<'a> {
     pub(super) store: &'a LocalStore,
     pub(super) text: &'a str,
-    pub(super) parameters: &'a [Value<'static>],
+    pub(super) parameters: &'a [Typed],
     /// The value of `now()`, which is when the transaction began.
     pub(super) now: SystemTime,
     /// When the statement began.

@@ -1,5 +1,7 @@
 //! The table that a statement writes: what its column names stand for, and how values become its rows.
 
+use std::borrow::Cow;
+
 use keyfold_formats::quoted;
 use keyfold_rows::parse::each_member;
 use keyfold_rows::sql::ast::Ident;
@@ -148,8 +150,12 @@ pub(super) fn open_field(object: &mut Vec<u8>, name: &str) {
     object.push(b':');
 }
 
-/// `row` with other JSON in some fields, and all else byte for byte. `None` if it is not an object.
+/// `row` with other JSON in some fields, and all else byte for byte. A field whose JSON is empty is left out. `None`
+/// if it is not an object.
 pub(super) fn with_fields(row: &[u8], fields: &[(&str, &[u8])]) -> Option<Vec<u8>> {
+    let mut removed = fields.iter().filter(|(_, json)| json.is_empty());
+    let row =
+        &*removed.try_fold(Cow::Borrowed(row), |row, (name, _)| without_field(&row, name).map(Cow::Owned))?;
     let (mut changed, mut copied) = (Vec::with_capacity(row.len() + 16), 0);
     let mut is_found = smallvec::SmallVec::<[bool; 32]>::from_elem(false, fields.len());
     let visited = each_member(row, |name, old| {
@@ -163,12 +169,33 @@ pub(super) fn with_fields(row: &[u8], fields: &[(&str, &[u8])]) -> Option<Vec<u8
     });
     let end = visited.ok().and_then(|()| memchr::memrchr(b'}', row))?;
     changed.extend_from_slice(&row[copied..end]);
-    for ((name, value), _) in fields.iter().zip(is_found).filter(|(_, is_found)| !is_found) {
+    for ((name, value), _) in
+        fields.iter().zip(is_found).filter(|((_, json), is_found)| !is_found && !json.is_empty())
+    {
         open_field(&mut changed, name);
         changed.extend_from_slice(value);
     }
     changed.extend_from_slice(&row[end..]);
     Some(changed)
+}
+
+/// The object `row` without the field `name`, which it has at most once.
+fn without_field(row: &[u8], name: &str) -> Option<Vec<u8>> {
+    let opened = memchr::memchr(b'{', row)? + 1;
+    let (mut last_end, mut cut) = (opened, 0..0);
+    let visited = each_member(row, |field, value| {
+        let end = value.as_bytes().as_ptr_range().end.addr() - row.as_ptr().addr();
+        if *field.bytes() == *name.as_bytes() {
+            cut = last_end..end;
+        }
+        last_end = end;
+    });
+    visited.ok()?;
+    // The first field has no comma before it, so it takes the one after it.
+    if cut.start == opened {
+        cut.end += memchr::memchr(b',', &row[cut.end..]).map_or(0, |comma| comma + 1);
+    }
+    Some([&row[..cut.start], &row[cut.end..]].concat())
 }
 
 pub(super) fn misfit(table: &PinnedTable, key: &[u8], cause: &str) -> Error {

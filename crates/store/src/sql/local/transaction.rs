@@ -7,6 +7,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use keyfold_formats::quoted;
 use keyfold_log::MAX_LOGS_IN_SET;
 use keyfold_runtime::{CancelToken, Reservation, check_cancelled};
 use keyfold_table::{Error, ErrorKind, Result, Scan, Snapshot};
@@ -157,9 +158,39 @@ impl Transaction {
         Ok(())
     }
 
-    pub(super) fn commit(self, store: &LocalStore) -> Result<()> {
-        pinned::commit(store, self.tables.into_values(), true)
+    pub(super) fn commit(self, run: &Run<'_>) -> Result<()> {
+        let written = Vec::from_iter(self.tables.into_values().filter(|table| !table.writes.is_empty()));
+        pinned::commit(run.store, written.iter().cloned(), true).map_err(|error| {
+            if error.kind() != ErrorKind::ConditionFailed {
+                return error;
+            }
+            // The row may have been put back as it was, and then is not found.
+            let cause = conflict(run, &written).ok().flatten();
+            let cause =
+                cause.unwrap_or_else(|| "another writer changed one of its rows or tables first".into());
+            Error::new(error.kind(), format!("nothing was written: {cause}. Run the transaction again"))
+        })
     }
+}
+
+/// What has changed in the `written` tables, so that their writes cannot be committed.
+fn conflict(run: &Run<'_>, written: &[PinnedTable]) -> Result<Option<String>> {
+    let latest = pin(run, &written.iter().map(|table| table.name.clone()).collect())?;
+    for seen in written {
+        let name = &seen.name;
+        let table = latest.get(name).filter(|table| table.position.log_id == seen.position.log_id);
+        let Some(table) = table else { return Ok(Some(format!("the table {name:?} was dropped"))) };
+        let now = PinnedTable { writes: Arc::clone(&seen.writes), ..table.clone() };
+        if let Some((row, _)) =
+            seen.conditions()?.into_iter().zip(now.conditions()?).find(|(then, now)| then != now)
+        {
+            return Ok(Some(format!(
+                "another writer changed the row {} of the table {name:?} first",
+                quoted(&row.key)
+            )));
+        }
+    }
+    Ok(None)
 }
 
 /// The memory that a pending write counts for: itself, its condition, and its copy in the commit.

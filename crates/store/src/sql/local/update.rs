@@ -1,5 +1,6 @@
 //! UPDATE and DELETE. Each is a query for the keys of its rows, and for an UPDATE their new values.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
@@ -13,6 +14,7 @@ use keyfold_table::{Error, ErrorKind, Result};
 
 use super::assign::{Given, assign_default};
 use super::changes::Changes;
+use super::literals::Literals;
 use super::pinned::PinnedTable;
 use super::relations::Relations;
 use super::run::Run;
@@ -111,11 +113,18 @@ pub(super) fn update(
         slots.iter().zip(assigned).zip(&mut values).filter(|((_, it), _)| it.value.is_none())
     {
         match slot {
+            // The row leaves it out, as after an INSERT. Once all rows do, the column can be dropped.
+            Slot::Column(_, column) if column.default.is_none() && column.is_nullable => {}
             Slot::Column(_, column) => assign_default(column, run.now, value)?,
             _ => slot.write((Value::Null, Type::Any), value)?,
         }
     }
-    let query = selection.query(relations, &table, assigned);
+    let (mut literals, mut typed) = (Literals::new(run.parameters, &table), Vec::new());
+    for (slot, Assigned { column, value }) in slots.iter().zip(assigned) {
+        let value = value.as_ref().map(|value| literals.in_value(value, slot)).transpose()?;
+        typed.push(Assigned { column: column.clone(), value: value.map(Cow::into_owned) });
+    }
+    let query = selection.query(relations, &table, &typed);
     let mut moved = BTreeMap::new();
     each_row(&run, relations.plan(&query)?, |cells| {
         let key = key_in(cells)?;

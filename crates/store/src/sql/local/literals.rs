@@ -1,0 +1,225 @@
+//! Gives quoted literals and parameters the type of the column that they are written to.
+//!
+//! A query has settled its types by the time that its rows are written. So this rewrites the statement first: in
+//! `SET qty = '5', sku = $1`, the one becomes `'5'::numeric` and the other a quoted literal.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::ops::ControlFlow;
+
+use keyfold_rows::sql::ast::{
+    self, CastKind, DataType, ExactNumberInfo, Expr, FunctionArg, FunctionArgExpr, FunctionArguments,
+    SelectItem, SetExpr, VisitMut, visit_expressions_mut,
+};
+use keyfold_rows::sql::{Span, Typed};
+use keyfold_rows::{Kinds, Type, Value};
+use keyfold_table::Result;
+use keyfold_view::Source;
+
+use super::assign::cast;
+use super::pinned::{PinnedTable, type_of};
+use super::syntax;
+use super::target::Slot;
+use crate::ColumnType;
+
+pub(super) struct Literals<'a> {
+    parameters: &'a [Typed],
+    source: Source,
+    /// What [`Source::kinds`] has said, which may take a scan.
+    kinds: BTreeMap<(String, Kinds), Kinds>,
+    /// By the place of what each replaces.
+    replacements: BTreeMap<Span, Expr>,
+}
+
+impl<'a> Literals<'a> {
+    pub(super) fn new(parameters: &'a [Typed], table: &PinnedTable) -> Self {
+        Self { parameters, source: table.source(), kinds: BTreeMap::new(), replacements: BTreeMap::new() }
+    }
+
+    /// `node`, as a value for `slot`.
+    pub(super) fn in_value<'n>(&mut self, node: &'n Expr, slot: &Slot) -> Result<Cow<'n, Expr>> {
+        if !self.parameters.is_empty() || matches!(slot, Slot::Field(_)) {
+            let mut results = Vec::new();
+            results_of(node, &mut results);
+            self.fit(&results, slot)?;
+        }
+        Ok(self.replaced(node))
+    }
+
+    /// `query`, as rows for `slots`.
+    pub(super) fn in_query<'n>(
+        &mut self,
+        query: &'n ast::Query,
+        slots: &[Slot],
+    ) -> Result<Cow<'n, ast::Query>> {
+        for (place, slot) in slots.iter().enumerate() {
+            let mut results = Vec::new();
+            results_of_column(&query.body, place, &mut results);
+            self.fit(&results, slot)?;
+        }
+        Ok(self.replaced(query))
+    }
+
+    fn replaced<'n, T: Clone + VisitMut>(&mut self, node: &'n T) -> Cow<'n, T> {
+        let mut node = Cow::Borrowed(node);
+        if !self.replacements.is_empty() {
+            let _ = visit_expressions_mut(node.to_mut(), |node| {
+                if let Expr::Value(literal) = node
+                    && let Some(replacement) = self.replacements.remove(&literal.span)
+                {
+                    *node = replacement;
+                }
+                ControlFlow::<()>::Continue(())
+            });
+        }
+        node
+    }
+
+    /// Finds the replacements for `results`, any of which may be written to `slot`.
+    fn fit(&mut self, results: &[&Expr], slot: &Slot) -> Result<()> {
+        let (mut quoted, mut has_others) = (Vec::new(), false);
+        for &node in results {
+            let Expr::Value(literal) = node else {
+                has_others = true;
+                continue;
+            };
+            let parameter = parameter(self.parameters, &literal.value);
+            match (parameter.and_then(|it| it.expr.as_literal()), parameter.and_then(Typed::parameter_text)) {
+                (Some(value), Some(text)) if self.needs_text(slot, Kinds::of(value))? => {
+                    let text = ast::Value::SingleQuotedString(text.into()).with_span(literal.span);
+                    self.replacements.insert(literal.span, Expr::Value(text));
+                    has_others = true;
+                }
+                (Some(text @ Value::Text(_)), _) => quoted.push((literal, text.clone())),
+                (Some(value), _) => has_others |= !value.is_null(),
+                _ => match literal.value.clone().into_string() {
+                    Some(text) => quoted.push((literal, text.into())),
+                    None => has_others |= literal.value != ast::Value::Null,
+                },
+            }
+        }
+        // Among other values a literal takes their type, and a declared column reads text by itself.
+        let (Slot::Field(field), false) = (slot, has_others || quoted.is_empty()) else { return Ok(()) };
+        let kinds = self.kinds(field, Kinds::TEXT)?;
+        if kinds == Kinds::NONE || kinds.intersects(Kinds::TEXT) {
+            return Ok(());
+        }
+        let all_read_as = |to| {
+            let fits =
+                |text| cast(text, Type::Unknown, to).is_some_and(|it| kinds.intersects(Kinds::of(&it)));
+            quoted.iter().all(|(_, text)| fits(text))
+        };
+        let readings = [
+            (ColumnType::Numeric(None), DataType::Numeric(ExactNumberInfo::None)),
+            (ColumnType::Boolean, DataType::Boolean),
+            (ColumnType::Json, DataType::JSON),
+        ];
+        if let Some((_, to)) = readings.into_iter().find(|(to, _)| all_read_as(*to)) {
+            self.replacements.extend(quoted.into_iter().map(|(literal, _)| {
+                let expr = Expr::Value(literal.clone()).into();
+                (literal.span, Expr::Cast { kind: CastKind::Cast, expr, data_type: to.clone(), format: None })
+            }));
+        }
+        Ok(())
+    }
+
+    /// Whether `slot` takes the text of a parameter of this `kind`.
+    fn needs_text(&mut self, slot: &Slot, kind: Kinds) -> Result<bool> {
+        Ok(match slot {
+            Slot::Key | Slot::Value => true,
+            Slot::Column(_, column) => reads_text(column.kind),
+            Slot::Field(field) => {
+                let kinds = self.kinds(field, kind)?;
+                !kinds.intersects(kind) && kinds.intersects(Kinds::TEXT)
+            }
+        })
+    }
+
+    fn kinds(&mut self, field: &str, wanted: Kinds) -> Result<Kinds> {
+        use std::collections::btree_map::Entry;
+        Ok(match self.kinds.entry((field.into(), wanted)) {
+            Entry::Occupied(known) => *known.get(),
+            Entry::Vacant(unknown) => *unknown.insert(self.source.kinds(field, wanted)?),
+        })
+    }
+}
+
+/// `node`, as the default of a column of this `kind`.
+pub(super) fn in_default<'n>(parameters: &[Typed], node: &'n Expr, kind: ColumnType) -> Cow<'n, Expr> {
+    let parameter =
+        if let Expr::Value(literal) = node { parameter(parameters, &literal.value) } else { None };
+    let text = parameter.and_then(Typed::parameter_text).filter(|_| reads_text(kind));
+    text.map_or(Cow::Borrowed(node), |text| Cow::Owned(syntax::text(text)))
+}
+
+fn reads_text(kind: ColumnType) -> bool {
+    !matches!(type_of(kind), Type::Number | Type::Json)
+}
+
+fn parameter<'a>(parameters: &'a [Typed], literal: &ast::Value) -> Option<&'a Typed> {
+    let ast::Value::Placeholder(name) = literal else { return None };
+    parameters.get(name.strip_prefix('$')?.parse::<usize>().ok()?.checked_sub(1)?)
+}
+
+/// Adds the expressions among which `node` only chooses.
+fn results_of<'n>(node: &'n Expr, results: &mut Vec<&'n Expr>) {
+    match node {
+        Expr::Nested(inner) => results_of(inner, results),
+        Expr::Subquery(query) => results_of_column(&query.body, 0, results),
+        Expr::Case { conditions, else_result, .. } => {
+            let branches = conditions.iter().map(|branch| &branch.result).chain(else_result.as_deref());
+            branches.for_each(|branch| results_of(branch, results));
+        }
+        Expr::Function(ast::Function { name, args: FunctionArguments::List(list), .. })
+            if let Some(count) = choices_of(&name.to_string()) =>
+        {
+            for argument in list.args.iter().take(count) {
+                if let FunctionArg::Unnamed(FunctionArgExpr::Expr(argument)) = argument {
+                    results_of(argument, results);
+                }
+            }
+        }
+        _ => results.push(node),
+    }
+}
+
+/// How many of its first arguments `function` chooses among, if that is all that it does.
+fn choices_of(function: &str) -> Option<usize> {
+    match &*function.to_ascii_lowercase() {
+        "coalesce" | "greatest" | "least" => Some(usize::MAX),
+        "nullif" => Some(1),
+        _ => None,
+    }
+}
+
+/// The same for the column at `place` of a query.
+fn results_of_column<'n>(body: &'n SetExpr, place: usize, results: &mut Vec<&'n Expr>) {
+    match body {
+        SetExpr::Query(query) => results_of_column(&query.body, place, results),
+        SetExpr::SetOperation { left, right, .. } => {
+            results_of_column(left, place, results);
+            results_of_column(right, place, results);
+        }
+        SetExpr::Values(values) => {
+            let cells = values.rows.iter().filter_map(|row| row.content.get(place));
+            cells.for_each(|cell| results_of(cell, results));
+        }
+        SetExpr::Select(select) => match (&select.projection[..], &select.from[..]) {
+            ([SelectItem::Wildcard(_)], [only])
+                if let (ast::TableFactor::Derived { subquery, .. }, []) =
+                    (&only.relation, &only.joins[..]) =>
+            {
+                results_of_column(&subquery.body, place, results)
+            }
+            (items, _) => {
+                // The places after a `*` are not known yet.
+                let mut nodes = items.iter().map_while(|item| match item {
+                    SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. } => Some(expr),
+                    _ => None,
+                });
+                nodes.nth(place).into_iter().for_each(|node| results_of(node, results));
+            }
+        },
+        _ => {}
+    }
+}
