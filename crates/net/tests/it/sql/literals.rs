@@ -58,6 +58,20 @@ fn a_parameter_is_written_to_text_as_it_was_spelled() {
                 "INSERT INTO u (_key, s, n, new) VALUES ($1, $2, $2, $2) RETURNING _key, s, n, new",
                 r#"["12E3","1.10",1.1,1.1]"#,
             ),
+            ("INSERT INTO d SELECT *, $2 FROM (SELECT n FROM u LIMIT 1) AS o RETURNING s", r#"["1.10"]"#),
+            ("INSERT INTO d SELECT a, b FROM (VALUES ($1, $2)) AS v (a, b) RETURNING *", r#"[12000,"1.10"]"#),
+            (
+                "WITH v AS (SELECT $1 AS a), w AS (SELECT * FROM v) INSERT INTO d SELECT 1, w.a FROM w RETURNING s",
+                r#"["12E3"]"#,
+            ),
+            (
+                "WITH v AS (VALUES (1, $2)) UPDATE d SET s = column2 FROM v WHERE n = column1 AND s = $1 RETURNING s",
+                r#"["1.10"]"#,
+            ),
+            (
+                "UPDATE d SET s = v.b FROM (VALUES ($1, $1)) AS v (a, b) WHERE n = v.a RETURNING s",
+                r#"["12E3"]"#,
+            ),
             ("ALTER TABLE d ALTER s SET DEFAULT $2", ""),
             ("INSERT INTO d VALUES (1) RETURNING s", r#"["1.10"]"#),
         ] {

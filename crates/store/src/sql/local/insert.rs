@@ -1,5 +1,6 @@
 //! INSERT, and what it does about a key that is taken.
 
+use std::borrow::Cow;
 use std::io::Write;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -18,6 +19,7 @@ use keyfold_view::PendingWrites;
 
 use super::assign::{Given, assign_default, constant};
 use super::changes::Changes;
+use super::lineage::Surroundings;
 use super::literals::Literals;
 use super::names::pick;
 use super::pinned::PinnedTable;
@@ -125,13 +127,15 @@ impl Insert {
             NewRows::Values(rows) => {
                 let width = rows.first().map_or(0, Vec::len);
                 let mut maker = self.row_maker(&run, &table, width, changes)?;
+                let around = Surroundings::default();
                 for row in rows {
                     if row.len() != width {
                         let at = row.first().map_or(Span::empty(), place_of);
                         return Err(run.invalid("the lists of VALUES must all have the same length", at));
                     }
                     for (place, node) in row.iter().enumerate() {
-                        let typed = literals.in_value(node, &maker.slots[place])?;
+                        literals.fit_value(node, &around, &maker.slots[place])?;
+                        let typed = literals.replaced(node);
                         let given =
                             (!is_default(node)).then(|| self.value_of(relations, &typed)).transpose()?;
                         maker.set(place, given).map_err(|error| run.invalid(error, place_of(node)))?;
@@ -141,9 +145,14 @@ impl Insert {
                 maker
             }
             NewRows::Query(query) => {
-                let targets = self.slots(&run, &table, &mut Vec::new())?;
-                let planned = relations.plan(&*literals.in_query(query, &targets)?)?;
-                let mut maker = self.row_maker(&run, &table, planned.columns.len(), changes)?;
+                // Only a plan can tell how many columns a `*` has.
+                let mut planned = relations.plan(query)?;
+                let width = planned.columns.len();
+                let mut maker = self.row_maker(&run, &table, width, changes)?;
+                literals.fit_query(query, &maker.slots[..width])?;
+                if let Cow::Owned(typed) = literals.replaced(&**query) {
+                    planned = relations.plan(&typed)?;
+                }
                 each_row(&run, planned, |cells| {
                     cells.enumerate().try_for_each(|(place, given)| maker.set(place, Some(given)))?;
                     self.add(&mut maker, changes, &mut excluded)

@@ -8,8 +8,7 @@ use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
 use keyfold_rows::sql::ast::{
-    self, CastKind, DataType, ExactNumberInfo, Expr, FunctionArg, FunctionArgExpr, FunctionArguments,
-    SelectItem, SetExpr, VisitMut, visit_expressions_mut,
+    self, CastKind, DataType, ExactNumberInfo, Expr, VisitMut, visit_expressions_mut,
 };
 use keyfold_rows::sql::{Span, Typed};
 use keyfold_rows::{Kinds, Type, Value};
@@ -17,6 +16,7 @@ use keyfold_table::Result;
 use keyfold_view::Source;
 
 use super::assign::cast;
+use super::lineage::{self, Origin, Surroundings};
 use super::pinned::{PinnedTable, type_of};
 use super::syntax;
 use super::target::Slot;
@@ -36,31 +36,27 @@ impl<'a> Literals<'a> {
         Self { parameters, source: table.source(), kinds: BTreeMap::new(), replacements: BTreeMap::new() }
     }
 
-    /// `node`, as a value for `slot`.
-    pub(super) fn in_value<'n>(&mut self, node: &'n Expr, slot: &Slot) -> Result<Cow<'n, Expr>> {
-        if !self.parameters.is_empty() || matches!(slot, Slot::Field(_)) {
-            let mut results = Vec::new();
-            results_of(node, &mut results);
-            self.fit(&results, slot)?;
-        }
-        Ok(self.replaced(node))
+    /// Finds the replacements that make `node` a value for `slot`.
+    pub(super) fn fit_value(&mut self, node: &Expr, around: &Surroundings<'_>, slot: &Slot) -> Result<()> {
+        if self.may_change(slot) { self.fit(&lineage::of_value(node, around), slot) } else { Ok(()) }
     }
 
-    /// `query`, as rows for `slots`.
-    pub(super) fn in_query<'n>(
-        &mut self,
-        query: &'n ast::Query,
-        slots: &[Slot],
-    ) -> Result<Cow<'n, ast::Query>> {
+    /// The same for a query with a column for each of `slots`.
+    pub(super) fn fit_query(&mut self, query: &ast::Query, slots: &[Slot]) -> Result<()> {
         for (place, slot) in slots.iter().enumerate() {
-            let mut results = Vec::new();
-            results_of_column(&query.body, place, &mut results);
-            self.fit(&results, slot)?;
+            if self.may_change(slot) {
+                self.fit(&lineage::of_column(query, place, slots.len()), slot)?;
+            }
         }
-        Ok(self.replaced(query))
+        Ok(())
     }
 
-    fn replaced<'n, T: Clone + VisitMut>(&mut self, node: &'n T) -> Cow<'n, T> {
+    fn may_change(&self, slot: &Slot) -> bool {
+        !self.parameters.is_empty() || matches!(slot, Slot::Field(_))
+    }
+
+    /// `node` with those of the replacements that are in it.
+    pub(super) fn replaced<'n, T: Clone + VisitMut>(&mut self, node: &'n T) -> Cow<'n, T> {
         let mut node = Cow::Borrowed(node);
         if !self.replacements.is_empty() {
             let _ = visit_expressions_mut(node.to_mut(), |node| {
@@ -75,10 +71,12 @@ impl<'a> Literals<'a> {
         node
     }
 
-    /// Finds the replacements for `results`, any of which may be written to `slot`.
-    fn fit(&mut self, results: &[&Expr], slot: &Slot) -> Result<()> {
+    /// Finds the replacements for `origins`, any of which may be written to `slot`.
+    fn fit(&mut self, origins: &[Origin<'_>], slot: &Slot) -> Result<()> {
         let (mut quoted, mut has_others) = (Vec::new(), false);
-        for &node in results {
+        for &Origin { node, is_named } in origins {
+            // Its other uses may need a quoted literal to stay text.
+            has_others |= is_named;
             let Expr::Value(literal) = node else {
                 has_others = true;
                 continue;
@@ -159,67 +157,4 @@ fn reads_text(kind: ColumnType) -> bool {
 fn parameter<'a>(parameters: &'a [Typed], literal: &ast::Value) -> Option<&'a Typed> {
     let ast::Value::Placeholder(name) = literal else { return None };
     parameters.get(name.strip_prefix('$')?.parse::<usize>().ok()?.checked_sub(1)?)
-}
-
-/// Adds the expressions among which `node` only chooses.
-fn results_of<'n>(node: &'n Expr, results: &mut Vec<&'n Expr>) {
-    match node {
-        Expr::Nested(inner) => results_of(inner, results),
-        Expr::Subquery(query) => results_of_column(&query.body, 0, results),
-        Expr::Case { conditions, else_result, .. } => {
-            let branches = conditions.iter().map(|branch| &branch.result).chain(else_result.as_deref());
-            branches.for_each(|branch| results_of(branch, results));
-        }
-        Expr::Function(ast::Function { name, args: FunctionArguments::List(list), .. })
-            if let Some(count) = choices_of(&name.to_string()) =>
-        {
-            for argument in list.args.iter().take(count) {
-                if let FunctionArg::Unnamed(FunctionArgExpr::Expr(argument)) = argument {
-                    results_of(argument, results);
-                }
-            }
-        }
-        _ => results.push(node),
-    }
-}
-
-/// How many of its first arguments `function` chooses among, if that is all that it does.
-fn choices_of(function: &str) -> Option<usize> {
-    match &*function.to_ascii_lowercase() {
-        "coalesce" | "greatest" | "least" => Some(usize::MAX),
-        "nullif" => Some(1),
-        _ => None,
-    }
-}
-
-/// The same for the column at `place` of a query.
-fn results_of_column<'n>(body: &'n SetExpr, place: usize, results: &mut Vec<&'n Expr>) {
-    match body {
-        SetExpr::Query(query) => results_of_column(&query.body, place, results),
-        SetExpr::SetOperation { left, right, .. } => {
-            results_of_column(left, place, results);
-            results_of_column(right, place, results);
-        }
-        SetExpr::Values(values) => {
-            let cells = values.rows.iter().filter_map(|row| row.content.get(place));
-            cells.for_each(|cell| results_of(cell, results));
-        }
-        SetExpr::Select(select) => match (&select.projection[..], &select.from[..]) {
-            ([SelectItem::Wildcard(_)], [only])
-                if let (ast::TableFactor::Derived { subquery, .. }, []) =
-                    (&only.relation, &only.joins[..]) =>
-            {
-                results_of_column(&subquery.body, place, results)
-            }
-            (items, _) => {
-                // The places after a `*` are not known yet.
-                let mut nodes = items.iter().map_while(|item| match item {
-                    SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. } => Some(expr),
-                    _ => None,
-                });
-                nodes.nth(place).into_iter().for_each(|node| results_of(node, results));
-            }
-        },
-        _ => {}
-    }
 }

@@ -11,6 +11,7 @@ mod columns;
 mod define;
 mod files;
 mod insert;
+mod lineage;
 mod literals;
 mod names;
 mod pinned;

@@ -1,6 +1,5 @@
 //! UPDATE and DELETE. Each is a query for the keys of its rows, and for an UPDATE their new values.
 
-use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
@@ -14,6 +13,7 @@ use keyfold_table::{Error, ErrorKind, Result};
 
 use super::assign::{Given, assign_default};
 use super::changes::Changes;
+use super::lineage::Surroundings;
 use super::literals::Literals;
 use super::pinned::PinnedTable;
 use super::relations::Relations;
@@ -119,12 +119,13 @@ pub(super) fn update(
             _ => slot.write((Value::Null, Type::Any), value)?,
         }
     }
-    let (mut literals, mut typed) = (Literals::new(run.parameters, &table), Vec::new());
-    for (slot, Assigned { column, value }) in slots.iter().zip(assigned) {
-        let value = value.as_ref().map(|value| literals.in_value(value, slot)).transpose()?;
-        typed.push(Assigned { column: column.clone(), value: value.map(Cow::into_owned) });
+    let mut literals = Literals::new(run.parameters, &table);
+    let around = Surroundings::new(selection.with.as_ref(), &selection.others);
+    for (slot, Assigned { value, .. }) in slots.iter().zip(assigned) {
+        value.iter().try_for_each(|value| literals.fit_value(value, &around, slot))?;
     }
-    let query = selection.query(relations, &table, &typed);
+    let query = selection.query(relations, &table, assigned);
+    let query = literals.replaced(&query);
     let mut moved = BTreeMap::new();
     each_row(&run, relations.plan(&query)?, |cells| {
         let key = key_in(cells)?;
