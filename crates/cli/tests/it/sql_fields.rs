@@ -120,3 +120,20 @@ fn text_in_double_quotes_is_pointed_out() {
     assert_refused(&cli, r#"(status = "paid")"#, r#"no column "paid". Text goes in single quotes, at"#);
     assert_refused(&cli, r#"(status = "note")"#, r#"Text goes in single quotes. Or did you mean "notes"?"#);
 }
+
+#[test]
+fn an_index_on_a_member_serves_its_text() {
+    let skus = [r#""A""#.into(), r#""7""#.into(), "true".into(), "[1]".into()].into_iter();
+    let skus = skus.chain((0..3000).map(|number| number.to_string()));
+    let rows = Vec::from_iter(skus.map(|sku: String| format!(r#""props":{{"sku":{sku}}}"#)));
+    let cli = with_rows(&Vec::from_iter(rows.iter().map(String::as_str)));
+    cli.ok(&["sql", r#"CREATE INDEX ON t ("props.sku")"#]);
+    let query = |test| format!("SELECT id FROM t WHERE props->>'sku' {test} ORDER BY id");
+    for (test, ids) in [("= 'A'", "1"), ("= '7'", "212"), ("= '7.0'", ""), ("IN ('A', 'true')", "13")] {
+        assert_eq!(values(&cli, &query(test)), ids, "{test}");
+        assert!(cli.ok(&["sql", &format!("EXPLAIN {}", query(test))]).contains("by index"), "{test}");
+    }
+    assert_eq!(values(&cli, &query("= '[1]'")), "4");
+    cli.ok(&["put", "t", "x", r#"{"id":9,"props":{"sku":"A"},"props.sku":"B"}"#]);
+    assert_eq!(values(&cli, &query("= 'A'")), "19");
+}

@@ -4,6 +4,7 @@ pub(crate) mod date_guard;
 mod file;
 mod file_filter;
 pub(crate) mod file_order;
+mod member_tests;
 mod table;
 mod value_origins;
 

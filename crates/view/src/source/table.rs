@@ -8,6 +8,8 @@ use keyfold_index::KeyRange;
 use keyfold_rows::{Expr, Filter, Op, Value};
 use keyfold_table::{Overlay, Result, ScanColumn, ScanPart};
 
+use super::member_tests::with_member_tests;
+
 /// Each further column of a key multiplies the keys to read. It is not used if they would then be more than this.
 const MOST_KEYS: usize = 4096;
 /// To look up one of a join's values costs about as much as to scan this many rows.
@@ -57,6 +59,7 @@ impl TableSource {
     }
 
     pub(super) fn access_path(&self, filter: &Filter) -> Result<String> {
+        let filter = &*with_member_tests(filter, &self.rows);
         let keys = self.keys(filter, &[]);
         Ok(match (self.rows.index_for(filter, keys.as_deref())?, keys) {
             (Some(index), _) => format!(", by index {index}"),
@@ -75,6 +78,7 @@ impl TableSource {
         listed: &[Listed<'_>],
         parts: usize,
     ) -> Result<Vec<ScanPart>> {
+        let filter = &*with_member_tests(filter, &self.rows);
         let most = self.rows.size() / ROWS_PER_LOOKUP;
         let mut listed =
             Vec::from_iter(listed.iter().copied().filter(|(_, values)| values.len() as u64 <= most));
