@@ -2,7 +2,7 @@
 
 use keyfold_rows::Expr;
 use keyfold_rows::sql::ast::{self, SelectItem, SelectItemQualifiedWildcardKind};
-use keyfold_rows::sql::{self, Span, Typed};
+use keyfold_rows::sql::{self, Span};
 
 use super::binder::{Binder, BoundQuery};
 use super::frame::{Clause, Frame, SortKey};
