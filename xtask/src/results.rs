@@ -19,6 +19,7 @@ const HEADLINES: &[(&str, &str)] = &[
     ("Import with a key: DuckDB", "lineitem: `import`"),
     ("Three rows by an index: SQLite", "lineitem: 3 rows by l_extendedprice"),
     ("GROUP BY on a stored table: DuckDB", "db-benchmark: GROUP BY, geometric mean"),
+    ("TPC-H at scale 1: DuckDB", "TPC-H, geometric mean"),
     ("GROUP BY from CSV: DuckDB, Polars", "Geometric mean from CSV"),
     ("Live GROUP BY on JSON: differential-dataflow", "count,sum:cents in 100 groups, batches of 1000"),
     ("Served durable set: Redis", "Durable set, 256 in flight"),

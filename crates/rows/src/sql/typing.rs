@@ -175,3 +175,10 @@ pub fn interval_parts(interval: Expr) -> [Expr; 3] {
 pub fn interval_of(parts: [Expr; 3]) -> Expr {
     folded(Expr::Call(internal("interval_of"), parts.into()))
 }
+
+pub(super) fn not(condition: Expr) -> Expr {
+    match condition {
+        Expr::Not(opposite) => *opposite,
+        _ => folded(Expr::Not(condition.into())),
+    }
+}

@@ -5,14 +5,20 @@ use std::collections::HashMap;
 use std::rc::Rc;
 
 use keyfold_rows::sql::{Typed, ast};
-use keyfold_rows::{Expr, Type};
+use keyfold_rows::{Expr, Kinds, Type};
 use keyfold_view::{ScanColumn, Source};
 
 use super::frame::{Clause, Frame};
-use super::kinds::Origins;
 use crate::algebra::exprs::as_column;
-use crate::algebra::{ColumnId, Columns, Op, Rel};
+use crate::algebra::{ColumnId, ColumnSet, Columns, Op, Rel};
 use crate::catalog::{Binding, Catalog, Context, DeclaredColumn};
+
+/// Where the values of an expression come from: unchanged from `fields`, or else they are of `kinds`.
+#[derive(Default)]
+pub(super) struct Origins {
+    pub(super) fields: ColumnSet,
+    pub(super) kinds: Kinds,
+}
 
 pub(crate) struct Binder<'a> {
     pub(super) catalog: &'a mut dyn Catalog,

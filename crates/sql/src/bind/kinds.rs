@@ -2,20 +2,13 @@
 
 use keyfold_rows::{Expr, Kinds, Type};
 
-use super::binder::Binder;
+use super::binder::{Binder, Origins};
 use super::frame::SortKey;
 use crate::algebra::{ColumnId, ColumnSet};
 use crate::failure::Outcome;
 
 /// Of a value that may come from more, nothing is known.
 const MOST_FIELDS: usize = 64;
-
-/// Where the values of an expression come from: unchanged from `fields`, or else they are of `kinds`.
-#[derive(Default)]
-pub(super) struct Origins {
-    fields: ColumnSet,
-    kinds: Kinds,
-}
 
 impl Binder<'_> {
     /// Notes that each value of the column `id` is one of `values`.

@@ -13,6 +13,13 @@ use crate::{Node, Plan};
 /// Keys and lists are judged by so many of the first.
 const SAMPLED_VALUES: usize = 1000;
 
+impl Source {
+    /// Refuses to sort by `field` if it has [guarded](Self::guarding_dates) dates whose text does not sort as time does.
+    pub fn check_sortable(&self, field: &str) -> Result<()> {
+        check_field(self, field, DateSpelling::Sortable)
+    }
+}
+
 fn sample_of<'a>(values: impl IntoIterator<Item = &'a Value<'a>>) -> DateSample {
     let mut sample = DateSample::default();
     _ = values.into_iter().all(sample.taking(SAMPLED_VALUES));
@@ -135,7 +142,7 @@ fn check_pair(mut sides: [Vec<ValueOrigin<'_>>; 2]) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn check_field(source: &Source, name: &str, fit: DateSpelling) -> Result<()> {
+fn check_field(source: &Source, name: &str, fit: DateSpelling) -> Result<()> {
     if source.guards_dates()
         && let Some(why) = source.dates(name)?.refusal(name, fit)
     {

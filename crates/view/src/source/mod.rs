@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use keyfold_formats::{Input, ReadOptions};
 use keyfold_message::Message;
-use keyfold_rows::sql::{DateSample, DateSpelling};
+use keyfold_rows::sql::DateSample;
 use keyfold_rows::{Filter, Kinds};
 use keyfold_table::{Overlay, PendingWrites, Result, Snapshot};
 
@@ -172,11 +172,6 @@ impl Source {
             SourceKind::Table(table) => table.rows.dates(field),
             SourceKind::File(file) => file.dates(field),
         }
-    }
-
-    /// Refuses to sort by `field` if it has [guarded](Self::guarding_dates) dates whose text does not sort as time does.
-    pub fn check_sortable(&self, field: &str) -> Result<()> {
-        date_guard::check_field(self, field, DateSpelling::Sortable)
     }
 
     /// About how many rows pass `filter`.

@@ -11,7 +11,7 @@ use sqlparser::tokenizer::Span;
 use super::error::{SqlError, brief};
 use super::place::place_of;
 use super::scope::{Scope, Typed};
-use super::typing::{call, coerce, folded, text_len};
+use super::typing::{call, coerce, folded, not, text_len};
 use super::{casts, syntax};
 use crate::Expr;
 
@@ -169,7 +169,7 @@ impl<S: Scope> Binder<'_, S> {
             }
             _ => return Ok(None),
         };
-        Ok(Some(if is_negated { predicates::not(test) } else { test }))
+        Ok(Some(if is_negated { not(test) } else { test }))
     }
 
     /// Binds any other node that has operands.
@@ -178,7 +178,7 @@ impl<S: Scope> Binder<'_, S> {
         match node {
             BinaryOp { left, op, right } if let Some((name, is_negated)) = syntax::function_of(op) => {
                 let value = call(name, vec![self.bind(left)?, self.bind(right)?], at)?;
-                Ok(if is_negated { Typed::boolean(predicates::not(value.expr)) } else { value })
+                Ok(if is_negated { Typed::boolean(not(value.expr)) } else { value })
             }
             UnaryOp { op: UnaryOperator::Plus, expr } => {
                 Ok(Typed { expr: coerce(self.bind(expr)?, Type::Number, at)?, ty: Type::Number })

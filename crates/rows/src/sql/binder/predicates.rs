@@ -11,15 +11,8 @@ use crate::sql::instants::{as_instant, day_bounds, instant_beside};
 use crate::sql::place::place_of;
 use crate::sql::scope::{Scope, Typed};
 use crate::sql::syntax::row_items;
-use crate::sql::typing::{coerce, converted, folded};
+use crate::sql::typing::{coerce, converted, folded, not};
 use crate::{Expr, Op, Type};
-
-pub(super) fn not(condition: Expr) -> Expr {
-    match condition {
-        Expr::Not(opposite) => *opposite,
-        _ => folded(Expr::Not(condition.into())),
-    }
-}
 
 fn and(conditions: impl IntoIterator<Item = Expr>) -> Expr {
     connect(conditions, false)
