@@ -1,4 +1,4 @@
-//! Decides what `--where` means when it reads both as `FIELD OP VALUE` and as SQL, as `city = 'Oslo'` and `a + b > 3` do.
+//! Decides what a condition means when it reads both as `FIELD OP VALUE` and as SQL, as `city = 'Oslo'` and `a + b > 3` do.
 //!
 //! It is the short form unless the table shows that to be a mistake, and the SQL to be none.
 

@@ -48,7 +48,7 @@ impl Filter {
         codec::within_limits(Expr::Sql(condition.into())).map(Self::new)
     }
 
-    /// Also demands `condition` as `--where` reads it: as a [`Comparison`] if it is one that the table does not show to
+    /// Also demands `condition`, read as a [`Comparison`] if it is one that the table does not show to
     /// be a mistake, and otherwise as [SQL](Self::sql). Never format text from outside the program into it.
     pub fn condition(self, condition: &str) -> Result<Self, FilterError> {
         let other = match condition.parse::<Comparison>() {
