@@ -4,7 +4,7 @@ use keyfold_rows::{Expr, Kinds, Type};
 
 use super::binder::{Binder, Origins};
 use super::frame::SortKey;
-use crate::algebra::{ColumnId, ColumnSet};
+use crate::algebra::ColumnId;
 use crate::failure::Outcome;
 
 /// Of a value that may come from more, nothing is known.
