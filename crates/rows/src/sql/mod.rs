@@ -1,4 +1,4 @@
-//! From SQL's text to an [`Expr`]: parsing within limits, types, and errors that point at their place.
+//! From SQL's text to an [`Expr`](crate::Expr): parsing within limits, types, and errors that point at their place.
 //!
 //! What a name means, and all that is not a scalar, is left to a [`Scope`].
 
