@@ -114,7 +114,7 @@ impl std::fmt::Debug for RemoteSession {
     }
 }
 
-/// [`QueryRows`] for async code. The rows are fetched as they are read, and dropping it stops the query.
+/// [`QueryRows`](keyfold_store::QueryRows) for async code. The rows are fetched as they are read, and dropping it stops the query.
 #[derive(Debug)]
 pub struct RemoteQueryRows {
     head: ResultHead,
@@ -124,17 +124,17 @@ pub struct RemoteQueryRows {
 }
 
 impl RemoteQueryRows {
-    /// See [`QueryRows::columns`].
+    /// See [`QueryRows::columns`](keyfold_store::QueryRows::columns).
     pub fn columns(&self) -> &[ResultColumn] {
         &self.head.columns
     }
 
-    /// See [`QueryRows::changed`].
+    /// See [`QueryRows::changed`](keyfold_store::QueryRows::changed).
     pub fn changed(&self) -> Option<u64> {
         self.head.changed
     }
 
-    /// See [`QueryRows::notes`].
+    /// See [`QueryRows::notes`](keyfold_store::QueryRows::notes).
     pub fn notes(&self) -> &[String] {
         &self.head.notes
     }
@@ -147,7 +147,7 @@ impl RemoteQueryRows {
         Ok(row?.map(|(_, value)| value))
     }
 
-    /// The next row as a Rust value, as [`QueryRows::typed`] reads it.
+    /// The next row as a Rust value, as [`QueryRows::typed`](keyfold_store::QueryRows::typed) reads it.
     pub async fn next_as<T: DeserializeOwned>(&mut self) -> Result<Option<T>> {
         self.next().await?.map(|row| decode_row(&row)).transpose()
     }
