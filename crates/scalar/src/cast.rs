@@ -64,7 +64,7 @@ pub(crate) fn explicit_name(from: Type, to: Type) -> Option<Option<&'static str>
     }))
 }
 
-/// Adds the conversions among booleans, numbers and text, and then the twin of every cast.
+/// Adds the conversions among booleans, numbers and text, and then the twin of every cast and shift in time.
 pub(crate) fn add(all: &mut Overloads) {
     use Type::{Any, Boolean, Number, Text};
     all.add("as_boolean", &[Any], Boolean, |a| match &a.values[0] {
@@ -89,6 +89,10 @@ pub(crate) fn add(all: &mut Overloads) {
 
     let casts = all.0.iter_mut().filter(|overload| overload.name.starts_with("cast_"));
     let twins = Vec::from_iter(casts.map(|cast| cast.internal().lenient()));
+    all.0.extend(twins);
+    let shifts =
+        all.0.iter().filter(|overload| matches!(overload.name, "+" | "-") && overload.result.is_time());
+    let twins = Vec::from_iter(shifts.map(|shift| shift.lenient().internal().clone()));
     all.0.extend(twins);
 }
 

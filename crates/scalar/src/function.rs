@@ -67,7 +67,7 @@ impl Function {
         Some(cast::explicit_name(from, to)?.and_then(|name| Self::overloads(name).next()))
     }
 
-    /// The cast that gives null where this one fails. Any other function stays as it is.
+    /// The cast or shift in time that gives null where this one fails. Any other function stays as it is.
     #[must_use]
     pub fn lenient(self) -> Self {
         Self::from_id(&format!("try_{}", self.id())).unwrap_or(self)

@@ -1,7 +1,7 @@
 //! From the algebra to a plan: columns get places, and each operator gives only those that are read above it.
 
 use keyfold_group::Aggregator;
-use keyfold_rows::{Expr, Filter, Op as Comparison, Type};
+use keyfold_rows::{Expr, Filter, Type};
 use keyfold_view::{JoinKey, Node, OrderTerm, Origin, Plan, ScanColumn, Source, percentile};
 
 use crate::algebra::exprs::{as_column, as_equality, columns_of, compare, substitute};
@@ -40,11 +40,15 @@ fn placed_origins(origins: Origins, layout: &[ColumnId]) -> Vec<Origin> {
     origins.into_iter().map(|(label, id)| Origin { label, column: place(layout, id) }).collect()
 }
 
-/// Whether only a time can fail in `value`.
-fn fails_only_on_times(value: &Expr) -> bool {
-    let is_other =
-        matches!(value, Expr::Call(function, _) if function.can_fail() && !function.result().is_time());
-    !is_other && value.operands().all(fails_only_on_times)
+/// A form of `value` that is null wherever that fails, if there is one.
+fn lenient(value: &Expr) -> Option<Expr> {
+    match value {
+        _ if !value.can_fail() => Some(value.clone()),
+        Expr::Call(function, arguments) if function.is_strict() && !function.lenient().can_fail() => {
+            Some(Expr::Call(function.lenient(), arguments.iter().map(lenient).collect::<Option<_>>()?))
+        }
+        _ => None,
+    }
 }
 
 impl Lowering {
@@ -182,11 +186,7 @@ impl Lowering {
         let is_of = |value: &Expr, side: usize| {
             Some(columns_of([value])).is_some_and(|read| !read.is_empty() && read.is_subset(&outputs[side]))
         };
-        // Then every row meets every other, and no condition keeps a row's bad value from being read.
-        let is_by_ranges = join.on.iter().all(|condition| {
-            matches!(condition, Expr::Compare(one, op, other)
-                if *op != Comparison::Eq && [[0, 1], [1, 0]].iter().any(|sides| is_of(one, sides[0]) && is_of(other, sides[1])))
-        });
+        let has_equality = join.on.iter().any(|condition| as_equality(condition).is_some());
         for condition in &join.on {
             let key = as_equality(condition).and_then(|([one, other], nulls_match)| {
                 Some((
@@ -206,8 +206,10 @@ impl Lowering {
             let Some((values, nulls_match)) = key else {
                 // What one side gives alone is computed for each of its rows, and not for each pair.
                 let mut early = |value: &Expr| match (0..2).find(|&side| is_of(value, side)) {
-                    Some(side) if !value.can_fail() || is_by_ranges && fails_only_on_times(value) => {
-                        Expr::Column(column_for(value, side))
+                    Some(side) if !value.can_fail() => Expr::Column(column_for(value, side)),
+                    // It must fail only for a pair that no other condition turns away.
+                    Some(side) if !has_equality && let Some(lenient) = lenient(value) => {
+                        Expr::Coalesce(vec![Expr::Column(column_for(&lenient, side)), value.clone()])
                     }
                     _ => value.clone(),
                 };

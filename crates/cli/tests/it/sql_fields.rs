@@ -137,3 +137,11 @@ fn an_index_on_a_member_serves_its_text() {
     cli.ok(&["put", "t", "x", r#"{"id":9,"props":{"sku":"A"},"props.sku":"B"}"#]);
     assert_eq!(values(&cli, &query("= 'A'")), "19");
 }
+
+#[test]
+fn a_padded_time_passes_a_comparison_or_its_opposite() {
+    let cli = with_rows(&[r#""ts":" 2024-01-15T10:00:00Z""#, r#""ts":"2024-01-15T10:00:00Z""#]);
+    assert_passes(&cli, "ts > '2024-01-01T00:00'", "2");
+    assert_passes(&cli, "ts <= '2024-01-01T00:00'", "1");
+    assert_passes(&cli, "ts::timestamptz > '2024-01-01T00:00'", "12");
+}

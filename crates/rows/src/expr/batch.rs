@@ -346,6 +346,9 @@ impl<'a, 'c> Evaluator<'a, 'c> {
         let (mut branches, mut left) = (Branches::default(), rows.to_vec());
         for operand in operands {
             let values = self.values(operand, &left);
+            if left.len() == rows.len() && !(0..left.len()).any(|place| values.is_null(place)) {
+                return values;
+            }
             let mut present = Vec::from_iter(0..left.len());
             retain(&mut present, |place| !values.is_null(place));
             let chosen = Vec::from_iter(present.iter().map(|&place| left[place]));

@@ -33,7 +33,7 @@ pub(super) fn instant_beside<S: Scope>(
 }
 
 fn lenient_cast() -> Function {
-    internal("try_cast_timestamptz")
+    internal("instant_in")
 }
 
 /// `value` in the one spelling of an instant, or as it is if it names none.

@@ -199,6 +199,15 @@ fn add_casts(all: &mut Overloads) {
     })
     .batch(keep_dates)
     .internal();
+    // Unlike a cast it skips no space, so text that has an instant sorts near it.
+    all.add("instant_in", &[Any], TimestampTz, |a| {
+        let is_padded = a.values[0].as_str().is_some_and(|text| text.starts_with(char::is_whitespace));
+        let instant = read(a).ok().filter(|_| !is_padded).and_then(|time| a.time_result(to_utc(time)).ok());
+        Ok(instant.unwrap_or(Value::Null))
+    })
+    .batch(|batch| map_times(batch, 0, Some))
+    .infallible()
+    .internal();
     // These two read what is compared with a time. Only text can be like one.
     all.add("beside_timestamptz", &[Any], TimestampTz, |a| match a.values[0] {
         Value::Text(_) => a.time_result(to_utc(read(a)?)),

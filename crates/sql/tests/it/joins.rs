@@ -109,3 +109,15 @@ fn a_row_that_cannot_be_evaluated_is_named() {
     fails("SELECT 1 / sum(qty) FROM orders GROUP BY customer", "the group whose customer is 9");
     gives("SELECT total / qty FROM orders WHERE total / qty > 5 AND qty <> 0", "7");
 }
+
+#[test]
+fn a_bad_value_fails_a_range_join_only_in_a_pair_that_nothing_else_turns_away() {
+    let query = |least: u32| {
+        format!(
+            "SELECT l.id FROM (VALUES (1, '2024-01-01'), (8, '9999-12-31'), (9, 'oops')) l (id, t) \
+             JOIN (VALUES ({least}, date '2024-06-01')) r (id, d) ON l.id < r.id AND l.t::date + 1 < r.d"
+        )
+    };
+    gives(&query(5), "1");
+    fails(&query(9), "9999");
+}
