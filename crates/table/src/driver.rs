@@ -357,8 +357,11 @@ impl Driver {
                 // A program that is about to exit must not wait for a whole table to be indexed.
                 lock().put_off_index_build();
                 finish_checkpoint();
-                lock().save_at_once(Merge::BySize);
-                finish_checkpoint();
+                // The first round may only store in haste what has spilled. The second stores that by column.
+                for _ in 0..2 {
+                    lock().save_at_once(Merge::BySize);
+                    finish_checkpoint();
+                }
             })
         });
     }

@@ -164,6 +164,30 @@ fn any_json_and_any_bytes_come_back_from_a_checkpoint_a_quarter_of_their_size() 
 }
 
 #[test]
+fn rows_that_spilled_while_the_folder_was_busy_are_stored_by_column_on_closing() {
+    let (world, mut batch) = (World::new(&Settings::default()), Batch::new());
+    let table = world.open_with(TableOptions { memory: 256 << 10, ..TableOptions::default() }).unwrap();
+    table.write(Batch::new().put("first", "{}"), &[]).unwrap();
+    table.compact().unwrap();
+    let lock = std::fs::File::open(world.checkpoint_files()[0].parent().unwrap()).unwrap();
+    lock.lock().unwrap();
+    (0..60_000).for_each(|n| _ = batch.put(format!("{n:06}"), format!(r#"{{"n":{n},"city":"Oslo"}}"#)));
+    table.write(&batch, &[]).unwrap();
+    // The first attempt fails, and then the next one falls due.
+    std::thread::sleep(Duration::from_secs(1));
+    table.catch_up().unwrap();
+    std::thread::sleep(Duration::from_secs(1));
+    drop(lock);
+    drop(table);
+    let disk: u64 = world.checkpoint_files().iter().map(|file| file.metadata().unwrap().len()).sum();
+    assert!(
+        (1000..batch.as_bytes().len() as u64 / 2).contains(&disk),
+        "{disk} of {}",
+        batch.as_bytes().len()
+    );
+}
+
+#[test]
 fn damage_to_columns_is_reported_and_rebuilt() {
     let (world, mut batch) = (World::new(&Settings::default()), Batch::new());
     (0..9000).for_each(|n| {
