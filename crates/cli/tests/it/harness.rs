@@ -57,6 +57,13 @@ impl Cli {
         Self { store: Some(address), ..Self::on_any_store() }
     }
 
+    /// The same, but on a new directory in place of Kafka, where a write with conditions needs a role.
+    pub(crate) fn on_store_with_conditions() -> Self {
+        let mut cli = Self::on_any_store();
+        cli.store.take_if(|store| store.starts_with("kafka://"));
+        cli
+    }
+
     /// A name for a table or role that no other test has.
     pub(crate) fn name(&self, stem: &str) -> String {
         format!("{stem}{}", self.suffix)

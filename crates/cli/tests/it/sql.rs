@@ -20,7 +20,7 @@ pub(crate) fn endless_query() -> String {
 
 /// A store with a table of stock, and the table's name in quotes.
 fn stock() -> (Cli, String) {
-    let cli = Cli::on_any_store();
+    let cli = Cli::on_store_with_conditions();
     let table = format!("{:?}", cli.name("stock"));
     let script = format!(
         "CREATE TABLE {table} (sku text PRIMARY KEY, qty integer); INSERT INTO {table} VALUES ('figs', 9), ('limes', 0)"
@@ -44,6 +44,20 @@ fn rows_print_in_each_format() {
     assert!(plan.contains(&cli.name("stock")) && !plan.contains("\"plan\""), "{plan}");
     let update = format!("UPDATE {table} SET qty = qty + 1 WHERE sku = 'figs' RETURNING qty");
     assert_eq!(cli.json(&["sql", &update]), [json!({"qty": 10})]);
+}
+
+#[test]
+fn a_declared_table_joins_an_undeclared_one_on_any_store() {
+    let cli = Cli::on_any_store();
+    let (stock, sales) = (cli.name("stock"), cli.name("sales"));
+    cli.ok(&["sql", &format!("CREATE TABLE {stock:?} (sku text PRIMARY KEY, price numeric)")]);
+    cli.ok(&["put", &stock, "figs", r#"{"sku":"figs","price":0.1}"#]);
+    for sale in ["1", "2"] {
+        cli.ok(&["put", &sales, sale, &format!(r#"{{"sku":"figs","qty":{sale}}}"#)]);
+    }
+    let query =
+        format!("SELECT sku, sum(qty * price) FROM {sales:?} JOIN {stock:?} USING (sku) GROUP BY sku");
+    assert_eq!(cli.json(&["sql", &query]), [json!({"sku": "figs", "sum": 0.3})]);
 }
 
 #[test]
