@@ -23,7 +23,8 @@ const LAYERS: &[(&str, &[&str])] = &[
     ("table", &["log", "notify", "columns"]),
     ("view", &["table", "group", "formats"]),
     ("sql", &["view"]),
-    ("store", &["sql", "coord"]),
+    ("dataflow", &["view"]),
+    ("store", &["sql", "dataflow", "coord"]),
     ("net", &["store"]),
     ("open", &["disk", "kafka", "net"]),
 ];

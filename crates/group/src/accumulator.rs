@@ -1,6 +1,6 @@
 //! The trait behind aggregates that need no fast path.
 
-use keyfold_wire::{DecodeError, Reader};
+use keyfold_wire::{DecodeError, Number, Reader};
 
 use crate::{Cell, Datum};
 
@@ -28,5 +28,10 @@ pub trait Accumulator: Send + Sync {
     /// What it holds on the heap, which counts against the memory budget.
     fn heap_bytes(&self) -> usize {
         0
+    }
+
+    /// The fraction, if its result is that [percentile](crate::Aggregator::percentile) of its values.
+    fn fraction(&self) -> Option<&Number<'static>> {
+        None
     }
 }

@@ -72,5 +72,6 @@ pub use groups::{Group, Groups};
 pub use key_serde::{KeySerde, NoRoom};
 pub use keyfold_wire::{DecodeError, Number, Reader, Value};
 pub use order::{Sort, SortColumn, put_sort_key};
+pub use percentile::PercentilePlace;
 pub use row_serde::RowSerde;
-pub use sum::check_summable;
+pub use sum::{Sum, check_summable};

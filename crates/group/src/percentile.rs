@@ -118,12 +118,9 @@ impl Accumulator for Percentile {
     }
 
     fn result(&self) -> Cell<'static> {
-        check_summable(&Value::Number(Number::clone(&self.fraction)))?;
         let len = (self.units.len() + self.others.len()).saturating_sub(self.retracted.len());
-        let Some(last) = len.checked_sub(1) else { return Ok(Datum::NULL) };
-        let (fraction, scale) = decimal_parts(&self.fraction);
-        let (place, one) = (fraction * last, power_of_ten(scale));
-        let (index, weight) = ((&place / &one).to_usize().unwrap_or(last), place % one);
+        let Some(place) = PercentilePlace::new(&self.fraction, len as u64)? else { return Ok(Datum::NULL) };
+        let index = place.index as usize;
         let [low, high] = if self.others.is_empty() && self.retracted.is_empty() {
             let mut units = self.units.clone();
             let (_, &mut low, above) = units.select_nth_unstable(index);
@@ -135,7 +132,11 @@ impl Accumulator for Percentile {
             let low = number(index).ok_or(CellError::NotANumber)?;
             [low.clone(), number(index + 1).unwrap_or(low)]
         };
-        interpolate(&low, &high, weight, scale).map(|number| Value::Number(number).into())
+        place.between(&low, &high).map(|number| Value::Number(number).into())
+    }
+
+    fn fraction(&self) -> Option<&Number<'static>> {
+        Some(&self.fraction)
     }
 
     fn heap_bytes(&self) -> usize {
@@ -144,19 +145,36 @@ impl Accumulator for Percentile {
     }
 }
 
-/// `low + (high - low) * weight / 10^weight_scale`.
-fn interpolate(
-    low: &Number<'_>,
-    high: &Number<'_>,
+/// Where a percentile lies among some numbers in rising order.
+#[derive(Debug)]
+pub struct PercentilePlace {
+    /// That of the number at or just below it, from 0.
+    pub index: u64,
+    /// It lies `weight / 10^scale` of the way from there to the next.
     weight: BigInt,
-    weight_scale: i32,
-) -> Result<Number<'static>, CellError> {
-    let ((low, low_scale), (high, high_scale)) = (decimal_parts(low), decimal_parts(high));
-    let scale = low_scale.max(high_scale);
-    let (low, high) = (low * power_of_ten(scale - low_scale), high * power_of_ten(scale - high_scale));
-    let units = &low * power_of_ten(weight_scale) + (high - &low) * weight;
-    let text = format!("{units}e{}", -(scale + weight_scale));
-    Number::parse(&text).map(Number::into_owned).ok_or(CellError::OutOfRange)
+    scale: i32,
+}
+
+impl PercentilePlace {
+    /// The place of `fraction`, from 0 to 1, among `len` numbers. `None` if there are none.
+    pub fn new(fraction: &Number<'static>, len: u64) -> Result<Option<Self>, CellError> {
+        check_summable(&Value::Number(fraction.clone()))?;
+        Ok(len.checked_sub(1).map(|last| {
+            let (fraction, scale) = decimal_parts(fraction);
+            let (place, one) = (fraction * last, power_of_ten(scale));
+            Self { index: (&place / &one).to_u64().unwrap_or(last), weight: place % one, scale }
+        }))
+    }
+
+    /// The percentile, given the [summable](check_summable) number at [`index`](Self::index) and the next one.
+    pub fn between(self, low: &Number<'_>, high: &Number<'_>) -> Result<Number<'static>, CellError> {
+        let ((low, low_scale), (high, high_scale)) = (decimal_parts(low), decimal_parts(high));
+        let scale = low_scale.max(high_scale);
+        let (low, high) = (low * power_of_ten(scale - low_scale), high * power_of_ten(scale - high_scale));
+        let units = &low * power_of_ten(self.scale) + (high - &low) * self.weight;
+        let text = format!("{units}e{}", -(scale + self.scale));
+        Number::parse(&text).map(Number::into_owned).ok_or(CellError::OutOfRange)
+    }
 }
 
 fn power_of_ten(exponent: i32) -> BigInt {

@@ -12,7 +12,7 @@ const MAX_PLACES: i64 = 10_000;
 
 /// An exact sum. Nothing is rounded until the result is read, so order and history leave no trace.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Sum {
+pub struct Sum {
     decimals: Total<10>,
     floats: Total<2>,
     decimal_count: i64,
@@ -56,9 +56,9 @@ pub(crate) fn decimal_parts(number: &Number<'_>) -> (BigInt, i32) {
 }
 
 impl Sum {
-    /// Adds `datum` if `weight` is 1, and takes it away if it is -1.
+    /// Adds `datum`, which is not null, `weight` times. A negative weight takes it away.
     #[inline]
-    pub(crate) fn update(&mut self, datum: &Datum<'_>, weight: i64) {
+    pub fn update(&mut self, datum: &Datum<'_>, weight: i64) {
         match datum {
             Datum::Value(Value::Number(number)) => match number.as_scaled() {
                 Some((units, scale)) => {
@@ -119,7 +119,7 @@ impl Sum {
 
     /// The exact sum of decimals. With a float among them, the float nearest to the exact sum.
     #[inline]
-    pub(crate) fn sum(&self) -> Cell<'static> {
+    pub fn sum(&self) -> Cell<'static> {
         self.unusual_result().unwrap_or_else(|| {
             Ok(match self.float_count {
                 0 => Value::Number(self.decimals.to_number()).into(),
@@ -130,7 +130,7 @@ impl Sum {
 
     /// The float nearest to the exact mean.
     #[inline]
-    pub(crate) fn average(&self) -> Cell<'static> {
+    pub fn average(&self) -> Cell<'static> {
         let count = (self.decimal_count + self.float_count).unsigned_abs();
         self.unusual_result().unwrap_or_else(|| Ok(self.divided_by(count).into()))
     }
@@ -169,7 +169,8 @@ impl Sum {
         self.decimals.heap_bytes() + self.floats.heap_bytes() + self.oddities.as_ref().map_or(0, |_| 48)
     }
 
-    pub(crate) fn encode(&self, out: &mut Vec<u8>) {
+    /// Appends its bytes.
+    pub fn encode(&self, out: &mut Vec<u8>) {
         varint::put_signed(out, self.decimal_count);
         if self.decimal_count != 0 {
             self.decimals.encode(out);
@@ -182,7 +183,8 @@ impl Sum {
         self.oddities.iter().flat_map(|counts| **counts).for_each(|count| varint::put_signed(out, count));
     }
 
-    pub(crate) fn decode(reader: &mut Reader<'_>) -> Result<Self, DecodeError> {
+    /// Reads what [`encode`](Self::encode) wrote.
+    pub fn decode(reader: &mut Reader<'_>) -> Result<Self, DecodeError> {
         let mut sum = Self { decimal_count: reader.signed_varint()?, ..Self::default() };
         if sum.decimal_count != 0 {
             sum.decimals = Total::decode(reader)?;

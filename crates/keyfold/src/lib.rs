@@ -34,7 +34,8 @@ pub use keyfold_store::{AsyncTransaction, Commit, Positions, StoreSnapshot, Tran
 pub use keyfold_store::{Campaign, Candidate, Elector, Leader, LeaderInfo, RoleEvent, RoleInfo};
 pub use keyfold_store::{Debezium, ImportOptions, ImportSummary};
 pub use keyfold_store::{
-    FileNotes, QueryProgress, QueryRows, ResultColumn, ScriptStatement, Session, split_script,
+    DescribedWatch, FileNotes, QueryProgress, QueryRows, ResultColumn, ScriptStatement, Session, WatchHead,
+    split_script,
 };
 pub use keyfold_store::{Store, Table, TableInfo, Typed};
 pub use keyfold_table::{

@@ -54,7 +54,7 @@ impl Pool {
         Self { name, threads_per_core, state: Mutex::new(state), has_work: Condvar::new() }
     }
 
-    /// For the steps of folds and live queries, each of which is short.
+    /// For the steps of folds and live groups, each of which is short.
     pub fn steps() -> &'static Self {
         static POOL: Pool = Pool::new("keyfold-step", 2);
         &POOL
@@ -75,6 +75,12 @@ impl Pool {
     /// For calls that may read much of a table or log.
     pub fn scans() -> &'static Self {
         static POOL: Pool = Pool::new("keyfold-scan", 8);
+        &POOL
+    }
+
+    /// For live SQL queries, of which one step may read whole tables.
+    pub fn dataflows() -> &'static Self {
+        static POOL: Pool = Pool::new("keyfold-flow", 4);
         &POOL
     }
 

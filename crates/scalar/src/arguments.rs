@@ -51,13 +51,3 @@ pub(crate) fn expected(wanted: &str, found: &Value<'_>) -> String {
     }
     format!("expected {wanted}, found {found}")
 }
-
-/// `value`, without a copy of its text.
-#[inline]
-pub(crate) fn lent<'v>(value: &'v Value<'_>) -> Value<'v> {
-    match value {
-        Value::Text(text) => Value::Text(text.as_ref().into()),
-        Value::Json(json) => Value::Json(json.as_ref().into()),
-        other => other.clone(),
-    }
-}

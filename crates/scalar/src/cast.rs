@@ -5,7 +5,7 @@
 
 use keyfold_wire::Value;
 
-use crate::arguments::{Arguments, Outcome, expected, lent};
+use crate::arguments::{Arguments, Outcome, expected};
 use crate::number::parse_number;
 use crate::overload::Overloads;
 use crate::{Kinds, Type};
@@ -130,5 +130,5 @@ fn extreme<'v>(
         true => Ok(pick(best, value)),
         false => Err(expected("values of one kind", value)),
     });
-    best.map(lent)
+    best.map(Value::lend)
 }

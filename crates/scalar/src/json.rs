@@ -8,7 +8,7 @@ use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
 use crate::Type::{self, Any, Json, Text};
-use crate::arguments::{Arguments, Outcome, expected, lent};
+use crate::arguments::{Arguments, Outcome, expected};
 use crate::overload::Overloads;
 
 pub(crate) fn add(all: &mut Overloads) {
@@ -35,7 +35,7 @@ pub(crate) fn add(all: &mut Overloads) {
         Value::Text(text) => {
             serde_json::from_str(text).map(value_of).map_err(|_| expected("JSON", &a.values[0]))
         }
-        other => Ok(lent(other)),
+        other => Ok(other.lend()),
     });
 }
 

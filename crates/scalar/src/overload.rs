@@ -3,7 +3,7 @@
 use keyfold_wire::Value;
 use smallvec::SmallVec;
 
-use crate::arguments::{Arguments, Outcome, lent};
+use crate::arguments::{Arguments, Outcome};
 use crate::batch::{Batch, MAX_BATCH_BYTES};
 use crate::{ColumnBuffer, Kinds, RowError, Type, Vector};
 
@@ -220,8 +220,8 @@ impl Overload {
 #[inline]
 fn value_in<'v>(vector: &'v Vector<'_>, row: usize) -> Value<'v> {
     match vector {
-        Vector::Constant(value) => lent(value),
-        Vector::Values(values) => lent(&values[row]),
+        Vector::Constant(value) => value.lend(),
+        Vector::Values(values) => values[row].lend(),
         _ => vector.value(row),
     }
 }

@@ -85,8 +85,8 @@ pub struct Context<'a> {
     pub text: &'a str,
     /// The values of `$1`, `$2` and so on.
     pub parameters: &'a [Typed],
-    /// The value of `now()`.
-    pub now: std::time::SystemTime,
+    /// The value of `now()`. With none the query is to be live, and assumes nothing of the rows that it has now.
+    pub now: Option<std::time::SystemTime>,
     /// What its names were bound to when it was prepared, if it was.
     pub binding: Option<&'a Binding>,
 }

@@ -93,6 +93,11 @@ impl Planned {
         Ok(Rows::new(TracedRows { rows, tracer }))
     }
 
+    /// Its operators.
+    pub fn into_plan(self) -> Result<Plan> {
+        self.query.lower(false)
+    }
+
     /// The lines of EXPLAIN.
     pub fn explain(self) -> Result<Vec<String>> {
         self.query.lower(false)?.explain()

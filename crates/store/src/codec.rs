@@ -12,7 +12,7 @@ use keyfold_table::{
     Condition, Error, ErrorKind, MAX_INDEX_FIELDS, Part, Reads, ReplaceOptions, ReplaceSummary, Row, Scan,
     ScanCondition, ScanCursor, Token, WatchOptions,
 };
-use keyfold_view::Query;
+use keyfold_view::{OrderTerm, Query};
 use keyfold_wire::{DecodeError, Reader, varint};
 
 use crate::Commit;
@@ -127,6 +127,7 @@ codec!(Filter, |filter, out| filter.encode_as_written(out), |reader| Self::decod
 
 fields! {
     Condition { key, version }
+    OrderTerm { column, descending, nulls_first }
     Reads { position, rows, scans }
     ScanCondition { scan, digest }
     ReplaceOptions { dry_run, allow_mass_removal }

@@ -18,7 +18,7 @@ pub const RESET: &str = r#"{"event":"reset"}"#;
 pub enum Keys {
     /// A table's own: any bytes.
     Bytes,
-    /// Those of groups: JSON arrays, to be embedded as they are.
+    /// Those of groups and live queries: JSON arrays, to be embedded as they are.
     Groups,
 }
 
@@ -80,12 +80,17 @@ pub fn change(out: &mut Vec<u8>, change: &Change<'_>, keys: Keys) {
 
 /// A `ready` event.
 pub fn ready(out: &mut Vec<u8>, token: &Token) {
-    out.extend_from_slice(format!(r#"{{"event":"ready","position":"{token}"}}"#).as_bytes());
+    position_event(out, "ready", token);
 }
 
 /// A `commit` event.
 pub fn commit(out: &mut Vec<u8>, token: &Token) {
-    out.extend_from_slice(format!(r#"{{"event":"commit","position":"{token}"}}"#).as_bytes());
+    position_event(out, "commit", token);
+}
+
+fn position_event(out: &mut Vec<u8>, event: &str, token: &Token) {
+    let errors = if token.errors() > 0 { format!(r#","errors":{}"#, token.errors()) } else { String::new() };
+    out.extend_from_slice(format!(r#"{{"event":"{event}","position":"{token}"{errors}}}"#).as_bytes());
 }
 
 /// `{"table":…,"rows":…,"bytes":…,"position":…}`, with `ttl_ms`, `keep_history_ms`, `columns`, `key` and `indexes`

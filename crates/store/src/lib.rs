@@ -58,6 +58,7 @@ pub use request::{
 pub use roles::{Campaign, Elector, Leader, RoleEvent};
 pub use schema::{Column, ColumnDefault, ColumnType, Schema};
 pub use snapshot::{StoreSnapshot, not_in_snapshot};
+pub use sql::{DescribedWatch, WatchHead};
 pub use sql::{FileNotes, QueryProgress, QueryRows, ResultColumn, ScriptStatement, Session, split_script};
 pub use store::Store;
 pub use table::Table;

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use keyfold_coord::COORDINATION_LOG;
+use keyfold_dataflow::LiveQueries;
 use keyfold_log::{CATALOGUE_LOG, Fence, LogStore};
 use keyfold_runtime::{Budget, CancelToken};
 use keyfold_table::{Error, ErrorKind, Reads, Result, Snapshot, TableOptions};
@@ -29,6 +30,7 @@ pub struct LocalStore {
     logs: Arc<dyn LogStore>,
     catalogue: Arc<Catalogue>,
     options: TableOptions,
+    live_queries: Arc<LiveQueries>,
     /// The store whose folds this one shares, and the fence that its writes pass.
     fence: Option<(Arc<LocalStore>, Arc<dyn Fence>)>,
     tables: Arc<Mutex<HashMap<String, Arc<LocalTable>>>>,
@@ -40,6 +42,7 @@ impl LocalStore {
     pub fn new(logs: Arc<dyn LogStore>, options: TableOptions) -> Self {
         Self {
             catalogue: Catalogue::new(Arc::clone(&logs)),
+            live_queries: LiveQueries::new(&options.budget).into(),
             logs,
             options,
             fence: None,
@@ -65,6 +68,15 @@ impl LocalStore {
 
     pub(crate) fn catalogue(&self) -> &Catalogue {
         &self.catalogue
+    }
+
+    pub(crate) fn live_queries(&self) -> &LiveQueries {
+        &self.live_queries
+    }
+
+    /// The store without its fence, which reads need not pass.
+    pub(crate) fn unfenced(&self) -> &Self {
+        self.fence.as_ref().map_or(self, |(plain, _)| plain)
     }
 
     /// Whether its rows are a mapper's, and not those that declared columns describe.
@@ -202,6 +214,7 @@ impl StoreBackend for LocalStore {
             Request::Commit(commit) => {
                 self.set(commit.parts.keys().cloned().collect())?.commit(&commit)?.into()
             }
+            Request::WatchSql(statement) => crate::sql::watch(self.unfenced(), statement)?.into(),
             Request::Sql(..) => return Err(Error::invalid("a local store runs statements in a session")),
             _ => return Err(misdirected(&request)),
         })

@@ -37,6 +37,7 @@ mod fold_duty;
 mod gaps;
 mod history;
 mod indexes;
+mod journal;
 mod layers;
 mod live;
 mod load;
@@ -71,12 +72,13 @@ pub use control::TableControl;
 pub use driver::Status;
 pub use error::{Error, ErrorKind, Result, catch_panic};
 pub use field_scan::{
-    DistinctEstimator, FieldBatch, FieldNames, FieldScanner, Overlay, PendingWrites, RuntimeFilter,
-    ScanColumn, ScanPart, kinds_in, whole_value,
+    DistinctEstimator, FieldBatch, FieldNames, FieldScanner, Overlay, ParsedRows, PendingWrites,
+    RuntimeFilter, ScanColumn, ScanPart, kinds_in, whole_value,
 };
 pub use indexes::{
     IndexDefinition, IndexState, IndexStatus, MAX_INDEX_FIELDS, MAX_INDEXES, Purpose, ScanPlan,
 };
+pub use journal::{Journal, JournalBatch};
 pub use keyfold_rows::Mapped;
 pub use live::LiveTable;
 pub use mapper::Mapper;

@@ -1,6 +1,7 @@
 //! The table: a fold, its task, and a writer.
 
 use std::sync::{Arc, OnceLock};
+use std::task::Waker;
 use std::time::{Duration, Instant};
 
 use keyfold_log::{Batch, Fence, Log, LogStore, Position, Transaction, Writer};
@@ -14,8 +15,8 @@ use crate::fold_duty::FoldDuty;
 use crate::indexes::check_definitions;
 use crate::table_log::TableLog;
 use crate::{
-    Condition, Error, ErrorKind, Expiry, IndexDefinition, IndexStatus, Result, Revision, Rules, Snapshot,
-    Subscription, TableControl, TableOptions, WatchOptions, eviction, history,
+    Condition, Error, ErrorKind, Expiry, IndexDefinition, IndexStatus, Journal, Result, Revision, Rules,
+    Snapshot, Subscription, TableControl, TableOptions, WatchOptions, eviction, history,
 };
 
 /// A writer folds up to this many bytes itself, since that is quicker than waking the task.
@@ -219,6 +220,16 @@ impl LiveTable {
         let subscription = fold.hub.subscribe(options, &snapshot)?;
         fold.quicken_ticks();
         Ok(subscription.holding(self.shared.keep_open.clone()))
+    }
+
+    /// The table as its subscribers have it, and a journal of every later batch. `waker` is woken when that has news.
+    /// With `stamps` the journal has each row's version and timestamp, and the writes that change only those.
+    pub fn journal(&self, stamps: bool, waker: Waker) -> Result<(Snapshot, Journal)> {
+        self.follow()?;
+        let mut fold = self.lock_at_present()?;
+        let snapshot = (**self.shared.driver.shown.load()).clone()?;
+        let journal = fold.journals.open(&snapshot, stamps, waker, self.shared.keep_open.clone());
+        Ok((snapshot, journal))
     }
 
     /// Returns once every subscription has been given the removal of each row that has expired by now.

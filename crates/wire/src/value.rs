@@ -47,6 +47,16 @@ impl<'a> Value<'a> {
         if let Self::Text(text) = self { Some(text) } else { None }
     }
 
+    /// The same value, without a copy of its text.
+    #[inline]
+    pub fn lend(&self) -> Value<'_> {
+        match self {
+            Self::Text(text) => Value::Text(text.as_ref().into()),
+            Self::Json(json) => Value::Json(json.as_ref().into()),
+            other => other.clone(),
+        }
+    }
+
     /// Copies what is borrowed.
     #[inline]
     pub fn into_owned(self) -> Value<'static> {

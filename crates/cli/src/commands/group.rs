@@ -101,10 +101,12 @@ impl Args {
 fn watch(format: Format, table: &keyfold::Table, query: &Query) -> Outcome {
     let groups = table.watch_groups(query)?;
     absent_fields::note(table, &query.filter, query.fields())?;
+    let (tables, columns) = (std::slice::from_ref(table), Vec::from_iter(query.columns()));
     if format == Format::Table && live_screen::is_possible() {
-        live_screen::run(table, query, groups)?;
+        let order = view::RowOrder::new(query)?;
+        live_screen::run(tables, &columns, "group", move |row| order.sort_key(row), groups)?;
     } else {
-        output::print_events(format, table, EventShape::Groups(query), groups)?;
+        output::print_events(format, tables, EventShape::Result(&columns), groups)?;
     }
     Ok(ExitCode::SUCCESS)
 }

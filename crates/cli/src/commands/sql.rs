@@ -11,7 +11,7 @@ use serde_json::value::{RawValue, to_raw_value};
 use super::outcome::Outcome;
 use crate::context::Context;
 use crate::read::ReadArgs;
-use crate::sql::{Runner, script, shell};
+use crate::sql::{Runner, script, shell, watch};
 use crate::{memory, topic_drop};
 
 /// Run SQL on tables and files, or start a shell
@@ -23,6 +23,7 @@ input, or in a shell on a terminal.
 Examples:
   keyfold sql 'SELECT carrier, count(*) FROM planes GROUP BY carrier'
   keyfold sql \"SELECT * FROM 'flights.csv' WHERE origin = \\$1 LIMIT 5\" --param JFK
+  keyfold sql --watch 'SELECT dest, max(dep_delay) FROM planes GROUP BY dest ORDER BY 2 DESC LIMIT 5'
   keyfold sql -f report.sql --output csv > report.csv"
 )]
 pub(crate) struct Args {
@@ -42,7 +43,8 @@ pub(crate) struct Args {
     /// On Kafka, let DROP TABLE delete the topic without asking
     #[arg(long, short)]
     yes: bool,
-    #[arg(long, hide = true)]
+    /// Print the rows of a query, `ready`, and then every change to them. It must be the last statement
+    #[arg(long)]
     watch: bool,
     #[command(flatten)]
     read: ReadArgs,
@@ -50,15 +52,12 @@ pub(crate) struct Args {
 
 impl Args {
     pub(super) fn run(self, context: &Context) -> Outcome {
-        ensure!(
-            !self.watch,
-            "sql --watch is not supported: follow rows with `keyfold watch`, or groups with `keyfold group --watch`"
-        );
         let reads_input = self.statements.is_none() && self.file.as_ref().is_none_or(|path| path == "-");
         let text = match (self.statements, self.file) {
             (Some(text), _) if Path::new(&text).is_file() => bail!("{text:?} is a file: put -f before it"),
             (Some(text), _) => Some(text),
             (None, Some(path)) => Some(script::read(&path)?),
+            (None, None) if io::stdin().is_terminal() && self.watch => bail!("give the query to watch"),
             (None, None) if io::stdin().is_terminal() => None,
             (None, None) => Some(script::read(Path::new("-"))?),
         };
@@ -76,8 +75,11 @@ impl Args {
             session = session.refusing_standard_input(Error::invalid(message));
         }
         let confirm = (!self.yes).then_some(topic_drop::confirm as _);
-        let mut runner = Runner::new(session, context.format(), self.param, confirm);
+        let mut runner = Runner::new(session, context.format(), self.param.clone(), confirm);
         match text {
+            Some(text) if self.watch => {
+                watch::run(&mut runner, &store, &text, &self.param, context.format())?
+            }
             Some(text) => script::run(&mut runner, &text)?,
             None => {
                 context.note_missing_store();

@@ -48,7 +48,7 @@ impl Args {
         chosen.iter().filter(|_| options.resume.is_none()).try_for_each(|chosen| chosen.check(&table))?;
         let events = table.watch(options.clone())?;
         absent_fields::note(&table, &options.filter, chosen.iter().flat_map(ChosenFields::checked))?;
-        output::print_events(context.format(), &table, EventShape::Rows(chosen.as_ref()), events)?;
+        output::print_events(context.format(), &[table], EventShape::Rows(chosen.as_ref()), events)?;
         Ok(ExitCode::SUCCESS)
     }
 }

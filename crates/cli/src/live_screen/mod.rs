@@ -1,4 +1,4 @@
-//! A live group as a table that redraws in place.
+//! A live result as a table that redraws in place.
 //!
 //! It changes no mode of the terminal, so however the command ends there is nothing to restore, and the last
 //! table stays on the screen.
@@ -10,13 +10,12 @@ use std::io::{self, IsTerminal, Write};
 use std::time::{Duration, Instant};
 
 use keyfold::table::Change;
-use keyfold::view::RowOrder;
 use keyfold::wire::Value;
-use keyfold::{Query, Subscription, Table, Update, rows};
+use keyfold::{Subscription, Table, Update, rows};
 use unicode_width::UnicodeWidthStr;
 
 use self::columns::{ScreenColumn, fit, fitted_widths};
-use crate::output::{self, printable};
+use crate::output::{self, Freshness, printable};
 
 const FRAME: Duration = Duration::from_millis(100);
 const MARK_LIFE: Duration = Duration::from_secs(2);
@@ -31,21 +30,28 @@ pub(crate) fn is_possible() -> bool {
     io::stdout().is_terminal() && std::env::var_os("TERM").is_none_or(|name| name != "dumb")
 }
 
-/// Shows `groups`, the live result of `query` on `table`, until it ends.
-pub(crate) fn run(table: &Table, query: &Query, mut groups: Subscription) -> anyhow::Result<()> {
-    let (mut screen, live) = (Screen::new(table.name(), query)?, table.live().ok());
+/// Shows `events`, a live result of `tables`, until they end. The footer counts its rows by `noun`.
+pub(crate) fn run(
+    tables: &[Table],
+    columns: &[String],
+    noun: &'static str,
+    sort_key: impl Fn(&[u8]) -> Vec<u8> + 'static,
+    mut events: Subscription,
+) -> anyhow::Result<()> {
+    let title = Vec::from_iter(tables.iter().map(Table::name)).join(", ");
+    let (mut screen, freshness) =
+        (Screen::new(&title, columns, noun, Box::new(sort_key)), Freshness::of(tables));
     let (mut due, mut last_frame, mut is_whole) = (Instant::now(), None, false);
     loop {
         let wait = if is_whole { due.saturating_duration_since(Instant::now()) } else { FRAME };
-        if let Some(update) = groups.recv_update_timeout(wait)? {
+        if let Some(update) = events.recv_update_timeout(wait)? {
             is_whole = matches!(update, Update::Ready(_) | Update::Commit(_));
             screen.take_in(&update);
         }
         let now = Instant::now();
         if is_whole && now >= due {
             due = now + FRAME;
-            let (size, is_stale) =
-                (terminal_size(), live.as_ref().is_some_and(|it| it.status().outage.is_some()));
+            let (size, is_stale) = (terminal_size(), freshness.outage().is_some());
             let frame = (size, screen.lines(size, is_stale, now));
             if last_frame.as_ref() != Some(&frame) {
                 // What was on the screen scrolls away rather than being written over.
@@ -71,21 +77,25 @@ fn draw(scroll: usize, lines: &[String]) -> io::Result<()> {
     stdout.flush()
 }
 
+type SortKey = Box<dyn Fn(&[u8]) -> Vec<u8>>;
+
 struct Screen {
     title: String,
-    order: RowOrder,
+    noun: &'static str,
+    sort_key: SortKey,
     columns: Vec<ScreenColumn>,
-    /// Every group, by sort key.
-    groups: BTreeMap<Vec<u8>, ScreenGroup>,
-    /// The cells of the last frame, by group key.
+    /// Every row, by its sort key and its key.
+    rows: BTreeMap<(Vec<u8>, Vec<u8>), ScreenRow>,
+    /// See [`keyfold::Token::errors`].
+    errors: u64,
+    /// The cells of the last frame, by key.
     drawn: HashMap<Vec<u8>, Vec<ScreenCell>>,
     frames: u64,
     is_ready: bool,
 }
 
-struct ScreenGroup {
-    key: Vec<u8>,
-    row: Vec<u8>,
+struct ScreenRow {
+    json: Vec<u8>,
     /// The frame that first showed its current value, or `None` if that is still the snapshot's.
     changed_for: Option<u64>,
 }
@@ -97,45 +107,44 @@ struct ScreenCell {
 }
 
 impl Screen {
-    fn new(table: &str, query: &Query) -> keyfold::Result<Self> {
-        let names = query.columns().map(|name| printable(name.as_bytes()));
-        Ok(Self {
-            title: printable(table.as_bytes()),
-            order: RowOrder::new(query)?,
-            columns: names.map(ScreenColumn::new).collect(),
-            groups: BTreeMap::new(),
+    fn new(title: &str, columns: &[String], noun: &'static str, sort_key: SortKey) -> Self {
+        Self {
+            title: printable(title.as_bytes()),
+            noun,
+            sort_key,
+            columns: columns.iter().map(|name| ScreenColumn::new(printable(name.as_bytes()))).collect(),
+            rows: BTreeMap::new(),
+            errors: 0,
             drawn: HashMap::new(),
             frames: 0,
             is_ready: false,
-        })
+        }
     }
 
     fn take_in(&mut self, update: &Update) {
         match update {
             Update::Changes(changes) => changes.iter().for_each(|change| self.change(change)),
-            Update::Ready(_) | Update::Commit(_) => self.is_ready = true,
-            Update::Reset => (self.groups, self.is_ready) = Default::default(),
+            Update::Ready(token) | Update::Commit(token) => {
+                (self.is_ready, self.errors) = (true, token.errors())
+            }
+            Update::Reset => (self.rows, self.is_ready) = Default::default(),
         }
     }
 
     fn change(&mut self, Change { key, old, new, .. }: Change<'_>) {
         if let Some(old) = old {
-            self.groups.remove(&self.order.sort_key(old));
+            self.rows.remove(&((self.sort_key)(old), key.into()));
         }
-        if let Some(row) = new {
-            let group = ScreenGroup {
-                key: key.into(),
-                row: row.into(),
-                changed_for: self.is_ready.then_some(self.frames),
-            };
-            self.groups.insert(self.order.sort_key(row), group);
+        if let Some(json) = new {
+            let row = ScreenRow { json: json.into(), changed_for: self.is_ready.then_some(self.frames) };
+            self.rows.insert(((self.sort_key)(json), key.into()), row);
         }
     }
 
     /// The next frame. It leaves the terminal's last line to the cursor.
     fn lines(&mut self, (width, height): (usize, usize), is_stale: bool, now: Instant) -> Vec<String> {
-        let visible = self.groups.values().take(height.saturating_sub(3).max(1));
-        let rows: Vec<_> = visible.map(|group| (group.key.clone(), self.cells(group, now))).collect();
+        let visible = self.rows.iter().take(height.saturating_sub(3).max(1));
+        let rows: Vec<_> = visible.map(|((_, key), row)| (key.clone(), self.cells(key, row, now))).collect();
         for (column, cell) in rows.iter().flat_map(|(_, cells)| cells.iter().enumerate()) {
             self.columns[column].widen_for(&cell.value, &cell.text);
         }
@@ -160,10 +169,10 @@ impl Screen {
         lines
     }
 
-    /// A cell is marked for a while after it differs from the last frame, or its group comes into view changed.
-    fn cells(&self, group: &ScreenGroup, now: Instant) -> Vec<ScreenCell> {
-        let (drawn, is_fresh) = (self.drawn.get(&group.key), group.changed_for == Some(self.frames));
-        let members = rows::members(&group.row).unwrap_or_default();
+    /// A cell is marked for a while after it differs from the last frame, or its row comes into view changed.
+    fn cells(&self, key: &[u8], row: &ScreenRow, now: Instant) -> Vec<ScreenCell> {
+        let (drawn, is_fresh) = (self.drawn.get(key), row.changed_for == Some(self.frames));
+        let members = rows::members(&row.json).unwrap_or_default();
         let cells = members.iter().take(self.columns.len()).enumerate().map(|(column, (_, raw))| {
             let value = raw.value().into_owned();
             let mark = match (drawn.and_then(|cells| cells.get(column)), &value) {
@@ -183,16 +192,17 @@ impl Screen {
 
     /// What matters most comes first, since a narrow terminal leaves out the rest.
     fn footer(&self, rows: usize, columns: usize, is_stale: bool, width: usize) -> String {
-        let (all_rows, all_columns) = (self.groups.len(), self.columns.len());
+        let (all_rows, all_columns, noun) = (self.rows.len(), self.columns.len(), self.noun);
         let parts = [
             is_stale.then(|| "STALE: the store is out of reach".into()),
+            (self.errors > 0).then(|| output::left_out(self.errors)),
             Some(match all_rows {
-                1 => "1 group".into(),
-                _ if rows < all_rows => format!("{rows}/{all_rows} groups"),
-                _ => format!("{all_rows} groups"),
+                1 => format!("1 {noun}"),
+                _ if rows < all_rows => format!("{rows}/{all_rows} {noun}s"),
+                _ => format!("{all_rows} {noun}s"),
             }),
             (columns < all_columns).then(|| format!("{columns}/{all_columns} columns")),
-            Some(format!("watching {}", self.title)),
+            (!self.title.is_empty()).then(|| format!("watching {}", self.title)),
             Some("Ctrl-C quits".into()),
         ];
         let mut parts: Vec<String> = parts.into_iter().flatten().collect();
@@ -208,8 +218,10 @@ mod tests {
     use super::*;
 
     fn screen(rows: &[(&str, i64)]) -> Screen {
-        let query = Query::new("city", "count").unwrap().order_by("count:desc").unwrap();
-        let mut screen = Screen::new("t", &query).unwrap();
+        let query = keyfold::Query::new("city", "count").unwrap().order_by("count:desc").unwrap();
+        let (order, columns) =
+            (keyfold::view::RowOrder::new(&query).unwrap(), Vec::from_iter(query.columns()));
+        let mut screen = Screen::new("t", &columns, "group", Box::new(move |row| order.sort_key(row)));
         rows.iter().for_each(|&(city, count)| set(&mut screen, city, None, count));
         screen.is_ready = true;
         screen

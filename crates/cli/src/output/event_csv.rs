@@ -1,9 +1,9 @@
 //! Events as CSV. The header is printed before any row is known, so a table's value stays in one cell.
 
+use keyfold::Token;
 use keyfold::formats::{CsvLine, quoted};
 use keyfold::rows::{self, Raw};
 use keyfold::table::Change;
-use keyfold::{Query, Token};
 
 use super::Out;
 
@@ -11,15 +11,13 @@ pub(super) struct EventCsv {
     line: CsvLine,
     /// The columns between `event` and `position`.
     width: usize,
-    is_grouped: bool,
+    is_result: bool,
 }
 
 impl EventCsv {
-    /// Prints the header, for the groups of `query` or else for a table's rows.
-    pub(super) fn start(out: &mut Out, query: Option<&Query>) -> anyhow::Result<Self> {
-        let columns = query.map_or(["key", "old", "value"].map(String::from).into(), |query| {
-            query.columns().collect::<Vec<_>>()
-        });
+    /// Prints the header, for a `result` with these columns or else for a table's rows.
+    pub(super) fn start(out: &mut Out, result: Option<&[String]>) -> anyhow::Result<Self> {
+        let columns = result.map_or(["key", "old", "value"].map(String::from).into(), Vec::from);
         let own_name = |name: &str| {
             let mut names = std::iter::successors(Some(name.to_owned()), |name| Some(format!("_{name}")));
             names.find(|name| !columns.contains(name))
@@ -28,13 +26,13 @@ impl EventCsv {
         let (first, last) = (own_name("event"), own_name("position"));
         first.iter().chain(&columns).chain(&last).for_each(|name| line.untyped(name.as_bytes()));
         line.emit(&mut |line| out.line(line))?;
-        Ok(Self { line, width: columns.len(), is_grouped: query.is_some() })
+        Ok(Self { line, width: columns.len(), is_result: result.is_some() })
     }
 
-    /// A group shows its new result, or its last one if it is removed.
+    /// A row of a result shows its new cells, or its last ones if it is removed.
     pub(super) fn change(&mut self, out: &mut Out, event: &str, change: &Change<'_>) -> anyhow::Result<()> {
         self.line.untyped(event.as_bytes());
-        if self.is_grouped {
+        if self.is_result {
             let members = change.new.or(change.old).and_then(rows::members).unwrap_or_default();
             members.into_iter().for_each(|(_, cell)| self.line.field(cell));
         } else {

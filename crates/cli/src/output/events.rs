@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use keyfold::store::json::{self, Keys};
-use keyfold::table::{Change, ChangeKind};
-use keyfold::{Query, Subscription, Table, Token, Update};
+use keyfold::table::{Change, ChangeKind, LiveTable};
+use keyfold::{Error, Subscription, Table, Token, Update};
 
 use super::event_csv::EventCsv;
 use super::{Format, Out, note, printable};
@@ -21,26 +21,27 @@ const STEP_BYTES: usize = 16 << 10;
 pub(crate) enum EventShape<'a> {
     /// A table's rows, whole or some of their fields.
     Rows(Option<&'a ChosenFields>),
-    Groups(&'a Query),
+    /// The rows of a live query, with the names of their columns.
+    Result(&'a [String]),
 }
 
 pub(crate) fn print_events(
     format: Format,
-    table: &Table,
+    tables: &[Table],
     shape: EventShape<'_>,
     mut events: Subscription,
 ) -> anyhow::Result<()> {
-    let (query, chosen) = match shape {
+    let (columns, chosen) = match shape {
         EventShape::Rows(chosen) => (None, chosen),
-        EventShape::Groups(query) => (Some(query), None),
+        EventShape::Result(columns) => (Some(columns), None),
     };
     let (mut out, mut was_stale, mut buffers) = (Out::new(), false, Default::default());
     let mut printer = match format {
         Format::Table => EventPrinter::Text,
-        Format::Jsonl => EventPrinter::Json(if query.is_some() { Keys::Groups } else { Keys::Bytes }),
-        Format::Csv => EventPrinter::Csv(EventCsv::start(&mut out, query)?),
+        Format::Jsonl => EventPrinter::Json(if columns.is_some() { Keys::Groups } else { Keys::Bytes }),
+        Format::Csv => EventPrinter::Csv(EventCsv::start(&mut out, columns)?),
     };
-    let live = table.live().ok();
+    let (freshness, mut errors) = (Freshness::of(tables), 0);
     loop {
         match events.recv_update_timeout(CHECK_INTERVAL)? {
             Some(Update::Changes(changes)) => {
@@ -54,20 +55,46 @@ pub(crate) fn print_events(
                 }
                 continue;
             }
-            Some(Update::Ready(token)) => printer.position(&mut out, "ready", json::ready, &token)?,
-            Some(Update::Commit(token)) => printer.position(&mut out, "commit", json::commit, &token)?,
+            Some(Update::Ready(token)) => {
+                printer.position(&mut out, "ready", json::ready, &token, &mut errors)?
+            }
+            Some(Update::Commit(token)) => {
+                printer.position(&mut out, "commit", json::commit, &token, &mut errors)?
+            }
             Some(Update::Reset) => printer.reset(&mut out)?,
             None => {
                 Out::check_open()?;
-                let outage = live.as_ref().and_then(|live| live.status().outage);
+                let outage = freshness.outage();
                 match (std::mem::replace(&mut was_stale, outage.is_some()), outage) {
-                    (false, Some((_, cause))) => note(format_args!("note: stale, and still trying: {cause}")),
+                    (false, Some(cause)) => note(format_args!("note: stale, and still trying: {cause}")),
                     (true, None) => note("note: following again"),
                     _ => {}
                 }
             }
         }
         out.flush()?;
+    }
+}
+
+/// Says how many rows a live query cannot evaluate.
+pub(crate) fn left_out(errors: u64) -> String {
+    match errors {
+        0 => "no row is left out any more".into(),
+        1 => "1 row is left out, since its condition fails".into(),
+        _ => format!("{errors} rows are left out, since their conditions fail"),
+    }
+}
+
+/// Tells whether the logs of some tables are within reach. Through a server, the client tells of that itself.
+pub(crate) struct Freshness(Vec<LiveTable>);
+
+impl Freshness {
+    pub(crate) fn of(tables: &[Table]) -> Self {
+        Self(tables.iter().filter_map(|table| table.live().ok()).collect())
+    }
+
+    pub(crate) fn outage(&self) -> Option<Error> {
+        self.0.iter().find_map(|table| Some(table.status().outage?.1))
     }
 }
 
@@ -112,7 +139,11 @@ impl EventPrinter {
         event: &str,
         write_json: fn(&mut Vec<u8>, &Token),
         token: &Token,
+        errors: &mut u64,
     ) -> anyhow::Result<()> {
+        if std::mem::replace(errors, token.errors()) != *errors && !matches!(self, Self::Json(_)) {
+            note(format_args!("note: {}", left_out(*errors)));
+        }
         match self {
             Self::Text => Ok(out.line(format!("{event:8}{token}"))?),
             Self::Json(_) => Ok(out.line_with(|line| write_json(line, token))?),

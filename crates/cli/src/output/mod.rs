@@ -10,7 +10,7 @@ mod text;
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
 
-pub(crate) use events::{EventShape, print_events};
+pub(crate) use events::{EventShape, Freshness, left_out, print_events};
 pub(crate) use out::Out;
 pub(crate) use rows::{RowShape, print_objects, print_result, print_rows, print_table_rows};
 pub(crate) use text::{printable, shown};

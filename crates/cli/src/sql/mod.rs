@@ -1,9 +1,10 @@
-//! Runs SQL from a script or in a shell.
+//! Runs SQL from a script, in a shell or live.
 
 mod completion;
 mod monitor;
 mod runner;
 pub(crate) mod script;
 pub(crate) mod shell;
+pub(crate) mod watch;
 
 pub(crate) use runner::Runner;

@@ -5,7 +5,7 @@ use std::{fs, io};
 
 use anyhow::{Context, anyhow, bail};
 use encoding_rs::{Encoding, UTF_8};
-use keyfold::split_script;
+use keyfold::{ScriptStatement, split_script};
 
 use super::runner::Runner;
 use crate::output;
@@ -31,7 +31,14 @@ pub(crate) fn read(path: &Path) -> anyhow::Result<String> {
 }
 
 pub(crate) fn run(runner: &mut Runner, script: &str) -> anyhow::Result<()> {
-    let (mut statements, mut began_at) = (split_script(script), 1);
+    run_statements(runner, split_script(script))
+}
+
+pub(super) fn run_statements<'a>(
+    runner: &mut Runner,
+    mut statements: impl Iterator<Item = ScriptStatement<'a>>,
+) -> anyhow::Result<()> {
+    let mut began_at = 1;
     while let Some(statement) = statements.next() {
         if !runner.in_transaction() {
             began_at = statement.line;

@@ -110,7 +110,6 @@ fn a_script_is_read_as_editors_save_it() {
 #[test]
 fn options_that_would_do_nothing_are_refused() {
     let cli = Cli::on_any_store();
-    assert!(cli.refuses(&["sql", "--watch", "SELECT 1"]).contains("group --watch"));
     assert!(cli.refuses(&["sql", "--wach"]).contains("neither an option nor a statement"));
     assert!(cli.refuses(&["sql", "--memory", "512", "SELECT 1"]).contains("give a unit"));
 }

@@ -14,6 +14,7 @@ use super::link::Link;
 use super::reply::Reply;
 use super::sender::Sender;
 use super::snapshot::RemoteSnapshot;
+use super::sql::watch;
 use super::table::RemoteTable;
 use crate::protocol::Target;
 
@@ -21,7 +22,10 @@ pub(super) struct RemoteStore(pub(super) Arc<Link>);
 
 impl StoreBackend for RemoteStore {
     fn call(&self, request: Request<'_>) -> Result<Response> {
-        value(&self.0, "".into(), &request)
+        match request {
+            Request::WatchSql(statement) => Ok(watch(&self.0, statement).wait()?.into()),
+            request => value(&self.0, "".into(), &request),
+        }
     }
 
     fn snapshot(&self, tables: BTreeMap<String, Reads>) -> Result<SnapshotTables> {

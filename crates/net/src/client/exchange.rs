@@ -170,7 +170,10 @@ impl Exchange {
                 Request::Watch(WatchOptions { changes_only: true, resume: None, .. })
             ),
         });
-        debug_assert_eq!(subscription.is_some(), request.kind().response() == ResponseKind::Subscription);
+        debug_assert_eq!(
+            subscription.is_some(),
+            matches!(request.kind().response(), ResponseKind::Subscription | ResponseKind::Watch)
+        );
         let stream = Stream {
             inflow: Inflow::new(),
             opened: None,

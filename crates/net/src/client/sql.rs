@@ -1,17 +1,22 @@
 //! SQL through a server, for async code and for a blocking [`Session`](keyfold_store::Session).
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use keyfold_store::sql::{
-    AbortHandle, Parameters, ResultHead, SessionBackend, TransactionStatus, check_closed, decode_row,
+    AbortHandle, LiveStatement, Parameters, ResultHead, SessionBackend, TransactionStatus, check_closed,
+    decode_row,
 };
-use keyfold_store::{QueryProgress, ResultColumn, split_script};
-use keyfold_table::Result;
+use keyfold_store::{DescribedWatch, QueryProgress, Request, ResultColumn, split_script};
+use keyfold_table::{Result, Subscription};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::Client;
+use super::link::Link;
+use super::reply::Reply;
 use super::sender::Sender;
-use super::stream::RemoteRows;
+use super::stream::{RemoteRows, Stream};
 
 impl Client {
     /// Runs one SQL statement in the server, as [`Store::query`](keyfold_store::Store::query) does.
@@ -31,6 +36,11 @@ impl Client {
         self.session().execute(sql, params).await
     }
 
+    /// Watches a query, as [`Store::watch`](keyfold_store::Store::watch) does. A new connection starts with a `Reset`.
+    pub async fn watch(&self, sql: &str, params: impl Serialize) -> Result<Subscription> {
+        Ok(watch(&self.0, LiveStatement::new(sql, params)?).await?.events)
+    }
+
     /// A session, in which a transaction may span calls. A client may have many at once.
     pub fn session(&self) -> RemoteSession {
         RemoteSession {
@@ -39,6 +49,13 @@ impl Client {
             progress: Default::default(),
         }
     }
+}
+
+pub(super) fn watch(link: &Arc<Link>, statement: LiveStatement) -> Reply<DescribedWatch> {
+    let stream = Stream::open(link, "".into(), &Request::WatchSql(statement));
+    Reply::composed(link.home, async move {
+        Ok(DescribedWatch { head: stream.opened().await?, events: Subscription::new(stream) })
+    })
 }
 
 /// A [`Session`](keyfold_store::Session) for async code. Dropping one of its futures cancels the statement, and

@@ -93,6 +93,18 @@ impl Calls {
         Ok(())
     }
 
+    pub(super) fn watch_query(&mut self, id: u64, arguments: &[u8]) -> Result<()> {
+        check_length(arguments)?;
+        let Request::WatchSql(statement) = Request::decode(RequestKind::WatchSql, arguments)? else {
+            unreachable!()
+        };
+        let key = self.streams.add(id, None, arguments.len() * DECODED_GROWTH)?;
+        let work = self.transactions.watch(&self.server, statement);
+        self.jobs
+            .add(id, Ticket::for_store(arguments.len()), work, move |opened| Ending::Stream(key, opened));
+        Ok(())
+    }
+
     pub(super) fn take_snapshot(
         &mut self,
         id: u64,

@@ -307,6 +307,10 @@ impl Session {
             Ok(Message::Request { kind: RequestKind::Sql, arguments, .. }) => {
                 calls.run_statement(id, access, arguments)?;
             }
+            Ok(Message::Request { kind: kind @ RequestKind::WatchSql, arguments, .. }) => {
+                access.check(kind.permission())?;
+                calls.watch_query(id, arguments)?;
+            }
             Ok(Message::ReadAt { snapshot, kind, table, arguments }) => {
                 kind.check_for_snapshot()?;
                 let at = self.tables.get(table, kind)?.pinned_to(calls.snapshots.rows(snapshot, table)?);

@@ -6,9 +6,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use keyfold_runtime::{CancelToken, cores};
-use keyfold_store::sql::{LocalSession, QueryProgress, SessionBackend, Statement};
-use keyfold_store::{Cost, Permission, QueryRows};
+use keyfold_runtime::{CancelToken, Reservation, cores};
+use keyfold_store::sql::{LiveStatement, LocalSession, QueryProgress, SessionBackend, Statement};
+use keyfold_store::{Cost, DescribedWatch, Permission, QueryRows, Request, StoreBackend};
 use keyfold_table::{Error, ErrorKind, Result};
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
@@ -17,6 +17,7 @@ use super::cursors::{Cursor, Fill, Holds, IdleClock};
 use super::events::{Event, Events, Opened, StreamKey, StreamSource};
 use super::part::Part;
 use super::state::{ServerState, StreamPermit};
+use super::unsent::Unsent;
 use crate::protocol::{Access, rows};
 
 /// How often a client hears how far its statement has come, until the first rows are ready.
@@ -67,6 +68,25 @@ impl Transactions {
                     Err(_) => events.send(Event::Progressed(key, progress.rows())),
                 }
             }
+        }
+    }
+
+    /// The work of starting a live query, which takes a turn as any query does.
+    pub(super) fn watch(
+        &self,
+        server: &Arc<ServerState>,
+        statement: LiveStatement,
+    ) -> impl Future<Output = Result<Opened>> + use<> {
+        let (server, shared, turns) = (Arc::clone(server), Arc::clone(server), Arc::clone(&self.turns));
+        let work = move || {
+            let _parsing = room_to_parse(&shared, statement.parsed_len())?;
+            let DescribedWatch { head, events } =
+                shared.store.call(Request::WatchSql(statement))?.try_into()?;
+            Ok(Opened::with(StreamSource::Feed(events, Unsent::default()), &head))
+        };
+        async move {
+            let _turn = turns.acquire().await;
+            server.sql_workers.run(Cost::Whole, CancelToken::new(), work).await
         }
     }
 
@@ -123,12 +143,7 @@ fn run(
     statement: Statement,
     progress: &QueryProgress,
 ) -> Result<Opened> {
-    let (idle, mut parsing) = (IdleClock::start(), server.budget().live_reservation());
-    if let len @ SMALL_STATEMENT.. = statement.parsed_len() {
-        parsing.try_resize(len, "parsing the statement").map_err(|refusal| {
-            Error::from(refusal).followed_by(". Nothing was run: send shorter statements, or use import")
-        })?;
-    }
+    let (idle, parsing) = (IdleClock::start(), room_to_parse(server, statement.parsed_len())?);
     let result = session.run(statement, progress)?;
     drop(parsing);
     let opened = open(server, result, idle.clone())?;
@@ -138,6 +153,16 @@ fn run(
         *slot.lock() = Some((server.cursors.keep(&server.sql_workers, holds, idle, most_idle), permit));
     }
     Ok(opened)
+}
+
+fn room_to_parse(server: &ServerState, len: usize) -> Result<Reservation> {
+    let mut parsing = server.budget().live_reservation();
+    if len >= SMALL_STATEMENT {
+        parsing.try_resize(len, "parsing the statement").map_err(|refusal| {
+            Error::from(refusal).followed_by(". Nothing was run: send shorter statements, or use import")
+        })?;
+    }
+    Ok(parsing)
 }
 
 /// Makes the first part at once. Most results have no other, and most queries have done their work by then.

@@ -203,7 +203,8 @@ impl Expr {
         }
     }
 
-    pub(crate) fn contains(&self, is_wanted: impl Fn(&Self) -> bool + Copy) -> bool {
+    /// Whether it, or any expression in it, `is_wanted`.
+    pub fn contains(&self, is_wanted: impl Fn(&Self) -> bool + Copy) -> bool {
         is_wanted(self) || self.operands().any(|operand| operand.contains(is_wanted))
     }
 

@@ -17,6 +17,32 @@ pub(crate) trait Row<'a> {
     fn key(&self) -> &[u8];
     fn value(&mut self) -> &[u8];
     fn field(&mut self, field: &Field) -> Value<'a>;
+
+    fn column(&mut self, _place: usize) -> Outcome<Value<'a>> {
+        Ok(Value::Null)
+    }
+}
+
+/// A row of an operator's input.
+struct Columns<F>(F);
+
+impl<'a, F: FnMut(usize) -> Outcome<Value<'a>>> Row<'a> for Columns<F> {
+    fn key(&self) -> &[u8] {
+        &[]
+    }
+
+    fn value(&mut self) -> &[u8] {
+        &[]
+    }
+
+    fn field(&mut self, _: &Field) -> Value<'a> {
+        Value::Null
+    }
+
+    #[inline]
+    fn column(&mut self, place: usize) -> Outcome<Value<'a>> {
+        self.0(place)
+    }
 }
 
 /// A row with an empty value, all of whose fields hold the same.
@@ -40,6 +66,18 @@ impl<'a> Row<'a> for UniformRow<'a> {
 }
 
 impl Expr {
+    /// Its value in one row, or why it has none. `column` gives the same for each [`Expr::Column`] that is needed.
+    #[inline]
+    pub fn evaluate<'a>(&self, column: impl FnMut(usize) -> Outcome<Value<'a>>) -> Outcome<Value<'a>> {
+        self.value(&mut Columns(column))
+    }
+
+    /// Whether it is true of such a row. It fails only if the part that failed could change that answer.
+    #[inline]
+    pub fn holds<'a>(&self, column: impl FnMut(usize) -> Outcome<Value<'a>>) -> Outcome<bool> {
+        self.is(true, &mut Columns(column))
+    }
+
     /// Whether a condition on fields is true when each of them holds `field`.
     pub(crate) fn holds_if_fields_are(&self, field: &Value<'_>) -> bool {
         self.is(true, &mut UniformRow { key: &[], field }) == Ok(true)
@@ -139,7 +177,7 @@ impl Expr {
             Self::Value => Ok(whole_value(row.value()).into_owned()),
             Self::Field(field) => Ok(row.field(field)),
             Self::Literal(literal) => Ok(literal.value.clone()),
-            Self::Column(_) => Ok(Value::Null),
+            Self::Column(place) => row.column(*place),
             Self::Sql(_) => Err(SqlCondition::UNBOUND.into()),
             Self::Call(function, arguments) => {
                 call(*function, arguments.iter().map(|argument| argument.value(row)))

@@ -32,4 +32,4 @@ pub use self::scope::{Scope, Typed};
 pub use self::syntax::{function_name, row_items, unbracketed};
 pub use self::tokens::Tokens;
 pub(crate) use self::typing::text_len;
-pub use self::typing::{call, coerce, instant, interval_of, interval_parts, presented};
+pub use self::typing::{call, coerce, instant, interval_of, interval_parts, live_now, presented};

@@ -165,6 +165,11 @@ pub fn instant(time: SystemTime, at: Span) -> Result<Expr, SqlError> {
     Ok(call("to_timestamp", vec![Typed::constant(Number::from_scaled(micros as i128, 6))], at)?.expr)
 }
 
+/// `now()` in a live query, which cannot be evaluated until that has put an [`instant`] in its place.
+pub fn live_now() -> Expr {
+    Expr::Call(internal("live_now"), Vec::new())
+}
+
 /// The months, days and seconds of an interval, as numbers.
 pub fn interval_parts(interval: Expr) -> [Expr; 3] {
     let part = |name| folded(Expr::Call(internal(name), vec![interval.clone()]));

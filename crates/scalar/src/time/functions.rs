@@ -177,6 +177,8 @@ fn add_constructors(all: &mut Overloads) {
         }
         a.time_result(make_date(a)?.plus(0, i128::from((hour * 60 + minute) * 60 * SECOND) + nanos))
     });
+    // A live query puts its own instant in the place of this call.
+    all.add("live_now", &[], TimestampTz, |_| Err("only a live query has a clock".into())).internal();
     all.add("to_timestamp", &[N], TimestampTz, |a| {
         a.time_result(nanos_of(a.number(0)?)?.and_then(Time::from_epoch))
     });

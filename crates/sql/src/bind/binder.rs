@@ -22,7 +22,7 @@ pub(super) struct Origins {
 
 pub(crate) struct Binder<'a> {
     pub(super) catalog: &'a mut dyn Catalog,
-    pub(super) now: std::time::SystemTime,
+    pub(super) now: Option<std::time::SystemTime>,
     pub(crate) columns: Columns,
     /// Of the computed columns that have no type.
     pub(super) origins: HashMap<ColumnId, Origins>,

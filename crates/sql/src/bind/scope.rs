@@ -35,7 +35,7 @@ impl Scope for Binder<'_> {
     }
 
     fn now(&mut self, at: Span) -> Outcome<Expr> {
-        Ok(sql::instant(self.now, at)?)
+        self.now.map_or_else(|| Ok(sql::live_now()), |now| Ok(sql::instant(now, at)?))
     }
 
     fn kinds(&mut self, column: &Expr, wanted: Kinds) -> Outcome<Option<Kinds>> {
@@ -43,6 +43,6 @@ impl Scope for Binder<'_> {
     }
 
     fn has_plain_dates(&mut self, column: &Expr) -> Outcome<bool> {
-        self.is_of_plain_dates(column)
+        Ok(self.now.is_some() && self.is_of_plain_dates(column)?)
     }
 }

@@ -53,7 +53,7 @@ impl Catalog for Tables {
 }
 
 pub(crate) fn plan(text: &str) -> Result<Planned> {
-    let context = Context { text, parameters: &[], now: UNIX_EPOCH, binding: None };
+    let context = Context { text, parameters: &[], now: Some(UNIX_EPOCH), binding: None };
     let planned = sql::parse(text, |statements| match &statements[..] {
         [ast::Statement::Query(query)] => keyfold_sql::plan(query, &mut Tables, context),
         _ => panic!("{text} is not one query"),

@@ -1,5 +1,8 @@
 //! What SQL reads from the catalogue, and its changes to views.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::Waker;
 use std::time::{Duration, Instant};
 
 use keyfold_log::Batch;
@@ -7,10 +10,35 @@ use keyfold_runtime::check_cancelled;
 use keyfold_table::{Error, ErrorKind, Result};
 
 use super::contents::Contents;
-use super::replica::EVERY_NAME;
+use super::entry::Entry;
+use super::replica::{EVERY_NAME, Listener};
 use super::view::View;
 use super::{Catalogue, MAX_ENTRY_LEN, append};
 use crate::Schema;
+
+/// See [`Catalogue::alarm`]. It starts out set, since it hears of nothing until the catalogue is next read.
+pub(crate) struct ChangeAlarm {
+    has_rung: AtomicBool,
+    waker: Waker,
+}
+
+impl ChangeAlarm {
+    /// Whether it has rung since the last call.
+    pub(crate) fn take(&self) -> bool {
+        self.has_rung.swap(false, Ordering::AcqRel)
+    }
+}
+
+impl Listener for ChangeAlarm {
+    fn log_id(&self) -> u128 {
+        0
+    }
+
+    fn take_up(&self, _: Entry) {
+        self.has_rung.store(true, Ordering::Release);
+        self.waker.wake_by_ref();
+    }
+}
 
 impl Catalogue {
     /// Reads what is known of `name`, with every change that a reader must see who began at `asked`.
@@ -43,6 +71,18 @@ impl Catalogue {
         self.read(name, asked, |contents| {
             contents.view(name).map(|bytes| View::decode(name, bytes)).transpose()
         })?
+    }
+
+    /// A flag that is set, and wakes `waker`, whenever the table or view of one of `names` may have changed.
+    pub(crate) fn alarm<'a>(
+        &self,
+        names: impl Iterator<Item = &'a String>,
+        waker: Waker,
+    ) -> Arc<ChangeAlarm> {
+        let alarm = Arc::new(ChangeAlarm { has_rung: AtomicBool::new(true), waker });
+        names.for_each(|name| self.add_listener(name, Arc::<ChangeAlarm>::downgrade(&alarm)));
+        self.follow();
+        alarm
     }
 
     /// In no order.

@@ -25,6 +25,7 @@ use parking_lot::{Mutex, MutexGuard};
 
 pub(crate) use self::alter::{Alterer, check_ttl};
 use self::entry::Entry;
+pub(crate) use self::lookups::ChangeAlarm;
 use self::replica::{Listener, Replica};
 pub(crate) use self::rules::TableRules;
 pub(crate) use self::view::View;

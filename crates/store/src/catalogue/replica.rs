@@ -12,7 +12,7 @@ use super::entry::Entry;
 /// Asks for the records of all tables and views.
 pub(super) const EVERY_NAME: &str = "";
 
-/// An open table.
+/// An open table, or a live query.
 pub(super) trait Listener: Send + Sync {
     fn log_id(&self) -> u128;
 

@@ -322,7 +322,8 @@ impl LocalTable {
             | Request::Roles
             | Request::Snapshot(..)
             | Request::Commit(_)
-            | Request::Sql(..) => {
+            | Request::Sql(..)
+            | Request::WatchSql(_) => {
                 return Err(misdirected(&request));
             }
         })

@@ -25,7 +25,7 @@ use crate::codec::{Argument, Decode, Encode, decode_all};
 use crate::definition::{Alteration, Definition};
 use crate::info::TableInfo;
 use crate::schema::Schema;
-use crate::sql::{QueryRows, Statement};
+use crate::sql::{DescribedWatch, LiveStatement, QueryRows, Statement};
 use crate::{Commit, Positions};
 
 // Each line has the request's number in the protocol, its arguments in the order of their bytes, its response, and
@@ -96,6 +96,8 @@ requests! {
     /// Runs a SQL statement. A server keeps the transaction that it leaves open under the number. The permission and
     /// the effect are those of a query, and any other statement is guarded once it has been parsed.
     0x43 Sql(number: u64, statement: Statement) -> Result: Store, Read, Read, Whole;
+    /// The rows of a SQL query, and then every change.
+    0x44 WatchSql(statement: LiveStatement) -> Watch: Store, Read, Read, Whole;
 }
 
 responses! {
@@ -120,6 +122,7 @@ responses! {
         Groups(Groups),
         Subscription(Subscription),
         Result(QueryRows),
+        Watch(DescribedWatch),
     }
 }
 
@@ -144,6 +147,7 @@ impl Request<'_> {
                 Some((Request::Watch(options), resumes))
             }
             Self::WatchGroups(query) => Some((Request::WatchGroups(query.clone().unchecked()), false)),
+            Self::WatchSql(statement) => Some((Request::WatchSql(statement.clone()), false)),
             _ => None,
         }
     }

@@ -20,12 +20,15 @@ mod script;
 mod session;
 mod statement;
 mod status;
+mod watch;
 
 pub use backend::{QueryProgress, SessionBackend};
 pub use local::LocalSession;
+pub(crate) use local::watch;
 pub use result::{AbortHandle, FileNotes, QueryRows, ResultColumn, ResultHead};
 pub use row_decoder::decode_row;
 pub use script::{ScriptStatement, split_script};
 pub use session::Session;
 pub use statement::{Parameters, Statement};
 pub use status::{TransactionStatus, check_closed};
+pub use watch::{DescribedWatch, LiveStatement, WatchHead};

@@ -14,7 +14,7 @@ use crate::finite;
 
 /// The values of `$1`, `$2` and so on, as a JSON array.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Parameters(Bytes);
+pub struct Parameters(pub(super) Bytes);
 
 impl Parameters {
     /// Takes `()`, a tuple, an array or a slice.
@@ -29,6 +29,11 @@ impl Parameters {
                 "parameters are a tuple, an array or a slice: write a single one as (value,)",
             )),
         }
+    }
+
+    pub(super) fn parsed_len(&self) -> usize {
+        let values = memchr::memchr_iter(b',', &self.0).count();
+        3 * self.0.len() + values * (size_of::<Typed>() + size_of::<Literal>() + size_of::<&RawValue>())
     }
 
     pub(super) fn values(&self) -> Result<Vec<Typed>> {
@@ -67,11 +72,7 @@ impl Statement {
 
     /// About the most memory that it takes while it is parsed and planned, which is hundreds of times its bytes.
     pub fn parsed_len(&self) -> usize {
-        let parameters = &self.parameters.0;
-        let values = memchr::memchr_iter(b',', parameters).count();
-        parsed_len(&self.text)
-            + 3 * parameters.len()
-            + values * (size_of::<Typed>() + size_of::<Literal>() + size_of::<&RawValue>())
+        parsed_len(&self.text) + self.parameters.parsed_len()
     }
 
     /// Whether a transaction may be open after it.

@@ -18,6 +18,7 @@ mod scanner;
 pub use census::{FieldNames, kinds_in};
 pub use column::{ScanColumn, whole_value};
 pub use overlay::{Overlay, PendingWrites};
+pub use parsed::ParsedRows;
 pub use part::ScanPart;
 pub(crate) use part::parts_of;
 pub use runtime_filter::RuntimeFilter;

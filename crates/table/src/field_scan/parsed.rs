@@ -11,8 +11,9 @@ const BATCH_ROWS: usize = 1024;
 /// A batch ends early when it comes to so many bytes.
 const BATCH_BYTES: usize = 128 << 10;
 
+/// The columns of some rows, as a scan would read them.
 #[derive(Debug)]
-pub(super) struct ParsedRows {
+pub struct ParsedRows {
     /// The columns that are fields, in their order.
     fields: Batcher,
     has_fields: bool,
@@ -27,7 +28,8 @@ pub(super) struct ParsedRows {
 }
 
 impl ParsedRows {
-    pub(super) fn new(columns: &[ScanColumn]) -> Self {
+    /// An empty batch of `columns`.
+    pub fn new(columns: &[ScanColumn]) -> Self {
         let fields = Fields::new(columns.iter().filter_map(ScanColumn::as_field));
         let others = columns.iter().cloned().enumerate().filter(|(_, column)| column.as_field().is_none());
         Self {
@@ -42,7 +44,8 @@ impl ParsedRows {
         }
     }
 
-    pub(super) fn needs_stamps(&self) -> bool {
+    /// Whether it reads the version or the timestamp of its rows.
+    pub fn needs_stamps(&self) -> bool {
         self.others.iter().any(|(_, column, _)| matches!(column, ScanColumn::Version | ScanColumn::Timestamp))
     }
 
@@ -54,8 +57,9 @@ impl ParsedRows {
         }
     }
 
+    /// Adds a row. Without a `stamp`, its version and timestamp are null.
     #[inline]
-    pub(super) fn push(&mut self, key: &[u8], value: &[u8], stamp: Stamp) {
+    pub fn push(&mut self, key: &[u8], value: &[u8], stamp: Stamp) {
         if self.has_fields {
             self.fields.push(value);
         }
@@ -80,8 +84,9 @@ impl ParsedRows {
         self.key_ends.len()
     }
 
+    /// Whether it holds as much as a batch should.
     #[inline]
-    pub(super) fn is_full(&self) -> bool {
+    pub fn is_full(&self) -> bool {
         // A missing field takes a word too.
         self.len() >= BATCH_ROWS
             || self.fields.byte_len() + self.value_bytes + self.keys.len() + self.len() * self.width * 8
@@ -89,23 +94,26 @@ impl ParsedRows {
     }
 
     /// Call this once after the last row, and before [`columns`](Self::columns).
-    pub(super) fn finish(&mut self) {
+    pub fn finish(&mut self) {
         self.fields.finish();
         self.others.iter_mut().for_each(|(.., buffer)| buffer.finish());
     }
 
-    pub(super) fn columns(&self) -> SmallVec<[Column<'_>; 8]> {
+    /// One for each that was asked for.
+    pub fn columns(&self) -> SmallVec<[Column<'_>; 8]> {
         let fields = (0..self.width - self.others.len()).map(|field| self.fields.column(field));
         let mut columns = SmallVec::from_iter(fields);
         self.others.iter().for_each(|(place, _, buffer)| columns.insert(*place, buffer.column(&[])));
         columns
     }
 
-    pub(super) fn key(&self, row: usize) -> &[u8] {
+    /// The key of a row.
+    pub fn key(&self, row: usize) -> &[u8] {
         &self.keys[row.checked_sub(1).map_or(0, |before| self.key_ends[before])..self.key_ends[row]]
     }
 
-    pub(super) fn clear(&mut self) {
+    /// Forgets its rows.
+    pub fn clear(&mut self) {
         self.fields.clear();
         self.others.iter_mut().for_each(|(.., buffer)| buffer.clear());
         self.value_bytes = 0;

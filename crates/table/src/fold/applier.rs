@@ -1,5 +1,6 @@
 //! Applies one record at a time to a table's layers.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use keyfold_log::{MAX_KEY_LEN, Record, partition_of};
@@ -12,7 +13,7 @@ use crate::lsm::Lsm;
 use crate::table_log::TableLog;
 use crate::touched_keys::{MAX_BATCH_BYTES, TouchedKeys};
 use crate::watch::{Cause, Change, Changes, ChangesBuilder};
-use crate::{Result, Snapshot};
+use crate::{Result, Row, Snapshot};
 
 /// The part of a fold that records change.
 pub(super) struct Applier {
@@ -106,15 +107,17 @@ impl Applier {
 }
 
 /// What the keys in `touched` became. `None` if they are not all known, or the changes are too large to hold.
+/// `value` makes what a change holds of a row.
 pub(super) fn net_changes(
     touched: &TouchedKeys,
     before: &Snapshot,
     after: &Snapshot,
+    value: impl Fn(Row<Cow<'_, [u8]>>) -> Cow<'_, [u8]>,
 ) -> Result<Option<Changes>> {
     let Some(keys) = touched.complete() else { return Ok(None) };
     let mut changes = ChangesBuilder::default();
     for (key, expired) in keys {
-        let [old, new] = [before.get(key)?, after.get(key)?].map(|row| row.map(|row| row.value));
+        let [old, new] = [before.get(key)?, after.get(key)?].map(|row| row.map(&value));
         if let Some(change) = Change::between(key, old.as_deref(), new.as_deref()) {
             changes.push(Change { cause: expired.then_some(Cause::Expired), ..change });
         }

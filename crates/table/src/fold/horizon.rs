@@ -5,8 +5,7 @@
 
 use std::time::Duration;
 
-use super::Fold;
-use super::applier::net_changes;
+use super::{Fold, NetChanges};
 use crate::Result;
 use crate::touched_keys::TouchedKeys;
 use crate::ttl::NO_HORIZON;
@@ -44,11 +43,11 @@ impl Fold {
         }
         let told = self.horizon();
         let horizon = self.applier.source.horizon().min(limit.max(told));
-        let deadlines = &mut self.applier.deadlines;
+        let (is_listening, deadlines) = (self.is_listening(), &mut self.applier.deadlines);
         if horizon < told {
             // The clock was set back, and the rows that it revives have no deadlines.
             deadlines.forget();
-        } else if !self.hub.is_listening() {
+        } else if !is_listening {
             deadlines.take_due(horizon);
         } else if deadlines.next() > Some(horizon) {
             return Ok(None);
@@ -57,21 +56,21 @@ impl Fold {
             return self.expire(&due, horizon).map(|()| None);
         }
         let shown = (**self.shown.load()).clone()?;
-        self.publish(None, shown.with_horizon(horizon));
+        self.publish(NetChanges::default(), shown.with_horizon(horizon));
         Ok(None)
     }
 
     fn expire(&mut self, due: &TouchedKeys, horizon: i64) -> Result<()> {
         let before = (**self.shown.load()).clone()?;
         let after = before.with_horizon(horizon);
-        self.publish(net_changes(due, &before, &after)?, after);
+        self.publish(self.net_changes(due, &before, &after)?, after);
         Ok(())
     }
 
     /// The timestamp of the next row whose expiry subscribers must hear of: `i64::MAX` if there is none, and `None`
     /// if finding it takes a search.
     pub(crate) fn next_expiry(&self) -> Option<i64> {
-        let is_awaited = self.applier.source.horizon.expiry().advances() && self.hub.is_listening();
+        let is_awaited = self.applier.source.horizon.expiry().advances() && self.is_listening();
         if is_awaited { self.applier.deadlines.next() } else { Some(i64::MAX) }
     }
 

@@ -16,7 +16,9 @@ use self::applier::Applier;
 pub(crate) use self::captures::Capture;
 use self::captures::Captures;
 use crate::checkpoint::{Lock, Merge, PendingCheckpoint};
+use crate::journal::{Journals, stamped};
 use crate::table_log::{self, NO_HORIZON, TableLog};
+use crate::touched_keys::TouchedKeys;
 use crate::watch::{Changes, Hub};
 use crate::{Error, ErrorKind, Result, Snapshot, TableOptions, catch_panic};
 
@@ -37,6 +39,7 @@ pub(crate) struct Fold {
     follower: Box<dyn Follower>,
     applier: Applier,
     pub(crate) hub: Hub,
+    pub(crate) journals: Journals,
     pub(crate) shown: Arc<Shown>,
     /// From the start or a reset until the catch-up, the layers are incomplete, and are not shown.
     is_rebuilding: bool,
@@ -47,6 +50,14 @@ pub(crate) struct Fold {
     captures: Captures,
     /// How many catch-ups have been proven.
     pub(crate) catch_ups: u64,
+}
+
+/// What one batch did to the rows, unless that is not known.
+#[derive(Default)]
+struct NetChanges {
+    plain: Option<Changes>,
+    /// With [`stamped`] values, if a journal wants those.
+    stamped: Option<Changes>,
 }
 
 impl Fold {
@@ -60,6 +71,7 @@ impl Fold {
         Ok(Self {
             follower,
             hub: Hub::new(applier.source.identity),
+            journals: Journals::default(),
             applier,
             shown: Arc::new(ArcSwap::from_pointee(Err(not_ready))),
             is_rebuilding: true,
@@ -114,6 +126,12 @@ impl Fold {
         self.check_running().is_ok() && !self.applier.source.is_damaged()
     }
 
+    /// True if the table has subscribers or journals.
+    #[inline]
+    fn is_listening(&self) -> bool {
+        self.hub.is_listening() || self.journals.are_open()
+    }
+
     /// True if the layers hold whole batches, up to a position that may be shown.
     fn is_whole(&self) -> bool {
         !self.is_rebuilding && !self.is_inside_batch
@@ -129,7 +147,7 @@ impl Fold {
     }
 
     fn poll(&mut self) -> Result<Step> {
-        let has_subscribers = !self.is_rebuilding && self.hub.is_listening();
+        let has_subscribers = !self.is_rebuilding && self.is_listening();
         let step = table_log::poll(&mut *self.follower, |record| {
             self.is_inside_batch = true;
             self.applier.apply(&record, has_subscribers)
@@ -146,7 +164,7 @@ impl Fold {
                 (self.is_rebuilding, self.unshown) = (false, 0);
                 self.applier.touched.clear();
                 self.applier.deadlines.forget();
-                self.publish(None, self.snapshot());
+                self.publish(NetChanges::default(), self.snapshot());
             }
             _ if self.is_rebuilding || self.is_inside_batch => {}
             Step::Commit if self.is_last_batch_unneeded() => {
@@ -193,7 +211,7 @@ impl Fold {
     /// its own. After each snapshot, the memtable copies every page that it writes to.
     fn is_last_batch_unneeded(&self) -> bool {
         self.applier.source.abilities.atomic_batches
-            && !self.hub.is_listening()
+            && !self.is_listening()
             && self.captures.is_empty()
             && self.unshown < MOST_UNSHOWN
             && (1..=MOST_AWAITED).contains(&self.follower.lag())
@@ -220,19 +238,19 @@ impl Fold {
         let snapshot = self.snapshot();
         self.applier.touched.clear();
         self.unshown = 0;
-        if self.hub.is_listening() {
+        if self.is_listening() {
             self.hub.refresh(&snapshot);
         }
         self.shown.store(Arc::new(Ok(snapshot)));
     }
 
     fn commit(&mut self) -> Result<()> {
-        if self.hub.is_listening() {
+        if self.is_listening() {
             // A row that comes back after expiring is a remove and an insert.
             self.expire_known_rows(self.horizon_of_last_record())?;
             let (before, after) = ((**self.shown.load()).clone()?, self.snapshot());
             // This may meet damage, so it comes first: what is shown must be what the hub has published.
-            let changes = applier::net_changes(&self.applier.touched, &before, &after)?;
+            let changes = self.net_changes(&self.applier.touched, &before, &after)?;
             self.publish(changes, after);
             self.applier.touched.clear();
             self.unshown = 0;
@@ -242,10 +260,18 @@ impl Fold {
         Ok(())
     }
 
+    fn net_changes(&self, keys: &TouchedKeys, before: &Snapshot, after: &Snapshot) -> Result<NetChanges> {
+        let stamped = self.journals.want_stamps().then(|| applier::net_changes(keys, before, after, stamped));
+        let plain = applier::net_changes(keys, before, after, |row| row.value)?;
+        Ok(NetChanges { plain, stamped: stamped.transpose()?.flatten() })
+    }
+
     /// Shows `after`, and tells subscribers. Without `changes`, they work out the difference.
-    fn publish(&mut self, changes: Option<Changes>, after: Snapshot) {
+    fn publish(&mut self, changes: NetChanges, after: Snapshot) {
+        // Whoever has a snapshot must find its batch in a journal.
+        self.journals.record(changes.plain.as_ref(), changes.stamped.as_ref(), &after);
         self.shown.store(Arc::new(Ok(after.clone())));
-        match changes {
+        match changes.plain {
             Some(changes) => self.hub.publish(&changes, &after),
             None => self.hub.reset(&after),
         }
@@ -255,6 +281,7 @@ impl Fold {
     pub(crate) fn stop(&mut self, error: Error) {
         self.shown.store(Arc::new(Err(error.clone())));
         self.applier.source.events.notify();
+        self.journals.end(&error);
         self.hub.end(error);
     }
 

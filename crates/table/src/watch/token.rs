@@ -15,6 +15,8 @@ use keyfold_wire::{DecodeError, Reader};
 use crate::{Error, checked_text};
 
 const VERSION: u8 = 1;
+/// The high half of the log id in the position of a live SQL query.
+const OF_QUERY: u128 = u64::MAX as u128;
 
 /// A place in a table's log, and what was being watched there. Cloning is cheap.
 #[derive(Clone, PartialEq, Eq)]
@@ -39,6 +41,23 @@ impl Token {
     /// Names the filter and the view of the table. Resuming under another scope resets.
     pub fn scope(&self) -> u64 {
         self.0.1
+    }
+
+    /// How many rows a live SQL query leaves out at this point, because a condition on them cannot be evaluated.
+    pub fn errors(&self) -> u64 {
+        let Position { log_id, proof, .. } = self.position();
+        if log_id >> 64 == OF_QUERY { *proof } else { 0 }
+    }
+
+    /// The position of a live SQL query with so many `errors`, whose tables are at `positions`. Positions with another
+    /// `epoch` are unrelated to it.
+    pub fn position_of_query<'a>(
+        epoch: u64,
+        positions: impl IntoIterator<Item = &'a Position>,
+        errors: u64,
+    ) -> Position {
+        let offsets = positions.into_iter().flat_map(|position| position.offsets.iter().copied()).collect();
+        Position { log_id: OF_QUERY << 64 | u128::from(epoch), offsets, proof: errors }
     }
 
     /// Appends its bytes.

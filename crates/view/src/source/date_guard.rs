@@ -20,6 +20,14 @@ impl Source {
     }
 }
 
+impl Plan {
+    /// Refuses it if it would compare such dates as text. [`run`](Self::run) does that itself.
+    pub fn check_dates(&self) -> Result<()> {
+        check(self)?;
+        crate::stack::with_stack(|| self.inputs.iter().try_for_each(Self::check_dates))
+    }
+}
+
 fn sample_of<'a>(values: impl IntoIterator<Item = &'a Value<'a>>) -> DateSample {
     let mut sample = DateSample::default();
     _ = values.into_iter().all(sample.taking(SAMPLED_VALUES));

@@ -14,7 +14,7 @@ use keyfold_formats::{Input, ReadOptions};
 use keyfold_message::Message;
 use keyfold_rows::sql::DateSample;
 use keyfold_rows::{Filter, Kinds};
-use keyfold_table::{Overlay, PendingWrites, Result, Snapshot};
+use keyfold_table::{FieldBatch, FieldScanner, Overlay, PendingWrites, Result, ScanColumn, Snapshot};
 
 pub use self::file::file_error;
 pub(crate) use self::file::{FileSource, PassError, cancellable};
@@ -124,6 +124,37 @@ impl Source {
     /// Whether it is a file.
     pub fn is_file(&self) -> bool {
         matches!(self.kind, SourceKind::File(_))
+    }
+
+    /// Fields in which no two of its rows are alike, if any are known.
+    pub fn unique_fields(&self) -> Option<impl Iterator<Item = &str>> {
+        let SourceKind::Table(TableSource { key, .. }) = &self.kind else { return None };
+        let is_unique = !key.is_empty() && key.iter().all(|column| column.is_integer || column.is_text);
+        is_unique.then(|| key.iter().map(|column| column.name.as_str()))
+    }
+
+    /// The same table at another state.
+    #[must_use]
+    pub fn at(mut self, snapshot: Option<Snapshot>) -> Self {
+        if let SourceKind::Table(table) = &mut self.kind {
+            table.rows = Overlay::new(snapshot, Arc::default());
+        }
+        self
+    }
+
+    /// Gives `sink` some `columns` of the rows of a table that pass `filter`, on this thread.
+    pub fn scan_table(
+        &self,
+        filter: &Filter,
+        columns: &[ScanColumn],
+        sink: &mut dyn FnMut(&FieldBatch<'_>) -> Result<()>,
+    ) -> Result<()> {
+        let SourceKind::Table(table) = &self.kind else { return Ok(()) };
+        let mut scanner = FieldScanner::new(&table.rows, filter, columns);
+        for mut part in table.parts(filter, &[], 1)? {
+            while scanner.step(&mut part, sink)? {}
+        }
+        Ok(())
     }
 
     /// Whether it has no rows.

@@ -22,6 +22,8 @@ pub struct KeyColumn {
     pub name: String,
     /// Whether it is declared an integer. Other numbers have many spellings, so their keys cannot be foreseen.
     pub is_integer: bool,
+    /// Whether it is declared text.
+    pub is_text: bool,
 }
 
 /// A column, and the only values in it that are of use.

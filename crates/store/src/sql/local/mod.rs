@@ -13,6 +13,7 @@ mod files;
 mod insert;
 mod lineage;
 mod literals;
+mod live;
 mod names;
 mod pinned;
 mod relations;
@@ -36,6 +37,7 @@ use keyfold_table::{Error, ErrorKind, Result, Snapshot};
 
 use self::define::ConfirmDrop;
 use self::files::OpenFiles;
+pub(crate) use self::live::watch;
 use self::relations::Relations;
 use self::run::{Run, noted, plan_lines, present};
 use self::survey::Survey;

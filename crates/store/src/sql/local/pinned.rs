@@ -102,8 +102,11 @@ impl PinnedTable {
         let schema = self.schema.as_deref().filter(|_| !store.logs().abilities().shared_logs);
         let key = Vec::from_iter(schema.into_iter().flat_map(|schema| {
             let columns = schema.key().filter_map(|name| schema.columns().iter().find(|it| it.name == name));
-            columns
-                .map(|it| KeyColumn { name: it.name.clone(), is_integer: it.kind.integer_bits().is_some() })
+            columns.map(|it| KeyColumn {
+                name: it.name.clone(),
+                is_integer: it.kind.integer_bits().is_some(),
+                is_text: matches!(it.kind, ColumnType::Text(_)),
+            })
         }));
         Relation::Table { declared: self.declared(), source: self.source().with_key(key) }
     }

@@ -17,8 +17,8 @@ use crate::catalogue::View;
 
 pub(super) struct Relations<'a> {
     pub(super) run: Run<'a>,
-    tables: PinnedTables,
-    views: BTreeMap<String, View>,
+    pub(super) tables: PinnedTables,
+    pub(super) views: BTreeMap<String, View>,
     /// Those that have been asked for, so that what is learnt of one is learnt once, and those that were added.
     known: BTreeMap<String, Relation>,
 }
@@ -93,7 +93,7 @@ impl<'a> Relations<'a> {
 
     fn plan_with(&mut self, query: &Query, binding: Option<&Binding>) -> Result<Planned> {
         let Run { text, parameters, now, files, .. } = self.run;
-        let planned = keyfold_sql::plan(query, self, Context { text, parameters, now, binding })?;
+        let planned = keyfold_sql::plan(query, self, Context { text, parameters, now: Some(now), binding })?;
         files.map_or(Ok(()), OpenFiles::check_text_columns).map(|()| planned)
     }
 }
@@ -117,8 +117,8 @@ impl Catalog for Relations<'_> {
     fn file(&mut self, path: &str) -> Result<Source> {
         let Some(files) = self.run.files else {
             let message = format!(
-                "cannot read the file {path:?}: only a session that allows files can, and never through a server or in \
-                 a view. If it is a table's name, put it in double quotes"
+                "cannot read the file {path:?}: only a session that allows files can, and never through a server, in \
+                 a view or live. If it is a table's name, put it in double quotes"
             );
             return Err(Error::new(ErrorKind::Unsupported, message));
         };

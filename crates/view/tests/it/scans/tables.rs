@@ -83,8 +83,11 @@ fn any_table(random: &mut Rng) -> (LiveTable, Source, Model) {
         model.remove(&key[..]);
         model.extend(value.as_ref().map(|value| (key.to_vec(), (value.to_vec(), None))));
     }
-    let key =
-        [("id", true), ("tag", false)].map(|(name, is_integer)| KeyColumn { name: name.into(), is_integer });
+    let key = [("id", true), ("tag", false)].map(|(name, is_integer)| KeyColumn {
+        name: name.into(),
+        is_integer,
+        is_text: !is_integer,
+    });
     let source =
         Source::table("t", Some(snapshot), writes.into()).with_key(key.into_iter().filter(|_| has_key));
     (table, source, model)
@@ -277,7 +280,7 @@ fn a_limit_a_join_and_a_key_spare_most_of_the_table() {
     table.write(&batch, &[]).unwrap();
     table.compact().unwrap();
     table.wait_for_indexes().unwrap();
-    let key = KeyColumn { name: "id".into(), is_integer: true };
+    let key = KeyColumn { name: "id".into(), is_integer: true, is_text: false };
     let source = Source::table("t", table.snapshot().ok(), Arc::default()).with_key([key]);
     let all = || scan(&source, &Filter::all(), &[named("a"), ScanColumn::Key, named("b")]);
 

@@ -1,0 +1,183 @@
+//! A query's result, as JSON rows by key, and what each commit changes in it.
+
+use std::sync::Arc;
+
+use keyfold_index::{Direction, KeyRange};
+use keyfold_log::Position;
+use keyfold_rows::{Filter, Value};
+use keyfold_runtime::{Budget, Share};
+use keyfold_table::watch::Version;
+use keyfold_table::{Change, Changes, ChangesBuilder, Pair, Result, RowSource, Rows};
+use keyfold_view::OrderTerm;
+use keyfold_wire::write_json_string;
+
+use crate::lower::{Flow, place_in};
+use crate::operator::inconsistent;
+use crate::row::{put_sort_key, write_cell};
+use crate::state::{State, StateCursor, StateSnapshot, numbers};
+
+/// A larger commit is not queued. Each subscriber works it out from two versions as it reads.
+const MOST_COMMIT_BYTES: usize = 16 << 20;
+
+pub(super) struct ResultTable {
+    /// For each field, what comes before its value, and the place of that.
+    fields: Vec<(Vec<u8>, usize)>,
+    identity: Vec<usize>,
+    order: Vec<OrderTerm>,
+    /// The leading terms of `order` that are fields, by the places of those.
+    pub(super) field_order: Vec<OrderTerm>,
+    /// A key is the JSON array of a row's identity.
+    rows: State,
+    /// Each key after its row's sort key, with the length of that. It is empty if there is no order.
+    by_order: State,
+    /// The keys that have been written since the last commit, unless they are too many or there has been none.
+    touched: Option<Vec<Box<[u8]>>>,
+    touched_bytes: usize,
+    most_bytes: usize,
+    buffers: [Vec<u8>; 2],
+}
+
+/// The result as of one commit.
+pub(super) struct ResultVersion {
+    position: Position,
+    rows: StateSnapshot,
+    by_order: Option<StateSnapshot>,
+}
+
+impl ResultTable {
+    /// An empty result of `flow`, whose first columns have `names`. If it `shows_order`, the other values that it is
+    /// ordered by become fields too.
+    pub(super) fn new(flow: &Flow, mut names: Vec<String>, shows_order: bool, budget: &Budget) -> Self {
+        let mut places = Vec::from_iter(0..names.len());
+        let shown = flow.order.iter().take_while(|term| shows_order || term.column < names.len());
+        let field_order =
+            shown.map(|&term| OrderTerm { column: place_in(&mut places, term.column), ..term }).collect();
+        names.extend((1..=places.len() - names.len()).map(|number| format!("_order_{number}")));
+        let fields = names.iter().zip(places).enumerate().map(|(at, (name, place))| {
+            let mut opening = Vec::from_iter((at > 0).then_some(b','));
+            write_json_string(&mut opening, name.as_bytes());
+            opening.push(b':');
+            (opening, place)
+        });
+        Self {
+            fields: fields.collect(),
+            identity: flow.identity.clone(),
+            order: flow.order.clone(),
+            field_order,
+            rows: State::new(budget),
+            by_order: State::new(budget),
+            touched: None,
+            touched_bytes: 0,
+            most_bytes: MOST_COMMIT_BYTES.min(budget.limit(Share::Readers) / 8),
+            buffers: Default::default(),
+        }
+    }
+
+    pub(super) fn change(&mut self, row: &[Value<'_>], weight: i64) -> Result<()> {
+        let [sortable, json] = &mut self.buffers;
+        sortable.clear();
+        put_sort_key(sortable, &self.order, row);
+        let key_start = sortable.len();
+        sortable.push(b'[');
+        for (at, &place) in self.identity.iter().enumerate() {
+            sortable.extend((at > 0).then_some(b','));
+            write_cell(sortable, &row[place]);
+        }
+        sortable.push(b']');
+        let key = &sortable[key_start..];
+        match (weight, self.rows.get(key)?) {
+            (1, None) => {
+                json.clear();
+                json.push(b'{');
+                for (opening, place) in &self.fields {
+                    json.extend_from_slice(opening);
+                    write_cell(json, &row[*place]);
+                }
+                json.push(b'}');
+                self.rows.put(key, json)?;
+            }
+            (-1, Some(_)) => self.rows.remove(key)?,
+            _ => return Err(inconsistent()),
+        }
+        match weight {
+            _ if self.order.is_empty() => {}
+            1 => self.by_order.put_numbers(sortable, [key_start as i64])?,
+            _ => self.by_order.remove(sortable)?,
+        }
+        if let Some(touched) =
+            self.touched.as_mut().filter(|keys| keys.last().is_none_or(|last| **last != *key))
+        {
+            touched.push(key.into());
+            self.touched_bytes += key.len() + size_of::<Box<[u8]>>();
+            self.touched.take_if(|_| self.touched_bytes > self.most_bytes);
+        }
+        Ok(())
+    }
+
+    /// The version at `position`, and its changes since `last` unless those are too large or not known.
+    pub(super) fn commit(
+        &mut self,
+        position: Position,
+        last: Option<&ResultVersion>,
+    ) -> Result<(Arc<ResultVersion>, Option<Changes>)> {
+        let by_order = (!self.order.is_empty()).then(|| self.by_order.snapshot());
+        let version = Arc::new(ResultVersion { position, rows: self.rows.snapshot(), by_order });
+        self.touched_bytes = 0;
+        let Some((mut keys, last)) = self.touched.replace(Vec::new()).zip(last) else {
+            return Ok((version, None));
+        };
+        keys.sort_unstable();
+        keys.dedup();
+        let mut changes = ChangesBuilder::default();
+        for key in &keys {
+            Change::between(key, last.rows.get(key)?, self.rows.get(key)?)
+                .into_iter()
+                .for_each(|it| changes.push(it));
+            if changes.byte_len() > self.most_bytes {
+                return Ok((version, None));
+            }
+        }
+        Ok((version, Some(changes.finish())))
+    }
+}
+
+impl Version for ResultVersion {
+    fn position(&self) -> &Position {
+        &self.position
+    }
+
+    fn rows_by_key(&self, _: &Filter) -> Result<Rows> {
+        Ok(Rows::new(ResultRows {
+            cursor: self.rows.cursor(&KeyRange::all(), Direction::Forward),
+            rows: None,
+        }))
+    }
+
+    fn rows(&self, filter: &Filter) -> Result<Rows> {
+        let Some(by_order) = &self.by_order else { return self.rows_by_key(filter) };
+        let cursor = by_order.cursor(&KeyRange::all(), Direction::Forward);
+        Ok(Rows::new(ResultRows { cursor, rows: Some(self.rows.clone()) }))
+    }
+
+    fn cost(&self) -> (usize, u64) {
+        (self.by_order.iter().chain([&self.rows]).map(StateSnapshot::heap_bytes).sum(), 0)
+    }
+}
+
+struct ResultRows {
+    cursor: StateCursor,
+    /// Where to look each row up, if the cursor walks their order.
+    rows: Option<StateSnapshot>,
+}
+
+impl RowSource for ResultRows {
+    fn next_row(&mut self) -> Result<Option<Pair<'_>>> {
+        if !self.cursor.advance()? {
+            return Ok(None);
+        }
+        let (key, value) = (self.cursor.key(), self.cursor.value());
+        let Some(rows) = &self.rows else { return Ok(Some((key, value))) };
+        let key = &key[numbers::<1>(value)?[0] as usize..];
+        Ok(Some((key, rows.get(key)?.ok_or_else(inconsistent)?)))
+    }
+}

@@ -1,0 +1,158 @@
+//! A row for each group. When a step has changed a group's cells, it retracts the old row and gives the new one.
+//!
+//! The groups that a step touches are decoded once, and stored again at its end.
+
+mod accumulator;
+mod percentile;
+
+use foldhash::HashMap;
+use keyfold_group::Aggregator;
+use keyfold_rows::Value;
+use keyfold_runtime::Budget;
+use keyfold_table::Result;
+use keyfold_wire::{Reader, varint};
+
+use self::accumulator::{Accumulator, Call, GroupValues};
+use crate::operator::{Emit, Input, Operator, Step, inconsistent};
+use crate::row::{put_cells, take_cells};
+use crate::state::State;
+
+/// The touched groups are stored early once they take about this much.
+const MOST_TOUCHED_BYTES: usize = 2 << 20;
+
+pub(crate) struct Aggregate {
+    input: Input,
+    groups: Groups,
+}
+
+struct Groups {
+    key_columns: usize,
+    calls: Vec<Call>,
+    /// For each group, its count of rows and its accumulators.
+    stored: State,
+    /// See [`GroupValues`].
+    values: State,
+    touched: HashMap<Vec<u8>, TouchedGroup>,
+    touched_bytes: usize,
+}
+
+struct TouchedGroup {
+    rows: i64,
+    accumulators: Vec<Accumulator>,
+    /// The cells that it was last given with, if it was.
+    given: Option<Vec<Value<'static>>>,
+}
+
+impl Aggregate {
+    pub(crate) fn new(
+        input: Input,
+        key_columns: usize,
+        aggregators: &[Aggregator],
+        budget: &Budget,
+    ) -> Result<Self> {
+        let calls = aggregators.iter().map(Call::new).collect::<Result<_>>()?;
+        let (stored, values) = (State::new(budget), State::new(budget));
+        let mut groups =
+            Groups { key_columns, calls, stored, values, touched: HashMap::default(), touched_bytes: 0 };
+        // With no keys there is a row even for no input.
+        if key_columns == 0 {
+            groups.touch(&[])?;
+        }
+        Ok(Self { input, groups })
+    }
+}
+
+impl Operator for Aggregate {
+    fn step(&mut self, step: &Step<'_>, emit: Emit<'_>) -> Result<()> {
+        let (groups, mut key, mut scratch) = (&mut self.groups, Vec::new(), Vec::new());
+        self.input.step(step, &mut |row, weight| {
+            key.clear();
+            put_cells(&mut key, &row[..groups.key_columns]);
+            if groups.add(&key, row, weight, &mut scratch)? {
+                return Ok(());
+            }
+            if groups.touched_bytes > MOST_TOUCHED_BYTES {
+                groups.flush(emit)?;
+            }
+            groups.touch(&key)?;
+            groups.add(&key, row, weight, &mut scratch).map(drop)
+        })?;
+        groups.flush(emit)?;
+        groups.touched.shrink_to(16);
+        Ok(())
+    }
+}
+
+impl Groups {
+    /// Adds `row` to its group, and returns false if that must first be touched.
+    #[inline]
+    fn add(&mut self, key: &[u8], row: &[Value<'_>], weight: i64, scratch: &mut Vec<u8>) -> Result<bool> {
+        let Some(group) = self.touched.get_mut(key) else { return Ok(false) };
+        group.rows += weight;
+        for (at, (call, accumulator)) in self.calls.iter().zip(&mut group.accumulators).enumerate() {
+            accumulator.update(
+                call,
+                row,
+                weight,
+                &mut GroupValues::new(&mut self.values, key, at, scratch),
+            )?;
+        }
+        Ok(true)
+    }
+
+    fn touch(&mut self, key: &[u8]) -> Result<()> {
+        let mut group =
+            TouchedGroup { rows: 0, accumulators: Vec::with_capacity(self.calls.len()), given: None };
+        if let Some(stored) = self.stored.get(key)? {
+            let mut reader = Reader::new(stored);
+            group.rows = reader.signed_varint()?;
+            for call in &self.calls {
+                group.accumulators.push(Accumulator::decode(call, &mut reader)?);
+            }
+            self.touched_bytes += 2 * stored.len();
+            group.given = Some(self.cells(key, &mut group.accumulators)?);
+        } else {
+            group.accumulators.extend(self.calls.iter().map(Accumulator::new));
+        }
+        self.touched_bytes +=
+            key.len() + size_of::<TouchedGroup>() + self.calls.len() * size_of::<Accumulator>();
+        self.touched.insert(key.into(), group);
+        Ok(())
+    }
+
+    fn cells(&mut self, key: &[u8], accumulators: &mut [Accumulator]) -> Result<Vec<Value<'static>>> {
+        let mut scratch = Vec::new();
+        let cells = self.calls.iter().zip(accumulators).enumerate().map(|(at, (call, accumulator))| {
+            accumulator.result(call, &mut GroupValues::new(&mut self.values, key, at, &mut scratch))
+        });
+        cells.collect()
+    }
+
+    fn flush(&mut self, emit: Emit<'_>) -> Result<()> {
+        let (mut touched, mut stored) = (std::mem::take(&mut self.touched), Vec::new());
+        for (key, TouchedGroup { rows, mut accumulators, given }) in touched.drain() {
+            let cells = match rows {
+                ..0 => return Err(inconsistent()),
+                0 if self.key_columns > 0 => self.stored.remove(&key).map(|()| None)?,
+                _ => {
+                    let cells = self.cells(&key, &mut accumulators)?;
+                    stored.clear();
+                    varint::put_signed(&mut stored, rows);
+                    accumulators.iter().for_each(|accumulator| accumulator.encode(&mut stored));
+                    self.stored.put(&key, &stored).map(|()| Some(cells))?
+                }
+            };
+            if cells != given {
+                let mut row = take_cells(&key)?;
+                for (cells, weight) in [(given, -1), (cells, 1)] {
+                    let Some(cells) = cells else { continue };
+                    row.truncate(self.key_columns);
+                    row.extend(cells);
+                    emit(&row, weight)?;
+                }
+            }
+        }
+        (self.touched, self.touched_bytes) = (touched, 0);
+        Ok(())
+    }
+}

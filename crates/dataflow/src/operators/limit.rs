@@ -1,0 +1,109 @@
+//! A slice of the rows in some order.
+//!
+//! It keeps every row in that order, and a pointer to each end of the slice. A change moves each by at most one row.
+
+use std::ops::Range;
+
+use keyfold_index::{Direction, KeyRange};
+use keyfold_runtime::Budget;
+use keyfold_table::Result;
+use keyfold_view::OrderTerm;
+use smallvec::SmallVec;
+
+use crate::operator::{Emit, Input, Operator, Step, inconsistent};
+use crate::row::{put_cells, put_sort_key, take_cells};
+use crate::state::{State, after, numbers};
+
+pub(crate) struct Limit {
+    /// No two of its rows are alike.
+    input: Input,
+    terms: Vec<OrderTerm>,
+    /// Each row after its sort key, with the length of that.
+    rows: State,
+    /// The slice is the second less the first.
+    prefixes: [Prefix; 2],
+}
+
+/// The first so many rows.
+struct Prefix {
+    most: u64,
+    len: u64,
+    /// The key of its last row, while it is full.
+    last: Vec<u8>,
+}
+
+/// A key of [`Limit::rows`], and where the row starts in it.
+type Entry = (Vec<u8>, usize);
+
+impl Limit {
+    pub(crate) fn new(input: Input, terms: Vec<OrderTerm>, slice: Range<u64>, budget: &Budget) -> Self {
+        let prefixes = [slice.start, slice.end].map(|most| Prefix { most, len: 0, last: Vec::new() });
+        Self { input, terms, rows: State::new(budget), prefixes }
+    }
+}
+
+impl Prefix {
+    /// Takes note that `key` has been added to `rows` or removed. `None` if it was not in the prefix. Otherwise it gives
+    /// the row, if any, that has left to make room or has come in to fill it.
+    fn change(&mut self, rows: &State, key: &[u8], is_added: bool) -> Result<Option<Option<Entry>>> {
+        let last_of = |range: &KeyRange| rows.first(range, Direction::Reverse)?.ok_or_else(inconsistent);
+        if self.len < self.most {
+            self.len = if is_added { self.len + 1 } else { self.len - 1 };
+            if self.len == self.most {
+                self.last = last_of(&KeyRange::all())?.0;
+            }
+            return Ok(Some(None));
+        }
+        if self.most == 0 || *key > *self.last {
+            return Ok(None);
+        }
+        if is_added {
+            let [start] = rows.get_numbers(&self.last)?.ok_or_else(inconsistent)?;
+            let previous = last_of(&KeyRange::new([], Some(&self.last)))?.0;
+            return Ok(Some(Some((std::mem::replace(&mut self.last, previous), start as usize))));
+        }
+        let Some((next, value)) = rows.first(&KeyRange::new(after(&self.last), None), Direction::Forward)?
+        else {
+            self.len -= 1;
+            return Ok(Some(None));
+        };
+        self.last.clone_from(&next);
+        Ok(Some(Some((next, numbers::<1>(&value)?[0] as usize))))
+    }
+}
+
+impl Operator for Limit {
+    fn step(&mut self, step: &Step<'_>, emit: Emit<'_>) -> Result<()> {
+        let Self { input, terms, rows, prefixes } = self;
+        let mut key = Vec::new();
+        input.step(step, &mut |row, weight| {
+            key.clear();
+            put_sort_key(&mut key, terms, row);
+            let start = key.len();
+            put_cells(&mut key, row);
+            if weight > 0 { rows.put_numbers(&key, [start as i64]) } else { rows.remove(&key) }?;
+            let (mut own_weight, mut others) = (0, SmallVec::<[(i64, Entry); 2]>::new());
+            for (prefix, sign) in prefixes.iter_mut().zip([-1, 1]) {
+                if let Some(other) = prefix.change(rows, &key, weight > 0)? {
+                    own_weight += sign * weight;
+                    others.extend(other.map(|other| (-sign * weight, other)));
+                }
+            }
+            // An empty slice has the same row at both its ends.
+            if let [(_, first), (_, second)] = &others[..]
+                && first == second
+            {
+                return Ok(());
+            }
+            for sign in [-1, 1] {
+                if own_weight == sign {
+                    emit(row, sign)?;
+                }
+                for (_, (key, start)) in others.iter().filter(|(weight, _)| *weight == sign) {
+                    emit(&take_cells(&key[*start..])?, sign)?;
+                }
+            }
+            Ok(())
+        })
+    }
+}

@@ -1,0 +1,29 @@
+//! Values computed from each row that passes a condition.
+//!
+//! It is linear, so it keeps nothing. A row that fails does so again when it is retracted, which undoes its error.
+
+use keyfold_rows::Expr;
+use keyfold_table::Result;
+
+use crate::operator::{Emit, Input, Operator, Step};
+use crate::row::{Row, evaluate, test};
+
+pub(crate) struct Select {
+    pub(crate) input: Input,
+    pub(crate) condition: Expr,
+    pub(crate) values: Vec<Expr>,
+}
+
+impl Operator for Select {
+    fn step(&mut self, step: &Step<'_>, emit: Emit<'_>) -> Result<()> {
+        let Self { input, condition, values } = self;
+        input.step(step, &mut |row, weight| {
+            match test(condition, row) {
+                Some(true) => emit(&Row::from_iter(values.iter().map(|value| evaluate(value, row))), weight)?,
+                Some(false) => {}
+                None => step.count_errors(weight),
+            }
+            Ok(())
+        })
+    }
+}

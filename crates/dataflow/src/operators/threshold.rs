@@ -1,0 +1,106 @@
+//! The rows in which a value compares in some way with a bound that moves, such as `seen > now() - interval '5 minutes'`
+//! or `total > (SELECT avg(total) FROM orders)`.
+//!
+//! It keeps its rows in the order of that value. When the bound moves, only those between the old and the new one change.
+
+use keyfold_index::{Direction, KeyRange};
+use keyfold_rows::{Expr, Op, Value};
+use keyfold_runtime::Budget;
+use keyfold_table::Result;
+
+use crate::operator::{Emit, Input, Operator, Step};
+use crate::row::{evaluate, failure, put_cells, take_cells};
+use crate::state::{State, numbers};
+
+pub(crate) struct Threshold {
+    input: Input,
+    value: Expr,
+    /// Any but [`Op::Ne`].
+    op: Op,
+    /// It has at most one row, whose first column is the bound.
+    bounds: Input,
+    bound: Value<'static>,
+    /// The keys of the rows that pass.
+    passing: KeyRange,
+    /// A multiset of each row after its value, unless that is null.
+    rows: State,
+    len: i64,
+}
+
+impl Threshold {
+    pub(crate) fn new(input: Input, (value, op): (Expr, Op), bounds: Input, budget: &Budget) -> Self {
+        let passing = passing(op, &Value::Null);
+        Self { input, value, op, bounds, bound: Value::Null, passing, rows: State::new(budget), len: 0 }
+    }
+
+    fn move_to(&mut self, bound: Value<'static>, step: &Step<'_>, emit: Emit<'_>) -> Result<()> {
+        step.count_errors(
+            self.len * (i64::from(failure(&bound).is_some()) - i64::from(failure(&self.bound).is_some())),
+        );
+        let new = passing(self.op, &bound);
+        for (from, other, sign) in [(&self.passing, &new, -1), (&new, &self.passing, 1)] {
+            let above = other.end().map(|end| KeyRange::new(end, None));
+            for outside in above.into_iter().chain([KeyRange::new([], Some(other.start()))]) {
+                let mut cursor = self.rows.cursor(&from.intersect(&outside), Direction::Forward);
+                while cursor.advance()? {
+                    step.check_cancelled()?;
+                    let [weight] = numbers(cursor.value())?;
+                    emit(&take_cells(cursor.key())?[1..], sign * weight)?;
+                }
+            }
+        }
+        (self.bound, self.passing) = (bound, new);
+        Ok(())
+    }
+}
+
+/// The keys that start with a value for which `op` holds beside `bound`. Values of unlike kinds compare as null.
+fn passing(op: Op, bound: &Value<'_>) -> KeyRange {
+    if bound.is_null() || failure(bound).is_some() {
+        return KeyRange::new([], Some(&[]));
+    }
+    let (mut at, kind) = (Vec::new(), bound.tags());
+    bound.encode(&mut at);
+    // No value's encoding starts with this byte.
+    let past = [&at[..], &[u8::MAX]].concat();
+    let (first, end) = (vec![kind.start], vec![kind.end]);
+    let (start, end) = match op {
+        Op::Lt => (first, at),
+        Op::Le => (first, past),
+        Op::Gt => (past, end),
+        Op::Ge => (at, end),
+        Op::Eq | Op::Ne => (at, past),
+    };
+    KeyRange::new(start, Some(&end))
+}
+
+impl Operator for Threshold {
+    fn step(&mut self, step: &Step<'_>, emit: Emit<'_>) -> Result<()> {
+        let mut moved = None;
+        self.bounds.step(step, &mut |row, weight| {
+            moved = Some(if weight > 0 { row[0].clone().into_owned() } else { Value::Null });
+            Ok(())
+        })?;
+        if let Some(bound) = moved.filter(|bound| *bound != self.bound) {
+            self.move_to(bound, step, emit)?;
+        }
+        let (mut key, is_bound_failed) = (Vec::new(), failure(&self.bound).is_some());
+        self.input.step(step, &mut |row, weight| {
+            let value = evaluate(&self.value, row);
+            if failure(&value).is_some() {
+                step.count_errors(weight);
+            } else if !value.is_null() {
+                step.count_errors(if is_bound_failed { weight } else { 0 });
+                key.clear();
+                value.encode(&mut key);
+                put_cells(&mut key, row);
+                self.rows.add(&key, weight)?;
+                self.len += weight;
+                if self.passing.contains(&key) {
+                    emit(row, weight)?;
+                }
+            }
+            Ok(())
+        })
+    }
+}

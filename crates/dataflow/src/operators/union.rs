@@ -1,0 +1,13 @@
+//! The rows of all its inputs, and so all their changes.
+
+use keyfold_table::Result;
+
+use crate::operator::{Emit, Input, Operator, Step};
+
+pub(crate) struct Union(pub(crate) Vec<Input>);
+
+impl Operator for Union {
+    fn step(&mut self, step: &Step<'_>, emit: Emit<'_>) -> Result<()> {
+        self.0.iter_mut().try_for_each(|input| input.step(step, emit))
+    }
+}

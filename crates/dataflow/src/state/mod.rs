@@ -1,0 +1,228 @@
+//! An operator's state: an LSM tree whose runs are temporary files.
+//!
+//! Keys hold whole rows, and so have no limit. One that is longer than [`HEAD`] is stored as its head and a hash, with
+//! the rest of it in front of its value. Cursors put such keys back together, and in order.
+
+mod cursor;
+#[cfg(test)]
+mod tests;
+
+use std::borrow::Cow;
+use std::sync::LazyLock;
+
+use keyfold_index::{Direction, KeyRange, Layers, Map, Markers, Run, RunBuilder, TempFile};
+use keyfold_runtime::{Budget, Reservation, Share};
+use keyfold_table::Result;
+use keyfold_wire::{Reader, varint};
+use smallvec::SmallVec;
+
+pub(crate) use self::cursor::StateCursor;
+use crate::operator::inconsistent;
+
+const HEAD: usize = if cfg!(test) { 4 } else { 8 << 10 };
+/// The budget hears of a memtable's size when that has moved by this much, or by a quarter.
+const RECOUNT_BYTES: usize = 64 << 10;
+
+pub(crate) struct State {
+    contents: StateSnapshot,
+    memory: Reservation,
+}
+
+/// A state as it was at one moment.
+#[derive(Clone)]
+pub(crate) struct StateSnapshot {
+    memtable: Map,
+    /// Newest first. Each is less than half as large as the next.
+    runs: Vec<Run>,
+}
+
+impl State {
+    pub(crate) fn new(budget: &Budget) -> Self {
+        let contents = StateSnapshot { memtable: Map::new(), runs: Vec::new() };
+        Self { contents, memory: budget.live_reservation() }
+    }
+
+    pub(crate) fn snapshot(&self) -> StateSnapshot {
+        self.contents.clone()
+    }
+
+    #[inline]
+    pub(crate) fn put(&mut self, key: &[u8], value: &[u8]) -> Result<()> {
+        if key.len() <= HEAD {
+            self.contents.memtable.put(key, value)?;
+        } else {
+            let mut tail = Vec::new();
+            varint::put_bytes(&mut tail, &key[HEAD..]);
+            self.contents.memtable.put_parts(&stored_key(key), &[&tail, value])?;
+        }
+        self.recount()
+    }
+
+    #[inline]
+    pub(crate) fn remove(&mut self, key: &[u8]) -> Result<()> {
+        let key = stored_key(key);
+        if self.contents.get_from_runs(&key)?.is_some() {
+            self.contents.memtable.mark_removed(key)?;
+        } else {
+            self.contents.memtable.remove(key);
+        }
+        self.recount()
+    }
+
+    /// Stores some `numbers` as the value of `key`.
+    #[inline]
+    pub(crate) fn put_numbers<const N: usize>(&mut self, key: &[u8], numbers: [i64; N]) -> Result<()> {
+        let mut value = SmallVec::<[u8; 40]>::new();
+        for mut number in numbers.map(|number| number as u64) {
+            while number >= 0x80 {
+                value.push(number as u8 | 0x80);
+                number >>= 7;
+            }
+            value.push(number as u8);
+        }
+        self.put(key, &value)
+    }
+
+    /// Adds `weight` to the count of `key`, in a state that is a multiset. It gives the count from before.
+    #[inline]
+    pub(crate) fn add(&mut self, key: &[u8], weight: i64) -> Result<i64> {
+        let [before] = self.get_numbers(key)?.unwrap_or_default();
+        match before + weight {
+            ..0 => return Err(inconsistent()),
+            0 => self.remove(key)?,
+            after => self.put_numbers(key, [after])?,
+        }
+        Ok(before)
+    }
+
+    #[inline]
+    fn recount(&mut self) -> Result<()> {
+        let (bytes, counted) = (self.contents.memtable.heap_bytes(), self.memory.bytes());
+        if bytes.abs_diff(counted) > RECOUNT_BYTES.min(counted / 4) {
+            self.memory.resize(bytes);
+            if bytes > counted && bytes > self.allowance() {
+                self.spill()?;
+            }
+        }
+        Ok(())
+    }
+
+    /// How large its memtable may be. That shrinks as the queries' share of the budget fills.
+    fn allowance(&self) -> usize {
+        let budget = self.memory.budget();
+        let (limit, used) = (budget.limit(Share::Queries), budget.used(Share::Queries));
+        let part = match used {
+            _ if used < limit / 2 => limit / 8,
+            _ if used < limit / 4 * 3 => limit / 128,
+            _ => 0,
+        };
+        part.max(RECOUNT_BYTES)
+    }
+
+    /// Merges the memtable, and the runs that are not much larger than it, into a new run.
+    #[cold]
+    fn spill(&mut self) -> Result<()> {
+        let StateSnapshot { memtable, runs } = &mut self.contents;
+        let (mut size, mut merged) = (memtable.heap_bytes() as u64, 0);
+        while let Some(run) = runs.get(merged).filter(|run| run.size() <= 2 * size) {
+            (size, merged) = (size + run.size(), merged + 1);
+        }
+        let layers = Layers::new([memtable.snapshot()], runs[..merged].iter().cloned());
+        let mut builder = RunBuilder::new(TempFile::new()?);
+        let markers = if merged == runs.len() { Markers::Drop } else { Markers::Keep };
+        builder.extend(layers.cursor(&KeyRange::all(), Direction::Forward).read_once(), markers)?;
+        runs.splice(..merged, [Run::from_temp_file(builder.finish()?)?]);
+        *memtable = Map::with_filter();
+        self.memory.resize(0);
+        Ok(())
+    }
+}
+
+impl std::ops::Deref for State {
+    type Target = StateSnapshot;
+
+    fn deref(&self) -> &StateSnapshot {
+        &self.contents
+    }
+}
+
+impl StateSnapshot {
+    #[inline]
+    pub(crate) fn get(&self, key: &[u8]) -> Result<Option<&[u8]>> {
+        let stored = stored_key(key);
+        let value = self.memtable.entry(&stored).map_or_else(|| self.get_from_runs(&stored), Ok)?;
+        match value {
+            Some(value) if key.len() > HEAD => Ok(Some(split_tail(value)?.1)),
+            value => Ok(value),
+        }
+    }
+
+    /// Reads what [`State::put_numbers`] stored.
+    #[inline]
+    pub(crate) fn get_numbers<const N: usize>(&self, key: &[u8]) -> Result<Option<[i64; N]>> {
+        self.get(key)?.map(numbers).transpose()
+    }
+
+    #[inline]
+    fn get_from_runs(&self, stored_key: &[u8]) -> Result<Option<&[u8]>> {
+        for run in &self.runs {
+            if let Some(entry) = run.entry(stored_key)? {
+                return Ok(entry);
+            }
+        }
+        Ok(None)
+    }
+
+    /// The entries of `range` as they are now. A write while it is open copies a page.
+    #[inline]
+    pub(crate) fn cursor(&self, range: &KeyRange, direction: Direction) -> StateCursor {
+        StateCursor::new(&self.memtable, &self.runs, range, direction)
+    }
+
+    /// The first entry of `range` in `direction`.
+    pub(crate) fn first(&self, range: &KeyRange, direction: Direction) -> Result<Option<keyfold_index::Row>> {
+        let mut cursor = self.cursor(range, direction);
+        Ok(cursor.advance()?.then(|| cursor.into_entry()))
+    }
+
+    /// True only if it has no entries, though it may be false then too.
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.memtable.is_empty() && self.runs.is_empty()
+    }
+
+    pub(crate) fn heap_bytes(&self) -> usize {
+        self.memtable.heap_bytes()
+    }
+}
+
+/// Reads a value that [`State::put_numbers`] stored.
+#[inline]
+pub(crate) fn numbers<const N: usize>(value: &[u8]) -> Result<[i64; N]> {
+    let (mut reader, mut numbers) = (Reader::new(value), [0; N]);
+    for number in &mut numbers {
+        *number = reader.varint()? as i64;
+    }
+    Ok(numbers)
+}
+
+/// The lowest key that is higher than `key`.
+pub(crate) fn after(key: &[u8]) -> Vec<u8> {
+    [key, &[0]].concat()
+}
+
+#[inline]
+fn stored_key(key: &[u8]) -> Cow<'_, [u8]> {
+    // No state outlives its process, so the seed can be one that nobody can choose colliding rows for.
+    static SEED: LazyLock<u64> = LazyLock::new(|| fastrand::u64(..));
+    if key.len() <= HEAD {
+        return key.into();
+    }
+    [&key[..HEAD], &xxhash_rust::xxh3::xxh3_128_with_seed(key, *SEED).to_le_bytes()].concat().into()
+}
+
+/// The rest of a long key, and its value.
+fn split_tail(stored: &[u8]) -> Result<(&[u8], &[u8])> {
+    let mut reader = Reader::new(stored);
+    Ok((reader.bytes()?, reader.rest()))
+}

@@ -1,0 +1,137 @@
+//! Live queries, as their callers see them.
+
+use keyfold_rows::members;
+use keyfold_table::{Result, Subscription};
+use keyfold_view::OrderTerm;
+use keyfold_wire::{DecodeError, Reader};
+use serde::Serialize;
+
+use super::result::ResultColumn;
+use super::script::parsed_len;
+use super::statement::Parameters;
+use crate::codec::{Decode, Encode};
+use crate::{Request, Store};
+
+impl Store {
+    /// The rows of a query in its order, `Ready`, and then one event for each row that a commit changes. A value is a JSON
+    /// object, as [`query`](Self::query) gives. A key is a JSON array that no other row of the result has.
+    ///
+    /// The first rows hold all that was committed before this call. Unless the query is running already, this reads
+    /// its tables before it returns.
+    ///
+    /// ```
+    /// use keyfold_table::Event;
+    ///
+    /// let store = keyfold_store::Store::in_memory();
+    /// store.execute("CREATE TABLE stock (sku text PRIMARY KEY, qty integer)", ())?;
+    /// let mut low = store.watch("SELECT count(*) FROM stock WHERE qty < $1", (5,))?;
+    /// store.execute("INSERT INTO stock VALUES ('figs', 9), ('limes', 0)", ())?;
+    /// assert!(matches!(low.nth(2), Some(Ok(Event::Update { value, .. })) if value == r#"{"count":1}"#));
+    /// # Ok::<(), keyfold_table::Error>(())
+    /// ```
+    pub fn watch(&self, sql: &str, params: impl Serialize) -> Result<Subscription> {
+        Ok(self.watch_described(sql, params, false)?.events)
+    }
+
+    /// The same, with what a program needs to draw the result.
+    ///
+    /// If it `shows_order`, each value of ORDER BY that is no column follows the columns as a field, from `_order_1` on.
+    /// [`WatchHead::sort_key`] is then exact.
+    pub fn watch_described(
+        &self,
+        sql: &str,
+        params: impl Serialize,
+        shows_order: bool,
+    ) -> Result<DescribedWatch> {
+        let statement = LiveStatement { shows_order, ..LiveStatement::new(sql, params)? };
+        self.backend().call(Request::WatchSql(statement))?.try_into()
+    }
+}
+
+/// A query to keep current.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LiveStatement {
+    pub(super) text: String,
+    pub(super) parameters: Parameters,
+    pub(super) shows_order: bool,
+}
+
+impl LiveStatement {
+    /// The arguments of [`Store::watch`].
+    pub fn new(sql: &str, params: impl Serialize) -> Result<Self> {
+        Ok(Self { text: sql.into(), parameters: Parameters::new(params)?, shows_order: false })
+    }
+
+    /// See [`Statement::parsed_len`](super::Statement::parsed_len).
+    pub fn parsed_len(&self) -> usize {
+        parsed_len(&self.text) + self.parameters.parsed_len()
+    }
+}
+
+/// A subscription to a live query, and what its rows are.
+#[derive(Debug)]
+pub struct DescribedWatch {
+    /// What its rows are.
+    pub head: WatchHead,
+    /// What [`Store::watch`] gives.
+    pub events: Subscription,
+}
+
+/// What the rows of a live query are.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct WatchHead {
+    /// Its columns.
+    pub columns: Vec<ResultColumn>,
+    /// The tables that it reads, itself or through views.
+    pub tables: Vec<String>,
+    /// By the places of a row's fields.
+    pub(super) order: Vec<OrderTerm>,
+}
+
+impl WatchHead {
+    /// Bytes that sort as `row` does in the query's order, as far as its fields tell that. Events come in no such order.
+    pub fn sort_key(&self, row: &[u8]) -> Vec<u8> {
+        let fields = Vec::from_iter(members(row).into_iter().flatten().map(|(_, field)| field.value()));
+        let known = self.order.iter().take_while(|term| term.column < fields.len()).count();
+        let mut key = Vec::new();
+        keyfold_dataflow::put_sort_key(&mut key, &self.order[..known], &fields);
+        key
+    }
+}
+
+impl Encode for LiveStatement {
+    fn put(&self, out: &mut Vec<u8>) {
+        self.shows_order.put(out);
+        self.text.put(out);
+        self.parameters.0.put(out);
+    }
+}
+
+impl Decode for LiveStatement {
+    fn take(reader: &mut Reader<'_>) -> Result<Self, DecodeError> {
+        let (shows_order, text) = (Decode::take(reader)?, Decode::take(reader)?);
+        Ok(Self { shows_order, text, parameters: Parameters(Decode::take(reader)?) })
+    }
+}
+
+/// Like whatever opens a stream, it starts with notes. It has none yet.
+impl Encode for WatchHead {
+    fn put(&self, out: &mut Vec<u8>) {
+        Vec::<String>::new().put(out);
+        self.columns.put(out);
+        self.tables.put(out);
+        self.order.put(out);
+    }
+}
+
+impl Decode for WatchHead {
+    fn take(reader: &mut Reader<'_>) -> Result<Self, DecodeError> {
+        Vec::<String>::take(reader)?;
+        Ok(Self {
+            columns: Decode::take(reader)?,
+            tables: Decode::take(reader)?,
+            order: Decode::take(reader)?,
+        })
+    }
+}
