@@ -4,7 +4,7 @@ use std::process::ExitCode;
 use std::time::Instant;
 
 use clap::Parser;
-use keyfold_checks::sql::{Naive, Oracle, Postgres, check, tpch};
+use keyfold_checks::sql::{Naive, Postgres, check, check_live, tpch};
 
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask sql")]
@@ -21,6 +21,9 @@ struct Args {
     /// Compare with the naive evaluator, as the tests do. Its seeds make other queries
     #[arg(long)]
     naive: bool,
+    /// Keep each query live through random transactions, and compare it with a fresh run after every commit
+    #[arg(long, conflicts_with = "naive")]
+    live: bool,
     /// Only print PostgreSQL's answers to TPC-H, for xtask/checks/fixtures/tpch.txt
     #[arg(long)]
     tpch_answers: bool,
@@ -33,10 +36,12 @@ fn main() -> ExitCode {
         tpch::answers_of(&mut postgres()).iter().for_each(|line| println!("{line}"));
         return ExitCode::SUCCESS;
     }
-    let mut oracle: Box<dyn Oracle> =
-        if args.naive { Box::new(Naive::default()) } else { Box::new(postgres()) };
-    let start = Instant::now();
-    let totals = check(&mut *oracle, args.seed..args.seed + args.queries, args.shrink);
+    let (start, seeds) = (Instant::now(), args.seed..args.seed + args.queries);
+    let totals = match args {
+        Args { live: true, .. } => check_live(seeds),
+        Args { naive: true, .. } => check(&mut Naive::default(), seeds, args.shrink),
+        _ => check(&mut postgres(), seeds, args.shrink),
+    };
     println!("{totals} in {:.0?}", start.elapsed());
     ExitCode::from(u8::from(totals.disagreed > 0))
 }

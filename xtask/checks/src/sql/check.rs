@@ -18,7 +18,7 @@ use super::value::Row;
 use crate::folder;
 
 /// So many seeds in a row share a database.
-const QUERIES_A_DATABASE: u64 = 50;
+pub(super) const QUERIES_A_DATABASE: u64 = 50;
 
 /// How some queries fared.
 #[derive(Debug, Default)]

@@ -3,6 +3,7 @@
 //! A [`Database`] is a few tables made from a seed. A [`Generator`] makes a [`Query`] on them, which prints as SQL
 //! for keyfold or for PostgreSQL. Every query is well typed, fails on no row, and has one right result. [`check`]
 //! runs some on keyfold, with and without indexes, compares them with an [`Oracle`], and shrinks what disagrees.
+//! [`check_live`] keeps some live, and compares them with fresh runs.
 //!
 //! Nothing here uses keyfold's own parser, planner, numbers or functions.
 
@@ -13,7 +14,9 @@ mod database;
 mod decimal;
 mod functions;
 mod generate;
+mod live;
 mod load;
+mod mirror;
 mod naive;
 mod oracle;
 mod postgres;
@@ -27,7 +30,9 @@ pub use check::{Totals, check};
 pub use choices::Choices;
 pub use database::{Database, Table, Write};
 pub use generate::{Generator, Reach};
+pub use live::check_live;
 pub use load::{load, run};
+pub use mirror::Mirror;
 pub use naive::Naive;
 pub use oracle::{Oracle, difference};
 pub use postgres::Postgres;

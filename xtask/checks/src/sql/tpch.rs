@@ -78,6 +78,13 @@ pub fn answer(store: &Store, number: usize) -> keyfold::Result<String> {
     Ok(summary(number, rows))
 }
 
+/// The SELECT of one query, once the view that it needs has been made in `store`.
+pub fn prepare(store: &Store, number: usize) -> String {
+    let script = script(number);
+    script.before.iter().for_each(|statement| _ = store.execute(statement, ()).unwrap());
+    script.select
+}
+
 /// The summaries of PostgreSQL's answers to all the queries.
 pub fn answers_of(postgres: &mut Postgres) -> Vec<String> {
     for_each_table(crate::folder::scratch().path(), |name, create, path| {

@@ -2,6 +2,7 @@
 
 mod definitions;
 mod literals;
+mod live;
 mod served;
 mod transactions;
 mod writes;
