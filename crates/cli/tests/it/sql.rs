@@ -203,3 +203,33 @@ fn an_interrupt_ends_a_script_and_its_transaction() {
     assert_eq!(running.child.wait().unwrap().signal(), Some(Signal::INT.as_raw()));
     assert_eq!(cli.json(&["sql", &format!("SELECT count(*) FROM {table}")]), [json!({"count": 2})]);
 }
+
+#[test]
+fn a_watched_join_follows_both_its_tables_on_any_store() {
+    let cli = Cli::on_any_store();
+    let (stock, sales) = (cli.name("stock"), cli.name("sales"));
+    cli.ok(&["put", &stock, "figs", r#"{"price":2}"#]);
+    cli.ok(&["put", &sales, "1", r#"{"sku":"figs","qty":3}"#]);
+    let query = format!(
+        "SELECT qty * price AS total FROM {sales:?} JOIN {stock:?} s ON sku = s._key WHERE 6 / qty > $1"
+    );
+    let mut watch = Running::start(cli.command(&["sql", "--watch", &query, "--param", "0"]));
+    let mut next =
+        |wanted: &str| std::iter::repeat_with(|| watch.line()).find(|line| line.contains(wanted)).unwrap();
+    assert_eq!(next("key"), r#"{"event":"insert","key":["1"],"value":{"total":6}}"#);
+    cli.ok(&["put", &stock, "figs", r#"{"price":5}"#]);
+    assert_eq!(next("key"), r#"{"event":"update","key":["1"],"old":{"total":6},"value":{"total":15}}"#);
+    cli.ok(&["put", &sales, "1", r#"{"sku":"figs","qty":0}"#]);
+    assert_eq!(next("key"), r#"{"event":"remove","key":["1"],"old":{"total":15}}"#);
+    assert!(next("commit").ends_with(r#","errors":1}"#));
+}
+
+#[test]
+fn a_watch_runs_nothing_unless_its_last_statement_is_a_query() {
+    let (cli, table) = stock();
+    let script = format!("DELETE FROM {table}; DELETE FROM {table}");
+    assert!(cli.refuses(&["sql", "--watch", &script]).contains("nothing was run"));
+    let script = format!("DELETE FROM {table} WHERE qty = 0; SELECT sku FROM {table}");
+    let mut watch = Running::start(cli.command(&["sql", "--watch", &script, "-o", "csv"]));
+    assert_eq!([watch.line(), watch.line()], ["event,sku,position", "insert,figs,"]);
+}

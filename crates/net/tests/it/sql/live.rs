@@ -377,7 +377,7 @@ fn replacing_a_view_resets_its_watchers_and_dropping_a_table_ends_them() {
         run(store, "CREATE OR REPLACE VIEW chosen AS SELECT name FROM customers WHERE id = 2");
         assert_eq!(chosen.read(true), r#"reset +["Bo"]"#);
         run(store, "DROP VIEW chosen");
-        assert_eq!(chosen.events.find_map(Result::err).unwrap().kind(), ErrorKind::NotFound);
+        assert_eq!(chosen.events.find_map(Result::err).unwrap().kind(), ErrorKind::Dropped);
 
         let mut joined = store.watch("SELECT name FROM orders JOIN customers USING (id)", ()).unwrap();
         run(store, "DROP TABLE orders; CREATE TABLE orders (id text)");

@@ -103,9 +103,7 @@ impl QuerySource for LiveSql {
             None => {
                 let planned;
                 (planned, self.relied_on) =
-                    plan(&self.store, &self.statement, Some(&self.binding)).map_err(|error| {
-                        error.followed_by("\nThe live query had to be planned again, and has ended")
-                    })?;
+                    plan(&self.store, &self.statement, Some(&self.binding)).map_err(outlived)?;
                 with_tables(&self.store, planned, &self.relied_on)?
             }
         };
@@ -154,4 +152,10 @@ impl QuerySource for LiveSql {
 
 fn dropped(table: &str) -> Error {
     Error::new(ErrorKind::Dropped, format!("the table {table:?} was dropped"))
+}
+
+/// Why a query that was running cannot be planned again.
+fn outlived(cause: Error) -> Error {
+    let kind = if cause.kind() == ErrorKind::NotFound { ErrorKind::Dropped } else { cause.kind() };
+    Error::new(kind, format!("the live query no longer fits its tables and views: {cause}"))
 }
