@@ -12,9 +12,10 @@
 //! ```
 //!
 //! `lower` makes `operators` of a plan, and they keep their `state` in LSM trees that spill to temporary files. `live`
-//! feeds them from the tables' journals, and publishes the result to subscribers.
+//! feeds them from the tables' journals, and publishes the result to subscribers. Queries that differ only in
+//! their parameters share one dataflow, by a `template`.
 //!
-//! This crate must not know about SQL text, stores or catalogues. A [`QuerySource`] stands for those.
+//! This crate must not know about SQL text, stores or catalogues. A [`PlanContext`] stands for those.
 
 mod live;
 mod lower;
@@ -22,6 +23,7 @@ mod operator;
 mod operators;
 mod row;
 mod state;
+mod template;
 
-pub use live::{LiveQueries, PlannedQuery, QuerySource, Watched};
+pub use live::{LiveQueries, PlanContext, PlannedQuery, Watched};
 pub use row::put_sort_key;

@@ -1,8 +1,10 @@
 //! What every operator does, and what it is given.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::sync::Arc;
 
-use keyfold_rows::Value;
+use foldhash::HashMap;
+use keyfold_rows::{Filter, Value};
 use keyfold_runtime::check_cancelled;
 use keyfold_table::{Error, ErrorKind, JournalBatch, Result, Snapshot};
 
@@ -22,34 +24,58 @@ pub(crate) trait Operator: Send {
 
 pub(crate) type Input = Box<dyn Operator>;
 
-/// What has happened to one table since the last step.
-pub(crate) enum TableChange {
-    /// There was no last step.
-    Load(Snapshot),
+/// One of the queries that share a dataflow. A row that is only one member's has its number in a hidden column.
+pub(crate) type MemberId = i64;
+
+/// The member whose number is at `place` in `row`. With no place, the row is every member's.
+#[inline]
+pub(crate) fn member_of(row: &[Value<'_>], place: Option<usize>) -> Option<MemberId> {
+    row[place?].as_number()?.as_i64()
+}
+
+/// A member that comes or goes.
+pub(crate) struct MemberChange {
+    pub(crate) id: MemberId,
+    /// One for each scan of the plan.
+    pub(crate) filters: Arc<[Filter]>,
+    pub(crate) weight: i64,
+}
+
+/// What one table gives a step.
+pub(crate) enum TableInput {
+    /// The table as the operators have it, or are to load it in their first step.
+    Snapshot(Snapshot),
+    /// What has happened to it since the last step.
     Batches(Vec<JournalBatch>),
 }
 
-/// One move of a query from a state of its tables to a later one.
+/// One move of a dataflow to a later state of its tables, or else to other members.
 pub(crate) struct Step<'a> {
-    pub(crate) tables: &'a [TableChange],
+    pub(crate) tables: &'a [TableInput],
+    pub(crate) members: &'a [MemberChange],
     /// The value of `now()`.
     pub(crate) now: &'a Value<'static>,
-    /// The change in how many rows are left out because a condition on them failed.
-    errors: Cell<i64>,
+    /// The change in how many rows are left out because a condition on them failed, of one member or of all.
+    errors: RefCell<HashMap<Option<MemberId>, i64>>,
     rows: Cell<u32>,
 }
 
 impl<'a> Step<'a> {
-    pub(crate) fn new(tables: &'a [TableChange], now: &'a Value<'static>) -> Self {
-        Self { tables, now, errors: Cell::new(0), rows: Cell::new(0) }
+    pub(crate) fn new(
+        tables: &'a [TableInput],
+        members: &'a [MemberChange],
+        now: &'a Value<'static>,
+    ) -> Self {
+        Self { tables, members, now, errors: RefCell::default(), rows: Cell::new(0) }
     }
 
-    pub(crate) fn count_errors(&self, weight: i64) {
-        self.errors.set(self.errors.get() + weight);
+    #[cold]
+    pub(crate) fn count_errors(&self, member: Option<MemberId>, weight: i64) {
+        *self.errors.borrow_mut().entry(member).or_default() += weight;
     }
 
-    pub(crate) fn errors(&self) -> i64 {
-        self.errors.get()
+    pub(crate) fn into_errors(self) -> HashMap<Option<MemberId>, i64> {
+        self.errors.into_inner()
     }
 
     /// Call it for each row of a loop that may be long.

@@ -42,7 +42,7 @@ impl LocalStore {
     pub fn new(logs: Arc<dyn LogStore>, options: TableOptions) -> Self {
         Self {
             catalogue: Catalogue::new(Arc::clone(&logs)),
-            live_queries: LiveQueries::new(&options.budget).into(),
+            live_queries: LiveQueries::new(&options.budget),
             logs,
             options,
             fence: None,
@@ -70,7 +70,7 @@ impl LocalStore {
         &self.catalogue
     }
 
-    pub(crate) fn live_queries(&self) -> &LiveQueries {
+    pub(crate) fn live_queries(&self) -> &Arc<LiveQueries> {
         &self.live_queries
     }
 

@@ -12,6 +12,7 @@ use keyfold_log::Position;
 use keyfold_runtime::{Reservation, Share};
 use parking_lot::Mutex;
 
+use crate::memory::PINNED_BYTES_PER_WRITE;
 use crate::{Changes, Error, ErrorKind, Result, Row, Snapshot};
 
 const STAMP_LEN: usize = 16;
@@ -23,7 +24,18 @@ pub struct Journal {
     backlog: Arc<Backlog>,
     /// Where the last batch that was taken ended.
     position: Position,
+    /// The table there, if it keeps snapshots.
+    snapshot: Option<Snapshot>,
     _table: Box<dyn Send + Sync>,
+}
+
+/// What a journal holds beside old and new values.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct JournalOptions {
+    /// Each row's version and timestamp, and the writes that change only those.
+    pub stamps: bool,
+    /// The table after each batch.
+    pub snapshots: bool,
 }
 
 /// The net changes of one batch.
@@ -32,10 +44,11 @@ pub struct JournalBatch {
     changes: Changes,
     has_stamps: bool,
     end: Position,
+    snapshot: Option<Snapshot>,
 }
 
 struct Backlog {
-    has_stamps: bool,
+    options: JournalOptions,
     waker: Waker,
     entries: Mutex<Entries>,
 }
@@ -56,6 +69,11 @@ impl Journal {
         &self.position
     }
 
+    /// The table at that position, if it keeps snapshots.
+    pub fn snapshot(&self) -> Option<&Snapshot> {
+        self.snapshot.as_ref()
+    }
+
     /// Whether it has a batch, a gap or an error to give.
     pub fn has_news(&self) -> bool {
         !matches!(&self.backlog.entries.lock().batches, Ok(Some(batches)) if batches.is_empty())
@@ -69,7 +87,9 @@ impl Journal {
         let taken = Vec::from_iter(batches.drain(..count));
         memory.resize(memory.bytes() - taken.iter().map(JournalBatch::bytes).sum::<usize>());
         batches.shrink_to(batches.len().max(8) * 4);
-        taken.last().into_iter().for_each(|last| self.position.clone_from(&last.end));
+        if let Some(last) = taken.last() {
+            (self.position, self.snapshot) = (last.end.clone(), last.snapshot.clone());
+        }
         Ok(Some(taken))
     }
 }
@@ -80,7 +100,18 @@ impl std::fmt::Debug for Journal {
     }
 }
 
+impl From<Changes> for JournalBatch {
+    fn from(changes: Changes) -> Self {
+        Self { changes, has_stamps: false, end: Position::default(), snapshot: None }
+    }
+}
+
 impl JournalBatch {
+    /// Its changes, unless it has stamps.
+    pub fn changes(&self) -> Option<&Changes> {
+        (!self.has_stamps).then_some(&self.changes)
+    }
+
     /// Each key, with its row before and after. Versions and timestamps are 0 unless the journal has stamps.
     #[inline]
     pub fn iter(&self) -> impl Iterator<Item = (&[u8], [Option<Row<&[u8]>>; 2])> {
@@ -95,7 +126,11 @@ impl JournalBatch {
     }
 
     fn bytes(&self) -> usize {
-        size_of::<Self>() + self.changes.as_bytes().len()
+        let pinned = self
+            .snapshot
+            .as_ref()
+            .map_or(0, |_| (1 + self.changes.len().min(64)) * PINNED_BYTES_PER_WRITE as usize);
+        size_of::<Self>() + self.changes.as_bytes().len() + pinned
     }
 }
 
@@ -110,18 +145,19 @@ impl Journals {
     pub(crate) fn open(
         &mut self,
         snapshot: &Snapshot,
-        has_stamps: bool,
+        options: JournalOptions,
         waker: Waker,
         table: impl Send + Sync + 'static,
     ) -> Journal {
         let memory = snapshot.budget().reservation(Share::Readers);
         let entries = Mutex::new(Entries { batches: Ok(Some(VecDeque::new())), memory });
-        let backlog = Arc::new(Backlog { has_stamps, waker, entries });
+        let backlog = Arc::new(Backlog { options, waker, entries });
         if self.0.len() == self.0.capacity() {
             self.0.retain(|backlog| backlog.strong_count() > 0);
         }
         self.0.push(Arc::downgrade(&backlog));
-        Journal { backlog, position: snapshot.position().clone(), _table: Box::new(table) }
+        let (position, snapshot) = (snapshot.position().clone(), options.snapshots.then(|| snapshot.clone()));
+        Journal { backlog, position, snapshot, _table: Box::new(table) }
     }
 
     #[inline]
@@ -130,44 +166,56 @@ impl Journals {
     }
 
     pub(crate) fn want_stamps(&self) -> bool {
-        self.0.iter().filter_map(Weak::upgrade).any(|backlog| backlog.has_stamps)
+        self.0.iter().filter_map(Weak::upgrade).any(|backlog| backlog.options.stamps)
     }
 
     /// Adds the batch that led to `after`. A journal whose form of the changes is missing gets a gap.
     pub(crate) fn record(&mut self, plain: Option<&Changes>, stamped: Option<&Changes>, after: &Snapshot) {
-        self.tell(|has_stamps, Entries { batches, memory }| {
-            let Ok(Some(queued)) = batches else { return };
-            let has_room = memory.bytes() <= memory.budget().limit(Share::Readers) / PARTS_OF_SHARE;
-            match if has_stamps { stamped } else { plain } {
-                Some(changes) if has_room => {
-                    let batch =
-                        JournalBatch { changes: changes.clone(), has_stamps, end: after.position().clone() };
-                    memory.resize(memory.bytes() + batch.bytes());
-                    queued.push_back(batch);
-                }
-                _ => {
-                    *batches = Ok(None);
-                    memory.resize(0);
-                }
+        self.for_each(|backlog| backlog.push(if backlog.options.stamps { stamped } else { plain }, after));
+    }
+
+    /// Says that `snapshot` has the same rows as the last, so that older layers can be freed.
+    pub(crate) fn refresh(&mut self, snapshot: &Snapshot) {
+        self.for_each(|backlog| {
+            if backlog.options.snapshots {
+                backlog.push(Some(&Changes::default()), snapshot);
             }
         });
     }
 
     /// Ends them all. The first reason stands.
     pub(crate) fn end(&mut self, error: &Error) {
-        self.tell(|_, entries| {
-            entries.batches = Err(entries.batches.as_ref().err().unwrap_or(error).clone());
-            entries.memory.resize(0);
+        self.for_each(|Backlog { entries, waker, .. }| {
+            let Entries { batches, memory } = &mut *entries.lock();
+            *batches = Err(batches.as_ref().err().unwrap_or(error).clone());
+            memory.resize(0);
+            waker.wake_by_ref();
         });
     }
 
-    fn tell(&mut self, mut change: impl FnMut(bool, &mut Entries)) {
-        self.0.retain(|backlog| {
-            let Some(backlog) = backlog.upgrade() else { return false };
-            change(backlog.has_stamps, &mut backlog.entries.lock());
-            backlog.waker.wake_by_ref();
-            true
-        });
+    fn for_each(&mut self, mut visit: impl FnMut(&Backlog)) {
+        self.0.retain(|backlog| backlog.upgrade().inspect(|backlog| visit(backlog)).is_some());
+    }
+}
+
+impl Backlog {
+    fn push(&self, changes: Option<&Changes>, after: &Snapshot) {
+        let mut entries = self.entries.lock();
+        let Entries { batches, memory } = &mut *entries;
+        let Ok(Some(queued)) = batches else { return };
+        let has_room = memory.bytes() <= memory.budget().limit(Share::Readers) / PARTS_OF_SHARE;
+        if let Some(changes) = changes.filter(|_| has_room) {
+            let (JournalOptions { stamps, snapshots }, end) = (self.options, after.position().clone());
+            let snapshot = snapshots.then(|| after.clone());
+            let batch = JournalBatch { changes: changes.clone(), has_stamps: stamps, end, snapshot };
+            memory.resize(memory.bytes() + batch.bytes());
+            queued.push_back(batch);
+        } else {
+            *batches = Ok(None);
+            memory.resize(0);
+        }
+        drop(entries);
+        self.waker.wake_by_ref();
     }
 }
 

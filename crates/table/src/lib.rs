@@ -78,7 +78,7 @@ pub use field_scan::{
 pub use indexes::{
     IndexDefinition, IndexState, IndexStatus, MAX_INDEX_FIELDS, MAX_INDEXES, Purpose, ScanPlan,
 };
-pub use journal::{Journal, JournalBatch};
+pub use journal::{Journal, JournalBatch, JournalOptions};
 pub use keyfold_rows::Mapped;
 pub use live::LiveTable;
 pub use mapper::Mapper;

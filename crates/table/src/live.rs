@@ -15,8 +15,8 @@ use crate::fold_duty::FoldDuty;
 use crate::indexes::check_definitions;
 use crate::table_log::TableLog;
 use crate::{
-    Condition, Error, ErrorKind, Expiry, IndexDefinition, IndexStatus, Journal, Result, Revision, Rules,
-    Snapshot, Subscription, TableControl, TableOptions, WatchOptions, eviction, history,
+    Condition, Error, ErrorKind, Expiry, IndexDefinition, IndexStatus, Journal, JournalOptions, Result,
+    Revision, Rules, Snapshot, Subscription, TableControl, TableOptions, WatchOptions, eviction, history,
 };
 
 /// A writer folds up to this many bytes itself, since that is quicker than waking the task.
@@ -223,12 +223,11 @@ impl LiveTable {
     }
 
     /// The table as its subscribers have it, and a journal of every later batch. `waker` is woken when that has news.
-    /// With `stamps` the journal has each row's version and timestamp, and the writes that change only those.
-    pub fn journal(&self, stamps: bool, waker: Waker) -> Result<(Snapshot, Journal)> {
+    pub fn journal(&self, options: JournalOptions, waker: Waker) -> Result<(Snapshot, Journal)> {
         self.follow()?;
         let mut fold = self.lock_at_present()?;
         let snapshot = (**self.shared.driver.shown.load()).clone()?;
-        let journal = fold.journals.open(&snapshot, stamps, waker, self.shared.keep_open.clone());
+        let journal = fold.journals.open(&snapshot, options, waker, self.shared.keep_open.clone());
         Ok((snapshot, journal))
     }
 

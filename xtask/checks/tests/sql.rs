@@ -44,7 +44,7 @@ fn tpch_gives_the_answers_of_postgresql_at_any_budget() {
 #[test]
 fn random_live_queries_equal_a_fresh_run_after_every_commit() {
     // The first have large tables and a small budget.
-    let totals = check_live((0..5).chain(400..405).chain((50..400).step_by(2)));
+    let totals = check_live((0..5).chain(400..405).chain((50..400).step_by(3)));
     assert_eq!(totals.disagreed, 0, "repeat one with `cargo xtask sql --live --queries 1 --seed N`");
     assert!(totals.with_rows * 2 > totals.agreed && totals.skipped * 20 < totals.agreed, "{totals}");
 }
@@ -55,7 +55,7 @@ fn all_of_tpch_stays_equal_to_a_fresh_run_while_orders_customers_and_parts_chang
     let store = keyfold::open(folder.path().join("store")).unwrap();
     tpch::load(&store, folder.path());
     let mut mirrors =
-        Vec::from_iter((1..=22).map(|it| Mirror::new(&store, &tpch::prepare(&store, it)).unwrap()));
+        Vec::from_iter((1..=22).map(|it| Mirror::new(&store, &tpch::prepare(&store, it), &[]).unwrap()));
     let changes = [
         "BEGIN; DELETE FROM lineitem WHERE l_orderkey % 7 = 1; DELETE FROM orders WHERE o_orderkey % 7 = 1; COMMIT;
          UPDATE customer SET c_nationkey = (c_nationkey + 1) % 25, c_acctbal = c_acctbal + 900 WHERE c_custkey % 5 = 0",

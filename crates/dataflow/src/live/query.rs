@@ -1,199 +1,155 @@
-//! One live query: a task that keeps a run going, and starts another when that cannot go on.
-//!
-//! Only the task steps the run, so a subscriber that gives up leaves no step half done.
+//! One live query, whose subscribers share its result. It lasts as long as any of them.
 
-use std::sync::{Arc, LazyLock, Weak};
+use std::sync::{Arc, Weak};
 use std::task::{Context, Poll};
-use std::time::Instant;
 
-use keyfold_runtime::{Budget, CancelToken, Next, Pool, Queue, Step, Task, Wait};
+use keyfold_log::Position;
+use keyfold_runtime::{Budget, Reservation, Wait};
 use keyfold_table::watch::{Origin, SubscriberId, Version, Wakeups};
-use keyfold_table::{Error, ErrorKind, Result, WatchOptions, catch_panic};
-use parking_lot::{Condvar, Mutex};
+use keyfold_table::{Error, Result, Subscription, WatchOptions, catch_panic};
+use keyfold_view::OrderTerm;
+use parking_lot::{Condvar, Mutex, MutexGuard};
 
-use super::registry::Watched;
-use super::run::{Progress, QueryClock, Run};
-use super::source::QuerySource;
+use super::group::{Member, Membership, drop_on_pool};
+use super::result::ResultCommit;
 use super::subscribers::Subscribers;
 use crate::operator::inconsistent;
 
-/// A query ends once so many runs in a row have come to no commit.
-const MOST_STARTS: usize = 5;
+/// Plans a query again, and finds it a group.
+pub(super) type Regroup = Box<dyn Fn(Weak<dyn Member>) -> Result<Membership> + Send + Sync>;
 
-/// What subscribers hold. Dropping it stops the query, even in a step.
 pub(super) struct LiveQuery {
-    shared: Arc<SharedQuery>,
+    /// Held only briefly.
+    subscribers: Mutex<Subscribers>,
+    has_committed: Condvar,
+    membership: Mutex<Option<Membership>>,
+    /// It is `None` only while this is dropped.
+    regroup: Option<Regroup>,
+    fixed: Reservation,
     _registration: Box<dyn Send + Sync>,
 }
 
-struct SharedQuery {
-    /// It is `None` once the query has ended.
-    worker: Mutex<Option<Worker>>,
-    /// Held only briefly.
-    subscribers: Mutex<Subscribers>,
-    has_stepped: Condvar,
-    task: Task,
-    cancel: CancelToken,
-    budget: Budget,
-}
-
-struct Worker {
-    source: Box<dyn QuerySource>,
-    shows_order: bool,
-    run: Option<Run>,
-    /// That of the last run.
-    clock: QueryClock,
-    /// It is new whenever subscribers must forget their rows.
-    epoch: u64,
+/// A new subscription to a live query.
+#[derive(Debug)]
+pub struct Watched {
+    /// The rows in the query's order, `Ready`, and then each change. A key is a JSON array, and a value a JSON object.
+    pub events: Subscription,
+    /// The order of the rows, by the places of their fields, as far as those tell it.
+    pub order: Vec<OrderTerm>,
 }
 
 impl LiveQuery {
+    /// One that is in no group yet. `fixed` is what it takes with no rows.
     pub(super) fn new(
-        source: Box<dyn QuerySource>,
-        shows_order: bool,
         scope: u64,
-        (steps, budget): (&Queue, &Budget),
+        regroup: Regroup,
+        fixed: Reservation,
         registration: Box<dyn Send + Sync>,
     ) -> Arc<Self> {
-        let worker =
-            Worker { source, shows_order, run: None, clock: QueryClock::new(), epoch: fastrand::u64(..) };
-        let shared = Arc::new_cyclic(|this: &Weak<SharedQuery>| SharedQuery {
-            worker: Mutex::new(Some(worker)),
+        Arc::new(Self {
             subscribers: Mutex::new(Subscribers::new(scope)),
-            has_stepped: Condvar::new(),
-            task: Task::new(steps, this.clone()),
-            cancel: CancelToken::new(),
-            budget: budget.clone(),
-        });
-        Arc::new(Self { shared, _registration: registration })
+            has_committed: Condvar::new(),
+            membership: Mutex::new(None),
+            regroup: Some(regroup),
+            fixed,
+            _registration: registration,
+        })
     }
 
     pub(super) fn has_ended(&self) -> bool {
-        self.shared.subscribers.lock().latest().is_err()
+        self.subscribers.lock().latest.is_err()
+    }
+
+    /// Takes the place that `find` gives it, or else ends.
+    pub(super) fn enter_group(self: &Arc<Self>, find: impl FnOnce(Weak<dyn Member>) -> Result<Membership>) {
+        // A newcomer's request is either made of the new group, or counted before that first steps.
+        let mut membership = self.membership.lock();
+        match catch_panic("planning the live query", || find(Arc::<Self>::downgrade(self))) {
+            Ok(found) => *membership = Some(found),
+            Err(error) => self.end(error),
+        }
+    }
+
+    fn end(&self, error: Error) {
+        let mut wakeups = Wakeups::default();
+        self.subscribers.lock().end(error, &mut wakeups);
+        self.has_committed.notify_all();
     }
 
     /// Adds a subscriber, once the result holds all that the tables had published before this call.
-    pub(super) fn join(self: &Arc<Self>, options: &WatchOptions) -> Result<Watched> {
-        let SharedQuery { subscribers, has_stepped, task, .. } = &*self.shared;
-        let (mut subscribers, mut wait) =
-            (subscribers.lock(), Wait::new(|| "the live query to read its tables".into()));
+    pub(super) fn subscribe(self: &Arc<Self>, options: &WatchOptions) -> Result<Watched> {
+        let describe = || "the live query to read its tables".into();
+        let (mut subscribers, mut wait) = (self.subscribers.lock(), Wait::new(describe));
         subscribers.requests += 1;
         let request = subscribers.requests;
-        task.wake();
-        let latest = loop {
-            match subscribers.latest()? {
-                Some(latest) if subscribers.met_requests >= request => break latest,
-                _ => {
-                    let slice = parking_lot::MutexGuard::unlocked(&mut subscribers, || wait.slice())?;
-                    if subscribers.met_requests < request && subscribers.latest().is_ok() {
-                        has_stepped.wait_for(&mut subscribers, slice);
-                    }
-                }
+        MutexGuard::unlocked(&mut subscribers, || {
+            keyfold_runtime::lock(&self.membership, describe).map(|it| it.iter().for_each(Membership::ask))
+        })?;
+        let is_waiting =
+            |subscribers: &Subscribers| subscribers.met_requests < request && subscribers.latest.is_ok();
+        while is_waiting(&subscribers) {
+            let slice = MutexGuard::unlocked(&mut subscribers, || wait.slice())?;
+            if is_waiting(&subscribers) {
+                self.has_committed.wait_for(&mut subscribers, slice);
             }
-        };
+        }
+        let latest = subscribers.latest.clone()?.ok_or_else(inconsistent)?;
         let events = subscribers.set.join(options, latest, Arc::clone(self) as _);
-        // It may stall at once.
-        subscribers.needs_tick = true;
-        task.wake();
         Ok(Watched { events, order: subscribers.field_order.clone() })
+    }
+}
+
+impl Member for LiveQuery {
+    fn requests(&self) -> u64 {
+        self.subscribers.lock().requests
+    }
+
+    fn publish(&self, commit: ResultCommit, met: Option<(u64, &[OrderTerm])>) {
+        let mut wakeups = Wakeups::default();
+        let mut subscribers = self.subscribers.lock();
+        subscribers.publish(commit, &mut wakeups);
+        if let Some((requests, order)) = met {
+            (subscribers.met_requests, subscribers.field_order) = (requests, order.into());
+            self.has_committed.notify_all();
+        }
+    }
+
+    fn tick(&self, position: &Position) -> bool {
+        let mut wakeups = Wakeups::default();
+        let mut subscribers = self.subscribers.lock();
+        // One that is about to join may stall at once.
+        subscribers.tick(position, &mut wakeups) || subscribers.set.is_empty()
+    }
+
+    fn orphan(self: Arc<Self>, error: Option<Error>) {
+        match (error, &self.regroup) {
+            (None, Some(regroup)) => self.enter_group(regroup),
+            (error, _) => self.end(error.unwrap_or_else(inconsistent)),
+        }
     }
 }
 
 impl Origin for LiveQuery {
     fn poll_current(&self, _: &mut Context<'_>, meanwhile: &dyn Fn()) -> Poll<Result<Arc<dyn Version>>> {
-        let subscribers = self.shared.subscribers.lock();
+        let subscribers = self.subscribers.lock();
         meanwhile();
-        Poll::Ready(Ok(subscribers.latest()?.ok_or_else(inconsistent)?))
+        Poll::Ready(Ok(subscribers.latest.clone()?.ok_or_else(inconsistent)?))
     }
 
     fn budget(&self) -> &Budget {
-        &self.shared.budget
+        self.fixed.budget()
     }
 
     fn leave(&self, id: SubscriberId) {
-        self.shared.subscribers.lock().set.leave(id);
+        self.subscribers.lock().set.leave(id);
     }
 }
 
 impl Drop for LiveQuery {
     fn drop(&mut self) {
-        // This may be an async runtime's thread, and the query may hold much memory and the last handle to its tables.
-        static DROPS: LazyLock<Queue> = LazyLock::new(|| Queue::narrow(Pool::calls(), 2));
-        let shared = Arc::clone(&self.shared);
-        shared.cancel.cancel();
-        DROPS.push(move || drop(shared));
-    }
-}
-
-impl Step for SharedQuery {
-    fn step(&self) -> Next {
-        let mut slot = self.worker.lock();
-        let Some(worker) = &mut *slot else { return Next::Done };
-        let (requests, is_requested) = {
-            let subscribers = self.subscribers.lock();
-            (subscribers.requests, subscribers.requests > subscribers.met_requests)
-        };
-        let progress =
-            self.cancel.run(|| catch_panic("the live query", || worker.advance(self, is_requested)));
-        let mut wakeups = Wakeups::default();
-        let (progress, run) = match progress
-            .and_then(|progress| Ok((progress, worker.run.as_ref().ok_or_else(inconsistent)?)))
-        {
-            Ok(stepped) => stepped,
-            Err(error) => {
-                // Whoever hears of the failure finds the memory free.
-                *slot = None;
-                self.subscribers.lock().end(error, &mut wakeups);
-                self.has_stepped.notify_all();
-                return Next::Done;
-            }
-        };
-        let mut subscribers = self.subscribers.lock();
-        if let Progress::Committed(version, changes) = progress {
-            subscribers.publish(version, changes, &mut wakeups);
-        }
-        if is_requested {
-            (subscribers.met_requests, subscribers.field_order) = (requests, run.field_order().into());
-            self.has_stepped.notify_all();
-        }
-        let alarm: Option<Instant> = subscribers.tick(&mut wakeups).into_iter().chain(run.next_tick()).min();
-        if run.has_news() { Next::Again } else { alarm.map_or(Next::WhenWoken, Next::At) }
-    }
-}
-
-impl Worker {
-    /// Brings the result up to date, with a new run if need be.
-    fn advance(&mut self, query: &SharedQuery, must_tick: bool) -> Result<Progress> {
-        let message =
-            "the live query cannot keep up: its tables changed too much while it read them, time after time";
-        let mut failure = Error::new(ErrorKind::TooSlow, message);
-        for _ in 0..=MOST_STARTS {
-            let progress = self.advance_run(query, must_tick);
-            // This comes after the step, whose rows may be ones that only a new declaration allows.
-            if self.source.is_outdated()? {
-                self.epoch = fastrand::u64(..);
-            } else {
-                match progress {
-                    Ok(Progress::Gap) => {}
-                    // The table rebuilds a damaged checkpoint before it is next read.
-                    Err(error) if error.kind() == ErrorKind::Damaged => failure = error,
-                    progress => return progress,
-                }
-            }
-            self.run.take().into_iter().for_each(|run| self.clock = run.clock().clone());
-        }
-        Err(failure)
-    }
-
-    fn advance_run(&mut self, query: &SharedQuery, must_tick: bool) -> Result<Progress> {
-        let run = match &mut self.run {
-            Some(run) => run,
-            none => {
-                let waker = query.task.waker();
-                let planned = self.source.plan(&waker)?;
-                none.insert(Run::start(planned, self.shows_order, self.clock.clone(), &query.budget, &waker)?)
-            }
-        };
-        run.advance(&mut *self.source, self.epoch, must_tick)
+        drop_on_pool((
+            self.regroup.take(),
+            std::mem::replace(&mut self.subscribers.get_mut().latest, Ok(None)),
+        ));
     }
 }

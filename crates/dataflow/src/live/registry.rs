@@ -1,65 +1,124 @@
-//! Shares one live query among all who ask for it.
+//! Finds for a new query one that is identical, or a group that it can join.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
 use keyfold_runtime::{Budget, Pool, Queue};
-use keyfold_table::{Result, Subscription, Token, WatchOptions};
-use keyfold_view::OrderTerm;
+use keyfold_table::{Result, Token, WatchOptions};
 use parking_lot::Mutex;
 
-use super::query::LiveQuery;
-use super::source::QuerySource;
+use super::context::PlannedQuery;
+use super::group::{Group, GroupParts, Member, Membership};
+use super::query::{LiveQuery, Watched};
+use crate::template::{Template, filters_of, shape_of, small_scans};
 
-type Registry = Mutex<HashMap<Arc<[u8]>, Weak<LiveQuery>>>;
+/// What a query takes with no rows, beside its operators, and for each byte of its text and parameters.
+const QUERY_BYTES: usize = 4 << 10;
+const BYTES_PER_BYTE: usize = 8;
 
 /// Starts live queries. One holds no thread while its tables are idle, and ends with its last subscription.
 pub struct LiveQueries {
-    running: Arc<Registry>,
+    queries: Registry<LiveQuery>,
+    /// For each statement and shape of plan, the group that the next query should try.
+    groups: Registry<Group>,
     steps: Queue,
     budget: Budget,
 }
 
-/// A new subscription to a live query.
-#[derive(Debug)]
-pub struct Watched {
-    /// The rows in the query's order, `Ready`, and then each change. A key is a JSON array, and a value a JSON object.
-    pub events: Subscription,
-    /// The order of the rows, by the places of their fields, as far as those tell it.
-    pub order: Vec<OrderTerm>,
-}
+type Registry<T> = Arc<Mutex<HashMap<Arc<[u8]>, Weak<T>>>>;
+
+/// Takes an entry out of a registry when it is dropped, unless another has its place by then.
+struct Registration<T>(Registry<T>, Arc<[u8]>);
 
 impl LiveQueries {
     /// Queries whose state spills to temporary files as `budget` fills.
-    pub fn new(budget: &Budget) -> Self {
-        Self { running: Arc::default(), steps: Queue::new(Pool::dataflows()), budget: budget.clone() }
+    pub fn new(budget: &Budget) -> Arc<Self> {
+        let (queries, groups) = Default::default();
+        Arc::new(Self { queries, groups, steps: Queue::new(Pool::dataflows()), budget: budget.clone() })
     }
 
-    /// Subscribes to the query of `source`, or to one that is running with the same `description`. This returns once the
-    /// result holds all that the tables had published before.
+    /// Subscribes to `planned`, and returns once its result holds all that the tables had published before. `plan_again`
+    /// is called when that plan is outdated, and must give the same columns.
     ///
-    /// If it `shows_order`, the values that rows are ordered by and that are not columns follow those, as `_order_1` and so on.
+    /// Queries whose `statement` and `parameters` are the same share a result. Those with the same `statement` may share
+    /// operators. If it `shows_order`, the values that rows are ordered by and that are not columns follow those, as
+    /// `_order_1` and so on.
     pub fn watch(
-        &self,
-        description: &[u8],
+        self: &Arc<Self>,
+        [statement, parameters]: [&[u8]; 2],
         shows_order: bool,
-        source: impl QuerySource + 'static,
-        options: &WatchOptions,
+        planned: PlannedQuery,
+        plan_again: impl Fn() -> Result<PlannedQuery> + Send + Sync + 'static,
     ) -> Result<Watched> {
-        let identity = Arc::<[u8]>::from([description, &[shows_order.into()]].concat());
+        let statement =
+            Arc::<[u8]>::from([&statement.len().to_le_bytes(), statement, &[shows_order.into()]].concat());
+        let identity = Arc::<[u8]>::from([&statement, parameters].concat());
         // If this is the last handle, dropping it takes the lock, so it outlives the guard.
         let known;
-        let mut running = self.running.lock();
-        known = running.get(&identity).and_then(Weak::upgrade);
-        let query = known.as_ref().filter(|query| !query.has_ended()).cloned().unwrap_or_else(|| {
-            let registration = Box::new(Registration(Arc::clone(&self.running), Arc::clone(&identity)));
-            let (scope, home) = (Token::scope_of(&identity), (&self.steps, &self.budget));
-            let query = LiveQuery::new(Box::new(source), shows_order, scope, home, registration);
-            running.insert(identity, Arc::downgrade(&query));
-            query
+        let mut queries = self.queries.lock();
+        known = queries.get(&identity).and_then(Weak::upgrade);
+        if let Some(query) = known.as_ref().filter(|query| !query.has_ended()) {
+            drop((queries, planned));
+            return query.subscribe(&WatchOptions::default());
+        }
+        let mut fixed = self.budget.live_reservation();
+        fixed.try_resize(QUERY_BYTES + identity.len() * BYTES_PER_BYTE, "the live query")?;
+        let (this, kind) = (Arc::clone(self), Arc::clone(&statement));
+        let regroup = Box::new(move |member| this.find_group(&kind, shows_order, plan_again()?, member));
+        let registration = Box::new(Registration(Arc::clone(&self.queries), Arc::clone(&identity)));
+        let query = LiveQuery::new(Token::scope_of(&identity), regroup, fixed, registration);
+        queries.insert(identity, Arc::downgrade(&query));
+        drop(queries);
+        // Others may be waiting for it by now, so this caller's patience must not end it.
+        keyfold_runtime::uncancelled(|| {
+            query.enter_group(|member| self.find_group(&statement, shows_order, planned, member))
         });
-        drop(running);
-        query.join(options)
+        query.subscribe(&WatchOptions::default())
+    }
+
+    /// The first query of its kind runs alone. The second shows which filters differ, and starts a group for the rest.
+    fn find_group(
+        &self,
+        statement: &[u8],
+        shows_order: bool,
+        planned: PlannedQuery,
+        member: Weak<dyn Member>,
+    ) -> Result<Membership> {
+        let PlannedQuery { plan, tables, context } = planned;
+        let key = Arc::<[u8]>::from([statement, shape_of(&plan).as_bytes()].concat());
+        let (filters, is_small) = (filters_of(&plan), small_scans(&plan)?);
+        let (known, membership);
+        let mut groups = self.groups.lock();
+        known = groups.get(&key).and_then(Weak::upgrade);
+        let is_own = known.as_ref().map(|group| group.template().differences(&filters));
+        let is_own =
+            is_own.filter(|is_own| is_own.iter().zip(&is_small).all(|(is_own, is_small)| is_own <= is_small));
+        if let Some(group) = &known
+            && group.template().is_shared()
+            && is_own.as_ref() == Some(&group.template().is_own)
+            && let Some(membership) = group.join(member.clone(), Arc::clone(&filters))
+        {
+            drop(groups);
+            return Ok(membership);
+        }
+        let template = Template::new(plan, is_own.unwrap_or_else(|| vec![false; filters.len()]));
+        let is_to_be_tried =
+            template.is_shared() || !known.as_ref().is_some_and(|it| it.template().is_shared());
+        let registration = Box::new(Registration(Arc::clone(&self.groups), Arc::clone(&key)));
+        let parts = GroupParts {
+            tables,
+            context,
+            shows_order,
+            steps: &self.steps,
+            budget: &self.budget,
+            registration,
+        };
+        membership = Group::start(template, parts, member);
+        if is_to_be_tried {
+            groups.insert(key, Arc::downgrade(membership.group()));
+        }
+        drop(groups);
+        Ok(membership)
     }
 }
 
@@ -69,14 +128,11 @@ impl std::fmt::Debug for LiveQueries {
     }
 }
 
-/// Takes a query out of the registry when it is dropped, unless another has its place by then.
-struct Registration(Arc<Registry>, Arc<[u8]>);
-
-impl Drop for Registration {
+impl<T> Drop for Registration<T> {
     fn drop(&mut self) {
-        let mut running = self.0.lock();
-        if running.get(&self.1).is_some_and(|query| query.strong_count() == 0) {
-            running.remove(&self.1);
+        let mut entries = self.0.lock();
+        if entries.get(&self.1).is_some_and(|entry| entry.strong_count() == 0) {
+            entries.remove(&self.1);
         }
     }
 }

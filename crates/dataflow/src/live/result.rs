@@ -19,13 +19,18 @@ use crate::state::{State, StateCursor, StateSnapshot, numbers};
 /// A larger commit is not queued. Each subscriber works it out from two versions as it reads.
 const MOST_COMMIT_BYTES: usize = 16 << 20;
 
-pub(super) struct ResultTable {
+/// How the rows of a dataflow become those of a result.
+pub(super) struct ResultShape {
     /// For each field, what comes before its value, and the place of that.
     fields: Vec<(Vec<u8>, usize)>,
     identity: Vec<usize>,
     order: Vec<OrderTerm>,
     /// The leading terms of `order` that are fields, by the places of those.
     pub(super) field_order: Vec<OrderTerm>,
+    buffers: [Vec<u8>; 2],
+}
+
+pub(super) struct ResultTable {
     /// A key is the JSON array of a row's identity.
     rows: State,
     /// Each key after its row's sort key, with the length of that. It is empty if there is no order.
@@ -34,7 +39,13 @@ pub(super) struct ResultTable {
     touched: Option<Vec<Box<[u8]>>>,
     touched_bytes: usize,
     most_bytes: usize,
-    buffers: [Vec<u8>; 2],
+    last: Option<Arc<ResultVersion>>,
+}
+
+pub(super) struct ResultCommit {
+    pub(super) version: Arc<ResultVersion>,
+    /// Since the last, unless they are too large or there is none.
+    pub(super) changes: Option<Changes>,
 }
 
 /// The result as of one commit.
@@ -44,10 +55,10 @@ pub(super) struct ResultVersion {
     by_order: Option<StateSnapshot>,
 }
 
-impl ResultTable {
-    /// An empty result of `flow`, whose first columns have `names`. If it `shows_order`, the other values that it is
-    /// ordered by become fields too.
-    pub(super) fn new(flow: &Flow, mut names: Vec<String>, shows_order: bool, budget: &Budget) -> Self {
+impl ResultShape {
+    /// That of `flow`, whose first columns have `names`. If it `shows_order`, the other values that it is ordered by become
+    /// fields too.
+    pub(super) fn new(flow: &Flow, mut names: Vec<String>, shows_order: bool) -> Self {
         let mut places = Vec::from_iter(0..names.len());
         let shown = flow.order.iter().take_while(|term| shows_order || term.column < names.len());
         let field_order =
@@ -59,27 +70,31 @@ impl ResultTable {
             opening.push(b':');
             (opening, place)
         });
+        let (identity, order) = (flow.identity.clone(), flow.order.clone());
+        Self { fields: fields.collect(), identity, order, field_order, buffers: Default::default() }
+    }
+}
+
+impl ResultTable {
+    pub(super) fn new(budget: &Budget) -> Self {
+        let most_bytes = MOST_COMMIT_BYTES.min(budget.limit(Share::Readers) / 8);
         Self {
-            fields: fields.collect(),
-            identity: flow.identity.clone(),
-            order: flow.order.clone(),
-            field_order,
             rows: State::new(budget),
             by_order: State::new(budget),
             touched: None,
             touched_bytes: 0,
-            most_bytes: MOST_COMMIT_BYTES.min(budget.limit(Share::Readers) / 8),
-            buffers: Default::default(),
+            most_bytes,
+            last: None,
         }
     }
 
-    pub(super) fn change(&mut self, row: &[Value<'_>], weight: i64) -> Result<()> {
-        let [sortable, json] = &mut self.buffers;
+    pub(super) fn change(&mut self, shape: &mut ResultShape, row: &[Value<'_>], weight: i64) -> Result<()> {
+        let [sortable, json] = &mut shape.buffers;
         sortable.clear();
-        put_sort_key(sortable, &self.order, row);
+        put_sort_key(sortable, &shape.order, row);
         let key_start = sortable.len();
         sortable.push(b'[');
-        for (at, &place) in self.identity.iter().enumerate() {
+        for (at, &place) in shape.identity.iter().enumerate() {
             sortable.extend((at > 0).then_some(b','));
             write_cell(sortable, &row[place]);
         }
@@ -89,7 +104,7 @@ impl ResultTable {
             (1, None) => {
                 json.clear();
                 json.push(b'{');
-                for (opening, place) in &self.fields {
+                for (opening, place) in &shape.fields {
                     json.extend_from_slice(opening);
                     write_cell(json, &row[*place]);
                 }
@@ -100,7 +115,7 @@ impl ResultTable {
             _ => return Err(inconsistent()),
         }
         match weight {
-            _ if self.order.is_empty() => {}
+            _ if shape.order.is_empty() => {}
             1 => self.by_order.put_numbers(sortable, [key_start as i64])?,
             _ => self.by_order.remove(sortable)?,
         }
@@ -114,30 +129,30 @@ impl ResultTable {
         Ok(())
     }
 
-    /// The version at `position`, and its changes since `last` unless those are too large or not known.
-    pub(super) fn commit(
-        &mut self,
-        position: Position,
-        last: Option<&ResultVersion>,
-    ) -> Result<(Arc<ResultVersion>, Option<Changes>)> {
-        let by_order = (!self.order.is_empty()).then(|| self.by_order.snapshot());
+    pub(super) fn commit(&mut self, shape: &ResultShape, position: Position) -> Result<ResultCommit> {
+        let by_order = (!shape.order.is_empty()).then(|| self.by_order.snapshot());
         let version = Arc::new(ResultVersion { position, rows: self.rows.snapshot(), by_order });
         self.touched_bytes = 0;
-        let Some((mut keys, last)) = self.touched.replace(Vec::new()).zip(last) else {
-            return Ok((version, None));
+        let changes = match self.touched.replace(Vec::new()).zip(self.last.replace(Arc::clone(&version))) {
+            Some((keys, last)) => self.changes_since(&last, keys)?,
+            None => None,
         };
+        Ok(ResultCommit { version, changes })
+    }
+
+    fn changes_since(&self, last: &ResultVersion, mut keys: Vec<Box<[u8]>>) -> Result<Option<Changes>> {
         keys.sort_unstable();
         keys.dedup();
         let mut changes = ChangesBuilder::default();
         for key in &keys {
-            Change::between(key, last.rows.get(key)?, self.rows.get(key)?)
-                .into_iter()
-                .for_each(|it| changes.push(it));
+            if let Some(change) = Change::between(key, last.rows.get(key)?, self.rows.get(key)?) {
+                changes.push(change);
+            }
             if changes.byte_len() > self.most_bytes {
-                return Ok((version, None));
+                return Ok(None);
             }
         }
-        Ok((version, Some(changes.finish())))
+        Ok(Some(changes.finish()))
     }
 }
 

@@ -1,37 +1,52 @@
-//! One dataflow, from its first step until its journals have a gap or its plan is outdated.
+//! One dataflow, from its first step until a journal has a gap.
 //!
-//! The first step loads each table as its journal found it, and those states may split a transaction. So the result is
+//! The first step loads each table as its journal found it, and those states may split a transaction. So results are
 //! first shown after the second, which like every later one takes all the tables to one state.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::{Duration, Instant, SystemTime};
 
-use keyfold_rows::Value;
+use foldhash::HashMap;
+use keyfold_log::Position;
 use keyfold_rows::sql::{Span, instant};
+use keyfold_rows::{Filter, Value};
 use keyfold_runtime::{Budget, Reservation};
-use keyfold_table::{Changes, Error, ErrorKind, Journal, Result, Token};
-use keyfold_view::OrderTerm;
+use keyfold_table::{Error, ErrorKind, Journal, JournalOptions, LiveTable, Result, Token};
 
-use super::result::{ResultTable, ResultVersion};
-use super::source::{PlannedQuery, QuerySource};
+use super::context::PlanContext;
+use super::result::{ResultCommit, ResultShape, ResultTable};
 use crate::lower::Dataflow;
-use crate::operator::{Step, TableChange};
+use crate::operator::{MemberChange, MemberId, Step, TableInput, inconsistent, member_of};
+use crate::template::Template;
 
-/// What an operator takes with no rows, and what a query takes beside its operators.
+/// What an operator takes with no rows.
 const OPERATOR_BYTES: usize = 1 << 10;
-const QUERY_BYTES: usize = 4 << 10;
 
 pub(super) struct Run {
     dataflow: Dataflow,
     /// One for each of its tables.
     journals: Vec<Journal>,
+    /// The tables as the journals found them, until the first step.
+    first_inputs: Option<Vec<TableInput>>,
+    /// Whether its tables have been at one state.
+    is_consistent: bool,
+    pub(super) shape: ResultShape,
+    members: HashMap<MemberId, Member>,
+    /// The members that have something to commit.
+    touched: Vec<MemberId>,
+    /// The errors of rows that are every member's.
+    shared_errors: i64,
+    pub(super) clock: QueryClock,
+    fixed: Reservation,
+}
+
+struct Member {
+    filters: Arc<[Filter]>,
     result: ResultTable,
-    /// `None` before the first commit.
-    shown: Option<Arc<ResultVersion>>,
     errors: i64,
-    clock: QueryClock,
-    _fixed: Reservation,
+    is_touched: bool,
 }
 
 /// The instant of a query, which never goes back.
@@ -40,14 +55,6 @@ pub(super) struct QueryClock {
     time: Duration,
     value: Value<'static>,
     moved: Instant,
-}
-
-pub(super) enum Progress {
-    Idle,
-    /// With its changes, if subscribers can be given those.
-    Committed(Arc<ResultVersion>, Option<Changes>),
-    /// A journal has lost some batches, and only a new run can go on.
-    Gap,
 }
 
 impl QueryClock {
@@ -65,36 +72,51 @@ impl QueryClock {
     }
 }
 
+impl Member {
+    fn touch(&mut self, id: MemberId, touched: &mut Vec<MemberId>) {
+        if !std::mem::replace(&mut self.is_touched, true) {
+            touched.push(id);
+        }
+    }
+}
+
 impl Run {
-    /// Loads the tables. `waker` is woken when they change.
-    pub(super) fn start(
-        PlannedQuery { plan, tables }: PlannedQuery,
+    /// One with no members yet. `waker` is woken when its tables change.
+    pub(super) fn new(
+        template: &Template,
+        tables: &BTreeMap<String, LiveTable>,
         shows_order: bool,
-        clock: QueryClock,
+        mut clock: QueryClock,
         budget: &Budget,
         waker: &Waker,
     ) -> Result<Self> {
-        let (names, mut fixed) = (plan.columns.clone(), budget.live_reservation());
-        let dataflow = Dataflow::new(plan, budget)?;
-        fixed.try_resize(QUERY_BYTES + dataflow.operators * OPERATOR_BYTES, "the live query")?;
-        let (mut loads, mut journals) = (Vec::new(), Vec::new());
+        let (dataflow, mut fixed) = (Dataflow::new(template, budget)?, budget.live_reservation());
+        fixed.try_resize(dataflow.operators * OPERATOR_BYTES, "the live query")?;
+        let (mut inputs, mut journals) = (Vec::new(), Vec::new());
         for used in &dataflow.tables {
             let table = tables.get(&used.name).ok_or_else(|| dropped(&used.name))?;
-            let (snapshot, journal) = table.journal(used.reads_stamps, waker.clone())?;
-            loads.push(TableChange::Load(snapshot));
+            // A member that comes later is loaded from the state that the others are at.
+            let options = JournalOptions { stamps: used.reads_stamps, snapshots: template.is_shared() };
+            let (snapshot, journal) = table.journal(options, waker.clone())?;
+            inputs.push(TableInput::Snapshot(snapshot));
             journals.push(journal);
         }
-        let result = ResultTable::new(&dataflow.root, names, shows_order, budget);
-        let mut run = Self { dataflow, journals, result, shown: None, errors: 0, clock, _fixed: fixed };
-        run.step(&loads, true).map(|()| run)
-    }
-
-    pub(super) fn clock(&self) -> &QueryClock {
-        &self.clock
-    }
-
-    pub(super) fn field_order(&self) -> &[OrderTerm] {
-        &self.result.field_order
+        clock.advance()?;
+        let shape = ResultShape::new(&dataflow.root, template.plan.columns.clone(), shows_order);
+        let (members, touched, shared_errors, is_consistent) = Default::default();
+        let first_inputs = Some(inputs);
+        Ok(Self {
+            dataflow,
+            journals,
+            first_inputs,
+            is_consistent,
+            shape,
+            members,
+            touched,
+            shared_errors,
+            clock,
+            fixed,
+        })
     }
 
     pub(super) fn has_news(&self) -> bool {
@@ -106,52 +128,111 @@ impl Run {
         self.dataflow.tick.map(|tick| self.clock.moved + tick)
     }
 
-    /// Takes in what its tables have published. If it `must_tick`, its instant moves whether or not that is due.
-    pub(super) fn advance(
-        &mut self,
-        source: &mut dyn QuerySource,
-        epoch: u64,
-        must_tick: bool,
-    ) -> Result<Progress> {
-        let ticks = self.next_tick().is_some_and(|due| must_tick || due <= Instant::now());
-        let tables = if self.shown.is_none() || self.has_news() {
-            let Some(tables) = self.take_batches(source)? else { return Ok(Progress::Gap) };
-            tables
-        } else if ticks {
-            self.journals.iter().map(|_| TableChange::Batches(Vec::new())).collect()
-        } else {
-            return Ok(Progress::Idle);
-        };
-        self.step(&tables, ticks)?;
-        let position =
-            Token::position_of_query(epoch, self.journals.iter().map(Journal::position), self.errors as u64);
-        let (version, changes) = self.result.commit(position, self.shown.as_deref())?;
-        self.shown = Some(Arc::clone(&version));
-        Ok(Progress::Committed(version, changes))
+    /// Where its tables are, for a member that has no errors.
+    pub(super) fn position(&self, epoch: u64) -> Position {
+        Token::position_of_query(epoch, self.journals.iter().map(Journal::position), 0)
     }
 
-    fn take_batches(&mut self, source: &mut dyn QuerySource) -> Result<Option<Vec<TableChange>>> {
+    /// Loads the rows of new members, and retracts those of old ones. A template that is not shared has just one call.
+    pub(super) fn change_members(
+        &mut self,
+        joining: Vec<(MemberId, Arc<[Filter]>)>,
+        leaving: &[MemberId],
+    ) -> Result<()> {
+        let gone = leaving.iter().filter_map(|&id| Some((id, self.members.remove(&id)?.filters)));
+        let mut changes = Vec::from_iter(gone.map(|(id, filters)| MemberChange { id, filters, weight: -1 }));
+        for (id, filters) in joining {
+            let result = ResultTable::new(self.fixed.budget());
+            self.members
+                .insert(id, Member { filters: Arc::clone(&filters), result, errors: 0, is_touched: false });
+            self.touch(id);
+            changes.push(MemberChange { id, filters, weight: 1 });
+        }
+        let current = |journal: &Journal| journal.snapshot().cloned().map(TableInput::Snapshot);
+        match self.first_inputs.take() {
+            Some(inputs) => self.step(&inputs, &changes),
+            None if changes.is_empty() => Ok(()),
+            None => {
+                let inputs = self.journals.iter().map(current).collect::<Option<Vec<_>>>();
+                self.step(&inputs.ok_or_else(inconsistent)?, &changes)
+            }
+        }
+    }
+
+    /// Has `member` commit, whether or not its rows change.
+    pub(super) fn touch(&mut self, id: MemberId) {
+        self.members.get_mut(&id).into_iter().for_each(|member| member.touch(id, &mut self.touched));
+    }
+
+    /// Takes in what its tables have published, and returns false if a journal has a gap. If it `must_tick`, its instant
+    /// moves whether or not that is due.
+    pub(super) fn advance(&mut self, context: &mut dyn PlanContext, must_tick: bool) -> Result<bool> {
+        let ticks = self.next_tick().is_some_and(|due| must_tick || due <= Instant::now());
+        let inputs = if !self.is_consistent || self.has_news() {
+            let Some(inputs) = self.take_batches(context)? else { return Ok(false) };
+            inputs
+        } else if ticks {
+            self.journals.iter().map(|_| TableInput::Batches(Vec::new())).collect()
+        } else {
+            return Ok(true);
+        };
+        if ticks {
+            self.clock.advance()?;
+        }
+        self.is_consistent = true;
+        self.step(&inputs, &[]).map(|()| true)
+    }
+
+    /// The commits of the members that have been touched.
+    pub(super) fn commit(&mut self, position: &Position) -> Result<Vec<(MemberId, ResultCommit)>> {
+        let commits = self.touched.drain(..).filter_map(|id| {
+            let Member { result, errors, is_touched, .. } = self.members.get_mut(&id)?;
+            let position = Position { proof: (*errors + self.shared_errors) as u64, ..position.clone() };
+            *is_touched = false;
+            Some(result.commit(&self.shape, position).map(|commit| (id, commit)))
+        });
+        commits.collect()
+    }
+
+    fn take_batches(&mut self, context: &mut dyn PlanContext) -> Result<Option<Vec<TableInput>>> {
         let names = Vec::from_iter(self.dataflow.tables.iter().map(|table| table.name.as_str()));
-        let ends = if names.len() > 1 { source.consistent_ends(&names)? } else { None };
+        let ends = if names.len() > 1 { context.consistent_ends(&names)? } else { None };
         let batches = self.journals.iter_mut().enumerate().map(|(at, journal)| {
             let end = ends.as_ref().map(|ends| &ends[at]);
             if end.is_some_and(|end| end.log_id != journal.position().log_id) {
                 return Err(dropped(names[at]));
             }
-            Ok(journal.take(end)?.map(TableChange::Batches))
+            Ok(journal.take(end)?.map(TableInput::Batches))
         });
         batches.collect()
     }
 
-    fn step(&mut self, tables: &[TableChange], ticks: bool) -> Result<()> {
-        if ticks {
-            self.clock.advance()?;
-        }
-        let step = Step::new(tables, &self.clock.value);
-        self.dataflow.with_stack(|root| {
-            root.operator.step(&step, &mut |row, weight| self.result.change(row, weight))
+    fn step(&mut self, inputs: &[TableInput], changes: &[MemberChange]) -> Result<()> {
+        let Self { dataflow, shape, members, touched, shared_errors, clock, .. } = self;
+        let (step, sole) = (Step::new(inputs, changes, &clock.value), members.keys().next().copied());
+        dataflow.with_stack(|root| {
+            root.operator.step(&step, &mut |row, weight| {
+                let id = member_of(row, root.member).or(sole);
+                // The rows of a member that has left have nowhere to go.
+                let Some((id, member)) = id.and_then(|id| Some((id, members.get_mut(&id)?))) else {
+                    return Ok(());
+                };
+                member.touch(id, touched);
+                member.result.change(shape, row, weight)
+            })
         })?;
-        self.errors += step.errors();
+        for (id, errors) in step.into_errors().into_iter().filter(|(_, errors)| *errors != 0) {
+            match id {
+                Some(id) => members.get_mut(&id).into_iter().for_each(|member| {
+                    member.errors += errors;
+                    member.touch(id, touched);
+                }),
+                None => {
+                    *shared_errors += errors;
+                    members.iter_mut().for_each(|(&id, member)| member.touch(id, touched));
+                }
+            }
+        }
         Ok(())
     }
 }

@@ -71,8 +71,13 @@ impl Lowering<'_> {
             match as_threshold(&condition, are_apart) {
                 Some((test, bound)) => {
                     self.tick = self.tick.max(Some(THRESHOLD_TICK));
-                    flow.operator =
-                        Box::new(Threshold::new(flow.operator, test, clock_of(vec![bound]), self.budget));
+                    flow.operator = Box::new(Threshold::new(
+                        flow.operator,
+                        flow.member,
+                        test,
+                        clock_of(vec![bound]),
+                        self.budget,
+                    ));
                 }
                 None => rest.push(condition),
             }
@@ -99,7 +104,13 @@ impl Lowering<'_> {
                 holds_left: false,
                 output,
             };
-            flow.operator = Box::new(Join::new([flow.operator, clock_of(parts)], widths, cross, self.budget));
+            flow.operator = Box::new(Join::new(
+                [flow.operator, clock_of(parts)],
+                widths,
+                [flow.member, None],
+                cross,
+                self.budget,
+            ));
         }
         flow
     }

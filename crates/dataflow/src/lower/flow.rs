@@ -15,23 +15,21 @@ pub(crate) struct Flow {
     pub(crate) identity: Vec<usize>,
     /// True if no row's identity is all nulls, so that it differs from the padding of an outer join.
     pub(super) is_identity_never_null: bool,
+    /// The place of the member whose row it is, unless its rows are every member's.
+    pub(crate) member: Option<usize>,
     /// Its order, if that is wanted.
     pub(crate) order: Vec<OrderTerm>,
 }
 
 impl Flow {
     pub(super) fn new(operator: impl Operator + 'static, width: usize) -> Self {
-        let (identity, order) = Default::default();
-        Self { operator: Box::new(operator), width, identity, is_identity_never_null: false, order }
+        let (identity, member, order) = Default::default();
+        Self { operator: Box::new(operator), width, identity, is_identity_never_null: false, member, order }
     }
 
-    /// The same, whose last column is its identity.
-    pub(super) fn numbered(self) -> Self {
-        Self {
-            identity: self.width.checked_sub(1).into_iter().collect(),
-            is_identity_never_null: true,
-            ..self
-        }
+    /// The same, whose identity is the column at `place`, which is never null.
+    pub(super) fn numbered(self, place: usize) -> Self {
+        Self { identity: vec![place], is_identity_never_null: true, ..self }
     }
 
     /// Forgets the meaning of the hidden columns that nobody `wants`, so that they are carried no further.
@@ -43,12 +41,13 @@ impl Flow {
 
     /// `values` for each row that passes `condition`, and after those its hidden columns.
     pub(super) fn select(mut self, condition: Expr, mut values: Vec<Expr>) -> Self {
-        for place in self.identity.iter_mut().chain(self.order.iter_mut().map(|term| &mut term.column)) {
+        let (member, order) = (self.member, self.order.iter_mut().map(|term| &mut term.column));
+        for place in self.member.iter_mut().chain(&mut self.identity).chain(order) {
             *place = place_in(&mut values, Expr::Column(*place));
         }
         if condition != Expr::TRUE || !values.iter().cloned().eq((0..self.width).map(Expr::Column)) {
             self.width = values.len();
-            self.operator = Box::new(Select { input: self.operator, condition, values });
+            self.operator = Box::new(Select { input: self.operator, condition, values, member });
         }
         self
     }

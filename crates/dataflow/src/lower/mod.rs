@@ -1,13 +1,14 @@
 //! From a plan to operators.
 //!
 //! After a plan's own columns, a row may carry hidden ones: its *identity*, which no other row shares and which becomes
-//! its key in the result, and the values that the result is ordered by.
+//! its key in the result, the values that the result is ordered by, and its [member](crate::template).
 
 mod clock;
 mod flow;
 mod join;
 mod unique;
 
+use std::ops::Range;
 use std::time::Duration;
 
 use keyfold_rows::{Expr, Value};
@@ -16,7 +17,8 @@ use keyfold_table::{Error, Result, ScanColumn};
 use keyfold_view::{Node, Plan};
 
 pub(crate) use self::flow::{Flow, place_in};
-use crate::operators::{Aggregate, Limit, Rank, Ranking, Scan, Union, Values};
+use crate::operators::{Aggregate, Limit, Rank, Ranking, Scan, ScanFilter, Union, Values};
+use crate::template::{Template, count_scans};
 
 /// The stack that lowering, or a step, needs for each operator above another.
 const LEVEL_BYTES: usize = if cfg!(debug_assertions) { 32 << 10 } else { 8 << 10 };
@@ -44,21 +46,32 @@ struct Wants {
     order: bool,
 }
 
+/// A part of a plan, and the numbers of its scans.
+struct Subplan {
+    plan: Plan,
+    scans: Range<usize>,
+}
+
 struct Lowering<'a> {
     budget: &'a Budget,
+    /// See [`Template::is_own`].
+    is_own: &'a [bool],
     tables: Vec<TableUse>,
     tick: Option<Duration>,
 }
 
 impl Dataflow {
-    pub(crate) fn new(plan: Plan, budget: &Budget) -> Result<Self> {
-        let (mut operators, mut height, mut level) = (0, 0, vec![&plan]);
+    pub(crate) fn new(template: &Template, budget: &Budget) -> Result<Self> {
+        let (mut operators, mut height, mut level) = (0, 0, vec![&template.plan]);
         while !level.is_empty() {
             (operators, height) = (operators + level.len(), height + 1);
             level = level.into_iter().flat_map(|plan| &plan.inputs).collect();
         }
-        let mut lowering = Lowering { budget, tables: Vec::new(), tick: None };
-        let root = with_stack(height, || lowering.lower(plan, Wants { identity: true, order: true }))?;
+        let mut lowering = Lowering { budget, is_own: &template.is_own, tables: Vec::new(), tick: None };
+        let root = with_stack(height, || {
+            let whole = Subplan { plan: template.plan.clone(), scans: 0..template.is_own.len() };
+            lowering.lower(whole, Wants { identity: true, order: true })
+        })?;
         Ok(Self { root, tables: lowering.tables, tick: lowering.tick, operators, height })
     }
 
@@ -74,54 +87,68 @@ fn with_stack<T>(height: usize, work: impl FnOnce() -> T) -> T {
 }
 
 impl Lowering<'_> {
-    fn lower(&mut self, plan: Plan, wants: Wants) -> Result<Flow> {
-        let Plan { node, mut inputs, columns, .. } = plan;
-        let width = columns.len();
-        let mut only_input =
-            || inputs.pop().ok_or_else(|| Error::invalid("an operator of the plan has no input"));
-        let flow = match node {
+    fn lower(&mut self, Subplan { plan, scans }: Subplan, wants: Wants) -> Result<Flow> {
+        let (width, mut next_scan) = (plan.columns.len(), scans.start);
+        let mut inputs = plan.inputs.into_iter().map(|plan| {
+            let start = next_scan;
+            next_scan += count_scans(&plan);
+            Subplan { plan, scans: start..next_scan }
+        });
+        let mut next_input =
+            || inputs.next().ok_or_else(|| Error::invalid("an operator of the plan has no input"));
+        let columns = |range: Range<usize>| range.map(Expr::Column);
+        let flow = match plan.node {
             Node::Scan { source, filter, columns } => {
-                let table = self.table(source.name(), &columns);
+                let (table, whole_width) =
+                    (self.table(source.name(), &columns), width + usize::from(wants.identity));
+                let member = self.is_own[scans.start].then_some(whole_width);
+                let filter = member.map_or(ScanFilter::Shared(filter), |_| ScanFilter::own(scans.start));
                 let scan = Scan::new(table, source, filter, columns, wants.identity);
-                Flow::new(scan, width + usize::from(wants.identity)).numbered()
+                Flow {
+                    member,
+                    ..Flow::new(scan, member.map_or(whole_width, |place| place + 1)).numbered(width)
+                }
             }
             Node::Values(mut rows) => {
                 (1..).zip(&mut rows).for_each(|(number, row)| row.push(Value::from(number)));
-                Flow::new(Values(rows), width + 1).numbered()
+                Flow::new(Values(rows), width + 1).numbered(width)
             }
             Node::Select { condition, values } => {
-                let input = self.lower(only_input()?, wants)?;
+                let input = self.lower(next_input()?, wants)?;
                 self.select(input, condition, values)
             }
-            Node::Join(join) => {
-                let right = only_input()?;
-                self.join(join, [only_input()?, right], wants)?
-            }
+            Node::Join(join) => self.join(join, [next_input()?, next_input()?], wants)?,
             Node::Aggregate { key_columns, aggregators } => {
-                let input = self.lower(only_input()?, Wants::default())?;
-                let groups = Aggregate::new(input.operator, key_columns, &aggregators, self.budget)?;
-                Flow { identity: (0..key_columns).collect(), ..Flow::new(groups, width) }
+                let Flow { operator, member, .. } = self.lower(next_input()?, Wants::default())?;
+                let groups = Aggregate::new(operator, member, key_columns, &aggregators, self.budget)?;
+                let hidden = usize::from(member.is_some());
+                let (identity, member) = ((0..key_columns).collect(), member.map(|_| key_columns));
+                let values = columns(0..key_columns).chain(columns(key_columns + hidden..width + hidden));
+                Flow { identity, member, ..Flow::new(groups, width + hidden) }
+                    .select(Expr::TRUE, values.collect())
             }
             Node::Order { terms, offset, limit, width } => {
                 let is_cut = offset > 0 || limit.is_some();
                 let mut flow =
-                    self.lower(only_input()?, Wants { identity: wants.identity || is_cut, order: false })?;
+                    self.lower(next_input()?, Wants { identity: wants.identity || is_cut, order: false })?;
                 if is_cut {
                     let slice = offset..limit.map_or(u64::MAX, |limit| offset.saturating_add(limit));
-                    flow.operator = Box::new(Limit::new(flow.operator, terms.clone(), slice, self.budget));
+                    flow.operator =
+                        Box::new(Limit::new(flow.operator, flow.member, terms.clone(), slice, self.budget));
                 }
                 flow.order = terms;
-                flow.keeping(wants).select(Expr::TRUE, (0..width).map(Expr::Column).collect())
+                flow.keeping(wants).select(Expr::TRUE, columns(0..width).collect())
             }
-            Node::Rank { function, partition, terms, ties, most } => {
-                let mut flow = self.lower(only_input()?, Wants { identity: true, order: false })?;
+            Node::Rank { function, mut partition, terms, ties, most } => {
+                let mut flow = self.lower(next_input()?, Wants { identity: true, order: false })?;
+                partition.extend(flow.member);
                 let (ranking, rank) = (Ranking { function, partition, terms, ties, most }, flow.width);
                 (flow.operator, flow.width) =
                     (Box::new(Rank::new(flow.operator, ranking, self.budget)), rank + 1);
                 flow.keeping(wants)
-                    .select(Expr::TRUE, (0..width - 1).chain([rank]).map(Expr::Column).collect())
+                    .select(Expr::TRUE, columns(0..width - 1).chain([Expr::Column(rank)]).collect())
             }
-            Node::Union => self.union(inputs, width, wants)?,
+            Node::Union => self.union(inputs.collect(), width, wants)?,
         };
         Ok(flow.keeping(wants))
     }
@@ -137,18 +164,20 @@ impl Lowering<'_> {
     }
 
     /// A row's identity is the number of its input and its identity there, padded with nulls.
-    fn union(&mut self, inputs: Vec<Plan>, width: usize, wants: Wants) -> Result<Flow> {
+    fn union(&mut self, inputs: Vec<Subplan>, width: usize, wants: Wants) -> Result<Flow> {
         let lower = |input| self.lower(input, Wants { order: false, ..wants });
         let flows = inputs.into_iter().map(lower).collect::<Result<Vec<_>>>()?;
         let longest = flows.iter().map(|flow| flow.identity.len()).max().unwrap_or(0);
         let whole_width = if wants.identity { width + 1 + longest } else { width };
+        let member = flows.first().and_then(|flow| flow.member).map(|_| whole_width);
         let branches = (1..).zip(flows).map(|(number, mut flow)| {
+            let flow_member = flow.member.map(Expr::Column);
             let identity = std::mem::take(&mut flow.identity).into_iter().map(Expr::Column);
             let values = (0..width).map(Expr::Column).chain([Expr::literal(number)]).chain(identity);
             let values = values.chain(std::iter::repeat(Expr::literal(Value::Null))).take(whole_width);
-            flow.select(Expr::TRUE, values.collect()).operator
+            flow.select(Expr::TRUE, values.chain(flow_member).collect()).operator
         });
-        let union = Flow::new(Union(branches.collect()), whole_width);
-        Ok(Flow { identity: (width..whole_width).collect(), is_identity_never_null: true, ..union })
+        let union = Flow::new(Union(branches.collect()), member.map_or(whole_width, |place| place + 1));
+        Ok(Flow { identity: (width..whole_width).collect(), is_identity_never_null: true, member, ..union })
     }
 }

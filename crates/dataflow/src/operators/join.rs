@@ -10,7 +10,7 @@ use keyfold_table::Result;
 use keyfold_view::{JoinKey, JoinKind};
 use keyfold_wire::Reader;
 
-use crate::operator::{Emit, Input, Operator, Step, inconsistent};
+use crate::operator::{Emit, Input, Operator, Step, inconsistent, member_of};
 use crate::row::{Row, failed, failure, test};
 use crate::state::{State, numbers};
 
@@ -31,6 +31,8 @@ struct Matcher {
     residual: Expr,
     /// Places among the left's columns, the right's and the mark.
     output: Vec<usize>,
+    /// The place of the member in each input.
+    members: [Option<usize>; 2],
 }
 
 struct Side {
@@ -65,6 +67,7 @@ impl Join {
     pub(crate) fn new(
         inputs: [Input; 2],
         widths: [usize; 2],
+        members: [Option<usize>; 2],
         join: keyfold_view::Join,
         budget: &Budget,
     ) -> Self {
@@ -75,7 +78,7 @@ impl Join {
             Side::new(places(|key| key.right), widths[LEFT], widths[RIGHT], budget),
         ];
         let nulls_match = keys.iter().map(|key| key.nulls_match).collect();
-        Self { inputs, matcher: Matcher { kind, nulls_match, sides, residual, output } }
+        Self { inputs, matcher: Matcher { kind, nulls_match, sides, residual, output, members } }
     }
 }
 
@@ -132,7 +135,9 @@ impl Matcher {
         if is_failed
             || keys.iter().zip(&self.nulls_match).any(|(&place, matches)| !matches && row[place].is_null())
         {
-            step.count_errors(if is_failed { weight } else { 0 });
+            if is_failed {
+                step.count_errors(member_of(row, self.members[side]), weight);
+            }
             return self.emit_alone(side, row, 0, weight, &[], emit);
         }
         key.clear();
@@ -188,8 +193,11 @@ impl Matcher {
             let copies = if other == RIGHT && self.tests_existence() { 1 } else { copies };
             match test(&self.residual, &pair) {
                 Some(true) => matches += copies,
-                outcome => {
-                    step.count_errors(if outcome.is_none() { weight * copies } else { 0 });
+                Some(false) => continue,
+                None => {
+                    let member = self.members[LEFT]
+                        .or(self.members[RIGHT].map(|place| self.sides[RIGHT].start + place));
+                    step.count_errors(member_of(&pair, member), weight * copies);
                     continue;
                 }
             }

@@ -4,13 +4,14 @@
 
 use std::ops::Range;
 
+use foldhash::HashMap;
 use keyfold_index::{Direction, KeyRange};
 use keyfold_runtime::Budget;
 use keyfold_table::Result;
 use keyfold_view::OrderTerm;
 use smallvec::SmallVec;
 
-use crate::operator::{Emit, Input, Operator, Step, inconsistent};
+use crate::operator::{Emit, Input, MemberId, Operator, Step, inconsistent, member_of};
 use crate::row::{put_cells, put_sort_key, take_cells};
 use crate::state::{State, after, numbers};
 
@@ -18,10 +19,13 @@ pub(crate) struct Limit {
     /// No two of its rows are alike.
     input: Input,
     terms: Vec<OrderTerm>,
-    /// Each row after its sort key, with the length of that.
+    slice: Range<u64>,
+    /// The place of the member, each of whom has a slice.
+    member: Option<usize>,
+    /// Keys are a member, a sort key and a row. Values say where the row starts.
     rows: State,
-    /// The slice is the second less the first.
-    prefixes: [Prefix; 2],
+    /// For each member that has rows, the two whose difference is its slice.
+    prefixes: HashMap<Option<MemberId>, [Prefix; 2]>,
 }
 
 /// The first so many rows.
@@ -36,21 +40,32 @@ struct Prefix {
 type Entry = (Vec<u8>, usize);
 
 impl Limit {
-    pub(crate) fn new(input: Input, terms: Vec<OrderTerm>, slice: Range<u64>, budget: &Budget) -> Self {
-        let prefixes = [slice.start, slice.end].map(|most| Prefix { most, len: 0, last: Vec::new() });
-        Self { input, terms, rows: State::new(budget), prefixes }
+    pub(crate) fn new(
+        input: Input,
+        member: Option<usize>,
+        terms: Vec<OrderTerm>,
+        slice: Range<u64>,
+        budget: &Budget,
+    ) -> Self {
+        Self { input, terms, slice, member, rows: State::new(budget), prefixes: HashMap::default() }
     }
 }
 
 impl Prefix {
-    /// Takes note that `key` has been added to `rows` or removed. `None` if it was not in the prefix. Otherwise it gives
+    /// Takes note that `key` has been added to `rows` or removed, among those in `all`. `None` if it was not in the prefix. Otherwise it gives
     /// the row, if any, that has left to make room or has come in to fill it.
-    fn change(&mut self, rows: &State, key: &[u8], is_added: bool) -> Result<Option<Option<Entry>>> {
+    fn change(
+        &mut self,
+        rows: &State,
+        all: &KeyRange,
+        key: &[u8],
+        is_added: bool,
+    ) -> Result<Option<Option<Entry>>> {
         let last_of = |range: &KeyRange| rows.first(range, Direction::Reverse)?.ok_or_else(inconsistent);
         if self.len < self.most {
             self.len = if is_added { self.len + 1 } else { self.len - 1 };
             if self.len == self.most {
-                self.last = last_of(&KeyRange::all())?.0;
+                self.last = last_of(all)?.0;
             }
             return Ok(Some(None));
         }
@@ -59,10 +74,11 @@ impl Prefix {
         }
         if is_added {
             let [start] = rows.get_numbers(&self.last)?.ok_or_else(inconsistent)?;
-            let previous = last_of(&KeyRange::new([], Some(&self.last)))?.0;
+            let previous = last_of(&KeyRange::new(all.start(), Some(&self.last)))?.0;
             return Ok(Some(Some((std::mem::replace(&mut self.last, previous), start as usize))));
         }
-        let Some((next, value)) = rows.first(&KeyRange::new(after(&self.last), None), Direction::Forward)?
+        let Some((next, value)) =
+            rows.first(&KeyRange::new(after(&self.last), all.end()), Direction::Forward)?
         else {
             self.len -= 1;
             return Ok(Some(None));
@@ -74,20 +90,27 @@ impl Prefix {
 
 impl Operator for Limit {
     fn step(&mut self, step: &Step<'_>, emit: Emit<'_>) -> Result<()> {
-        let Self { input, terms, rows, prefixes } = self;
+        let Self { input, terms, slice, member, rows, prefixes: by_member } = self;
         let mut key = Vec::new();
         input.step(step, &mut |row, weight| {
             key.clear();
+            member.iter().for_each(|&place| row[place].encode(&mut key));
+            let (all, member) = (KeyRange::prefix(&key), member_of(row, *member));
+            let new = || [slice.start, slice.end].map(|most| Prefix { most, len: 0, last: Vec::new() });
+            let prefixes = by_member.entry(member).or_insert_with(new);
             put_sort_key(&mut key, terms, row);
             let start = key.len();
             put_cells(&mut key, row);
             if weight > 0 { rows.put_numbers(&key, [start as i64]) } else { rows.remove(&key) }?;
             let (mut own_weight, mut others) = (0, SmallVec::<[(i64, Entry); 2]>::new());
             for (prefix, sign) in prefixes.iter_mut().zip([-1, 1]) {
-                if let Some(other) = prefix.change(rows, &key, weight > 0)? {
+                if let Some(other) = prefix.change(rows, &all, &key, weight > 0)? {
                     own_weight += sign * weight;
                     others.extend(other.map(|other| (-sign * weight, other)));
                 }
+            }
+            if prefixes[1].len == 0 {
+                by_member.remove(&member);
             }
             // An empty slice has the same row at both its ends.
             if let [(_, first), (_, second)] = &others[..]

@@ -16,7 +16,7 @@ pub(crate) use self::clock::Clock;
 pub(crate) use self::join::Join;
 pub(crate) use self::limit::Limit;
 pub(crate) use self::rank::{Rank, Ranking};
-pub(crate) use self::scan::Scan;
+pub(crate) use self::scan::{Scan, ScanFilter};
 pub(crate) use self::select::Select;
 pub(crate) use self::threshold::Threshold;
 pub(crate) use self::union::Union;

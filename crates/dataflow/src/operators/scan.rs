@@ -2,22 +2,43 @@
 //! they are alike in those columns.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use foldhash::HashMap;
 use keyfold_rows::{Column, Filter, Value};
+use keyfold_table::watch::FilterIndex;
 use keyfold_table::{JournalBatch, ParsedRows, Result, ScanColumn, Snapshot};
 use keyfold_view::Source;
 
-use crate::operator::{Emit, Operator, Step, TableChange};
+use crate::operator::{Emit, MemberChange, MemberId, Operator, Step, TableInput, inconsistent};
 use crate::row::Row;
 
 pub(crate) struct Scan {
     /// Its place in [`Step::tables`].
     table: usize,
+    filter: ScanFilter,
+    reader: RowReader,
+    is_loaded: bool,
+}
+
+pub(crate) enum ScanFilter {
+    Shared(Filter),
+    /// Each member has its own, and each row ends with its member.
+    Own {
+        /// The number of this scan among each member's filters.
+        scan: usize,
+        index: Box<FilterIndex<MemberId>>,
+        places: HashMap<MemberId, usize>,
+    },
+}
+
+struct RowReader {
     /// It has no snapshot.
     source: Source,
-    filter: Filter,
     columns: Vec<ScanColumn>,
     /// Whether the last column is the row's identity: its key as text, or else as `{"base64":"…"}`.
     has_identity: bool,
+    /// Rows that have been parsed and not yet given, if any have been in this step.
+    parsed: Option<ParsedRows>,
+    roles: Vec<(Role, Option<MemberId>)>,
 }
 
 /// What a parsed row is in its change.
@@ -29,78 +50,139 @@ enum Role {
     Added,
 }
 
+impl ScanFilter {
+    pub(crate) fn own(scan: usize) -> Self {
+        Self::Own { scan, index: Box::default(), places: HashMap::default() }
+    }
+}
+
 impl Scan {
     pub(crate) fn new(
         table: usize,
         source: Source,
-        filter: Filter,
+        filter: ScanFilter,
         mut columns: Vec<ScanColumn>,
         has_identity: bool,
     ) -> Self {
         columns.extend(has_identity.then_some(ScanColumn::Key));
-        Self { table, source: source.at(None), filter, columns, has_identity }
-    }
-
-    fn load(&self, snapshot: &Snapshot, emit: Emit<'_>) -> Result<()> {
-        self.source.clone().at(Some(snapshot.clone())).scan_table(&self.filter, &self.columns, &mut |batch| {
-            (0..batch.len).try_for_each(|at| emit(&self.row(batch.columns, at, || (batch.key)(at)), 1))
-        })
-    }
-
-    fn follow(&self, batches: &[JournalBatch], step: &Step<'_>, emit: Emit<'_>) -> Result<()> {
-        let (mut parsed, mut roles) = (None, Vec::new());
-        for (key, rows) in batches.iter().flat_map(JournalBatch::iter) {
-            step.check_cancelled()?;
-            let [old, new] = rows.map(|row| row.filter(|row| self.filter.matches(key, row.value)));
-            let old = old.map(|old| (old, if new.is_some() { Role::Replaced } else { Role::Removed }));
-            for (row, role) in old.into_iter().chain(new.map(|new| (new, Role::Added))) {
-                let parsed = parsed.get_or_insert_with(|| ParsedRows::new(&self.columns));
-                parsed.push(key, row.value, Some(row.map(drop)));
-                roles.push(role);
-                if role != Role::Replaced && parsed.is_full() {
-                    self.flush(parsed, &mut roles, emit)?;
-                }
-            }
-        }
-        parsed.map_or(Ok(()), |mut parsed| self.flush(&mut parsed, &mut roles, emit))
-    }
-
-    fn flush(&self, parsed: &mut ParsedRows, roles: &mut Vec<Role>, emit: Emit<'_>) -> Result<()> {
-        parsed.finish();
-        {
-            let columns = parsed.columns();
-            let row = |at| self.row(&columns, at, || parsed.key(at).into());
-            let mut roles = roles.drain(..).enumerate();
-            while let Some((at, role)) = roles.next() {
-                let row_here = row(at);
-                if role == Role::Replaced
-                    && row_here.iter().zip(&columns).all(|(old, column)| *old == column.value(at + 1))
-                {
-                    roles.next();
-                } else {
-                    emit(&row_here, if role == Role::Added { 1 } else { -1 })?;
-                }
-            }
-        }
-        parsed.clear();
-        Ok(())
-    }
-
-    #[inline]
-    fn row<'a>(&self, columns: &[Column<'a>], at: usize, key: impl FnOnce() -> Vec<u8>) -> Row<'a> {
-        let mut row = Row::from_iter(columns.iter().map(|column| column.value(at)));
-        if let Some(identity) = row.last_mut().filter(|last| self.has_identity && last.is_null()) {
-            *identity = Value::Json(format!(r#"{{"base64":"{}"}}"#, BASE64_STANDARD.encode(key())).into());
-        }
-        row
+        let reader = RowReader { source, columns, has_identity, parsed: None, roles: Vec::new() };
+        Self { table, filter, reader, is_loaded: false }
     }
 }
 
 impl Operator for Scan {
     fn step(&mut self, step: &Step<'_>, emit: Emit<'_>) -> Result<()> {
-        match &step.tables[self.table] {
-            TableChange::Load(snapshot) => self.load(snapshot, emit),
-            TableChange::Batches(batches) => self.follow(batches, step, emit),
+        let Self { table, filter, reader, is_loaded } = self;
+        match (&step.tables[*table], filter) {
+            (TableInput::Snapshot(_), ScanFilter::Shared(_)) if std::mem::replace(is_loaded, true) => {}
+            (TableInput::Snapshot(snapshot), ScanFilter::Shared(filter)) => {
+                reader.load(snapshot, filter, None, 1, emit)?
+            }
+            (TableInput::Snapshot(snapshot), ScanFilter::Own { scan, index, places }) => {
+                for &MemberChange { id, ref filters, weight } in step.members {
+                    match places.remove(&id) {
+                        Some(place) => drop(index.remove(place)),
+                        None => drop(places.insert(id, index.insert(&filters[*scan], false, id))),
+                    }
+                    reader.load(snapshot, &filters[*scan], Some(id), weight, emit)?;
+                }
+            }
+            (TableInput::Batches(batches), ScanFilter::Shared(filter)) => {
+                batches.iter().try_for_each(|batch| reader.follow(batch, Some(filter), None, step, emit))?;
+            }
+            (TableInput::Batches(batches), ScanFilter::Own { index, .. }) => {
+                for batch in batches {
+                    let mut outcome = Ok(());
+                    index.deal(batch.changes().ok_or_else(inconsistent)?, |&mut id, share| {
+                        if outcome.is_ok() {
+                            outcome = reader.follow(&share.clone().into(), None, Some(id), step, emit);
+                        }
+                    });
+                    outcome?;
+                }
+            }
         }
+        reader.flush(emit)?;
+        // An idle query keeps no buffers.
+        (reader.parsed, reader.roles) = Default::default();
+        Ok(())
+    }
+}
+
+impl RowReader {
+    fn load(
+        &self,
+        snapshot: &Snapshot,
+        filter: &Filter,
+        member: Option<MemberId>,
+        weight: i64,
+        emit: Emit<'_>,
+    ) -> Result<()> {
+        self.source.clone().at(Some(snapshot.clone())).scan_table(filter, &self.columns, &mut |batch| {
+            (0..batch.len)
+                .try_for_each(|at| emit(&self.row(batch.columns, at, || (batch.key)(at), member), weight))
+        })
+    }
+
+    fn follow(
+        &mut self,
+        batch: &JournalBatch,
+        filter: Option<&Filter>,
+        member: Option<MemberId>,
+        step: &Step<'_>,
+        emit: Emit<'_>,
+    ) -> Result<()> {
+        for (key, rows) in batch.iter() {
+            step.check_cancelled()?;
+            let [old, new] =
+                rows.map(|row| row.filter(|row| filter.is_none_or(|it| it.matches(key, row.value))));
+            let old = old.map(|old| (old, if new.is_some() { Role::Replaced } else { Role::Removed }));
+            for (row, role) in old.into_iter().chain(new.map(|new| (new, Role::Added))) {
+                let parsed = self.parsed.get_or_insert_with(|| ParsedRows::new(&self.columns));
+                parsed.push(key, row.value, Some(row.map(drop)));
+                self.roles.push((role, member));
+            }
+            if self.parsed.as_ref().is_some_and(ParsedRows::is_full) {
+                self.flush(emit)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn flush(&mut self, emit: Emit<'_>) -> Result<()> {
+        let Some(mut parsed) = self.parsed.take() else { return Ok(()) };
+        parsed.finish();
+        let (columns, mut roles) = (parsed.columns(), self.roles.iter().enumerate());
+        while let Some((at, &(role, member))) = roles.next() {
+            let row = self.row(&columns, at, || parsed.key(at).into(), member);
+            if role == Role::Replaced
+                && row.iter().zip(&columns).all(|(old, column)| *old == column.value(at + 1))
+            {
+                roles.next();
+            } else {
+                emit(&row, if role == Role::Added { 1 } else { -1 })?;
+            }
+        }
+        drop(columns);
+        parsed.clear();
+        self.roles.clear();
+        self.parsed = Some(parsed);
+        Ok(())
+    }
+
+    #[inline]
+    fn row<'a>(
+        &self,
+        columns: &[Column<'a>],
+        at: usize,
+        key: impl FnOnce() -> Vec<u8>,
+        member: Option<MemberId>,
+    ) -> Row<'a> {
+        let mut row = Row::from_iter(columns.iter().map(|column| column.value(at)));
+        if let Some(identity) = row.last_mut().filter(|last| self.has_identity && last.is_null()) {
+            *identity = Value::Json(format!(r#"{{"base64":"{}"}}"#, BASE64_STANDARD.encode(key())).into());
+        }
+        row.extend(member.map(Value::from));
+        row
     }
 }

@@ -5,23 +5,25 @@
 use keyfold_rows::Expr;
 use keyfold_table::Result;
 
-use crate::operator::{Emit, Input, Operator, Step};
+use crate::operator::{Emit, Input, Operator, Step, member_of};
 use crate::row::{Row, evaluate, test};
 
 pub(crate) struct Select {
     pub(crate) input: Input,
     pub(crate) condition: Expr,
     pub(crate) values: Vec<Expr>,
+    /// The place of the member in its input.
+    pub(crate) member: Option<usize>,
 }
 
 impl Operator for Select {
     fn step(&mut self, step: &Step<'_>, emit: Emit<'_>) -> Result<()> {
-        let Self { input, condition, values } = self;
+        let Self { input, condition, values, member } = self;
         input.step(step, &mut |row, weight| {
             match test(condition, row) {
                 Some(true) => emit(&Row::from_iter(values.iter().map(|value| evaluate(value, row))), weight)?,
                 Some(false) => {}
-                None => step.count_errors(weight),
+                None => step.count_errors(member_of(row, *member), weight),
             }
             Ok(())
         })

@@ -8,7 +8,7 @@ use keyfold_rows::{Expr, Op, Value};
 use keyfold_runtime::Budget;
 use keyfold_table::Result;
 
-use crate::operator::{Emit, Input, Operator, Step};
+use crate::operator::{Emit, Input, Operator, Step, member_of};
 use crate::row::{evaluate, failure, put_cells, take_cells};
 use crate::state::{State, numbers};
 
@@ -24,32 +24,48 @@ pub(crate) struct Threshold {
     passing: KeyRange,
     /// A multiset of each row after its value, unless that is null.
     rows: State,
-    len: i64,
+    /// The place of the member in its input.
+    member: Option<usize>,
 }
 
 impl Threshold {
-    pub(crate) fn new(input: Input, (value, op): (Expr, Op), bounds: Input, budget: &Budget) -> Self {
+    pub(crate) fn new(
+        input: Input,
+        member: Option<usize>,
+        (value, op): (Expr, Op),
+        bounds: Input,
+        budget: &Budget,
+    ) -> Self {
         let passing = passing(op, &Value::Null);
-        Self { input, value, op, bounds, bound: Value::Null, passing, rows: State::new(budget), len: 0 }
+        Self { input, value, op, bounds, bound: Value::Null, passing, rows: State::new(budget), member }
     }
 
     fn move_to(&mut self, bound: Value<'static>, step: &Step<'_>, emit: Emit<'_>) -> Result<()> {
-        step.count_errors(
-            self.len * (i64::from(failure(&bound).is_some()) - i64::from(failure(&self.bound).is_some())),
-        );
+        // A bound that cannot be evaluated is an error of every row.
+        let failures = i64::from(failure(&bound).is_some()) - i64::from(failure(&self.bound).is_some());
+        if failures != 0 {
+            self.for_each(&KeyRange::all(), step, &mut |row, weight| {
+                step.count_errors(member_of(row, self.member), failures * weight);
+                Ok(())
+            })?;
+        }
         let new = passing(self.op, &bound);
         for (from, other, sign) in [(&self.passing, &new, -1), (&new, &self.passing, 1)] {
             let above = other.end().map(|end| KeyRange::new(end, None));
             for outside in above.into_iter().chain([KeyRange::new([], Some(other.start()))]) {
-                let mut cursor = self.rows.cursor(&from.intersect(&outside), Direction::Forward);
-                while cursor.advance()? {
-                    step.check_cancelled()?;
-                    let [weight] = numbers(cursor.value())?;
-                    emit(&take_cells(cursor.key())?[1..], sign * weight)?;
-                }
+                self.for_each(&from.intersect(&outside), step, &mut |row, weight| emit(row, sign * weight))?;
             }
         }
         (self.bound, self.passing) = (bound, new);
+        Ok(())
+    }
+
+    fn for_each(&self, range: &KeyRange, step: &Step<'_>, visit: Emit<'_>) -> Result<()> {
+        let mut cursor = self.rows.cursor(range, Direction::Forward);
+        while cursor.advance()? {
+            step.check_cancelled()?;
+            visit(&take_cells(cursor.key())?[1..], numbers::<1>(cursor.value())?[0])?;
+        }
         Ok(())
     }
 }
@@ -87,15 +103,14 @@ impl Operator for Threshold {
         let (mut key, is_bound_failed) = (Vec::new(), failure(&self.bound).is_some());
         self.input.step(step, &mut |row, weight| {
             let value = evaluate(&self.value, row);
-            if failure(&value).is_some() {
-                step.count_errors(weight);
-            } else if !value.is_null() {
-                step.count_errors(if is_bound_failed { weight } else { 0 });
+            if failure(&value).is_some() || is_bound_failed && !value.is_null() {
+                step.count_errors(member_of(row, self.member), weight);
+            }
+            if failure(&value).is_none() && !value.is_null() {
                 key.clear();
                 value.encode(&mut key);
                 put_cells(&mut key, row);
                 self.rows.add(&key, weight)?;
-                self.len += weight;
                 if self.passing.contains(&key) {
                     emit(row, weight)?;
                 }

@@ -239,6 +239,7 @@ impl Fold {
         self.applier.touched.clear();
         self.unshown = 0;
         if self.is_listening() {
+            self.journals.refresh(&snapshot);
             self.hub.refresh(&snapshot);
         }
         self.shown.store(Arc::new(Ok(snapshot)));

@@ -23,6 +23,7 @@ mod topics;
 
 pub use changes::{Cause, Change, Changes, ChangesBuilder};
 pub use event::{Event, Update};
+pub use filter_index::FilterIndex;
 pub(crate) use hub::Hub;
 pub use keyfold_notify::{ChangeKind, Wakeups};
 pub use options::WatchOptions;

@@ -25,7 +25,7 @@ pub(super) struct Topics {
 impl Topics {
     pub(super) fn new(view: u64) -> Self {
         let whole = SubscriberSet::new(scope_of(view, &Filter::all()));
-        Self { view, whole, filtered: FilterIndex::new(), ids: HashMap::new() }
+        Self { view, whole, filtered: FilterIndex::default(), ids: HashMap::new() }
     }
 
     pub(super) fn subscribers(&mut self, id: TopicId) -> &mut SubscriberSet {
@@ -56,7 +56,7 @@ impl Topics {
             TopicId::Filtered(id) => {
                 self.ids.remove(&self.filtered.remove(id));
                 if self.filtered.is_empty() {
-                    (self.filtered, self.ids) = (FilterIndex::new(), HashMap::new());
+                    (self.filtered, self.ids) = (FilterIndex::default(), HashMap::new());
                 }
             }
         }

@@ -4,50 +4,55 @@ use keyfold::{Commit, Store};
 
 use super::check::{QUERIES_A_DATABASE, Totals};
 use super::choices::Choices;
-use super::database::{Database, Write};
+use super::database::{Database, Table, Write};
 use super::generate::{Generator, Reach};
 use super::load::load;
 use super::mirror::Mirror;
-use super::print::Dialect;
+use super::print::{Dialect, list};
 use crate::folder;
 
 /// So many queries are live at once. More would not fit the smallest budget.
 const TOGETHER: u64 = 5;
 const COMMITS: usize = 12;
 
+/// One random query, with one or more values of its parameter.
+struct Case {
+    seed: u64,
+    sql: String,
+    mirrors: Vec<Mirror>,
+    /// `None` until a fresh run has succeeded.
+    most_rows: Option<usize>,
+    fault: Option<String>,
+}
+
 /// Checks the query of each seed, and prints each disagreement.
+///
+/// For an odd seed, some of the query's tables are narrowed by a parameter. Queries with other values of that come and go,
+/// and so share a dataflow where they can.
 pub fn check_live(seeds: impl IntoIterator<Item = u64>) -> Totals {
     let mut totals = Totals::default();
     for seeds in Vec::from_iter(seeds).chunk_by(|left, right| left / TOGETHER == right / TOGETHER) {
         let (database, folder) = (Database::new(seeds[0] / QUERIES_A_DATABASE), folder::scratch());
         let choices = &mut Choices::new(seeds[0] / TOGETHER);
         let store = load(&database, folder.path(), choices.chance(50)).unwrap();
-        let mut queries = Vec::from_iter(seeds.iter().map(|&seed| {
-            let query = Generator::new(&database, Reach::Full, &mut Choices::new(seed)).generate();
-            let sql = Dialect::Keyfold.query(&query);
-            (seed, Mirror::new(&store, &sql).map(|mirror| (mirror, None)), sql)
-        }));
+        let mut cases = Vec::from_iter(seeds.iter().map(|&seed| Case::new(&database, seed)));
         for commit in 0..=COMMITS {
             if commit > 0 {
                 change(&store, &database, choices);
             }
-            for (_, outcome, _) in &mut queries {
-                let Ok((mirror, most_rows)) = outcome else { continue };
-                match mirror.check(&store) {
-                    Ok(rows) => *most_rows = rows.max(*most_rows),
-                    Err(fault) => *outcome = Err(format!("after {commit} commits, {fault}")),
-                }
+            for case in cases.iter_mut().filter(|case| case.fault.is_none()) {
+                case.fault =
+                    case.check(&store, commit).err().map(|fault| format!("{fault} (commit {commit})"));
             }
         }
-        for (seed, outcome, sql) in queries {
-            match outcome {
-                Ok((_, Some(most_rows))) => {
+        for Case { seed, sql, most_rows, fault, .. } in cases {
+            match (fault.filter(|fault| !fault.starts_with("the query is too large")), most_rows) {
+                (None, Some(most_rows)) => {
                     totals.agreed += 1;
                     totals.with_rows += usize::from(most_rows > 0);
                 }
-                Ok((_, None)) => totals.skipped += 1,
-                Err(fault) if fault.starts_with("the query is too large") => totals.skipped += 1,
-                Err(fault) => {
+                (None, None) => totals.skipped += 1,
+                (Some(fault), _) => {
                     totals.disagreed += 1;
                     println!("# seed {seed} disagrees: {fault}\n{sql}");
                 }
@@ -55,6 +60,53 @@ pub fn check_live(seeds: impl IntoIterator<Item = u64>) -> Totals {
         }
     }
     totals
+}
+
+impl Case {
+    fn new(database: &Database, seed: u64) -> Self {
+        let choices = &mut Choices::new(seed);
+        let mut sql = Dialect::Keyfold.query(&Generator::new(database, Reach::Full, choices).generate());
+        let is_narrowed = |table: &&Table| seed % 2 == 1 && sql.contains(&table.name) && choices.chance(75);
+        let narrowed = Vec::from_iter(database.tables.iter().filter(is_narrowed).map(
+            |Table { name, columns, .. }| {
+                let (names, tested) = (list(columns, |(name, _)| name.clone()), &columns[1].0);
+                format!(
+                    "{name} AS (SELECT {names} FROM {name} WHERE {tested} {} $1)",
+                    ["=", "<>", ">="][seed as usize % 3]
+                )
+            },
+        ));
+        if !narrowed.is_empty() {
+            let rest =
+                sql.strip_prefix("WITH ").map_or_else(|| format!(" {sql}"), |rest| format!(", {rest}"));
+            sql = format!("WITH {}{rest}", narrowed.join(", "));
+        }
+        Self { seed, sql, mirrors: Vec::new(), most_rows: None, fault: None }
+    }
+
+    fn check(&mut self, store: &Store, commit: usize) -> Result<(), String> {
+        let parameters = match commit {
+            0 if !self.sql.contains("$1") => 0..1,
+            _ if !self.sql.contains("$1") => 0..0,
+            0 => 0..3,
+            5 => 3..4,
+            9 => 1..2,
+            _ => 0..0,
+        };
+        if commit == 4 && self.mirrors.len() > 1 {
+            self.mirrors.remove(1);
+        }
+        for parameter in parameters {
+            // A column that has gone from every row of an undeclared table can no longer be named.
+            if store.query(&self.sql, [parameter]).is_ok() {
+                self.mirrors.push(Mirror::new(store, &self.sql, &[parameter])?);
+            }
+        }
+        for mirror in &mut self.mirrors {
+            self.most_rows = mirror.check(store)?.max(self.most_rows);
+        }
+        Ok(())
+    }
 }
 
 /// One transaction, which may write any of the tables.

@@ -13,6 +13,7 @@ type Rows = BTreeMap<String, String>;
 /// The rows of a live query, by key.
 pub struct Mirror {
     sql: String,
+    parameters: Vec<i64>,
     events: Subscription,
     rows: Rows,
 }
@@ -23,9 +24,9 @@ fn text(bytes: &[u8]) -> String {
 
 impl Mirror {
     /// Watches `sql`, and reads its first rows.
-    pub fn new(store: &Store, sql: &str) -> Result<Self, String> {
-        let events = store.watch(sql, ()).map_err(|error| error.to_string())?;
-        let mut mirror = Self { sql: sql.into(), events, rows: Rows::new() };
+    pub fn new(store: &Store, sql: &str, parameters: &[i64]) -> Result<Self, String> {
+        let events = store.watch(sql, parameters).map_err(|error| error.to_string())?;
+        let mut mirror = Self { sql: sql.into(), parameters: parameters.into(), events, rows: Rows::new() };
         mirror.read_commit().map(|()| mirror)
     }
 
@@ -49,12 +50,12 @@ impl Mirror {
     /// Checks that the events so far, and the snapshot of a new subscriber, both give the bytes of a fresh run, in an
     /// order that the query allows. It gives how many rows there are, or `None` if the fresh run fails.
     pub fn check(&mut self, store: &Store) -> Result<Option<usize>, String> {
-        let fresh = store.query(&self.sql, ()).and_then(|mut result| {
+        let fresh = store.query(&self.sql, &self.parameters).and_then(|mut result| {
             std::iter::from_fn(|| result.next_row().map(|row| row.map(text)).transpose()).collect()
         });
         let Ok::<Vec<String>, _>(mut fresh) = fresh else { return Ok(None) };
         let DescribedWatch { head, events } =
-            store.watch_described(&self.sql, (), false).map_err(|error| error.to_string())?;
+            store.watch_described(&self.sql, &self.parameters, false).map_err(|error| error.to_string())?;
         let (mut listed, mut snapshot) = (Vec::new(), Rows::new());
         for event in events {
             match event.map_err(|error| error.to_string())? {

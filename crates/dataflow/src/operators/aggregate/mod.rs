@@ -14,7 +14,7 @@ use keyfold_wire::{Reader, varint};
 
 use self::accumulator::{Accumulator, Call, GroupValues};
 use crate::operator::{Emit, Input, Operator, Step, inconsistent};
-use crate::row::{put_cells, take_cells};
+use crate::row::take_cells;
 use crate::state::State;
 
 /// The touched groups are stored early once they take about this much.
@@ -23,10 +23,11 @@ const MOST_TOUCHED_BYTES: usize = 2 << 20;
 pub(crate) struct Aggregate {
     input: Input,
     groups: Groups,
+    has_group_for_each_member: bool,
 }
 
 struct Groups {
-    key_columns: usize,
+    keys: Vec<usize>,
     calls: Vec<Call>,
     /// For each group, its count of rows and its accumulators.
     stored: State,
@@ -44,30 +45,43 @@ struct TouchedGroup {
 }
 
 impl Aggregate {
+    /// Its rows have the `key_columns`, the member if its input has one at that place, and then the cells.
     pub(crate) fn new(
         input: Input,
+        member: Option<usize>,
         key_columns: usize,
         aggregators: &[Aggregator],
         budget: &Budget,
     ) -> Result<Self> {
         let calls = aggregators.iter().map(Call::new).collect::<Result<_>>()?;
-        let (stored, values) = (State::new(budget), State::new(budget));
+        let (keys, stored, values) =
+            ((0..key_columns).chain(member).collect(), State::new(budget), State::new(budget));
         let mut groups =
-            Groups { key_columns, calls, stored, values, touched: HashMap::default(), touched_bytes: 0 };
-        // With no keys there is a row even for no input.
-        if key_columns == 0 {
-            groups.touch(&[])?;
+            Groups { keys, calls, stored, values, touched: HashMap::default(), touched_bytes: 0 };
+        if groups.keys.is_empty() {
+            groups.hold_open(&[], 1)?;
         }
-        Ok(Self { input, groups })
+        Ok(Self { input, groups, has_group_for_each_member: key_columns == 0 && member.is_some() })
+    }
+
+    fn hold_members_open(&mut self, step: &Step<'_>, weight: i64) -> Result<()> {
+        let mut members =
+            step.members.iter().filter(|it| self.has_group_for_each_member && it.weight == weight);
+        members.try_for_each(|member| {
+            let mut key = Vec::new();
+            Value::from(member.id).encode(&mut key);
+            self.groups.hold_open(&key, weight)
+        })
     }
 }
 
 impl Operator for Aggregate {
     fn step(&mut self, step: &Step<'_>, emit: Emit<'_>) -> Result<()> {
+        self.hold_members_open(step, 1)?;
         let (groups, mut key, mut scratch) = (&mut self.groups, Vec::new(), Vec::new());
         self.input.step(step, &mut |row, weight| {
             key.clear();
-            put_cells(&mut key, &row[..groups.key_columns]);
+            groups.keys.iter().for_each(|&place| row[place].encode(&mut key));
             if groups.add(&key, row, weight, &mut scratch)? {
                 return Ok(());
             }
@@ -77,25 +91,29 @@ impl Operator for Aggregate {
             groups.touch(&key)?;
             groups.add(&key, row, weight, &mut scratch).map(drop)
         })?;
-        groups.flush(emit)?;
-        groups.touched.shrink_to(16);
-        Ok(())
+        self.hold_members_open(step, -1)?;
+        self.groups.flush(emit)
     }
 }
 
 impl Groups {
+    /// With no GROUP BY there is a row even for no input, so that group counts one row more than it has.
+    fn hold_open(&mut self, key: &[u8], weight: i64) -> Result<()> {
+        if !self.touched.contains_key(key) {
+            self.touch(key)?;
+        }
+        self.touched.get_mut(key).ok_or_else(inconsistent)?.rows += weight;
+        Ok(())
+    }
+
     /// Adds `row` to its group, and returns false if that must first be touched.
     #[inline]
     fn add(&mut self, key: &[u8], row: &[Value<'_>], weight: i64, scratch: &mut Vec<u8>) -> Result<bool> {
         let Some(group) = self.touched.get_mut(key) else { return Ok(false) };
         group.rows += weight;
         for (at, (call, accumulator)) in self.calls.iter().zip(&mut group.accumulators).enumerate() {
-            accumulator.update(
-                call,
-                row,
-                weight,
-                &mut GroupValues::new(&mut self.values, key, at, scratch),
-            )?;
+            let values = &mut GroupValues::new(&mut self.values, key, at, scratch);
+            accumulator.update(call, row, weight, values)?;
         }
         Ok(true)
     }
@@ -133,7 +151,7 @@ impl Groups {
         for (key, TouchedGroup { rows, mut accumulators, given }) in touched.drain() {
             let cells = match rows {
                 ..0 => return Err(inconsistent()),
-                0 if self.key_columns > 0 => self.stored.remove(&key).map(|()| None)?,
+                0 => self.stored.remove(&key).map(|()| None)?,
                 _ => {
                     let cells = self.cells(&key, &mut accumulators)?;
                     stored.clear();
@@ -146,12 +164,13 @@ impl Groups {
                 let mut row = take_cells(&key)?;
                 for (cells, weight) in [(given, -1), (cells, 1)] {
                     let Some(cells) = cells else { continue };
-                    row.truncate(self.key_columns);
+                    row.truncate(self.keys.len());
                     row.extend(cells);
                     emit(&row, weight)?;
                 }
             }
         }
+        touched.shrink_to(64);
         (self.touched, self.touched_bytes) = (touched, 0);
         Ok(())
     }

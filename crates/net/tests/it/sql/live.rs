@@ -472,3 +472,42 @@ fn a_query_stops_when_its_only_caller_gives_up() {
     assert_eq!(patience.run(|| store.watch(&sql, ())).unwrap_err().kind(), ErrorKind::TimedOut);
     wait_until(|| budget.used(Share::Queries) == 0);
 }
+
+#[test]
+fn queries_that_differ_in_a_parameter_keep_one_copy_of_the_table_that_they_join_to() {
+    let (store, budget) = with_budget(256 << 20);
+    shop(&store);
+    let many = Vec::from_iter((3..5000).map(|id| format!("({id}, 'customer {id}')"))).join(",");
+    run(&store, &format!("INSERT INTO customers VALUES {many}"));
+    let sql = "SELECT count(*), max(name) FROM orders JOIN customers c ON customer = c.id WHERE total = $1 AND 5 / customer > 0";
+    let watch = |total: i32| {
+        let mut watcher = Watcher {
+            store: &store,
+            events: store.watch(sql, (total,)).unwrap(),
+            rows: BTreeMap::new(),
+            errors: 0,
+        };
+        watcher.read(true);
+        watcher
+    };
+    let mut all = vec![watch(0)];
+    let one = budget.used(Share::Queries);
+    all.extend((1..100).map(watch));
+    assert!(
+        budget.used(Share::Queries) < 30 * one,
+        "{} for 100 and {one} for one",
+        budget.used(Share::Queries)
+    );
+
+    all[7].expect("INSERT INTO orders VALUES (1, 1, 7), (2, 2, 8), (3, 0, 9), (4, 1, 100)", r#"~[1,"Ada"]"#);
+    assert_eq!(all[8].read(false), r#"~[1,"Bo"]"#);
+    assert_eq!((all[9].read(false).as_str(), [7, 8, 9].map(|at| all[at].errors)), ("", [0, 0, 1]));
+    all.truncate(8);
+    let mut late = watch(100);
+    assert_eq!(Vec::from_iter(late.rows.values()), [r#"[1,"Ada"]"#]);
+    late.expect("UPDATE customers SET name = 'Cy' WHERE id = 1", r#"~[1,"Cy"]"#);
+    assert_eq!(all[7].read(false), r#"~[1,"Cy"]"#);
+
+    run(&store, "ALTER TABLE orders ADD COLUMN note text");
+    assert_eq!([late.read(true), all[7].read(true)], [r#"reset +[1,"Cy"]"#; 2]);
+}

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::time::Instant;
 
-use keyfold_dataflow::{PlannedQuery, QuerySource, Watched};
+use keyfold_dataflow::{PlanContext, PlannedQuery, Watched};
 use keyfold_log::Position;
 use keyfold_rows::sql::{ast, parse};
 use keyfold_sql::{Binding, Context, Planned, sql_error};
-use keyfold_table::{Error, ErrorKind, Reads, Result, WatchOptions};
+use keyfold_table::{Error, ErrorKind, LiveTable, Reads, Result};
 
 use super::relations::Relations;
 use super::run::{Run, present};
@@ -20,20 +20,12 @@ use crate::codec::Encode;
 use crate::sql::{DescribedWatch, LiveStatement, QueryProgress, ResultColumn, WatchHead};
 use crate::{LocalStore, Schema};
 
-struct LiveSql {
-    store: LocalStore,
-    statement: LiveStatement,
-    binding: Binding,
-    /// The plan that its first subscriber made, until the dataflow takes it.
-    first: Option<PlannedQuery>,
-    relied_on: Definitions,
-    alarm: Option<Arc<ChangeAlarm>>,
-}
-
 /// The views, and each table's log and columns, that a plan was made with.
 struct Definitions {
+    store: LocalStore,
     tables: BTreeMap<String, (u128, Option<Arc<Schema>>)>,
     views: BTreeMap<String, View>,
+    alarm: Option<Arc<ChangeAlarm>>,
 }
 
 pub(crate) fn watch(store: &LocalStore, statement: LiveStatement) -> Result<DescribedWatch> {
@@ -46,19 +38,22 @@ pub(crate) fn watch(store: &LocalStore, statement: LiveStatement) -> Result<Desc
     let columns =
         planned.columns.iter().map(|(name, ty)| ResultColumn { name: name.clone(), ty: *ty }).collect();
     let (binding, tables) = (planned.binding.clone(), relied_on.tables.keys().cloned().collect());
-    let first = with_tables(store, planned, &relied_on)?;
-    first.plan.check_dates()?;
-    first.tables.values().try_for_each(|table| table.publish_expiries())?;
-
+    // The same text is another query over other tables, or once its names mean something else.
     let mut description = Vec::new();
-    statement.put(&mut description);
+    format!("{:?} {binding:?} {columns:?}", statement.text).put(&mut description);
     relied_on.tables.values().for_each(|(log_id, _)| log_id.put(&mut description));
-    format!("{binding:?} {columns:?}").put(&mut description);
-    let shows_order = statement.shows_order;
-    let source =
-        LiveSql { store: store.clone(), statement, binding, first: Some(first), relied_on, alarm: None };
+    let planned = with_tables(planned, relied_on)?;
+    planned.plan.check_dates()?;
+    planned.tables.values().try_for_each(LiveTable::publish_expiries)?;
+
+    let (parameters, shows_order, own_store) =
+        (statement.parameters.0.clone(), statement.shows_order, store.clone());
+    let plan_again = move || {
+        let (planned, relied_on) = plan(&own_store, &statement, Some(&binding)).map_err(outlived)?;
+        with_tables(planned, relied_on)
+    };
     let Watched { events, order } =
-        store.live_queries().watch(&description, shows_order, source, &WatchOptions::default())?;
+        store.live_queries().watch([&description, &parameters], shows_order, planned, plan_again)?;
     Ok(DescribedWatch { head: WatchHead { columns, tables, order }, events })
 }
 
@@ -86,30 +81,31 @@ fn plan(
             keyfold_sql::plan(query, &mut relations, Context { text, parameters, now: None, binding })?;
         let tables =
             relations.tables.into_iter().map(|(name, table)| (name, (table.position.log_id, table.schema)));
-        Ok((planned, Definitions { tables: tables.collect(), views: relations.views }))
+        Ok((
+            planned,
+            Definitions {
+                store: store.clone(),
+                tables: tables.collect(),
+                views: relations.views,
+                alarm: None,
+            },
+        ))
     });
     outcome.map_err(|error| sql_error(&error, text))?
 }
 
-fn with_tables(store: &LocalStore, planned: Planned, relied_on: &Definitions) -> Result<PlannedQuery> {
-    let tables = relied_on.tables.keys().map(|name| Ok((name.clone(), store.table(name)?.live()?)));
-    Ok(PlannedQuery { plan: planned.into_plan()?, tables: tables.collect::<Result<_>>()? })
+fn with_tables(planned: Planned, relied_on: Definitions) -> Result<PlannedQuery> {
+    let tables = relied_on.tables.keys().map(|name| Ok((name.clone(), relied_on.store.table(name)?.live()?)));
+    Ok(PlannedQuery {
+        plan: planned.into_plan()?,
+        tables: tables.collect::<Result<_>>()?,
+        context: Box::new(relied_on),
+    })
 }
 
-impl QuerySource for LiveSql {
-    fn plan(&mut self, waker: &Waker) -> Result<PlannedQuery> {
-        let planned = match self.first.take() {
-            Some(first) => first,
-            None => {
-                let planned;
-                (planned, self.relied_on) =
-                    plan(&self.store, &self.statement, Some(&self.binding)).map_err(outlived)?;
-                with_tables(&self.store, planned, &self.relied_on)?
-            }
-        };
-        let Definitions { tables, views } = &self.relied_on;
-        self.alarm = Some(self.store.catalogue().alarm(tables.keys().chain(views.keys()), waker.clone()));
-        Ok(planned)
+impl PlanContext for Definitions {
+    fn set_waker(&mut self, waker: Waker) {
+        self.alarm = Some(self.store.catalogue().alarm(self.tables.keys().chain(self.views.keys()), waker));
     }
 
     fn is_outdated(&mut self) -> Result<bool> {
@@ -117,12 +113,12 @@ impl QuerySource for LiveSql {
             return Ok(false);
         }
         let (catalogue, asked) = (self.store.catalogue(), Instant::now());
-        for (name, view) in &self.relied_on.views {
+        for (name, view) in &self.views {
             if catalogue.view(name, asked)?.as_ref() != Some(view) {
                 return Ok(true);
             }
         }
-        for (name, (log_id, schema)) in self.relied_on.tables.iter().filter(|_| !self.store.is_mapped()) {
+        for (name, (log_id, schema)) in self.tables.iter().filter(|_| !self.store.is_mapped()) {
             if catalogue.schema(name, *log_id, asked)?.0.as_ref() != schema.as_deref() {
                 // A table that is dropped loses its columns too, and another may have its name by now.
                 let now = self.store.logs().open(name).and_then(|log| log.id()).map_err(Error::from);

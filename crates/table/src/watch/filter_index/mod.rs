@@ -37,7 +37,7 @@ thread_local! {
 }
 
 /// Filters, each with the `T` that is to get its changes.
-pub(super) struct FilterIndex<T> {
+pub struct FilterIndex<T> {
     entries: Slab<Entry<T>>,
     buckets: Slab<Bucket>,
     bucket_ids: HashMap<Predicate, usize>,
@@ -66,8 +66,8 @@ struct BucketId(usize);
 
 impl Subscriber for BucketId {}
 
-impl<T> FilterIndex<T> {
-    pub(super) fn new() -> Self {
+impl<T> Default for FilterIndex<T> {
+    fn default() -> Self {
         Self {
             entries: Slab::new(),
             buckets: Slab::new(),
@@ -75,7 +75,15 @@ impl<T> FilterIndex<T> {
             predicates: SubscriptionManager::new(()),
         }
     }
+}
 
+impl<T> std::fmt::Debug for FilterIndex<T> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("FilterIndex").field("len", &self.entries.len()).finish_non_exhaustive()
+    }
+}
+
+impl<T> FilterIndex<T> {
     pub(super) fn is_empty(&self) -> bool {
         self.entries.is_empty()
     }
@@ -89,7 +97,7 @@ impl<T> FilterIndex<T> {
     }
 
     /// Adds a filter, and returns its id.
-    pub(super) fn insert(&mut self, filter: &Filter, keys_only: bool, owner: T) -> usize {
+    pub fn insert(&mut self, filter: &Filter, keys_only: bool, owner: T) -> usize {
         let (id, terms) = (self.entries.vacant_key(), filter.expr().index_terms());
         for term in &terms {
             let bucket = *self.bucket_ids.entry(term.predicate()).or_insert_with_key(|predicate| {
@@ -113,7 +121,7 @@ impl<T> FilterIndex<T> {
     }
 
     /// Returns what [`insert`](Self::insert) was given.
-    pub(super) fn remove(&mut self, id: usize) -> (Filter, bool) {
+    pub fn remove(&mut self, id: usize) -> (Filter, bool) {
         let Entry { filter, keys_only, .. } = self.entries.remove(id);
         for term in filter.expr().index_terms() {
             // Two terms can share a place, as `a = 1` and `a = "1"` do, and the first may have emptied it.
@@ -139,7 +147,7 @@ impl<T> FilterIndex<T> {
     }
 
     /// Gives the owner of each filter that the batch concerns its share. The others cost nothing.
-    pub(super) fn deal(&mut self, batch: &Changes, mut give: impl FnMut(&mut T, &Changes)) {
+    pub fn deal(&mut self, batch: &Changes, mut give: impl FnMut(&mut T, &Changes)) {
         let (mut shares, concerned) = self.match_rows(batch);
         for id in concerned {
             let Entry { keys_only, matched, owner, .. } = &mut self.entries[id];

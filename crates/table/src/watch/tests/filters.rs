@@ -60,7 +60,7 @@ fn naive_share(batch: &Changes, filter: &Filter, keys_only: bool) -> Changes {
 fn each_filter_gets_what_testing_every_row_would_give_it() {
     fn holds(seed: u64) {
         let mut random = fastrand::Rng::with_seed(seed);
-        let (mut index, mut filters) = (FilterIndex::new(), BTreeMap::new());
+        let (mut index, mut filters) = (FilterIndex::default(), BTreeMap::new());
         // Now and then there are more fields than one pass parses, or more changes than one chunk holds.
         let rare_fields = if random.u8(..15) == 0 { 600 } else { 0 };
         let rare =
@@ -149,7 +149,7 @@ fn a_change_is_tested_against_only_the_lists_and_alternatives_that_name_it() {
         ["a IN ($1, $2)", "a = $1 OR b = $2", "(a = $1 OR b IN ($1, $2)) AND total > 5", "_key IN ($3, $4)"];
     for condition in conditions {
         let [ten, many] = [10, 10_000].map(|count: i64| {
-            let mut index = FilterIndex::new();
+            let mut index = FilterIndex::default();
             for number in 1..=count {
                 let keys = [number, -number].map(|number| Value::from(format!("k{number}")));
                 let parameters = [&[number.into(), (-number).into()], &keys[..]].concat();
