@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use keyfold_rows::{Filter, Value};
-use keyfold_runtime::check_cancelled;
+use keyfold_runtime::Wait;
 use keyfold_table::{Error, ErrorKind, JournalBatch, Result, Snapshot};
 
 const ROWS_BETWEEN_CHECKS: u32 = 1024;
@@ -49,24 +49,27 @@ pub(crate) enum TableInput {
     Batches(Vec<JournalBatch>),
 }
 
-/// One move of a dataflow to a later state of its tables, or else to other members.
+/// One move of a dataflow to a later state of its tables, or else to one member more or less.
 pub(crate) struct Step<'a> {
     pub(crate) tables: &'a [TableInput],
-    pub(crate) members: &'a [MemberChange],
+    pub(crate) member: Option<&'a MemberChange>,
     /// The value of `now()`.
     pub(crate) now: &'a Value<'static>,
     /// The change in how many rows are left out because a condition on them failed, of one member or of all.
     errors: RefCell<HashMap<Option<MemberId>, i64>>,
     rows: Cell<u32>,
+    /// A long step counts as a wait, so that its pool starts another thread for other queries.
+    wait: RefCell<Wait<fn() -> String>>,
 }
 
 impl<'a> Step<'a> {
     pub(crate) fn new(
         tables: &'a [TableInput],
-        members: &'a [MemberChange],
+        member: Option<&'a MemberChange>,
         now: &'a Value<'static>,
     ) -> Self {
-        Self { tables, members, now, errors: RefCell::default(), rows: Cell::new(0) }
+        let wait = RefCell::new(Wait::new((|| "a step of the live query".into()) as _));
+        Self { tables, member, now, errors: RefCell::default(), rows: Cell::new(0), wait }
     }
 
     #[cold]
@@ -82,7 +85,10 @@ impl<'a> Step<'a> {
     #[inline]
     pub(crate) fn check_cancelled(&self) -> Result<()> {
         self.rows.set((self.rows.get() + 1) % ROWS_BETWEEN_CHECKS);
-        Ok(if self.rows.get() == 0 { check_cancelled() } else { Ok(()) }?)
+        if self.rows.get() == 0 {
+            self.wait.borrow_mut().slice()?;
+        }
+        Ok(())
     }
 }
 

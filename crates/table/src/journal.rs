@@ -9,7 +9,7 @@ use std::sync::{Arc, Weak};
 use std::task::Waker;
 
 use keyfold_log::Position;
-use keyfold_runtime::{Reservation, Share};
+use keyfold_runtime::{Budget, Reservation, Share};
 use parking_lot::Mutex;
 
 use crate::memory::PINNED_BYTES_PER_WRITE;
@@ -18,6 +18,8 @@ use crate::{Changes, Error, ErrorKind, Result, Row, Snapshot};
 const STAMP_LEN: usize = 16;
 /// A journal has a gap once it takes this fraction of the readers' share of the budget. One batch always fits.
 const PARTS_OF_SHARE: usize = 4;
+/// The same while that share is exceeded.
+const PARTS_WHEN_SHORT: usize = 64;
 
 /// The batches of a table that its reader has yet to take. Dropping it ends it.
 pub struct Journal {
@@ -45,6 +47,8 @@ pub struct JournalBatch {
     has_stamps: bool,
     end: Position,
     snapshot: Option<Snapshot>,
+    /// It counts once against the budget, however many journals have it.
+    memory: Option<Arc<Reservation>>,
 }
 
 struct Backlog {
@@ -56,7 +60,7 @@ struct Backlog {
 struct Entries {
     /// `Ok(None)` after a gap.
     batches: Result<Option<VecDeque<JournalBatch>>>,
-    memory: Reservation,
+    bytes: usize,
 }
 
 /// The fold's end of a table's journals.
@@ -81,11 +85,11 @@ impl Journal {
 
     /// The batches up to `end`, which a snapshot of the table has reached, or else all. `None` if some are missing.
     pub fn take(&mut self, end: Option<&Position>) -> Result<Option<Vec<JournalBatch>>> {
-        let Entries { batches, memory } = &mut *self.backlog.entries.lock();
+        let Entries { batches, bytes } = &mut *self.backlog.entries.lock();
         let Some(batches) = batches.as_mut().map_err(|error| error.clone())? else { return Ok(None) };
         let count = batches.partition_point(|batch| end.is_none_or(|end| end.covers(&batch.end)));
         let taken = Vec::from_iter(batches.drain(..count));
-        memory.resize(memory.bytes() - taken.iter().map(JournalBatch::bytes).sum::<usize>());
+        *bytes -= taken.iter().map(JournalBatch::bytes).sum::<usize>();
         batches.shrink_to(batches.len().max(8) * 4);
         if let Some(last) = taken.last() {
             (self.position, self.snapshot) = (last.end.clone(), last.snapshot.clone());
@@ -102,11 +106,26 @@ impl std::fmt::Debug for Journal {
 
 impl From<Changes> for JournalBatch {
     fn from(changes: Changes) -> Self {
-        Self { changes, has_stamps: false, end: Position::default(), snapshot: None }
+        Self { changes, has_stamps: false, end: Position::default(), snapshot: None, memory: None }
     }
 }
 
 impl JournalBatch {
+    fn new(changes: &Changes, options: JournalOptions, after: &Snapshot) -> Self {
+        // A snapshot keeps the pages that later writes replace. Those of a large batch overlap.
+        let pinned =
+            if options.snapshots { changes.len().clamp(1, 64) * PINNED_BYTES_PER_WRITE as usize } else { 0 };
+        let mut memory = after.budget().reservation(Share::Readers);
+        memory.resize(size_of::<Self>() + changes.as_bytes().len() + pinned);
+        Self {
+            changes: changes.clone(),
+            has_stamps: options.stamps,
+            end: after.position().clone(),
+            snapshot: options.snapshots.then(|| after.clone()),
+            memory: Some(memory.into()),
+        }
+    }
+
     /// Its changes, unless it has stamps.
     pub fn changes(&self) -> Option<&Changes> {
         (!self.has_stamps).then_some(&self.changes)
@@ -126,11 +145,7 @@ impl JournalBatch {
     }
 
     fn bytes(&self) -> usize {
-        let pinned = self
-            .snapshot
-            .as_ref()
-            .map_or(0, |_| (1 + self.changes.len().min(64)) * PINNED_BYTES_PER_WRITE as usize);
-        size_of::<Self>() + self.changes.as_bytes().len() + pinned
+        self.memory.as_ref().map_or(0, |memory| memory.bytes())
     }
 }
 
@@ -149,8 +164,7 @@ impl Journals {
         waker: Waker,
         table: impl Send + Sync + 'static,
     ) -> Journal {
-        let memory = snapshot.budget().reservation(Share::Readers);
-        let entries = Mutex::new(Entries { batches: Ok(Some(VecDeque::new())), memory });
+        let entries = Mutex::new(Entries { batches: Ok(Some(VecDeque::new())), bytes: 0 });
         let backlog = Arc::new(Backlog { options, waker, entries });
         if self.0.len() == self.0.capacity() {
             self.0.retain(|backlog| backlog.strong_count() > 0);
@@ -171,14 +185,26 @@ impl Journals {
 
     /// Adds the batch that led to `after`. A journal whose form of the changes is missing gets a gap.
     pub(crate) fn record(&mut self, plain: Option<&Changes>, stamped: Option<&Changes>, after: &Snapshot) {
-        self.for_each(|backlog| backlog.push(if backlog.options.stamps { stamped } else { plain }, after));
+        let mut forms = [[None, None], [None, None]];
+        self.for_each(|backlog| {
+            let JournalOptions { stamps, snapshots } = backlog.options;
+            let make =
+                || Some(JournalBatch::new(if stamps { stamped } else { plain }?, backlog.options, after));
+            backlog.push(
+                forms[usize::from(stamps)][usize::from(snapshots)].get_or_insert_with(make).clone(),
+                after.budget(),
+            );
+        });
     }
 
     /// Says that `snapshot` has the same rows as the last, so that older layers can be freed.
     pub(crate) fn refresh(&mut self, snapshot: &Snapshot) {
         self.for_each(|backlog| {
             if backlog.options.snapshots {
-                backlog.push(Some(&Changes::default()), snapshot);
+                backlog.push(
+                    Some(JournalBatch::new(&Changes::default(), backlog.options, snapshot)),
+                    snapshot.budget(),
+                );
             }
         });
     }
@@ -186,9 +212,8 @@ impl Journals {
     /// Ends them all. The first reason stands.
     pub(crate) fn end(&mut self, error: &Error) {
         self.for_each(|Backlog { entries, waker, .. }| {
-            let Entries { batches, memory } = &mut *entries.lock();
+            let batches = &mut entries.lock().batches;
             *batches = Err(batches.as_ref().err().unwrap_or(error).clone());
-            memory.resize(0);
             waker.wake_by_ref();
         });
     }
@@ -199,20 +224,17 @@ impl Journals {
 }
 
 impl Backlog {
-    fn push(&self, changes: Option<&Changes>, after: &Snapshot) {
+    fn push(&self, batch: Option<JournalBatch>, budget: &Budget) {
         let mut entries = self.entries.lock();
-        let Entries { batches, memory } = &mut *entries;
+        let Entries { batches, bytes } = &mut *entries;
         let Ok(Some(queued)) = batches else { return };
-        let has_room = memory.bytes() <= memory.budget().limit(Share::Readers) / PARTS_OF_SHARE;
-        if let Some(changes) = changes.filter(|_| has_room) {
-            let (JournalOptions { stamps, snapshots }, end) = (self.options, after.position().clone());
-            let snapshot = snapshots.then(|| after.clone());
-            let batch = JournalBatch { changes: changes.clone(), has_stamps: stamps, end, snapshot };
-            memory.resize(memory.bytes() + batch.bytes());
-            queued.push_back(batch);
-        } else {
-            *batches = Ok(None);
-            memory.resize(0);
+        let parts = if budget.is_exceeded(Share::Readers) { PARTS_WHEN_SHORT } else { PARTS_OF_SHARE };
+        match batch.filter(|_| *bytes <= budget.limit(Share::Readers) / parts) {
+            Some(batch) => {
+                *bytes += batch.bytes();
+                queued.push_back(batch);
+            }
+            None => *batches = Ok(None),
         }
         drop(entries);
         self.waker.wake_by_ref();

@@ -19,6 +19,9 @@ pub struct PlannedQuery {
 
 /// The store that a plan was made for. Any of these calls may block.
 pub trait PlanContext: Send {
+    /// Text that differs between plans that were made with different views or declarations.
+    fn definitions(&self) -> String;
+
     /// Has `waker` woken whenever the plan may have become outdated.
     fn set_waker(&mut self, waker: Waker);
 

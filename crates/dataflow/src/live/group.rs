@@ -2,7 +2,7 @@
 //!
 //! Only the task steps the run, so a subscriber that gives up leaves no step half done. Others leave word in its inbox.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, LazyLock, Weak};
 use std::time::{Duration, Instant};
 
@@ -22,6 +22,8 @@ use crate::template::Template;
 
 /// A group ends once so many runs in a row have come to no commit.
 const MOST_STARTS: usize = 5;
+/// Members are loaded and retracted for about this long at a time, and the others get their changes in between.
+const MEMBER_SLICE: Duration = Duration::from_millis(10);
 const TICK: Duration = Duration::from_secs(1);
 
 /// A query, as its group sees it.
@@ -80,6 +82,10 @@ struct Worker {
     shows_order: bool,
     budget: Budget,
     members: HashMap<MemberId, Enrolled>,
+    /// The members that the run has yet to load or, if they have left, to retract.
+    unsettled: VecDeque<MemberId>,
+    /// The members that have asked to be brought up to date, each with its count of requests.
+    asking: HashMap<MemberId, u64>,
     run: Option<Run>,
     /// That of the last run.
     clock: QueryClock,
@@ -95,7 +101,6 @@ pub(super) struct GroupParts<'a> {
     pub(super) tables: BTreeMap<String, LiveTable>,
     pub(super) context: Box<dyn PlanContext>,
     pub(super) shows_order: bool,
-    pub(super) steps: &'a Queue,
     pub(super) budget: &'a Budget,
     /// It is dropped with the group.
     pub(super) registration: Box<dyn Send + Sync>,
@@ -104,13 +109,13 @@ pub(super) struct GroupParts<'a> {
 impl Group {
     /// A group, and the place there of its first `member`.
     pub(super) fn start(template: Template, parts: GroupParts<'_>, member: Weak<dyn Member>) -> Membership {
-        let GroupParts { tables, mut context, shows_order, steps, budget, registration } = parts;
+        let GroupParts { tables, mut context, shows_order, budget, registration } = parts;
         let first = (0, Enrolled { member, filters: Arc::clone(&template.filters) });
         let task = Arc::new_cyclic(|this: &Weak<GroupTask>| GroupTask {
             template,
             inbox: Mutex::new(Some(Inbox { joining: vec![first], ..Inbox::default() })),
             worker: Mutex::new(None),
-            task: Task::new(steps, this.clone()),
+            task: Task::new(&Queue::new(Pool::dataflows()), this.clone()),
             cancel: CancelToken::new(),
         });
         // Whatever this wakes must find the worker.
@@ -122,6 +127,8 @@ impl Group {
             shows_order,
             budget: budget.clone(),
             members: HashMap::default(),
+            unsettled: VecDeque::new(),
+            asking: HashMap::default(),
             run: None,
             clock: QueryClock::new(),
             epoch: fastrand::u64(..),
@@ -216,21 +223,21 @@ impl Step for GroupTask {
 
 impl Worker {
     /// `None` if the plan is outdated.
-    fn step(
-        &mut self,
-        group: &GroupTask,
-        Inbox { joining, leaving, mut asking, .. }: Inbox,
-    ) -> Result<Option<Next>> {
-        let mut newcomers = Vec::from_iter(joining.iter().map(|&(id, _)| id));
+    fn step(&mut self, group: &GroupTask, mail: Inbox) -> Result<Option<Next>> {
+        let Inbox { joining, leaving, mut asking, .. } = mail;
+        asking.extend(joining.iter().map(|&(id, _)| id));
+        self.unsettled.extend(joining.iter().map(|&(id, _)| id).chain(leaving.iter().copied()));
         self.members.extend(joining);
-        leaving.iter().for_each(|id| drop(self.members.remove(id)));
-        asking.extend(&newcomers);
-        let requests =
-            HashMap::from_iter(asking.iter().filter_map(|&id| Some((id, self.member(id)?.requests()))));
-
+        for id in asking {
+            self.asking.extend(self.member(id).map(|member| (id, member.requests())));
+        }
+        for id in leaving {
+            self.members.remove(&id);
+            self.asking.remove(&id);
+        }
         let mut starts = 0;
         loop {
-            let advanced = self.advance(group, std::mem::take(&mut newcomers), &leaving, !asking.is_empty());
+            let advanced = self.advance(group);
             // This comes after the step, whose rows may be ones that only a new declaration allows.
             if self.context.is_outdated()? {
                 return Ok(None);
@@ -248,21 +255,15 @@ impl Worker {
             }
             self.run.take().into_iter().for_each(|run| self.clock = run.clock);
         }
-        self.publish(&requests).map(Some)
+        self.publish().map(Some)
     }
 
     /// Returns false if a journal has a gap.
-    fn advance(
-        &mut self,
-        group: &GroupTask,
-        mut newcomers: Vec<MemberId>,
-        leaving: &[MemberId],
-        must_tick: bool,
-    ) -> Result<bool> {
+    fn advance(&mut self, group: &GroupTask) -> Result<bool> {
         let run = match &mut self.run {
             Some(run) => run,
             none => {
-                newcomers = self.members.keys().copied().collect();
+                self.unsettled = self.members.keys().copied().collect();
                 let (clock, waker) = (self.clock.clone(), &group.task.waker());
                 none.insert(Run::new(
                     &group.template,
@@ -274,33 +275,41 @@ impl Worker {
                 )?)
             }
         };
-        let joining =
-            newcomers.into_iter().filter_map(|id| Some((id, Arc::clone(&self.members.get(&id)?.filters))));
-        run.change_members(joining.collect(), leaving)?;
-        run.advance(&mut *self.context, must_tick)
+        let start = Instant::now();
+        while let Some(id) = self.unsettled.pop_front_if(|_| start.elapsed() < MEMBER_SLICE) {
+            match self.members.get(&id) {
+                Some(Enrolled { filters, .. }) => run.add_member(id, Arc::clone(filters))?,
+                None => run.remove_member(id)?,
+            }
+        }
+        run.advance(&mut *self.context, !self.asking.is_empty())
     }
 
-    fn publish(&mut self, requests: &HashMap<MemberId, u64>) -> Result<Next> {
+    fn publish(&mut self) -> Result<Next> {
         let Some(run) = &mut self.run else { return Ok(Next::Again) };
-        requests.keys().for_each(|&id| run.touch(id));
+        self.asking.keys().for_each(|&id| run.touch(id));
         let position = run.position(self.epoch);
         let commits = run.commit(&position)?;
         self.needs_tick |= !commits.is_empty() || position != self.position;
         self.position = position;
         for (id, commit) in commits {
-            let met = requests.get(&id).map(|&count| (count, &run.shape.field_order[..]));
+            let met = self.asking.remove(&id).map(|count| (count, &run.shape.field_order[..]));
             if let Some(member) = self.members.get(&id).and_then(|enrolled| enrolled.member.upgrade()) {
                 member.publish(commit, met);
             }
         }
         if self.needs_tick && self.ticked.elapsed() >= TICK {
-            let members = self.members.values().filter_map(|enrolled| enrolled.member.upgrade());
-            (self.needs_tick, self.ticked) =
-                (members.filter(|it| it.tick(&self.position)).count() > 0, Instant::now());
+            let loaded = self.members.iter().filter(|(id, _)| run.has_member(**id));
+            let members = loaded.filter_map(|(_, enrolled)| enrolled.member.upgrade());
+            self.needs_tick = members.filter(|member| member.tick(&self.position)).count() > 0;
+            self.ticked = Instant::now();
+        }
+        if run.has_news() || !self.unsettled.is_empty() {
+            return Ok(Next::Again);
         }
         // An idle query has no timer.
         let alarm = run.next_tick().into_iter().chain(self.needs_tick.then(|| self.ticked + TICK)).min();
-        Ok(if run.has_news() { Next::Again } else { alarm.map_or(Next::WhenWoken, Next::At) })
+        Ok(alarm.map_or(Next::WhenWoken, Next::At))
     }
 
     fn member(&self, id: MemberId) -> Option<Arc<dyn Member>> {

@@ -2,11 +2,12 @@
 
 use std::sync::{Arc, Weak};
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use keyfold_log::Position;
-use keyfold_runtime::{Budget, Reservation, Wait};
+use keyfold_runtime::{Budget, Reservation, Wait, blocking};
 use keyfold_table::watch::{Origin, SubscriberId, Version, Wakeups};
-use keyfold_table::{Error, Result, Subscription, WatchOptions, catch_panic};
+use keyfold_table::{Error, ErrorKind, Result, Subscription, WatchOptions, catch_panic};
 use keyfold_view::OrderTerm;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
@@ -14,6 +15,8 @@ use super::group::{Member, Membership, drop_on_pool};
 use super::result::ResultCommit;
 use super::subscribers::Subscribers;
 use crate::operator::inconsistent;
+
+const RETRY_AFTER: Duration = Duration::from_secs(1);
 
 /// Plans a query again, and finds it a group.
 pub(super) type Regroup = Box<dyn Fn(Weak<dyn Member>) -> Result<Membership> + Send + Sync>;
@@ -123,7 +126,17 @@ impl Member for LiveQuery {
 
     fn orphan(self: Arc<Self>, error: Option<Error>) {
         match (error, &self.regroup) {
-            (None, Some(regroup)) => self.enter_group(regroup),
+            (None, Some(regroup)) => self.enter_group(|member| {
+                loop {
+                    match regroup(member.clone()) {
+                        // It outlasts an outage, for as long as anyone else holds it.
+                        Err(error) if error.kind() == ErrorKind::Unavailable && member.strong_count() > 1 => {
+                            blocking(|| std::thread::sleep(RETRY_AFTER))
+                        }
+                        outcome => return outcome,
+                    }
+                }
+            }),
             (error, _) => self.end(error.unwrap_or_else(inconsistent)),
         }
     }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
-use keyfold_runtime::{Budget, Pool, Queue};
+use keyfold_runtime::Budget;
 use keyfold_table::{Result, Token, WatchOptions};
 use parking_lot::Mutex;
 
@@ -21,7 +21,6 @@ pub struct LiveQueries {
     queries: Registry<LiveQuery>,
     /// For each statement and shape of plan, the group that the next query should try.
     groups: Registry<Group>,
-    steps: Queue,
     budget: Budget,
 }
 
@@ -34,7 +33,7 @@ impl LiveQueries {
     /// Queries whose state spills to temporary files as `budget` fills.
     pub fn new(budget: &Budget) -> Arc<Self> {
         let (queries, groups) = Default::default();
-        Arc::new(Self { queries, groups, steps: Queue::new(Pool::dataflows()), budget: budget.clone() })
+        Arc::new(Self { queries, groups, budget: budget.clone() })
     }
 
     /// Subscribes to `planned`, and returns once its result holds all that the tables had published before. `plan_again`
@@ -85,7 +84,9 @@ impl LiveQueries {
         member: Weak<dyn Member>,
     ) -> Result<Membership> {
         let PlannedQuery { plan, tables, context } = planned;
-        let key = Arc::<[u8]>::from([statement, shape_of(&plan).as_bytes()].concat());
+        let key = Arc::<[u8]>::from(
+            [statement, shape_of(&plan).as_bytes(), context.definitions().as_bytes()].concat(),
+        );
         let (filters, is_small) = (filters_of(&plan), small_scans(&plan)?);
         let (known, membership);
         let mut groups = self.groups.lock();
@@ -105,14 +106,7 @@ impl LiveQueries {
         let is_to_be_tried =
             template.is_shared() || !known.as_ref().is_some_and(|it| it.template().is_shared());
         let registration = Box::new(Registration(Arc::clone(&self.groups), Arc::clone(&key)));
-        let parts = GroupParts {
-            tables,
-            context,
-            shows_order,
-            steps: &self.steps,
-            budget: &self.budget,
-            registration,
-        };
+        let parts = GroupParts { tables, context, shows_order, budget: &self.budget, registration };
         membership = Group::start(template, parts, member);
         if is_to_be_tried {
             groups.insert(key, Arc::downgrade(membership.group()));

@@ -120,12 +120,12 @@ impl Run {
     }
 
     pub(super) fn has_news(&self) -> bool {
-        self.journals.iter().any(Journal::has_news)
+        self.first_inputs.is_none() && self.journals.iter().any(Journal::has_news)
     }
 
     /// When its instant should next move.
     pub(super) fn next_tick(&self) -> Option<Instant> {
-        self.dataflow.tick.map(|tick| self.clock.moved + tick)
+        self.dataflow.tick.filter(|_| self.first_inputs.is_none()).map(|tick| self.clock.moved + tick)
     }
 
     /// Where its tables are, for a member that has no errors.
@@ -133,30 +133,29 @@ impl Run {
         Token::position_of_query(epoch, self.journals.iter().map(Journal::position), 0)
     }
 
-    /// Loads the rows of new members, and retracts those of old ones. A template that is not shared has just one call.
-    pub(super) fn change_members(
-        &mut self,
-        joining: Vec<(MemberId, Arc<[Filter]>)>,
-        leaving: &[MemberId],
-    ) -> Result<()> {
-        let gone = leaving.iter().filter_map(|&id| Some((id, self.members.remove(&id)?.filters)));
-        let mut changes = Vec::from_iter(gone.map(|(id, filters)| MemberChange { id, filters, weight: -1 }));
-        for (id, filters) in joining {
-            let result = ResultTable::new(self.fixed.budget());
-            self.members
-                .insert(id, Member { filters: Arc::clone(&filters), result, errors: 0, is_touched: false });
-            self.touch(id);
-            changes.push(MemberChange { id, filters, weight: 1 });
-        }
+    pub(super) fn has_member(&self, id: MemberId) -> bool {
+        self.members.contains_key(&id)
+    }
+
+    /// Loads the rows of a new member. A template that is not shared has just one.
+    pub(super) fn add_member(&mut self, id: MemberId, filters: Arc<[Filter]>) -> Result<()> {
+        let result = ResultTable::new(self.fixed.budget());
+        self.members
+            .insert(id, Member { filters: Arc::clone(&filters), result, errors: 0, is_touched: false });
+        self.touch(id);
+        self.change_member(MemberChange { id, filters, weight: 1 })
+    }
+
+    /// Retracts the rows of a member, if it has been added.
+    pub(super) fn remove_member(&mut self, id: MemberId) -> Result<()> {
+        let Some(Member { filters, .. }) = self.members.remove(&id) else { return Ok(()) };
+        self.change_member(MemberChange { id, filters, weight: -1 })
+    }
+
+    fn change_member(&mut self, change: MemberChange) -> Result<()> {
         let current = |journal: &Journal| journal.snapshot().cloned().map(TableInput::Snapshot);
-        match self.first_inputs.take() {
-            Some(inputs) => self.step(&inputs, &changes),
-            None if changes.is_empty() => Ok(()),
-            None => {
-                let inputs = self.journals.iter().map(current).collect::<Option<Vec<_>>>();
-                self.step(&inputs.ok_or_else(inconsistent)?, &changes)
-            }
-        }
+        let inputs = self.first_inputs.take().or_else(|| self.journals.iter().map(current).collect());
+        self.step(&inputs.ok_or_else(inconsistent)?, Some(&change))
     }
 
     /// Has `member` commit, whether or not its rows change.
@@ -167,6 +166,10 @@ impl Run {
     /// Takes in what its tables have published, and returns false if a journal has a gap. If it `must_tick`, its instant
     /// moves whether or not that is due.
     pub(super) fn advance(&mut self, context: &mut dyn PlanContext, must_tick: bool) -> Result<bool> {
+        // With no member yet, it has not loaded its tables.
+        if self.first_inputs.is_some() {
+            return Ok(true);
+        }
         let ticks = self.next_tick().is_some_and(|due| must_tick || due <= Instant::now());
         let inputs = if !self.is_consistent || self.has_news() {
             let Some(inputs) = self.take_batches(context)? else { return Ok(false) };
@@ -180,7 +183,7 @@ impl Run {
             self.clock.advance()?;
         }
         self.is_consistent = true;
-        self.step(&inputs, &[]).map(|()| true)
+        self.step(&inputs, None).map(|()| true)
     }
 
     /// The commits of the members that have been touched.
@@ -207,9 +210,9 @@ impl Run {
         batches.collect()
     }
 
-    fn step(&mut self, inputs: &[TableInput], changes: &[MemberChange]) -> Result<()> {
+    fn step(&mut self, inputs: &[TableInput], change: Option<&MemberChange>) -> Result<()> {
         let Self { dataflow, shape, members, touched, shared_errors, clock, .. } = self;
-        let (step, sole) = (Step::new(inputs, changes, &clock.value), members.keys().next().copied());
+        let (step, sole) = (Step::new(inputs, change, &clock.value), members.keys().next().copied());
         dataflow.with_stack(|root| {
             root.operator.step(&step, &mut |row, weight| {
                 let id = member_of(row, root.member).or(sole);

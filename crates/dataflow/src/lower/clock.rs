@@ -67,17 +67,14 @@ impl Lowering<'_> {
         let (mut flow, mut rest) = (input.filter(Expr::all(safe)), Vec::new());
         let are_apart =
             |value: &Expr, bound: &Expr| reads(value, |_| true) && !reads_clock(value) && is_of_clock(bound);
+        let later = Expr::all(risky.iter().filter(|condition| !reads_clock(condition)).cloned());
         for condition in risky {
             match as_threshold(&condition, are_apart) {
                 Some((test, bound)) => {
                     self.tick = self.tick.max(Some(THRESHOLD_TICK));
-                    flow.operator = Box::new(Threshold::new(
-                        flow.operator,
-                        flow.member,
-                        test,
-                        clock_of(vec![bound]),
-                        self.budget,
-                    ));
+                    let threshold =
+                        Threshold::new(flow.operator, flow.member, test, clock_of(vec![bound]), self.budget);
+                    flow.operator = Box::new(threshold.followed_by(later.clone()));
                 }
                 None => rest.push(condition),
             }

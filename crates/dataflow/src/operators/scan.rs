@@ -76,15 +76,15 @@ impl Operator for Scan {
         match (&step.tables[*table], filter) {
             (TableInput::Snapshot(_), ScanFilter::Shared(_)) if std::mem::replace(is_loaded, true) => {}
             (TableInput::Snapshot(snapshot), ScanFilter::Shared(filter)) => {
-                reader.load(snapshot, filter, None, 1, emit)?
+                reader.load(snapshot, filter, None, 1, step, emit)?
             }
             (TableInput::Snapshot(snapshot), ScanFilter::Own { scan, index, places }) => {
-                for &MemberChange { id, ref filters, weight } in step.members {
+                if let Some(&MemberChange { id, ref filters, weight }) = step.member {
                     match places.remove(&id) {
                         Some(place) => drop(index.remove(place)),
                         None => drop(places.insert(id, index.insert(&filters[*scan], false, id))),
                     }
-                    reader.load(snapshot, &filters[*scan], Some(id), weight, emit)?;
+                    reader.load(snapshot, &filters[*scan], Some(id), weight, step, emit)?;
                 }
             }
             (TableInput::Batches(batches), ScanFilter::Shared(filter)) => {
@@ -116,11 +116,15 @@ impl RowReader {
         filter: &Filter,
         member: Option<MemberId>,
         weight: i64,
+        step: &Step<'_>,
         emit: Emit<'_>,
     ) -> Result<()> {
         self.source.clone().at(Some(snapshot.clone())).scan_table(filter, &self.columns, &mut |batch| {
-            (0..batch.len)
-                .try_for_each(|at| emit(&self.row(batch.columns, at, || (batch.key)(at), member), weight))
+            for at in 0..batch.len {
+                step.check_cancelled()?;
+                emit(&self.row(batch.columns, at, || (batch.key)(at), member), weight)?;
+            }
+            Ok(())
         })
     }
 

@@ -9,7 +9,7 @@ use keyfold_runtime::Budget;
 use keyfold_table::Result;
 
 use crate::operator::{Emit, Input, Operator, Step, member_of};
-use crate::row::{evaluate, failure, put_cells, take_cells};
+use crate::row::{evaluate, failure, put_cells, take_cells, test};
 use crate::state::{State, numbers};
 
 pub(crate) struct Threshold {
@@ -26,6 +26,8 @@ pub(crate) struct Threshold {
     rows: State,
     /// The place of the member in its input.
     member: Option<usize>,
+    /// A condition that is tested later. A row that it would leave out is no error.
+    later: Expr,
 }
 
 impl Threshold {
@@ -37,7 +39,21 @@ impl Threshold {
         budget: &Budget,
     ) -> Self {
         let passing = passing(op, &Value::Null);
-        Self { input, value, op, bounds, bound: Value::Null, passing, rows: State::new(budget), member }
+        Self {
+            input,
+            value,
+            op,
+            bounds,
+            bound: Value::Null,
+            passing,
+            rows: State::new(budget),
+            member,
+            later: Expr::TRUE,
+        }
+    }
+
+    pub(crate) fn followed_by(self, later: Expr) -> Self {
+        Self { later, ..self }
     }
 
     fn move_to(&mut self, bound: Value<'static>, step: &Step<'_>, emit: Emit<'_>) -> Result<()> {
@@ -45,7 +61,9 @@ impl Threshold {
         let failures = i64::from(failure(&bound).is_some()) - i64::from(failure(&self.bound).is_some());
         if failures != 0 {
             self.for_each(&KeyRange::all(), step, &mut |row, weight| {
-                step.count_errors(member_of(row, self.member), failures * weight);
+                if test(&self.later, row) != Some(false) {
+                    step.count_errors(member_of(row, self.member), failures * weight);
+                }
                 Ok(())
             })?;
         }
@@ -103,7 +121,8 @@ impl Operator for Threshold {
         let (mut key, is_bound_failed) = (Vec::new(), failure(&self.bound).is_some());
         self.input.step(step, &mut |row, weight| {
             let value = evaluate(&self.value, row);
-            if failure(&value).is_some() || is_bound_failed && !value.is_null() {
+            let is_failed = failure(&value).is_some() || is_bound_failed && !value.is_null();
+            if is_failed && test(&self.later, row) != Some(false) {
                 step.count_errors(member_of(row, self.member), weight);
             }
             if failure(&value).is_none() && !value.is_null() {

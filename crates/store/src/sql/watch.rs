@@ -90,6 +90,12 @@ pub struct WatchHead {
 }
 
 impl WatchHead {
+    /// Whether rows that `other` describes have the same fields, in the same order.
+    pub fn fits(&self, other: &Self) -> bool {
+        let names = |head: &Self| Vec::from_iter(head.columns.iter().map(|column| column.name.clone()));
+        names(self) == names(other) && self.order == other.order
+    }
+
     /// Bytes that sort as `row` does in the query's order, as far as its fields tell that. Events come in no such order.
     pub fn sort_key(&self, row: &[u8]) -> Vec<u8> {
         let fields = Vec::from_iter(members(row).into_iter().flatten().map(|(_, field)| field.value()));

@@ -173,7 +173,9 @@ impl Fold {
             }
             Step::Commit => self.commit()?,
             // The old layers are freed only when no snapshot holds them.
-            _ if relayered || step == Step::CaughtUp => self.show(),
+            _ if relayered => self.show(),
+            // Every read comes here, and must not fill the journals.
+            Step::CaughtUp => self.show_to_readers(self.snapshot()),
             _ => {}
         }
         self.fill_captures();
@@ -236,10 +238,14 @@ impl Fold {
     /// Shows the layers, when subscribers have nothing to be told.
     fn show(&mut self) {
         let snapshot = self.snapshot();
+        self.journals.refresh(&snapshot);
+        self.show_to_readers(snapshot);
+    }
+
+    fn show_to_readers(&mut self, snapshot: Snapshot) {
         self.applier.touched.clear();
         self.unshown = 0;
-        if self.is_listening() {
-            self.journals.refresh(&snapshot);
+        if self.hub.is_listening() {
             self.hub.refresh(&snapshot);
         }
         self.shown.store(Arc::new(Ok(snapshot)));

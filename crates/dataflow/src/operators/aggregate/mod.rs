@@ -64,20 +64,18 @@ impl Aggregate {
         Ok(Self { input, groups, has_group_for_each_member: key_columns == 0 && member.is_some() })
     }
 
-    fn hold_members_open(&mut self, step: &Step<'_>, weight: i64) -> Result<()> {
-        let mut members =
-            step.members.iter().filter(|it| self.has_group_for_each_member && it.weight == weight);
-        members.try_for_each(|member| {
-            let mut key = Vec::new();
-            Value::from(member.id).encode(&mut key);
-            self.groups.hold_open(&key, weight)
-        })
+    fn hold_member_open(&mut self, step: &Step<'_>, weight: i64) -> Result<()> {
+        let changed = step.member.filter(|member| self.has_group_for_each_member && member.weight == weight);
+        let Some(member) = changed else { return Ok(()) };
+        let mut key = Vec::new();
+        Value::from(member.id).encode(&mut key);
+        self.groups.hold_open(&key, weight)
     }
 }
 
 impl Operator for Aggregate {
     fn step(&mut self, step: &Step<'_>, emit: Emit<'_>) -> Result<()> {
-        self.hold_members_open(step, 1)?;
+        self.hold_member_open(step, 1)?;
         let (groups, mut key, mut scratch) = (&mut self.groups, Vec::new(), Vec::new());
         self.input.step(step, &mut |row, weight| {
             key.clear();
@@ -91,7 +89,7 @@ impl Operator for Aggregate {
             groups.touch(&key)?;
             groups.add(&key, row, weight, &mut scratch).map(drop)
         })?;
-        self.hold_members_open(step, -1)?;
+        self.hold_member_open(step, -1)?;
         self.groups.flush(emit)
     }
 }

@@ -511,3 +511,51 @@ fn queries_that_differ_in_a_parameter_keep_one_copy_of_the_table_that_they_join_
     run(&store, "ALTER TABLE orders ADD COLUMN note text");
     assert_eq!([late.read(true), all[7].read(true)], [r#"reset +[1,"Cy"]"#; 2]);
 }
+
+#[test]
+fn a_bad_time_is_no_error_in_a_row_that_another_condition_leaves_out() {
+    let store = &Store::in_memory();
+    run(store, "CREATE TABLE a (kind text, at text); INSERT INTO a VALUES ('2', 'soon')");
+    let sql = "SELECT kind FROM a WHERE kind::int = 1 AND at::timestamptz > now() - interval '1 hour'";
+    let mut recent = Watcher::new(store, sql, "");
+    assert_eq!(recent.errors, 0);
+    recent.expect("UPDATE a SET kind = '1'", "");
+    assert_eq!(recent.errors, 1);
+}
+
+#[test]
+fn endless_steps_of_many_queries_do_not_hold_up_another() {
+    let store = &Store::in_memory();
+    run(store, "CREATE TABLE a (n integer); CREATE TABLE b (n integer)");
+    let endless = |at| {
+        format!("SELECT count(*) + {at} FROM a p, a q, a r, a s, a t WHERE p.n + q.n + r.n + s.n <> t.n")
+    };
+    let _busy =
+        Vec::from_iter((0..4 * keyfold_runtime::cores()).map(|at| store.watch(&endless(at), ()).unwrap()));
+    run(
+        store,
+        &format!("INSERT INTO a VALUES {}", Vec::from_iter((0..500).map(|n| format!("({n})"))).join(",")),
+    );
+    let patience = CancelToken::new().timeout(PATIENCE);
+    patience.run(|| Watcher::new(store, "SELECT n FROM b", "")).expect("INSERT INTO b VALUES (1)", "+[1]");
+}
+
+#[test]
+fn members_stay_right_through_gaps_in_their_journals() {
+    // A journal has room for about one batch.
+    let (store, _) = with_budget(1 << 20);
+    shop(&store);
+    let sql = "SELECT count(*), sum(total) FROM orders JOIN customers c ON customer = c.id WHERE total % 4 = 0 AND customer = $1";
+    let watch = |customer: i32| store.watch(sql, (customer,)).unwrap();
+    let all = [0, 1, 2].map(watch);
+    for round in 0..30 {
+        let rows = Vec::from_iter((0..200).map(|at| format!("({}, {}, 4)", round * 200 + at, 1 + at % 2)));
+        run(&store, &format!("INSERT INTO orders VALUES {}", rows.join(",")));
+    }
+    for events in all.into_iter().skip(1) {
+        let mut watcher = Watcher { store: &store, events, rows: BTreeMap::new(), errors: 0 };
+        while watcher.rows.values().ne(["[3000,12000]"]) {
+            watcher.read(false);
+        }
+    }
+}

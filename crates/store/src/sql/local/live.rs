@@ -104,6 +104,10 @@ fn with_tables(planned: Planned, relied_on: Definitions) -> Result<PlannedQuery>
 }
 
 impl PlanContext for Definitions {
+    fn definitions(&self) -> String {
+        format!("{:?} {:?}", self.tables, self.views)
+    }
+
     fn set_waker(&mut self, waker: Waker) {
         self.alarm = Some(self.store.catalogue().alarm(self.tables.keys().chain(self.views.keys()), waker));
     }
@@ -121,13 +125,12 @@ impl PlanContext for Definitions {
         for (name, (log_id, schema)) in self.tables.iter().filter(|_| !self.store.is_mapped()) {
             if catalogue.schema(name, *log_id, asked)?.0.as_ref() != schema.as_deref() {
                 // A table that is dropped loses its columns too, and another may have its name by now.
-                let now = self.store.logs().open(name).and_then(|log| log.id()).map_err(Error::from);
-                return match now {
-                    Ok(id) if id == *log_id => Ok(true),
-                    Err(error) if !matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Dropped) => {
-                        Err(error)
+                return match self.store.logs().open(name).and_then(|log| log.id()).map_err(Error::from) {
+                    Ok(id) if id != *log_id => Err(dropped(name)),
+                    Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Dropped) => {
+                        Err(dropped(name))
                     }
-                    _ => Err(dropped(name)),
+                    _ => Ok(true),
                 };
             }
         }
