@@ -22,6 +22,8 @@ use crate::operator::inconsistent;
 const HEAD: usize = if cfg!(test) { 4 } else { 8 << 10 };
 /// The budget hears of a memtable's size when that has moved by this much, or by a quarter.
 const RECOUNT_BYTES: usize = 64 << 10;
+/// A smaller memtable takes no more than its run would.
+const LEAST_SPILLED: usize = 8 << 10;
 
 pub(crate) struct State {
     contents: StateSnapshot,
@@ -114,9 +116,9 @@ impl State {
         let part = match used {
             _ if used < limit / 2 => limit / 8,
             _ if used < limit / 4 * 3 => limit / 128,
-            _ => 0,
+            _ => (limit / 128).min(RECOUNT_BYTES),
         };
-        part.max(RECOUNT_BYTES)
+        part.max(LEAST_SPILLED)
     }
 
     /// Merges the memtable, and the runs that are not much larger than it, into a new run.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use keyfold_log::Batch;
 use keyfold_net::{Client, ClientOptions};
 use keyfold_rows::Filter;
-use keyfold_table::{ErrorKind, ReplaceOptions, Rows, Scan};
+use keyfold_table::{ErrorKind, Event, ReplaceOptions, Rows, Scan};
 
 use crate::harness::{Listener, PATIENCE, Scene, collect, connect, eventually};
 
@@ -85,6 +85,23 @@ fn clients_move_to_another_server_with_no_new_snapshot() {
     remote.put("after", "2").wait().unwrap();
     assert_eq!(listener.until(&scene.rows(&Filter::all())).len(), 1);
     assert_eq!((listener.resets, second.stats().streams), (0, 1));
+}
+
+#[test]
+fn a_live_query_starts_again_on_a_new_connection_unless_its_columns_would_change() {
+    let scene = Scene::new();
+    scene.table.put("a", r#"{"n":1}"#).unwrap();
+    let store = connect(&scene.relay.url()).store();
+    let [mut named, mut star] =
+        ["SELECT n FROM t", "SELECT * FROM t"].map(|sql| store.watch(sql, ()).unwrap());
+    assert!(
+        [&mut named, &mut star].into_iter().all(|events| matches!(events.nth(1), Some(Ok(Event::Ready(_)))))
+    );
+    scene.table.put("a", r#"{"m":0,"n":1}"#).unwrap();
+    scene.reconnect();
+    assert!(named.any(|event| event.unwrap() == Event::Reset));
+    assert!(matches!(named.recv(), Ok(Event::Insert { value, .. }) if value == r#"{"n":1}"#));
+    assert!(star.find_map(Result::err).unwrap().to_string().contains("other columns"));
 }
 
 #[test]

@@ -14,6 +14,8 @@ use crate::folder;
 /// So many queries are live at once. More would not fit the smallest budget.
 const TOGETHER: u64 = 5;
 const COMMITS: usize = 12;
+/// A query may be refused as it starts, if it is past a limit or the smallest budget is full.
+const REFUSALS: [&str; 2] = ["the query is too large", "the live query needs more than"];
 
 /// One random query, with one or more values of its parameter.
 struct Case {
@@ -46,7 +48,8 @@ pub fn check_live(seeds: impl IntoIterator<Item = u64>) -> Totals {
             }
         }
         for Case { seed, sql, most_rows, fault, .. } in cases {
-            match (fault.filter(|fault| !fault.starts_with("the query is too large")), most_rows) {
+            let most_rows = most_rows.filter(|_| fault.is_none());
+            match (fault.filter(|fault| !REFUSALS.iter().any(|it| fault.starts_with(it))), most_rows) {
                 (None, Some(most_rows)) => {
                     totals.agreed += 1;
                     totals.with_rows += usize::from(most_rows > 0);
