@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Context;
 use keyfold::net::{AccessToken, ClientOptions, NoticeHook};
 
-use crate::output;
+use crate::live_screen;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Server")]
@@ -23,7 +23,7 @@ impl RemoteArgs {
         Ok(ClientOptions {
             token: token(self.token_file.as_deref(), "KEYFOLD_TOKEN")?,
             ca_file: self.ca_file.clone(),
-            on_notice: NoticeHook::new(|notice| output::note(notice)),
+            on_notice: NoticeHook::new(live_screen::notice),
             ..ClientOptions::default()
         })
     }

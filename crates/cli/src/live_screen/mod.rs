@@ -7,6 +7,7 @@ mod columns;
 
 use std::collections::{BTreeMap, HashMap};
 use std::io::{self, IsTerminal, Write};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use keyfold::table::Change;
@@ -25,6 +26,21 @@ const FAINT: &str = "\x1b[2m";
 const REVERSE: &str = "\x1b[7m";
 const PLAIN: &str = "\x1b[0m";
 
+/// `Some` while a table is being drawn. It then holds the client's last notice, until a commit shows that all is well.
+static NOTICE: Mutex<Option<String>> = Mutex::new(None);
+
+fn shown_notice() -> MutexGuard<'static, Option<String>> {
+    NOTICE.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Tells of such things as a lost connection. The next frame would wipe out a line on standard error.
+pub(crate) fn notice(text: &str) {
+    match &mut *shown_notice() {
+        Some(shown) => *shown = printable(text.as_bytes()),
+        None => output::note(text),
+    }
+}
+
 /// Whether standard output can be redrawn.
 pub(crate) fn is_possible() -> bool {
     io::stdout().is_terminal() && std::env::var_os("TERM").is_none_or(|name| name != "dumb")
@@ -42,17 +58,23 @@ pub(crate) fn run(
     let (mut screen, freshness) =
         (Screen::new(&title, columns, noun, Box::new(sort_key)), Freshness::of(tables));
     let (mut due, mut last_frame, mut is_whole) = (Instant::now(), None, false);
+    *shown_notice() = Some(String::new());
     loop {
         let wait = if is_whole { due.saturating_duration_since(Instant::now()) } else { FRAME };
         if let Some(update) = events.recv_update_timeout(wait)? {
             is_whole = matches!(update, Update::Ready(_) | Update::Commit(_));
             screen.take_in(&update);
+            shown_notice().iter_mut().filter(|_| is_whole).for_each(String::clear);
         }
         let now = Instant::now();
         if is_whole && now >= due {
             due = now + FRAME;
-            let (size, is_stale) = (terminal_size(), freshness.outage().is_some());
-            let frame = (size, screen.lines(size, is_stale, now));
+            let trouble = freshness
+                .outage()
+                .map(|_| "the store is out of reach".into())
+                .or_else(|| shown_notice().clone());
+            let size = terminal_size();
+            let frame = (size, screen.lines(size, &trouble.unwrap_or_default(), now));
             if last_frame.as_ref() != Some(&frame) {
                 // What was on the screen scrolls away rather than being written over.
                 let scroll = if last_frame.is_none() { size.1 - 1 } else { 0 };
@@ -142,7 +164,7 @@ impl Screen {
     }
 
     /// The next frame. It leaves the terminal's last line to the cursor.
-    fn lines(&mut self, (width, height): (usize, usize), is_stale: bool, now: Instant) -> Vec<String> {
+    fn lines(&mut self, (width, height): (usize, usize), trouble: &str, now: Instant) -> Vec<String> {
         let visible = self.rows.iter().take(height.saturating_sub(3).max(1));
         let rows: Vec<_> = visible.map(|((_, key), row)| (key.clone(), self.cells(key, row, now))).collect();
         for (column, cell) in rows.iter().flat_map(|(_, cells)| cells.iter().enumerate()) {
@@ -162,7 +184,7 @@ impl Screen {
             });
             cells.collect::<Vec<_>>().join(" ")
         }));
-        let footer = self.footer(rows.len(), widths.len(), is_stale, width);
+        let footer = self.footer(rows.len(), widths.len(), trouble, width);
         lines.push(format!("{FAINT}{}{PLAIN}", fit(&footer, width.min(footer.width()))));
         lines.truncate(height - 1);
         (self.drawn, self.frames) = (rows.into_iter().collect(), self.frames + 1);
@@ -191,10 +213,10 @@ impl Screen {
     }
 
     /// What matters most comes first, since a narrow terminal leaves out the rest.
-    fn footer(&self, rows: usize, columns: usize, is_stale: bool, width: usize) -> String {
+    fn footer(&self, rows: usize, columns: usize, trouble: &str, width: usize) -> String {
         let (all_rows, all_columns, noun) = (self.rows.len(), self.columns.len(), self.noun);
         let parts = [
-            is_stale.then(|| "STALE: the store is out of reach".into()),
+            (!trouble.is_empty()).then(|| format!("STALE: {trouble}")),
             (self.errors > 0).then(|| output::left_out(self.errors)),
             Some(match all_rows {
                 1 => format!("1 {noun}"),
@@ -236,7 +258,7 @@ mod tests {
         let unstyled = |line: String| {
             [BOLD, FAINT, REVERSE, PLAIN].iter().fold(line, |line, style| line.replace(style, ""))
         };
-        screen.lines(size, false, now).into_iter().map(|line| unstyled(line).trim_end().into()).collect()
+        screen.lines(size, "", now).into_iter().map(|line| unstyled(line).trim_end().into()).collect()
     }
 
     #[test]

@@ -13,19 +13,20 @@ pub struct PlannedQuery {
     pub plan: Plan,
     /// The tables that it scans, by name.
     pub tables: BTreeMap<String, LiveTable>,
+    /// Subscribers are reset when their query gets a plan with another epoch. Otherwise they get the difference.
+    pub epoch: u64,
+    /// Queries share operators only if they agree in this, since one [`context`](Self::context) then speaks for all.
+    pub assumptions: String,
     /// The rest of the store.
     pub context: Box<dyn PlanContext>,
 }
 
 /// The store that a plan was made for. Any of these calls may block.
 pub trait PlanContext: Send {
-    /// Text that differs between plans that were made with different views or declarations.
-    fn definitions(&self) -> String;
-
     /// Has `waker` woken whenever the plan may have become outdated.
     fn set_waker(&mut self, waker: Waker);
 
-    /// Whether a view or a declaration that the plan relies on has changed. It is asked at every step.
+    /// Whether something that the plan relies on, such as a view, has changed. It is asked at every step.
     fn is_outdated(&mut self) -> Result<bool>;
 
     /// Positions that `tables` have reached, between which no transaction is split. `None` if the store has no such

@@ -89,7 +89,7 @@ struct Worker {
     run: Option<Run>,
     /// That of the last run.
     clock: QueryClock,
-    /// Sets its positions apart from those of any other group.
+    /// See [`PlannedQuery::epoch`](super::PlannedQuery::epoch).
     epoch: u64,
     position: Position,
     ticked: Instant,
@@ -98,6 +98,7 @@ struct Worker {
 
 /// What a group is made of, beside its template.
 pub(super) struct GroupParts<'a> {
+    pub(super) epoch: u64,
     pub(super) tables: BTreeMap<String, LiveTable>,
     pub(super) context: Box<dyn PlanContext>,
     pub(super) shows_order: bool,
@@ -109,7 +110,7 @@ pub(super) struct GroupParts<'a> {
 impl Group {
     /// A group, and the place there of its first `member`.
     pub(super) fn start(template: Template, parts: GroupParts<'_>, member: Weak<dyn Member>) -> Membership {
-        let GroupParts { tables, mut context, shows_order, budget, registration } = parts;
+        let GroupParts { epoch, tables, mut context, shows_order, budget, registration } = parts;
         let first = (0, Enrolled { member, filters: Arc::clone(&template.filters) });
         let task = Arc::new_cyclic(|this: &Weak<GroupTask>| GroupTask {
             template,
@@ -131,7 +132,7 @@ impl Group {
             asking: HashMap::default(),
             run: None,
             clock: QueryClock::new(),
-            epoch: fastrand::u64(..),
+            epoch,
             position: Position::default(),
             ticked: Instant::now(),
             needs_tick: false,

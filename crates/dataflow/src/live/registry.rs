@@ -83,10 +83,8 @@ impl LiveQueries {
         planned: PlannedQuery,
         member: Weak<dyn Member>,
     ) -> Result<Membership> {
-        let PlannedQuery { plan, tables, context } = planned;
-        let key = Arc::<[u8]>::from(
-            [statement, shape_of(&plan).as_bytes(), context.definitions().as_bytes()].concat(),
-        );
+        let PlannedQuery { plan, tables, epoch, assumptions, context } = planned;
+        let key = Arc::<[u8]>::from([statement, shape_of(&plan).as_bytes(), assumptions.as_bytes()].concat());
         let (filters, is_small) = (filters_of(&plan), small_scans(&plan)?);
         let (known, membership);
         let mut groups = self.groups.lock();
@@ -106,7 +104,7 @@ impl LiveQueries {
         let is_to_be_tried =
             template.is_shared() || !known.as_ref().is_some_and(|it| it.template().is_shared());
         let registration = Box::new(Registration(Arc::clone(&self.groups), Arc::clone(&key)));
-        let parts = GroupParts { tables, context, shows_order, budget: &self.budget, registration };
+        let parts = GroupParts { epoch, tables, context, shows_order, budget: &self.budget, registration };
         membership = Group::start(template, parts, member);
         if is_to_be_tried {
             groups.insert(key, Arc::downgrade(membership.group()));

@@ -14,6 +14,7 @@ use keyfold_rows::sql::{Span, instant};
 use keyfold_rows::{Filter, Value};
 use keyfold_runtime::{Budget, Reservation};
 use keyfold_table::{Error, ErrorKind, Journal, JournalOptions, LiveTable, Result, Token};
+use smallvec::SmallVec;
 
 use super::context::PlanContext;
 use super::result::{ResultCommit, ResultShape, ResultTable};
@@ -130,7 +131,10 @@ impl Run {
 
     /// Where its tables are, for a member that has no errors.
     pub(super) fn position(&self, epoch: u64) -> Position {
-        Token::position_of_query(epoch, self.journals.iter().map(Journal::position), 0)
+        // Another plan of the same query may have its tables in another order.
+        let mut positions = SmallVec::<[_; 8]>::from_iter(self.journals.iter().map(Journal::position));
+        positions.sort_unstable_by_key(|position| position.log_id);
+        Token::position_of_query(epoch, positions, 0)
     }
 
     pub(super) fn has_member(&self, id: MemberId) -> bool {

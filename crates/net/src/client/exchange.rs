@@ -410,6 +410,14 @@ impl Exchange {
             (Answer::Opened, Some(stream)) => {
                 let was_open = stream.opened.replace(Bytes::copy_from_slice(frame.body)).is_some();
                 stream.is_accepted = true;
+                if let Some(Subscribed { request: Request::WatchSql(statement), .. }) =
+                    &mut stream.subscription
+                {
+                    statement.keep_meaning(decode_all(frame.body)?);
+                    // It may break again before its reader has seen a row, and is then sent as it is.
+                    slot.bytes.clear();
+                    put_request(&mut slot.bytes, id(index), "".into(), &Request::WatchSql(statement.clone()));
+                }
                 if was_open && std::mem::take(&mut self.is_put_off) {
                     self.notices.push("following again".into());
                 }

@@ -1,16 +1,14 @@
 //! SQL through a server, for async code and for a blocking [`Session`](keyfold_store::Session).
 
-use std::pin::pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use keyfold_store::sql::{
     AbortHandle, LiveStatement, Parameters, ResultHead, SessionBackend, TransactionStatus, check_closed,
     decode_row,
 };
-use keyfold_store::{DescribedWatch, QueryProgress, Request, ResultColumn, WatchHead, split_script};
-use keyfold_table::{Error, Feed, Result, Subscription, Update};
+use keyfold_store::{DescribedWatch, QueryProgress, Request, ResultColumn, split_script};
+use keyfold_table::{Result, Subscription};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -56,42 +54,8 @@ impl Client {
 pub(super) fn watch(link: &Arc<Link>, statement: LiveStatement) -> Reply<DescribedWatch> {
     let stream = Stream::open(link, "".into(), &Request::WatchSql(statement));
     Reply::composed(link.home, async move {
-        let head: WatchHead = stream.opened().await?;
-        Ok(DescribedWatch {
-            head: head.clone(),
-            events: Subscription::new(QueryFeed { stream, head, was_reset: false }),
-        })
+        Ok(DescribedWatch { head: stream.opened().await?, events: Subscription::new(stream) })
     })
-}
-
-/// A new connection binds the query again, and its `*` may then stand for other columns.
-struct QueryFeed {
-    stream: Stream,
-    head: WatchHead,
-    was_reset: bool,
-}
-
-impl Feed for QueryFeed {
-    fn poll_update(&mut self, context: &mut Context<'_>) -> Poll<Result<Update>> {
-        let update = ready!(self.stream.poll_update(context))?;
-        if std::mem::replace(&mut self.was_reset, update == Update::Reset)
-            && let Poll::Ready(head) = pin!(self.stream.opened()).poll(context)?
-            && !self.head.fits(&head)
-        {
-            let message =
-                "the live query has other columns since its connection broke: name them in place of *";
-            return Poll::Ready(Err(Error::invalid(message)));
-        }
-        Poll::Ready(Ok(update))
-    }
-
-    fn keep_alive(&mut self) {
-        self.stream.keep_alive();
-    }
-
-    fn check_blocking(&self) -> Result<()> {
-        self.stream.check_blocking()
-    }
 }
 
 /// A [`Session`](keyfold_store::Session) for async code. Dropping one of its futures cancels the statement, and

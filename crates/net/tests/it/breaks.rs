@@ -88,20 +88,15 @@ fn clients_move_to_another_server_with_no_new_snapshot() {
 }
 
 #[test]
-fn a_live_query_starts_again_on_a_new_connection_unless_its_columns_would_change() {
+fn a_live_query_starts_again_on_a_new_connection_with_the_same_columns() {
     let scene = Scene::new();
-    scene.table.put("a", r#"{"n":1}"#).unwrap();
-    let store = connect(&scene.relay.url()).store();
-    let [mut named, mut star] =
-        ["SELECT n FROM t", "SELECT * FROM t"].map(|sql| store.watch(sql, ()).unwrap());
-    assert!(
-        [&mut named, &mut star].into_iter().all(|events| matches!(events.nth(1), Some(Ok(Event::Ready(_)))))
-    );
-    scene.table.put("a", r#"{"m":0,"n":1}"#).unwrap();
+    scene.table.put("a", r#"{"n":1,"gone":2}"#).unwrap();
+    let mut star = connect(&scene.relay.url()).store().watch("SELECT * FROM t", ()).unwrap();
+    assert!(matches!(star.nth(1), Some(Ok(Event::Ready(_)))));
+    scene.table.put("a", r#"{"new":0,"n":1}"#).unwrap();
     scene.reconnect();
-    assert!(named.any(|event| event.unwrap() == Event::Reset));
-    assert!(matches!(named.recv(), Ok(Event::Insert { value, .. }) if value == r#"{"n":1}"#));
-    assert!(star.find_map(Result::err).unwrap().to_string().contains("other columns"));
+    assert!(star.any(|event| event.unwrap() == Event::Reset));
+    assert!(matches!(star.recv(), Ok(Event::Insert { value, .. }) if value == r#"{"n":1,"gone":null}"#));
 }
 
 #[test]

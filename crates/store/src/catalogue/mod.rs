@@ -28,7 +28,7 @@ use self::entry::Entry;
 pub(crate) use self::lookups::ChangeAlarm;
 use self::replica::{Listener, Replica};
 pub(crate) use self::rules::TableRules;
-pub(crate) use self::view::View;
+pub(crate) use self::view::{View, put_binding, take_binding};
 
 /// Where asking costs a round trip, a writer trusts what it has read for this long.
 const LEASE: Duration = Duration::from_millis(500);

@@ -27,8 +27,7 @@ pub(crate) struct View {
 impl View {
     pub(super) fn encode(&self) -> Vec<u8> {
         let mut out = vec![VERSION];
-        let binding =
-            Vec::from_iter(self.binding.iter().map(|(name, table)| Bound(name.clone(), table.clone())));
+        let binding = bound(&self.binding);
         let sections: [(_, &dyn Encode); 4] = [
             (QUERY, &self.query),
             (COLUMNS, &self.columns),
@@ -68,10 +67,7 @@ impl View {
             match name {
                 QUERY => self.query = decode_all(body)?,
                 COLUMNS => self.columns = decode_all(body)?,
-                BINDING => {
-                    let tables = decode_all::<Vec<Bound>>(body)?.into_iter();
-                    self.binding = tables.map(|Bound(name, table)| (name, table)).collect();
-                }
+                BINDING => self.binding = unbound(decode_all(body)?),
                 DEPENDENCIES => self.dependencies = decode_all(body)?,
                 _ if changes_reads => return Ok(Some(name)),
                 _ => {}
@@ -79,6 +75,22 @@ impl View {
         }
         Ok(None)
     }
+}
+
+pub(crate) fn put_binding(binding: &Binding, out: &mut Vec<u8>) {
+    bound(binding).put(out);
+}
+
+pub(crate) fn take_binding(reader: &mut Reader<'_>) -> Result<Binding, DecodeError> {
+    Decode::take(reader).map(unbound)
+}
+
+fn bound(binding: &Binding) -> Vec<Bound> {
+    binding.iter().map(|(name, table)| Bound(name.clone(), table.clone())).collect()
+}
+
+fn unbound(tables: Vec<Bound>) -> Binding {
+    tables.into_iter().map(|Bound(name, table)| (name, table)).collect()
 }
 
 /// A table or view, and what a query learnt of it.

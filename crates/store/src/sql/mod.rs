@@ -13,6 +13,7 @@
 //! [`LocalSession`], here or in a server.
 
 mod backend;
+mod live_binding;
 mod local;
 mod result;
 mod row_decoder;

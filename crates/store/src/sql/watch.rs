@@ -6,6 +6,7 @@ use keyfold_view::OrderTerm;
 use keyfold_wire::{DecodeError, Reader};
 use serde::Serialize;
 
+use super::live_binding::LiveBinding;
 use super::result::ResultColumn;
 use super::script::parsed_len;
 use super::statement::Parameters;
@@ -54,12 +55,19 @@ pub struct LiveStatement {
     pub(super) text: String,
     pub(super) parameters: Parameters,
     pub(super) shows_order: bool,
+    /// That of its first answer, if it is being asked for again.
+    pub(super) binding: Option<LiveBinding>,
 }
 
 impl LiveStatement {
     /// The arguments of [`Store::watch`].
     pub fn new(sql: &str, params: impl Serialize) -> Result<Self> {
-        Ok(Self { text: sql.into(), parameters: Parameters::new(params)?, shows_order: false })
+        Ok(Self { text: sql.into(), parameters: Parameters::new(params)?, shows_order: false, binding: None })
+    }
+
+    /// Has it keep, whenever it is asked for again, the meaning that it had when it was answered with `head`.
+    pub fn keep_meaning(&mut self, head: WatchHead) {
+        self.binding = Some(head.binding);
     }
 
     /// See [`Statement::parsed_len`](super::Statement::parsed_len).
@@ -87,15 +95,10 @@ pub struct WatchHead {
     pub tables: Vec<String>,
     /// By the places of a row's fields.
     pub(super) order: Vec<OrderTerm>,
+    pub(super) binding: LiveBinding,
 }
 
 impl WatchHead {
-    /// Whether rows that `other` describes have the same fields, in the same order.
-    pub fn fits(&self, other: &Self) -> bool {
-        let names = |head: &Self| Vec::from_iter(head.columns.iter().map(|column| column.name.clone()));
-        names(self) == names(other) && self.order == other.order
-    }
-
     /// Bytes that sort as `row` does in the query's order, as far as its fields tell that. Events come in no such order.
     pub fn sort_key(&self, row: &[u8]) -> Vec<u8> {
         let fields = Vec::from_iter(members(row).into_iter().flatten().map(|(_, field)| field.value()));
@@ -111,13 +114,19 @@ impl Encode for LiveStatement {
         self.shows_order.put(out);
         self.text.put(out);
         self.parameters.0.put(out);
+        self.binding.put(out);
     }
 }
 
 impl Decode for LiveStatement {
     fn take(reader: &mut Reader<'_>) -> Result<Self, DecodeError> {
         let (shows_order, text) = (Decode::take(reader)?, Decode::take(reader)?);
-        Ok(Self { shows_order, text, parameters: Parameters(Decode::take(reader)?) })
+        Ok(Self {
+            shows_order,
+            text,
+            parameters: Parameters(Decode::take(reader)?),
+            binding: Decode::take(reader)?,
+        })
     }
 }
 
@@ -128,6 +137,7 @@ impl Encode for WatchHead {
         self.columns.put(out);
         self.tables.put(out);
         self.order.put(out);
+        self.binding.put(out);
     }
 }
 
@@ -138,6 +148,7 @@ impl Decode for WatchHead {
             columns: Decode::take(reader)?,
             tables: Decode::take(reader)?,
             order: Decode::take(reader)?,
+            binding: Decode::take(reader)?,
         })
     }
 }

@@ -559,3 +559,19 @@ fn members_stay_right_through_gaps_in_their_journals() {
         }
     }
 }
+
+#[test]
+fn a_query_on_an_empty_table_learns_the_spelling_and_the_kinds_of_its_first_rows() {
+    on_each_store(|store| {
+        let table = store.open_or_create("a").unwrap();
+        let mut all = [41, 42, 43]
+            .map(|id| store.watch("SELECT qty FROM a WHERE customerid = $1 AND qty > '3'", (id,)).unwrap());
+        table.put("1", r#"{"customerId":"42","Qty":5}"#).unwrap();
+        assert!(matches!(all[1].recv(), Ok(Event::Ready(_))));
+        let first = all[1].find(|event| !matches!(event, Ok(Event::Commit(_))));
+        assert!(
+            matches!(&first, Some(Ok(Event::Insert { value, .. })) if value == r#"{"qty":5}"#),
+            "{first:?}"
+        );
+    });
+}

@@ -8,8 +8,10 @@ use std::time::Instant;
 use keyfold_dataflow::{PlanContext, PlannedQuery, Watched};
 use keyfold_log::Position;
 use keyfold_rows::sql::{ast, parse};
-use keyfold_sql::{Binding, Context, Planned, sql_error};
-use keyfold_table::{Error, ErrorKind, LiveTable, Reads, Result};
+use keyfold_sql::{Context, Planned, sql_error};
+use keyfold_table::{Error, ErrorKind, LiveTable, Reads, Result, Token};
+use keyfold_view::Plan;
+use parking_lot::Mutex;
 
 use super::relations::Relations;
 use super::run::{Run, present};
@@ -17,103 +19,170 @@ use super::survey::Survey;
 use super::syntax;
 use crate::catalogue::{ChangeAlarm, View};
 use crate::codec::Encode;
+use crate::sql::live_binding::LiveBinding;
 use crate::sql::{DescribedWatch, LiveStatement, QueryProgress, ResultColumn, WatchHead};
 use crate::{LocalStore, Schema};
 
-/// The views, and each table's log and columns, that a plan was made with.
+/// A plan on guessed fields is made again after each of so many commits, and then after ever more.
+const EAGER_TRIES: u64 = 16;
+
+/// What a plan was made with.
 struct Definitions {
     store: LocalStore,
+    statement: Arc<LiveStatement>,
+    binding: LiveBinding,
+    /// Each table's log and columns.
     tables: BTreeMap<String, (u128, Option<Arc<Schema>>)>,
     views: BTreeMap<String, View>,
     alarm: Option<Arc<ChangeAlarm>>,
+    /// Where the tables with guessed fields last were, and how often they have moved.
+    guessed_at: (Vec<Position>, u64),
 }
 
-pub(crate) fn watch(store: &LocalStore, statement: LiveStatement) -> Result<DescribedWatch> {
-    let (planned, relied_on) = plan(store, &statement, None)?;
+pub(crate) fn watch(store: &LocalStore, mut statement: LiveStatement) -> Result<DescribedWatch> {
+    let (known, statement) = (statement.binding.take(), Arc::new(statement));
+    let (planned, relied_on) = match &known {
+        Some(known) => plan_again(store, &statement, known)?,
+        None => plan(store, &statement, None)?,
+    };
     if planned.columns.is_empty() {
         let message = "the query would never have a column, since * is bound now and its table has no rows: name the \
                        columns, or declare them with CREATE TABLE";
         return Err(Error::invalid(message));
     }
-    let columns =
-        planned.columns.iter().map(|(name, ty)| ResultColumn { name: name.clone(), ty: *ty }).collect();
-    let (binding, tables) = (planned.binding.clone(), relied_on.tables.keys().cloned().collect());
+    let (binding, tables) = (relied_on.binding.clone(), relied_on.tables.keys().cloned().collect());
+    let columns = binding.columns.iter().zip(&planned.columns);
+    let columns = columns.map(|(name, (_, ty))| ResultColumn { name: name.clone(), ty: *ty }).collect();
     // The same text is another query over other tables, or once its names mean something else.
     let mut description = Vec::new();
-    format!("{:?} {binding:?} {columns:?}", statement.text).put(&mut description);
+    statement.text.put(&mut description);
+    binding.put(&mut description);
     relied_on.tables.values().for_each(|(log_id, _)| log_id.put(&mut description));
     let planned = with_tables(planned, relied_on)?;
-    planned.plan.check_dates()?;
+    if known.is_none() {
+        planned.plan.check_dates()?;
+    }
     planned.tables.values().try_for_each(LiveTable::publish_expiries)?;
 
-    let (parameters, shows_order, own_store) =
-        (statement.parameters.0.clone(), statement.shows_order, store.clone());
-    let plan_again = move || {
-        let (planned, relied_on) = plan(&own_store, &statement, Some(&binding)).map_err(outlived)?;
+    let (own_store, own_statement, latest) =
+        (store.clone(), Arc::clone(&statement), Mutex::new(binding.clone()));
+    let replan = move || {
+        let mut latest = latest.lock();
+        let (planned, relied_on) = plan_again(&own_store, &own_statement, &latest)?;
+        latest.clone_from(&relied_on.binding);
         with_tables(planned, relied_on)
     };
+    let identity = [&description, &statement.parameters.0[..]];
     let Watched { events, order } =
-        store.live_queries().watch([&description, &parameters], shows_order, planned, plan_again)?;
-    Ok(DescribedWatch { head: WatchHead { columns, tables, order }, events })
+        store.live_queries().watch(identity, statement.shows_order, planned, replan)?;
+    Ok(DescribedWatch { head: WatchHead { columns, tables, order, binding }, events })
+}
+
+/// Plans a query that has run, with the same columns. What was guessed of a table gives way to what its rows now say.
+fn plan_again(
+    store: &LocalStore,
+    statement: &Arc<LiveStatement>,
+    known: &LiveBinding,
+) -> Result<(Planned, Definitions)> {
+    let fresh = (!known.guessed.is_empty()).then(|| plan(store, statement, None).ok()).flatten();
+    let (planned, mut relied_on) = match fresh.filter(|(_, fresh)| known.is_improved_by(&fresh.binding)) {
+        Some(fresh) => fresh,
+        None => plan(store, statement, Some(known)).map_err(outlived)?,
+    };
+    if planned.columns.len() != known.columns.len() {
+        return Err(outlived(Error::invalid("it would have other columns")));
+    }
+    relied_on.binding.columns.clone_from(&known.columns);
+    Ok((planned, relied_on))
 }
 
 fn plan(
     store: &LocalStore,
-    statement: &LiveStatement,
-    binding: Option<&Binding>,
+    statement: &Arc<LiveStatement>,
+    known: Option<&LiveBinding>,
 ) -> Result<(Planned, Definitions)> {
     let (text, parameters) = (&statement.text, &statement.parameters.values()?);
     let progress = &QueryProgress::default();
     let run = Run { store, text, parameters, now: present(), asked: Instant::now(), files: None, progress };
     let outcome = parse(text, |parsed| {
-        let [statement] = &parsed[..] else { return Err(Error::invalid("a live query is one statement")) };
-        let survey = Survey::of(statement);
-        let (ast::Statement::Query(query), true) = (statement, survey.only_reads) else {
-            let what = if matches!(statement, ast::Statement::Query(_)) {
-                "a write".into()
-            } else {
-                syntax::opening(statement)
-            };
-            return Err(Error::invalid(format!("only a query can be watched, and this is {what}")));
-        };
+        let (query, survey) = sole_query(&parsed)?;
         let mut relations = Relations::load(&run, &survey.names, None)?;
-        let planned =
-            keyfold_sql::plan(query, &mut relations, Context { text, parameters, now: None, binding })?;
-        let tables =
-            relations.tables.into_iter().map(|(name, table)| (name, (table.position.log_id, table.schema)));
-        Ok((
-            planned,
-            Definitions {
-                store: store.clone(),
-                tables: tables.collect(),
-                views: relations.views,
-                alarm: None,
-            },
+        let context = Context { text, parameters, now: None, binding: known.map(|known| &known.names) };
+        Result::<_>::Ok((
+            keyfold_sql::plan(query, &mut relations, context)?,
+            relations.tables,
+            relations.views,
         ))
     });
-    outcome.map_err(|error| sql_error(&error, text))?
+    let (planned, pinned, views) = outcome.map_err(|error| sql_error(&error, text))??;
+    let mut binding = known.cloned().unwrap_or_default();
+    if known.is_none() {
+        (binding.names, binding.columns) =
+            (planned.binding.clone(), planned.columns.iter().map(|(name, _)| name.clone()).collect());
+        // A view keeps a binding of its own.
+        for table in pinned
+            .values()
+            .filter(|table| table.schema.is_none() && planned.binding.contains_key(&table.name))
+        {
+            binding.guessed.extend(table.source().is_empty()?.then(|| table.name.clone()));
+        }
+    }
+    let tables =
+        pinned.into_iter().map(|(name, table)| (name, (table.position.log_id, table.schema))).collect();
+    let (store, statement, alarm, guessed_at) =
+        (store.clone(), Arc::clone(statement), None, Default::default());
+    Ok((planned, Definitions { store, statement, binding, tables, views, alarm, guessed_at }))
+}
+
+fn sole_query(parsed: &[ast::Statement]) -> Result<(&ast::Query, Survey)> {
+    let [statement] = parsed else { return Err(Error::invalid("a live query is one statement")) };
+    let what = match (statement, Survey::of(statement)) {
+        (ast::Statement::Query(query), survey) if survey.only_reads => return Ok((query, survey)),
+        (ast::Statement::Query(_), _) => "a write".into(),
+        _ => syntax::opening(statement),
+    };
+    Err(Error::invalid(format!("only a query can be watched, and this is {what}")))
 }
 
 fn with_tables(planned: Planned, relied_on: Definitions) -> Result<PlannedQuery> {
     let tables = relied_on.tables.keys().map(|name| Ok((name.clone(), relied_on.store.table(name)?.live()?)));
+    let definitions = format!("{:?} {:?}", relied_on.tables, relied_on.views);
     Ok(PlannedQuery {
-        plan: planned.into_plan()?,
+        plan: Plan { columns: relied_on.binding.columns.clone(), ..planned.into_plan()? },
         tables: tables.collect::<Result<_>>()?,
+        epoch: Token::scope_of(definitions.as_bytes()),
+        assumptions: format!("{definitions} {:?}", relied_on.binding),
         context: Box::new(relied_on),
     })
 }
 
-impl PlanContext for Definitions {
-    fn definitions(&self) -> String {
-        format!("{:?} {:?}", self.tables, self.views)
+impl Definitions {
+    /// Whether a table whose fields were guessed has rows by now that settle them.
+    fn can_stop_guessing(&mut self) -> bool {
+        let position =
+            |name: &String| Some(self.store.table(name).ok()?.opened()?.snapshot().ok()?.position().clone());
+        let positions = Vec::from_iter(self.binding.guessed.iter().filter_map(position));
+        if positions == self.guessed_at.0 {
+            return false;
+        }
+        let moves = self.guessed_at.1 + 1;
+        self.guessed_at = (positions, moves);
+        // To learn that no row has a field takes a scan.
+        (moves <= EAGER_TRIES || moves.is_power_of_two())
+            && plan(&self.store, &self.statement, None)
+                .is_ok_and(|(_, fresh)| self.binding.is_improved_by(&fresh.binding))
     }
+}
 
+impl PlanContext for Definitions {
     fn set_waker(&mut self, waker: Waker) {
         self.alarm = Some(self.store.catalogue().alarm(self.tables.keys().chain(self.views.keys()), waker));
     }
 
     fn is_outdated(&mut self) -> Result<bool> {
-        if !self.alarm.as_ref().is_some_and(|alarm| alarm.take()) {
+        if self.can_stop_guessing() {
+            return Ok(true);
+        } else if !self.alarm.as_ref().is_some_and(|alarm| alarm.take()) {
             return Ok(false);
         }
         let (catalogue, asked) = (self.store.catalogue(), Instant::now());
@@ -155,6 +224,10 @@ fn dropped(table: &str) -> Error {
 
 /// Why a query that was running cannot be planned again.
 fn outlived(cause: Error) -> Error {
-    let kind = if cause.kind() == ErrorKind::NotFound { ErrorKind::Dropped } else { cause.kind() };
+    let kind = match cause.kind() {
+        ErrorKind::NotFound => ErrorKind::Dropped,
+        ErrorKind::Invalid => ErrorKind::Invalid,
+        _ => return cause,
+    };
     Error::new(kind, format!("the live query no longer fits its tables and views: {cause}"))
 }
