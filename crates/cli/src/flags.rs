@@ -33,7 +33,7 @@ fn flag(setting: &Setting) -> String {
         Setting::SkipBadRows => "--skip-bad-rows",
         Setting::Text(column) => return format!("--text {column}"),
         Setting::AllowMassRemoval => "--yes",
-        Setting::ImportKey => "--key",
+        Setting::DeriveKey | Setting::ImportKey => "--key",
         Setting::Replace => "--replace",
         Setting::Retype => "--retype",
         Setting::FieldFilter => "--where",

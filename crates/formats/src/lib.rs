@@ -51,6 +51,7 @@ pub use file::{Checked, DataFile};
 pub use input::Input;
 pub use key::{check_key, push_part as push_key_part};
 pub use keyfold_rows::Column;
+pub use lines::LineDecoder;
 pub use options::{Decimal, Format, ReadOptions};
 pub use problem::Problem;
 pub use quote::{listed, quoted};

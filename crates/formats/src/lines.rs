@@ -28,7 +28,7 @@ const MAX_TRACKED_FIELDS: usize = 1000;
 
 /// Turns lines into keys and values.
 #[derive(Clone)]
-pub(crate) struct LineDecoder {
+pub struct LineDecoder {
     keys: Fields,
     is_rows: bool,
     key: Vec<u8>,
@@ -38,14 +38,31 @@ pub(crate) struct LineDecoder {
 impl LineDecoder {
     /// `first` is the first line, which shows how the names in `keys` are capitalised.
     pub(crate) fn new(format: Format, keys: &[String], first: &[u8]) -> Self {
-        let known = names_of(first);
+        Self::with_names(format, keys, &names_of(first))
+    }
+
+    /// One for objects whose fields are `columns`, or else the first of `keys` that neither is one nor reaches into one.
+    pub fn for_columns<'a>(keys: &'a [String], columns: &[String]) -> Result<Self, &'a str> {
+        let reaches_into =
+            |key: &str, column| key.strip_prefix(column).is_some_and(|rest| rest.starts_with('.'));
+        let is_known = |key: &str| {
+            find_name(columns, key).is_some()
+                || columns.iter().any(|column| reaches_into(key, column.as_str()))
+        };
+        match keys.iter().find(|key| !is_known(key)) {
+            Some(unknown) => Err(unknown),
+            None => Ok(Self::with_names(Format::JsonLines, keys, columns)),
+        }
+    }
+
+    fn with_names(format: Format, keys: &[String], known: &[String]) -> Self {
         let keys =
-            Fields::new(keys.iter().map(|key| find_name(&known, key).map_or(key, |index| &known[index])));
+            Fields::new(keys.iter().map(|key| find_name(known, key).map_or(key, |index| &known[index])));
         Self { keys, is_rows: format == Format::Rows, key: Vec::new(), value: Vec::new() }
     }
 
     /// The key and value of `line`, which has no space at either end.
-    pub(crate) fn decode<'a>(&'a mut self, line: &'a [u8]) -> Result<(&'a [u8], &'a [u8]), Problem> {
+    pub fn decode<'a>(&'a mut self, line: &'a [u8]) -> Result<(&'a [u8], &'a [u8]), Problem> {
         self.key.clear();
         let value = if self.is_rows { self.decode_scanned(line)? } else { self.decode_object(line)? };
         match value.unwrap_or(&self.value) {

@@ -33,6 +33,7 @@ pub use keyfold_store::{Alteration, Column, ColumnDefault, ColumnType, Definitio
 pub use keyfold_store::{AsyncTransaction, Commit, Positions, StoreSnapshot, Transaction};
 pub use keyfold_store::{Campaign, Candidate, Elector, Leader, LeaderInfo, RoleEvent, RoleInfo};
 pub use keyfold_store::{Debezium, ImportOptions, ImportSummary};
+pub use keyfold_store::{Derivation, DeriveOptions, DeriveReport, LeftOut};
 pub use keyfold_store::{
     DescribedWatch, FileNotes, QueryProgress, QueryRows, ResultColumn, ScriptStatement, Session, WatchHead,
     split_script,

@@ -23,8 +23,9 @@ pub enum Setting {
     /// It holds the name of the column, in quotes.
     Text(String),
 
-    // Importing and replacing.
+    // Importing, replacing and deriving.
     AllowMassRemoval,
+    DeriveKey,
     ImportKey,
     Replace,
     Retype,
@@ -68,6 +69,7 @@ impl fmt::Display for Setting {
             Self::SkipBadRows => "`ReadOptions::skip_bad_rows`",
             Self::Text(column) => return write!(formatter, "`ReadOptions::text = [{column}]`"),
             Self::AllowMassRemoval => "the option `allow_mass_removal`",
+            Self::DeriveKey => "`DeriveOptions::key`",
             Self::ImportKey => "`ImportOptions::key`",
             Self::Replace => "`ImportOptions::replace`",
             Self::Retype => "`ImportOptions::retype`",

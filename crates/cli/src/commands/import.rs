@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use indicatif::{HumanCount, ProgressBar, ProgressStyle};
 use keyfold::store::{ImportProgress, ImportStage, Takeover};
-use keyfold::{ImportOptions, ImportSummary, ReplaceSummary};
+use keyfold::{ImportOptions, ImportSummary};
 
 use super::outcome::Outcome;
 use crate::context::Context;
@@ -131,11 +131,8 @@ fn show(bar: &ProgressBar, ImportProgress { stage, done, total }: ImportProgress
 
 fn describe(table: &str, summary: &ImportSummary, dry_run: bool) -> String {
     let ending = if dry_run { " (a dry run: nothing was written)" } else { "" };
-    if let Some(ReplaceSummary { added, changed, removed, unchanged }) = summary.difference {
-        let [added, changed, removed, unchanged] = [added, changed, removed, unchanged].map(HumanCount);
-        return format!(
-            "{table}: {added} added, {changed} changed, {removed} removed, {unchanged} unchanged{ending}"
-        );
+    if let Some(difference) = summary.difference {
+        return format!("{table}: {}{ending}", output::difference(difference));
     }
     let counted =
         |count: u64, noun| format!("{} {noun}{}", HumanCount(count), if count == 1 { "" } else { "s" });

@@ -5,13 +5,14 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{bail, ensure};
-use keyfold::{Budget, Error};
+use keyfold::{Budget, DeriveOptions, Error, split_script};
 use serde_json::value::{RawValue, to_raw_value};
 
 use super::outcome::Outcome;
 use crate::context::Context;
 use crate::read::ReadArgs;
-use crate::sql::{Runner, script, shell, watch};
+use crate::role::RoleArgs;
+use crate::sql::{Runner, derive, script, shell, watch};
 use crate::{memory, topic_drop};
 
 /// Run SQL on tables and files, or start a shell
@@ -24,6 +25,7 @@ Examples:
   keyfold sql 'SELECT carrier, count(*) FROM planes GROUP BY carrier'
   keyfold sql \"SELECT * FROM 'flights.csv' WHERE origin = \\$1 LIMIT 5\" --param JFK
   keyfold sql --watch 'SELECT dest, max(dep_delay) FROM planes GROUP BY dest ORDER BY 2 DESC LIMIT 5'
+  keyfold sql --watch 'SELECT dest, count(*) FROM planes GROUP BY dest' --into arrivals --key dest
   keyfold sql -f report.sql --output csv > report.csv"
 )]
 pub(crate) struct Args {
@@ -40,18 +42,28 @@ pub(crate) struct Args {
     /// of the machine's or the cgroup's memory, or a third of an rlimit]
     #[arg(long, value_name = "SIZE", value_parser = memory::budget)]
     memory: Option<Budget>,
-    /// On Kafka, let DROP TABLE delete the topic without asking
+    /// On Kafka, let DROP TABLE delete the topic without asking. With --into, also let the first result be empty, or remove
+    /// more than half the table
     #[arg(long, short)]
     yes: bool,
     /// Print the rows of a query, `ready`, and then every change to them. It must be the last statement
     #[arg(long)]
     watch: bool,
+    /// With --watch, keep this table equal to the result instead of printing it
+    #[arg(long, value_name = "TABLE", requires = "watch")]
+    into: Option<String>,
+    /// The query's columns that make the key of --into. A table with a primary key needs none
+    #[arg(long, value_name = "COL[,COL]", value_delimiter = ',', requires = "into")]
+    key: Vec<String>,
+    #[command(flatten)]
+    role: RoleArgs,
     #[command(flatten)]
     read: ReadArgs,
 }
 
 impl Args {
     pub(super) fn run(self, context: &Context) -> Outcome {
+        ensure!(self.into.is_some() || !self.role.is_given(), "--role is for --watch --into: leave it out");
         let reads_input = self.statements.is_none() && self.file.as_ref().is_none_or(|path| path == "-");
         let text = match (self.statements, self.file) {
             (Some(text), _) if Path::new(&text).is_file() => bail!("{text:?} is a file: put -f before it"),
@@ -78,7 +90,16 @@ impl Args {
         let mut runner = Runner::new(session, context.format(), self.param.clone(), confirm);
         match text {
             Some(text) if self.watch => {
-                watch::run(&mut runner, &store, &text, &self.param, context.format())?
+                ensure!(
+                    !self.role.is_given() || split_script(&text).nth(1).is_none(),
+                    "with --role, give only the query: every member would run the other statements, with no fence"
+                );
+                let query = watch::run_up_to_query(&mut runner, &text)?;
+                let options = DeriveOptions { key: self.key, allow_mass_removal: self.yes };
+                match &self.into {
+                    Some(table) => derive::run(&store, &query, &self.param, table, &options, &self.role)?,
+                    None => watch::run(&store, &query, &self.param, context.format())?,
+                }
             }
             Some(text) => script::run(&mut runner, &text)?,
             None => {

@@ -35,13 +35,13 @@ pub(crate) fn print_events(
         EventShape::Rows(chosen) => (None, chosen),
         EventShape::Result(columns) => (Some(columns), None),
     };
-    let (mut out, mut was_stale, mut buffers) = (Out::new(), false, Default::default());
+    let (mut out, mut buffers) = (Out::new(), Default::default());
     let mut printer = match format {
         Format::Table => EventPrinter::Text,
         Format::Jsonl => EventPrinter::Json(if columns.is_some() { Keys::Groups } else { Keys::Bytes }),
         Format::Csv => EventPrinter::Csv(EventCsv::start(&mut out, columns)?),
     };
-    let (freshness, mut errors) = (Freshness::of(tables), 0);
+    let (mut freshness, mut errors) = (Freshness::of(tables), 0);
     loop {
         match events.recv_update_timeout(CHECK_INTERVAL)? {
             Some(Update::Changes(changes)) => {
@@ -64,12 +64,7 @@ pub(crate) fn print_events(
             Some(Update::Reset) => printer.reset(&mut out)?,
             None => {
                 Out::check_open()?;
-                let outage = freshness.outage();
-                match (std::mem::replace(&mut was_stale, outage.is_some()), outage) {
-                    (false, Some(cause)) => note(format_args!("note: stale, and still trying: {cause}")),
-                    (true, None) => note("note: following again"),
-                    _ => {}
-                }
+                freshness.note_changes();
             }
         }
         out.flush()?;
@@ -86,15 +81,28 @@ pub(crate) fn left_out(errors: u64) -> String {
 }
 
 /// Tells whether the logs of some tables are within reach. Through a server, the client tells of that itself.
-pub(crate) struct Freshness(Vec<LiveTable>);
+pub(crate) struct Freshness {
+    tables: Vec<LiveTable>,
+    was_stale: bool,
+}
 
 impl Freshness {
     pub(crate) fn of(tables: &[Table]) -> Self {
-        Self(tables.iter().filter_map(|table| table.live().ok()).collect())
+        Self { tables: tables.iter().filter_map(|table| table.live().ok()).collect(), was_stale: false }
     }
 
     pub(crate) fn outage(&self) -> Option<Error> {
-        self.0.iter().find_map(|table| Some(table.status().outage?.1))
+        self.tables.iter().find_map(|table| Some(table.status().outage?.1))
+    }
+
+    /// Says if an outage has begun or ended since the last call.
+    pub(crate) fn note_changes(&mut self) {
+        let outage = self.outage();
+        match (std::mem::replace(&mut self.was_stale, outage.is_some()), outage) {
+            (false, Some(cause)) => note(format_args!("note: stale, and still trying: {cause}")),
+            (true, None) => note("note: following again"),
+            _ => {}
+        }
     }
 }
 

@@ -10,6 +10,9 @@ mod text;
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
 
+use indicatif::HumanCount;
+use keyfold::ReplaceSummary;
+
 pub(crate) use events::{EventShape, Freshness, left_out, print_events};
 pub(crate) use out::Out;
 pub(crate) use rows::{RowShape, print_objects, print_result, print_rows, print_table_rows};
@@ -46,4 +49,10 @@ pub(crate) fn note(message: impl Display) {
     let line = text::printable_lines(format!("{message}\n").as_bytes());
     // There is nowhere left to report a failure.
     let _ = io::stderr().write_all(line.as_bytes());
+}
+
+/// What a replacement did, in words.
+pub(crate) fn difference(ReplaceSummary { added, changed, removed, unchanged }: ReplaceSummary) -> String {
+    let [added, changed, removed, unchanged] = [added, changed, removed, unchanged].map(HumanCount);
+    format!("{added} added, {changed} changed, {removed} removed, {unchanged} unchanged")
 }

@@ -32,6 +32,10 @@ pub(crate) struct RoleArgs {
 }
 
 impl RoleArgs {
+    pub(crate) fn is_given(&self) -> bool {
+        self.role.is_some()
+    }
+
     /// Runs `work` on `store`; or, if a role was given, as its leader and on the fenced store.
     pub(crate) fn run<T>(
         &self,

@@ -1,6 +1,7 @@
 //! Runs SQL from a script, in a shell or live.
 
 mod completion;
+pub(crate) mod derive;
 mod monitor;
 mod runner;
 pub(crate) mod script;

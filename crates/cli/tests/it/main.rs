@@ -3,6 +3,8 @@
 #[cfg(target_os = "linux")]
 mod capacity;
 mod catalogue;
+mod derived;
+mod derived_roles;
 mod events;
 mod filters;
 mod group;

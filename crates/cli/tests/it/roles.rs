@@ -25,12 +25,12 @@ fn elect(cli: &Cli, member: &str, lease: &str, script: Option<&str>) -> Running 
 }
 
 impl Running {
-    fn signal(&self, signal: Signal) {
+    pub(crate) fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
     }
 
     /// Stops a leader just after a renewal. Frozen inside one, it would hold up the takeover on a directory.
-    fn freeze(&self, cli: &Cli) {
+    pub(crate) fn freeze(&self, cli: &Cli) {
         let deadline = || listed(cli).unwrap()["deadline"].as_i64().unwrap();
         let before = deadline();
         eventually(|| deadline() != before);
@@ -52,14 +52,14 @@ impl Running {
         assert_eq!(self.event(), json!({"event": "waiting", "leader": leader}));
     }
 
-    fn exit_code(&mut self) -> Option<i32> {
+    pub(crate) fn exit_code(&mut self) -> Option<i32> {
         eventually(|| self.child.try_wait().unwrap().is_some());
         self.child.wait().unwrap().code()
     }
 }
 
 #[track_caller]
-fn eventually(mut is_so: impl FnMut() -> bool) {
+pub(crate) fn eventually(mut is_so: impl FnMut() -> bool) {
     let start = Instant::now();
     while !is_so() {
         assert!(start.elapsed() < PATIENCE);

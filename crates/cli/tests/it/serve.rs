@@ -11,14 +11,19 @@ use std::process::Command;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 
+use crate::derived::{note_with, start_job};
 use crate::harness::{Cli, Running};
 
 const READ: &str = "the-token-for-reading";
 const WRITE: &str = "the-token-for-writing";
 
 /// The server, and its address.
-fn serve(mut command: Command) -> (Running, String) {
-    command.args(["--listen", "0"]);
+fn serve(command: Command) -> (Running, String) {
+    serve_on(command, "0")
+}
+
+fn serve_on(mut command: Command, port: &str) -> (Running, String) {
+    command.args(["--listen", port]);
     let server = Running::start(command);
     let address = server.event()["address"].as_str().unwrap().into();
     (server, address)
@@ -38,6 +43,7 @@ fn every_table_command_works_through_a_server() {
         "group::",
         "filters::",
         "events::",
+        "derived::",
         "sql::",
         "--skip",
         "kafka::",
@@ -184,4 +190,18 @@ fn as_root_a_server_with_no_token_admits_only_its_own_user_and_root() {
             }
         }
     }
+}
+
+#[test]
+fn a_derived_table_outlasts_a_restart_of_its_server() {
+    let cli = Cli::on_directory();
+    cli.ok(&["put", "source", "a", r#"{"id":"a"}"#]);
+    let (server, address) = serve(cli.command(&["serve", "--writable"]));
+    let job =
+        start_job(&cli, &["SELECT id FROM source", "--into", "copy", "--key", "id", "--store", &address]);
+    note_with(&job, "1 added");
+    drop(server);
+    cli.ok(&["put", "source", "b", r#"{"id":"b"}"#]);
+    let _server = serve_on(cli.command(&["serve", "--writable"]), address.rsplit(':').next().unwrap());
+    note_with(&job, "1 added, 0 changed, 0 removed, 1 unchanged");
 }

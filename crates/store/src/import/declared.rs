@@ -16,7 +16,7 @@ use crate::{Column, ColumnDefault, Schema, Table};
 
 /// Makes the rows of one import. Each pass over a file gives the same ones.
 #[derive(Clone)]
-pub(super) struct RowMaker {
+pub(crate) struct RowMaker {
     schema: Schema,
     format: Option<Format>,
     /// The time that defaults take.
@@ -36,35 +36,38 @@ impl RowMaker {
             Err(error) if error.kind() == ErrorKind::NotFound => None,
             definition => definition?.schema,
         };
-        let Some(schema) = schema else { return Ok(None) };
-        let (name, primary_key, format) = (table.name(), Vec::from_iter(schema.key()), options.read.format);
-        let asked = options.key.iter().map(|column| column.to_lowercase());
-        if !options.key.is_empty()
-            && !primary_key.is_empty()
-            && !asked.eq(schema.key().map(str::to_lowercase))
-        {
-            let message = message!(
-                "the primary key of {name:?} is ",
-                listed(&primary_key),
-                ": leave out ",
-                Setting::ImportKey
-            );
+        let ImportOptions { key, read, .. } = options;
+        schema.map(|schema| Self::new(table.name(), schema, key, Setting::ImportKey, read.format)).transpose()
+    }
+
+    /// One for the table `name`. `key` is what `setting` holds, and must not contradict a primary key.
+    pub(crate) fn new(
+        name: &str,
+        schema: Schema,
+        key: &[String],
+        setting: Setting,
+        format: Option<Format>,
+    ) -> Result<Self> {
+        let primary_key = Vec::from_iter(schema.key());
+        let asked = key.iter().map(|column| column.to_lowercase());
+        if !key.is_empty() && !primary_key.is_empty() && !asked.eq(schema.key().map(str::to_lowercase)) {
+            let message =
+                message!("the primary key of {name:?} is ", listed(&primary_key), ": leave out ", setting);
             return Err(invalid(message));
         }
         let now = SystemTime::now();
-        let key_prefix = (options.key.is_empty() && primary_key.is_empty())
+        let key_prefix = (key.is_empty() && primary_key.is_empty())
             .then(|| generated_key_prefix(now, keyfold_log::random_id() as u32));
         let is_exported_key = |name: &String| {
             name.trim_start_matches('_') == "key"
                 && schema.columns().iter().all(|column| column.name != *name)
         };
-        let key_column =
-            options.key.first().filter(|name| options.key.len() == 1 && is_exported_key(name)).cloned();
-        Ok(Some(Self { schema, format, now, key_prefix, key_column, key: Vec::new(), row: Vec::new() }))
+        let key_column = key.first().filter(|name| key.len() == 1 && is_exported_key(name)).cloned();
+        Ok(Self { schema, format, now, key_prefix, key_column, key: Vec::new(), row: Vec::new() })
     }
 
     /// Whether a record gets another key each time that it is imported.
-    pub(super) fn generates_keys(&self) -> bool {
+    pub(crate) fn generates_keys(&self) -> bool {
         self.key_prefix.is_some() && self.format != Some(Format::Rows)
     }
 
@@ -89,7 +92,7 @@ impl RowMaker {
     }
 
     /// The row for `record`, or why there is none.
-    pub(super) fn make<'a>(&'a mut self, record: Record<'a>) -> Result<Record<'a>, String> {
+    pub(crate) fn make<'a>(&'a mut self, record: Record<'a>) -> Result<Record<'a>, String> {
         if self.format == Some(Format::Rows) {
             return self
                 .schema

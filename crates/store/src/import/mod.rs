@@ -21,9 +21,11 @@ use keyfold_message::{Setting, message};
 use keyfold_table::Result;
 use keyfold_view::file_error;
 
-use self::declared::RowMaker;
+pub(crate) use self::declared::RowMaker;
 use self::error::invalid;
+pub(crate) use self::events::first_key;
 pub use self::options::ImportOptions;
+pub(crate) use self::replace::apply as apply_replacement;
 use self::standby::Standby;
 use self::summary::OnProgress;
 pub use self::summary::{ImportProgress, ImportStage, ImportSummary, Takeover};

@@ -3,6 +3,7 @@
 mod catalogue;
 mod catalogue_trouble;
 mod columns;
+mod derived;
 mod expiry;
 mod filters;
 mod refusals;

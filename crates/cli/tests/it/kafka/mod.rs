@@ -3,6 +3,7 @@
 mod catalogue;
 mod commands;
 mod debezium;
+mod derived;
 mod elections;
 mod independent_clients;
 mod indexes;

@@ -1,0 +1,62 @@
+//! Topics that are kept equal to a query.
+
+use std::collections::BTreeMap;
+
+use keyfold_broker::{Peer, java, shared_address};
+use serde_json::{Value, json};
+
+use super::{Topic, cli_at};
+use crate::derived::{note_with, start_job};
+use crate::derived_roles::{LAST_ROUND, ORDERS, join_through_a_kill_and_a_freeze, joined_rows};
+use crate::harness::PATIENCE;
+
+const COMPACTED: (&str, &str) = ("cleanup.policy", "compact");
+
+/// The first `count` committed records of `topic`, with null for a tombstone.
+fn read_with_java(topic: &str, count: u64) -> Vec<(String, Value)> {
+    let mut consumer = java("org.apache.kafka.tools.consumer.ConsoleConsumer").unwrap();
+    consumer.args(["--bootstrap-server", &shared_address(), "--topic", topic, "--from-beginning"]);
+    consumer.args(["--isolation-level", "read_committed", "--formatter-property", "print.key=true"]);
+    consumer.args(["--max-messages", &count.to_string(), "--timeout-ms", &PATIENCE.as_millis().to_string()]);
+    let output = consumer.output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+    let text = String::from_utf8(output.stdout).unwrap();
+    let records = text.lines().filter_map(|line| line.split_once('\t'));
+    records.map(|(key, value)| (key.into(), serde_json::from_str(value).unwrap())).collect()
+}
+
+#[test]
+fn java_reads_a_derived_join_of_two_topics_whose_leader_was_killed_and_frozen() {
+    let (cli, peer) = (cli_at(&shared_address()), Peer::shared());
+    for (stem, partitions) in [("orders", 5), ("customers", 2), ("joined", 3)] {
+        peer.create(&cli.name(stem), partitions, &[COMPACTED, ("min.compaction.lag.ms", "3600000")]);
+    }
+    join_through_a_kill_and_a_freeze(&cli);
+
+    let joined = cli.name("joined");
+    let count = (0..ORDERS).map(|id| cli.json(&["history", &joined, &id.to_string()]).len() as u64).sum();
+    let mut table = BTreeMap::<String, Value>::new();
+    for (key, value) in read_with_java(&joined, count) {
+        // No row comes back, so a tombstone is newer than any round.
+        let age = |row: &Value| row["round"].as_u64().unwrap_or(u64::MAX);
+        let old = table.insert(key, value.clone());
+        assert!(old.as_ref().is_none_or(|old| age(old) < age(&value)), "{value} came after {old:?}");
+    }
+    assert_eq!(table.len() as u64, ORDERS);
+    let rows = table.iter().filter(|(_, value)| !value.is_null());
+    assert_eq!(
+        Vec::from_iter(rows.map(|(key, value)| json!({"key": key, "value": value}))),
+        joined_rows(LAST_ROUND)
+    );
+}
+
+#[test]
+fn a_derived_row_that_is_too_long_for_its_topic_is_left_out() {
+    let (source, target) = (Topic::new(1, &[]), Topic::new(1, &[COMPACTED, ("max.message.bytes", "2000")]));
+    source.put("a", r#"{"note":"short"}"#);
+    source.put("b", &json!({"note": "x".repeat(3000)}).to_string());
+    let query = format!("SELECT _key AS id, note FROM \"{}\"", source.name);
+    let job = start_job(&source.cli, &[&query, "--into", &target.name, "--key", "id"]);
+    note_with(&job, r#"1 that the table refuses. For example, the row "b" has"#);
+    assert_eq!(super::rows(&target.fold()), r#"a={\"id\":\"a\",\"note\":\"short\"}"#);
+}

@@ -1,0 +1,143 @@
+//! Which rows of the result claim each key of the table.
+//!
+//! A key is in the table while exactly one row claims it. Its entry holds the count of its rows and the XOR of their
+//! bytes, so it stays small however many there are, and when one is left the XOR is that row.
+
+use std::collections::BTreeMap;
+
+use keyfold_index::{Cursor, SpillingMap};
+use keyfold_log::Batch;
+use keyfold_runtime::{Budget, Reservation, Share};
+use keyfold_table::{Pair, ReplaceSummary, Result, RowSource, Rows};
+use keyfold_wire::{Reader, varint};
+
+/// A commit that changes more is written by comparing the whole table, which needs no memory for it.
+const MOST_COMMIT_BYTES: usize = 16 << 20;
+const LEAST_BYTES: usize = 64 << 10;
+/// What a touched key takes beside its bytes.
+const TOUCH_BYTES: usize = 96;
+
+pub(super) struct Claims {
+    entries: SpillingMap,
+    /// How many rows share their key with another.
+    repeated_rows: u64,
+    /// The row that the table has for each key that was touched since the last write. It is `None` if the whole table
+    /// must be compared.
+    touched: Option<BTreeMap<Vec<u8>, Option<Vec<u8>>>>,
+    touched_bytes: usize,
+    most_touched_bytes: usize,
+    memory: Reservation,
+}
+
+impl Claims {
+    pub(super) fn new(budget: &Budget) -> Self {
+        let allowance = (budget.limit(Share::Queries) / 16).max(LEAST_BYTES);
+        Self {
+            entries: SpillingMap::new(allowance),
+            repeated_rows: 0,
+            touched: None,
+            touched_bytes: 0,
+            most_touched_bytes: allowance.min(MOST_COMMIT_BYTES),
+            memory: budget.live_reservation(),
+        }
+    }
+
+    pub(super) fn repeated_rows(&self) -> u64 {
+        self.repeated_rows
+    }
+
+    /// How many rows claim `key`.
+    pub(super) fn count(&self, key: &[u8]) -> Result<u64> {
+        Ok(self.entry(key)?.0)
+    }
+
+    /// Adds the claim of `row` for a `weight` of 1, or takes it back for -1. It gives the key's new count.
+    pub(super) fn change(&mut self, key: &[u8], row: &[u8], weight: i64) -> Result<u64> {
+        let (before, sum) = self.entries.get(key)?.map_or(Ok((0, &[][..])), split_entry)?;
+        let after = before.saturating_add_signed(weight);
+        if let Some(touched) = &mut self.touched {
+            touched.entry(key.into()).or_insert_with(|| (before == 1).then(|| sum.into()));
+            self.touched_bytes += TOUCH_BYTES + key.len() + row.len();
+            self.touched.take_if(|_| self.touched_bytes > self.most_touched_bytes);
+        }
+        if after == 0 {
+            self.entries.remove(key)?;
+        } else {
+            let entry = make_entry(after, sum, row);
+            self.entries.put(key, &entry)?;
+        }
+        let repeated = |count| if count > 1 { count } else { 0 };
+        self.repeated_rows = self.repeated_rows + repeated(after) - repeated(before);
+        self.memory.resize(self.entries.heap_bytes() + self.touched_bytes);
+        Ok(after)
+    }
+
+    /// The writes that bring the table up to date since the last call, or `None` if it must be compared with all
+    /// the [`rows`](Self::rows).
+    pub(super) fn take_writes(&mut self) -> Result<Option<(Batch, ReplaceSummary)>> {
+        self.touched_bytes = 0;
+        self.memory.resize(self.entries.heap_bytes());
+        let Some(touched) = self.touched.replace(BTreeMap::new()) else { return Ok(None) };
+        let (mut batch, mut summary) = (Batch::new(), ReplaceSummary::default());
+        for (key, old) in touched {
+            let (count, sum) = self.entry(&key)?;
+            match (old, (count == 1).then_some(sum)) {
+                (old, new) if old.as_deref() == new => {}
+                (old, Some(row)) => {
+                    *if old.is_some() { &mut summary.changed } else { &mut summary.added } += 1;
+                    batch.put(key, row);
+                }
+                (_, None) => {
+                    summary.removed += 1;
+                    batch.delete(key);
+                }
+            }
+        }
+        Ok(Some((batch, summary)))
+    }
+
+    /// What the table should hold, in key order.
+    pub(super) fn rows(&self) -> Rows {
+        Rows::new(SoleClaims { entries: self.entries.cursor(), key: Vec::new(), row: Vec::new() })
+    }
+
+    fn entry(&self, key: &[u8]) -> Result<(u64, &[u8])> {
+        self.entries.get(key)?.map_or(Ok((0, &[])), split_entry)
+    }
+}
+
+fn make_entry(count: u64, sum: &[u8], row: &[u8]) -> Vec<u8> {
+    let (longer, shorter) = if sum.len() > row.len() { (sum, row) } else { (row, sum) };
+    let mut entry = Vec::with_capacity(longer.len() + 1);
+    varint::put(&mut entry, count);
+    let start = entry.len();
+    entry.extend_from_slice(longer);
+    entry[start..].iter_mut().zip(shorter).for_each(|(byte, other)| *byte ^= other);
+    // A row is JSON, so it never ends in a zero, and nor does a count.
+    while entry.pop_if(|byte| *byte == 0).is_some() {}
+    entry
+}
+
+fn split_entry(entry: &[u8]) -> Result<(u64, &[u8])> {
+    let mut reader = Reader::new(entry);
+    Ok((reader.varint()?, reader.rest()))
+}
+
+struct SoleClaims {
+    entries: Cursor,
+    key: Vec<u8>,
+    row: Vec<u8>,
+}
+
+impl RowSource for SoleClaims {
+    fn next_row(&mut self) -> Result<Option<Pair<'_>>> {
+        while let Some((key, entry)) = self.entries.next_row()? {
+            if let (1, row) = split_entry(entry)? {
+                key.clone_into(&mut self.key);
+                row.clone_into(&mut self.row);
+                return Ok(Some((&self.key, &self.row)));
+            }
+        }
+        Ok(None)
+    }
+}
