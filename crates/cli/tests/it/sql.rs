@@ -213,8 +213,8 @@ fn a_watched_join_follows_both_its_tables_on_any_store() {
     let query = format!(
         "SELECT qty * price AS total FROM {sales:?} JOIN {stock:?} s ON sku = s._key WHERE 6 / qty > $1"
     );
-    let mut watch = Running::start(cli.command(&["sql", "--watch", &query, "--param", "0"]));
-    let mut next =
+    let watch = Running::start(cli.command(&["sql", "--watch", &query, "--param", "0"]));
+    let next =
         |wanted: &str| std::iter::repeat_with(|| watch.line()).find(|line| line.contains(wanted)).unwrap();
     assert_eq!(next("key"), r#"{"event":"insert","key":["1"],"value":{"total":6}}"#);
     cli.ok(&["put", &stock, "figs", r#"{"price":5}"#]);
@@ -230,6 +230,6 @@ fn a_watch_runs_nothing_unless_its_last_statement_is_a_query() {
     let script = format!("DELETE FROM {table}; DELETE FROM {table}");
     assert!(cli.refuses(&["sql", "--watch", &script]).contains("nothing was run"));
     let script = format!("DELETE FROM {table} WHERE qty = 0; SELECT sku FROM {table}");
-    let mut watch = Running::start(cli.command(&["sql", "--watch", &script, "-o", "csv"]));
+    let watch = Running::start(cli.command(&["sql", "--watch", &script, "-o", "csv"]));
     assert_eq!([watch.line(), watch.line()], ["event,sku,position", "insert,figs,"]);
 }
