@@ -6,7 +6,10 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use foldhash::fast::FixedState;
 use keyfold::{Budget, ImportOptions, OpenOptions, Store};
-use keyfold_benches::{Line, Options, Python, Sample, in_turns, kept_folder, seconds};
+use keyfold_benches::{Line, Options, Python, Sample, in_turns, kept_file, kept_folder, seconds};
+use tpchgen::text::TextPool;
+
+use crate::dbgen;
 
 /// A larger result is left in a temporary table, since turning it into Python's objects would take longer.
 const MOST_FETCHED_ROWS: usize = 200;
@@ -17,6 +20,17 @@ pub struct Source {
     /// Its columns, and then its primary key, as CREATE TABLE has them.
     pub definition: &'static str,
     pub csv: PathBuf,
+}
+
+/// TPC-H's tables, as kept files.
+pub fn tpch_sources(scale: f64) -> Result<Vec<Source>> {
+    let source = |(name, definition)| {
+        let csv = kept_file(&format!("tpch-{scale}-{name}.csv"), |out| {
+            Ok(dbgen::write_csv(name, scale, TextPool::get_or_init_default(), out)?)
+        })?;
+        Ok(Source { name, definition, csv })
+    };
+    dbgen::TABLES.into_iter().map(source).collect()
 }
 
 pub struct Sides {
@@ -72,7 +86,11 @@ impl Sides {
         if let Some(bytes) = budget {
             options.tables.budget = Budget::new(bytes);
         }
-        Ok(options.open(self.folder.join("keyfold"))?)
+        Ok(options.open(self.keyfold_folder())?)
+    }
+
+    pub fn keyfold_folder(&self) -> PathBuf {
+        self.folder.join("keyfold")
     }
 
     /// The seconds that each side takes over its text of one query. keyfold must give the same rows each time.

@@ -2,21 +2,20 @@
 
 use anyhow::{Context, Result, ensure};
 use keyfold::Store;
-use keyfold_benches::{Line, Report, kept_file, peak_heap_during, seconds};
+use keyfold_benches::{Line, Report, peak_heap_during, seconds};
 use serde_json::Value;
 use tpchgen::q_and_a::answers_sf1;
-use tpchgen::text::TextPool;
 
 use crate::cells::{self, Row};
-use crate::dbgen::{self, Script};
-use crate::sides::{self, Sides, Source};
+use crate::dbgen::Script;
+use crate::sides::{self, Sides};
 
 const SMALL_BUDGET_MIB: usize = 256;
 
 pub fn run(report: &mut Report) -> Result<()> {
     let options = report.options.clone();
     let scale = options.scale.unwrap_or(if options.quick { 0.1 } else { 1.0 });
-    let mut sides = Sides::load(&options, &format!("tpch-{scale}"), || sources(scale))?;
+    let mut sides = Sides::load(&options, &format!("tpch-{scale}"), || sides::tpch_sources(scale))?;
     let numbers = Vec::from_iter((1..=22).filter(|&number| options.wants_query(number)));
     if options.wants("tpch speed") {
         let (store, mut all) = (sides.open(None)?, Vec::new());
@@ -40,16 +39,6 @@ pub fn run(report: &mut Report) -> Result<()> {
         })?;
     }
     Ok(())
-}
-
-fn sources(scale: f64) -> Result<Vec<Source>> {
-    let source = |(name, definition)| {
-        let csv = kept_file(&format!("tpch-{scale}-{name}.csv"), |out| {
-            Ok(dbgen::write_csv(name, scale, TextPool::get_or_init_default(), out)?)
-        })?;
-        Ok(Source { name, definition, csv })
-    };
-    dbgen::TABLES.into_iter().map(source).collect()
 }
 
 /// Checks each query's answer, and then measures it. One that fails does not keep the others from running.

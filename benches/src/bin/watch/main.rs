@@ -1,0 +1,42 @@
+//! Live SQL queries: all of TPC-H at once, four of its queries beside differential-dataflow, and many that differ in a
+//! parameter.
+
+#[expect(dead_code, reason = "the sql suite uses the rest")]
+#[path = "../sql/cells.rs"]
+mod cells;
+#[expect(dead_code, reason = "the sql suite uses the rest")]
+#[path = "../sql/dbgen.rs"]
+mod dbgen;
+mod memory;
+mod parameters;
+mod peers;
+mod refresh;
+mod replica;
+#[expect(dead_code, reason = "the sql suite uses the rest")]
+#[path = "../sql/sides.rs"]
+mod sides;
+mod threads;
+mod tpch;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use keyfold_benches::{CountingAllocator, Report};
+
+#[global_allocator]
+static HEAP: CountingAllocator = CountingAllocator;
+
+type Part = fn(&mut Report) -> Result<()>;
+
+const PARTS: [(&str, Part); 3] =
+    [("tpch", tpch::run), ("peers", peers::run), ("parameters", parameters::run)];
+
+fn main() -> Result<ExitCode> {
+    let mut report = Report::start();
+    for (name, part) in PARTS {
+        if report.options.wants(name) {
+            part(&mut report)?;
+        }
+    }
+    Ok(report.finish())
+}
