@@ -2,8 +2,8 @@
 
 use crate::{Cursor, Direction, KeyRange, Layers, Map, Markers, Result, Run, RunBuilder, TempFile};
 
-/// An ordered map within a memory budget: an LSM tree whose runs are temporary files.
-#[derive(Debug)]
+/// An ordered map within a memory budget: an LSM tree whose runs are temporary files. A clone is a snapshot.
+#[derive(Clone, Debug)]
 pub struct SpillingMap {
     budget: usize,
     memtable: Map,
@@ -18,17 +18,20 @@ impl SpillingMap {
     }
 
     /// The value of `key`.
+    #[inline]
     pub fn get(&self, key: &[u8]) -> Result<Option<&[u8]>> {
         self.memtable.entry(key).map_or_else(|| self.get_from_runs(key), Ok)
     }
 
     /// Sets `key`.
+    #[inline]
     pub fn put(&mut self, key: &[u8], value: &[u8]) -> Result<()> {
         self.memtable.put(key, value)?;
         self.spill_if_full()
     }
 
     /// Removes `key`, whether or not it is there.
+    #[inline]
     pub fn remove(&mut self, key: &[u8]) -> Result<()> {
         if self.get_from_runs(key)?.is_some() {
             self.memtable.mark_removed(key)?;
@@ -38,39 +41,50 @@ impl SpillingMap {
         self.spill_if_full()
     }
 
-    /// All its entries as they are now, in order.
-    pub fn cursor(&self) -> Cursor {
-        self.cursor_over(&self.runs)
+    /// The entries of `range` as they are now.
+    pub fn cursor(&self, range: &KeyRange, direction: Direction) -> Cursor {
+        self.layers(self.runs.len()).cursor(range, direction)
+    }
+
+    /// All of it, unless it has spilled. That is quicker to read.
+    #[inline]
+    pub fn in_memory(&self) -> Option<&Map> {
+        self.runs.is_empty().then_some(&self.memtable)
     }
 
     /// The memory that it holds.
+    #[inline]
     pub fn heap_bytes(&self) -> usize {
         self.memtable.heap_bytes()
     }
 
-    fn cursor_over(&self, runs: &[Run]) -> Cursor {
-        let layers = Layers::new([self.memtable.snapshot()], runs.iter().cloned());
-        layers.cursor(&KeyRange::all(), Direction::Forward)
+    fn layers(&self, runs: usize) -> Layers {
+        Layers::new([self.memtable.snapshot()], self.runs[..runs].iter().cloned())
     }
 
+    #[inline]
     fn get_from_runs(&self, key: &[u8]) -> Result<Option<&[u8]>> {
         self.runs.iter().find_map(|run| run.entry(key).transpose()).unwrap_or(Ok(None))
     }
 
-    /// Merges a full memtable, and the runs that are not much larger than it, into a new run.
+    #[inline]
     fn spill_if_full(&mut self) -> Result<()> {
-        if self.heap_bytes() <= self.budget {
-            return Ok(());
-        }
+        if self.heap_bytes() > self.budget { self.spill() } else { Ok(()) }
+    }
+
+    /// Frees its memory. What that held is merged with the runs that are not much larger.
+    #[cold]
+    pub fn spill(&mut self) -> Result<()> {
         let (mut size, mut merged) = (self.heap_bytes() as u64, 0);
         while let Some(run) = self.runs.get(merged).filter(|run| run.size() <= 2 * size) {
             (size, merged) = (size + run.size(), merged + 1);
         }
         let mut builder = RunBuilder::new(TempFile::new()?);
         let markers = if merged == self.runs.len() { Markers::Drop } else { Markers::Keep };
-        builder.extend(self.cursor_over(&self.runs[..merged]).read_once(), markers)?;
+        builder
+            .extend(self.layers(merged).cursor(&KeyRange::all(), Direction::Forward).read_once(), markers)?;
         self.runs.splice(..merged, [Run::from_temp_file(builder.finish()?)?]);
-        self.memtable = Map::new();
+        self.memtable = Map::with_filter();
         Ok(())
     }
 }
@@ -95,7 +109,7 @@ fn it_agrees_with_a_btree_map_and_stays_within_its_budget() {
         most_runs = most_runs.max(map.runs.len());
     }
     assert!(most_runs > 1);
-    let mut entries = map.cursor();
+    let mut entries = map.cursor(&KeyRange::all(), Direction::Forward);
     for (key, value) in &model {
         assert_eq!(entries.next_row().unwrap(), Some((&key[..], &value[..])));
     }

@@ -40,6 +40,9 @@ pub struct JournalOptions {
     pub snapshots: bool,
 }
 
+/// A key, with its row before and after.
+type RowChange<'a> = (&'a [u8], [Option<Row<&'a [u8]>>; 2]);
+
 /// The net changes of one batch.
 #[derive(Clone, Debug)]
 pub struct JournalBatch {
@@ -133,7 +136,7 @@ impl JournalBatch {
 
     /// Each key, with its row before and after. Versions and timestamps are 0 unless the journal has stamps.
     #[inline]
-    pub fn iter(&self) -> impl Iterator<Item = (&[u8], [Option<Row<&[u8]>>; 2])> {
+    pub fn iter(&self) -> impl Iterator<Item = RowChange<'_>> {
         let row = |bytes| match <[u8]>::split_first_chunk::<STAMP_LEN>(bytes).filter(|_| self.has_stamps) {
             Some((stamp, value)) => {
                 let stamp = u128::from_le_bytes(*stamp);

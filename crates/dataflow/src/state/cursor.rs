@@ -1,6 +1,6 @@
 //! Walks a range of a state.
 
-use keyfold_index::{Cursor, Direction, KeyRange, Layers, Map, MapCursor, Row, Run};
+use keyfold_index::{Cursor, Direction, KeyRange, MapCursor, Row, SpillingMap};
 use keyfold_table::Result;
 
 use super::{HEAD, split_tail};
@@ -28,7 +28,7 @@ enum StoredEntries {
 
 impl StateCursor {
     #[inline]
-    pub(super) fn new(memtable: &Map, runs: &[Run], range: &KeyRange, direction: Direction) -> Self {
+    pub(super) fn new(map: &SpillingMap, range: &KeyRange, direction: Direction) -> Self {
         let is_long = range.start().len().max(range.end().map_or(0, <[u8]>::len)) > HEAD;
         let by_heads = is_long.then(|| {
             let last = range.end().map(|end| match end.len() > HEAD {
@@ -41,11 +41,9 @@ impl StateCursor {
             )
         });
         let stored_range = by_heads.as_ref().unwrap_or(range);
-        let stored = match runs {
-            [] => StoredEntries::Memtable(memtable.cursor(stored_range, direction)),
-            _ => StoredEntries::Layers(
-                Layers::new([memtable.snapshot()], runs.iter().cloned()).cursor(stored_range, direction),
-            ),
+        let stored = match map.in_memory() {
+            Some(memtable) => StoredEntries::Memtable(memtable.cursor(stored_range, direction)),
+            None => StoredEntries::Layers(map.cursor(stored_range, direction)),
         };
         let (entry, gathered, peeked) = Default::default();
         Self { stored, direction, long_range: is_long.then(|| range.clone()), entry, gathered, peeked }

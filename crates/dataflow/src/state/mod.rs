@@ -10,7 +10,7 @@ mod tests;
 use std::borrow::Cow;
 use std::sync::LazyLock;
 
-use keyfold_index::{Direction, KeyRange, Layers, Map, Markers, Run, RunBuilder, TempFile};
+use keyfold_index::{Direction, KeyRange, Map, SpillingMap};
 use keyfold_runtime::{Budget, Reservation, Share};
 use keyfold_table::Result;
 use keyfold_wire::{Reader, varint};
@@ -32,16 +32,12 @@ pub(crate) struct State {
 
 /// A state as it was at one moment.
 #[derive(Clone)]
-pub(crate) struct StateSnapshot {
-    memtable: Map,
-    /// Newest first. Each is less than half as large as the next.
-    runs: Vec<Run>,
-}
+pub(crate) struct StateSnapshot(SpillingMap);
 
 impl State {
     pub(crate) fn new(budget: &Budget) -> Self {
-        let contents = StateSnapshot { memtable: Map::new(), runs: Vec::new() };
-        Self { contents, memory: budget.live_reservation() }
+        // It is told when to spill, since that depends on other queries.
+        Self { contents: StateSnapshot(SpillingMap::new(usize::MAX)), memory: budget.live_reservation() }
     }
 
     pub(crate) fn snapshot(&self) -> StateSnapshot {
@@ -51,23 +47,19 @@ impl State {
     #[inline]
     pub(crate) fn put(&mut self, key: &[u8], value: &[u8]) -> Result<()> {
         if key.len() <= HEAD {
-            self.contents.memtable.put(key, value)?;
+            self.contents.0.put(key, value)?;
         } else {
-            let mut tail = Vec::new();
-            varint::put_bytes(&mut tail, &key[HEAD..]);
-            self.contents.memtable.put_parts(&stored_key(key), &[&tail, value])?;
+            let mut stored = Vec::new();
+            varint::put_bytes(&mut stored, &key[HEAD..]);
+            stored.extend_from_slice(value);
+            self.contents.0.put(&stored_key(key), &stored)?;
         }
         self.recount()
     }
 
     #[inline]
     pub(crate) fn remove(&mut self, key: &[u8]) -> Result<()> {
-        let key = stored_key(key);
-        if self.contents.get_from_runs(&key)?.is_some() {
-            self.contents.memtable.mark_removed(key)?;
-        } else {
-            self.contents.memtable.remove(key);
-        }
+        self.contents.0.remove(&stored_key(key))?;
         self.recount()
     }
 
@@ -99,11 +91,12 @@ impl State {
 
     #[inline]
     fn recount(&mut self) -> Result<()> {
-        let (bytes, counted) = (self.contents.memtable.heap_bytes(), self.memory.bytes());
+        let (bytes, counted) = (self.heap_bytes(), self.memory.bytes());
         if bytes.abs_diff(counted) > RECOUNT_BYTES.min(counted / 4) {
             self.memory.resize(bytes);
             if bytes > counted && bytes > self.allowance() {
-                self.spill()?;
+                self.contents.0.spill()?;
+                self.memory.resize(0);
             }
         }
         Ok(())
@@ -120,24 +113,6 @@ impl State {
         };
         part.max(LEAST_SPILLED)
     }
-
-    /// Merges the memtable, and the runs that are not much larger than it, into a new run.
-    #[cold]
-    fn spill(&mut self) -> Result<()> {
-        let StateSnapshot { memtable, runs } = &mut self.contents;
-        let (mut size, mut merged) = (memtable.heap_bytes() as u64, 0);
-        while let Some(run) = runs.get(merged).filter(|run| run.size() <= 2 * size) {
-            (size, merged) = (size + run.size(), merged + 1);
-        }
-        let layers = Layers::new([memtable.snapshot()], runs[..merged].iter().cloned());
-        let mut builder = RunBuilder::new(TempFile::new()?);
-        let markers = if merged == runs.len() { Markers::Drop } else { Markers::Keep };
-        builder.extend(layers.cursor(&KeyRange::all(), Direction::Forward).read_once(), markers)?;
-        runs.splice(..merged, [Run::from_temp_file(builder.finish()?)?]);
-        *memtable = Map::with_filter();
-        self.memory.resize(0);
-        Ok(())
-    }
 }
 
 impl std::ops::Deref for State {
@@ -151,9 +126,7 @@ impl std::ops::Deref for State {
 impl StateSnapshot {
     #[inline]
     pub(crate) fn get(&self, key: &[u8]) -> Result<Option<&[u8]>> {
-        let stored = stored_key(key);
-        let value = self.memtable.entry(&stored).map_or_else(|| self.get_from_runs(&stored), Ok)?;
-        match value {
+        match self.0.get(&stored_key(key))? {
             Some(value) if key.len() > HEAD => Ok(Some(split_tail(value)?.1)),
             value => Ok(value),
         }
@@ -165,20 +138,10 @@ impl StateSnapshot {
         self.get(key)?.map(numbers).transpose()
     }
 
-    #[inline]
-    fn get_from_runs(&self, stored_key: &[u8]) -> Result<Option<&[u8]>> {
-        for run in &self.runs {
-            if let Some(entry) = run.entry(stored_key)? {
-                return Ok(entry);
-            }
-        }
-        Ok(None)
-    }
-
     /// The entries of `range` as they are now. A write while it is open copies a page.
     #[inline]
     pub(crate) fn cursor(&self, range: &KeyRange, direction: Direction) -> StateCursor {
-        StateCursor::new(&self.memtable, &self.runs, range, direction)
+        StateCursor::new(&self.0, range, direction)
     }
 
     /// The first entry of `range` in `direction`.
@@ -190,11 +153,11 @@ impl StateSnapshot {
     /// True only if it has no entries, though it may be false then too.
     #[inline]
     pub(crate) fn is_empty(&self) -> bool {
-        self.memtable.is_empty() && self.runs.is_empty()
+        self.0.in_memory().is_some_and(Map::is_empty)
     }
 
     pub(crate) fn heap_bytes(&self) -> usize {
-        self.memtable.heap_bytes()
+        self.0.heap_bytes()
     }
 }
 

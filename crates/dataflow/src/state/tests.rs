@@ -44,7 +44,7 @@ fn agrees_with_a_map(seed: u64) {
             }
         }
     }
-    assert!(!state.runs.is_empty() && budget.used(Share::Queries) <= 2 * RECOUNT_BYTES);
+    assert!(state.0.in_memory().is_none() && budget.used(Share::Queries) <= 2 * RECOUNT_BYTES);
 }
 
 #[test]

@@ -12,9 +12,8 @@ use keyfold_view::Groups;
 
 use super::link::Link;
 use super::reply::Reply;
-use super::sender::Sender;
+use super::sender::{Sender, watch};
 use super::snapshot::RemoteSnapshot;
-use super::sql::watch;
 use super::table::RemoteTable;
 use crate::protocol::Target;
 

@@ -1,10 +1,10 @@
-//! Carries a session's statements to the server.
+//! Carries a session's statements, and live queries, to the server.
 
 use std::sync::Arc;
 
-use keyfold_store::sql::{ResultHead, SessionBackend, Statement};
-use keyfold_store::{QueryProgress, QueryRows, Request};
-use keyfold_table::Result;
+use keyfold_store::sql::{LiveStatement, ResultHead, SessionBackend, Statement};
+use keyfold_store::{DescribedWatch, QueryProgress, QueryRows, Request};
+use keyfold_table::{Result, Subscription};
 
 use super::kept::Kept;
 use super::link::Link;
@@ -50,4 +50,11 @@ impl SessionBackend for Sender {
     fn roll_back(&mut self) {
         self.kept = None;
     }
+}
+
+pub(super) fn watch(link: &Arc<Link>, statement: LiveStatement) -> Reply<DescribedWatch> {
+    let stream = Stream::open(link, "".into(), &Request::WatchSql(statement));
+    Reply::composed(link.home, async move {
+        Ok(DescribedWatch { head: stream.opened().await?, events: Subscription::new(stream) })
+    })
 }

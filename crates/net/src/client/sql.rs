@@ -1,22 +1,18 @@
 //! SQL through a server, for async code and for a blocking [`Session`](keyfold_store::Session).
 
-use std::sync::Arc;
-
 use bytes::Bytes;
 use keyfold_store::sql::{
     AbortHandle, LiveStatement, Parameters, ResultHead, SessionBackend, TransactionStatus, check_closed,
     decode_row,
 };
-use keyfold_store::{DescribedWatch, QueryProgress, Request, ResultColumn, split_script};
+use keyfold_store::{QueryProgress, ResultColumn, split_script};
 use keyfold_table::{Result, Subscription};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::Client;
-use super::link::Link;
-use super::reply::Reply;
-use super::sender::Sender;
-use super::stream::{RemoteRows, Stream};
+use super::sender::{Sender, watch};
+use super::stream::RemoteRows;
 
 impl Client {
     /// Runs one SQL statement in the server, as [`Store::query`](keyfold_store::Store::query) does.
@@ -49,13 +45,6 @@ impl Client {
             progress: Default::default(),
         }
     }
-}
-
-pub(super) fn watch(link: &Arc<Link>, statement: LiveStatement) -> Reply<DescribedWatch> {
-    let stream = Stream::open(link, "".into(), &Request::WatchSql(statement));
-    Reply::composed(link.home, async move {
-        Ok(DescribedWatch { head: stream.opened().await?, events: Subscription::new(stream) })
-    })
 }
 
 /// A [`Session`](keyfold_store::Session) for async code. Dropping one of its futures cancels the statement, and

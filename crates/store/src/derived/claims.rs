@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use keyfold_index::{Cursor, SpillingMap};
+use keyfold_index::{Cursor, Direction, KeyRange, SpillingMap};
 use keyfold_log::Batch;
 use keyfold_runtime::{Budget, Reservation, Share};
 use keyfold_table::{Pair, ReplaceSummary, Result, RowSource, Rows};
@@ -98,7 +98,11 @@ impl Claims {
 
     /// What the table should hold, in key order.
     pub(super) fn rows(&self) -> Rows {
-        Rows::new(SoleClaims { entries: self.entries.cursor(), key: Vec::new(), row: Vec::new() })
+        Rows::new(SoleClaims {
+            entries: self.entries.cursor(&KeyRange::all(), Direction::Forward),
+            key: Vec::new(),
+            row: Vec::new(),
+        })
     }
 
     fn entry(&self, key: &[u8]) -> Result<(u64, &[u8])> {

@@ -4,7 +4,7 @@ use std::any::Any;
 
 use keyfold_formats::ReadOptions;
 use keyfold_rows::members;
-use keyfold_table::{Error, ErrorKind, Result, Scan};
+use keyfold_table::{Error, ErrorKind, Result, Scan, Subscription};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -14,7 +14,8 @@ use super::result::{QueryRows, ResultHead};
 use super::script::split_script;
 use super::statement::Parameters;
 use super::status::{TransactionStatus, check_closed};
-use crate::Store;
+use super::watch::{DescribedWatch, LiveStatement};
+use crate::{Request, Store};
 
 /// The fields of an undeclared table are suggested from this many rows.
 const ROWS_FOR_NAMES: u64 = 100;
@@ -36,6 +37,40 @@ impl Store {
     pub fn execute(&self, sql: &str, params: impl Serialize) -> Result<u64> {
         check_closed(sql)?;
         self.session().execute(sql, params)
+    }
+
+    /// The rows of a query in its order, `Ready`, and then one event for each row that a commit changes. A value is a JSON
+    /// object, as [`query`](Self::query) gives. A key is a JSON array that no other row of the result has.
+    ///
+    /// The first rows hold all that was committed before this call. Unless the query is running already, this reads
+    /// its tables before it returns.
+    ///
+    /// ```
+    /// use keyfold_table::Event;
+    ///
+    /// let store = keyfold_store::Store::in_memory();
+    /// store.execute("CREATE TABLE stock (sku text PRIMARY KEY, qty integer)", ())?;
+    /// let mut low = store.watch("SELECT count(*) FROM stock WHERE qty < $1", (5,))?;
+    /// store.execute("INSERT INTO stock VALUES ('figs', 9), ('limes', 0)", ())?;
+    /// assert!(matches!(low.nth(2), Some(Ok(Event::Update { value, .. })) if value == r#"{"count":1}"#));
+    /// # Ok::<(), keyfold_table::Error>(())
+    /// ```
+    pub fn watch(&self, sql: &str, params: impl Serialize) -> Result<Subscription> {
+        Ok(self.watch_described(sql, params, false)?.events)
+    }
+
+    /// The same, with what a program needs to draw the result.
+    ///
+    /// If it `shows_order`, each value of ORDER BY that is no column follows the columns as a field, from `_order_1` on.
+    /// [`WatchHead::sort_key`](super::WatchHead::sort_key) is then exact.
+    pub fn watch_described(
+        &self,
+        sql: &str,
+        params: impl Serialize,
+        shows_order: bool,
+    ) -> Result<DescribedWatch> {
+        let statement = LiveStatement { shows_order, ..LiveStatement::new(sql, params)? };
+        self.backend().call(Request::WatchSql(statement))?.try_into()
     }
 
     /// A session, in which a transaction may span calls.

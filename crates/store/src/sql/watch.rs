@@ -11,43 +11,6 @@ use super::result::ResultColumn;
 use super::script::parsed_len;
 use super::statement::Parameters;
 use crate::codec::{Decode, Encode};
-use crate::{Request, Store};
-
-impl Store {
-    /// The rows of a query in its order, `Ready`, and then one event for each row that a commit changes. A value is a JSON
-    /// object, as [`query`](Self::query) gives. A key is a JSON array that no other row of the result has.
-    ///
-    /// The first rows hold all that was committed before this call. Unless the query is running already, this reads
-    /// its tables before it returns.
-    ///
-    /// ```
-    /// use keyfold_table::Event;
-    ///
-    /// let store = keyfold_store::Store::in_memory();
-    /// store.execute("CREATE TABLE stock (sku text PRIMARY KEY, qty integer)", ())?;
-    /// let mut low = store.watch("SELECT count(*) FROM stock WHERE qty < $1", (5,))?;
-    /// store.execute("INSERT INTO stock VALUES ('figs', 9), ('limes', 0)", ())?;
-    /// assert!(matches!(low.nth(2), Some(Ok(Event::Update { value, .. })) if value == r#"{"count":1}"#));
-    /// # Ok::<(), keyfold_table::Error>(())
-    /// ```
-    pub fn watch(&self, sql: &str, params: impl Serialize) -> Result<Subscription> {
-        Ok(self.watch_described(sql, params, false)?.events)
-    }
-
-    /// The same, with what a program needs to draw the result.
-    ///
-    /// If it `shows_order`, each value of ORDER BY that is no column follows the columns as a field, from `_order_1` on.
-    /// [`WatchHead::sort_key`] is then exact.
-    pub fn watch_described(
-        &self,
-        sql: &str,
-        params: impl Serialize,
-        shows_order: bool,
-    ) -> Result<DescribedWatch> {
-        let statement = LiveStatement { shows_order, ..LiveStatement::new(sql, params)? };
-        self.backend().call(Request::WatchSql(statement))?.try_into()
-    }
-}
 
 /// A query to keep current.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -60,7 +23,7 @@ pub struct LiveStatement {
 }
 
 impl LiveStatement {
-    /// The arguments of [`Store::watch`].
+    /// The arguments of [`Store::watch`](crate::Store::watch).
     pub fn new(sql: &str, params: impl Serialize) -> Result<Self> {
         Ok(Self { text: sql.into(), parameters: Parameters::new(params)?, shows_order: false, binding: None })
     }
@@ -81,7 +44,7 @@ impl LiveStatement {
 pub struct DescribedWatch {
     /// What its rows are.
     pub head: WatchHead,
-    /// What [`Store::watch`] gives.
+    /// What [`Store::watch`](crate::Store::watch) gives.
     pub events: Subscription,
 }
 

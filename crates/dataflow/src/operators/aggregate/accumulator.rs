@@ -1,15 +1,15 @@
 //! One aggregate of one group. What it keeps here has a fixed size, and the values that it may need again are in a state.
 
 use keyfold_group::{Aggregator, Datum, Function, Sum, check_summable};
-use keyfold_index::{Direction, KeyRange};
+use keyfold_index::Direction;
 use keyfold_rows::{Number, Value};
 use keyfold_table::{Error, ErrorKind, Result};
 use keyfold_wire::{Reader, varint};
 
 use super::percentile::Pointer;
+use super::values::GroupValues;
 use crate::operator::inconsistent;
 use crate::row::{failed, failure};
-use crate::state::{State, numbers};
 
 pub(super) enum Call {
     Rows,
@@ -42,73 +42,6 @@ enum Partial {
     /// The best value, and whether that has been retracted. Nothing better than it is left in either case.
     Extreme(Value<'static>, bool),
     Percentile(Pointer),
-}
-
-/// The values of one aggregate of one group. They are a multiset, with keys of this form:
-///
-/// ```text
-/// the group   the aggregate's place: varint   0, or 1 for a failure   the value
-/// ```
-pub(super) struct GroupValues<'a> {
-    state: &'a mut State,
-    group: &'a [u8],
-    call: usize,
-    key: &'a mut Vec<u8>,
-}
-
-impl<'a> GroupValues<'a> {
-    #[inline]
-    pub(super) fn new(state: &'a mut State, group: &'a [u8], call: usize, scratch: &'a mut Vec<u8>) -> Self {
-        Self { state, group, call, key: scratch }
-    }
-
-    fn start_key(&mut self, is_failure: bool) {
-        self.group.clone_into(self.key);
-        varint::put(self.key, self.call as u64);
-        self.key.push(is_failure.into());
-    }
-
-    /// Gives the count from before.
-    pub(super) fn add(&mut self, value: &Value<'_>, weight: i64) -> Result<i64> {
-        self.start_key(failure(value).is_some());
-        value.encode(self.key);
-        self.state.add(self.key, weight)
-    }
-
-    /// Gives `visit` each value and its count until it returns false. Going up it starts at `from`, and going down just
-    /// before that. Null stands for either end.
-    pub(super) fn walk(
-        &mut self,
-        from: &Value<'_>,
-        direction: Direction,
-        mut visit: impl FnMut(Value<'_>, i64) -> bool,
-    ) -> Result<()> {
-        self.start_key(failure(from).is_some());
-        let (start, all) = (self.key.len(), KeyRange::prefix(&self.key));
-        from.encode(self.key);
-        let range = match direction {
-            _ if from.is_null() => all,
-            Direction::Forward => KeyRange::new(&self.key, all.end()),
-            Direction::Reverse => KeyRange::new(all.start(), Some(self.key)),
-        };
-        let mut cursor = self.state.cursor(&range, direction);
-        while cursor.advance()?
-            && visit(
-                Value::decode(&mut Reader::new(&cursor.key()[start..]))?,
-                numbers::<1>(cursor.value())?[0],
-            )
-        {}
-        Ok(())
-    }
-
-    fn first(&mut self, from: &Value<'_>, direction: Direction) -> Result<Value<'static>> {
-        let mut first = Value::Null;
-        self.walk(from, direction, |value, _| {
-            first = value.into_owned();
-            false
-        })?;
-        Ok(first)
-    }
 }
 
 impl Accumulator {

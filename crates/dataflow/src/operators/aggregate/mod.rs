@@ -4,6 +4,7 @@
 
 mod accumulator;
 mod percentile;
+mod values;
 
 use foldhash::HashMap;
 use keyfold_group::Aggregator;
@@ -12,7 +13,8 @@ use keyfold_runtime::Budget;
 use keyfold_table::Result;
 use keyfold_wire::{Reader, varint};
 
-use self::accumulator::{Accumulator, Call, GroupValues};
+use self::accumulator::{Accumulator, Call};
+use self::values::GroupValues;
 use crate::operator::{Emit, Input, Operator, Step, inconsistent};
 use crate::row::take_cells;
 use crate::state::State;

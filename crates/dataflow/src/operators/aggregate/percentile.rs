@@ -6,7 +6,7 @@ use keyfold_rows::{Number, Value};
 use keyfold_table::Result;
 use keyfold_wire::{Reader, varint};
 
-use super::accumulator::GroupValues;
+use super::values::GroupValues;
 use crate::operator::inconsistent;
 
 #[derive(Default)]

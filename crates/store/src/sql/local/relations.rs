@@ -117,8 +117,8 @@ impl Catalog for Relations<'_> {
     fn file(&mut self, path: &str) -> Result<Source> {
         let Some(files) = self.run.files else {
             let message = format!(
-                "cannot read the file {path:?}: a live query or a view cannot, nor can a server or a session that does not allow files, \
-                 so import it first. If it is a table's name, put it in double quotes"
+                "cannot read the file {path:?}: only a session that allows files can, and never through a server, in \
+                 a view or in a live query. For those, import it. If it is a table's name, put it in double quotes"
             );
             return Err(Error::new(ErrorKind::Unsupported, message));
         };
