@@ -102,8 +102,9 @@ impl KeyRange {
     /// Whether `key` is in the range.
     #[inline]
     pub fn contains(&self, key: impl AsRef<[u8]>) -> bool {
+        // With AVX-512, comparing with an empty vector reads its dangling pointer, which takes a hundred times as long.
         let key = key.as_ref();
-        self.start() <= key && self.end().is_none_or(|end| key < end)
+        (self.start.is_empty() || self.start() <= key) && self.end().is_none_or(|end| key < end)
     }
 
     /// Whether no key can be in the range.

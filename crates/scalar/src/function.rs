@@ -120,6 +120,15 @@ impl Function {
         validate(value.as_str()?).err()
     }
 
+    /// Its value in one row, or why it has none.
+    #[inline]
+    pub fn call_on_row<'v>(self, arguments: &'v [Value<'v>]) -> Result<Value<'v>, String> {
+        if !self.0.takes(arguments.len()) {
+            return Err(self.0.wrong_count(arguments.len()));
+        }
+        self.0.call_on_row(arguments)
+    }
+
     /// Its value in each of `len` rows. No arguments, of any number or kind, make it panic.
     pub fn call<'a>(self, arguments: &[Vector<'a>], len: usize) -> Result<Vector<'a>, RowError> {
         self.0.call(arguments, len)

@@ -114,14 +114,17 @@ impl Overload {
         count == self.parameters.len() || self.is_variadic && count > self.parameters.len()
     }
 
+    pub(crate) fn wrong_count(&self, arguments: usize) -> String {
+        format!("{} cannot take {arguments} arguments", self.id)
+    }
+
     pub(crate) fn call<'a>(&self, arguments: &[Vector<'a>], len: usize) -> Result<Vector<'a>, RowError> {
         let is_null = |argument: &Vector<'_>| matches!(argument, Vector::Constant(Value::Null));
         if len == 0 || self.is_strict && arguments.iter().any(is_null) {
             return Ok(Vector::Constant(Value::Null));
         }
         if !self.takes(arguments.len()) {
-            let message = format!("{} cannot take {} arguments", self.id, arguments.len());
-            return Err(RowError { row: 0, message });
+            return Err(RowError { row: 0, message: self.wrong_count(arguments.len()) });
         }
         if arguments.iter().all(|argument| matches!(argument, Vector::Constant(_))) {
             let values =
@@ -206,7 +209,7 @@ impl Overload {
     }
 
     #[inline]
-    fn call_on_row<'v>(&self, values: &'v [Value<'v>]) -> Outcome<Value<'v>> {
+    pub(crate) fn call_on_row<'v>(&self, values: &'v [Value<'v>]) -> Outcome<Value<'v>> {
         if self.is_strict && values.iter().any(Value::is_null) {
             return Ok(Value::Null);
         }

@@ -16,7 +16,7 @@ pub struct PlannedQuery {
     /// Subscribers are reset when their query gets a plan with another epoch. Otherwise they get the difference.
     pub epoch: u64,
     /// Queries share operators only if they agree in this, since one [`context`](Self::context) then speaks for all.
-    pub assumptions: String,
+    pub assumptions: Vec<u8>,
     /// The rest of the store.
     pub context: Box<dyn PlanContext>,
 }

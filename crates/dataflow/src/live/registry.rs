@@ -84,7 +84,7 @@ impl LiveQueries {
         member: Weak<dyn Member>,
     ) -> Result<Membership> {
         let PlannedQuery { plan, tables, epoch, assumptions, context } = planned;
-        let key = Arc::<[u8]>::from([statement, shape_of(&plan).as_bytes(), assumptions.as_bytes()].concat());
+        let key = Arc::<[u8]>::from([statement, shape_of(&plan).as_bytes(), &assumptions].concat());
         let (filters, is_small) = (filters_of(&plan), small_scans(&plan)?);
         let (known, membership);
         let mut groups = self.groups.lock();

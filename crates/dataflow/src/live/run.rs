@@ -216,7 +216,10 @@ impl Run {
 
     fn step(&mut self, inputs: &[TableInput], change: Option<&MemberChange>) -> Result<()> {
         let Self { dataflow, shape, members, touched, shared_errors, clock, .. } = self;
-        let (step, sole) = (Step::new(inputs, change, &clock.value), members.keys().next().copied());
+        let (step, sole) = (
+            Step::new(inputs, change, &clock.value),
+            dataflow.root.member.is_none().then(|| members.keys().next().copied()).flatten(),
+        );
         dataflow.with_stack(|root| {
             root.operator.step(&step, &mut |row, weight| {
                 let id = member_of(row, root.member).or(sole);

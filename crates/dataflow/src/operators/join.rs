@@ -12,12 +12,10 @@ use keyfold_wire::Reader;
 
 use crate::operator::{Emit, Input, Operator, Step, inconsistent, member_of};
 use crate::row::{Row, failed, failure, test};
-use crate::state::{State, numbers};
+use crate::state::{FewEntries, State, numbers};
 
 const LEFT: usize = 0;
 const RIGHT: usize = 1;
-/// So many new counts wait until the cursor that found their rows has closed, which saves copying pages.
-const MOST_DEFERRED: usize = 256;
 
 pub(crate) struct Join {
     inputs: [Input; 2],
@@ -33,6 +31,15 @@ struct Matcher {
     output: Vec<usize>,
     /// The place of the member in each input.
     members: [Option<usize>; 2],
+    few: FewEntries,
+}
+
+/// A row that comes or goes on one side, with its encoded join keys.
+struct RowChange<'a> {
+    side: usize,
+    row: &'a [Value<'a>],
+    weight: i64,
+    keys: &'a [u8],
 }
 
 struct Side {
@@ -78,7 +85,18 @@ impl Join {
             Side::new(places(|key| key.right), widths[LEFT], widths[RIGHT], budget),
         ];
         let nulls_match = keys.iter().map(|key| key.nulls_match).collect();
-        Self { inputs, matcher: Matcher { kind, nulls_match, sides, residual, output, members } }
+        Self {
+            inputs,
+            matcher: Matcher {
+                kind,
+                nulls_match,
+                sides,
+                residual,
+                output,
+                members,
+                few: FewEntries::default(),
+            },
+        }
     }
 }
 
@@ -88,7 +106,10 @@ impl Operator for Join {
         [RIGHT, LEFT].into_iter().try_for_each(|side| {
             self.inputs[side]
                 .step(step, &mut |row, weight| self.matcher.change(side, row, weight, &mut key, step, emit))
-        })
+        })?;
+        // An idle query keeps no buffers.
+        self.matcher.few = FewEntries::default();
+        Ok(())
     }
 }
 
@@ -180,42 +201,59 @@ impl Matcher {
         step: &Step<'_>,
         emit: Emit<'_>,
     ) -> Result<i64> {
-        let (other, mut matches, mut deferred) = (1 - side, 0, Vec::new());
+        let (other, mut matches) = (1 - side, 0);
         if self.sides[other].rows.is_empty() {
             return Ok(0);
         }
-        let mut cursor = self.sides[other].rows.cursor(&KeyRange::prefix(keys), Direction::Forward);
-        while cursor.advance()? {
-            step.check_cancelled()?;
-            let mut pair = self.padded(side, row);
-            self.sides[other].read(cursor.key(), &mut pair)?;
-            let [copies, before] = numbers(cursor.value())?;
-            let copies = if other == RIGHT && self.tests_existence() { 1 } else { copies };
-            match test(&self.residual, &pair) {
-                Some(true) => matches += copies,
-                Some(false) => continue,
-                None => {
-                    let member = self.members[LEFT]
-                        .or(self.members[RIGHT].map(|place| self.sides[RIGHT].start + place));
-                    step.count_errors(member_of(&pair, member), weight * copies);
-                    continue;
-                }
+        let mut few = std::mem::take(&mut self.few);
+        let (is_few, change) =
+            (self.sides[other].rows.copy_few(keys, &mut few), RowChange { side, row, weight, keys });
+        if is_few {
+            for entry in few.iter() {
+                matches += self.meet(&change, entry, step, emit)?;
             }
-            if !self.counts_matches(other) {
-                if self.gives_pairs() {
-                    self.emit(&pair, weight * copies, emit)?;
-                }
-                continue;
-            }
-            self.recount(other, &pair, [before, before + weight], copies, keys, emit)?;
-            deferred.push((cursor.key().to_vec(), [copies, before + weight]));
-            if deferred.len() == MOST_DEFERRED {
-                deferred.drain(..).try_for_each(|(key, counts)| self.store(other, &key, counts))?;
+        } else {
+            let mut cursor = self.sides[other].rows.cursor(&KeyRange::prefix(keys), Direction::Forward);
+            while cursor.advance()? {
+                matches += self.meet(&change, (cursor.key(), cursor.value()), step, emit)?;
             }
         }
-        drop(cursor);
-        deferred.into_iter().try_for_each(|(key, counts)| self.store(other, &key, counts))?;
+        self.few = few;
         Ok(matches)
+    }
+
+    /// Gives what `change` does to one entry of the other side, and says how many matches that is.
+    #[inline]
+    fn meet(
+        &mut self,
+        change: &RowChange<'_>,
+        (key, value): (&[u8], &[u8]),
+        step: &Step<'_>,
+        emit: Emit<'_>,
+    ) -> Result<i64> {
+        step.check_cancelled()?;
+        let &RowChange { side, row, weight, keys } = change;
+        let (other, mut pair) = (1 - side, self.padded(side, row));
+        self.sides[other].read(key, &mut pair)?;
+        let [stored_copies, before] = numbers(value)?;
+        let copies = if other == RIGHT && self.tests_existence() { 1 } else { stored_copies };
+        match test(&self.residual, &pair) {
+            Some(true) => {}
+            Some(false) => return Ok(0),
+            None => {
+                let member =
+                    self.members[LEFT].or(self.members[RIGHT].map(|place| self.sides[RIGHT].start + place));
+                step.count_errors(member_of(&pair, member), weight * copies);
+                return Ok(0);
+            }
+        }
+        if self.counts_matches(other) {
+            self.recount(other, &pair, [before, before + weight], copies, keys, emit)?;
+            self.store(other, key, [copies, before + weight])?;
+        } else if self.gives_pairs() {
+            self.emit(&pair, weight * copies, emit)?;
+        }
+        Ok(copies)
     }
 
     /// Gives what follows when the `copies` of a row on `side` of `pair` gain or lose the other row there as a match.

@@ -24,6 +24,8 @@ const HEAD: usize = if cfg!(test) { 4 } else { 8 << 10 };
 const RECOUNT_BYTES: usize = 64 << 10;
 /// A smaller memtable takes no more than its run would.
 const LEAST_SPILLED: usize = 8 << 10;
+/// For more entries than this, a cursor is as quick as copying them.
+const FEW: usize = 32;
 
 pub(crate) struct State {
     contents: StateSnapshot,
@@ -33,6 +35,25 @@ pub(crate) struct State {
 /// A state as it was at one moment.
 #[derive(Clone)]
 pub(crate) struct StateSnapshot(SpillingMap);
+
+/// Copies of some entries, in buffers that are used again.
+#[derive(Default)]
+pub(crate) struct FewEntries {
+    end: Vec<u8>,
+    bytes: Vec<u8>,
+    /// Where each key and each value ends.
+    ends: Vec<[usize; 2]>,
+}
+
+impl FewEntries {
+    #[inline]
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
+        let starts = std::iter::once(0).chain(self.ends.iter().map(|[_, end]| *end));
+        starts
+            .zip(&self.ends)
+            .map(|(start, &[middle, end])| (&self.bytes[start..middle], &self.bytes[middle..end]))
+    }
+}
 
 impl State {
     pub(crate) fn new(budget: &Budget) -> Self {
@@ -142,6 +163,25 @@ impl StateSnapshot {
     #[inline]
     pub(crate) fn cursor(&self, range: &KeyRange, direction: Direction) -> StateCursor {
         StateCursor::new(&self.0, range, direction)
+    }
+
+    /// Puts the entries whose keys start with some whole values in `found`, if they are few and in memory.
+    #[inline]
+    pub(crate) fn copy_few(&self, values: &[u8], found: &mut FewEntries) -> bool {
+        let Some(memtable) = self.0.in_memory().filter(|_| values.len() < HEAD) else { return false };
+        // No value's encoding starts with this byte.
+        values.clone_into(&mut found.end);
+        found.end.push(u8::MAX);
+        let FewEntries { end, bytes, ends } = found;
+        bytes.clear();
+        ends.clear();
+        memtable.visit((&end[..values.len()], end), &mut |[front, back], value| {
+            bytes.extend_from_slice(front);
+            bytes.extend_from_slice(back);
+            ends.push([bytes.len(), bytes.len() + value.len()]);
+            bytes.extend_from_slice(value);
+            ends.len() <= FEW && front.len() + back.len() <= HEAD
+        })
     }
 
     /// The first entry of `range` in `direction`.

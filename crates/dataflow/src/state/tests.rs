@@ -35,6 +35,11 @@ fn agrees_with_a_map(seed: u64) {
                 if direction == Direction::Forward {
                     expected.reverse();
                 }
+                let mut few = FewEntries::default();
+                if range == KeyRange::prefix(&key) && state.copy_few(&key, &mut few) {
+                    let wanted = model.range(key.clone()..[&key[..], &[u8::MAX]].concat());
+                    assert!(few.iter().eq(wanted.map(|(key, value)| (&key[..], &value[..]))));
+                }
                 let mut cursor = state.cursor(&range, direction);
                 while cursor.advance().unwrap() {
                     let (key, value) = expected.pop().unwrap();

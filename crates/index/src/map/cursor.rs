@@ -17,6 +17,34 @@ impl Map {
         MapCursor { walk: MapWalk::new(self.clone(), range, direction, &mut key), key }
     }
 
+    /// Gives `visit` each key from `start` up to `end` that has a value, in two parts, and that value, until it returns false.
+    /// For a few entries this is quicker than a cursor, since it takes no snapshot. False if `visit` stopped it.
+    pub fn visit(
+        &self,
+        (start, end): (&[u8], &[u8]),
+        visit: &mut impl FnMut([&[u8]; 2], &[u8]) -> bool,
+    ) -> bool {
+        self.visit_page(&self.root, (start, end), visit)
+    }
+
+    fn visit_page(
+        &self,
+        page: &Page,
+        (start, end): (&[u8], &[u8]),
+        visit: &mut impl FnMut([&[u8]; 2], &[u8]) -> bool,
+    ) -> bool {
+        if page.level() > 0 {
+            return (page.route(start)..=page.route(end))
+                .all(|at| self.visit_page(page.child(at), (start, end), visit));
+        }
+        let place = |key| page.search(key).unwrap_or_else(|at| at);
+        (place(start)..place(end)).all(|at| {
+            self.contents
+                .value(page.payload(at))
+                .is_none_or(|value| visit([page.prefix(), page.suffix(at)], value))
+        })
+    }
+
     /// The lowest key that has a value, and that value.
     pub fn first(&self) -> Option<Row> {
         self.edge(Direction::Forward)

@@ -1,6 +1,6 @@
 //! Evaluates an expression on one row.
 
-use keyfold_scalar::{Function, Vector};
+use keyfold_scalar::Function;
 use keyfold_wire::Value;
 use smallvec::SmallVec;
 
@@ -215,10 +215,7 @@ pub(super) fn call<'a>(
     for value in arguments {
         let value = value?;
         held.add_value(&value)?;
-        values.push(Vector::Constant(value.into_owned()));
+        values.push(value);
     }
-    match function.call(&values, 1) {
-        Ok(values) => Ok(values.value(0).into_owned()),
-        Err(error) => Err(error.message.into()),
-    }
+    Ok(function.call_on_row(&values[..])?.into_owned())
 }

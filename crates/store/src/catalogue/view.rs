@@ -25,7 +25,7 @@ pub(crate) struct View {
 }
 
 impl View {
-    pub(super) fn encode(&self) -> Vec<u8> {
+    pub(crate) fn encode(&self) -> Vec<u8> {
         let mut out = vec![VERSION];
         let binding = bound(&self.binding);
         let sections: [(_, &dyn Encode); 4] = [

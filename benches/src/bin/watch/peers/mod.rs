@@ -86,6 +86,8 @@ fn compare(report: &mut Report, work: &str, workload: &Arc<Workload>) -> Result<
     };
     report.add(Line::rate(work, UNIT, rate(&ours)).beside_best(peers(Form::Json, &rate)).target(2.0));
     report.add(Line::rate(work, UNIT, rate(&ours)).beside_best(peers(Form::Structs, &rate)));
+    let alone = orders / ours::write_alone(workload)? / 1e3;
+    report.add(Line::rate(work, UNIT, rate(&ours)).beside("its commits with no query (the limit)", alone));
     let memory = Line::cost(format!("{work}: heap"), "MiB", heap(&ours));
     report.add(memory.beside_best(peers(Form::Json, &heap)).target(2.0));
     Ok(())

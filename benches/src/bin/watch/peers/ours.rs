@@ -29,6 +29,14 @@ pub fn run(workload: &Workload) -> Result<Outcome> {
     Ok(Outcome { seconds, heap_bytes: with_query - steady_heap(), digests })
 }
 
+/// The seconds that the same commits take with no query.
+pub fn write_alone(workload: &Workload) -> Result<f64> {
+    let store = load(workload)?;
+    let commits = Vec::from_iter(workload.batches.iter().map(|batch| commit_of(&workload.data, batch)));
+    let (seconds, outcome) = seconds(|| commits.iter().try_for_each(|commit| store.commit(commit).map(drop)));
+    Ok(outcome.map(|()| seconds)?)
+}
+
 fn load(Workload { data, load, .. }: &Workload) -> Result<Store> {
     let store = Store::in_memory();
     for (name, definition) in TABLES {

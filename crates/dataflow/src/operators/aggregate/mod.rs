@@ -9,7 +9,7 @@ mod values;
 use foldhash::HashMap;
 use keyfold_group::Aggregator;
 use keyfold_rows::Value;
-use keyfold_runtime::Budget;
+use keyfold_runtime::{Budget, Reservation, Share};
 use keyfold_table::Result;
 use keyfold_wire::{Reader, varint};
 
@@ -19,8 +19,8 @@ use crate::operator::{Emit, Input, Operator, Step, inconsistent};
 use crate::row::take_cells;
 use crate::state::State;
 
-/// The touched groups are stored early once they take about this much.
-const MOST_TOUCHED_BYTES: usize = 2 << 20;
+/// The touched groups take this much more of the budget at a time. They are stored early when it is short.
+const TOUCHED_STEP: usize = 64 << 10;
 
 pub(crate) struct Aggregate {
     input: Input,
@@ -37,6 +37,7 @@ struct Groups {
     values: State,
     touched: HashMap<Vec<u8>, TouchedGroup>,
     touched_bytes: usize,
+    memory: Reservation,
 }
 
 struct TouchedGroup {
@@ -58,8 +59,15 @@ impl Aggregate {
         let calls = aggregators.iter().map(Call::new).collect::<Result<_>>()?;
         let (keys, stored, values) =
             ((0..key_columns).chain(member).collect(), State::new(budget), State::new(budget));
-        let mut groups =
-            Groups { keys, calls, stored, values, touched: HashMap::default(), touched_bytes: 0 };
+        let mut groups = Groups {
+            keys,
+            calls,
+            stored,
+            values,
+            touched: HashMap::default(),
+            touched_bytes: 0,
+            memory: budget.live_reservation(),
+        };
         if groups.keys.is_empty() {
             groups.hold_open(&[], 1)?;
         }
@@ -85,7 +93,7 @@ impl Operator for Aggregate {
             if groups.add(&key, row, weight, &mut scratch)? {
                 return Ok(());
             }
-            if groups.touched_bytes > MOST_TOUCHED_BYTES {
+            if !groups.make_room() {
                 groups.flush(emit)?;
             }
             groups.touch(&key)?;
@@ -104,6 +112,18 @@ impl Groups {
         }
         self.touched.get_mut(key).ok_or_else(inconsistent)?.rows += weight;
         Ok(())
+    }
+
+    /// Returns false if no more groups should be touched before a flush.
+    fn make_room(&mut self) -> bool {
+        if self.touched_bytes < self.memory.bytes() + TOUCHED_STEP {
+            return true;
+        }
+        self.memory.resize(self.touched_bytes);
+        let budget = self.memory.budget();
+        let limit = budget.limit(Share::Queries);
+        self.touched_bytes < limit / 8
+            && (budget.used(Share::Queries) < limit / 2 || self.touched_bytes < limit / 128)
     }
 
     /// Adds `row` to its group, and returns false if that must first be touched.
@@ -133,7 +153,7 @@ impl Groups {
             group.accumulators.extend(self.calls.iter().map(Accumulator::new));
         }
         self.touched_bytes +=
-            key.len() + size_of::<TouchedGroup>() + self.calls.len() * size_of::<Accumulator>();
+            key.len() + 3 * size_of::<TouchedGroup>() + self.calls.len() * size_of::<Accumulator>();
         self.touched.insert(key.into(), group);
         Ok(())
     }
@@ -147,8 +167,11 @@ impl Groups {
     }
 
     fn flush(&mut self, emit: Emit<'_>) -> Result<()> {
-        let (mut touched, mut stored) = (std::mem::take(&mut self.touched), Vec::new());
-        for (key, TouchedGroup { rows, mut accumulators, given }) in touched.drain() {
+        // In key order, neighbours are written to the same pages.
+        let (mut touched, mut stored) = (Vec::from_iter(self.touched.drain()), Vec::new());
+        self.touched.shrink_to(64);
+        touched.sort_unstable_by(|(left, _), (right, _)| left.cmp(right));
+        for (key, TouchedGroup { rows, mut accumulators, given }) in touched {
             let cells = match rows {
                 ..0 => return Err(inconsistent()),
                 0 => self.stored.remove(&key).map(|()| None)?,
@@ -170,8 +193,8 @@ impl Groups {
                 }
             }
         }
-        touched.shrink_to(64);
-        (self.touched, self.touched_bytes) = (touched, 0);
+        self.touched_bytes = 0;
+        self.memory.resize(0);
         Ok(())
     }
 }

@@ -494,7 +494,7 @@ fn queries_that_differ_in_a_parameter_keep_one_copy_of_the_table_that_they_join_
     let one = budget.used(Share::Queries);
     all.extend((1..100).map(watch));
     assert!(
-        budget.used(Share::Queries) < 30 * one,
+        budget.used(Share::Queries) < 12 * one,
         "{} for 100 and {one} for one",
         budget.used(Share::Queries)
     );

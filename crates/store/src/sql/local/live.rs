@@ -146,12 +146,18 @@ fn sole_query(parsed: &[ast::Statement]) -> Result<(&ast::Query, Survey)> {
 
 fn with_tables(planned: Planned, relied_on: Definitions) -> Result<PlannedQuery> {
     let tables = relied_on.tables.keys().map(|name| Ok((name.clone(), relied_on.store.table(name)?.live()?)));
-    let definitions = format!("{:?} {:?}", relied_on.tables, relied_on.views);
+    let mut assumptions = Vec::new();
+    for (log_id, schema) in relied_on.tables.values() {
+        (*log_id, schema.as_deref().cloned()).put(&mut assumptions);
+    }
+    relied_on.views.values().for_each(|view| view.encode().put(&mut assumptions));
+    let epoch = Token::scope_of(&assumptions);
+    relied_on.binding.put(&mut assumptions);
     Ok(PlannedQuery {
         plan: Plan { columns: relied_on.binding.columns.clone(), ..planned.into_plan()? },
         tables: tables.collect::<Result<_>>()?,
-        epoch: Token::scope_of(definitions.as_bytes()),
-        assumptions: format!("{definitions} {:?}", relied_on.binding),
+        epoch,
+        assumptions,
         context: Box::new(relied_on),
     })
 }
