@@ -84,6 +84,16 @@ impl LocalStore {
         self.options.mapper.is_some()
     }
 
+    /// Whether it folds only some partitions of each table.
+    pub(crate) fn is_partial(&self) -> bool {
+        self.options.partitions.is_some()
+    }
+
+    /// Whether a long write holds up the renewal of its role's lease, as on Kafka, where one producer sends both.
+    pub(crate) fn writes_delay_lease(&self) -> bool {
+        self.fence.is_some() && !self.logs.abilities().conditional_appends
+    }
+
     /// Whether its writes may have conditions. On Kafka, only those of a role's leader may.
     pub(crate) fn takes_conditions(&self) -> bool {
         self.fence.is_some() || self.logs.abilities().conditional_appends

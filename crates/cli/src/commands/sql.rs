@@ -42,8 +42,8 @@ pub(crate) struct Args {
     /// of the machine's or the cgroup's memory, or a third of an rlimit]
     #[arg(long, value_name = "SIZE", value_parser = memory::budget)]
     memory: Option<Budget>,
-    /// On Kafka, let DROP TABLE delete the topic without asking. With --into, also let the first result be empty, or remove
-    /// more than half the table
+    /// On Kafka, let DROP TABLE delete the topic without asking. With --into, also let the first result remove more
+    /// than half the table, or drop a field that its rows have
     #[arg(long, short)]
     yes: bool,
     /// Print the rows of a query, `ready`, and then every change to them. It must be the last statement

@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::harness::{Cli, Running};
+use crate::roles::eventually;
 
 /// Starts a command whose lines are its notes.
 pub(crate) fn start_job(cli: &Cli, args: &[&str]) -> Running {
@@ -85,4 +86,31 @@ fn a_mass_removal_needs_yes_and_a_cycle_is_refused() {
         &start_job(&cli, &[&query, "--into", &copy, "--key", "id", "--yes"]),
         "1 added, 0 changed, 1 removed",
     );
+}
+
+#[test]
+fn dropping_a_field_of_the_table_needs_yes() {
+    let cli = Cli::on_any_store();
+    let (orders, customers) = (cli.name("orders"), cli.name("customers"));
+    put(&cli, &orders, "1", json!({"id": 1}));
+    put(&cli, &customers, "1", json!({"id": 1, "name": "Ada"}));
+    let args = [&format!("SELECT id FROM \"{orders}\""), "--into", &customers, "--key", "id"];
+    let message = cli.refuses(&[&["sql", "--watch"], &args[..]].concat());
+    assert!(message.contains(r#"drop the field "name""#) && message.contains("--yes"), "{message}");
+    assert_eq!(cli.json(&["get", &customers, "1"]), [json!({"id": 1, "name": "Ada"})]);
+    note_with(&start_job(&cli, &[&args[..], &["--yes"]].concat()), "1 changed");
+}
+
+#[test]
+fn a_dropped_table_with_a_primary_key_is_made_again_whole() {
+    let cli = Cli::on_any_store();
+    let (source, copy) = (cli.name("source"), cli.name("copy"));
+    put(&cli, &source, "a", json!({"id": "a"}));
+    cli.ok(&["sql", &format!("CREATE TABLE \"{copy}\" (id text PRIMARY KEY)")]);
+    let job = start_job(&cli, &[&format!("SELECT id FROM \"{source}\""), "--into", &copy]);
+    note_with(&job, "1 added");
+    cli.ok(&["drop", &copy, "--yes"]);
+    put(&cli, &source, "b", json!({"id": "b"}));
+    eventually(|| cli.run(&["scan", &copy]).stdout.lines().count() == 2);
+    assert_eq!(cli.json(&["get", &copy, "a"]), [json!({"id": "a"})]);
 }

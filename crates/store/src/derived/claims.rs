@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use keyfold_index::{Cursor, Direction, KeyRange, SpillingMap};
 use keyfold_log::Batch;
 use keyfold_runtime::{Budget, Reservation, Share};
-use keyfold_table::{Pair, ReplaceSummary, Result, RowSource, Rows};
+use keyfold_table::{Changes, Pair, ReplaceSummary, Result, RowSource, Rows};
 use keyfold_wire::{Reader, varint};
 
 /// A commit that changes more is written by comparing the whole table, which needs no memory for it.
@@ -44,6 +44,16 @@ impl Claims {
 
     pub(super) fn repeated_rows(&self) -> u64 {
         self.repeated_rows
+    }
+
+    /// About how many more bytes may be touched before the whole table must be compared.
+    pub(super) fn room(&self) -> usize {
+        self.touched.as_ref().map_or(0, |_| self.most_touched_bytes - self.touched_bytes)
+    }
+
+    /// The most of that room that `changes` are likely to take: each has two rows, and a key is made from its row.
+    pub(super) fn room_for(changes: &Changes) -> usize {
+        2 * (changes.as_bytes().len() + changes.len() * TOUCH_BYTES)
     }
 
     /// How many rows claim `key`.

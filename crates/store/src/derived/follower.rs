@@ -1,30 +1,49 @@
 //! One subscription to the query, and the table that its rows make.
 
+use std::collections::VecDeque;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use keyfold_formats::quoted;
+use keyfold_log::Batch;
 use keyfold_runtime::Budget;
-use keyfold_table::{Changes, Error, ReplaceOptions, ReplaceSummary, Result, Subscription, Token};
+use keyfold_table::{Changes, Error, ErrorKind, Result, Subscription, Token, Update};
 
 use super::claims::Claims;
+use super::comparison::{replace, replace_in_parts};
 use super::fitter::{Misfit, RowFitter};
+use super::guard::Guard;
 use super::report::{DeriveReport, LeftOut};
 use super::target::Target;
-use crate::import::{apply_replacement, first_key};
 use crate::sql::LiveStatement;
-use crate::{DescribedWatch, Request, Store, Table};
+use crate::{DescribedWatch, LocalStore, Request, Store, Table};
 
 /// Well within the time after which a subscriber counts as stalled.
 const KEEP_ALIVE: Duration = Duration::from_secs(1);
+/// How long a write may be put off to take in more commits.
+const MOST_GROUPING: Duration = Duration::from_millis(500);
+
+/// What every follower of a derivation is started from. Each leaves in it what the next must keep.
+pub(super) struct Recipe {
+    pub(super) table: String,
+    pub(super) statement: LiveStatement,
+    /// The key's columns, if the caller named them.
+    pub(super) key: Vec<String>,
+    /// The table's last primary key, which outlives its declaration.
+    pub(super) primary_key: Vec<String>,
+}
 
 pub(super) struct Follower {
     pub(super) table: Table,
     pub(super) target: Target,
     pub(super) sources: Vec<String>,
-    pub(super) events: Subscription,
     pub(super) has_written: bool,
+    events: Subscription,
+    /// Updates that were received, but belong to a later write.
+    read_ahead: VecDeque<Update>,
+    columns: Vec<String>,
+    writes_in_parts: bool,
     fitter: RowFitter,
     claims: Claims,
     budget: Budget,
@@ -37,32 +56,46 @@ pub(super) struct Follower {
 impl Follower {
     /// Its first rows hold all that was committed before this call. So a leader that calls this once it has won starts
     /// from nothing older than its predecessor wrote.
-    pub(super) fn start(
-        store: &Store,
-        table: &str,
-        statement: &LiveStatement,
-        key: &[String],
-    ) -> Result<Self> {
-        let table = store.table(table)?;
+    pub(super) fn start(store: &Store, recipe: &mut Recipe) -> Result<Self> {
+        let table = store.table(&recipe.table)?;
         let target = Target::inspect(&table)?;
         let DescribedWatch { head, events } =
-            store.backend().call(Request::WatchSql(statement.clone()))?.try_into()?;
+            store.backend().call(Request::WatchSql(recipe.statement.clone()))?.try_into()?;
+        if head.is_partial {
+            return Err(Error::invalid(
+                "a derived table is written whole, so this would remove the rows that come from other partitions: \
+                 open all the partitions",
+            ));
+        }
         if head.tables.iter().any(|source| source == table.name()) {
             return Err(Error::invalid(format!(
                 "the query reads {:?}, itself or through a view, so writing that table would be a cycle",
                 table.name()
             )));
         }
+        let columns = Vec::from_iter(head.columns.iter().map(|column| column.name.clone()));
+        let primary_key =
+            Vec::from_iter(target.schema.iter().flat_map(|schema| schema.key().map(String::from)));
+        let key =
+            if recipe.key.is_empty() && primary_key.is_empty() { &recipe.primary_key } else { &recipe.key };
         let fitter = RowFitter::new(table.name(), &target, &head.columns, key)?;
+        if !primary_key.is_empty() {
+            // A column that the query lacks has the same default in every row.
+            recipe.primary_key = primary_key.into_iter().filter(|name| columns.contains(name)).collect();
+        }
         let budget = store.local("").map_or_else(|_| Budget::default(), |local| local.budget().clone());
-        let (claims, sources) = (Claims::new(&budget), head.tables);
+        let (claims, sources) = (Claims::new(&budget), head.tables.clone());
+        recipe.statement.keep_meaning(head);
         let (has_written, left_out, misfit, repeated_key) = Default::default();
         Ok(Self {
             table,
             target,
             sources,
-            events,
             has_written,
+            events,
+            read_ahead: VecDeque::new(),
+            columns,
+            writes_in_parts: store.local("").is_ok_and(LocalStore::writes_delay_lease),
             fitter,
             claims,
             budget,
@@ -75,6 +108,39 @@ impl Follower {
     /// Frees its rows. It is then good only for keeping the query running.
     pub(super) fn forget_rows(&mut self) {
         self.claims = Claims::new(&self.budget);
+    }
+
+    /// The query's next update, if one comes in time.
+    pub(super) fn next_update(&mut self, timeout: Duration) -> Result<Option<Update>> {
+        self.read_ahead
+            .pop_front()
+            .map_or_else(|| self.events.recv_update_timeout(timeout), |update| Ok(Some(update)))
+    }
+
+    /// Group commit: takes in the whole commits that are queued behind the one at `token`, and gives the last one's token.
+    pub(super) fn take_in_queued(&mut self, mut token: Token) -> Result<Token> {
+        let (started, mut needed) = (Instant::now(), 0);
+        while needed < self.claims.room() && started.elapsed() < MOST_GROUPING {
+            // A subscription that has failed gives the same error at the next read.
+            match self.events.try_recv_update().ok().flatten() {
+                None => break,
+                Some(Update::Changes(changes)) => {
+                    needed += Claims::room_for(&changes);
+                    self.read_ahead.push_back(Update::Changes(changes));
+                }
+                Some(Update::Commit(later)) => {
+                    while let Some(Update::Changes(changes)) = self.read_ahead.pop_front() {
+                        self.take_in(&changes)?;
+                    }
+                    (token, needed) = (later, 0);
+                }
+                Some(other) => {
+                    self.read_ahead.push_back(other);
+                    break;
+                }
+            }
+        }
+        Ok(token)
     }
 
     pub(super) fn take_in(&mut self, changes: &Changes) -> Result<()> {
@@ -107,49 +173,80 @@ impl Follower {
         Ok(())
     }
 
-    /// Brings the table to the result at `token`. It gives `None` if that went to a new table of the same name.
-    pub(super) fn write(&mut self, token: &Token, allow_mass_removal: bool) -> Result<Option<DeriveReport>> {
-        let (difference, compared_all) = match self.claims.take_writes()? {
-            None => (self.compare_all(ReplaceOptions { dry_run: false, allow_mass_removal })?, true),
-            Some((batch, difference)) => {
-                if !batch.is_empty() && Some(self.table.write(&batch)?.log_id) != self.target.log_id {
-                    return Ok(None);
-                }
-                (difference, false)
-            }
+    /// Fails if the result at `token` would cost the table most of its rows, or a field.
+    pub(super) fn check_guard(&mut self, token: &Token) -> Result<()> {
+        let (left_out, example) = (self.left_out(token), self.example()?);
+        let example = example.map(|example| format!(". For example, {example}")).unwrap_or_default();
+        let guard = Guard {
+            table: &self.table,
+            is_declared: self.target.schema.is_some(),
+            columns: &self.columns,
+            claims: &self.claims,
+            left_out: (left_out.total() > 0).then(|| format!("{left_out}{example}")),
         };
-        self.has_written = true;
-        let repeat = self.repeated_key.take().map(|key| self.claims.count(&key).map(|count| (key, count)));
-        let repeat = repeat.transpose()?.filter(|(_, count)| *count > 1);
-        let repeat = repeat.map(|(key, count)| format!("{count} rows have the key {}", quoted(key)));
-        let left_out = LeftOut {
+        keeping_alive(&mut self.events, || guard.check())
+    }
+
+    /// Brings the table to the result at `token`. It gives `None` if the table has been dropped.
+    pub(super) fn write(&mut self, token: &Token) -> Result<Option<DeriveReport>> {
+        let (difference, compared_all) = match self.claims.take_writes()? {
+            None => {
+                let replace = if self.writes_in_parts { replace_in_parts } else { replace };
+                (keeping_alive(&mut self.events, || replace(&self.table, &self.claims))?, true)
+            }
+            Some((batch, difference)) if batch.is_empty() || self.write_batch(&batch)? => (difference, false),
+            Some(_) => return Ok(None),
+        };
+        let (left_out, example) = (self.left_out(token), self.example()?);
+        (self.has_written, self.misfit, self.repeated_key) = (true, None, None);
+        Ok(Some(DeriveReport { difference, compared_all, left_out, example }))
+    }
+
+    /// Whether the table was still there. A plain write would make a dropped one again, with only these rows.
+    fn write_batch(&self, batch: &Batch) -> Result<bool> {
+        let is_target = |log_id| Some(log_id) == self.target.log_id;
+        let written = match self.table.live() {
+            Ok(live) => live.snapshot().and_then(|rows| match is_target(rows.position().log_id) {
+                true => live.write(batch, &[]),
+                false => Ok(rows.position().clone()),
+            }),
+            // A server has only the plain write, so a read finds out first.
+            Err(error) if error.kind() == ErrorKind::Unsupported => {
+                self.table.get("?").and_then(|_| self.table.write(batch))
+            }
+            Err(error) => Err(error),
+        };
+        match written {
+            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Dropped) => Ok(false),
+            written => Ok(is_target(written?.log_id)),
+        }
+    }
+
+    fn left_out(&self, token: &Token) -> LeftOut {
+        LeftOut {
             repeated_key: self.claims.repeated_rows(),
             failed_condition: token.errors(),
             ..self.left_out
-        };
-        Ok(Some(DeriveReport { difference, compared_all, left_out, example: self.misfit.take().or(repeat) }))
+        }
     }
 
-    /// Whether the result could replace the table without leave for a mass removal.
-    pub(super) fn passes_guards(&mut self) -> Result<bool> {
-        let summary = self.compare_all(ReplaceOptions { dry_run: true, allow_mass_removal: false })?;
-        Ok(summary.removed == 0 || summary.refuse_mass_removal().is_ok())
+    fn example(&self) -> Result<Option<String>> {
+        let (None, Some(key)) = (&self.misfit, &self.repeated_key) else { return Ok(self.misfit.clone()) };
+        let count = self.claims.count(key)?;
+        Ok((count > 1).then(|| format!("{count} rows have the key {}", quoted(key))))
     }
+}
 
-    fn compare_all(&mut self, mut options: ReplaceOptions) -> Result<ReplaceSummary> {
-        let Self { table, claims, events, .. } = self;
-        // An empty table has nothing to lose, so an empty result may replace it.
-        options.allow_mass_removal = options.allow_mass_removal || first_key(table, |_| true)?.is_none();
-        let (done, is_done) = mpsc::channel::<()>();
-        thread::scope(|scope| {
-            // A large table takes long enough for a reset, which would only start the comparison again.
-            thread::Builder::new().name("keyfold-derive".into()).spawn_scoped(scope, move || {
-                while is_done.recv_timeout(KEEP_ALIVE) == Err(RecvTimeoutError::Timeout) {
-                    events.keep_alive();
-                }
-            })?;
-            let _done = done;
-            apply_replacement(table, claims.rows(), options, || Ok(claims.rows()))
-        })
-    }
+/// Comparing a large table takes long enough for a reset, which would only start the comparison again.
+fn keeping_alive<T>(events: &mut Subscription, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    let (done, is_done) = mpsc::channel::<()>();
+    thread::scope(|scope| {
+        thread::Builder::new().name("keyfold-derive".into()).spawn_scoped(scope, move || {
+            while is_done.recv_timeout(KEEP_ALIVE) == Err(RecvTimeoutError::Timeout) {
+                events.keep_alive();
+            }
+        })?;
+        let _done = done;
+        work()
+    })
 }

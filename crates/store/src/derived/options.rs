@@ -5,7 +5,7 @@
 pub struct DeriveOptions {
     /// The query's columns that make the key, as in an import. A table with a primary key needs none.
     pub key: Vec<String>,
-    /// Go ahead even if the first result is empty, or more than half the table would go.
+    /// Go ahead even if the first result would remove more than half the table, or drop a field that its rows have.
     pub allow_mass_removal: bool,
 }
 

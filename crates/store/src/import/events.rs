@@ -316,7 +316,7 @@ impl<'a> Mirror<'a> {
 }
 
 /// The first key of the table as it is now that `is_wanted`.
-pub(crate) fn first_key(table: &Table, is_wanted: impl Fn(&[u8]) -> bool) -> Result<Option<Vec<u8>>> {
+fn first_key(table: &Table, is_wanted: impl Fn(&[u8]) -> bool) -> Result<Option<Vec<u8>>> {
     let mut rows = match table.catch_up().and_then(|()| table.scan(Scan::all())) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
         rows => rows?,

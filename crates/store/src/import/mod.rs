@@ -23,9 +23,7 @@ use keyfold_view::file_error;
 
 pub(crate) use self::declared::RowMaker;
 use self::error::invalid;
-pub(crate) use self::events::first_key;
 pub use self::options::ImportOptions;
-pub(crate) use self::replace::apply as apply_replacement;
 use self::standby::Standby;
 use self::summary::OnProgress;
 pub use self::summary::{ImportProgress, ImportStage, ImportSummary, Takeover};

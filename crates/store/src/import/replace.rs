@@ -37,7 +37,7 @@ pub(super) fn import(
 /// [`Table::replace`], with a refusal of mass removal that names its setting even through a server.
 ///
 /// A server sends only an error's kind and text. So a dry run on `same_rows` finds out whether that was the cause.
-pub(crate) fn apply(
+pub(super) fn apply(
     table: &Table,
     rows: Rows,
     options: ReplaceOptions,

@@ -59,6 +59,8 @@ pub struct WatchHead {
     /// By the places of a row's fields.
     pub(super) order: Vec<OrderTerm>,
     pub(super) binding: LiveBinding,
+    /// Whether the store folds only some partitions of each table.
+    pub(crate) is_partial: bool,
 }
 
 impl WatchHead {
@@ -101,6 +103,7 @@ impl Encode for WatchHead {
         self.tables.put(out);
         self.order.put(out);
         self.binding.put(out);
+        self.is_partial.put(out);
     }
 }
 
@@ -112,6 +115,7 @@ impl Decode for WatchHead {
             tables: Decode::take(reader)?,
             order: Decode::take(reader)?,
             binding: Decode::take(reader)?,
+            is_partial: Decode::take(reader)?,
         })
     }
 }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use keyfold_log::{Batch, MemoryStore};
 use keyfold_runtime::Budget;
 use keyfold_store::{Alteration, Candidate, Derivation, DeriveOptions, DeriveReport, LocalStore, Store};
-use keyfold_table::{Error, ErrorKind, ReplaceSummary, Scan, TableOptions};
+use keyfold_table::{Error, ErrorKind, Event, ReplaceSummary, Scan, TableOptions};
 use serde_json::{Value, json};
 
 /// Only a hang takes this long.
@@ -260,6 +260,159 @@ fn a_standby_starts_from_the_latest_sources_and_a_deposed_leader_writes_nothing(
         ReplaceSummary { removed: 2, unchanged: 1, ..Default::default() }
     );
     assert_eq!(rows(&second), [("a".into(), json!({"sku": "a", "qty": 10}))].into());
+}
+
+#[test]
+fn a_store_that_folds_only_some_partitions_is_refused() {
+    let logs = Arc::new(MemoryStore::new());
+    let open = |partitions| {
+        Store::new(LocalStore::new(logs.clone(), TableOptions { partitions, ..Default::default() }))
+    };
+    run(&open(None), STOCK);
+    assert!(refusal(&open(Some(vec![0])), "SELECT sku FROM stock", &["sku"]).contains("all the partitions"));
+    assert_eq!(open(None).table_names().unwrap(), ["stock"]);
+}
+
+#[test]
+fn commits_that_are_queued_are_written_as_one_batch() {
+    let (store, query) = (store_with(STOCK), "SELECT sku, qty FROM stock");
+    let mut job = derive(&store, query, &["sku"]);
+    job.step().unwrap();
+    // It shares the job's query, so what it has heard is queued for the job too.
+    let mut witness = store.watch(query, ()).unwrap();
+    for qty in 100..120 {
+        run(&store, &format!("UPDATE stock SET qty = {qty} WHERE id = 1"));
+        let is_heard = |event| match event {
+            Event::Insert { value, .. } | Event::Update { value, .. } => {
+                value.ends_with(format!(":{qty}}}").as_bytes())
+            }
+            _ => false,
+        };
+        while !is_heard(witness.recv_timeout(PATIENCE).unwrap().unwrap()) {}
+    }
+    step_until(&mut job, |_| rows(&store)["a"]["qty"] == 119);
+    assert!(writes(&store) < 3 + 10, "{} writes", writes(&store));
+}
+
+#[test]
+fn a_backlog_is_written_in_whole_commits_without_comparing_the_table() {
+    let options = TableOptions { budget: Budget::new(4 << 20), ..Default::default() };
+    let store = Store::new(LocalStore::new(Arc::new(MemoryStore::new()), options));
+    run(&store, "CREATE TABLE wide (id integer PRIMARY KEY, pad text)");
+    let mut job = derive(&store, "SELECT id, pad FROM wide", &["id"]);
+    job.step().unwrap();
+    for commit in 0..100 {
+        let values = Vec::from_iter((0..10).map(|row| format!("({}, 'x')", commit * 10 + row)));
+        run(&store, &format!("INSERT INTO wide VALUES {}", values.join(", ")));
+    }
+    step_until(&mut job, |report| {
+        assert_eq!((report.compared_all, report.difference.added % 10), (false, 0));
+        rows(&store).len() == 1000
+    });
+}
+
+#[test]
+fn a_takeover_keeps_the_meaning_of_a_field_that_no_row_has_any_more() {
+    let store = Store::in_memory();
+    let jobs = store.table("jobs").unwrap();
+    jobs.write(Batch::new().put("1", r#"{"id":1}"#).put("2", r#"{"id":2,"error":"late"}"#)).unwrap();
+    let mut job = derive(&store, "SELECT id FROM jobs WHERE error IS NULL", &["id"]);
+    job.stand_by(|| jobs.put("2", r#"{"id":2}"#).map(|_| store.clone())).unwrap();
+    job.step().unwrap();
+    assert_eq!(keys(&store), ["1", "2"]);
+}
+
+#[test]
+fn a_dropped_table_is_made_again_whole_and_keyed_by_its_old_primary_key() {
+    let store = store_with(STOCK);
+    run(&store, "CREATE TABLE out (sku text PRIMARY KEY, qty integer)");
+    let mut job = derive(&store, "SELECT sku, qty FROM stock", &[]);
+    job.step().unwrap();
+    run(&store, "DROP TABLE out; UPDATE stock SET qty = 7 WHERE id = 1");
+    assert_eq!(next_write(&mut job).difference, ReplaceSummary { added: 3, ..Default::default() });
+    assert_eq!(keys(&store), ["a", "b", "c"]);
+    assert_eq!(store.table("out").unwrap().definition().unwrap().schema, None);
+}
+
+#[test]
+fn no_step_writes_after_a_failed_stand_by_until_the_role_is_won() {
+    let store = store_with(STOCK);
+    let mut job = derive(&store, "SELECT sku FROM stock", &["sku"]);
+    job.stand_by(|| Err(Error::new(ErrorKind::Unavailable, "no election"))).unwrap_err();
+    for _ in 0..2 {
+        assert!(job.step().unwrap_err().to_string().contains("has not won its role"));
+    }
+    assert_eq!(store.table_names().unwrap(), ["stock"]);
+
+    let leader = store.elector(&Candidate::new("role", "m")).unwrap().acquire().unwrap();
+    job.stand_by(|| Ok(leader.store().clone())).unwrap();
+    assert_eq!(job.step().unwrap().difference.added, 3);
+}
+
+#[test]
+fn a_standby_that_the_guard_refuses_is_told_before_it_waits() {
+    let store = store_with(STOCK);
+    derive(&store, "SELECT sku FROM stock", &["sku"]).step().unwrap();
+    let mut standby = derive(&store, "SELECT sku FROM stock WHERE qty < 2", &["sku"]);
+    let error = standby.stand_by(|| panic!("it waited")).unwrap_err();
+    assert!(error.to_string().contains("would remove 2 of 3"), "{error}");
+
+    run(&store, "UPDATE stock SET qty = 1");
+    standby.stand_by(|| Ok(store.clone())).unwrap();
+    assert_eq!(standby.step().unwrap().difference.unchanged, 3);
+}
+
+#[test]
+fn a_first_result_that_would_drop_a_field_is_refused_by_name() {
+    let store = store_with(STOCK);
+    derive(&store, "SELECT sku, qty FROM stock", &["sku"]).step().unwrap();
+    let renamed = "SELECT sku, qty AS amount FROM stock";
+    let error = derive(&store, renamed, &["sku"]).step().unwrap_err();
+    assert!(error.to_string().contains(r#"would drop the field "qty""#), "{error}");
+    let error = derive(&store, "SELECT sku FROM stock WHERE id = 1", &["sku"]).step().unwrap_err();
+    assert!(error.to_string().contains(r#"2 of 3 rows and drop the field "qty""#), "{error}");
+    assert_eq!(writes(&store), 3);
+
+    let confirmed = DeriveOptions { allow_mass_removal: true, ..DeriveOptions::keyed_by(["sku"]) };
+    assert_eq!(store.derive("out", renamed, (), &confirmed).unwrap().step().unwrap().difference.changed, 3);
+    let mut wider = derive(&store, "SELECT sku, qty AS amount, id FROM stock", &["sku"]);
+    assert_eq!(wider.step().unwrap().difference.changed, 3);
+}
+
+#[test]
+fn a_declared_column_that_the_query_lacks_is_guarded_unless_it_holds_its_default() {
+    let (store, query) = (store_with(STOCK), "SELECT sku, qty FROM stock");
+    run(&store, "CREATE TABLE out (sku text PRIMARY KEY, qty integer, name text, note text DEFAULT 'none')");
+    derive(&store, query, &[]).step().unwrap();
+    run(&store, "UPDATE stock SET qty = 9; DELETE FROM stock WHERE id = 3");
+    assert_eq!(derive(&store, query, &[]).step().unwrap().difference.changed, 2);
+
+    run(&store, "UPDATE out SET name = 'Ada' WHERE sku = 'b'");
+    let error = derive(&store, query, &[]).step().unwrap_err();
+    assert!(error.to_string().contains(r#"would drop the field "name","#), "{error}");
+    assert_eq!(rows(&store)["b"]["name"], "Ada");
+}
+
+#[test]
+fn a_first_result_that_would_overwrite_plain_values_is_refused() {
+    let store = store_with(STOCK);
+    store.table("out").unwrap().put("a", "Ada").unwrap();
+    let error = derive(&store, "SELECT sku FROM stock", &["sku"]).step().unwrap_err();
+    assert!(error.to_string().contains("not JSON objects"), "{error}");
+}
+
+#[test]
+fn a_mass_removal_of_rows_that_are_left_out_says_why_they_are() {
+    let store = store_with(STOCK);
+    run(&store, "CREATE TABLE out (sku text PRIMARY KEY, qty integer NOT NULL)");
+    derive(&store, "SELECT sku, qty FROM stock", &[]).step().unwrap();
+    for (columns, cause) in [
+        ("'a' AS sku, qty", r#"3 with a repeated key. For example, 3 rows have the key "a". So"#),
+        ("sku, nullif(qty, qty) AS qty", "3 that the table refuses. For example, "),
+    ] {
+        let error = derive(&store, &format!("SELECT {columns} FROM stock"), &[]).step().unwrap_err();
+        assert!(error.to_string().contains(cause), "{error}");
+    }
 }
 
 #[test]

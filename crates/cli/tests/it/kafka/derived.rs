@@ -60,3 +60,29 @@ fn a_derived_row_that_is_too_long_for_its_topic_is_left_out() {
     note_with(&job, r#"1 that the table refuses. For example, the row "b" has"#);
     assert_eq!(super::rows(&target.fold()), r#"a={\"id\":\"a\",\"note\":\"short\"}"#);
 }
+
+#[test]
+fn a_leader_fills_a_derived_table_in_several_transactions() {
+    const ROWS: u64 = 4000;
+    let (source, target) = (Topic::new(1, &[]), Topic::new(1, &[COMPACTED]));
+    let lines =
+        String::from_iter((0..ROWS).map(|id| format!("{}\n", json!({"id": id, "pad": "x".repeat(1000)}))));
+    let ran = source.cli.pipe(&lines, &["import", &source.name, "-", "--format", "jsonl", "--key", "id"]);
+    assert_eq!(ran.code, Some(0), "{ran:?}");
+    let (query, role) = (format!("SELECT id, pad FROM \"{}\"", source.name), source.cli.name("role"));
+    let args = [&query, "--into", &target.name, "--key", "id", "--role", &role, "--member", "a"];
+    note_with(&start_job(&source.cli, &args), "4000 added, 0 changed, 0 removed, 0 unchanged");
+
+    let info = target.fold().info().unwrap();
+    // The marker that ends a transaction takes an offset.
+    let markers = info.position.position().offset(0) - ROWS;
+    assert!(info.rows == ROWS && (3..=5).contains(&markers), "{} rows, {markers} markers", info.rows);
+}
+
+#[test]
+fn a_derived_table_is_refused_with_only_some_partitions() {
+    let (source, target) = (Topic::new(2, &[]), Topic::new(2, &[COMPACTED]));
+    let query = format!("SELECT _key AS id FROM \"{}\"", source.name);
+    let args = ["sql", "--watch", &query, "--into", &target.name, "--key", "id", "--only-partitions", "0"];
+    assert!(source.cli.refuses(&args).contains("all the partitions"));
+}

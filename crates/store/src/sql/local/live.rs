@@ -75,7 +75,8 @@ pub(crate) fn watch(store: &LocalStore, mut statement: LiveStatement) -> Result<
     let identity = [&description, &statement.parameters.0[..]];
     let Watched { events, order } =
         store.live_queries().watch(identity, statement.shows_order, planned, replan)?;
-    Ok(DescribedWatch { head: WatchHead { columns, tables, order, binding }, events })
+    let head = WatchHead { columns, tables, order, binding, is_partial: store.is_partial() };
+    Ok(DescribedWatch { head, events })
 }
 
 /// Plans a query that has run, with the same columns. What was guessed of a table gives way to what its rows now say.
