@@ -71,7 +71,7 @@ fn a_leader_fills_a_derived_table_in_several_transactions() {
     assert_eq!(ran.code, Some(0), "{ran:?}");
     let (query, role) = (format!("SELECT id, pad FROM \"{}\"", source.name), source.cli.name("role"));
     let args = [&query, "--into", &target.name, "--key", "id", "--role", &role, "--member", "a"];
-    note_with(&start_job(&source.cli, &args), "4000 added, 0 changed, 0 removed, 0 unchanged");
+    note_with(&start_job(&source.cli, &args), "4,000 added, 0 changed, 0 removed, 0 unchanged");
 
     let info = target.fold().info().unwrap();
     // The marker that ends a transaction takes an offset.
