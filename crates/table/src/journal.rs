@@ -187,6 +187,7 @@ impl Journals {
     }
 
     /// Adds the batch that led to `after`. A journal whose form of the changes is missing gets a gap.
+    /// Call [`wake`](Self::wake) once `after` is shown.
     pub(crate) fn record(&mut self, plain: Option<&Changes>, stamped: Option<&Changes>, after: &Snapshot) {
         let mut forms = [[None, None], [None, None]];
         self.for_each(|backlog| {
@@ -200,6 +201,10 @@ impl Journals {
         });
     }
 
+    pub(crate) fn wake(&mut self) {
+        self.for_each(|backlog| backlog.waker.wake_by_ref());
+    }
+
     /// Says that `snapshot` has the same rows as the last, so that older layers can be freed.
     pub(crate) fn refresh(&mut self, snapshot: &Snapshot) {
         self.for_each(|backlog| {
@@ -208,6 +213,7 @@ impl Journals {
                     Some(JournalBatch::new(&Changes::default(), backlog.options, snapshot)),
                     snapshot.budget(),
                 );
+                backlog.waker.wake_by_ref();
             }
         });
     }
@@ -228,8 +234,7 @@ impl Journals {
 
 impl Backlog {
     fn push(&self, batch: Option<JournalBatch>, budget: &Budget) {
-        let mut entries = self.entries.lock();
-        let Entries { batches, bytes } = &mut *entries;
+        let Entries { batches, bytes } = &mut *self.entries.lock();
         let Ok(Some(queued)) = batches else { return };
         let parts = if budget.is_exceeded(Share::Readers) { PARTS_WHEN_SHORT } else { PARTS_OF_SHARE };
         match batch.filter(|_| *bytes <= budget.limit(Share::Readers) / parts) {
@@ -239,8 +244,6 @@ impl Backlog {
             }
             None => *batches = Ok(None),
         }
-        drop(entries);
-        self.waker.wake_by_ref();
     }
 }
 

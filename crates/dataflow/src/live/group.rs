@@ -20,8 +20,8 @@ use super::run::{QueryClock, Run};
 use crate::operator::MemberId;
 use crate::template::Template;
 
-/// A group ends once so many runs in a row have come to no commit.
-const MOST_STARTS: usize = 5;
+/// A group ends once so many runs in a row have ended before they had loaded all its members.
+const MOST_RESTARTS: usize = 5;
 /// Members are loaded and retracted for about this long at a time, and the others get their changes in between.
 const MEMBER_SLICE: Duration = Duration::from_millis(10);
 const TICK: Duration = Duration::from_secs(1);
@@ -87,6 +87,8 @@ struct Worker {
     /// The members that have asked to be brought up to date, each with its count of requests.
     asking: HashMap<MemberId, u64>,
     run: Option<Run>,
+    /// How many runs have ended since one last had all its members.
+    restarts: usize,
     /// That of the last run.
     clock: QueryClock,
     /// See [`PlannedQuery::epoch`](super::PlannedQuery::epoch).
@@ -131,6 +133,7 @@ impl Group {
             unsettled: VecDeque::new(),
             asking: HashMap::default(),
             run: None,
+            restarts: 0,
             clock: QueryClock::new(),
             epoch,
             position: Position::default(),
@@ -236,25 +239,27 @@ impl Worker {
             self.members.remove(&id);
             self.asking.remove(&id);
         }
-        let mut starts = 0;
         loop {
             let advanced = self.advance(group);
             // This comes after the step, whose rows may be ones that only a new declaration allows.
             if self.context.is_outdated()? {
                 return Ok(None);
             }
-            starts += 1;
             match advanced {
                 Ok(true) => break,
-                Ok(false) if starts > MOST_STARTS => return Err(too_slow()),
+                Ok(false) if self.restarts >= MOST_RESTARTS => return Err(too_slow()),
                 Ok(false) => {}
                 // A table rebuilds a damaged checkpoint as it catches up.
-                Err(error) if error.kind() == ErrorKind::Damaged && starts <= MOST_STARTS => {
+                Err(error) if error.kind() == ErrorKind::Damaged && self.restarts < MOST_RESTARTS => {
                     self.tables.values().try_for_each(LiveTable::catch_up)?;
                 }
                 Err(error) => return Err(error),
             }
+            self.restarts += 1;
             self.run.take().into_iter().for_each(|run| self.clock = run.clock);
+        }
+        if self.unsettled.is_empty() {
+            self.restarts = 0;
         }
         self.publish().map(Some)
     }

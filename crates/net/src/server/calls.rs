@@ -65,7 +65,7 @@ impl Calls {
     }
 
     pub(super) fn call_store(&mut self, id: u64, kind: RequestKind, arguments: &[u8]) -> Result<()> {
-        check_length(arguments)?;
+        check_length(arguments.len())?;
         let (ticket, arguments) = (Ticket::for_store(arguments.len()), arguments.to_vec());
         let answering =
             self.server.call(kind.cost(), move |store| store.call(Request::decode(kind, &arguments)?));
@@ -94,10 +94,11 @@ impl Calls {
     }
 
     pub(super) fn watch_query(&mut self, id: u64, arguments: &[u8]) -> Result<()> {
-        check_length(arguments)?;
         let Request::WatchSql(statement) = Request::decode(RequestKind::WatchSql, arguments)? else {
             unreachable!()
         };
+        // Its binding has a limit of its own, so what was accepted once is accepted again.
+        check_length(statement.written_len())?;
         let key = self.streams.add(id, None, arguments.len() * DECODED_GROWTH)?;
         let work = self.transactions.watch(&self.server, statement);
         self.jobs
@@ -111,7 +112,7 @@ impl Calls {
         tables: Vec<Arc<Attached>>,
         arguments: &[u8],
     ) -> Result<()> {
-        check_length(arguments)?;
+        check_length(arguments.len())?;
         let Request::Snapshot(reads, number) = Request::decode(RequestKind::Snapshot, arguments)? else {
             unreachable!()
         };
@@ -132,7 +133,7 @@ impl Calls {
         if kind == RequestKind::GetMany {
             return self.get_many(id, at, arguments);
         }
-        check_length(arguments)?;
+        check_length(arguments.len())?;
         let (len, table, reader) = (arguments.len(), Arc::clone(&at), Arc::clone(&at));
         match kind {
             RequestKind::Get => {
@@ -290,10 +291,9 @@ fn still_waiting(at: &Attached) -> Error {
     Error::new(ErrorKind::TimedOut, format!("{:?} did not reach the position in time{cause}", at.table.name))
 }
 
-fn check_length(arguments: &[u8]) -> Result<()> {
-    if arguments.len() > LONGEST_QUESTION {
-        let message =
-            format!("the request is {} bytes long, and the limit is {LONGEST_QUESTION}", arguments.len());
+fn check_length(len: usize) -> Result<()> {
+    if len > LONGEST_QUESTION {
+        let message = format!("the request is {len} bytes long, and the limit is {LONGEST_QUESTION}");
         return Err(Error::new(ErrorKind::Limit, message));
     }
     Ok(())

@@ -49,11 +49,8 @@ impl Binder<'_> {
     pub(super) fn column_names(&mut self, table: usize) -> Outcome<Vec<String>> {
         if self.unit.is_bound {
             let TableBinding { star, named, .. } = self.binding_of(table);
-            return Ok(star
-                .iter()
-                .chain(named.iter().filter(|name| !star.contains(name)))
-                .cloned()
-                .collect());
+            let mut seen = BTreeSet::new();
+            return Ok(star.iter().chain(&*named).filter(|name| seen.insert(*name)).cloned().collect());
         }
         Ok(match &self.tables[table].declared {
             Some(declared) => declared.iter().map(|column| column.name.clone()).collect(),

@@ -16,12 +16,19 @@ pub(super) struct LiveBinding {
 }
 
 impl LiveBinding {
-    /// Whether `fresh` knows more of the tables, and gives the same columns.
-    pub(super) fn is_improved_by(&self, fresh: &Self) -> bool {
-        let lowered = |binding: &Self| Vec::from_iter(binding.columns.iter().map(|name| name.to_lowercase()));
-        fresh.guessed.len() < self.guessed.len()
-            && fresh.guessed.iter().all(|table| self.guessed.contains(table))
-            && lowered(fresh) == lowered(self)
+    /// The most bytes that one may take, since a client sends it back.
+    pub(super) const MAX_LEN: usize = 256 << 10;
+
+    /// The same with what `fresh` has learnt of guessed tables, if anything. Each `*` stays as it is.
+    pub(super) fn settled_by(&self, fresh: &Self) -> Option<Self> {
+        let mut settled = self.clone();
+        settled.guessed.retain(|table| {
+            let learnt = fresh.names.get(table).filter(|_| !fresh.guessed.contains(table));
+            let Some((own, learnt)) = settled.names.get_mut(table).zip(learnt) else { return true };
+            (own.named, own.kinds) = (learnt.named.clone(), learnt.kinds.clone());
+            false
+        });
+        (settled.guessed.len() < self.guessed.len()).then_some(settled)
     }
 }
 
@@ -37,7 +44,9 @@ impl Encode for LiveBinding {
 
 impl Decode for LiveBinding {
     fn take(reader: &mut Reader<'_>) -> Result<Self, DecodeError> {
-        let reader = &mut Reader::new(reader.bytes()?);
+        let bytes = Some(reader.bytes()?).filter(|bytes| bytes.len() <= Self::MAX_LEN);
+        let reader =
+            &mut Reader::new(bytes.ok_or(DecodeError::Invalid("a live query's binding is too long"))?);
         Ok(Self {
             names: take_binding(reader)?,
             columns: Decode::take(reader)?,

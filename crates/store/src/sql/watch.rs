@@ -33,6 +33,11 @@ impl LiveStatement {
         self.binding = Some(head.binding);
     }
 
+    /// The bytes of its text and parameters.
+    pub fn written_len(&self) -> usize {
+        self.text.len() + self.parameters.0.len()
+    }
+
     /// See [`Statement::parsed_len`](super::Statement::parsed_len).
     pub fn parsed_len(&self) -> usize {
         parsed_len(&self.text) + self.parameters.parsed_len()

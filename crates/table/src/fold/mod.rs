@@ -278,6 +278,7 @@ impl Fold {
         // Whoever has a snapshot must find its batch in a journal.
         self.journals.record(changes.plain.as_ref(), changes.stamped.as_ref(), &after);
         self.shown.store(Arc::new(Ok(after.clone())));
+        self.journals.wake();
         match changes.plain {
             Some(changes) => self.hub.publish(&changes, &after),
             None => self.hub.reset(&after),

@@ -1,4 +1,4 @@
-//! One aggregate of one group. What it keeps here has a fixed size, and the values that it may need again are in a state.
+//! One aggregate of one group. It keeps at most one value here, and those that it may need again are in a state.
 
 use keyfold_group::{Aggregator, Datum, Function, Sum, check_summable};
 use keyfold_index::Direction;
@@ -98,6 +98,16 @@ impl Accumulator {
             Partial::Percentile(pointer) => pointer.update(value, weight, values)?,
         }
         Ok(())
+    }
+
+    /// The text that it holds.
+    #[inline]
+    pub(super) fn heap_bytes(&self) -> usize {
+        if let Partial::Extreme(Value::Text(text) | Value::Json(text), _) = &self.partial {
+            text.len()
+        } else {
+            0
+        }
     }
 
     /// Its cell. Call this before [`encode`](Self::encode).

@@ -90,11 +90,11 @@ impl Operator for Aggregate {
         self.input.step(step, &mut |row, weight| {
             key.clear();
             groups.keys.iter().for_each(|&place| row[place].encode(&mut key));
-            if groups.add(&key, row, weight, &mut scratch)? {
-                return Ok(());
-            }
             if !groups.make_room() {
                 groups.flush(emit)?;
+            }
+            if groups.add(&key, row, weight, &mut scratch)? {
+                return Ok(());
             }
             groups.touch(&key)?;
             groups.add(&key, row, weight, &mut scratch).map(drop)
@@ -115,6 +115,7 @@ impl Groups {
     }
 
     /// Returns false if no more groups should be touched before a flush.
+    #[inline]
     fn make_room(&mut self) -> bool {
         if self.touched_bytes < self.memory.bytes() + TOUCHED_STEP {
             return true;
@@ -133,7 +134,9 @@ impl Groups {
         group.rows += weight;
         for (at, (call, accumulator)) in self.calls.iter().zip(&mut group.accumulators).enumerate() {
             let values = &mut GroupValues::new(&mut self.values, key, at, scratch);
+            let before = accumulator.heap_bytes();
             accumulator.update(call, row, weight, values)?;
+            self.touched_bytes += accumulator.heap_bytes().saturating_sub(before);
         }
         Ok(true)
     }

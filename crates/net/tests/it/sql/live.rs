@@ -575,3 +575,27 @@ fn a_query_on_an_empty_table_learns_the_spelling_and_the_kinds_of_its_first_rows
         );
     });
 }
+
+#[test]
+fn a_guess_is_settled_though_a_star_would_now_stand_for_more() {
+    let store = &Store::in_memory();
+    put(store, "a", "1", "5");
+    let empty = store.open_or_create("b").unwrap();
+    let mut joined = Watcher::new(store, "SELECT a.* FROM a JOIN b ON n = b.aid", "");
+    store.table("a").unwrap().put("1", r#"{"n":5,"later":1}"#).unwrap();
+    empty.put("1", r#"{"AID":5}"#).unwrap();
+    assert_eq!(joined.read(false), "+[5]");
+}
+
+#[test]
+fn a_parameter_that_no_longer_fits_leaves_the_other_queries_to_settle_their_guesses() {
+    let store = &Store::in_memory();
+    store.open_or_create("a").unwrap();
+    let [_first, _misfit, mut last] =
+        ["5", "abc", "7"].map(|n| store.watch("SELECT _key FROM a WHERE n = $1", (n,)).unwrap());
+    put(store, "a", "1", "7");
+    assert!(
+        std::iter::from_fn(|| last.recv_timeout(PATIENCE).unwrap())
+            .any(|event| matches!(event, Event::Insert { .. }))
+    );
+}

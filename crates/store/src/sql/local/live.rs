@@ -55,8 +55,14 @@ pub(crate) fn watch(store: &LocalStore, mut statement: LiveStatement) -> Result<
     let columns = columns.map(|(name, (_, ty))| ResultColumn { name: name.clone(), ty: *ty }).collect();
     // The same text is another query over other tables, or once its names mean something else.
     let mut description = Vec::new();
-    statement.text.put(&mut description);
     binding.put(&mut description);
+    if description.len() > LiveBinding::MAX_LEN {
+        return Err(Error::new(
+            ErrorKind::Limit,
+            "the names of a live query's columns may take at most 256 KiB",
+        ));
+    }
+    statement.text.put(&mut description);
     relied_on.tables.values().for_each(|(log_id, _)| log_id.put(&mut description));
     let planned = with_tables(planned, relied_on)?;
     if known.is_none() {
@@ -85,16 +91,27 @@ fn plan_again(
     statement: &Arc<LiveStatement>,
     known: &LiveBinding,
 ) -> Result<(Planned, Definitions)> {
-    let fresh = (!known.guessed.is_empty()).then(|| plan(store, statement, None).ok()).flatten();
-    let (planned, mut relied_on) = match fresh.filter(|(_, fresh)| known.is_improved_by(&fresh.binding)) {
-        Some(fresh) => fresh,
-        None => plan(store, statement, Some(known)).map_err(outlived)?,
+    let (planned, relied_on) = match settle_guesses(store, statement, known) {
+        Ok(Some(settled)) => settled,
+        _ => plan(store, statement, Some(known)).map_err(outlived)?,
     };
     if planned.columns.len() != known.columns.len() {
         return Err(outlived(Error::invalid("it would have other columns")));
     }
-    relied_on.binding.columns.clone_from(&known.columns);
     Ok((planned, relied_on))
+}
+
+/// A plan with fewer guesses than `known` has, if the tables now allow one.
+fn settle_guesses(
+    store: &LocalStore,
+    statement: &Arc<LiveStatement>,
+    known: &LiveBinding,
+) -> Result<Option<(Planned, Definitions)>> {
+    if known.guessed.is_empty() {
+        return Ok(None);
+    }
+    let (_, fresh) = plan(store, statement, None)?;
+    known.settled_by(&fresh.binding).map(|settled| plan(store, statement, Some(&settled))).transpose()
 }
 
 fn plan(
@@ -117,6 +134,9 @@ fn plan(
     });
     let (planned, pinned, views) = outcome.map_err(|error| sql_error(&error, text))??;
     let mut binding = known.cloned().unwrap_or_default();
+    binding.guessed.sort();
+    binding.guessed.dedup();
+    binding.guessed.retain(|name| pinned.contains_key(name));
     if known.is_none() {
         (binding.names, binding.columns) =
             (planned.binding.clone(), planned.columns.iter().map(|(name, _)| name.clone()).collect());
@@ -154,6 +174,10 @@ fn with_tables(planned: Planned, relied_on: Definitions) -> Result<PlannedQuery>
     relied_on.views.values().for_each(|view| view.encode().put(&mut assumptions));
     let epoch = Token::scope_of(&assumptions);
     relied_on.binding.put(&mut assumptions);
+    // Whether a guess can be settled depends on the parameters.
+    if !relied_on.binding.guessed.is_empty() {
+        relied_on.statement.parameters.0.put(&mut assumptions);
+    }
     Ok(PlannedQuery {
         plan: Plan { columns: relied_on.binding.columns.clone(), ..planned.into_plan()? },
         tables: tables.collect::<Result<_>>()?,
@@ -175,9 +199,14 @@ impl Definitions {
         let moves = self.guessed_at.1 + 1;
         self.guessed_at = (positions, moves);
         // To learn that no row has a field takes a scan.
-        (moves <= EAGER_TRIES || moves.is_power_of_two())
-            && plan(&self.store, &self.statement, None)
-                .is_ok_and(|(_, fresh)| self.binding.is_improved_by(&fresh.binding))
+        if moves > EAGER_TRIES && !moves.is_power_of_two() {
+            return false;
+        }
+        let settled = settle_guesses(&self.store, &self.statement, &self.binding);
+        if settled.as_ref().is_err_and(|error| error.kind() == ErrorKind::Unavailable) {
+            self.guessed_at = (Vec::new(), moves - 1);
+        }
+        matches!(settled, Ok(Some(_)))
     }
 }
 
