@@ -48,6 +48,10 @@ impl LogStore for KafkaStore {
         self.0.cluster.options.clock.clone()
     }
 
+    fn write_patience(&self) -> Duration {
+        self.0.cluster.write_limit
+    }
+
     fn list(&self) -> Result<Vec<String>> {
         self.0.list()
     }

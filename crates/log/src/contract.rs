@@ -42,6 +42,11 @@ pub trait LogStore: Send + Sync {
     /// The clock that stamps its records.
     fn clock(&self) -> Clock;
 
+    /// For how long of an outage a write keeps trying.
+    fn write_patience(&self) -> std::time::Duration {
+        std::time::Duration::ZERO
+    }
+
     /// The names of its logs, in order. Like every read, it creates nothing.
     fn list(&self) -> Result<Vec<String>>;
 

@@ -54,6 +54,8 @@ pub(crate) struct Catalogue {
     newcomers: Mutex<Vec<(String, Weak<dyn Listener>)>>,
     /// When a reader went on without it, if it has not been read since.
     given_up_at: Mutex<Option<Instant>>,
+    /// When a writer first found it out of reach, likewise.
+    unreachable_since: Mutex<Option<Instant>>,
     signal: Arc<Signal>,
     wake_ups: Receiver<()>,
 }
@@ -100,6 +102,7 @@ impl Catalogue {
                 turns: Turns::default(),
                 newcomers: Mutex::default(),
                 given_up_at: Mutex::default(),
+                unreachable_since: Mutex::default(),
                 signal: Arc::new(Signal { caller, task, is_following: false.into() }),
                 wake_ups,
             }
@@ -154,6 +157,7 @@ impl Catalogue {
             self.catch_up(&mut state.replica).map_err(unreadable)?;
             state.current_at = Some(began);
             *self.given_up_at.lock() = None;
+            *self.unreachable_since.lock() = None;
         }
         Ok(state)
     }
@@ -178,6 +182,26 @@ impl Catalogue {
 
     fn for_writer(&self, name: &str, asked: Instant) -> Result<MutexGuard<'_, State>> {
         self.as_of(name, if self.can_lock_tables { asked.elapsed() } else { LEASE })
+    }
+
+    /// The same for a write, which rides out an outage here for as long as it would in its own log.
+    fn refresh_for_write(&self, name: &str, asked: Instant) -> Result<()> {
+        let mut wait = None;
+        loop {
+            match self.for_writer(name, asked).map(drop) {
+                Err(error) if error.kind() == ErrorKind::Unavailable => {
+                    if self.unreachable_since.lock().get_or_insert(asked).elapsed()
+                        >= self.logs.write_patience()
+                    {
+                        return Err(error);
+                    }
+                    let wait = wait
+                        .get_or_insert_with(|| Wait::new(|| "the catalogue, which is out of reach".into()));
+                    std::thread::sleep(wait.slice()?);
+                }
+                outcome => return outcome,
+            }
+        }
     }
 
     /// A reader that can do without the catalogue goes on with as much as is known, if it cannot be read.

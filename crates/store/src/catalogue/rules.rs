@@ -116,7 +116,7 @@ impl Rules for TableRules {
     }
 
     fn refresh_to_write(&self, asked: Instant) -> Result<()> {
-        drop(self.catalogue.for_writer(&self.name, asked)?);
+        self.catalogue.refresh_for_write(&self.name, asked)?;
         self.entry.load().check_writable(&self.name).or_else(|refusal| {
             // Fails if the table has been dropped, and then a later one of its name may be written.
             self.log.size()?;

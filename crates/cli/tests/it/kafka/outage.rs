@@ -18,7 +18,9 @@ fn an_import_and_a_watch_ride_out_a_crash_of_the_broker() {
     let mut cache = first_rows(&watch);
     let mut options = OpenOptions::default();
     options.kafka.cache = None;
-    let table = options.open(format!("kafka://{}", broker.address())).unwrap().table("t").unwrap();
+    let store = options.open(format!("kafka://{}", broker.address())).unwrap();
+    let [table, other] = ["t", "u"].map(|name| store.table(name).unwrap());
+    other.put("before", "1").unwrap();
     let live = table.live().unwrap();
 
     let mut import = cli.command(&["import", "t", "-", "--format", "jsonl", "--key", "id"]);
@@ -40,8 +42,11 @@ fn an_import_and_a_watch_ride_out_a_crash_of_the_broker() {
 
     wait_until(|| live.status().outage.is_some());
     assert!(table.get("0").unwrap().is_some(), "a running table keeps its rows");
+    // What this writer knows of the catalogue is too old by now, so it must wait for that too.
+    let late_write = std::thread::spawn(move || other.put("during", "2"));
     assert_eq!(cli.run(&["scan", "t"]).code, Some(2));
     broker.restart().unwrap();
+    late_write.join().unwrap().unwrap();
     feeding.join().unwrap();
     assert!(import.wait().unwrap().success());
 
