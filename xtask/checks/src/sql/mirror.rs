@@ -47,6 +47,12 @@ impl Mirror {
         }
     }
 
+    fn holds(&self, sorted_rows: &[String]) -> bool {
+        let mut rows = Vec::from_iter(self.rows.values());
+        rows.sort();
+        rows.into_iter().eq(sorted_rows)
+    }
+
     /// Checks that the events so far, and the snapshot of a new subscriber, both give the bytes of a fresh run, in an
     /// order that the query allows. It gives how many rows there are, or `None` if the fresh run fails.
     pub fn check(&mut self, store: &Store) -> Result<Option<usize>, String> {
@@ -79,7 +85,8 @@ impl Mirror {
         } else if !is_in_order {
             return Err("its snapshot is out of order".into());
         }
-        while self.rows != snapshot {
+        // Their keys may differ, since the newcomer has a plan of its own if its names were bound otherwise.
+        while !self.holds(&fresh) {
             self.read_commit()?;
         }
         Ok(Some(fresh.len()))
