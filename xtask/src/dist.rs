@@ -29,6 +29,12 @@ pub(crate) fn run(shell: &Shell, args: &Args) -> anyhow::Result<()> {
     outside.change_dir(folder.path());
     outside.set_var("CARGO_TARGET_DIR", root.join("target/dist"));
     outside.set_var("CARGO_PROFILE_DEV_DEBUG", "false");
+    // Cargo would take what it built from an earlier commit for this one's.
+    for built in shell.read_dir("target/dist/debug/.fingerprint").unwrap_or_default() {
+        if built.file_name().is_some_and(|name| name.to_string_lossy().starts_with("keyfold")) {
+            shell.remove_path(built)?;
+        }
+    }
     let commit = cmd!(shell, "git rev-parse HEAD").read()?;
     let dist = Dist { url: format!("file://{}", root.display()), root, commit, outside };
     let packages = crate::arrows::published_packages(shell)?;
