@@ -22,6 +22,7 @@ mod lower;
 mod operator;
 mod operators;
 mod row;
+mod shape;
 mod state;
 mod template;
 

@@ -6,7 +6,11 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use keyfold_rows::{Filter, Value};
 use keyfold_runtime::Wait;
-use keyfold_table::{Error, ErrorKind, JournalBatch, Result, Snapshot};
+use keyfold_table::{JournalBatch, Result, Snapshot};
+use keyfold_wire::Reader;
+
+use crate::state::State;
+pub(crate) use crate::state::inconsistent;
 
 const ROWS_BETWEEN_CHECKS: u32 = 1024;
 
@@ -20,6 +24,17 @@ pub(crate) type Emit<'a> = &'a mut dyn FnMut(&[Value<'_>], i64) -> Result<()>;
 pub(crate) trait Operator: Send {
     /// Steps its inputs, and gives `emit` the changes to its output. The first step gives all its rows.
     fn step(&mut self, step: &Step<'_>, emit: Emit<'_>) -> Result<()>;
+
+    /// Its inputs and its states, always in the same order.
+    fn parts(&mut self) -> (Vec<&mut Input>, Vec<&mut State>);
+
+    /// Appends whatever else it keeps from one step to the next.
+    fn save(&self, _out: &mut Vec<u8>) {}
+
+    /// Has a new operator go on from the step after which another of the same plan [saved](Self::save) itself.
+    fn restore(&mut self, _saved: &mut Reader<'_>) -> Result<()> {
+        Ok(())
+    }
 }
 
 pub(crate) type Input = Box<dyn Operator>;
@@ -47,6 +62,8 @@ pub(crate) enum TableInput {
     Snapshot(Snapshot),
     /// What has happened to it since the last step.
     Batches(Vec<JournalBatch>),
+    /// The table now, and a set of keys that has all whose rows may have changed. The scans must keep copies.
+    Keys(Snapshot, State),
 }
 
 /// One move of a dataflow to a later state of its tables, or else to one member more or less.
@@ -90,10 +107,4 @@ impl<'a> Step<'a> {
         }
         Ok(())
     }
-}
-
-/// The failure of an operator whose input has broken the rule of [`Operator`].
-#[cold]
-pub(crate) fn inconsistent() -> Error {
-    Error::new(ErrorKind::Io, "the live query's state does not fit its tables: start the query again")
 }

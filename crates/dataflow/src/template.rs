@@ -22,6 +22,8 @@ pub(crate) struct Template {
     pub(crate) is_own: Vec<bool>,
     /// Those of its first member.
     pub(crate) filters: Arc<[Filter]>,
+    /// Whether it is that of a stored view, whose scans keep copies of their rows.
+    pub(crate) is_stored: bool,
 }
 
 /// The scans of a plan, from left to right.
@@ -94,7 +96,12 @@ impl Template {
             }
             rest.extend(inputs);
         }
-        Self { plan, is_own, filters }
+        Self { plan, is_own, filters, is_stored: false }
+    }
+
+    pub(crate) fn stored(plan: Plan) -> Self {
+        let is_own = vec![false; count_scans(&plan)];
+        Self { is_stored: true, ..Self::new(plan, is_own) }
     }
 
     pub(crate) fn is_shared(&self) -> bool {

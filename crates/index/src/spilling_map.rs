@@ -17,6 +17,19 @@ impl SpillingMap {
         Self { budget, memtable: Map::new(), runs: Vec::new() }
     }
 
+    /// The map whose [`runs`](Self::runs) these were.
+    pub fn from_runs(budget: usize, runs: Vec<Run>) -> Self {
+        Self { budget, memtable: if runs.is_empty() { Map::new() } else { Map::with_filter() }, runs }
+    }
+
+    /// All of it as runs, newest first. It spills first if it holds anything in memory.
+    pub fn runs(&mut self) -> Result<&[Run]> {
+        if self.memtable.cursor(&KeyRange::all(), Direction::Forward).next_entry().is_some() {
+            self.spill()?;
+        }
+        Ok(&self.runs)
+    }
+
     /// The value of `key`.
     #[inline]
     pub fn get(&self, key: &[u8]) -> Result<Option<&[u8]>> {

@@ -8,27 +8,13 @@ use keyfold_rows::{Filter, Value};
 use keyfold_runtime::{Budget, Share};
 use keyfold_table::watch::Version;
 use keyfold_table::{Change, Changes, ChangesBuilder, Pair, Result, RowSource, Rows};
-use keyfold_view::OrderTerm;
-use keyfold_wire::write_json_string;
 
-use crate::lower::{Flow, place_in};
 use crate::operator::inconsistent;
-use crate::row::{put_sort_key, write_cell};
+use crate::shape::ResultShape;
 use crate::state::{State, StateCursor, StateSnapshot, numbers};
 
 /// A larger commit is not queued. Each subscriber works it out from two versions as it reads.
 const MOST_COMMIT_BYTES: usize = 16 << 20;
-
-/// How the rows of a dataflow become those of a result.
-pub(super) struct ResultShape {
-    /// For each field, what comes before its value, and the place of that.
-    fields: Vec<(Vec<u8>, usize)>,
-    identity: Vec<usize>,
-    order: Vec<OrderTerm>,
-    /// The leading terms of `order` that are fields, by the places of those.
-    pub(super) field_order: Vec<OrderTerm>,
-    buffers: [Vec<u8>; 2],
-}
 
 pub(super) struct ResultTable {
     /// A key is the JSON array of a row's identity.
@@ -55,26 +41,6 @@ pub(super) struct ResultVersion {
     by_order: Option<StateSnapshot>,
 }
 
-impl ResultShape {
-    /// That of `flow`, whose first columns have `names`. If it `shows_order`, the other values that it is ordered by become
-    /// fields too.
-    pub(super) fn new(flow: &Flow, mut names: Vec<String>, shows_order: bool) -> Self {
-        let mut places = Vec::from_iter(0..names.len());
-        let shown = flow.order.iter().take_while(|term| shows_order || term.column < names.len());
-        let field_order =
-            shown.map(|&term| OrderTerm { column: place_in(&mut places, term.column), ..term }).collect();
-        names.extend((1..=places.len() - names.len()).map(|number| format!("_order_{number}")));
-        let fields = names.iter().zip(places).enumerate().map(|(at, (name, place))| {
-            let mut opening = Vec::from_iter((at > 0).then_some(b','));
-            write_json_string(&mut opening, name.as_bytes());
-            opening.push(b':');
-            (opening, place)
-        });
-        let (identity, order) = (flow.identity.clone(), flow.order.clone());
-        Self { fields: fields.collect(), identity, order, field_order, buffers: Default::default() }
-    }
-}
-
 impl ResultTable {
     pub(super) fn new(budget: &Budget) -> Self {
         let most_bytes = MOST_COMMIT_BYTES.min(budget.limit(Share::Readers) / 8);
@@ -89,33 +55,15 @@ impl ResultTable {
     }
 
     pub(super) fn change(&mut self, shape: &mut ResultShape, row: &[Value<'_>], weight: i64) -> Result<()> {
-        let [sortable, json] = &mut shape.buffers;
-        sortable.clear();
-        put_sort_key(sortable, &shape.order, row);
-        let key_start = sortable.len();
-        sortable.push(b'[');
-        for (at, &place) in shape.identity.iter().enumerate() {
-            sortable.extend((at > 0).then_some(b','));
-            write_cell(sortable, &row[place]);
-        }
-        sortable.push(b']');
+        let (sortable, key_start, json) = shape.write(row, weight > 0);
         let key = &sortable[key_start..];
         match (weight, self.rows.get(key)?) {
-            (1, None) => {
-                json.clear();
-                json.push(b'{');
-                for (opening, place) in &shape.fields {
-                    json.extend_from_slice(opening);
-                    write_cell(json, &row[*place]);
-                }
-                json.push(b'}');
-                self.rows.put(key, json)?;
-            }
+            (1, None) => self.rows.put(key, json)?,
             (-1, Some(_)) => self.rows.remove(key)?,
             _ => return Err(inconsistent()),
         }
         match weight {
-            _ if shape.order.is_empty() => {}
+            _ if key_start == 0 => {}
             1 => self.by_order.put_numbers(sortable, [key_start as i64])?,
             _ => self.by_order.remove(sortable)?,
         }
@@ -130,7 +78,7 @@ impl ResultTable {
     }
 
     pub(super) fn commit(&mut self, shape: &ResultShape, position: Position) -> Result<ResultCommit> {
-        let by_order = (!shape.order.is_empty()).then(|| self.by_order.snapshot());
+        let by_order = shape.is_ordered().then(|| self.by_order.snapshot());
         let version = Arc::new(ResultVersion { position, rows: self.rows.snapshot(), by_order });
         self.touched_bytes = 0;
         let changes = match self.touched.replace(Vec::new()).zip(self.last.replace(Arc::clone(&version))) {

@@ -17,9 +17,10 @@ use keyfold_table::{Error, ErrorKind, Journal, JournalOptions, LiveTable, Result
 use smallvec::SmallVec;
 
 use super::context::PlanContext;
-use super::result::{ResultCommit, ResultShape, ResultTable};
+use super::result::{ResultCommit, ResultTable};
 use crate::lower::Dataflow;
 use crate::operator::{MemberChange, MemberId, Step, TableInput, inconsistent, member_of};
+use crate::shape::ResultShape;
 use crate::template::Template;
 
 /// What an operator takes with no rows.

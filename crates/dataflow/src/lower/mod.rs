@@ -17,7 +17,10 @@ use keyfold_table::{Error, Result, ScanColumn};
 use keyfold_view::{Node, Plan};
 
 pub(crate) use self::flow::{Flow, place_in};
-use crate::operators::{Aggregate, Limit, Rank, Ranking, Scan, ScanFilter, Union, Values};
+use crate::operator::Input;
+use crate::operators::{
+    Aggregate, Limit, Rank, Ranking, Scan, ScanFilter, StoredScan, TableColumns, Union, Values,
+};
 use crate::template::{Template, count_scans};
 
 /// The stack that lowering, or a step, needs for each operator above another.
@@ -56,6 +59,7 @@ struct Lowering<'a> {
     budget: &'a Budget,
     /// See [`Template::is_own`].
     is_own: &'a [bool],
+    is_stored: bool,
     tables: Vec<TableUse>,
     tick: Option<Duration>,
 }
@@ -67,12 +71,26 @@ impl Dataflow {
             (operators, height) = (operators + level.len(), height + 1);
             level = level.into_iter().flat_map(|plan| &plan.inputs).collect();
         }
-        let mut lowering = Lowering { budget, is_own: &template.is_own, tables: Vec::new(), tick: None };
+        let Template { is_own, is_stored, .. } = template;
+        let mut lowering = Lowering { budget, is_own, is_stored: *is_stored, tables: Vec::new(), tick: None };
         let root = with_stack(height, || {
             let whole = Subplan { plan: template.plan.clone(), scans: 0..template.is_own.len() };
             lowering.lower(whole, Wants { identity: true, order: true })
         })?;
         Ok(Self { root, tables: lowering.tables, tick: lowering.tick, operators, height })
+    }
+
+    /// Gives `visit` each operator, always in the same order.
+    pub(crate) fn for_each_operator(
+        &mut self,
+        mut visit: impl FnMut(&mut Input) -> Result<()>,
+    ) -> Result<()> {
+        let mut rest = vec![&mut self.root.operator];
+        while let Some(operator) = rest.pop() {
+            visit(operator)?;
+            rest.extend(operator.parts().0);
+        }
+        Ok(())
     }
 
     /// Runs `work` on a stack that is deep enough to step its operators.
@@ -102,12 +120,17 @@ impl Lowering<'_> {
                 let (table, whole_width) =
                     (self.table(source.name(), &columns), width + usize::from(wants.identity));
                 let member = self.is_own[scans.start].then_some(whole_width);
-                let filter = member.map_or(ScanFilter::Shared(filter), |_| ScanFilter::own(scans.start));
-                let scan = Scan::new(table, source, filter, columns, wants.identity);
-                Flow {
-                    member,
-                    ..Flow::new(scan, member.map_or(whole_width, |place| place + 1)).numbered(width)
-                }
+                let columns = TableColumns::new(source, columns, wants.identity);
+                let flow = match member {
+                    Some(place) => {
+                        Flow::new(Scan::new(table, ScanFilter::own(scans.start), columns), place + 1)
+                    }
+                    None if self.is_stored => {
+                        Flow::new(StoredScan::new(table, filter, columns, self.budget), whole_width)
+                    }
+                    None => Flow::new(Scan::new(table, ScanFilter::Shared(filter), columns), whole_width),
+                };
+                Flow { member, ..flow.numbered(width) }
             }
             Node::Values(mut rows) => {
                 (1..).zip(&mut rows).for_each(|(number, row)| row.push(Value::from(number)));

@@ -2,9 +2,11 @@
 
 use keyfold_rows::{Expr, Value};
 use keyfold_table::Result;
+use keyfold_wire::Reader;
 
-use crate::operator::{Emit, Operator, Step};
-use crate::row::evaluate;
+use crate::operator::{Emit, Input, Operator, Step};
+use crate::row::{evaluate, put_cells};
+use crate::state::State;
 
 pub(crate) struct Clock {
     /// Their only column is the instant.
@@ -27,5 +29,19 @@ impl Operator for Clock {
         }
         self.row.iter().try_for_each(|old| emit(old, -1))?;
         emit(self.row.insert(row), 1)
+    }
+
+    fn parts(&mut self) -> (Vec<&mut Input>, Vec<&mut State>) {
+        Default::default()
+    }
+
+    fn save(&self, out: &mut Vec<u8>) {
+        self.row.iter().for_each(|row| put_cells(out, row));
+    }
+
+    fn restore(&mut self, saved: &mut Reader<'_>) -> Result<()> {
+        let cells = self.values.iter().map(|_| Ok(Value::decode(saved)?.into_owned()));
+        self.row = Some(cells.collect::<Result<_>>()?);
+        Ok(())
     }
 }

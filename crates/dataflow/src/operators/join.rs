@@ -111,6 +111,10 @@ impl Operator for Join {
         self.matcher.few = FewEntries::default();
         Ok(())
     }
+
+    fn parts(&mut self) -> (Vec<&mut Input>, Vec<&mut State>) {
+        (self.inputs.iter_mut().collect(), self.matcher.sides.iter_mut().map(|side| &mut side.rows).collect())
+    }
 }
 
 impl Matcher {

@@ -9,6 +9,7 @@ use keyfold_index::{Direction, KeyRange};
 use keyfold_runtime::Budget;
 use keyfold_table::Result;
 use keyfold_view::OrderTerm;
+use keyfold_wire::{Reader, varint};
 use smallvec::SmallVec;
 
 use crate::operator::{Emit, Input, MemberId, Operator, Step, inconsistent, member_of};
@@ -52,6 +53,11 @@ impl Limit {
 }
 
 impl Prefix {
+    /// The two whose difference is `slice`, with no rows.
+    fn pair(slice: &Range<u64>) -> [Self; 2] {
+        [slice.start, slice.end].map(|most| Self { most, len: 0, last: Vec::new() })
+    }
+
     /// Takes note that `key` has been added to `rows` or removed, among those in `all`. `None` if it was not in the prefix. Otherwise it gives
     /// the row, if any, that has left to make room or has come in to fill it.
     fn change(
@@ -96,8 +102,7 @@ impl Operator for Limit {
             key.clear();
             member.iter().for_each(|&place| row[place].encode(&mut key));
             let (all, member) = (KeyRange::prefix(&key), member_of(row, *member));
-            let new = || [slice.start, slice.end].map(|most| Prefix { most, len: 0, last: Vec::new() });
-            let prefixes = by_member.entry(member).or_insert_with(new);
+            let prefixes = by_member.entry(member).or_insert_with(|| Prefix::pair(slice));
             put_sort_key(&mut key, terms, row);
             let start = key.len();
             put_cells(&mut key, row);
@@ -128,5 +133,25 @@ impl Operator for Limit {
             }
             Ok(())
         })
+    }
+
+    fn parts(&mut self) -> (Vec<&mut Input>, Vec<&mut State>) {
+        (vec![&mut self.input], vec![&mut self.rows])
+    }
+
+    /// A dataflow that has members is never saved.
+    fn save(&self, out: &mut Vec<u8>) {
+        let empty = Prefix::pair(&self.slice);
+        for Prefix { len, last, .. } in self.prefixes.get(&None).unwrap_or(&empty) {
+            varint::put(out, *len);
+            varint::put_bytes(out, last);
+        }
+    }
+
+    fn restore(&mut self, saved: &mut Reader<'_>) -> Result<()> {
+        for Prefix { len, last, .. } in self.prefixes.entry(None).or_insert(Prefix::pair(&self.slice)) {
+            (*len, *last) = (saved.varint()?, saved.bytes()?.into());
+        }
+        Ok(())
     }
 }

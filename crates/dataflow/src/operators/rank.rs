@@ -179,4 +179,8 @@ impl Operator for Rank {
         }
         Ok(())
     }
+
+    fn parts(&mut self) -> (Vec<&mut Input>, Vec<&mut State>) {
+        (vec![&mut self.input], vec![&mut self.ranks.rows])
+    }
 }

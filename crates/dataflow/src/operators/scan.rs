@@ -1,15 +1,14 @@
 //! Some columns of the rows of a table that pass a filter. An update retracts the old row and gives the new one, unless
 //! they are alike in those columns.
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use foldhash::HashMap;
-use keyfold_rows::{Column, Filter, Value};
+use keyfold_rows::Filter;
 use keyfold_table::watch::FilterIndex;
-use keyfold_table::{JournalBatch, ParsedRows, Result, ScanColumn, Snapshot};
-use keyfold_view::Source;
+use keyfold_table::{JournalBatch, ParsedRows, Result};
 
-use crate::operator::{Emit, MemberChange, MemberId, Operator, Step, TableInput, inconsistent};
-use crate::row::Row;
+use super::table_columns::TableColumns;
+use crate::operator::{Emit, Input, MemberChange, MemberId, Operator, Step, TableInput, inconsistent};
+use crate::state::State;
 
 pub(crate) struct Scan {
     /// Its place in [`Step::tables`].
@@ -31,11 +30,7 @@ pub(crate) enum ScanFilter {
 }
 
 struct RowReader {
-    /// It has no snapshot.
-    source: Source,
-    columns: Vec<ScanColumn>,
-    /// Whether the last column is the row's identity: its key as text, or else as `{"base64":"…"}`.
-    has_identity: bool,
+    columns: TableColumns,
     /// Rows that have been parsed and not yet given, if any have been in this step.
     parsed: Option<ParsedRows>,
     roles: Vec<(Role, Option<MemberId>)>,
@@ -57,15 +52,8 @@ impl ScanFilter {
 }
 
 impl Scan {
-    pub(crate) fn new(
-        table: usize,
-        source: Source,
-        filter: ScanFilter,
-        mut columns: Vec<ScanColumn>,
-        has_identity: bool,
-    ) -> Self {
-        columns.extend(has_identity.then_some(ScanColumn::Key));
-        let reader = RowReader { source, columns, has_identity, parsed: None, roles: Vec::new() };
+    pub(crate) fn new(table: usize, filter: ScanFilter, columns: TableColumns) -> Self {
+        let reader = RowReader { columns, parsed: None, roles: Vec::new() };
         Self { table, filter, reader, is_loaded: false }
     }
 }
@@ -76,7 +64,7 @@ impl Operator for Scan {
         match (&step.tables[*table], filter) {
             (TableInput::Snapshot(_), ScanFilter::Shared(_)) if std::mem::replace(is_loaded, true) => {}
             (TableInput::Snapshot(snapshot), ScanFilter::Shared(filter)) => {
-                reader.load(snapshot, filter, None, 1, step, emit)?
+                reader.columns.load(snapshot, filter, None, step, |row, _| emit(row, 1))?
             }
             (TableInput::Snapshot(snapshot), ScanFilter::Own { scan, index, places }) => {
                 if let Some(&MemberChange { id, ref filters, weight }) = step.member {
@@ -84,7 +72,9 @@ impl Operator for Scan {
                         Some(place) => drop(index.remove(place)),
                         None => drop(places.insert(id, index.insert(&filters[*scan], false, id))),
                     }
-                    reader.load(snapshot, &filters[*scan], Some(id), weight, step, emit)?;
+                    reader
+                        .columns
+                        .load(snapshot, &filters[*scan], Some(id), step, |row, _| emit(row, weight))?;
                 }
             }
             (TableInput::Batches(batches), ScanFilter::Shared(filter)) => {
@@ -101,33 +91,20 @@ impl Operator for Scan {
                     outcome?;
                 }
             }
+            (TableInput::Keys(..), _) => return Err(inconsistent()),
         }
         reader.flush(emit)?;
         // An idle query keeps no buffers.
         (reader.parsed, reader.roles) = Default::default();
         Ok(())
     }
+
+    fn parts(&mut self) -> (Vec<&mut Input>, Vec<&mut State>) {
+        Default::default()
+    }
 }
 
 impl RowReader {
-    fn load(
-        &self,
-        snapshot: &Snapshot,
-        filter: &Filter,
-        member: Option<MemberId>,
-        weight: i64,
-        step: &Step<'_>,
-        emit: Emit<'_>,
-    ) -> Result<()> {
-        self.source.clone().at(Some(snapshot.clone())).scan_table(filter, &self.columns, &mut |batch| {
-            for at in 0..batch.len {
-                step.check_cancelled()?;
-                emit(&self.row(batch.columns, at, || (batch.key)(at), member), weight)?;
-            }
-            Ok(())
-        })
-    }
-
     fn follow(
         &mut self,
         batch: &JournalBatch,
@@ -142,7 +119,7 @@ impl RowReader {
                 rows.map(|row| row.filter(|row| filter.is_none_or(|it| it.matches(key, row.value))));
             let old = old.map(|old| (old, if new.is_some() { Role::Replaced } else { Role::Removed }));
             for (row, role) in old.into_iter().chain(new.map(|new| (new, Role::Added))) {
-                let parsed = self.parsed.get_or_insert_with(|| ParsedRows::new(&self.columns));
+                let parsed = self.parsed.get_or_insert_with(|| self.columns.parser());
                 parsed.push(key, row.value, Some(row.map(drop)));
                 self.roles.push((role, member));
             }
@@ -158,7 +135,7 @@ impl RowReader {
         parsed.finish();
         let (columns, mut roles) = (parsed.columns(), self.roles.iter().enumerate());
         while let Some((at, &(role, member))) = roles.next() {
-            let row = self.row(&columns, at, || parsed.key(at).into(), member);
+            let row = self.columns.row(&columns, at, || parsed.key(at).into(), member);
             if role == Role::Replaced
                 && row.iter().zip(&columns).all(|(old, column)| *old == column.value(at + 1))
             {
@@ -172,21 +149,5 @@ impl RowReader {
         self.roles.clear();
         self.parsed = Some(parsed);
         Ok(())
-    }
-
-    #[inline]
-    fn row<'a>(
-        &self,
-        columns: &[Column<'a>],
-        at: usize,
-        key: impl FnOnce() -> Vec<u8>,
-        member: Option<MemberId>,
-    ) -> Row<'a> {
-        let mut row = Row::from_iter(columns.iter().map(|column| column.value(at)));
-        if let Some(identity) = row.last_mut().filter(|last| self.has_identity && last.is_null()) {
-            *identity = Value::Json(format!(r#"{{"base64":"{}"}}"#, BASE64_STANDARD.encode(key())).into());
-        }
-        row.extend(member.map(Value::from));
-        row
     }
 }

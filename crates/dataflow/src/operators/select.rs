@@ -7,6 +7,7 @@ use keyfold_table::Result;
 
 use crate::operator::{Emit, Input, Operator, Step, member_of};
 use crate::row::{Row, evaluate, test};
+use crate::state::State;
 
 pub(crate) struct Select {
     pub(crate) input: Input,
@@ -27,5 +28,9 @@ impl Operator for Select {
             }
             Ok(())
         })
+    }
+
+    fn parts(&mut self) -> (Vec<&mut Input>, Vec<&mut State>) {
+        (vec![&mut self.input], Vec::new())
     }
 }

@@ -7,6 +7,7 @@ use keyfold_index::{Direction, KeyRange};
 use keyfold_rows::{Expr, Op, Value};
 use keyfold_runtime::Budget;
 use keyfold_table::Result;
+use keyfold_wire::Reader;
 
 use crate::operator::{Emit, Input, Operator, Step, member_of};
 use crate::row::{evaluate, failure, put_cells, take_cells, test};
@@ -136,5 +137,19 @@ impl Operator for Threshold {
             }
             Ok(())
         })
+    }
+
+    fn parts(&mut self) -> (Vec<&mut Input>, Vec<&mut State>) {
+        (vec![&mut self.input, &mut self.bounds], vec![&mut self.rows])
+    }
+
+    fn save(&self, out: &mut Vec<u8>) {
+        self.bound.encode(out);
+    }
+
+    fn restore(&mut self, saved: &mut Reader<'_>) -> Result<()> {
+        self.bound = Value::decode(saved)?.into_owned();
+        self.passing = passing(self.op, &self.bound);
+        Ok(())
     }
 }

@@ -8,16 +8,14 @@ mod cursor;
 mod tests;
 
 use std::borrow::Cow;
-use std::sync::LazyLock;
 
-use keyfold_index::{Direction, KeyRange, Map, SpillingMap};
+use keyfold_index::{Direction, KeyRange, Map, Run, SpillingMap};
 use keyfold_runtime::{Budget, Reservation, Share};
-use keyfold_table::Result;
+use keyfold_table::{Error, ErrorKind, Result};
 use keyfold_wire::{Reader, varint};
 use smallvec::SmallVec;
 
 pub(crate) use self::cursor::StateCursor;
-use crate::operator::inconsistent;
 
 const HEAD: usize = if cfg!(test) { 4 } else { 8 << 10 };
 /// The budget hears of a memtable's size when that has moved by this much, or by a quarter.
@@ -34,7 +32,18 @@ pub(crate) struct State {
 
 /// A state as it was at one moment.
 #[derive(Clone)]
-pub(crate) struct StateSnapshot(SpillingMap);
+pub(crate) struct StateSnapshot {
+    map: SpillingMap,
+    /// For the hashes of long keys. It is random, so that nobody can choose rows that collide.
+    seed: u64,
+}
+
+/// All that a state holds.
+pub(crate) struct SavedState {
+    pub(crate) seed: u64,
+    /// Newest first.
+    pub(crate) runs: Vec<Run>,
+}
 
 /// Copies of some entries, in buffers that are used again.
 #[derive(Default)]
@@ -58,7 +67,20 @@ impl FewEntries {
 impl State {
     pub(crate) fn new(budget: &Budget) -> Self {
         // It is told when to spill, since that depends on other queries.
-        Self { contents: StateSnapshot(SpillingMap::new(usize::MAX)), memory: budget.live_reservation() }
+        let contents = StateSnapshot { map: SpillingMap::new(usize::MAX), seed: fastrand::u64(..) };
+        Self { contents, memory: budget.live_reservation() }
+    }
+
+    pub(crate) fn save(&mut self) -> Result<SavedState> {
+        let runs = self.contents.map.runs()?.into();
+        self.memory.resize(self.heap_bytes());
+        Ok(SavedState { seed: self.seed, runs })
+    }
+
+    /// Forgets what it held, and holds `saved`.
+    pub(crate) fn restore(&mut self, SavedState { seed, runs }: SavedState) {
+        self.contents = StateSnapshot { map: SpillingMap::from_runs(usize::MAX, runs), seed };
+        self.memory.resize(0);
     }
 
     pub(crate) fn snapshot(&self) -> StateSnapshot {
@@ -68,19 +90,19 @@ impl State {
     #[inline]
     pub(crate) fn put(&mut self, key: &[u8], value: &[u8]) -> Result<()> {
         if key.len() <= HEAD {
-            self.contents.0.put(key, value)?;
+            self.contents.map.put(key, value)?;
         } else {
             let mut stored = Vec::new();
             varint::put_bytes(&mut stored, &key[HEAD..]);
             stored.extend_from_slice(value);
-            self.contents.0.put(&stored_key(key), &stored)?;
+            self.contents.map.put(&self.stored_key(key), &stored)?;
         }
         self.recount()
     }
 
     #[inline]
     pub(crate) fn remove(&mut self, key: &[u8]) -> Result<()> {
-        self.contents.0.remove(&stored_key(key))?;
+        self.contents.map.remove(&self.stored_key(key))?;
         self.recount()
     }
 
@@ -116,7 +138,7 @@ impl State {
         if bytes.abs_diff(counted) > RECOUNT_BYTES.min(counted / 4) {
             self.memory.resize(bytes);
             if bytes > counted && bytes > self.allowance() {
-                self.contents.0.spill()?;
+                self.contents.map.spill()?;
                 self.memory.resize(0);
             }
         }
@@ -147,7 +169,7 @@ impl std::ops::Deref for State {
 impl StateSnapshot {
     #[inline]
     pub(crate) fn get(&self, key: &[u8]) -> Result<Option<&[u8]>> {
-        match self.0.get(&stored_key(key))? {
+        match self.map.get(&self.stored_key(key))? {
             Some(value) if key.len() > HEAD => Ok(Some(split_tail(value)?.1)),
             value => Ok(value),
         }
@@ -162,13 +184,13 @@ impl StateSnapshot {
     /// The entries of `range` as they are now. A write while it is open copies a page.
     #[inline]
     pub(crate) fn cursor(&self, range: &KeyRange, direction: Direction) -> StateCursor {
-        StateCursor::new(&self.0, range, direction)
+        StateCursor::new(&self.map, range, direction)
     }
 
     /// Puts the entries whose keys start with some whole values in `found`, if they are few and in memory.
     #[inline]
     pub(crate) fn copy_few(&self, values: &[u8], found: &mut FewEntries) -> bool {
-        let Some(memtable) = self.0.in_memory().filter(|_| values.len() < HEAD) else { return false };
+        let Some(memtable) = self.map.in_memory().filter(|_| values.len() < HEAD) else { return false };
         // No value's encoding starts with this byte.
         values.clone_into(&mut found.end);
         found.end.push(u8::MAX);
@@ -193,11 +215,19 @@ impl StateSnapshot {
     /// True only if it has no entries, though it may be false then too.
     #[inline]
     pub(crate) fn is_empty(&self) -> bool {
-        self.0.in_memory().is_some_and(Map::is_empty)
+        self.map.in_memory().is_some_and(Map::is_empty)
     }
 
     pub(crate) fn heap_bytes(&self) -> usize {
-        self.0.heap_bytes()
+        self.map.heap_bytes()
+    }
+
+    #[inline]
+    fn stored_key<'a>(&self, key: &'a [u8]) -> Cow<'a, [u8]> {
+        if key.len() <= HEAD {
+            return key.into();
+        }
+        [&key[..HEAD], &xxhash_rust::xxh3::xxh3_128_with_seed(key, self.seed).to_le_bytes()].concat().into()
     }
 }
 
@@ -216,14 +246,10 @@ pub(crate) fn after(key: &[u8]) -> Vec<u8> {
     [key, &[0]].concat()
 }
 
-#[inline]
-fn stored_key(key: &[u8]) -> Cow<'_, [u8]> {
-    // No state outlives its process, so the seed can be one that nobody can choose colliding rows for.
-    static SEED: LazyLock<u64> = LazyLock::new(|| fastrand::u64(..));
-    if key.len() <= HEAD {
-        return key.into();
-    }
-    [&key[..HEAD], &xxhash_rust::xxh3::xxh3_128_with_seed(key, *SEED).to_le_bytes()].concat().into()
+/// The failure of an operator whose input has retracted a row that it never gave.
+#[cold]
+pub(crate) fn inconsistent() -> Error {
+    Error::new(ErrorKind::Io, "the live query's state does not fit its tables: start the query again")
 }
 
 /// The rest of a long key, and its value.

@@ -25,6 +25,11 @@ fn agrees_with_a_map(seed: u64) {
                 assert_eq!(state.get(&key).unwrap(), model.remove(&key).as_deref());
                 state.remove(&key).unwrap();
             }
+            8 if random.u8(..30) == 0 => {
+                let saved = state.save().unwrap();
+                state = State::new(&budget);
+                state.restore(saved);
+            }
             _ => {
                 let range = match random.bool() {
                     true => KeyRange::prefix(&key),
@@ -49,7 +54,7 @@ fn agrees_with_a_map(seed: u64) {
             }
         }
     }
-    assert!(state.0.in_memory().is_none() && budget.used(Share::Queries) <= 2 * RECOUNT_BYTES);
+    assert!(state.map.in_memory().is_none() && budget.used(Share::Queries) <= 2 * RECOUNT_BYTES);
 }
 
 #[test]

@@ -107,6 +107,11 @@ impl Run {
         self.blocks().unchecked().len() as u64
     }
 
+    /// Its file, unchecked. A copy is the same run, with the same damage if there is any.
+    pub fn as_bytes(&self) -> &[u8] {
+        self.blocks().unchecked()
+    }
+
     /// The value of `key`.
     #[inline]
     pub fn get(&self, key: impl AsRef<[u8]>) -> Result<Option<&[u8]>> {

@@ -45,7 +45,7 @@ impl ParsedRows {
     }
 
     /// Whether it reads the version or the timestamp of its rows.
-    pub fn needs_stamps(&self) -> bool {
+    pub(super) fn needs_stamps(&self) -> bool {
         self.others.iter().any(|(_, column, _)| matches!(column, ScanColumn::Version | ScanColumn::Timestamp))
     }
 
@@ -110,6 +110,11 @@ impl ParsedRows {
     /// The key of a row.
     pub fn key(&self, row: usize) -> &[u8] {
         &self.keys[row.checked_sub(1).map_or(0, |before| self.key_ends[before])..self.key_ends[row]]
+    }
+
+    /// The key of each.
+    pub fn keys(&self) -> impl Iterator<Item = &[u8]> {
+        (0..self.len()).map(|row| self.key(row))
     }
 
     /// Forgets its rows.

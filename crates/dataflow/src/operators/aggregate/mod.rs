@@ -102,6 +102,16 @@ impl Operator for Aggregate {
         self.hold_member_open(step, -1)?;
         self.groups.flush(emit)
     }
+
+    fn parts(&mut self) -> (Vec<&mut Input>, Vec<&mut State>) {
+        (vec![&mut self.input], vec![&mut self.groups.stored, &mut self.groups.values])
+    }
+
+    /// The group that a new one holds open is among those that were stored.
+    fn restore(&mut self, _: &mut Reader<'_>) -> Result<()> {
+        self.groups.touched.clear();
+        Ok(())
+    }
 }
 
 impl Groups {
