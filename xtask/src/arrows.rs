@@ -23,7 +23,7 @@ const LAYERS: &[(&str, &[&str])] = &[
     ("table", &["log", "notify", "columns"]),
     ("view", &["table", "group", "formats"]),
     ("sql", &["view"]),
-    ("dataflow", &["view"]),
+    ("dataflow", &["view", "disk"]),
     ("store", &["sql", "dataflow", "coord"]),
     ("net", &["store"]),
     ("open", &["disk", "kafka", "net"]),

@@ -13,7 +13,7 @@
 //!
 //! `lower` makes `operators` of a plan, and they keep their `state` in LSM trees that spill to temporary files. `live`
 //! feeds them from the tables' journals, and publishes the result to subscribers. Queries that differ only in
-//! their parameters share one dataflow, by a `template`.
+//! their parameters share one dataflow, by a `template`. A `stored` view keeps its state in files.
 //!
 //! This crate must not know about SQL text, stores or catalogues. A [`PlanContext`] stands for those.
 
@@ -24,7 +24,9 @@ mod operators;
 mod row;
 mod shape;
 mod state;
+mod stored;
 mod template;
 
 pub use live::{LiveQueries, PlanContext, PlannedQuery, Watched};
 pub use row::put_sort_key;
+pub use stored::{Advanced, LockedView, StoredPlan, StoredView};

@@ -2,11 +2,13 @@
 
 use std::cell::{Cell, RefCell};
 use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
 use foldhash::HashMap;
+use keyfold_rows::sql::{Span, instant};
 use keyfold_rows::{Filter, Value};
 use keyfold_runtime::Wait;
-use keyfold_table::{JournalBatch, Result, Snapshot};
+use keyfold_table::{Error, JournalBatch, Result, Snapshot};
 use keyfold_wire::Reader;
 
 use crate::state::State;
@@ -107,4 +109,10 @@ impl<'a> Step<'a> {
         }
         Ok(())
     }
+}
+
+/// The value of `now()` at `time` since 1970.
+pub(crate) fn value_of_now(time: Duration) -> Result<Value<'static>> {
+    let now = instant(SystemTime::UNIX_EPOCH + time, Span::empty()).map_err(Error::invalid)?;
+    Ok(now.as_literal().cloned().unwrap_or_default())
 }

@@ -68,6 +68,12 @@ pub(crate) fn shape_of(plan: &Plan) -> String {
     })
 }
 
+/// Text that is the same for plans that are lowered to the same operators, in any process.
+pub(crate) fn description_of(plan: &Plan) -> String {
+    let keys = Vec::from_iter(scans(plan).map(|(source, ..)| source.unique_fields().map(Vec::from_iter)));
+    format!("{} {:?} {keys:?} {:?}", shape_of(plan), filters_of(plan), plan.columns)
+}
+
 /// For each scan of `plan`, whether it could be a member's own.
 pub(crate) fn small_scans(plan: &Plan) -> Result<Vec<bool>> {
     let is_stamp = |column: &ScanColumn| matches!(column, ScanColumn::Version | ScanColumn::Timestamp);

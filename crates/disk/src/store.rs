@@ -3,13 +3,13 @@
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::ErrorKind;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use keyfold_log::{
-    Abilities, Clock, Error, Fence, FenceToken, Log, LogSet, LogStore, Result, Settings, Writer, check_name,
-    lock_order, random_id,
+    Abilities, Clock, Error, Fence, FenceToken, Files, Log, LogSet, LogStore, Result, Settings, Writer,
+    check_name, lock_order, random_id,
 };
 use parking_lot::Mutex;
 
@@ -152,6 +152,14 @@ impl LogStore for DiskStore {
 
     fn clock(&self) -> Clock {
         self.options.clock.clone()
+    }
+
+    fn views_dir(&self) -> Option<PathBuf> {
+        Some(self.root.path().join("views"))
+    }
+
+    fn files(&self) -> Files {
+        self.options.files.clone()
     }
 
     fn list(&self) -> Result<Vec<String>> {

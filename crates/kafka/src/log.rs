@@ -11,7 +11,7 @@ use crate::consumers::Isolation;
 use crate::follower::KafkaFollower;
 use crate::futures::Parker;
 use crate::surveyor::Surveyor;
-use crate::topic::Topic;
+use crate::topic::{Topic, create_parents};
 use crate::writer::{PlainWriter, ProducerPool};
 
 pub(crate) struct KafkaLog {
@@ -98,11 +98,6 @@ impl Log for KafkaLog {
 
     /// Its parents are made here. If they cannot be, whoever writes to it finds out.
     fn cache_dir(&self) -> Option<PathBuf> {
-        let folder = self.topic.cache_dir()?;
-        let mut builder = std::fs::DirBuilder::new();
-        #[cfg(unix)]
-        std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
-        let _ = builder.recursive(true).create(folder.parent()?);
-        Some(folder)
+        self.topic.cache_dir().inspect(|folder| create_parents(folder))
     }
 }

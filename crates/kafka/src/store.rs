@@ -1,5 +1,6 @@
 //! A cluster as a store of logs.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,6 +9,7 @@ use keyfold_log::{Abilities, Clock, Fence, Log, LogStore, Result, Settings};
 use crate::KafkaOptions;
 use crate::cluster::Cluster;
 use crate::fence::KafkaFence;
+use crate::topic::{cache_root, create_parents};
 use crate::topics::Topics;
 
 /// A Kafka cluster, whose topics are logs. Clones share its connections.
@@ -50,6 +52,13 @@ impl LogStore for KafkaStore {
 
     fn write_patience(&self) -> Duration {
         self.0.cluster.write_limit
+    }
+
+    fn views_dir(&self) -> Option<PathBuf> {
+        // No topic's name has a `~`.
+        let folder = cache_root(&self.0.cluster, "~views")?;
+        create_parents(&folder);
+        Some(folder)
     }
 
     fn list(&self) -> Result<Vec<String>> {

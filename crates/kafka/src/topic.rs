@@ -1,7 +1,7 @@
 //! One topic, from its creation to its deletion.
 
 use std::collections::HashMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -41,6 +41,14 @@ pub(crate) fn if_present<T>(answer: Outcome<T>) -> Outcome<Option<T>> {
 /// The folder that holds one cache for each topic that has had this name.
 pub(crate) fn cache_root(cluster: &Cluster, name: &str) -> Option<PathBuf> {
     Some(cluster.options.cache.as_ref()?.join(format!("kafka-{:016x}", cluster_hash(cluster))).join(name))
+}
+
+/// Makes the folders above a cache, for this user alone. If that fails, so does the first write there.
+pub(crate) fn create_parents(cache: &Path) {
+    let mut builder = std::fs::DirBuilder::new();
+    #[cfg(unix)]
+    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+    cache.parent().inspect(|parent| _ = builder.recursive(true).create(parent));
 }
 
 /// FNV-1a of the cluster's id, which is any text.

@@ -47,6 +47,16 @@ pub trait LogStore: Send + Sync {
         std::time::Duration::ZERO
     }
 
+    /// A folder on this machine, perhaps not made yet, for views that are derived from its logs and can be rebuilt.
+    fn views_dir(&self) -> Option<PathBuf> {
+        None
+    }
+
+    /// The file system through which to write in [`views_dir`](Self::views_dir).
+    fn files(&self) -> Files {
+        Files::default()
+    }
+
     /// The names of its logs, in order. Like every read, it creates nothing.
     fn list(&self) -> Result<Vec<String>>;
 

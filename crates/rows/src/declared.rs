@@ -35,6 +35,21 @@ pub enum FieldKind {
     Cast(Cast),
 }
 
+impl From<Type> for FieldKind {
+    fn from(ty: Type) -> Self {
+        match ty {
+            Type::Boolean => Self::Boolean,
+            Type::Number => Self::Number,
+            Type::Text => Self::Text,
+            Type::Json => Self::Nested,
+            Type::Date => Self::Date,
+            Type::Timestamp => Self::Cast(Cast::Timestamp),
+            Type::TimestampTz => Self::Cast(Cast::TimestampTz),
+            _ => Self::Plain,
+        }
+    }
+}
+
 impl DeclaredFields {
     /// Declares `fields`, in this order.
     pub fn new(fields: impl IntoIterator<Item = (String, FieldKind)>) -> Self {
@@ -52,7 +67,8 @@ impl DeclaredFields {
 
     /// Whether a row can have the field `name`.
     pub(crate) fn allows(&self, name: &str) -> bool {
-        let is_nested = |(dot, _)| self.kinds.get(&name[..dot]) == Some(&FieldKind::Nested);
+        let is_nested =
+            |(dot, _)| matches!(self.kinds.get(&name[..dot]), Some(FieldKind::Nested | FieldKind::Plain));
         self.names.is_empty() || self.has(name) || name.match_indices('.').any(is_nested)
     }
 

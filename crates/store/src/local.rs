@@ -1,28 +1,32 @@
 //! A store whose log is open in this process.
 
-use std::collections::{BTreeMap, HashMap};
-use std::sync::Arc;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::{Arc, Weak};
 
 use keyfold_coord::COORDINATION_LOG;
 use keyfold_dataflow::LiveQueries;
-use keyfold_log::{CATALOGUE_LOG, Fence, LogStore};
+use keyfold_log::{CATALOGUE_LOG, Fence, Log, LogStore};
 use keyfold_runtime::{Budget, CancelToken};
-use keyfold_table::{Error, ErrorKind, Reads, Result, Snapshot, TableOptions};
+use keyfold_table::{Error, ErrorKind, Reads, Result, Snapshot, TableOptions, TableSet};
 use keyfold_wire::Reader;
 use parking_lot::Mutex;
 
-use crate::backend::misdirected;
-use crate::catalogue::Catalogue;
+use crate::Positions;
+use crate::catalogue::{Catalogue, DerivedRows};
 use crate::codec::take_table_names;
 use crate::commit_queue;
 use crate::local_set::LocalSet;
 use crate::local_table::{LocalTable, Origin, unfenced};
 use crate::names::table_names;
 use crate::submission::{Content, Submission};
-use crate::{Positions, Request, Response, SnapshotTables, StoreBackend, TableBackend};
 
 /// Sets of tables that nobody is using are forgotten once there are this many.
 const MOST_SETS: usize = 256;
+
+type Tables = Mutex<HashMap<String, Arc<LocalTable>>>;
+
+/// A [`StartView`](crate::local_table::StartView) that is also given a store for the view to keep.
+type StartViewIn = fn(LocalStore, &str) -> Result<Option<(Arc<dyn DerivedRows>, Arc<dyn Log>)>>;
 
 /// The tables of any [`LogStore`], each folded once however many handles there are. Clones share them.
 #[derive(Clone)]
@@ -33,19 +37,27 @@ pub struct LocalStore {
     live_queries: Arc<LiveQueries>,
     /// The store whose folds this one shares, and the fence that its writes pass.
     fence: Option<(Arc<LocalStore>, Arc<dyn Fence>)>,
-    tables: Arc<Mutex<HashMap<String, Arc<LocalTable>>>>,
+    start_view: StartViewIn,
+    tables: Arc<Tables>,
+    /// In the store of a view: the tables of the one that opened it, which it shares for as long as that lives.
+    parent: Weak<Tables>,
     sets: Arc<Mutex<HashMap<Vec<String>, Arc<LocalSet>>>>,
 }
 
 impl LocalStore {
-    /// The tables of `logs`. Each is opened with `options` at its first use, and stays open.
-    pub fn new(logs: Arc<dyn LogStore>, options: TableOptions) -> Self {
+    pub(crate) fn with_views(
+        logs: Arc<dyn LogStore>,
+        options: TableOptions,
+        start_view: StartViewIn,
+    ) -> Self {
         Self {
             catalogue: Catalogue::new(Arc::clone(&logs)),
             live_queries: LiveQueries::new(&options.budget),
             logs,
             options,
             fence: None,
+            start_view,
+            parent: Weak::new(),
             tables: Arc::default(),
             sets: Arc::default(),
         }
@@ -53,7 +65,15 @@ impl LocalStore {
 
     /// The same store with no table open, so that those opened through it close when it is dropped.
     pub fn with_own_tables(&self) -> Self {
-        Self { tables: Arc::default(), sets: Arc::default(), ..self.clone() }
+        Self { tables: Arc::default(), sets: Arc::default(), parent: Weak::new(), ..self.clone() }
+    }
+
+    /// Lets go of the tables that it has, but for those that are `kept`.
+    pub(crate) fn retain_tables(&self, kept: impl Fn(&str) -> bool) {
+        let (_sets, _tables): (_, Vec<_>) = (
+            std::mem::take(&mut *self.sets.lock()),
+            self.tables.lock().extract_if(|name, _| !kept(name)).collect(),
+        );
     }
 
     /// The logs beneath.
@@ -87,6 +107,11 @@ impl LocalStore {
     /// Whether it folds only some partitions of each table.
     pub(crate) fn is_partial(&self) -> bool {
         self.options.partitions.is_some()
+    }
+
+    /// Whether it reads materialized views as they are stored. Otherwise its tables have other rows than theirs.
+    pub(crate) fn stores_views(&self) -> bool {
+        !self.is_mapped() && !self.is_partial()
     }
 
     /// Whether a long write holds up the renewal of its role's lease, as on Kafka, where one producer sends both.
@@ -148,9 +173,19 @@ impl LocalStore {
         if let Some(table) = tables.get(name) {
             return Ok(Arc::clone(table));
         }
+        if let Some(parent) = self.parent.upgrade() {
+            let table = Self { tables: parent, parent: Weak::new(), ..self.clone() }.table(name)?;
+            return Ok(Arc::clone(tables.entry(name.into()).or_insert(table)));
+        }
         let origin = match &self.fence {
             Some((plain, fence)) => Origin::Fenced(plain.table(name)?, Arc::clone(fence)),
-            None => Origin::Log,
+            None => {
+                // A view's handle may outlive this store, and must not keep alive the table that holds it.
+                let (empty, parent) = (self.with_own_tables(), Arc::downgrade(&self.tables));
+                Origin::Log(Box::new(move |name| {
+                    (empty.start_view)(Self { parent: parent.clone(), ..empty.with_own_tables() }, name)
+                }))
+            }
         };
         // Names that were asked for and led nowhere must not pile up.
         if tables.len() == tables.capacity() {
@@ -172,7 +207,29 @@ impl LocalStore {
         self.set(tables.keys().cloned().collect())?.snapshots(tables)
     }
 
-    /// Queues the [encoded](Request::encode) arguments of a [`Request::Commit`], and never blocks. Commits on the same
+    /// Those of `names` that exist, caught up, and at one state where the store has such a thing.
+    pub(crate) fn latest_snapshots(&self, names: &BTreeSet<String>) -> Result<BTreeMap<String, Snapshot>> {
+        if self.takes_conditions() && !names.is_empty() {
+            return self.snapshots(&names.iter().map(|name| (name.clone(), Reads::default())).collect());
+        }
+        // Topics share no instant, so each is only caught up.
+        let mut found = BTreeMap::new();
+        for name in names {
+            let table = self.table(name)?;
+            let snapshot = || TableSet::of(table.live_if_any()?).snapshots();
+            let rows = match snapshot() {
+                Err(error) if error.kind() == ErrorKind::Dropped => {
+                    table.notice_drop();
+                    snapshot()
+                }
+                rows => rows,
+            };
+            found.extend(rows?.pop().map(|rows| (name.clone(), rows)));
+        }
+        Ok(found)
+    }
+
+    /// Queues the [encoded](crate::Request::encode) arguments of a [commit](crate::Request::Commit), and never blocks. Commits on the same
     /// tables keep their order. `report` is called once it is durable and can be read back, or has failed.
     /// `on_wait` is given the name of a table that has long held it up, and what that table waits for.
     pub fn submit(
@@ -193,7 +250,7 @@ impl LocalStore {
     }
 
     /// `names` must rise.
-    fn set(&self, names: Vec<String>) -> Result<Arc<LocalSet>> {
+    pub(crate) fn set(&self, names: Vec<String>) -> Result<Arc<LocalSet>> {
         let fence = self.fence.as_ref().map(|(_, fence)| Arc::clone(fence));
         if !self.takes_conditions() {
             let message = "on Kafka, a transaction or a snapshot of several tables needs a role: use the store of the \
@@ -213,30 +270,6 @@ impl LocalStore {
             Arc::clone(&self.logs),
             fence,
         )))))
-    }
-}
-
-impl StoreBackend for LocalStore {
-    fn call(&self, request: Request<'_>) -> Result<Response> {
-        Ok(match request {
-            Request::Tables => table_names(&*self.logs)?.into(),
-            Request::Roles => keyfold_coord::describe_all(&*self.logs)?.into(),
-            Request::Commit(commit) => {
-                self.set(commit.parts.keys().cloned().collect())?.commit(&commit)?.into()
-            }
-            Request::WatchSql(statement) => crate::sql::watch(self.unfenced(), statement)?.into(),
-            Request::Sql(..) => return Err(Error::invalid("a local store runs statements in a session")),
-            _ => return Err(misdirected(&request)),
-        })
-    }
-
-    fn snapshot(&self, tables: BTreeMap<String, Reads>) -> Result<SnapshotTables> {
-        let bind = |(name, rows): (String, Snapshot)| (name, (rows.position().clone(), Arc::new(rows) as _));
-        Ok(self.snapshots(&tables)?.into_iter().map(bind).collect())
-    }
-
-    fn bind(&self, name: &str) -> Result<Arc<dyn TableBackend>> {
-        Ok(self.table(name)?)
     }
 }
 

@@ -90,6 +90,10 @@ impl LocalSet {
 
     fn find(&self) -> Result<Found> {
         let found: Vec<_> = self.tables.iter().map(|table| table.live_if_any()).collect::<Result<_>>()?;
+        for (table, _) in self.tables.iter().zip(&found).filter(|(_, live)| live.is_none()) {
+            table
+                .refuse_view("it cannot be written, and only SQL reads it at one state with other tables")?;
+        }
         let exists = found.iter().map(Option::is_some).collect();
         let mut tables: Vec<_> = found.into_iter().flatten().collect();
         if tables.len() < 2 {

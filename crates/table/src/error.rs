@@ -113,13 +113,18 @@ impl Error {
         Self::new(ErrorKind::Invalid, message)
     }
 
+    /// The error for a table that was in use, and has been dropped.
+    pub fn dropped(table: &str) -> Self {
+        keyfold_log::Error::Dropped { name: table.into() }.into()
+    }
+
     /// Its kind.
     pub fn kind(&self) -> ErrorKind {
         self.kind
     }
 
     /// True if the caller gave up, which says nothing about the table or its log.
-    pub(crate) fn is_interruption(&self) -> bool {
+    pub fn is_interruption(&self) -> bool {
         matches!(self.kind, ErrorKind::Cancelled | ErrorKind::TimedOut)
     }
 }

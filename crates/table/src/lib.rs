@@ -66,6 +66,7 @@ mod touched_keys;
 mod ttl;
 mod waking_mutex;
 pub mod watch;
+mod written_keys;
 
 pub use condition::Condition;
 pub use control::TableControl;

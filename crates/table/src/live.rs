@@ -162,6 +162,11 @@ impl LiveTable {
         }
     }
 
+    /// Whether `snapshot` is of this very fold.
+    pub fn has_taken(&self, snapshot: &Snapshot) -> bool {
+        std::ptr::eq(self.source(), snapshot.source())
+    }
+
     /// Whether it has stopped for good: its log was dropped, or holds something that cannot be read.
     #[inline]
     pub fn has_stopped(&self) -> bool {

@@ -61,7 +61,7 @@ impl Snapshot {
     }
 
     /// Gives the key and timestamp of each row that matches `filter`.
-    pub(crate) fn for_each_timestamp(
+    pub fn for_each_timestamp(
         &self,
         filter: &Filter,
         visit: impl FnMut(&[u8], i64) -> Result<()>,

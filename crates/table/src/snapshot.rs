@@ -14,7 +14,7 @@ use crate::layers::TableLayers;
 use crate::lsm::Lsm;
 use crate::memory::ReleaseOnDrop;
 use crate::statistics::Statistics;
-use crate::table_log::{Build, TableLog};
+use crate::table_log::{Build, NO_HORIZON, TableLog};
 use crate::{Condition, Error, Result, Row, entry};
 
 /// The table at one position, without the rows that had outlived its `ttl` when the snapshot was taken.
@@ -96,6 +96,11 @@ impl Snapshot {
 
     pub(crate) fn horizon(&self) -> i64 {
         self.horizon
+    }
+
+    /// The timestamp up to which rows have expired, if the table has ever had a `ttl`.
+    pub fn expired_until(&self) -> Option<i64> {
+        (self.horizon != NO_HORIZON).then_some(self.horizon)
     }
 
     /// Where it stands in the log.

@@ -29,6 +29,10 @@ pub trait PlanContext: Send {
     /// Whether something that the plan relies on, such as a view, has changed. It is asked at every step.
     fn is_outdated(&mut self) -> Result<bool>;
 
+    /// How many rows the stored views that it reads leave out, because a condition on them cannot be evaluated. The
+    /// waker is woken when that changes.
+    fn errors(&self) -> u64;
+
     /// Positions that `tables` have reached, between which no transaction is split. `None` if the store has no such
     /// instant.
     fn consistent_ends(&mut self, tables: &[&str]) -> Result<Option<Vec<Position>>>;

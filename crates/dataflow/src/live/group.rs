@@ -294,6 +294,7 @@ impl Worker {
     fn publish(&mut self) -> Result<Next> {
         let Some(run) = &mut self.run else { return Ok(Next::Again) };
         self.asking.keys().for_each(|&id| run.touch(id));
+        run.inherit_errors(self.context.errors());
         let position = run.position(self.epoch);
         let commits = run.commit(&position)?;
         self.needs_tick |= !commits.is_empty() || position != self.position;

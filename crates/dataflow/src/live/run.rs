@@ -10,16 +10,15 @@ use std::time::{Duration, Instant, SystemTime};
 
 use foldhash::HashMap;
 use keyfold_log::Position;
-use keyfold_rows::sql::{Span, instant};
 use keyfold_rows::{Filter, Value};
 use keyfold_runtime::{Budget, Reservation};
-use keyfold_table::{Error, ErrorKind, Journal, JournalOptions, LiveTable, Result, Token};
+use keyfold_table::{Error, Journal, JournalOptions, LiveTable, Result, Token};
 use smallvec::SmallVec;
 
 use super::context::PlanContext;
 use super::result::{ResultCommit, ResultTable};
 use crate::lower::Dataflow;
-use crate::operator::{MemberChange, MemberId, Step, TableInput, inconsistent, member_of};
+use crate::operator::{MemberChange, MemberId, Step, TableInput, inconsistent, member_of, value_of_now};
 use crate::shape::ResultShape;
 use crate::template::Template;
 
@@ -40,6 +39,8 @@ pub(super) struct Run {
     touched: Vec<MemberId>,
     /// The errors of rows that are every member's.
     shared_errors: i64,
+    /// See [`PlanContext::errors`].
+    inherited_errors: u64,
     pub(super) clock: QueryClock,
     fixed: Reservation,
 }
@@ -68,8 +69,7 @@ impl QueryClock {
         let time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         // Whole milliseconds, as in a query that runs once.
         self.time = self.time.max(Duration::from_millis(time.as_millis() as u64));
-        let now = instant(SystemTime::UNIX_EPOCH + self.time, Span::empty()).map_err(Error::invalid)?;
-        (self.value, self.moved) = (now.as_literal().cloned().unwrap_or_default(), Instant::now());
+        (self.value, self.moved) = (value_of_now(self.time)?, Instant::now());
         Ok(())
     }
 }
@@ -96,7 +96,7 @@ impl Run {
         fixed.try_resize(dataflow.operators * OPERATOR_BYTES, "the live query")?;
         let (mut inputs, mut journals) = (Vec::new(), Vec::new());
         for used in &dataflow.tables {
-            let table = tables.get(&used.name).ok_or_else(|| dropped(&used.name))?;
+            let table = tables.get(&used.name).ok_or_else(|| Error::dropped(&used.name))?;
             // A member that comes later is loaded from the state that the others are at.
             let options = JournalOptions { stamps: used.reads_stamps, snapshots: template.is_shared() };
             let (snapshot, journal) = table.journal(options, waker.clone())?;
@@ -116,6 +116,7 @@ impl Run {
             members,
             touched,
             shared_errors,
+            inherited_errors: 0,
             clock,
             fixed,
         })
@@ -168,6 +169,12 @@ impl Run {
         self.members.get_mut(&id).into_iter().for_each(|member| member.touch(id, &mut self.touched));
     }
 
+    pub(super) fn inherit_errors(&mut self, errors: u64) {
+        if std::mem::replace(&mut self.inherited_errors, errors) != errors {
+            self.members.iter_mut().for_each(|(&id, member)| member.touch(id, &mut self.touched));
+        }
+    }
+
     /// Takes in what its tables have published, and returns false if a journal has a gap. If it `must_tick`, its instant
     /// moves whether or not that is due.
     pub(super) fn advance(&mut self, context: &mut dyn PlanContext, must_tick: bool) -> Result<bool> {
@@ -195,7 +202,8 @@ impl Run {
     pub(super) fn commit(&mut self, position: &Position) -> Result<Vec<(MemberId, ResultCommit)>> {
         let commits = self.touched.drain(..).filter_map(|id| {
             let Member { result, errors, is_touched, .. } = self.members.get_mut(&id)?;
-            let position = Position { proof: (*errors + self.shared_errors) as u64, ..position.clone() };
+            let proof = (*errors + self.shared_errors) as u64 + self.inherited_errors;
+            let position = Position { proof, ..position.clone() };
             *is_touched = false;
             Some(result.commit(&self.shape, position).map(|commit| (id, commit)))
         });
@@ -208,7 +216,7 @@ impl Run {
         let batches = self.journals.iter_mut().enumerate().map(|(at, journal)| {
             let end = ends.as_ref().map(|ends| &ends[at]);
             if end.is_some_and(|end| end.log_id != journal.position().log_id) {
-                return Err(dropped(names[at]));
+                return Err(Error::dropped(names[at]));
             }
             Ok(journal.take(end)?.map(TableInput::Batches))
         });
@@ -246,8 +254,4 @@ impl Run {
         }
         Ok(())
     }
-}
-
-fn dropped(table: &str) -> Error {
-    Error::new(ErrorKind::Dropped, format!("the table {table:?} was dropped"))
 }

@@ -154,7 +154,7 @@ impl Contents {
     }
 
     /// Deletes some obsolete records, and the entries of all tables called `name` but the one `spared`.
-    fn sweep(&self, name: &str, spared: Option<u128>) -> Batch {
+    pub(super) fn sweep(&self, name: &str, spared: Option<u128>) -> Batch {
         let entries =
             self.records(name).filter(|record| record.revision.is_some_and(|it| Some(it.log_id) != spared));
         let mut batch = Batch::new();

@@ -73,6 +73,11 @@ impl Catalogue {
         })?
     }
 
+    /// False too if that cannot be told.
+    pub(crate) fn is_materialized(&self, name: &str, asked: Instant) -> bool {
+        self.view(name, asked).ok().flatten().is_some_and(|view| view.stored_id.is_some())
+    }
+
     /// A flag that is set, and wakes `waker`, whenever the table or view of one of `names` may have changed.
     pub(crate) fn alarm<'a>(
         &self,
@@ -119,7 +124,10 @@ impl Catalogue {
 
     pub(crate) fn drop_view(&self, name: &str) -> Result<()> {
         let state = self.as_of(name, Duration::ZERO)?;
-        let (sweep, log) = (state.replica.contents.sweep_view(name), state.replica.log());
+        let (mut sweep, log) = (state.replica.contents.sweep_view(name), state.replica.log());
+        if !sweep.is_empty() {
+            sweep.append(&state.replica.contents.sweep(name, None));
+        }
         drop(state);
         log.filter(|_| !sweep.is_empty()).map_or(Ok(()), |log| append(&*log, &sweep))?;
         self.as_of(name, Duration::ZERO).map(drop)

@@ -27,7 +27,7 @@ pub(crate) use self::alter::{Alterer, check_ttl};
 use self::entry::Entry;
 pub(crate) use self::lookups::ChangeAlarm;
 use self::replica::{Listener, Replica};
-pub(crate) use self::rules::TableRules;
+pub(crate) use self::rules::{DerivedRows, TableRules};
 pub(crate) use self::view::{View, put_binding, take_binding};
 
 /// Where asking costs a round trip, a writer trusts what it has read for this long.

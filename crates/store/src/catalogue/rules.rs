@@ -1,11 +1,12 @@
 //! Binds an open table to its entry in the catalogue.
 
+use std::any::Any;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
 use arc_swap::ArcSwap;
-use keyfold_log::{Batch, Log};
+use keyfold_log::{Batch, Log, LogStore};
 use keyfold_rows::DeclaredFields;
 use keyfold_table::{
     Error, Expiry, IndexDefinition, LiveTable, MAX_INDEXES, Result, Rules, TableControl, TableOptions,
@@ -17,11 +18,30 @@ use super::entry::Entry;
 use super::replica::Listener;
 use crate::Schema;
 
+/// What stands behind the log of a materialized view.
+pub(crate) trait DerivedRows: Any + Send + Sync {
+    /// Returns once its log has all that was committed to its sources before this call.
+    fn catch_up(&self) -> Result<()>;
+
+    /// Has it follow its sources from now on.
+    fn follow(&self);
+
+    /// Its columns, and a number that changes when they may have.
+    fn fields(&self) -> (u64, Arc<DeclaredFields>);
+
+    /// The store that its log is in.
+    fn log_store(&self) -> Result<Arc<dyn LogStore>>;
+
+    /// Whether it has been dropped, or has failed while it was followed.
+    fn has_ended(&self) -> bool;
+}
+
 pub(crate) struct TableRules {
     catalogue: Arc<Catalogue>,
     name: String,
     log: Arc<dyn Log>,
     log_id: u128,
+    view: Option<Arc<dyn DerivedRows>>,
     /// What applies until the entry says otherwise.
     created_with: Expiry,
     entry: ArcSwap<Entry>,
@@ -37,10 +57,11 @@ pub(crate) struct TableRules {
 }
 
 impl TableRules {
-    /// Opens `log` as a table that obeys the catalogue.
+    /// Opens `log` as a table that obeys the catalogue. If it is that of a `view`, each catch-up advances that first.
     pub(crate) fn open(
         catalogue: &Arc<Catalogue>,
         log: Arc<dyn Log>,
+        view: Option<Arc<dyn DerivedRows>>,
         options: &TableOptions,
     ) -> Result<LiveTable> {
         let rules = Arc::new(Self {
@@ -48,6 +69,7 @@ impl TableRules {
             name: log.name().into(),
             log: Arc::clone(&log),
             log_id: log.id()?,
+            view,
             created_with: Expiry::after(log.settings().ttl),
             entry: ArcSwap::default(),
             generation: 0.into(),
@@ -60,7 +82,9 @@ impl TableRules {
         let entry = rules.entry.load_full();
         let options =
             TableOptions { indexes: rules.indexes(&entry, &rules.declared(&entry)), ..options.clone() };
-        let table = LiveTable::open(&*catalogue.logs, log, &options)?;
+        let logs =
+            rules.view.as_ref().map_or_else(|| Ok(Arc::clone(&catalogue.logs)), |view| view.log_store())?;
+        let table = LiveTable::open(&*logs, log, &options)?;
         *rules.control.lock() = Some((table.obey(rules.clone()), options.indexes));
         rules.hand_over();
         Ok(table)
@@ -85,6 +109,9 @@ impl TableRules {
     }
 
     fn declared(&self, entry: &Entry) -> DeclaredFields {
+        if let Some(view) = &self.view {
+            return (*view.fields().1).clone();
+        }
         entry.definition.schema.as_ref().filter(|_| !self.is_mapped).map(Schema::fields).unwrap_or_default()
     }
 
@@ -112,6 +139,14 @@ impl Listener for TableRules {
 impl Rules for TableRules {
     fn refresh_to_read(&self, asked: Instant) -> Result<()> {
         self.catalogue.refresh_for_reader(&self.name, asked)?;
+        if let Some(view) = &self.view {
+            view.catch_up()?;
+            let (generation, _) = view.fields();
+            if self.generation.load(Ordering::Acquire) != generation {
+                self.hand_over();
+                self.generation.store(generation, Ordering::Release);
+            }
+        }
         self.entry.load().check_readable(&self.name)
     }
 
@@ -126,6 +161,7 @@ impl Rules for TableRules {
 
     fn follow(&self) {
         self.catalogue.follow();
+        self.view.iter().for_each(|view| view.follow());
     }
 
     fn generation(&self) -> u64 {

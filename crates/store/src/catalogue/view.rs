@@ -14,6 +14,7 @@ const QUERY: &str = "query";
 const COLUMNS: &str = "columns";
 const BINDING: &str = "binding";
 const DEPENDENCIES: &str = "dependencies";
+const MATERIALIZED: &str = "materialized";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct View {
@@ -22,6 +23,8 @@ pub(crate) struct View {
     pub(crate) binding: Binding,
     /// The tables and views that its query names.
     pub(crate) dependencies: Vec<String>,
+    /// If it is materialized: what stands for a log's id in the entry that lists its indexes. A replacement keeps it.
+    pub(crate) stored_id: Option<u128>,
 }
 
 impl View {
@@ -34,10 +37,11 @@ impl View {
             (BINDING, &binding),
             (DEPENDENCIES, &self.dependencies),
         ];
-        for (name, content) in sections {
+        let stored = self.stored_id.as_ref().map(|id| (MATERIALIZED, id as &dyn Encode));
+        for (name, content) in sections.into_iter().chain(stored) {
             let mut body = Vec::new();
             content.put(&mut body);
-            ((name.as_bytes(), true), body).put(&mut out);
+            ((name.as_bytes(), name != MATERIALIZED), body).put(&mut out);
         }
         out
     }
@@ -69,6 +73,7 @@ impl View {
                 COLUMNS => self.columns = decode_all(body)?,
                 BINDING => self.binding = unbound(decode_all(body)?),
                 DEPENDENCIES => self.dependencies = decode_all(body)?,
+                MATERIALIZED => self.stored_id = Some(decode_all(body)?),
                 _ if changes_reads => return Ok(Some(name)),
                 _ => {}
             }

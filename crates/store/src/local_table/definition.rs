@@ -9,7 +9,13 @@ use crate::{Alteration, Definition, Schema};
 
 impl LocalTable {
     pub(super) fn definition(&self) -> Result<Definition> {
-        Ok(self.catalogue.entry(&*self.open_log()?)?.definition)
+        let entry = match self.open_log() {
+            Err(error) if error.kind() == ErrorKind::NotFound && self.is_materialized() => {
+                self.with(IfMissing::Fail, |open| self.catalogue.entry(open.table.log()))
+            }
+            log => self.catalogue.entry(&*log?),
+        };
+        Ok(entry?.definition)
     }
 
     /// Whether any of its rows can expire. This does not open its fold.
@@ -36,6 +42,7 @@ impl LocalTable {
     }
 
     pub(super) fn apply(&self, alteration: &Alteration) -> Result<()> {
+        self.refuse_view("it cannot be altered")?;
         if matches!(alteration, Alteration::Declare(_) | Alteration::AddColumn(_) | Alteration::DropColumn(_))
         {
             self.check_declarable()?;

@@ -2,6 +2,7 @@
 
 mod definition;
 mod indexes;
+mod view;
 
 use std::sync::{Arc, Weak};
 use std::time::Instant;
@@ -18,7 +19,7 @@ use keyfold_view::{LiveGroups, lint_query, lint_watch};
 use parking_lot::Mutex;
 
 use crate::backend::misdirected;
-use crate::catalogue::{Catalogue, TableRules, check_ttl};
+use crate::catalogue::{Catalogue, DerivedRows, TableRules, check_ttl};
 use crate::group_commit::{self, Destination, GroupCommit, Outcomes, Writes};
 use crate::names::with_real_names;
 use crate::waiting_room::WaitingRoom;
@@ -33,8 +34,12 @@ pub struct Bounds {
     pub group_bytes: Option<u64>,
 }
 
+/// Starts the materialized view of a name, if there is one, and gives its log.
+pub(crate) type StartView =
+    Box<dyn Fn(&str) -> Result<Option<(Arc<dyn DerivedRows>, Arc<dyn Log>)>> + Send + Sync>;
+
 pub(crate) enum Origin {
-    Log,
+    Log(StartView),
     Fenced(Arc<LocalTable>, Arc<dyn Fence>),
 }
 
@@ -54,6 +59,9 @@ pub struct LocalTable {
     options: TableOptions,
     origin: Origin,
     open: ArcSwapOption<Open>,
+    /// In place of that, if the name is a materialized view's. No write goes there.
+    view: ArcSwapOption<Open>,
+    opening_view: Mutex<()>,
     /// Held while opening. It has the last failure to reach the log, and when that ended.
     opening: Mutex<Option<(Instant, Error)>>,
     group_commit: GroupCommit,
@@ -63,6 +71,23 @@ pub struct LocalTable {
 struct Open {
     table: LiveTable,
     groups: Arc<LiveGroups>,
+    view: Option<Arc<dyn DerivedRows>>,
+}
+
+impl Open {
+    fn is_running(&self) -> bool {
+        !self.table.has_stopped() && !self.view.as_ref().is_some_and(|view| view.has_ended())
+    }
+
+    /// Has a view take in all that was committed before this call.
+    fn refresh_view(&self) -> Result<()> {
+        if self.view.is_some() { twice_if_unavailable(|| self.table.catch_up()) } else { Ok(()) }
+    }
+}
+
+/// A view that finds its log damaged reports an outage, and replaces the log when it is next advanced.
+fn twice_if_unavailable<T>(attempt: impl Fn() -> Result<T>) -> Result<T> {
+    attempt().or_else(|error| if error.kind() == ErrorKind::Unavailable { attempt() } else { Err(error) })
 }
 
 impl LocalTable {
@@ -81,6 +106,8 @@ impl LocalTable {
             options,
             origin,
             open: ArcSwapOption::empty(),
+            view: ArcSwapOption::empty(),
+            opening_view: Mutex::new(()),
             opening: Mutex::new(None),
             group_commit: GroupCommit::new(),
             waiting_room: WaitingRoom::default(),
@@ -92,7 +119,7 @@ impl LocalTable {
         Ok(self.open(IfMissing::Fail)?.table.clone())
     }
 
-    /// The same, or `None` if there is no such table.
+    /// The same, or `None` if there is no such table. A view is none.
     pub(crate) fn live_if_any(&self) -> Result<Option<LiveTable>> {
         match self.fold(None) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
@@ -116,10 +143,10 @@ impl LocalTable {
         group_commit::submit(self, writes, caller, report);
     }
 
-    /// Whether `snapshot` has every write that [`submit`](Self::submit) has reported.
+    /// Whether `snapshot` has every write that [`submit`](Self::submit) has reported. That of a view may always lack some.
     #[inline]
     pub fn has_answered_writes(&self, snapshot: &Snapshot) -> bool {
-        self.group_commit.is_in(snapshot)
+        self.group_commit.is_in(snapshot) && self.view.load().is_none()
     }
 
     /// Whether a group commit is under way.
@@ -129,12 +156,16 @@ impl LocalTable {
 
     /// The fold, if it is open and running.
     pub fn opened(&self) -> Option<LiveTable> {
+        self.opened_table().or_else(|| Some(self.running_view()?.table.clone()))
+    }
+
+    fn opened_table(&self) -> Option<LiveTable> {
         self.open.load().as_ref().map(|open| open.table.clone()).filter(|table| !table.has_stopped())
     }
 
     /// Whether it has a fold, running or stopped.
     pub fn has_fold(&self) -> bool {
-        self.open.load().is_some()
+        self.open.load().is_some() || self.view.load().is_some()
     }
 
     /// Why its fold has stopped, if it has one that has. The next request opens the table again.
@@ -146,17 +177,24 @@ impl LocalTable {
     pub(crate) fn notice_drop(&self) {
         // One that learns of a drop stops. No other may be let go: a server's connections would read on from it,
         // while their writes went to its successor.
-        let _ = keyfold_runtime::uncancelled(|| self.opened().map(|table| table.catch_up()));
+        let _ = keyfold_runtime::uncancelled(|| self.opened_table().map(|table| table.catch_up()));
         // Whoever is opening it has let go already.
         if let Some(_opening) = self.opening.try_lock()
             && self.opened().is_none()
         {
             self.open.store(None);
+            self.view.store(None);
         }
     }
 
     fn open(&self, if_missing: IfMissing) -> Result<Arc<Open>> {
+        if let Some(view) = self.running_view().filter(|_| matches!(if_missing, IfMissing::Fail)) {
+            return Ok(view);
+        }
         let opened = match (self.fold(None), if_missing) {
+            (Err(error), IfMissing::Fail) if error.kind() == ErrorKind::NotFound => {
+                return self.open_view()?.ok_or_else(|| self.explain_absence(error));
+            }
             (Err(error), IfMissing::Create(conditions)) if error.kind() == ErrorKind::NotFound => {
                 self.check_first_write(conditions)?;
                 match self.create_log(&Settings::default()) {
@@ -173,9 +211,8 @@ impl LocalTable {
     fn explain_absence(&self, error: Error) -> Error {
         let name = &self.name;
         if error.kind() == ErrorKind::NotFound && self.catalogue.has_view(name, Instant::now()) == Ok(true) {
-            let message = format!(
-                "{name:?} is a view, not a table: read it or drop it with SQL, as `keyfold sql` does"
-            );
+            let verbs = if self.is_materialized() { "drop it" } else { "read it or drop it" };
+            let message = format!("{name:?} is a view, not a table: {verbs} with SQL, as `keyfold sql` does");
             return Error::new(ErrorKind::NotFound, message);
         }
         with_real_names(error, &*self.logs)
@@ -208,13 +245,14 @@ impl LocalTable {
 
     fn open_fold(&self, log: Option<Arc<dyn Log>>) -> Result<Open> {
         Ok(match &self.origin {
-            Origin::Log => {
+            Origin::Log(_) => {
                 let log = log.map_or_else(|| self.logs.open(&self.name), Ok)?;
-                Open { table: TableRules::open(&self.catalogue, log, &self.options)?, groups: Arc::default() }
+                let table = TableRules::open(&self.catalogue, log, None, &self.options)?;
+                Open { table, groups: Arc::default(), view: None }
             }
             Origin::Fenced(plain, fence) => {
                 let plain = plain.fold(log)?;
-                Open { table: plain.table.fenced(&**fence)?, groups: Arc::clone(&plain.groups) }
+                Open { table: plain.table.fenced(&**fence)?, groups: Arc::clone(&plain.groups), view: None }
             }
         })
     }
@@ -235,17 +273,19 @@ impl LocalTable {
     fn create_log(&self, settings: &Settings) -> Result<Arc<dyn Log>> {
         self.catalogue.check_new_table(&self.name)?;
         Ok(match &self.origin {
-            Origin::Log => self.logs.create(&self.name, settings)?,
+            Origin::Log(_) => self.logs.create(&self.name, settings)?,
             Origin::Fenced(_, fence) => fence.create(&self.name, settings)?,
         })
     }
 
     /// Runs `action`, and again on whatever has the name now if the table turns out to have been dropped.
     fn with<T>(&self, if_missing: IfMissing, mut action: impl FnMut(&Open) -> Result<T>) -> Result<T> {
-        match self.open(if_missing).and_then(|open| action(&open)) {
+        let mut attempt =
+            || self.open(if_missing).and_then(|open| open.refresh_view().and_then(|()| action(&open)));
+        match attempt() {
             Err(error) if error.kind() == ErrorKind::Dropped => {
                 self.notice_drop();
-                action(&*self.open(if_missing)?)
+                attempt()
             }
             outcome => outcome,
         }
@@ -360,7 +400,7 @@ impl LocalTable {
 
     fn refuse_fence(&self, change: &str) -> Result<()> {
         match self.origin {
-            Origin::Log => Ok(()),
+            Origin::Log(_) => Ok(()),
             Origin::Fenced(..) => Err(unfenced(change)),
         }
     }
@@ -383,6 +423,9 @@ impl LocalTable {
     }
 
     fn verify(&self) -> Result<()> {
+        if self.is_materialized() {
+            return self.with(IfMissing::Fail, |open| Ok(open.table.log().verify()?));
+        }
         LiveTable::verify(&*self.logs, self.open_log()?, &self.options)
     }
 }
@@ -429,7 +472,7 @@ impl Destination for LocalTable {
     }
 
     fn opened(&self) -> Option<LiveTable> {
-        self.opened()
+        self.opened_table()
     }
 
     fn write_alone(&self, batch: &Batch, conditions: &[Condition]) -> Result<Position> {

@@ -25,7 +25,7 @@ mod watch;
 
 pub use backend::{QueryProgress, SessionBackend};
 pub use local::LocalSession;
-pub(crate) use local::watch;
+pub(crate) use local::{start_view, watch};
 pub use result::{AbortHandle, FileNotes, QueryRows, ResultColumn, ResultHead};
 pub use row_decoder::decode_row;
 pub use script::{ScriptStatement, split_script};

@@ -105,6 +105,16 @@ impl Source {
         self
     }
 
+    /// The same table, whose estimates do not depend on its rows. Only a join on its primary key is then taken to give
+    /// one match.
+    #[must_use]
+    pub fn assuming_statistics(mut self) -> Self {
+        if let SourceKind::Table(table) = &mut self.kind {
+            table.assumes_statistics = true;
+        }
+        self
+    }
+
     fn guards_dates(&self) -> bool {
         !matches!(&self.kind, SourceKind::Table(table) if !table.guards_dates)
     }

@@ -26,6 +26,8 @@ pub struct KeyColumn {
     pub is_text: bool,
 }
 
+const ASSUMED_ROWS: f64 = 1e6;
+
 /// A column, and the only values in it that are of use.
 pub(crate) type Listed<'a> = (&'a ScanColumn, &'a [Value<'static>]);
 
@@ -35,13 +37,14 @@ pub(crate) struct TableSource {
     /// Empty if there is no primary key to rely on.
     pub(super) key: Arc<[KeyColumn]>,
     pub(super) guards_dates: bool,
+    pub(super) assumes_statistics: bool,
     /// The only keys to read, if they have been worked out already.
     only: Option<Arc<[KeyRange]>>,
 }
 
 impl TableSource {
     pub(crate) fn new(rows: Overlay) -> Self {
-        Self { rows, key: Arc::default(), guards_dates: false, only: None }
+        Self { rows, key: Arc::default(), guards_dates: false, assumes_statistics: false, only: None }
     }
 
     /// The same table, of which a scan reads only `keys`.
@@ -50,12 +53,16 @@ impl TableSource {
     }
 
     pub(super) fn estimate(&self, filter: &Filter) -> Result<f64> {
+        if self.assumes_statistics {
+            return Ok(if filter.is_all() { ASSUMED_ROWS } else { ASSUMED_ROWS / 4.0 });
+        }
         self.rows.estimate(filter, self.keys(filter, &[]).as_deref())
     }
 
     pub(super) fn distinct(&self, field: &str) -> Result<f64> {
         match &*self.key {
             [only] if only.name == field => Ok(self.estimate(&Filter::all())?.max(1.0)),
+            _ if self.assumes_statistics => Ok(ASSUMED_ROWS / 10.0),
             _ => self.rows.distinct(field),
         }
     }

@@ -8,14 +8,18 @@ use keyfold_rows::sql::ast::{
     ObjectType, OrderByExpr, OrderBySort,
 };
 use keyfold_rows::sql::{Span, place_of};
+use keyfold_sql::{Catalog, DeclaredColumn, Relation};
 use keyfold_table::{Error, ErrorKind, Result};
+use keyfold_view::Source;
 
 use super::columns::{Declaration, Setting};
+use super::materialized;
 use super::names::{self, Named, pick, suggestion};
 use super::pinned::{PinnedTable, pin};
+use super::relations::Relations;
 use super::run::Run;
 use super::syntax::{column_name, table_name};
-use super::target::{HIDDEN_COLUMNS, find_column, find_field};
+use super::target::{HIDDEN_COLUMNS, find_field, find_name};
 use super::transaction::Transaction;
 use crate::{Schema, Store, views};
 
@@ -130,10 +134,14 @@ pub(super) fn create_index(run: &Run<'_>, create: CreateIndex) -> Result<Vec<Str
         ),
     ])?;
     let wanted = table_name(run, &on)?;
-    let on = names::table(run, &wanted, false)?.unwrap_or_default();
-    let pinned =
-        pin(run, &[on.clone()].into())?.remove(&on).ok_or_else(|| names::missing(run, "table", &wanted))?;
-    let fields = columns.iter().map(|part| indexed_field(run, &pinned, part)).collect::<Result<Vec<_>>>()?;
+    let on = names::indexable(run, &wanted, false)?.unwrap_or_default();
+    let mut relations = Relations::load(run, std::slice::from_ref(&wanted), None)?;
+    let Some(Relation::Table { source, declared }) = relations.relation(&wanted)? else {
+        return Err(names::missing(run, "table", &wanted));
+    };
+    let field = |part| indexed_field(run, &source, declared.as_deref(), part);
+    let fields = columns.iter().map(field).collect::<Result<Vec<_>>>()?;
+    std::mem::drop((relations, source));
 
     let table = Store::new(run.store.clone()).table(&on)?;
     let indexes = table.definition()?.indexes;
@@ -161,7 +169,12 @@ pub(super) fn create_index(run: &Run<'_>, create: CreateIndex) -> Result<Vec<Str
 }
 
 /// A column of an index, as [`Table::create_index`](crate::Table::create_index) takes it.
-fn indexed_field(run: &Run<'_>, table: &PinnedTable, part: &IndexColumn) -> Result<String> {
+fn indexed_field(
+    run: &Run<'_>,
+    source: &Source,
+    declared: Option<&[DeclaredColumn]>,
+    part: &IndexColumn,
+) -> Result<String> {
     let IndexColumn { column: OrderByExpr { expr, options, with_fill }, operator_class } = part;
     let refusal = || run.unsupported(format_args!("an index on {part}"), place_of(expr));
     let path = match if let Expr::Nested(inner) = expr { inner } else { expr } {
@@ -177,12 +190,14 @@ fn indexed_field(run: &Run<'_>, table: &PinnedTable, part: &IndexColumn) -> Resu
     if pick(first, HIDDEN_COLUMNS.into_iter())?.is_some() {
         return Err(refusal());
     }
-    let found = match &table.schema {
-        Some(schema) => Some(schema.columns()[find_column(run, schema.columns(), first)?].name.clone()),
-        None => find_field(&table.source(), first)?,
+    let found = match declared {
+        Some(columns) => {
+            Some(columns[find_name(run, columns.iter().map(|it| &*it.name), first)?].name.clone())
+        }
+        None => find_field(source, first)?,
     };
-    if found.is_none() && first.quote_style.is_none() && !table.source().is_empty()? {
-        let hint = suggestion(first, table.source().fields()?.iter().map(String::as_str));
+    if found.is_none() && first.quote_style.is_none() && !source.is_empty()? {
+        let hint = suggestion(first, source.fields()?.iter().map(String::as_str));
         let message = format!(
             "no row has a field {} (in double quotes it is indexed anyway){hint}",
             quoted(&first.value)
@@ -210,7 +225,7 @@ pub(super) fn drop(
     let (kind, mut notes) = match object_type {
         ObjectType::Index => return drop_indexes(run, &names, table.as_ref(), if_exists),
         ObjectType::Table if table.is_none() => ("table", Vec::new()),
-        ObjectType::View if table.is_none() => ("view", Vec::new()),
+        ObjectType::View | ObjectType::MaterializedView if table.is_none() => ("view", Vec::new()),
         _ => return Err(run.unsupported(format_args!("DROP {object_type}"), Span::empty())),
     };
     run.store.refuse_fence("a drop")?;
@@ -247,7 +262,7 @@ pub(super) fn drop(
         dependents.chain(dropped.into_iter().map(|name| Named { name, is_view: kind == "view" }))
     {
         let outcome = match is_view {
-            true => run.store.catalogue().drop_view(&name),
+            true => run.store.catalogue().drop_view(&name).and_then(|()| materialized::clean_up(run, &name)),
             false => Store::new(run.store.clone()).drop_table(&name),
         };
         match outcome {
@@ -267,8 +282,8 @@ fn drop_indexes(
     if_exists: bool,
 ) -> Result<Vec<String>> {
     let tables = match on {
-        Some(on) => Vec::from_iter(names::table(run, &table_name(run, on)?, if_exists)?),
-        None => names::all(run)?.into_iter().filter(|named| !named.is_view).map(|named| named.name).collect(),
+        Some(on) => Vec::from_iter(names::indexable(run, &table_name(run, on)?, if_exists)?),
+        None => names::all(run)?.into_iter().map(|named| named.name).collect(),
     };
     let (store, mut indexes) = (Store::new(run.store.clone()), Vec::new());
     for table in tables {

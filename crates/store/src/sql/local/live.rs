@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::time::Instant;
 
-use keyfold_dataflow::{PlanContext, PlannedQuery, Watched};
+use keyfold_dataflow::{PlanContext, PlannedQuery, StoredPlan, Watched};
 use keyfold_log::Position;
 use keyfold_rows::sql::{ast, parse};
-use keyfold_sql::{Context, Planned, sql_error};
-use keyfold_table::{Error, ErrorKind, LiveTable, Reads, Result, Token};
+use keyfold_sql::{Context, DeclaredColumn, Planned, sql_error};
+use keyfold_table::{Error, ErrorKind, LiveTable, Result, Token};
 use keyfold_view::Plan;
 use parking_lot::Mutex;
 
@@ -19,6 +19,7 @@ use super::survey::Survey;
 use super::syntax;
 use crate::catalogue::{ChangeAlarm, View};
 use crate::codec::Encode;
+use crate::materialized::{self, MaterializedView, ViewPlan, ViewRows};
 use crate::sql::live_binding::LiveBinding;
 use crate::sql::{DescribedWatch, LiveStatement, QueryProgress, ResultColumn, WatchHead};
 use crate::{LocalStore, Schema};
@@ -34,9 +35,19 @@ struct Definitions {
     /// Each table's log and columns.
     tables: BTreeMap<String, (u128, Option<Arc<Schema>>)>,
     views: BTreeMap<String, View>,
+    /// The materialized views that it scans.
+    stored: BTreeMap<String, ScannedView>,
     alarm: Option<Arc<ChangeAlarm>>,
     /// Where the tables with guessed fields last were, and how often they have moved.
     guessed_at: (Vec<Position>, u64),
+}
+
+struct ScannedView {
+    view: Arc<MaterializedView>,
+    table: LiveTable,
+    /// The id of the log that it had.
+    log_id: u128,
+    _watching: Option<Arc<Waker>>,
 }
 
 pub(crate) fn watch(store: &LocalStore, mut statement: LiveStatement) -> Result<DescribedWatch> {
@@ -119,20 +130,51 @@ fn plan(
     statement: &Arc<LiveStatement>,
     known: Option<&LiveBinding>,
 ) -> Result<(Planned, Definitions)> {
+    plan_with(store, statement, known, false)
+}
+
+/// Plans the materialized view `name`. The plan is the same in every process.
+pub(super) fn plan_view(
+    store: &LocalStore,
+    name: &str,
+    view: View,
+) -> Result<(ViewPlan, Box<dyn PlanContext>)> {
+    let statement = Arc::new(LiveStatement::new(&view.query, ())?);
+    let known =
+        LiveBinding { names: view.binding.clone(), columns: view.columns.clone(), guessed: Vec::new() };
+    let (planned, mut relied_on) = plan_with(store, &statement, Some(&known), true)?;
+    let column = |(name, &(_, ty)): (&String, _)| DeclaredColumn { name: name.clone(), ty, is_key: false };
+    let columns = known.columns.iter().zip(&planned.columns).map(column).collect();
+    relied_on.views.insert(name.into(), view);
+    let definition = Vec::from_iter(relied_on.views.values().flat_map(View::encode));
+    let stored = StoredPlan::new(Plan { columns: known.columns, ..planned.into_plan()? }, &definition).into();
+    let (tables, views) =
+        (relied_on.tables.keys().cloned().collect(), relied_on.stored.keys().cloned().collect());
+    Ok((ViewPlan { stored, columns, tables, views }, Box::new(relied_on)))
+}
+
+fn plan_with(
+    store: &LocalStore,
+    statement: &Arc<LiveStatement>,
+    known: Option<&LiveBinding>,
+    assumes_statistics: bool,
+) -> Result<(Planned, Definitions)> {
     let (text, parameters) = (&statement.text, &statement.parameters.values()?);
     let progress = &QueryProgress::default();
     let run = Run { store, text, parameters, now: present(), asked: Instant::now(), files: None, progress };
     let outcome = parse(text, |parsed| {
         let (query, survey) = sole_query(&parsed)?;
         let mut relations = Relations::load(&run, &survey.names, None)?;
+        relations.assumes_statistics = assumes_statistics;
         let context = Context { text, parameters, now: None, binding: known.map(|known| &known.names) };
         Result::<_>::Ok((
             keyfold_sql::plan(query, &mut relations, context)?,
             relations.tables,
             relations.views,
+            relations.stored,
         ))
     });
-    let (planned, pinned, views) = outcome.map_err(|error| sql_error(&error, text))??;
+    let (planned, pinned, views, scanned) = outcome.map_err(|error| sql_error(&error, text))??;
     let mut binding = known.cloned().unwrap_or_default();
     binding.guessed.sort();
     binding.guessed.dedup();
@@ -150,9 +192,14 @@ fn plan(
     }
     let tables =
         pinned.into_iter().map(|(name, table)| (name, (table.position.log_id, table.schema))).collect();
+    let mut stored = BTreeMap::new();
+    for (name, ViewRows { rows, .. }) in scanned {
+        let (view, table) = materialized::find(store, &name)?;
+        stored.insert(name, ScannedView { view, table, log_id: rows.position().log_id, _watching: None });
+    }
     let (store, statement, alarm, guessed_at) =
         (store.clone(), Arc::clone(statement), None, Default::default());
-    Ok((planned, Definitions { store, statement, binding, tables, views, alarm, guessed_at }))
+    Ok((planned, Definitions { store, statement, binding, tables, views, stored, alarm, guessed_at }))
 }
 
 fn sole_query(parsed: &[ast::Statement]) -> Result<(&ast::Query, Survey)> {
@@ -167,7 +214,9 @@ fn sole_query(parsed: &[ast::Statement]) -> Result<(&ast::Query, Survey)> {
 
 fn with_tables(planned: Planned, relied_on: Definitions) -> Result<PlannedQuery> {
     let tables = relied_on.tables.keys().map(|name| Ok((name.clone(), relied_on.store.table(name)?.live()?)));
+    let views = relied_on.stored.iter().map(|(name, scanned)| Ok((name.clone(), scanned.table.clone())));
     let mut assumptions = Vec::new();
+    relied_on.stored.values().for_each(|scanned| scanned.log_id.put(&mut assumptions));
     for (log_id, schema) in relied_on.tables.values() {
         (*log_id, schema.as_deref().cloned()).put(&mut assumptions);
     }
@@ -180,7 +229,7 @@ fn with_tables(planned: Planned, relied_on: Definitions) -> Result<PlannedQuery>
     }
     Ok(PlannedQuery {
         plan: Plan { columns: relied_on.binding.columns.clone(), ..planned.into_plan()? },
-        tables: tables.collect::<Result<_>>()?,
+        tables: tables.chain(views).collect::<Result<_>>()?,
         epoch,
         assumptions,
         context: Box::new(relied_on),
@@ -212,11 +261,16 @@ impl Definitions {
 
 impl PlanContext for Definitions {
     fn set_waker(&mut self, waker: Waker) {
+        for scanned in self.stored.values_mut() {
+            scanned._watching = Some(scanned.view.error_watchers.register(waker.clone()));
+        }
         self.alarm = Some(self.store.catalogue().alarm(self.tables.keys().chain(self.views.keys()), waker));
     }
 
     fn is_outdated(&mut self) -> Result<bool> {
-        if self.can_stop_guessing() {
+        let has_other_log =
+            |it: &ScannedView| !it.table.snapshot().is_ok_and(|rows| rows.position().log_id == it.log_id);
+        if self.can_stop_guessing() || self.stored.values().any(has_other_log) {
             return Ok(true);
         } else if !self.alarm.as_ref().is_some_and(|alarm| alarm.take()) {
             return Ok(false);
@@ -231,9 +285,9 @@ impl PlanContext for Definitions {
             if catalogue.schema(name, *log_id, asked)?.0.as_ref() != schema.as_deref() {
                 // A table that is dropped loses its columns too, and another may have its name by now.
                 return match self.store.logs().open(name).and_then(|log| log.id()).map_err(Error::from) {
-                    Ok(id) if id != *log_id => Err(dropped(name)),
+                    Ok(id) if id != *log_id => Err(Error::dropped(name)),
                     Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Dropped) => {
-                        Err(dropped(name))
+                        Err(Error::dropped(name))
                     }
                     _ => Ok(true),
                 };
@@ -242,20 +296,24 @@ impl PlanContext for Definitions {
         Ok(false)
     }
 
+    fn errors(&self) -> u64 {
+        self.stored.values().map(|scanned| scanned.view.errors()).sum()
+    }
+
     fn consistent_ends(&mut self, tables: &[&str]) -> Result<Option<Vec<Position>>> {
         if !self.store.logs().abilities().consistent_ends {
             return Ok(None);
         }
-        let snapshots =
-            self.store.snapshots(&tables.iter().map(|&name| (name.into(), Reads::default())).collect())?;
-        let end =
-            |&name| snapshots.get(name).map(|rows| rows.position().clone()).ok_or_else(|| dropped(name));
+        let (views, others) =
+            tables.iter().map(|&name| name.to_owned()).partition(|name| self.stored.contains_key(name));
+        let state = materialized::snapshots(&self.store, &others, &views, present())?;
+        let mut snapshots = state.tables;
+        snapshots.extend(state.views.into_iter().map(|(name, view)| (name, view.rows)));
+        let end = |&name| {
+            snapshots.get(name).map(|rows| rows.position().clone()).ok_or_else(|| Error::dropped(name))
+        };
         tables.iter().map(end).collect::<Result<_>>().map(Some)
     }
-}
-
-fn dropped(table: &str) -> Error {
-    Error::new(ErrorKind::Dropped, format!("the table {table:?} was dropped"))
 }
 
 /// Why a query that was running cannot be planned again.

@@ -14,6 +14,7 @@ mod insert;
 mod lineage;
 mod literals;
 mod live;
+mod materialized;
 mod names;
 mod pinned;
 mod relations;
@@ -38,6 +39,7 @@ use keyfold_table::{Error, ErrorKind, Result, Snapshot};
 use self::define::ConfirmDrop;
 use self::files::OpenFiles;
 pub(crate) use self::live::watch;
+pub(crate) use self::materialized::start_view;
 use self::relations::Relations;
 use self::run::{Run, noted, plan_lines, present};
 use self::survey::Survey;
@@ -122,9 +124,15 @@ impl LocalSession {
         run.refuse_any(&[(survey.has_nested_write, "INSERT, UPDATE or DELETE inside WITH or a subquery")])?;
         match statement {
             ast::Statement::Query(query) if survey.only_reads => {
-                let planned = Relations::load(run, &survey.names, transaction.as_mut())?.plan(&query)?;
+                let mut relations = Relations::load(run, &survey.names, transaction.as_mut())?;
+                let (planned, notes) = (relations.plan(&query)?, relations.notes());
+                drop(relations);
                 match purpose {
-                    Purpose::Run => run.result(planned),
+                    Purpose::Run => {
+                        let mut rows = run.result(planned)?;
+                        rows.head.notes = notes;
+                        Ok(rows)
+                    }
                     Purpose::Explain => Ok(plan_lines(planned.explain()?)),
                     Purpose::Analyze => {
                         Ok(plan_lines(planned.analyze(self.store.budget(), run.new_progress())?))

@@ -18,6 +18,10 @@ impl Named {
     pub(super) fn kind(&self) -> &'static str {
         if self.is_view { "view" } else { "table" }
     }
+
+    pub(super) fn is_materialized(&self, run: &Run<'_>) -> bool {
+        self.is_view && run.store.catalogue().is_materialized(&self.name, run.asked)
+    }
 }
 
 /// The one of `names` that `wanted` stands for: the one that is spelled so, or unless it is quoted, the one that
@@ -81,6 +85,14 @@ pub(super) fn table(run: &Run<'_>, wanted: &Ident, may_be_missing: bool) -> Resu
         Some(Named { name, .. }) => Err(not_a_table(run, &name, wanted)),
         None if may_be_missing => Ok(None),
         None => Err(missing(run, "table", wanted)),
+    }
+}
+
+/// The same, or a materialized view.
+pub(super) fn indexable(run: &Run<'_>, wanted: &Ident, may_be_missing: bool) -> Result<Option<String>> {
+    match find(run, wanted)? {
+        Some(named) if named.is_materialized(run) && run.store.stores_views() => Ok(Some(named.name)),
+        _ => table(run, wanted, may_be_missing),
     }
 }
 

@@ -8,10 +8,11 @@ use keyfold_log::{Batch, Position, Write};
 use keyfold_rows::Type;
 use keyfold_runtime::check_cancelled;
 use keyfold_sql::{DeclaredColumn, Relation};
-use keyfold_table::{Condition, Error, ErrorKind, Part, Reads, Result, SetCommit, Snapshot, TableSet};
+use keyfold_table::{Condition, Error, ErrorKind, Part, Reads, Result, SetCommit, Snapshot};
 use keyfold_view::{KeyColumn, PendingWrites, Source};
 
 use super::run::Run;
+use crate::materialized::{self, ViewRows};
 use crate::{
     Column, ColumnType, Commit, LocalStore, Request, Schema, StoreBackend, TableBackend, check_names,
 };
@@ -32,6 +33,15 @@ pub(super) struct PinnedTable {
 
 /// Those of `names` that exist, with all that was committed before this call.
 pub(super) fn pin(run: &Run<'_>, names: &BTreeSet<String>) -> Result<PinnedTables> {
+    Ok(pin_with_views(run, names, &BTreeSet::new())?.0)
+}
+
+/// The same, and the materialized `views` at that state.
+pub(super) fn pin_with_views(
+    run: &Run<'_>,
+    names: &BTreeSet<String>,
+    views: &BTreeSet<String>,
+) -> Result<(PinnedTables, BTreeMap<String, ViewRows>)> {
     check_names(names.iter())?;
     let catalogue = run.store.catalogue();
     'again: loop {
@@ -39,8 +49,10 @@ pub(super) fn pin(run: &Run<'_>, names: &BTreeSet<String>) -> Result<PinnedTable
         let revision = |name| Ok((name, catalogue.revision(name, run.asked)?));
         let revisions: BTreeMap<_, _> =
             names.iter().map(String::as_str).map(revision).collect::<Result<_>>()?;
-        let mut tables = PinnedTables::new();
-        for (name, rows) in snapshots(run.store, names)? {
+        let (mut tables, mut state) =
+            (PinnedTables::new(), materialized::snapshots(run.store, names, views, run.now)?);
+        state.views.retain(|name, _| views.contains(name));
+        for (name, rows) in state.tables.into_iter().filter(|(name, _)| names.contains(name)) {
             let position = rows.position().clone();
             let (schema, revision) = catalogue.schema(&name, position.log_id, run.asked)?;
             // The rows must fit the declaration that they are read by.
@@ -57,29 +69,8 @@ pub(super) fn pin(run: &Run<'_>, names: &BTreeSet<String>) -> Result<PinnedTable
             };
             tables.insert(name, table);
         }
-        return Ok(tables);
+        return Ok((tables, state.views));
     }
-}
-
-fn snapshots(store: &LocalStore, names: &BTreeSet<String>) -> Result<BTreeMap<String, Snapshot>> {
-    if store.takes_conditions() && !names.is_empty() {
-        return store.snapshots(&names.iter().map(|name| (name.clone(), Reads::default())).collect());
-    }
-    // Topics share no instant, so each is only caught up.
-    let mut found = BTreeMap::new();
-    for name in names {
-        let table = store.table(name)?;
-        let snapshot = || TableSet::of(table.live_if_any()?).snapshots();
-        let rows = match snapshot() {
-            Err(error) if error.kind() == ErrorKind::Dropped => {
-                table.notice_drop();
-                snapshot()
-            }
-            rows => rows,
-        };
-        found.extend(rows?.pop().map(|rows| (name.clone(), rows)));
-    }
-    Ok(found)
 }
 
 impl PinnedTable {

@@ -10,15 +10,23 @@ use keyfold_view::Source;
 
 use super::files::OpenFiles;
 use super::names::{self, Named, pick};
-use super::pinned::{PinnedTable, PinnedTables, pin};
+use super::pinned::{PinnedTable, PinnedTables, pin_with_views};
 use super::run::Run;
 use super::transaction::Transaction;
 use crate::catalogue::View;
+use crate::materialized::ViewRows;
+
+/// Opening a view opens those beneath it, on the same stack.
+const MOST_STACKED: usize = 16;
 
 pub(super) struct Relations<'a> {
     pub(super) run: Run<'a>,
     pub(super) tables: PinnedTables,
     pub(super) views: BTreeMap<String, View>,
+    /// The rows of the materialized views that are scanned. Any other view is computed from its query.
+    pub(super) stored: BTreeMap<String, ViewRows>,
+    /// Whether the plan must be the same whatever rows the tables have.
+    pub(super) assumes_statistics: bool,
     /// Those that have been asked for, so that what is learnt of one is learnt once, and those that were added.
     known: BTreeMap<String, Relation>,
 }
@@ -43,11 +51,28 @@ impl<'a> Relations<'a> {
                 _ => {}
             }
         }
-        let tables = match transaction {
-            Some(transaction) => transaction.tables(run, &tables)?,
-            None => pin(run, &tables)?,
+        let stored =
+            if run.store.stores_views() { topmost_materialized(wanted, &views)? } else { BTreeSet::new() };
+        let (tables, stored) = match transaction {
+            Some(transaction) => {
+                let tables = transaction.tables(run, &tables)?;
+                let stored = Transaction::views(run, &tables, &stored)?;
+                (tables, stored)
+            }
+            None => pin_with_views(run, &tables, &stored)?,
         };
-        Ok(Self { run: *run, tables, views, known: BTreeMap::new() })
+        Ok(Self { run: *run, tables, views, stored, assumes_statistics: false, known: BTreeMap::new() })
+    }
+
+    /// What a reader should be told of the materialized views.
+    pub(super) fn notes(&self) -> Vec<String> {
+        let note = |(name, view): (&String, &ViewRows)| {
+            let rows = if view.errors == 1 { "1 row".into() } else { format!("{} rows", view.errors) };
+            format!(
+                "the view {name:?} leaves out {rows} whose condition cannot be evaluated: run its query to see why"
+            )
+        };
+        self.stored.iter().filter(|(_, view)| view.errors > 0).map(note).collect()
     }
 
     fn name_of(&self, wanted: &Ident) -> Result<Option<&str>> {
@@ -98,16 +123,56 @@ impl<'a> Relations<'a> {
     }
 }
 
+/// The materialized ones of `views` that `wanted` reach through no other such.
+fn topmost_materialized(wanted: &[Ident], views: &BTreeMap<String, View>) -> Result<BTreeSet<String>> {
+    let (mut found, mut level) = (BTreeSet::new(), BTreeSet::new());
+    if views.values().all(|view| view.stored_id.is_none()) {
+        return Ok(found);
+    }
+    for wanted in wanted {
+        level.extend(pick(wanted, views.keys().map(String::as_str))?.map(|name| (name, 0)));
+    }
+    // Each name goes with how many materialized views lie above it. Going deeper than there are views means a circle.
+    for _ in 0..=views.len() {
+        for (name, above) in std::mem::take(&mut level) {
+            let Some(view) = views.get(name) else { continue };
+            let depth = above + usize::from(view.stored_id.is_some());
+            found.extend((above == 0 && depth == 1).then(|| name.to_owned()));
+            if depth > MOST_STACKED {
+                let message =
+                    format!("at most {MOST_STACKED} materialized views may be built on one another");
+                return Err(Error::new(ErrorKind::Limit, message));
+            }
+            level.extend(view.dependencies.iter().map(|name| (name.as_str(), depth)));
+        }
+    }
+    level
+        .first()
+        .map_or(Ok(found), |(name, _)| Err(Error::invalid(format!("the view {name:?} depends on itself"))))
+}
+
 impl Catalog for Relations<'_> {
     fn relation(&mut self, wanted: &Ident) -> Result<Option<Relation>> {
         let name = self.name_of(wanted)?.unwrap_or(&wanted.value).to_owned();
-        if let Some(View { query, columns, binding, .. }) = self.views.get(&name).cloned() {
-            return Ok(Some(Relation::View { name, query, columns, binding }));
+        if let Some(known) = self.known.get(&name) {
+            return Ok(Some(known.clone()));
         }
-        if let Some(table) = self.tables.get(&name).filter(|_| !self.known.contains_key(&name)) {
-            self.known.insert(name.clone(), table.relation(self.run.store));
+        let mut relation =
+            match (self.stored.get(&name), self.views.get(&name).cloned(), self.tables.get(&name)) {
+                (Some(view), ..) => Relation::Table {
+                    source: Source::table(&name, Some(view.rows.clone()), Default::default()),
+                    declared: Some(view.plan.columns.clone()),
+                },
+                (_, Some(View { query, columns, binding, .. }), _) => {
+                    Relation::View { name: name.clone(), query, columns, binding }
+                }
+                (.., Some(table)) => table.relation(self.run.store),
+                _ => return Ok(None),
+            };
+        if let (Relation::Table { source, .. }, true) = (&mut relation, self.assumes_statistics) {
+            *source = source.clone().assuming_statistics();
         }
-        Ok(self.known.get(&name).cloned())
+        Ok(Some(self.known.entry(name).or_insert(relation).clone()))
     }
 
     fn names(&mut self) -> Result<Vec<String>> {

@@ -20,8 +20,10 @@ pub(super) fn run(
 ) -> Result<QueryRows> {
     match (&statement, &*statement.to_string()) {
         (_, "SHOW TABLES") => {
-            let rows =
-                names::all(run)?.into_iter().map(|named| [named.name.clone().into(), named.kind().into()]);
+            let rows = names::all(run)?.into_iter().map(|named| {
+                let kind = if named.is_materialized(run) { "materialized view" } else { named.kind() };
+                [named.name.into(), kind.into()]
+            });
             Ok(listing([("name", Type::Text), ("kind", Type::Text)], rows))
         }
         (_, "SHOW VIEWS") => {

@@ -70,7 +70,15 @@ pub(super) fn find_field(source: &Source, name: &Ident) -> Result<Option<String>
 
 /// The place of the declared column that `name` stands for.
 pub(super) fn find_column(run: &Run<'_>, columns: &[Column], name: &Ident) -> Result<usize> {
-    let names = columns.iter().map(|column| &*column.name);
+    find_name(run, columns.iter().map(|column| &*column.name), name)
+}
+
+/// The same, given the columns' `names`.
+pub(super) fn find_name<'a>(
+    run: &Run<'_>,
+    names: impl Iterator<Item = &'a str> + Clone,
+    name: &Ident,
+) -> Result<usize> {
     let found = pick(name, names.clone())?;
     names.clone().position(|name| Some(name) == found).ok_or_else(|| {
         run.invalid(

@@ -3,7 +3,7 @@
 //! Nobody knows which tables a transaction will go on to name, so its first statement takes a snapshot of as many as
 //! it can. For one that was left out, it moves to a later snapshot, if no table that it has used differs there.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -13,9 +13,10 @@ use keyfold_runtime::{CancelToken, Reservation, check_cancelled};
 use keyfold_table::{Error, ErrorKind, Result, Scan, Snapshot};
 use keyfold_view::PendingWrites;
 
-use super::pinned::{self, PinnedTable, PinnedTables, pin};
+use super::pinned::{self, PinnedTable, PinnedTables, pin, pin_with_views};
 use super::run::Run;
 use crate::LocalStore;
+use crate::materialized::ViewRows;
 use crate::names::table_names;
 
 /// How long a transaction waits for tables that it has not named. One that is stuck or far behind is then left out.
@@ -117,6 +118,26 @@ impl Transaction {
             }
             _ => Ok(()),
         }
+    }
+
+    /// The materialized `views` over `tables`, unless what is stored differs from what this transaction would compute.
+    pub(super) fn views(
+        run: &Run<'_>,
+        tables: &PinnedTables,
+        views: &BTreeSet<String>,
+    ) -> Result<BTreeMap<String, ViewRows>> {
+        if views.is_empty() {
+            return Ok(BTreeMap::new());
+        }
+        let (latest, mut views) = pin_with_views(run, &tables.keys().cloned().collect(), views)?;
+        let is_as_stored = |name: &String| {
+            tables.get(name).zip(latest.get(name)).is_some_and(|(seen, later)| {
+                let can_expire = seen.rows.as_ref().is_some_and(|rows| rows.expired_until().is_some());
+                seen.writes.is_empty() && is_unchanged(seen, later) && !can_expire
+            })
+        };
+        views.retain(|_, view| !view.reads_clock && view.plan.tables.iter().all(is_as_stored));
+        Ok(views)
     }
 
     /// Adds a statement's writes, which take `bytes` of the budget.

@@ -3,11 +3,12 @@
 use std::collections::BTreeSet;
 
 use keyfold_formats::{listed, quoted};
-use keyfold_log::{CATALOGUE_LOG, COORDINATION_LOG};
+use keyfold_log::{CATALOGUE_LOG, COORDINATION_LOG, random_id};
 use keyfold_rows::sql::Span;
 use keyfold_rows::sql::ast::{CreateTableOptions, CreateView, Ident, ViewColumnDef};
 use keyfold_table::{Error, Result};
 
+use super::materialized;
 use super::names::{self, Named};
 use super::relations::Relations;
 use super::run::Run;
@@ -27,7 +28,7 @@ pub(super) fn create(
     let CreateView {
         or_alter,
         or_replace,
-        materialized,
+        materialized: is_materialized,
         secure,
         name,
         name_before_not_exists: _,
@@ -44,7 +45,6 @@ pub(super) fn create(
         params,
     } = create;
     run.refuse_any(&[
-        (materialized, "CREATE MATERIALIZED VIEW"),
         (or_alter, "CREATE OR ALTER"),
         (or_replace && if_not_exists, "OR REPLACE with IF NOT EXISTS"),
         (secure, "SECURE"),
@@ -80,12 +80,18 @@ pub(super) fn create(
         columns: planned.columns.iter().map(|(name, _)| name.clone()).collect(),
         binding: planned.binding.clone(),
         dependencies: planned.dependencies.clone(),
+        stored_id: is_materialized.then(|| u128::from(random_id()) << 64 | u128::from(random_id())),
     };
+    drop(relations);
     rename_columns(run, &mut view.columns, columns)?;
+    if is_materialized {
+        materialized::check_storable(planned, &view.columns)?;
+    }
     if is_replaced {
-        check_replacement(run, &name, &view)?;
+        check_replacement(run, &name, &mut view)?;
     }
     match run.store.catalogue().put_view(&name, &view, or_replace)? {
+        true if is_materialized => materialized::build(run, &name).map(|()| Vec::new()),
         true => Ok(Vec::new()),
         false if if_not_exists => Ok(vec![format!("there is a view {name:?} already")]),
         false => Err(names::taken(run, &Named { name, is_view: true }, &wanted)),
@@ -108,13 +114,21 @@ fn rename_columns(run: &Run<'_>, columns: &mut [String], names: Vec<ViewColumnDe
     }
 }
 
-/// A new definition must not lead back to the view, or take a column from another.
-fn check_replacement(run: &Run<'_>, name: &str, view: &View) -> Result<()> {
+/// A new definition must not lead back to the view, or take a column from another. It inherits the old one's indexes.
+fn check_replacement(run: &Run<'_>, name: &str, view: &mut View) -> Result<()> {
     let built_on_it = dependents(run.store.catalogue(), run.asked, &[name.into()])?;
     if let Some(through) = view.dependencies.iter().find(|it| *it == name || built_on_it.contains(it)) {
         return Err(Error::invalid(format!("the view {name:?} would depend on itself, through {through:?}")));
     }
-    let old = run.store.catalogue().view(name, run.asked).ok().flatten().unwrap_or_default();
+    let Some(old) = run.store.catalogue().view(name, run.asked).ok().flatten() else { return Ok(()) };
+    if old.stored_id.is_some() != view.stored_id.is_some() {
+        let (is, words) =
+            if old.stored_id.is_some() { ("is", "MATERIALIZED VIEW") } else { ("is not", "VIEW") };
+        return Err(Error::invalid(format!(
+            "the view {name:?} {is} materialized: use CREATE OR REPLACE {words}, or drop it first"
+        )));
+    }
+    view.stored_id = old.stored_id;
     for column in old.columns.iter().filter(|column| !view.columns.contains(column)) {
         if let users @ [_, ..] = &users_of_column(run, name, column)?[..] {
             let (column, users) = (quoted(column), listed(users));
