@@ -2,7 +2,7 @@
 
 use keyfold::{Budget, OpenOptions};
 use keyfold_checks::folder;
-use keyfold_checks::sql::{Mirror, Naive, check, check_live, tpch};
+use keyfold_checks::sql::{Mirror, Naive, check, check_live, check_stored, tpch};
 
 fn assert_agreement(seeds: impl IntoIterator<Item = u64>) {
     let totals = check(&mut Naive::default(), seeds, 1);
@@ -46,6 +46,13 @@ fn random_live_queries_equal_a_fresh_run_after_every_commit() {
     // The first have large tables and a small budget.
     let totals = check_live((0..5).chain(400..405).chain((50..400).step_by(3)));
     assert_eq!(totals.disagreed, 0, "repeat one with `cargo xtask sql --live --queries 1 --seed N`");
+    assert!(totals.with_rows * 2 > totals.agreed && totals.skipped * 20 < totals.agreed, "{totals}");
+}
+
+#[test]
+fn random_materialized_views_equal_a_fresh_run_after_every_commit_and_restart() {
+    let totals = check_stored((0..5).chain(400..405).chain((51..400).step_by(5)));
+    assert_eq!(totals.disagreed, 0, "repeat one with `cargo xtask sql --stored --queries 1 --seed N`");
     assert!(totals.with_rows * 2 > totals.agreed && totals.skipped * 20 < totals.agreed, "{totals}");
 }
 

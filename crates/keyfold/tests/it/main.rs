@@ -11,6 +11,7 @@ mod shared_syncs;
 mod timestamps;
 mod transactions;
 mod transfers;
+mod views;
 
 /// A folder in memory where the system has such a place, since thousands of syncs in a row can take a minute.
 fn scratch() -> tempfile::TempDir {

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 use std::time::Instant;
 
 use clap::Parser;
-use keyfold_checks::sql::{Naive, Postgres, check, check_live, tpch};
+use keyfold_checks::sql::{Naive, Postgres, check, check_live, check_stored, tpch};
 
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask sql")]
@@ -24,6 +24,9 @@ struct Args {
     /// Keep each query live through random transactions, and compare it with a fresh run after every commit
     #[arg(long, conflicts_with = "naive")]
     live: bool,
+    /// Do that with each query as a materialized view, through restarts too
+    #[arg(long, conflicts_with_all = ["naive", "live"])]
+    stored: bool,
     /// Only print PostgreSQL's answers to TPC-H, for xtask/checks/fixtures/tpch.txt
     #[arg(long)]
     tpch_answers: bool,
@@ -39,6 +42,7 @@ fn main() -> ExitCode {
     let (start, seeds) = (Instant::now(), args.seed..args.seed + args.queries);
     let totals = match args {
         Args { live: true, .. } => check_live(seeds),
+        Args { stored: true, .. } => check_stored(seeds),
         Args { naive: true, .. } => check(&mut Naive::default(), seeds, args.shrink),
         _ => check(&mut postgres(), seeds, args.shrink),
     };

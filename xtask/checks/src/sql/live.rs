@@ -12,8 +12,8 @@ use super::print::{Dialect, list};
 use crate::folder;
 
 /// So many queries are live at once. More would not fit the smallest budget.
-const TOGETHER: u64 = 5;
-const COMMITS: usize = 12;
+pub(super) const TOGETHER: u64 = 5;
+pub(super) const COMMITS: usize = 12;
 /// A query may be refused as it starts, if it is past a limit or the smallest budget is full.
 const REFUSALS: [&str; 2] = ["the query is too large", "the live query needs more than"];
 
@@ -48,21 +48,25 @@ pub fn check_live(seeds: impl IntoIterator<Item = u64>) -> Totals {
             }
         }
         for Case { seed, sql, most_rows, fault, .. } in cases {
-            let most_rows = most_rows.filter(|_| fault.is_none());
-            match (fault.filter(|fault| !REFUSALS.iter().any(|it| fault.starts_with(it))), most_rows) {
-                (None, Some(most_rows)) => {
-                    totals.agreed += 1;
-                    totals.with_rows += usize::from(most_rows > 0);
-                }
-                (None, None) => totals.skipped += 1,
-                (Some(fault), _) => {
-                    totals.disagreed += 1;
-                    println!("# seed {seed} disagrees: {fault}\n{sql}");
-                }
-            }
+            tally(&mut totals, seed, &sql, fault.map_or(Ok(most_rows), Err));
         }
     }
     totals
+}
+
+/// Counts a query by the most rows that it had if a fresh run ever succeeded, or else by its fault.
+pub(super) fn tally(totals: &mut Totals, seed: u64, sql: &str, outcome: Result<Option<usize>, String>) {
+    match outcome {
+        Ok(Some(most_rows)) => {
+            totals.agreed += 1;
+            totals.with_rows += usize::from(most_rows > 0);
+        }
+        Err(fault) if !REFUSALS.iter().any(|it| fault.starts_with(it)) => {
+            totals.disagreed += 1;
+            println!("# seed {seed} disagrees: {fault}\n{sql}");
+        }
+        _ => totals.skipped += 1,
+    }
 }
 
 impl Case {
@@ -113,7 +117,7 @@ impl Case {
 }
 
 /// One transaction, which may write any of the tables.
-fn change(store: &Store, database: &Database, choices: &mut Choices) {
+pub(super) fn change(store: &Store, database: &Database, choices: &mut Choices) {
     let mut commit = Commit::new();
     for _ in 0..choices.pick(&[1, 2, 5, 30]) {
         let table = &database.tables[choices.below(database.tables.len())];

@@ -92,13 +92,18 @@ impl fmt::Display for Step<'_> {
     }
 }
 
-/// A new store in `folder` that holds `database`.
-pub fn load(database: &Database, folder: &Path, with_indexes: bool) -> Result<Store> {
+/// The store in `folder`, with the budget of `database`.
+pub(super) fn open(database: &Database, folder: &Path) -> Result<Store> {
     let mut options = OpenOptions::default();
     if let Some(bytes) = database.budget {
         options.tables.budget = Budget::new(bytes);
     }
-    let store = options.open(folder)?;
+    options.open(folder)
+}
+
+/// A new store in `folder` that holds `database`.
+pub fn load(database: &Database, folder: &Path, with_indexes: bool) -> Result<Store> {
+    let store = open(database, folder)?;
     database
         .tables
         .iter()

@@ -22,6 +22,12 @@ fn text(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes).into()
 }
 
+/// The bytes of each row of one run of `sql`.
+pub(super) fn rows_of(store: &Store, sql: &str, parameters: &[i64]) -> keyfold::Result<Vec<String>> {
+    let mut result = store.query(sql, parameters)?;
+    std::iter::from_fn(|| result.next_row().map(|row| row.map(text)).transpose()).collect()
+}
+
 impl Mirror {
     /// Watches `sql`, and reads its first rows.
     pub fn new(store: &Store, sql: &str, parameters: &[i64]) -> Result<Self, String> {
@@ -56,10 +62,7 @@ impl Mirror {
     /// Checks that the events so far, and the snapshot of a new subscriber, both give the bytes of a fresh run, in an
     /// order that the query allows. It gives how many rows there are, or `None` if the fresh run fails.
     pub fn check(&mut self, store: &Store) -> Result<Option<usize>, String> {
-        let fresh = store.query(&self.sql, &self.parameters).and_then(|mut result| {
-            std::iter::from_fn(|| result.next_row().map(|row| row.map(text)).transpose()).collect()
-        });
-        let Ok::<Vec<String>, _>(mut fresh) = fresh else { return Ok(None) };
+        let Ok(mut fresh) = rows_of(store, &self.sql, &self.parameters) else { return Ok(None) };
         let DescribedWatch { head, events } =
             store.watch_described(&self.sql, &self.parameters, false).map_err(|error| error.to_string())?;
         let (mut listed, mut snapshot) = (Vec::new(), Rows::new());

@@ -22,6 +22,7 @@ mod oracle;
 mod postgres;
 mod print;
 mod shrink;
+mod stored;
 pub mod tpch;
 mod value;
 
@@ -37,4 +38,5 @@ pub use naive::Naive;
 pub use oracle::{Oracle, difference};
 pub use postgres::Postgres;
 pub use print::Dialect;
+pub use stored::check_stored;
 pub use value::{Row, Type, Value};
