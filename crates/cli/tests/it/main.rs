@@ -28,4 +28,5 @@ mod tables;
 mod terminal;
 mod upgrades;
 mod upkeep;
+mod views;
 mod watch;

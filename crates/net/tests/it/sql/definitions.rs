@@ -26,7 +26,6 @@ fn what_is_not_implemented_is_refused_by_name_and_makes_nothing() {
         ("CREATE TABLE u (at timestamptz DEFAULT now() + interval '1 day')", "now()"),
         ("CREATE TEMP TABLE u (n int)", "TEMPORARY"),
         ("CREATE TABLE u AS SELECT 1", "AS"),
-        ("CREATE MATERIALIZED VIEW u AS SELECT 1", "MATERIALIZED"),
         ("CREATE UNIQUE INDEX ON t (n)", "UNIQUE"),
         ("CREATE INDEX ON t (n) WHERE n > 0", "WHERE"),
         ("CREATE INDEX ON t ((n + 1))", "n + 1"),
