@@ -3,13 +3,13 @@
 //! Only the task steps the run, so a subscriber that gives up leaves no step half done. Others leave word in its inbox.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::{Arc, LazyLock, Weak};
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use keyfold_log::Position;
 use keyfold_rows::Filter;
-use keyfold_runtime::{Budget, CancelToken, Next, Pool, Queue, Step, Task};
+use keyfold_runtime::{Budget, CancelToken, Next, Pool, Queue, Step, Task, drop_on_pool};
 use keyfold_table::{Error, ErrorKind, LiveTable, Result, catch_panic};
 use keyfold_view::OrderTerm;
 use parking_lot::Mutex;
@@ -175,12 +175,6 @@ impl Drop for Group {
         self.task.cancel.cancel();
         drop_on_pool(Arc::clone(&self.task));
     }
-}
-
-/// A subscription may be dropped on an async runtime's thread, and may hold much memory or the last handle to a table.
-pub(super) fn drop_on_pool(large: impl Send + 'static) {
-    static DROPS: LazyLock<Queue> = LazyLock::new(|| Queue::narrow(Pool::calls(), 2));
-    DROPS.push(move || drop(large));
 }
 
 impl Membership {

@@ -5,13 +5,13 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use keyfold_log::Position;
-use keyfold_runtime::{Budget, Reservation, Wait, blocking};
+use keyfold_runtime::{Budget, Reservation, Wait, blocking, drop_on_pool};
 use keyfold_table::watch::{Origin, SubscriberId, Version, Wakeups};
 use keyfold_table::{Error, ErrorKind, Result, Subscription, WatchOptions, catch_panic};
 use keyfold_view::OrderTerm;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
-use super::group::{Member, Membership, drop_on_pool};
+use super::group::{Member, Membership};
 use super::result::ResultCommit;
 use super::subscribers::Subscribers;
 use crate::operator::inconsistent;
@@ -80,7 +80,7 @@ impl LiveQuery {
     }
 
     /// Adds a subscriber, once the result holds all that the tables had published before this call.
-    pub(super) fn subscribe(self: &Arc<Self>, options: &WatchOptions) -> Result<Watched> {
+    pub(super) fn subscribe(self: &Arc<Self>) -> Result<Watched> {
         let describe = || "the live query to read its tables".into();
         let (mut subscribers, mut wait) = (self.subscribers.lock(), Wait::new(describe));
         subscribers.requests += 1;
@@ -97,7 +97,7 @@ impl LiveQuery {
             }
         }
         let latest = subscribers.latest.clone()?.ok_or_else(inconsistent)?;
-        let events = subscribers.set.join(options, latest, Arc::clone(self) as _);
+        let events = subscribers.set.join(&WatchOptions::default(), latest, Arc::clone(self) as _);
         Ok(Watched { events, order: subscribers.field_order.clone() })
     }
 }

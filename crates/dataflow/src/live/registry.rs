@@ -1,11 +1,9 @@
 //! Finds for a new query one that is identical, or a group that it can join.
 
-use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
-use keyfold_runtime::Budget;
-use keyfold_table::{Result, Token, WatchOptions};
-use parking_lot::Mutex;
+use keyfold_runtime::{Budget, Registration, Registry};
+use keyfold_table::{Result, Token};
 
 use super::context::PlannedQuery;
 use super::group::{Group, GroupParts, Member, Membership};
@@ -18,16 +16,11 @@ const BYTES_PER_BYTE: usize = 8;
 
 /// Starts live queries. One holds no thread while its tables are idle, and ends with its last subscription.
 pub struct LiveQueries {
-    queries: Registry<LiveQuery>,
+    queries: Registry<Arc<[u8]>, LiveQuery>,
     /// For each statement and shape of plan, the group that the next query should try.
-    groups: Registry<Group>,
+    groups: Registry<Arc<[u8]>, Group>,
     budget: Budget,
 }
-
-type Registry<T> = Arc<Mutex<HashMap<Arc<[u8]>, Weak<T>>>>;
-
-/// Takes an entry out of a registry when it is dropped, unless another has its place by then.
-struct Registration<T>(Registry<T>, Arc<[u8]>);
 
 impl LiveQueries {
     /// Queries whose state spills to temporary files as `budget` fills.
@@ -58,7 +51,7 @@ impl LiveQueries {
         known = queries.get(&identity).and_then(Weak::upgrade);
         if let Some(query) = known.as_ref().filter(|query| !query.has_ended()) {
             drop((queries, planned));
-            return query.subscribe(&WatchOptions::default());
+            return query.subscribe();
         }
         let mut fixed = self.budget.live_reservation();
         fixed.try_resize(QUERY_BYTES + identity.len() * BYTES_PER_BYTE, "the live query")?;
@@ -72,7 +65,7 @@ impl LiveQueries {
         keyfold_runtime::uncancelled(|| {
             query.enter_group(|member| self.find_group(&statement, shows_order, planned, member))
         });
-        query.subscribe(&WatchOptions::default())
+        query.subscribe()
     }
 
     /// The first query of its kind runs alone. The second shows which filters differ, and starts a group for the rest.
@@ -117,14 +110,5 @@ impl LiveQueries {
 impl std::fmt::Debug for LiveQueries {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("LiveQueries").finish_non_exhaustive()
-    }
-}
-
-impl<T> Drop for Registration<T> {
-    fn drop(&mut self) {
-        let mut entries = self.0.lock();
-        if entries.get(&self.1).is_some_and(|entry| entry.strong_count() == 0) {
-            entries.remove(&self.1);
-        }
     }
 }

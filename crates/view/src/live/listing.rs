@@ -4,12 +4,11 @@ use std::sync::{Arc, OnceLock};
 
 use keyfold_log::Position;
 use keyfold_rows::Filter;
-use keyfold_runtime::{Budget, MemoryMeter, check_cancelled};
+use keyfold_runtime::{Budget, MemoryMeter, check_cancelled, drop_on_pool};
 use keyfold_table::watch::Version;
 use keyfold_table::{Pair, Result, RowSource, Rows};
 
 use super::LiveResult;
-use super::offload::drop_on_pool;
 use crate::operator::copy_meter;
 use crate::operators::{OutputNode, RowPrinter};
 use crate::printed::PrintedRows;

@@ -2,7 +2,6 @@
 
 mod feed;
 mod listing;
-mod offload;
 mod query;
 mod registry;
 mod result;

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use keyfold_log::Position;
 use keyfold_runtime::{
-    Budget, Next, Queue, Reservation, Step, Task, Wait, check_cancelled, lock, uncancelled,
+    Budget, Next, Queue, Reservation, Step, Task, Wait, check_cancelled, drop_on_pool, lock, uncancelled,
 };
 use keyfold_table::watch::{SubscriberId, SubscriberSet, Wakeups};
 use keyfold_table::{Changes, Error, Result, Subscription, Token, catch_panic};
@@ -16,7 +16,6 @@ use parking_lot::{Mutex, MutexGuard};
 
 use super::LiveResult;
 use super::listing::Listing;
-use super::offload::drop_on_pool;
 use super::run::{Piece, QueryRun};
 use crate::Query;
 

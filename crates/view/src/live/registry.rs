@@ -1,11 +1,9 @@
 //! Shares one live query among all who ask for it.
 
-use std::collections::HashMap;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
-use keyfold_runtime::{Pool, Queue};
+use keyfold_runtime::{Pool, Queue, Registration, Registry};
 use keyfold_table::{Error, ErrorKind, LiveTable, Result, Snapshot, Subscription, WatchOptions};
-use parking_lot::Mutex;
 
 use super::feed::GroupFeed;
 use super::query::LiveQuery;
@@ -13,14 +11,13 @@ use crate::Query;
 
 /// A log, the way that it is read, and a query.
 type Identity = (u128, u64, Query);
-type Registry = Mutex<HashMap<Arc<Identity>, Weak<LiveQuery>>>;
 
 /// Starts live queries. Subscribers that ask one `LiveGroups` the same query share one result.
 ///
 /// A query holds no thread. It counts against its table's [budget](Snapshot::budget), and is refused, or later ended,
 /// with [`ErrorKind::Limit`] if it does not fit.
 pub struct LiveGroups {
-    running: Arc<Registry>,
+    running: Registry<Arc<Identity>, LiveQuery>,
     /// Where results are copied for subscribers that have fallen behind.
     copies: Queue,
 }
@@ -91,17 +88,5 @@ impl LiveGroups {
 impl std::fmt::Debug for LiveGroups {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("LiveGroups").finish_non_exhaustive()
-    }
-}
-
-/// Takes a query out of the registry when it is dropped, unless another has its place by then.
-struct Registration(Arc<Registry>, Arc<Identity>);
-
-impl Drop for Registration {
-    fn drop(&mut self) {
-        let mut running = self.0.lock();
-        if running.get(&self.1).is_some_and(|live| live.strong_count() == 0) {
-            running.remove(&self.1);
-        }
     }
 }

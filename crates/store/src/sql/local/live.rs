@@ -301,7 +301,8 @@ impl PlanContext for Definitions {
     }
 
     fn consistent_ends(&mut self, tables: &[&str]) -> Result<Option<Vec<Position>>> {
-        if !self.store.logs().abilities().consistent_ends {
+        // Topics share no instant, but a view must still be at one state with its own sources.
+        if !self.store.logs().abilities().consistent_ends && self.stored.is_empty() {
             return Ok(None);
         }
         let (views, others) =
