@@ -51,7 +51,7 @@ pub use map::{Map, MapCursor, Meter};
 pub use range::{Direction, KeyRange};
 pub use run::{Markers, Run, RunBuilder};
 pub use sorter::Sorter;
-pub use spilling_map::SpillingMap;
+pub use spilling_map::{Spill, SpillingMap};
 pub use spills::Spills;
 pub use stripes::{Stripe, Stripes};
 pub use temp_file::TempFile;

@@ -11,6 +11,33 @@ pub struct SpillingMap {
     runs: Vec<Run>,
 }
 
+/// The entries that a [`SpillingMap`] wants written as one run.
+pub struct Spill {
+    entries: Cursor,
+    markers: Markers,
+    size: u64,
+}
+
+impl Spill {
+    /// About the most bytes that the run will take.
+    pub fn size(&self) -> u64 {
+        self.size
+    }
+
+    /// Writes the run's file.
+    pub fn write_to<W: std::io::Write>(self, out: W) -> Result<W> {
+        let mut builder = RunBuilder::new(out);
+        builder.extend(self.entries, self.markers)?;
+        builder.finish()
+    }
+}
+
+impl std::fmt::Debug for Spill {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Spill").field("size", &self.size).finish_non_exhaustive()
+    }
+}
+
 impl SpillingMap {
     /// An empty map that holds about `budget` bytes in memory.
     pub fn new(budget: usize) -> Self {
@@ -22,10 +49,10 @@ impl SpillingMap {
         Self { budget, memtable: if runs.is_empty() { Map::new() } else { Map::with_filter() }, runs }
     }
 
-    /// All of it as runs, newest first. It spills first if it holds anything in memory.
-    pub fn runs(&mut self) -> Result<&[Run]> {
+    /// All of it as runs, newest first. If it holds anything in memory, it first spills that through `write`.
+    pub fn runs<E>(&mut self, write: impl FnOnce(Spill) -> Result<Run, E>) -> Result<&[Run], E> {
         if self.memtable.cursor(&KeyRange::all(), Direction::Forward).next_entry().is_some() {
-            self.spill()?;
+            self.spill_through(write)?;
         }
         Ok(&self.runs)
     }
@@ -88,15 +115,17 @@ impl SpillingMap {
     /// Frees its memory. What that held is merged with the runs that are not much larger.
     #[cold]
     pub fn spill(&mut self) -> Result<()> {
+        self.spill_through(|spill| Run::from_temp_file(spill.write_to(TempFile::new()?)?))
+    }
+
+    fn spill_through<E>(&mut self, write: impl FnOnce(Spill) -> Result<Run, E>) -> Result<(), E> {
         let (mut size, mut merged) = (self.heap_bytes() as u64, 0);
         while let Some(run) = self.runs.get(merged).filter(|run| run.size() <= 2 * size) {
             (size, merged) = (size + run.size(), merged + 1);
         }
-        let mut builder = RunBuilder::new(TempFile::new()?);
         let markers = if merged == self.runs.len() { Markers::Drop } else { Markers::Keep };
-        builder
-            .extend(self.layers(merged).cursor(&KeyRange::all(), Direction::Forward).read_once(), markers)?;
-        self.runs.splice(..merged, [Run::from_temp_file(builder.finish()?)?]);
+        let entries = self.layers(merged).cursor(&KeyRange::all(), Direction::Forward).read_once();
+        self.runs.splice(..merged, [write(Spill { entries, markers, size })?]);
         self.memtable = Map::with_filter();
         Ok(())
     }

@@ -126,15 +126,19 @@ impl Table {
     /// The table as it is now, to read at leisure with no lock and no copies. A server does not offer this.
     pub fn snapshot(&self) -> Result<Snapshot> {
         let fixed = (&*self.backend as &dyn Any).downcast_ref::<Snapshot>().cloned();
-        fixed.map_or_else(|| self.live()?.read(|snapshot| Ok(snapshot.clone())), Ok)
+        fixed.map_or_else(|| self.local()?.read(|snapshot| Ok(snapshot.clone())), Ok)
     }
 
     /// The fold behind this table, which tells its lag and staleness. A server does not offer this.
     pub fn live(&self) -> Result<LiveTable> {
+        self.local()?.live()
+    }
+
+    fn local(&self) -> Result<&LocalTable> {
         let refusal = "this table has no fold here, since it is behind a server or in a snapshot: scan it, take a \
                        Store::snapshot, or keep a QueryCache of it";
         let local = (&*self.backend as &dyn Any).downcast_ref::<LocalTable>();
-        local.ok_or_else(|| Error::new(ErrorKind::Unsupported, refusal))?.live()
+        local.ok_or_else(|| Error::new(ErrorKind::Unsupported, refusal))
     }
 
     /// Sets `key`.

@@ -9,7 +9,7 @@ mod tests;
 
 use std::borrow::Cow;
 
-use keyfold_index::{Direction, KeyRange, Map, Run, SpillingMap};
+use keyfold_index::{Direction, KeyRange, Map, Run, Spill, SpillingMap};
 use keyfold_runtime::{Budget, Reservation, Share};
 use keyfold_table::{Error, ErrorKind, Result};
 use keyfold_wire::{Reader, varint};
@@ -71,8 +71,9 @@ impl State {
         Self { contents, memory: budget.live_reservation() }
     }
 
-    pub(crate) fn save(&mut self) -> Result<SavedState> {
-        let runs = self.contents.map.runs()?.into();
+    /// `write` makes a run of what it holds in memory.
+    pub(crate) fn save(&mut self, write: impl FnOnce(Spill) -> Result<Run>) -> Result<SavedState> {
+        let runs = self.contents.map.runs(write)?.into();
         self.memory.resize(self.heap_bytes());
         Ok(SavedState { seed: self.seed, runs })
     }
@@ -249,7 +250,7 @@ pub(crate) fn after(key: &[u8]) -> Vec<u8> {
 /// The failure of an operator whose input has retracted a row that it never gave.
 #[cold]
 pub(crate) fn inconsistent() -> Error {
-    Error::new(ErrorKind::Io, "the live query's state does not fit its tables: start the query again")
+    Error::new(ErrorKind::Io, "the query's state does not fit its tables: run it again")
 }
 
 /// The rest of a long key, and its value.

@@ -26,7 +26,7 @@ fn agrees_with_a_map(seed: u64) {
                 state.remove(&key).unwrap();
             }
             8 if random.u8(..30) == 0 => {
-                let saved = state.save().unwrap();
+                let saved = state.save(|spill| Ok(Run::from_bytes(spill.write_to(Vec::new())?)?)).unwrap();
                 state = State::new(&budget);
                 state.restore(saved);
             }

@@ -4,7 +4,7 @@
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
-use keyfold_index::Run;
+use keyfold_index::{Run, Spill};
 use keyfold_log::{Files, Position, random_id};
 use keyfold_runtime::check_cancelled;
 use keyfold_table::{Error, Result};
@@ -17,6 +17,11 @@ const MANIFEST: &str = "manifest";
 const OPENING: &[u8] = b"keyfold-view\x01";
 /// A run up to this size is kept in the manifest, which spares it a file and two syncs.
 const MOST_INLINE: u64 = 16 << 10;
+
+/// A run that may turn out so small is built in memory.
+const MOST_IN_MEMORY: u64 = 4 * MOST_INLINE;
+
+pub(super) type WriteRun<'a> = &'a mut dyn FnMut(Spill) -> Result<Run>;
 
 /// A stored query at one state of its tables.
 pub(super) struct Checkpoint {
@@ -83,14 +88,15 @@ impl Checkpoints {
         Ok(run)
     }
 
-    /// Makes `checkpoint` the one that is there, unless another process is storing one. Only runs that have no file yet
-    /// are written.
-    pub(super) fn store(&mut self, checkpoint: &Checkpoint) -> Result<()> {
+    /// Makes the checkpoint that `save` gives the one that is there, unless another process is storing one. Only runs
+    /// that have no file yet are written.
+    pub(super) fn store(&mut self, save: impl FnOnce(WriteRun<'_>) -> Result<Checkpoint>) -> Result<()> {
         self.files.create_dir(&self.path)?;
         let lock = File::open(&self.path)?;
         if lock.try_lock().is_err() {
             return Ok(());
         }
+        let checkpoint = &save(&mut |spill| self.write_run(spill))?;
         let mut named = Vec::new();
         for run in
             checkpoint.states.iter().flat_map(|state| &state.runs).filter(|run| run.size() > MOST_INLINE)
@@ -110,6 +116,16 @@ impl Checkpoints {
         Ok(())
     }
 
+    fn write_run(&mut self, spill: Spill) -> Result<Run> {
+        if spill.size() <= MOST_IN_MEMORY {
+            return Ok(Run::from_bytes(spill.write_to(Vec::new())?)?);
+        }
+        let id = random_id();
+        spill.write_to(self.files.draft(&self.run_path(id))?)?.publish()?;
+        map(&self.run_path(id)).inspect(|run| self.named.push((run.clone(), id)))
+    }
+
+    /// The id of a file that has `run`.
     fn store_run(&self, run: &Run) -> Result<u64> {
         // Another process's checkpoint may have deleted its file.
         if let Some(id) = self.id_of(run).filter(|&id| self.run_path(id).exists()) {

@@ -8,7 +8,7 @@ use keyfold_runtime::Budget;
 use keyfold_table::{Error, JournalBatch, Result, Snapshot};
 use keyfold_wire::{Reader, varint};
 
-use super::checkpoint::Checkpoint;
+use super::checkpoint::{Checkpoint, WriteRun};
 use super::input::Input;
 use super::plan::StoredPlan;
 use super::result::StoredResult;
@@ -85,7 +85,7 @@ impl StoredQuery {
     }
 
     /// Call it only while its result equals its log, which ends at `logged`.
-    pub(super) fn save(&mut self, logged: Position) -> Result<Checkpoint> {
+    pub(super) fn save(&mut self, logged: Position, write: WriteRun<'_>) -> Result<Checkpoint> {
         let (mut fields, mut states) = (Vec::new(), Vec::new());
         [self.now.unwrap_or_default(), self.errors]
             .into_iter()
@@ -95,7 +95,7 @@ impl StoredQuery {
             operator.save(&mut fields);
             Ok(())
         })?;
-        self.for_each_state(|state| state.save().map(|saved| states.push(saved)))?;
+        self.for_each_state(|state| state.save(&mut *write).map(|saved| states.push(saved)))?;
         Ok(Checkpoint { logged, fields, states })
     }
 

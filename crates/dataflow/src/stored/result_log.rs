@@ -1,5 +1,6 @@
 //! Makes the log of a stored view equal to its result, whatever other processes have written there.
 
+use std::io::ErrorKind::{NotFound, PermissionDenied, ReadOnlyFilesystem};
 use std::sync::Arc;
 
 use keyfold_log::{AppendError, Batch, Error, Follower, Log, Position, Step, Write};
@@ -43,8 +44,7 @@ impl ResultLog {
 
     /// Gives the log, and a position at which it has just `result`.
     ///
-    /// A log that was dropped or is damaged is made again. If that fails too, as it does without the right to write,
-    /// this process keeps a log of its own.
+    /// A log that was dropped or is damaged is made again. A process that may not write it keeps one of its own.
     pub(super) fn write(
         &mut self,
         result: &mut StoredResult,
@@ -59,16 +59,12 @@ impl ResultLog {
             };
             self.close();
             match error {
-                Error::Interrupted(_) | Error::Unavailable(_) | Error::TooLarge { .. } => {
-                    return Err(error.into());
-                }
                 Error::Dropped { .. } if is_first => {}
-                Error::Damaged { .. } | Error::Invalid(_) | Error::Unsupported(_) if is_first => {
-                    folder.discard_logs()
+                _ if is_first && is_damage(&error) => folder.discard_logs(),
+                _ if !folder.is_private() && (is_damage(&error) || is_refusal(&error)) => {
+                    folder.make_private()?
                 }
-                _ if is_first && error.is_io(std::io::ErrorKind::NotFound) => folder.discard_logs(),
-                _ if folder.is_private() => return Err(error.into()),
-                _ => folder.make_private()?,
+                _ => return Err(error.into()),
             }
             is_first = false;
         }
@@ -96,6 +92,16 @@ impl ResultLog {
         result.note_log(false);
         Ok((Arc::clone(&open.log), open.follower.position().clone()))
     }
+}
+
+/// Whether `error` is one that making the log again would mend.
+pub(super) fn is_damage(error: &Error) -> bool {
+    matches!(error, Error::Damaged { .. } | Error::Invalid(_) | Error::Unsupported(_))
+        || error.is_io(NotFound)
+}
+
+fn is_refusal(error: &Error) -> bool {
+    matches!(error, Error::Denied(_)) || error.is_io(PermissionDenied) || error.is_io(ReadOnlyFilesystem)
 }
 
 impl OpenLog {

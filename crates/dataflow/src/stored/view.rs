@@ -16,8 +16,9 @@ use super::folder::Folder;
 use super::input::Feed;
 use super::plan::StoredPlan;
 use super::query::{Sources, StoredQuery};
-use super::result_log::ResultLog;
+use super::result_log::{ResultLog, is_damage};
 use super::view_log::{Published, ViewLog};
+use crate::operator::inconsistent;
 
 /// A checkpoint is due once so much work would have to be done again without it. The first is for the step after
 /// loading, which every short-lived process repeats.
@@ -29,15 +30,14 @@ const MOST_AGE_MS: u64 = 60 * 60 * 1000;
 pub struct StoredView {
     published: Arc<Published>,
     budget: Budget,
-    /// `None` at first, and after a step that failed half done.
-    worker: Mutex<Option<Worker>>,
+    loaded: Mutex<Loaded>,
     folder: Folder,
 }
 
 /// A view that no other thread can advance.
 pub struct LockedView<'a> {
     view: &'a StoredView,
-    worker: MutexGuard<'a, Option<Worker>>,
+    loaded: MutexGuard<'a, Loaded>,
 }
 
 /// A view at one state of its tables.
@@ -51,11 +51,20 @@ pub struct Advanced {
     pub tick: Option<Duration>,
 }
 
+#[derive(Default)]
+struct Loaded {
+    /// That of the plan that the rest is for.
+    fingerprint: u64,
+    /// `None` at first, and after a step that failed half done.
+    worker: Option<Worker>,
+    /// They outlast such a step, since nothing else would wake the view again.
+    feeds: BTreeMap<String, Feed>,
+}
+
 struct Worker {
     plan: Arc<StoredPlan>,
     query: StoredQuery,
     log: ResultLog,
-    feeds: BTreeMap<String, Feed>,
     checkpoints: Option<Checkpoints>,
     /// The instant of the last checkpoint, if there is one, and how much more work would make the next due.
     saved: Option<(i64, Duration)>,
@@ -78,7 +87,7 @@ impl StoredView {
             wants_checkpoint: false.into(),
             waker,
         });
-        Self { published, budget: budget.clone(), worker: Mutex::default(), folder }
+        Self { published, budget: budget.clone(), loaded: Mutex::default(), folder }
     }
 
     /// Deletes what this machine has of the views of `store` that `list` does not give. What stays is tried again
@@ -115,11 +124,17 @@ impl StoredView {
     /// Waits until no other thread is advancing it.
     pub fn lock(&self) -> Result<LockedView<'_>> {
         let describe = || format!("the view {:?} to catch up", self.published.name);
-        Ok(LockedView { view: self, worker: keyfold_runtime::lock(&self.worker, describe)? })
+        Ok(LockedView { view: self, loaded: keyfold_runtime::lock(&self.loaded, describe)? })
     }
 }
 
 impl LockedView<'_> {
+    /// False if advancing it would take loading it, and perhaps building it.
+    pub fn is_running(&self, plan: &StoredPlan) -> bool {
+        self.loaded.fingerprint == plan.fingerprint
+            && self.loaded.worker.as_ref().is_some_and(|it| it.query.now.is_some())
+    }
+
     /// Loads the state of `plan`, unless it has. Call this before taking the snapshots to [advance](Self::advance) to, so
     /// that another process's checkpoint cannot be ahead of those.
     ///
@@ -129,18 +144,21 @@ impl LockedView<'_> {
         plan: &Arc<StoredPlan>,
         follow: Option<&dyn Fn(&str) -> Result<LiveTable>>,
     ) -> Result<()> {
-        self.worker.take_if(|worker| worker.plan.fingerprint != plan.fingerprint);
-        let worker = match &mut *self.worker {
+        if self.loaded.fingerprint != plan.fingerprint {
+            *self.loaded = Loaded { fingerprint: plan.fingerprint, ..Loaded::default() };
+        }
+        let Loaded { worker, feeds, .. } = &mut *self.loaded;
+        let worker = match worker {
             Some(worker) => worker,
             none => none.insert(Worker::load(self.view, plan)?),
         };
         let Some(find) = follow else { return Ok(()) };
         for used in &worker.query.dataflow.tables {
-            if !worker.feeds.contains_key(&used.name) {
+            if !feeds.contains_key(&used.name) {
                 let (table, options) =
                     (find(&used.name)?, JournalOptions { stamps: used.reads_stamps, snapshots: false });
                 let (_, journal) = table.journal(options, self.view.published.waker.clone())?;
-                worker.feeds.insert(used.name.clone(), Feed { table, journal });
+                feeds.insert(used.name.clone(), Feed { table, journal });
             }
         }
         Ok(())
@@ -149,17 +167,17 @@ impl LockedView<'_> {
     /// Makes its log equal to its query on `snapshots`, at the instant `now`.
     pub fn advance(&mut self, snapshots: &BTreeMap<String, Snapshot>, now: SystemTime) -> Result<Advanced> {
         let mut worker =
-            self.worker.take().ok_or_else(|| Error::invalid("the view has not been prepared"))?;
+            self.loaded.worker.take().ok_or_else(|| Error::invalid("the view has not been prepared"))?;
         let now = now.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_millis() as i64;
         let mut sources = Sources { snapshots, journaled: BTreeMap::new(), now };
-        worker.feeds.retain(|name, feed| {
+        self.loaded.feeds.retain(|name, feed| {
             let taken = snapshots.get(name).and_then(|snapshot| feed.take(snapshot));
             // Without a journal it would not be woken again.
             taken.is_none().then(|| self.view.published.waker.wake_by_ref());
             taken.map(|taken| sources.journaled.insert(name.clone(), taken)).is_some()
         });
         let advanced = catch_panic("the view", || worker.advance(self.view, &sources))?;
-        *self.worker = Some(worker);
+        self.loaded.worker = Some(worker);
         Ok(advanced)
     }
 }
@@ -178,7 +196,6 @@ impl Worker {
             saved: query.now.map(|now| (now, MOST_UNSAVED[0])),
             query,
             log: ResultLog::new(plan.fingerprint, logged),
-            feeds: BTreeMap::new(),
             checkpoints,
             is_just_loaded: true,
         })
@@ -186,7 +203,7 @@ impl Worker {
 
     fn advance(&mut self, view: &StoredView, sources: &Sources<'_>) -> Result<Advanced> {
         if let Some(trouble) = view.published.trouble.lock().take() {
-            if !matches!(trouble, keyfold_log::Error::Dropped { .. }) {
+            if is_damage(&trouble) {
                 view.folder.discard_logs();
             }
             self.log.close();
@@ -199,13 +216,15 @@ impl Worker {
             });
             match written {
                 Ok(Some(written)) => break written,
-                Err(error)
-                    if !is_built || error.is_interruption() || error.kind() == ErrorKind::Unavailable =>
-                {
+                // The logs no longer reach back to its state.
+                Ok(None) => self.start_again(view)?,
+                Err(error) if is_built && error.kind() == ErrorKind::Damaged => self.start_again(view)?,
+                // Only a fault of keyfold's own leads here, so it is not mended in silence.
+                Err(error) if error == inconsistent() || error.kind() == ErrorKind::Invalid => {
+                    self.checkpoints.iter().for_each(Checkpoints::discard);
                     return Err(error);
                 }
-                // Its state is damaged, or the logs no longer reach back to it.
-                Ok(None) | Err(_) => self.start_again(view)?,
+                Err(error) => return Err(error),
             }
         };
         let was_published = view.published.latest.lock().as_ref().is_ok_and(|(_, last)| *last == position);
@@ -241,7 +260,7 @@ impl Worker {
     fn save(&mut self, view: &StoredView, logged: &Position, now: i64) {
         self.saved = Some((now, MOST_UNSAVED[1]));
         if let Some(checkpoints) = self.checkpoints.as_mut().filter(|_| !view.folder.is_private())
-            && let Err(error) = self.query.save(logged.clone()).and_then(|saved| checkpoints.store(&saved))
+            && let Err(error) = checkpoints.store(|write| self.query.save(logged.clone(), write))
             && error.kind() == ErrorKind::Damaged
         {
             checkpoints.discard();

@@ -73,9 +73,9 @@ impl Catalogue {
         })?
     }
 
-    /// False too if that cannot be told.
-    pub(crate) fn is_materialized(&self, name: &str, asked: Instant) -> bool {
-        self.view(name, asked).ok().flatten().is_some_and(|view| view.stored_id.is_some())
+    /// See [`View::stored_id`]. It is `None` too if the view cannot be read.
+    pub(crate) fn stored_id(&self, name: &str, asked: Instant) -> Option<u128> {
+        self.view(name, asked).ok()??.stored_id
     }
 
     /// A flag that is set, and wakes `waker`, whenever the table or view of one of `names` may have changed.

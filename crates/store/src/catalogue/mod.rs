@@ -226,10 +226,12 @@ impl Catalogue {
 
     /// The entry that a writer of `log` would obey. If a reader has just waited in vain, this does not wait long.
     pub(crate) fn entry(&self, log: &dyn Log) -> Result<Entry> {
-        let log_id = log.id()?;
-        let read = || {
-            Ok(self.for_writer(log.name(), Instant::now())?.replica.contents.entry(log.name(), Some(log_id)))
-        };
+        self.entry_of(log.name(), log.id()?)
+    }
+
+    /// The same for the table or materialized view `name`, whose id is `log_id`.
+    pub(crate) fn entry_of(&self, name: &str, log_id: u128) -> Result<Entry> {
+        let read = || Ok(self.for_writer(name, Instant::now())?.replica.contents.entry(name, Some(log_id)));
         if self.is_given_up() { with_patience(read) } else { read() }
     }
 

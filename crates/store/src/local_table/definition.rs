@@ -1,5 +1,7 @@
 //! A local table's requests that concern the catalogue.
 
+use std::time::Instant;
+
 use keyfold_log::Settings;
 use keyfold_table::{Error, ErrorKind, Expiry, Result};
 
@@ -10,8 +12,9 @@ use crate::{Alteration, Definition, Schema};
 impl LocalTable {
     pub(super) fn definition(&self) -> Result<Definition> {
         let entry = match self.open_log() {
-            Err(error) if error.kind() == ErrorKind::NotFound && self.is_materialized() => {
-                self.with(IfMissing::Fail, |open| self.catalogue.entry(open.table.log()))
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                let id = self.catalogue.stored_id(&self.name, Instant::now()).ok_or(error)?;
+                self.catalogue.entry_of(&self.name, id)
             }
             log => self.catalogue.entry(&*log?),
         };

@@ -240,6 +240,9 @@ impl LocalTable {
         let outage = opened.as_ref().err().filter(|error| error.kind() == ErrorKind::Unavailable);
         *last_outage = outage.map(|error| (Instant::now(), error.clone()));
         self.open.store(opened.clone().ok());
+        if opened.is_ok() {
+            self.view.store(None);
+        }
         opened
     }
 

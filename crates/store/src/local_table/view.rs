@@ -15,7 +15,7 @@ impl LocalTable {
     }
 
     pub(super) fn is_materialized(&self) -> bool {
-        self.catalogue.is_materialized(&self.name, Instant::now())
+        self.catalogue.stored_id(&self.name, Instant::now()).is_some()
     }
 
     /// Fails for a materialized view, which would otherwise pass for a table that does not exist.

@@ -8,4 +8,4 @@ mod upkeep;
 mod view;
 
 pub(crate) use self::snapshots::{ViewRows, find, snapshots};
-pub(crate) use self::view::{MaterializedView, ViewPlan};
+pub(crate) use self::view::{MaterializedView, ViewPlan, delete_files_of_dropped_views};

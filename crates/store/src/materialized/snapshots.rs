@@ -48,17 +48,16 @@ pub(crate) fn snapshots(
     store: &LocalStore,
     tables: &BTreeSet<String>,
     views: &BTreeSet<String>,
-    now: SystemTime,
 ) -> Result<Snapshots> {
     if views.is_empty() {
         return Ok(Snapshots { tables: store.latest_snapshots(tables)?, ..Snapshots::default() });
     }
-    retry(|| advance(store, tables.clone(), views.iter().cloned().collect(), None, now))
+    retry(|| advance(store, tables.clone(), views.iter().cloned().collect(), None))
 }
 
 /// Advances `view`, but does not wait for its table.
 pub(super) fn catch_up(view: &MaterializedView) -> Result<Snapshots> {
-    retry(|| advance(&view.store, BTreeSet::new(), Vec::new(), Some(view), SystemTime::now()))
+    retry(|| advance(&view.store, BTreeSet::new(), Vec::new(), Some(view)))
 }
 
 fn retry(attempt: impl Fn() -> Result<Option<Snapshots>>) -> Result<Snapshots> {
@@ -84,7 +83,6 @@ fn advance(
     mut tables: BTreeSet<String>,
     mut wanted: Vec<String>,
     own: Option<&MaterializedView>,
-    now: SystemTime,
 ) -> Result<Option<Snapshots>> {
     let (asked, mut others) = (Instant::now(), BTreeMap::new());
     let own = own.map(|view| view.plan(asked).map(|plan| (view, None, plan))).transpose()?;
@@ -102,8 +100,15 @@ fn advance(
     let others = others.values().map(|(view, table, plan)| (&**view, Some(table), Arc::clone(plan)));
     let mut views = Vec::from_iter(others.chain(own));
     views.sort_by_key(|(view, ..)| &view.name);
-    // While one is being built, the others stay free for their own readers.
-    views.iter().skip(1).try_for_each(|(view, ..)| view.stored.lock().map(drop))?;
+    // Slow work is done first, so that no view is locked while it waits for what is not beneath it.
+    if !matches!(&views[..], [(_, _, plan)] if tables.iter().all(|name| plan.tables.contains(name))) {
+        for (view, _, plan) in views.iter().filter(|(_, table, _)| table.is_some()) {
+            if !view.stored.lock()?.is_running(&plan.stored) {
+                catch_up(view)?;
+            }
+        }
+        store.latest_snapshots(&tables)?;
+    }
     let mut waiting = Vec::new();
     for (view, table, plan) in views {
         let (mut locked, find) = (view.stored.lock()?, |name: &str| view.store.table(name)?.live());
@@ -113,7 +118,7 @@ fn advance(
     }
 
     let mut state = Snapshots { tables: store.latest_snapshots(&tables)?, ..Snapshots::default() };
-    let mut sources = state.tables.clone();
+    let (mut sources, now) = (state.tables.clone(), SystemTime::now());
     while let Some((first, ..)) = waiting.first() {
         let is_ready = |plan: &ViewPlan| plan.views.iter().all(|name| state.views.contains_key(name));
         let next =

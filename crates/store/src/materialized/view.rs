@@ -84,6 +84,8 @@ impl MaterializedView {
         drop(planned);
         let Some(view) = catalogue.view(&self.name, asked)?.filter(|view| view.stored_id == Some(self.id))
         else {
+            // It may have been dropped from another machine, or while this process was writing its files.
+            let _ = delete_files_of_dropped_views(&self.store);
             return Err(self.end(Error::dropped(&self.name)));
         };
         let (plan, mut context) = (self.planner)(&self.store, &self.name, view)?;
@@ -113,4 +115,8 @@ impl MaterializedView {
             self.error_watchers.wake_all();
         }
     }
+}
+
+pub(crate) fn delete_files_of_dropped_views(store: &LocalStore) -> Result<()> {
+    StoredView::remove_others(&**store.logs(), || store.catalogue().view_names(Instant::now()))
 }

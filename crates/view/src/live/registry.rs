@@ -1,6 +1,6 @@
 //! Shares one live query among all who ask for it.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use keyfold_runtime::{Pool, Queue, Registration, Registry};
 use keyfold_table::{Error, ErrorKind, LiveTable, Result, Snapshot, Subscription, WatchOptions};

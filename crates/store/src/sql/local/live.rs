@@ -307,7 +307,7 @@ impl PlanContext for Definitions {
         }
         let (views, others) =
             tables.iter().map(|&name| name.to_owned()).partition(|name| self.stored.contains_key(name));
-        let state = materialized::snapshots(&self.store, &others, &views, present())?;
+        let state = materialized::snapshots(&self.store, &others, &views)?;
         let mut snapshots = state.tables;
         snapshots.extend(state.views.into_iter().map(|(name, view)| (name, view.rows)));
         let end = |&name| {

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use keyfold_dataflow::StoredView;
 use keyfold_formats::quoted;
 use keyfold_log::Log;
 use keyfold_rows::Type;
@@ -17,7 +16,7 @@ use super::run::Run;
 use super::target::HIDDEN_COLUMNS;
 use crate::LocalStore;
 use crate::catalogue::DerivedRows;
-use crate::materialized::MaterializedView;
+use crate::materialized::{MaterializedView, delete_files_of_dropped_views};
 
 /// The materialized view `name`, if there is one, and its log. It keeps `store`.
 #[expect(clippy::type_complexity, reason = "it is what `StartView` gives")]
@@ -26,7 +25,7 @@ pub(crate) fn start_view(
     name: &str,
 ) -> Result<Option<(Arc<dyn DerivedRows>, Arc<dyn Log>)>> {
     // A definition that cannot be read is reported by whoever explains the table's absence.
-    let id = store.catalogue().view(name, Instant::now()).ok().flatten().and_then(|view| view.stored_id);
+    let id = store.catalogue().stored_id(name, Instant::now());
     Ok(id.filter(|_| store.stores_views()).map(|id| {
         let view = MaterializedView::new(store, name, id, plan_view);
         let log = view.stored.log();
@@ -68,13 +67,14 @@ pub(super) fn build(run: &Run<'_>, name: &str) -> Result<()> {
     } else {
         Ok(())
     };
-    built.map_err(|error| {
-        error.followed_by(format!(". The view {name:?} is defined, and its next reader will build it"))
+    built.map_err(|error| match error.kind() {
+        ErrorKind::Dropped => error,
+        _ => error.followed_by(format!(". The view {name:?} is defined, and its next reader will build it")),
     })
 }
 
 /// Deletes the files of the views that are gone, once the view `dropped` is.
 pub(super) fn clean_up(run: &Run<'_>, dropped: &str) -> Result<()> {
     run.store.table(dropped)?.notice_view_drop();
-    StoredView::remove_others(&**run.store.logs(), || run.store.catalogue().view_names(Instant::now()))
+    delete_files_of_dropped_views(run.store)
 }

@@ -20,7 +20,7 @@ impl Named {
     }
 
     pub(super) fn is_materialized(&self, run: &Run<'_>) -> bool {
-        self.is_view && run.store.catalogue().is_materialized(&self.name, run.asked)
+        self.is_view && run.store.catalogue().stored_id(&self.name, run.asked).is_some()
     }
 }
 

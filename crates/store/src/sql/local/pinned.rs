@@ -50,7 +50,7 @@ pub(super) fn pin_with_views(
         let revisions: BTreeMap<_, _> =
             names.iter().map(String::as_str).map(revision).collect::<Result<_>>()?;
         let (mut tables, mut state) =
-            (PinnedTables::new(), materialized::snapshots(run.store, names, views, run.now)?);
+            (PinnedTables::new(), materialized::snapshots(run.store, names, views)?);
         state.views.retain(|name, _| views.contains(name));
         for (name, rows) in state.tables.into_iter().filter(|(name, _)| names.contains(name)) {
             let position = rows.position().clone();

@@ -196,6 +196,30 @@ fn a_subscriber_resumes_with_only_what_changed_while_it_was_away() {
 }
 
 #[test]
+fn an_old_transaction_does_not_turn_the_clock_of_a_view_back() {
+    let store = &Store::in_memory();
+    let recent =
+        "CREATE MATERIALIZED VIEW recent AS SELECT n FROM a WHERE _timestamp > now() - interval '2 seconds'";
+    put(store, "a", "1", "5");
+    let mut session = store.session();
+    session.execute(&format!("BEGIN; {recent}"), ()).unwrap();
+    std::thread::sleep(Duration::from_millis(2500));
+    assert_eq!(rows(store, "SELECT * FROM recent"), "");
+    let writes = || store.table("recent").unwrap().history(r#"["1"]"#).unwrap().len();
+    let before = writes();
+    session.execute("SELECT * FROM recent", ()).unwrap();
+    assert_eq!(writes(), before);
+}
+
+#[test]
+fn a_snapshot_of_a_view_is_current() {
+    let store = &Store::in_memory();
+    shop_with_sums(store);
+    run(store, "DELETE FROM orders");
+    assert_eq!(store.table("sums").unwrap().snapshot().unwrap().count(&Scan::all()).unwrap(), 0);
+}
+
+#[test]
 fn a_group_whose_key_is_too_long_for_a_table_is_stored() {
     let store = &Store::in_memory();
     ["a", "b"].into_iter().for_each(|end| put(store, "a", end, &format!(r#""{}{end}""#, "x".repeat(70_000))));
