@@ -29,4 +29,4 @@ mod template;
 
 pub use live::{LiveQueries, PlanContext, PlannedQuery, Watched};
 pub use row::put_sort_key;
-pub use stored::{Advanced, LockedView, StoredPlan, StoredView};
+pub use stored::{Advanced, LockedView, RowErrors, StoredPlan, StoredView};

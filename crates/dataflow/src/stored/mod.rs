@@ -20,4 +20,5 @@ mod view;
 mod view_log;
 
 pub use self::plan::StoredPlan;
+pub use self::query::RowErrors;
 pub use self::view::{Advanced, LockedView, StoredView};

@@ -14,6 +14,7 @@ use super::plan::StoredPlan;
 use super::result::StoredResult;
 use crate::lower::Dataflow;
 use crate::operator::{Step, TableInput, inconsistent, value_of_now};
+use crate::row::failure;
 use crate::shape::ResultShape;
 use crate::state::State;
 
@@ -26,6 +27,23 @@ pub(super) struct Sources<'a> {
     pub(super) now: i64,
 }
 
+/// How many rows of a view cannot be evaluated.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct RowErrors {
+    /// Those that are left out, because a condition on them fails.
+    pub left_out: u64,
+    /// Those that are stored with an error in a cell.
+    pub with_cells: u64,
+}
+
+impl std::ops::Add for RowErrors {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self { left_out: self.left_out + other.left_out, with_cells: self.with_cells + other.with_cells }
+    }
+}
+
 pub(super) struct StoredQuery {
     pub(super) dataflow: Dataflow,
     shape: ResultShape,
@@ -34,8 +52,7 @@ pub(super) struct StoredQuery {
     pub(super) result: StoredResult,
     /// The instant of the last step, if there has been one.
     pub(super) now: Option<i64>,
-    /// How many rows are left out because a condition on them cannot be evaluated.
-    pub(super) errors: i64,
+    pub(super) errors: RowErrors,
 }
 
 impl StoredQuery {
@@ -45,7 +62,14 @@ impl StoredQuery {
         dataflow.root.order.clear();
         let shape = ResultShape::new(&dataflow.root, plan.template.plan.columns.clone(), false);
         let inputs = dataflow.tables.iter().map(|_| Input::new(budget)).collect();
-        Ok(Self { dataflow, shape, inputs, result: StoredResult::new(budget), now: None, errors: 0 })
+        Ok(Self {
+            dataflow,
+            shape,
+            inputs,
+            result: StoredResult::new(budget),
+            now: None,
+            errors: RowErrors::default(),
+        })
     }
 
     /// Whether none of its tables has been written since its last step.
@@ -73,23 +97,28 @@ impl StoredQuery {
             return Ok(true);
         }
         let now = value_of_now(Duration::from_millis(now.max(0).unsigned_abs()))?;
-        let (step, Self { dataflow, shape, result, .. }) = (Step::new(&inputs, None, &now), &mut *self);
+        let (step, Self { dataflow, shape, result, errors, .. }) =
+            (Step::new(&inputs, None, &now), &mut *self);
         dataflow.with_stack(|root| {
             root.operator.step(&step, &mut |row, weight| {
+                if row.iter().any(|cell| failure(cell).is_some()) {
+                    errors.with_cells = errors.with_cells.saturating_add_signed(weight);
+                }
                 let (key, _, value) = shape.write(row, weight > 0);
                 result.change(key, value, weight)
             })
         })?;
-        self.errors += step.into_errors().values().sum::<i64>();
+        errors.left_out = errors.left_out.saturating_add_signed(step.into_errors().values().sum());
         Ok(true)
     }
 
     /// Call it only while its result equals its log, which ends at `logged`.
     pub(super) fn save(&mut self, logged: Position, write: WriteRun<'_>) -> Result<Checkpoint> {
         let (mut fields, mut states) = (Vec::new(), Vec::new());
-        [self.now.unwrap_or_default(), self.errors]
+        varint::put_signed(&mut fields, self.now.unwrap_or_default());
+        [self.errors.left_out, self.errors.with_cells]
             .into_iter()
-            .for_each(|it| varint::put_signed(&mut fields, it));
+            .for_each(|it| varint::put(&mut fields, it));
         self.inputs.iter().for_each(|input| input.save(&mut fields));
         self.dataflow.for_each_operator(|operator| {
             operator.save(&mut fields);
@@ -102,7 +131,8 @@ impl StoredQuery {
     /// Has a new one go on from `checkpoint`, and gives the position of its log there.
     pub(super) fn restore(&mut self, Checkpoint { logged, fields, states }: Checkpoint) -> Result<Position> {
         let (mut fields, mut states) = (Reader::new(&fields), states.into_iter());
-        (self.now, self.errors) = (Some(fields.signed_varint()?), fields.signed_varint()?);
+        self.now = Some(fields.signed_varint()?);
+        self.errors = RowErrors { left_out: fields.varint()?, with_cells: fields.varint()? };
         self.inputs.iter_mut().try_for_each(|input| input.restore(&mut fields))?;
         self.dataflow.for_each_operator(|operator| operator.restore(&mut fields))?;
         self.for_each_state(|state| {

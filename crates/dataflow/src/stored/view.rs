@@ -15,7 +15,7 @@ use super::checkpoint::Checkpoints;
 use super::folder::Folder;
 use super::input::Feed;
 use super::plan::StoredPlan;
-use super::query::{Sources, StoredQuery};
+use super::query::{RowErrors, Sources, StoredQuery};
 use super::result_log::{ResultLog, is_damage};
 use super::view_log::{Published, ViewLog};
 use crate::operator::inconsistent;
@@ -45,8 +45,8 @@ pub struct LockedView<'a> {
 pub struct Advanced {
     /// Where its [log](StoredView::log) has just its rows.
     pub position: Position,
-    /// How many rows it leaves out because a condition on them cannot be evaluated.
-    pub errors: u64,
+    /// Its rows that cannot be evaluated.
+    pub errors: RowErrors,
     /// How often it should be advanced though its tables stay as they are, if it reads the clock.
     pub tick: Option<Duration>,
 }
@@ -238,7 +238,7 @@ impl Worker {
         if std::mem::take(&mut self.is_just_loaded) {
             self.saved.iter_mut().for_each(|(_, left)| *left = MOST_UNSAVED[1]);
         }
-        Ok(Advanced { position, errors: self.query.errors.unsigned_abs(), tick: self.query.dataflow.tick })
+        Ok(Advanced { position, errors: self.query.errors, tick: self.query.dataflow.tick })
     }
 
     fn start_again(&mut self, view: &StoredView) -> Result<()> {

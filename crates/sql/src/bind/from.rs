@@ -12,7 +12,7 @@ use super::frame::{Clause, Frame, join_all};
 use super::namespace::{Item, ItemColumns, Namespace};
 use crate::algebra::exprs::{columns_of, compare};
 use crate::algebra::{ColumnId, Join, Rel};
-use crate::catalog::{Binding, Relation};
+use crate::catalog::{Binding, Relation, TableBinding};
 use crate::failure::{Failure, Outcome, invalid, refuse, unsupported};
 use crate::limits;
 
@@ -283,11 +283,11 @@ impl Binder<'_> {
         let (rel, outputs) = self.materialize(query);
         let mut columns: Vec<(String, ColumnId)> =
             names.into_iter().zip(outputs).map(|(name, (_, id))| (name, id)).collect();
-        // A view that has been replaced may have gained columns.
-        let known = &mut self.unit.binding.entry(name.clone()).or_default().star;
+        // A view that has been replaced may have gained columns. A materialized one may have been bound as a table.
+        let TableBinding { star, named, .. } = self.unit.binding.entry(name.clone()).or_default();
         match self.unit.is_bound {
-            true => columns.retain(|(name, _)| known.contains(name)),
-            false => *known = columns.iter().map(|(name, _)| name.clone()).collect(),
+            true => columns.retain(|(name, _)| star.contains(name) || named.contains(name)),
+            false => *star = columns.iter().map(|(name, _)| name.clone()).collect(),
         }
         Ok((rel, Namespace::of(Some(name), ItemColumns::Listed(columns))))
     }

@@ -215,7 +215,10 @@ impl LocalTable {
             let message = format!("{name:?} is a view, not a table: {verbs} with SQL, as `keyfold sql` does");
             return Error::new(ErrorKind::NotFound, message);
         }
-        with_real_names(error, &*self.logs)
+        with_real_names(error, &*self.logs, || {
+            let all = views::all(&self.catalogue, Instant::now()).unwrap_or_default();
+            all.into_iter().filter_map(|(name, view)| view.stored_id.map(|_| name)).collect()
+        })
     }
 
     /// The fold of `log`, or else of the log that has the name. One that has stopped is opened again, since its

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant, SystemTime};
 
+use keyfold_dataflow::RowErrors;
 use keyfold_table::{Error, ErrorKind, LiveTable, Result, Snapshot};
 
 use super::view::{MaterializedView, ViewPlan};
@@ -21,8 +22,8 @@ const MOST_RETRIES: usize = 3;
 pub(crate) struct ViewRows {
     pub(crate) rows: Snapshot,
     pub(crate) plan: Arc<ViewPlan>,
-    /// See [`MaterializedView::errors`].
-    pub(crate) errors: u64,
+    /// Its own, and those of the views beneath it.
+    pub(crate) errors: RowErrors,
     /// Whether it, or a view beneath it, reads `now()`.
     pub(crate) reads_clock: bool,
 }
@@ -126,9 +127,9 @@ fn advance(
         let (view, table, plan, mut locked) = waiting.remove(next);
         let advanced = locked.advance(&sources, now)?;
         let beneath = plan.views.iter().map(|name| &state.views[name]);
-        let errors = advanced.errors + beneath.clone().map(|view| view.errors).sum::<u64>();
+        let errors = beneath.clone().fold(advanced.errors, |all, view| all + view.errors);
         let reads_clock = advanced.tick.is_some() || beneath.clone().any(|view| view.reads_clock);
-        view.set_errors(errors);
+        view.set_errors(errors.left_out);
         let Some(table) = table else {
             state.tick = advanced.tick;
             continue;

@@ -13,7 +13,6 @@ use keyfold_table::{Error, ErrorKind, Result};
 use keyfold_view::Source;
 
 use super::columns::{Declaration, Setting};
-use super::materialized;
 use super::names::{self, Named, pick, suggestion};
 use super::pinned::{PinnedTable, pin};
 use super::relations::Relations;
@@ -21,6 +20,7 @@ use super::run::Run;
 use super::syntax::{column_name, table_name};
 use super::target::{HIDDEN_COLUMNS, find_field, find_name};
 use super::transaction::Transaction;
+use crate::materialized::delete_files_of_dropped_views;
 use crate::{Schema, Store, views};
 
 /// Is asked before a topic is deleted.
@@ -262,7 +262,12 @@ pub(super) fn drop(
         dependents.chain(dropped.into_iter().map(|name| Named { name, is_view: kind == "view" }))
     {
         let outcome = match is_view {
-            true => run.store.catalogue().drop_view(&name).and_then(|()| materialized::clean_up(run, &name)),
+            true => run
+                .store
+                .catalogue()
+                .drop_view(&name)
+                .and_then(|()| run.store.table(&name))
+                .map(|it| it.notice_view_drop()),
             false => Store::new(run.store.clone()).drop_table(&name),
         };
         match outcome {
@@ -271,6 +276,7 @@ pub(super) fn drop(
         }
         transaction.iter_mut().for_each(|transaction| transaction.forget(&name));
     }
+    delete_files_of_dropped_views(run.store)?;
     Ok(notes)
 }
 

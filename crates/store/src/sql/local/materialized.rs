@@ -1,4 +1,4 @@
-//! What SQL does for materialized views: checking, planning, building and deleting them.
+//! What SQL does for materialized views: checking, planning and building them.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -16,7 +16,7 @@ use super::run::Run;
 use super::target::HIDDEN_COLUMNS;
 use crate::LocalStore;
 use crate::catalogue::DerivedRows;
-use crate::materialized::{MaterializedView, delete_files_of_dropped_views};
+use crate::materialized::MaterializedView;
 
 /// The materialized view `name`, if there is one, and its log. It keeps `store`.
 #[expect(clippy::type_complexity, reason = "it is what `StartView` gives")]
@@ -71,10 +71,4 @@ pub(super) fn build(run: &Run<'_>, name: &str) -> Result<()> {
         ErrorKind::Dropped => error,
         _ => error.followed_by(format!(". The view {name:?} is defined, and its next reader will build it")),
     })
-}
-
-/// Deletes the files of the views that are gone, once the view `dropped` is.
-pub(super) fn clean_up(run: &Run<'_>, dropped: &str) -> Result<()> {
-    run.store.table(dropped)?.notice_view_drop();
-    delete_files_of_dropped_views(run.store)
 }

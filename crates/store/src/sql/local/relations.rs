@@ -64,15 +64,36 @@ impl<'a> Relations<'a> {
         Ok(Self { run: *run, tables, views, stored, assumes_statistics: false, known: BTreeMap::new() })
     }
 
+    /// Adds to the `binding` of `query` what it needs when the materialized views are computed from their queries.
+    pub(super) fn bind_beneath_stored(mut self, query: &Query, binding: &mut Binding) {
+        if std::mem::take(&mut self.stored).is_empty() {
+            return;
+        }
+        self.known.clear();
+        for (name, table) in self.plan(query).into_iter().flat_map(|planned| planned.binding) {
+            for (field, kinds) in table.kinds {
+                let known = binding.entry(name.clone()).or_default().kinds.entry(field).or_default();
+                *known = *known | kinds;
+            }
+        }
+    }
+
     /// What a reader should be told of the materialized views.
     pub(super) fn notes(&self) -> Vec<String> {
-        let note = |(name, view): (&String, &ViewRows)| {
-            let rows = if view.errors == 1 { "1 row".into() } else { format!("{} rows", view.errors) };
-            format!(
-                "the view {name:?} leaves out {rows} whose condition cannot be evaluated: run its query to see why"
-            )
-        };
-        self.stored.iter().filter(|(_, view)| view.errors > 0).map(note).collect()
+        let mut notes = Vec::new();
+        for (name, ViewRows { errors, .. }) in &self.stored {
+            let kinds = [
+                (errors.left_out, "leaves out", "whose condition cannot be evaluated"),
+                (errors.with_cells, "rests on", "with an error in a cell, which compares as null"),
+            ];
+            for (count, verb, kind) in kinds.into_iter().filter(|&(count, ..)| count > 0) {
+                let rows = if count == 1 { "row" } else { "rows" };
+                notes.push(format!(
+                    "the view {name:?} {verb} {count} {rows} {kind}: run its query to see why"
+                ));
+            }
+        }
+        notes
     }
 
     fn name_of(&self, wanted: &Ident) -> Result<Option<&str>> {

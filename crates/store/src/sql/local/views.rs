@@ -82,7 +82,7 @@ pub(super) fn create(
         dependencies: planned.dependencies.clone(),
         stored_id: is_materialized.then(|| u128::from(random_id()) << 64 | u128::from(random_id())),
     };
-    drop(relations);
+    relations.bind_beneath_stored(&query, &mut view.binding);
     rename_columns(run, &mut view.columns, columns)?;
     if is_materialized {
         materialized::check_storable(planned, &view.columns)?;
@@ -129,7 +129,18 @@ fn check_replacement(run: &Run<'_>, name: &str, view: &mut View) -> Result<()> {
         )));
     }
     view.stored_id = old.stored_id;
+    let indexes = old.stored_id.map(|id| run.store.catalogue().entry_of(name, id)).transpose()?;
     for column in old.columns.iter().filter(|column| !view.columns.contains(column)) {
+        let reads = |field: &String| {
+            field.strip_prefix(column).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+        };
+        let mut indexes = indexes.iter().flat_map(|entry| &entry.definition.indexes);
+        if let Some(index) = indexes.find(|index| index.fields().iter().any(reads)) {
+            let (column, index) = (quoted(column), index.name());
+            return Err(Error::invalid(format!(
+                "the view {name:?} must keep its column {column}: drop the index {index:?} first"
+            )));
+        }
         if let users @ [_, ..] = &users_of_column(run, name, column)?[..] {
             let (column, users) = (quoted(column), listed(users));
             return Err(Error::invalid(format!(

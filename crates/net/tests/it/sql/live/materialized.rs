@@ -49,6 +49,10 @@ fn a_view_is_indexed_through_a_replacement_and_cannot_be_written() {
         assert_eq!(rows(store, "SELECT id FROM sums WHERE sum = 4"), "[9]");
         fails(store.execute("CREATE INDEX ON sums (total)", ()), ErrorKind::Invalid, "no column");
 
+        let narrower = "CREATE OR REPLACE MATERIALIZED VIEW sums AS SELECT id FROM orders";
+        fails(store.execute(narrower, ()), ErrorKind::Invalid, "drop the index");
+        fails(store.table("sum").unwrap().get("a"), ErrorKind::NotFound, "orders, sums");
+
         fails(sums.put("a", "{}"), ErrorKind::Invalid, "is a view");
         fails(store.execute("DELETE FROM sums", ()), ErrorKind::Invalid, "is a view");
         fails(store.execute("ALTER TABLE sums SET (ttl = '1h')", ()), ErrorKind::Invalid, "is a view");
@@ -160,7 +164,11 @@ fn a_view_says_that_a_row_cannot_be_evaluated_serves_the_rest_and_recovers() {
         watcher.expect("INSERT INTO orders VALUES (8, 1, 0)", r#"+[8,{"error":"division by zero"}]"#);
         watcher.expect("INSERT INTO orders VALUES (9, 0, 1)", "");
         assert_eq!(watcher.errors, 1);
-        assert!(store.query(sql, ()).unwrap().notes()[0].contains("leaves out 1 row "));
+        let notes = store.query(sql, ()).unwrap().notes().join("\n");
+        assert!(
+            notes.contains("leaves out 1 row ") && notes.contains("1 row with an error in a cell"),
+            "{notes}"
+        );
         assert_eq!(rows(store, sql), r#"[7,2] [8,{"error":"division by zero"}]"#);
         run(store, "UPDATE orders SET total = 1, customer = 1");
         assert!(store.query(sql, ()).unwrap().notes().is_empty());
@@ -209,6 +217,21 @@ fn an_old_transaction_does_not_turn_the_clock_of_a_view_back() {
     let before = writes();
     session.execute("SELECT * FROM recent", ()).unwrap();
     assert_eq!(writes(), before);
+}
+
+#[test]
+fn a_view_on_a_view_keeps_its_meaning_when_a_transaction_computes_both() {
+    on_each_store(|store| {
+        put(store, "a", "1", "10");
+        run(
+            store,
+            "CREATE MATERIALIZED VIEW lower AS SELECT n, n + 1 AS m FROM a;
+             CREATE MATERIALIZED VIEW upper AS SELECT m FROM lower WHERE n > '9'",
+        );
+        let mut session = store.session();
+        session.execute("BEGIN; INSERT INTO a (_key, n) VALUES ('2', 20), ('3', 3)", ()).unwrap();
+        assert_eq!(shown(session.query("SELECT * FROM upper ORDER BY 1", ())), "[11] [21]");
+    });
 }
 
 #[test]
