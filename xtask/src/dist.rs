@@ -69,7 +69,7 @@ fn check_features(shell: &Shell, package: &Value, with_kafka: bool) -> anyhow::R
 }
 
 impl Dist {
-    /// The README's first job.
+    /// The README's import.
     fn run_main_job(&self, program: &Path, store: &str) -> anyhow::Result<()> {
         let flights = self.root.join("docs/flights-two-days.csv");
         cmd!(self.outside, "{program} --store {store} import planes {flights} --key tailnum").run()?;

@@ -8,9 +8,12 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use crate::harness::{Cli, FLIGHTS, Running};
+use crate::harness::{Cli, Running};
 
 const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
+
+/// The files of a clone that the pages read.
+const INPUTS: [&str; 3] = ["docs/airlines.csv", "docs/flights-two-days.csv", "docs/flights.sql"];
 
 /// Pages that need more than Rust.
 const KAFKA_PAGE: &str = "docs/kafka.md";
@@ -40,7 +43,9 @@ fn the_kafka_page_runs() {
 fn run_page(page: &str) -> usize {
     let cli = Cli::on_directory();
     fs::create_dir(cli.folder().join("docs")).unwrap();
-    fs::copy(FLIGHTS, cli.folder().join("docs/flights-two-days.csv")).unwrap();
+    for input in INPUTS {
+        fs::copy(format!("{ROOT}/{input}"), cli.folder().join(input)).unwrap();
+    }
     let text = fs::read_to_string(format!("{ROOT}/{page}")).unwrap();
     #[cfg(feature = "broker-tests")]
     let text = text.replace("127.0.0.1:19092", &keyfold_broker::shared_address());
