@@ -13,5 +13,5 @@ pub use files::{disk_mib, kept_file, kept_folder};
 pub use heap::{CountingAllocator, heap_bytes, peak_heap_during};
 pub use program::Program;
 pub use python::Python;
-pub use report::{Line, Options, Report};
+pub use report::{Line, Options, Part, Report, run_parts};
 pub use sample::{Sample, in_turns, seconds, settle};

@@ -146,6 +146,20 @@ impl Report {
     }
 }
 
+/// A part of a suite: the name that `--only` looks in, and what runs it.
+pub type Part = (&'static str, fn(&mut Report) -> anyhow::Result<()>);
+
+/// Runs the parts that the command line asks for, and gives the suite's exit status.
+pub fn run_parts(parts: &[Part]) -> anyhow::Result<ExitCode> {
+    let mut report = Report::start();
+    for (name, run) in parts {
+        if report.options.wants(name) {
+            run(&mut report)?;
+        }
+    }
+    Ok(report.finish())
+}
+
 fn show(sample: Sample) -> String {
     let decimals = [100.0, 10.0].iter().take_while(|&&bound| sample.median < bound).count();
     let median = format!("{:.decimals$}", sample.median);

@@ -10,22 +10,14 @@ mod tpch;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use keyfold_benches::{CountingAllocator, Report};
+use keyfold_benches::{CountingAllocator, Part, run_parts};
 
 #[global_allocator]
 static HEAP: CountingAllocator = CountingAllocator;
 
-type Part = fn(&mut Report) -> Result<()>;
-
-const PARTS: [(&str, Part); 3] =
+const PARTS: [Part; 3] =
     [("tpch speed, tpch budget", tpch::run), ("db-benchmark", groups::run), ("points", points::run)];
 
 fn main() -> Result<ExitCode> {
-    let mut report = Report::start();
-    for (name, part) in PARTS {
-        if report.options.wants(name) {
-            part(&mut report)?;
-        }
-    }
-    Ok(report.finish())
+    run_parts(&PARTS)
 }
