@@ -1,21 +1,17 @@
 //! The Python process that runs DuckDB and Polars.
 
-use std::io::{BufRead, BufReader, Write};
-use std::process::{Child, ChildStdout, Command, Stdio};
+use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::kept_folder;
+use crate::{PeerProcess, kept_folder};
 
 const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/python");
 
 /// A running `python/peers.py`.
-pub struct Python {
-    process: Child,
-    answers: BufReader<ChildStdout>,
-}
+pub struct Python(PeerProcess);
 
 impl Python {
     /// Starts it, from a virtual environment that is made if need be.
@@ -32,17 +28,12 @@ impl Python {
         }
         let mut command = Command::new(python);
         command.arg(format!("{SOURCES}/peers.py")).current_dir(folder);
-        let mut process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
-        let answers = BufReader::new(process.stdout.take().context("the output is piped")?);
-        Ok(Self { process, answers })
+        PeerProcess::start(command).map(Self)
     }
 
     /// The script's answer to `request`.
     pub fn ask<T: DeserializeOwned>(&mut self, request: &Value) -> Result<T> {
-        writeln!(self.process.stdin.as_mut().context("the input is piped")?, "{request}")?;
-        let mut line = String::new();
-        self.answers.read_line(&mut line)?;
-        serde_json::from_str(&line).with_context(|| format!("the peers did not answer {request}"))
+        self.0.ask(request)
     }
 
     /// The rows that DuckDB gives for `sql`.
@@ -53,12 +44,5 @@ impl Python {
     /// The seconds that DuckDB takes over `sql`, measured inside Python, and its rows.
     pub fn timed_sql(&mut self, sql: &str) -> Result<(f64, Vec<Vec<Value>>)> {
         self.ask(&json!({ "sql": sql }))
-    }
-}
-
-impl Drop for Python {
-    fn drop(&mut self) {
-        // This closes its input, which ends it.
-        let _ = self.process.wait();
     }
 }

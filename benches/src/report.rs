@@ -25,7 +25,7 @@ pub struct Options {
     /// Run only the SQL queries with these numbers
     #[arg(long, value_delimiter = ',')]
     pub queries: Vec<usize>,
-    /// TPC-H's scale factor, in place of the part's own
+    /// In place of the part's own scale: TPC-H's factor, or millions of events or orders
     #[arg(long)]
     pub scale: Option<f64>,
     /// Use the tables that the last run of the SQL suite loaded

@@ -6,8 +6,10 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, ensure};
 use xshell::{Shell, cmd};
 
-const SUITES: [&str; 12] =
-    ["index", "log", "table", "storage", "notify", "group", "sql", "live", "watch", "roles", "kafka", "net"];
+const SUITES: [&str; 14] = [
+    "index", "log", "table", "storage", "notify", "group", "sql", "live", "watch", "nexmark", "roles",
+    "kafka", "join", "net",
+];
 
 /// The bundled SQLite would otherwise sync with `fsync`, and take a lock to count each allocation.
 const SQLITE_FLAGS: &str = "-DHAVE_FDATASYNC=1 -DSQLITE_DEFAULT_MEMSTATUS=0";
@@ -23,7 +25,7 @@ pub(crate) struct Args {
     /// Put the results in docs/benchmarks.md; `cargo xtask chart` then draws them
     #[arg(long, conflicts_with = "check")]
     record: bool,
-    /// Options for the suites: --quick, --large, --only NAME, --flights FILE; for sql and watch, --scale N, --queries N,N and --reuse
+    /// Options for the suites: --quick, --large, --only NAME, --flights FILE; for those that run SQL, --scale N, --queries N,N and --reuse
     #[arg(last = true)]
     options: Vec<String>,
 }

@@ -116,6 +116,12 @@ impl Peer {
         self.wait_for_partitions(topic, partitions);
     }
 
+    /// The names of all topics.
+    pub fn topics(&self) -> Vec<String> {
+        let metadata = self.admin.inner().fetch_metadata(None, LIMIT).unwrap();
+        metadata.topics().iter().map(|topic| topic.name().into()).collect()
+    }
+
     /// Deletes a topic.
     pub fn delete(&self, topic: &str) {
         block_on(self.admin.delete_topics(&[topic], &AdminOptions::new())).unwrap().remove(0).unwrap();

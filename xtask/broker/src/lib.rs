@@ -16,7 +16,7 @@ mod proxy;
 
 #[cfg(feature = "clients")]
 pub use clients::{Peer, Stored, unique_name};
-pub use jars::java;
+pub use jars::{java, resolve_jars};
 pub use process::{Broker, Setup, free_port};
 pub use proxy::{Proxy, Request};
 #[cfg(feature = "clients")]

@@ -26,8 +26,7 @@ use keyfold_benches::{CountingAllocator, Part, run_parts};
 #[global_allocator]
 static HEAP: CountingAllocator = CountingAllocator;
 
-const PARTS: [Part; 3] =
-    [("tpch", tpch::run), ("peers", peers::run), ("parameters", parameters::run)];
+const PARTS: [Part; 3] = [("tpch", tpch::run), ("peers", peers::run), ("parameters", parameters::run)];
 
 fn main() -> Result<ExitCode> {
     run_parts(&PARTS)
