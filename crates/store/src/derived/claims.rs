@@ -11,8 +11,6 @@ use keyfold_runtime::{Budget, Reservation, Share};
 use keyfold_table::{Changes, Pair, ReplaceSummary, Result, RowSource, Rows};
 use keyfold_wire::{Reader, varint};
 
-/// A commit that changes more is written by comparing the whole table, which needs no memory for it.
-const MOST_COMMIT_BYTES: usize = 16 << 20;
 const LEAST_BYTES: usize = 64 << 10;
 /// What a touched key takes beside its bytes.
 const TOUCH_BYTES: usize = 96;
@@ -30,14 +28,15 @@ pub(super) struct Claims {
 }
 
 impl Claims {
-    pub(super) fn new(budget: &Budget) -> Self {
+    /// A commit that touches more than `most_commit_bytes` is written by comparing the whole table.
+    pub(super) fn new(budget: &Budget, most_commit_bytes: usize) -> Self {
         let allowance = (budget.limit(Share::Queries) / 16).max(LEAST_BYTES);
         Self {
             entries: SpillingMap::new(allowance),
             repeated_rows: 0,
             touched: None,
             touched_bytes: 0,
-            most_touched_bytes: allowance.min(MOST_COMMIT_BYTES),
+            most_touched_bytes: allowance.min(most_commit_bytes),
             memory: budget.live_reservation(),
         }
     }

@@ -5,9 +5,10 @@ use std::cmp::Ordering;
 use keyfold_log::Batch;
 use keyfold_rows::same_row;
 use keyfold_runtime::check_cancelled;
-use keyfold_table::{ErrorKind, ReplaceOptions, ReplaceSummary, Result, Rows, Scan};
+use keyfold_table::{ErrorKind, LiveTable, ReplaceOptions, ReplaceSummary, Result, Rows, Scan};
 
 use super::claims::Claims;
+use super::pipeline;
 use crate::Table;
 
 /// A leader on Kafka cannot renew its lease during a transaction, so each holds about this much.
@@ -65,7 +66,18 @@ pub(super) fn compare(
 
 /// Writes the whole difference, as one batch where the log can.
 pub(super) fn replace(table: &Table, claims: &Claims) -> Result<ReplaceSummary> {
-    table.replace(claims.rows(), UNGUARDED)
+    match table.live() {
+        Ok(live) if !live.abilities().atomic_batches && is_unwritten(&live) => {
+            pipeline::fill(&live, claims.rows())
+        }
+        _ => table.replace(claims.rows(), UNGUARDED),
+    }
+}
+
+/// False if that cannot be told, since a replacement then meets the same error and deals with it.
+fn is_unwritten(table: &LiveTable) -> bool {
+    let rows = table.catch_up().and_then(|()| table.snapshot());
+    rows.is_ok_and(|rows| rows.position().offsets.iter().all(|&offset| offset == 0))
 }
 
 /// The same, in batches of bounded size. A key is written once, with its newest row, so no row goes back if only some land.
@@ -83,6 +95,6 @@ pub(super) fn replace_in_parts(table: &Table, claims: &Claims) -> Result<Replace
         Ok(())
     })?;
     // This writes the last part, and clears the values that other partitions hide.
-    replace(table, claims)?;
+    table.replace(claims.rows(), UNGUARDED)?;
     Ok(summary)
 }

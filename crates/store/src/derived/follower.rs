@@ -8,12 +8,13 @@ use std::time::{Duration, Instant};
 use keyfold_formats::quoted;
 use keyfold_log::Batch;
 use keyfold_runtime::Budget;
-use keyfold_table::{Changes, Error, ErrorKind, Result, Subscription, Token, Update};
+use keyfold_table::{Changes, Error, ErrorKind, LiveTable, Result, Subscription, Token, Update};
 
 use super::claims::Claims;
 use super::comparison::{replace, replace_in_parts};
 use super::fitter::{Misfit, RowFitter};
 use super::guard::Guard;
+use super::pipeline;
 use super::report::{DeriveReport, LeftOut};
 use super::target::Target;
 use crate::sql::LiveStatement;
@@ -23,6 +24,10 @@ use crate::{DescribedWatch, LocalStore, Request, Store, Table};
 const KEEP_ALIVE: Duration = Duration::from_secs(1);
 /// How long a write may be put off to take in more commits.
 const MOST_GROUPING: Duration = Duration::from_millis(500);
+/// The most that is written as one batch, which is under a server's limit. Past it, the whole table is compared.
+const MOST_COMMIT_BYTES: usize = 112 << 20;
+/// The same for a leader on Kafka, which cannot renew its lease during a write.
+const MOST_LEADER_COMMIT_BYTES: usize = 16 << 20;
 
 /// What every follower of a derivation is started from. Each leaves in it what the next must keep.
 pub(super) struct Recipe {
@@ -84,7 +89,8 @@ impl Follower {
             recipe.primary_key = primary_key.into_iter().filter(|name| columns.contains(name)).collect();
         }
         let budget = store.local("").map_or_else(|_| Budget::default(), |local| local.budget().clone());
-        let (claims, sources) = (Claims::new(&budget), head.tables.clone());
+        let writes_in_parts = store.local("").is_ok_and(LocalStore::writes_delay_lease);
+        let (claims, sources) = (no_claims(&budget, writes_in_parts), head.tables.clone());
         recipe.statement.keep_meaning(head);
         let (has_written, left_out, misfit, repeated_key) = Default::default();
         Ok(Self {
@@ -95,7 +101,7 @@ impl Follower {
             events,
             read_ahead: VecDeque::new(),
             columns,
-            writes_in_parts: store.local("").is_ok_and(LocalStore::writes_delay_lease),
+            writes_in_parts,
             fitter,
             claims,
             budget,
@@ -107,7 +113,7 @@ impl Follower {
 
     /// Frees its rows. It is then good only for keeping the query running.
     pub(super) fn forget_rows(&mut self) {
-        self.claims = Claims::new(&self.budget);
+        self.claims = no_claims(&self.budget, self.writes_in_parts);
     }
 
     /// The query's next update, if one comes in time.
@@ -207,6 +213,9 @@ impl Follower {
         let is_target = |log_id| Some(log_id) == self.target.log_id;
         let written = match self.table.live() {
             Ok(live) => live.snapshot().and_then(|rows| match is_target(rows.position().log_id) {
+                true if self.is_worth_a_pipeline(&live, batch) => {
+                    pipeline::write(&live, batch).map(|()| rows.position().clone())
+                }
                 true => live.write(batch, &[]),
                 false => Ok(rows.position().clone()),
             }),
@@ -222,6 +231,12 @@ impl Follower {
         }
     }
 
+    fn is_worth_a_pipeline(&self, table: &LiveTable, batch: &Batch) -> bool {
+        batch.as_bytes().len() > pipeline::PART_BYTES
+            && !self.writes_in_parts
+            && !table.abilities().atomic_batches
+    }
+
     fn left_out(&self, token: &Token) -> LeftOut {
         LeftOut {
             repeated_key: self.claims.repeated_rows(),
@@ -235,6 +250,10 @@ impl Follower {
         let count = self.claims.count(key)?;
         Ok((count > 1).then(|| format!("{count} rows have the key {}", quoted(key))))
     }
+}
+
+fn no_claims(budget: &Budget, writes_in_parts: bool) -> Claims {
+    Claims::new(budget, if writes_in_parts { MOST_LEADER_COMMIT_BYTES } else { MOST_COMMIT_BYTES })
 }
 
 /// Comparing a large table takes long enough for a reset, which would only start the comparison again.

@@ -2,7 +2,7 @@
 //!
 //! A `follower` subscribes to the query. Its `fitter` gives each row a key, and its `claims` tell which keys a commit
 //! has changed. Whenever the subscription or the `target` is in doubt, a new follower makes a `comparison` of the
-//! whole table. The first result must pass the `guard`.
+//! whole table. The first result must pass the `guard`. Large writes to a plain topic go through a `pipeline`.
 
 mod claims;
 mod comparison;
@@ -10,6 +10,7 @@ mod fitter;
 mod follower;
 mod guard;
 mod options;
+mod pipeline;
 mod report;
 mod target;
 

@@ -62,6 +62,26 @@ fn a_derived_row_that_is_too_long_for_its_topic_is_left_out() {
 }
 
 #[test]
+fn a_first_result_and_a_commit_of_many_megabytes_are_written_whole() {
+    const ROWS: u64 = 100;
+    let (source, target) = (Topic::new(1, &[]), Topic::new(3, &[COMPACTED]));
+    let set_pad = |letter: &str| source.put("pad", &json!({"pad": letter.repeat(100_000)}).to_string());
+    (0..ROWS).for_each(|id| source.put(&id.to_string(), &json!({"id": id}).to_string()));
+    set_pad("x");
+    let query = format!(
+        "SELECT a.id, b.pad FROM \"{0}\" a, \"{0}\" b WHERE a.id >= 0 AND b._key = 'pad'",
+        source.name
+    );
+    let job = start_job(&source.cli, &[&query, "--into", &target.name, "--key", "id"]);
+    note_with(&job, "100 added, 0 changed, 0 removed, 0 unchanged");
+
+    set_pad("y");
+    let records = read_with_java(&target.name, 2 * ROWS);
+    let rows = BTreeMap::from_iter(records);
+    assert!(rows.len() == ROWS as usize && rows.values().all(|row| row["pad"] == "y".repeat(100_000)));
+}
+
+#[test]
 fn a_leader_fills_a_derived_table_in_several_transactions() {
     const ROWS: u64 = 4000;
     let (source, target) = (Topic::new(1, &[]), Topic::new(1, &[COMPACTED]));
