@@ -21,7 +21,7 @@ const UNIT: &str = "thousand events/s";
 fn main() -> Result<ExitCode> {
     let mut report = Report::start();
     let options = report.options.clone();
-    let millions = options.scale.unwrap_or(if options.quick { 0.1 } else { 1.0 });
+    let millions = options.scale.unwrap_or(if options.quick { 0.1 } else { 0.5 });
     let mut flink = start_java("flink", "Nexmark")?;
     for query in QUERIES.iter().filter(|query| options.wants_query(query.number)) {
         compare(&mut report, &mut flink, query, (millions * 1e6) as usize)?;
