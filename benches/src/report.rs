@@ -25,7 +25,7 @@ pub struct Options {
     /// Run only the SQL queries with these numbers
     #[arg(long, value_delimiter = ',')]
     pub queries: Vec<usize>,
-    /// TPC-H's scale factor, in place of the part's own
+    /// In place of the part's own scale: TPC-H's factor, or millions of events or orders
     #[arg(long)]
     pub scale: Option<f64>,
     /// Use the tables that the last run of the SQL suite loaded
@@ -144,6 +144,20 @@ impl Report {
         eprintln!("targets missed: {}", self.missed);
         ExitCode::from(u8::from(self.options.check && self.missed > 0))
     }
+}
+
+/// A part of a suite: the name that `--only` looks in, and what runs it.
+pub type Part = (&'static str, fn(&mut Report) -> anyhow::Result<()>);
+
+/// Runs the parts that the command line asks for, and gives the suite's exit status.
+pub fn run_parts(parts: &[Part]) -> anyhow::Result<ExitCode> {
+    let mut report = Report::start();
+    for (name, run) in parts {
+        if report.options.wants(name) {
+            run(&mut report)?;
+        }
+    }
+    Ok(report.finish())
 }
 
 fn show(sample: Sample) -> String {
