@@ -19,21 +19,25 @@
 //!
 //! This crate must not know about logs, tables or any async runtime.
 
+mod ahead;
 mod budget;
 mod cancel;
 mod job;
 mod memory_limit;
 mod meter;
 mod pool;
+mod spin;
 mod task;
 mod timer;
 mod wait;
 
+pub use ahead::map_ahead;
 pub use budget::{Budget, OverBudget, Reservation, Share};
 pub use cancel::{CancelToken, Interrupted, check_cancelled, uncancelled};
 pub use job::Job;
 pub use memory_limit::is_address_space_limited;
 pub use meter::MemoryMeter;
 pub use pool::{Pool, Queue, blocking, cores};
+pub use spin::Spin;
 pub use task::{Next, Step, Task};
 pub use wait::{Turns, Wait, lock};

@@ -6,10 +6,14 @@
 use std::cell::Cell;
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
+
+use crate::Spin;
 
 /// A thread with nothing to do for this long ends.
 const KEEP_ALIVE: Duration = Duration::from_secs(5);
@@ -29,6 +33,10 @@ pub struct Pool {
     threads_per_core: usize,
     state: Mutex<PoolState>,
     has_work: Condvar,
+    /// Whether one thread [spins](Spin) before it sleeps.
+    spins: bool,
+    /// True once that thread has been told of work. It changes only with `state` locked.
+    is_spinner_called: AtomicBool,
 }
 
 struct PoolState {
@@ -41,6 +49,7 @@ struct PoolState {
     arriving: usize,
     /// Those that are inside [`blocking`].
     blocked: usize,
+    has_spinner: bool,
 }
 
 thread_local! {
@@ -50,8 +59,27 @@ thread_local! {
 
 impl Pool {
     const fn new(name: &'static str, threads_per_core: usize) -> Self {
-        let state = PoolState { ready: VecDeque::new(), threads: 0, idle: 0, arriving: 0, blocked: 0 };
-        Self { name, threads_per_core, state: Mutex::new(state), has_work: Condvar::new() }
+        let state = PoolState {
+            ready: VecDeque::new(),
+            threads: 0,
+            idle: 0,
+            arriving: 0,
+            blocked: 0,
+            has_spinner: false,
+        };
+        Self {
+            name,
+            threads_per_core,
+            state: Mutex::new(state),
+            has_work: Condvar::new(),
+            spins: false,
+            is_spinner_called: AtomicBool::new(false),
+        }
+    }
+
+    const fn spinning(mut self) -> Self {
+        self.spins = true;
+        self
     }
 
     /// For the steps of folds and live groups, each of which is short.
@@ -80,7 +108,13 @@ impl Pool {
 
     /// For live SQL queries, of which one step may read whole tables.
     pub fn dataflows() -> &'static Self {
-        static POOL: Pool = Pool::new("keyfold-flow", 4);
+        static POOL: Pool = Pool::new("keyfold-flow", 4).spinning();
+        &POOL
+    }
+
+    /// For [`map_ahead`](crate::map_ahead).
+    pub(crate) fn helpers() -> &'static Self {
+        static POOL: Pool = Pool::new("keyfold-help", 2);
         &POOL
     }
 
@@ -93,7 +127,9 @@ impl Pool {
         if state.ready.len() <= state.arriving {
             return;
         }
-        if state.idle > 0 && self.has_work.notify_one() {
+        if state.has_spinner && !self.is_spinner_called.swap(true, Relaxed) {
+            state.arriving += 1;
+        } else if state.idle > 0 && self.has_work.notify_one() {
             (state.idle, state.arriving) = (state.idle - 1, state.arriving + 1);
         } else if state.threads < self.size() + state.blocked.min(MOST_BLOCKED) {
             // If the system refuses, the work waits for one of the other threads, or for the next attempt.
@@ -105,7 +141,7 @@ impl Pool {
 
     fn work(&'static self) {
         EMPLOYER.set(Some(self));
-        let mut state = self.state.lock();
+        let (mut state, mut spin) = (self.state.lock(), Spin::default());
         state.arriving -= 1;
         while state.threads <= self.size() + state.blocked {
             if let Some(queue) = state.ready.pop_front() {
@@ -116,6 +152,9 @@ impl Pool {
                 let mut backlog = queue.0.backlog.lock();
                 backlog.running -= 1;
                 queue.offer(&mut backlog, &mut state);
+                continue;
+            }
+            if self.spins && !state.has_spinner && self.spin_for_work(&mut state, &mut spin) {
                 continue;
             }
             state.idle += 1;
@@ -130,6 +169,16 @@ impl Pool {
         }
         state.threads -= 1;
         self.recruit(&mut state);
+    }
+
+    /// Returns true if it is worth looking for work again.
+    fn spin_for_work(&self, state: &mut MutexGuard<'_, PoolState>, spin: &mut Spin) -> bool {
+        state.has_spinner = true;
+        MutexGuard::unlocked(state, || spin.until(|| self.is_spinner_called.load(Relaxed).then_some(())));
+        state.has_spinner = false;
+        let is_called = self.is_spinner_called.swap(false, Relaxed);
+        state.arriving -= usize::from(is_called);
+        is_called || !state.ready.is_empty()
     }
 }
 
@@ -178,6 +227,12 @@ impl Queue {
         backlog.waiting.push_back(work);
         self.offer(&mut backlog, &mut state);
         pool.recruit(&mut state);
+    }
+
+    /// The same as the last act of some work of this queue. Its thread is about to be free, so no other is woken.
+    pub(crate) fn push_sequel(&self, work: impl FnOnce() + Send + 'static) {
+        let (work, _state) = (Box::new(work), self.0.pool.state.lock());
+        self.0.backlog.lock().waiting.push_back(work);
     }
 
     fn take(&self, state: &mut PoolState) -> Work {
@@ -247,7 +302,7 @@ mod tests {
     const LONG: Duration = Duration::from_secs(60);
 
     fn pool() -> &'static Pool {
-        Box::leak(Box::new(Pool::new("test", 2)))
+        Box::leak(Box::new(Pool::new("test", 2).spinning()))
     }
 
     #[test]

@@ -79,17 +79,21 @@ impl TaskState {
         self.queue.clone().push(move || self.run());
     }
 
+    fn run_again(self: Arc<Self>) {
+        self.queue.clone().push_sequel(move || self.run());
+    }
+
     fn run(self: Arc<Self>) {
         self.flags.fetch_and(!WOKEN, AcqRel);
         match self.work.upgrade().map_or(Next::Done, |work| work.step()) {
-            Next::Again => return self.enqueue(),
+            Next::Again => return self.run_again(),
             Next::WhenWoken => {}
             Next::At(time) => self.set_alarm(time),
             Next::Done => return,
         }
         let rest = |flags| Some(if flags & WOKEN == 0 { 0 } else { flags });
         if self.flags.fetch_update(AcqRel, Acquire, rest) != Ok(SCHEDULED) {
-            self.enqueue();
+            self.run_again();
         }
     }
 

@@ -6,7 +6,7 @@ use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
 use keyfold_notify::Doorbell;
-use keyfold_runtime::{CancelToken, Wait, blocking};
+use keyfold_runtime::{CancelToken, Spin, Wait, blocking};
 
 use super::{Changes, Event, Update};
 use crate::{Error, Result};
@@ -35,6 +35,7 @@ pub trait Feed: Send {
 pub struct Subscription {
     reader: FeedReader,
     doorbell: Doorbell,
+    spin: Spin,
 }
 
 struct FeedReader {
@@ -49,7 +50,7 @@ impl Subscription {
     /// The updates of `feed`.
     pub fn new(feed: impl Feed + 'static) -> Self {
         let reader = FeedReader { feed: Ok(Box::new(feed)), rest: Changes::default(), kept_alive: None };
-        Self { reader, doorbell: Doorbell::default() }
+        Self { reader, doorbell: Doorbell::default(), spin: Spin::default() }
     }
 
     /// Keeps `owner`, such as the table that feeds it, alive as long as the subscription.
@@ -66,7 +67,9 @@ impl Subscription {
 
     /// Waits for the next event.
     pub fn recv(&mut self) -> Result<Event> {
-        wait(&mut self.doorbell, |context| self.reader.poll_to_block(context, FeedReader::poll_event))
+        wait(&mut self.doorbell, &mut self.spin, |context| {
+            self.reader.poll_to_block(context, FeedReader::poll_event)
+        })
     }
 
     /// The next event, if there is one now.
@@ -77,7 +80,7 @@ impl Subscription {
     /// The next event, if one comes in time.
     pub fn recv_timeout(&mut self, timeout: Duration) -> Result<Option<Event>> {
         let deadline = Instant::now().checked_add(timeout);
-        wait_until(&mut self.doorbell, deadline, |context| self.reader.poll_event(context))
+        wait_until(&mut self.doorbell, &mut self.spin, deadline, |context| self.reader.poll_event(context))
     }
 
     /// The next event. Dropping the future loses nothing.
@@ -88,7 +91,9 @@ impl Subscription {
 
     /// Waits for the next update.
     pub fn recv_update(&mut self) -> Result<Update> {
-        wait(&mut self.doorbell, |context| self.reader.poll_to_block(context, FeedReader::poll_update))
+        wait(&mut self.doorbell, &mut self.spin, |context| {
+            self.reader.poll_to_block(context, FeedReader::poll_update)
+        })
     }
 
     /// The next update, if there is one now.
@@ -99,7 +104,7 @@ impl Subscription {
     /// The next update, if one comes in time.
     pub fn recv_update_timeout(&mut self, timeout: Duration) -> Result<Option<Update>> {
         let deadline = Instant::now().checked_add(timeout);
-        wait_until(&mut self.doorbell, deadline, |context| self.reader.poll_update(context))
+        wait_until(&mut self.doorbell, &mut self.spin, deadline, |context| self.reader.poll_update(context))
     }
 
     /// The next update. Dropping the future loses nothing.
@@ -122,18 +127,29 @@ impl Subscription {
 }
 
 #[inline]
-fn wait<T>(doorbell: &mut Doorbell, poll: impl FnMut(&mut Context<'_>) -> Poll<Result<T>>) -> Result<T> {
-    wait_until(doorbell, None, poll).map(|item| item.expect("only a deadline ends a wait with nothing"))
+fn wait<T>(
+    doorbell: &mut Doorbell,
+    spin: &mut Spin,
+    poll: impl FnMut(&mut Context<'_>) -> Poll<Result<T>>,
+) -> Result<T> {
+    wait_until(doorbell, spin, None, poll).map(|item| item.expect("only a deadline ends a wait with nothing"))
 }
 
 #[inline]
 fn wait_until<T>(
     doorbell: &mut Doorbell,
+    spin: &mut Spin,
     deadline: Option<Instant>,
     mut poll: impl FnMut(&mut Context<'_>) -> Poll<Result<T>>,
 ) -> Result<Option<T>> {
     if let Poll::Ready(item) = doorbell.poll_once(&mut poll) {
         return item.map(Some);
+    }
+    if deadline.is_none_or(|deadline| Instant::now() < deadline) {
+        let rings = doorbell.ready();
+        if let Some(item) = spin.until(|| rings.try_recv().ok().and_then(|()| doorbell.try_now(&mut poll))) {
+            return item.map(Some);
+        }
     }
     if CancelToken::current().is_none() {
         return blocking(|| doorbell.wait_until(deadline, poll)).transpose();
