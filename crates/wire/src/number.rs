@@ -105,6 +105,9 @@ impl<'a> Number<'a> {
     #[inline]
     pub fn as_i64(&self) -> Option<i64> {
         let (mantissa, scale) = self.as_scaled()?;
+        if scale == 0 {
+            return Some(mantissa);
+        }
         let unit = 10_i64.pow(scale.into());
         (mantissa % unit == 0).then_some(mantissa / unit)
     }

@@ -22,6 +22,8 @@ const JSON: u8 = 8;
 
 const END: u8 = 0;
 const ESCAPE: u8 = 1;
+/// A positive number with a smaller mantissa is coded by arithmetic, without being printed.
+const SHORT_END: i64 = 10_i64.pow(16);
 const MALFORMED: DecodeError = DecodeError::Invalid("a value is malformed");
 
 impl<'a> Value<'a> {
@@ -34,7 +36,10 @@ impl<'a> Value<'a> {
         match self {
             Self::Null => out.push(NULL),
             Self::Bool(truth) => out.push(if *truth { TRUE } else { FALSE }),
-            Self::Number(number) => number.with_digits(|digits| encode_number(out, digits)),
+            Self::Number(number) => match number.as_scaled() {
+                Some((mantissa @ 1..SHORT_END, scale)) => encode_short(out, mantissa as u64, scale),
+                _ => number.with_digits(|digits| encode_number(out, digits)),
+            },
             Self::Text(text) => encode_text(out, TEXT, text),
             Self::Json(json) => encode_text(out, JSON, json),
         }
@@ -60,12 +65,65 @@ impl<'a> Value<'a> {
             TRUE => Self::Bool(true),
             NEGATIVE => Self::Number(decode_number(reader, true)?),
             ZERO => Self::from(0),
-            POSITIVE => Self::Number(decode_number(reader, false)?),
+            POSITIVE => Self::Number(match decode_short(reader.rest()) {
+                Some((number, len)) => reader.take(len).map(|_| number)?,
+                None => decode_number(reader, false)?,
+            }),
             TEXT => Self::Text(decode_text(reader)?),
             JSON => Self::Json(decode_text(reader)?),
             _ => return Err(MALFORMED),
         })
     }
+}
+
+/// What [`encode_number`] writes for `mantissa / 10^scale`.
+#[inline]
+fn encode_short(out: &mut Vec<u8>, mantissa: u64, scale: u8) {
+    let count = mantissa.ilog10() + 1;
+    let digits = mantissa * POWERS[16 - count as usize];
+    let four_pairs = |eight: u32| {
+        let (high, low) = (eight / 10_000, eight % 10_000);
+        u64::from((high / 100) | (high % 100) << 8 | (low / 100) << 16 | (low % 100) << 24)
+    };
+    let pairs = four_pairs((digits / 100_000_000) as u32) | four_pairs((digits % 100_000_000) as u32) << 32;
+    let unused = pairs.leading_zeros() / 8;
+    let mut bytes = [END; 11];
+    (bytes[0], bytes[1]) = (POSITIVE, 128 + count as u8 - scale);
+    bytes[2..10].copy_from_slice(&(pairs + ((u64::MAX / 255) >> (8 * unused))).to_le_bytes());
+    // A copy of a fixed length needs no call.
+    out.extend_from_slice(&bytes);
+    out.truncate(out.len() - unused as usize);
+}
+
+const POWERS: [u64; 17] = {
+    let (mut powers, mut at) = ([1; 17], 1);
+    while at < powers.len() {
+        powers[at] = 10 * powers[at - 1];
+        at += 1;
+    }
+    powers
+};
+
+/// The positive number after a tag and the length of that, if it is short and of an ordinary size.
+#[inline]
+fn decode_short(bytes: &[u8]) -> Option<(Number<'static>, usize)> {
+    let point = usize::from(bytes.first()?.checked_sub(128).filter(|&point| point <= 16)?);
+    let (mut mantissa, mut pairs) = (0, 0);
+    loop {
+        match *bytes.get(1 + pairs)? {
+            END if pairs > 0 => break,
+            pair @ 1..=100 if pairs < 8 => {
+                (mantissa, pairs) = (mantissa * 100 + u64::from(pair - 1), pairs + 1)
+            }
+            _ => return None,
+        }
+    }
+    let (mantissa, scale) = match (2 * pairs).checked_sub(point) {
+        None | Some(0) => (mantissa * POWERS[point - 2 * pairs], 0),
+        Some(scale) if mantissa.is_multiple_of(10) => (mantissa / 10, scale - 1),
+        Some(scale) => (mantissa, scale),
+    };
+    Some((Number::from_scaled(mantissa.into(), scale as u32), pairs + 2))
 }
 
 fn encode_number(out: &mut Vec<u8>, digits: Digits<'_>) {
@@ -129,8 +187,11 @@ fn encode_text(out: &mut Vec<u8>, tag: u8, text: &str) {
 
 #[inline]
 fn decode_text<'a>(reader: &mut Reader<'a>) -> Result<Cow<'a, str>, DecodeError> {
-    let escaped = str::from_utf8(take_until(reader, END)?).map_err(|_| DecodeError::NotUtf8)?;
-    if !escaped.as_bytes().contains(&ESCAPE) {
+    let plain_len = memchr::memchr2(END, ESCAPE, reader.rest()).ok_or(DecodeError::Truncated)?;
+    let is_plain = reader.rest()[plain_len] == END;
+    let bytes = if is_plain { &reader.take(plain_len + 1)?[..plain_len] } else { take_until(reader, END)? };
+    let escaped = str::from_utf8(bytes).map_err(|_| DecodeError::NotUtf8)?;
+    if is_plain {
         return Ok(escaped.into());
     }
     let mut characters = escaped.chars();
@@ -152,4 +213,23 @@ fn decode_text<'a>(reader: &mut Reader<'a>) -> Result<Cow<'a, str>, DecodeError>
 fn take_until<'a>(reader: &mut Reader<'a>, end: u8) -> Result<&'a [u8], DecodeError> {
     let len = reader.rest().iter().position(|&byte| byte == end).ok_or(DecodeError::Truncated)?;
     Ok(&reader.take(len + 1)?[..len])
+}
+
+#[test]
+fn short_numbers_are_coded_as_any_other() {
+    use quickcheck::{Gen, QuickCheck};
+
+    fn agrees(mantissa: i64, shift: u8, zeros: u8, scale: u8) -> bool {
+        let mantissa = (mantissa >> (shift % 64)).saturating_mul(10_i64.pow((zeros % 4).into()));
+        let number = Number::from_scaled(mantissa.into(), (scale % 19).into());
+        let (mut quick, mut plain) = (Vec::new(), Vec::new());
+        Value::from(number.clone()).encode(&mut quick);
+        number.with_digits(|digits| encode_number(&mut plain, digits));
+        let mut reader = Reader::new(&plain);
+        quick == plain && Value::decode(&mut reader) == Ok(number.into()) && reader.is_empty()
+    }
+    QuickCheck::new()
+        .rng(Gen::from_size_and_seed(100, 1))
+        .tests(20_000)
+        .quickcheck(agrees as fn(_, _, _, _) -> _);
 }
