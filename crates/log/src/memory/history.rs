@@ -6,6 +6,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 use keyfold_wire::{Reader, varint};
 
+use super::live_bytes::LiveBytes;
 use crate::{
     Batch, Position, Record, Reset, Result, Settings, Span, Write, next_timestamp, partition_of, random_id,
 };
@@ -37,6 +38,7 @@ impl Chunk {
     }
 }
 
+#[inline]
 pub(super) fn decode_record<'a>(reader: &mut Reader<'a>) -> Option<Record<'a>> {
     let (partition, offset) = (reader.varint_as().ok()?, reader.varint().ok()?);
     let timestamp = i64::from_le_bytes(reader.array().ok()?);
@@ -59,6 +61,7 @@ pub(super) struct History {
     purged: Position,
     pub(super) size: usize,
     compact_at_size: usize,
+    live: LiveBytes,
 }
 
 impl History {
@@ -68,7 +71,8 @@ impl History {
             ..Position::default()
         };
         end.set_offset(partitions - 1, 0);
-        Self { chunks: Vec::new(), purged: end.clone(), end, size: 0, compact_at_size: 2 * RECENT_BYTES }
+        let (chunks, size, live) = Default::default();
+        Self { chunks, purged: end.clone(), end, size, compact_at_size: 2 * RECENT_BYTES, live }
     }
 
     pub(super) fn start(&self) -> Position {
@@ -99,6 +103,11 @@ impl History {
     }
 
     pub(super) fn push(&mut self, chunk: Chunk) {
+        let (mut reader, mut rest) = (Reader::new(&chunk.records), chunk.records.len());
+        while let Some(Record { partition, key, value, .. }) = decode_record(&mut reader) {
+            let bytes = std::mem::replace(&mut rest, reader.rest().len()) - rest;
+            self.live.record(partition, key.unwrap_or_default(), value.map_or(0, |_| bytes));
+        }
         self.end = chunk.end.clone();
         self.size += chunk.size();
         self.chunks.push(Arc::new(chunk));
@@ -112,12 +121,14 @@ impl History {
         if position.proof > 0 && !position.covers(&self.purged) {
             return Err(Reset::MissedRecords);
         }
-        let index = self.chunks.partition_point(|chunk| chunk.end.proof <= position.proof);
-        Ok(self.chunks.get(index).cloned())
+        // Each chunk but the first is one batch.
+        let behind = (self.end.proof - position.proof) as usize;
+        Ok(self.chunks.get(self.chunks.len().saturating_sub(behind)).cloned())
     }
 
+    /// Compacts if the log has doubled since the last time, and about half of it has been overwritten or deleted.
     pub(super) fn compact_if_due(&mut self, settings: &Settings, now: i64) {
-        if self.size >= self.compact_at_size {
+        if self.size >= self.compact_at_size.max(2 * self.live.estimate()) {
             self.compact(settings, now, RECENT_BYTES);
         }
     }

@@ -3,6 +3,7 @@
 mod contents;
 mod follower;
 mod history;
+mod live_bytes;
 mod log;
 mod roles;
 mod set;
