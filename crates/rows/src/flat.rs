@@ -1,8 +1,12 @@
 //! The fast path for the usual row: an object with no nesting, no escapes, and at most one space after each
 //! comma and colon. Such a row is checked 64 bytes at a time, with no branch on its content.
 
+use std::ops::Range;
+
 use crate::json::Raw;
-use crate::simd::{Kernel, Simd};
+use crate::simd::{Cpu, Kernel, Simd};
+
+const MOST_MEMBERS: usize = 64;
 
 /// Checks that `row` is a flat object, and finds `names` in it. False means only that it cannot tell.
 pub(crate) struct FlatRow<'a, 'b, N> {
@@ -105,6 +109,12 @@ impl Checker {
         self.non_ascii |= simd.non_ascii(block);
         [colons, commas]
     }
+
+    /// Call it after the last block.
+    #[inline(always)]
+    fn accepts(&self, row: &[u8]) -> bool {
+        self.faults == 0 && self.letters == 0 && (self.non_ascii == 0 || str::from_utf8(row).is_ok())
+    }
 }
 
 impl<N: AsRef<str>> Kernel for FlatRow<'_, '_, N> {
@@ -145,7 +155,59 @@ impl<N: AsRef<str>> Kernel for FlatRow<'_, '_, N> {
                 }
             }
         }
-        checker.letters == 0 && (checker.non_ascii == 0 || str::from_utf8(row).is_ok())
+        checker.accepts(row)
+    }
+}
+
+/// Where the members of a flat row are. It is used again for each row.
+#[derive(Debug)]
+pub struct FlatMembers {
+    /// The opening brace, and then each member's colon and what ends its value. The rest is room for a block's.
+    marks: [u32; 2 * MOST_MEMBERS + 1 + 64],
+}
+
+impl Default for FlatMembers {
+    fn default() -> Self {
+        Self { marks: [0; _] }
+    }
+}
+
+impl FlatMembers {
+    /// Checks that `row` is an object with no nesting, escapes or exponents, and counts its members. `None` means only
+    /// that it cannot tell.
+    #[inline]
+    pub fn split(&mut self, row: &[u8]) -> Option<usize> {
+        Some(Cpu::best()).filter(|cpu| cpu.has_vectors())?.run(Split(self, row))
+    }
+
+    /// The name of the member at `index` of the `row` that was split, and where its value is.
+    #[inline(always)]
+    pub fn get<'a>(&self, row: &'a [u8], index: usize) -> (&'a [u8], Range<usize>) {
+        let [before, colon, end] = [0, 1, 2].map(|mark| self.marks[2 * index + mark] as usize);
+        let after = |mark: usize| mark + 1 + usize::from(row[mark + 1] == b' ');
+        (&row[after(before) + 1..colon - 1], after(colon)..end)
+    }
+}
+
+struct Split<'a>(&'a mut FlatMembers, &'a [u8]);
+
+impl Kernel for Split<'_> {
+    type Output = Option<usize>;
+
+    #[inline(always)]
+    fn run<S: Simd>(self, simd: S) -> Option<usize> {
+        let Self(FlatMembers { marks }, row) = self;
+        if !matches!(row, [b'{', .., b'}']) || u32::try_from(row.len()).is_err() {
+            return None;
+        }
+        let (mut checker, mut len) = (Checker::default(), 1);
+        for start in (0..row.len()).step_by(64) {
+            let [colons, ends] = checker.step(simd, simd.load_up_to(&row[start..]), row, start);
+            let room = marks.get_mut(len..)?.first_chunk_mut().filter(|_| checker.faults == 0)?;
+            simd.positions(colons | ends, start as u32, room);
+            len += (colons | ends).count_ones() as usize;
+        }
+        checker.accepts(row).then_some(len / 2)
     }
 }
 
@@ -189,7 +251,6 @@ fn find_colon<S: Simd>(
 mod tests {
     use super::*;
     use crate::json::each_member;
-    use crate::simd::Cpu;
 
     #[test]
     fn it_accepts_only_valid_objects_and_finds_what_the_scanner_does() {
@@ -227,11 +288,21 @@ mod tests {
                 is_flat = false;
             }
             let mut expected = [None; NAMES.len()];
+            let mut all = Vec::new();
             let scanned = each_member(&row, |name, raw| {
+                all.push((name.bytes(), raw.0));
                 let field = NAMES.iter().position(|wanted| wanted.as_bytes() == &*name.bytes());
                 field.map(|field| expected[field].get_or_insert(raw));
             });
             for cpu in Cpu::all() {
+                let mut members = FlatMembers::default();
+                let count = cpu.run(Split(&mut members, &row));
+                assert!(count.is_some() || !is_flat, "{cpu:?} {}", row.escape_ascii());
+                if let Some(count) = count {
+                    let split = (0..count).map(|index| members.get(&row, index));
+                    let split = Vec::from_iter(split.map(|(name, value)| (name.into(), &row[value])));
+                    assert_eq!((scanned, &split), (Ok(()), &all), "{cpu:?} {}", row.escape_ascii());
+                }
                 let mut found = [None; NAMES.len()];
                 if cpu.run(FlatRow { row: &row, names: &names, found: &mut found }) {
                     assert_eq!((scanned, found), (Ok(()), expected), "{cpu:?} {}", row.escape_ascii());

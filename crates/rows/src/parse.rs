@@ -5,5 +5,6 @@ pub use keyfold_scalar::{ColumnBuffer, Holding, POWERS_OF_TEN, is_date, is_times
 
 pub use crate::digits::{eight_digits, non_digits, short_number};
 pub use crate::fields::raw_field;
+pub use crate::flat::FlatMembers;
 pub use crate::json::{Fault, Name, Scanner, each_member, is_space};
 pub use crate::simd::{Cpu, Kernel, Simd};

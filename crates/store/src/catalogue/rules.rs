@@ -134,8 +134,8 @@ impl Rules for TableRules {
 
     fn check(&self, batch: &Batch) -> Result<()> {
         let Some(schema) = &self.entry.load().definition.schema else { return Ok(()) };
-        let mut rows = batch.iter().filter_map(|write| Some((write.key, write.value?)));
-        rows.try_for_each(|(key, value)| schema.check(key, value))
+        schema
+            .check_batch(batch)
             .map_err(|cause| Error::invalid(format!("cannot write to the table {:?}: {cause}", self.name)))
     }
 }

@@ -32,7 +32,7 @@ impl Schema {
     pub(crate) fn key_of(&self, row: &[u8]) -> Result<Option<Vec<u8>>, String> {
         let (cells, mut key) = (self.cells(row)?, Vec::new());
         self.check_cells(&cells)?;
-        Ok(self.write_key(&cells, &mut key)?.then_some(key))
+        Ok(self.write_key(|place| cells[place].unwrap_or_default(), &mut key)?.then_some(key))
     }
 
     /// [`make_row`](Self::make_row) into empty buffers, and true if it wrote a key. With `is_csv`, text is read as its column's type.
@@ -58,9 +58,9 @@ impl Schema {
         let changes = Vec::from_iter(self.columns.iter().enumerate().map(changed));
         let cells =
             cells.iter().zip(&changes).map(|(cell, change)| change.as_deref().map(Raw::from_valid).or(*cell));
-        let cells = cells.collect();
+        let cells: super::Cells<'_> = cells.collect();
         // The key comes first, so that a caller can name the row that is refused.
-        let has_key = self.write_key(&cells, key);
+        let has_key = self.write_key(|place| cells[place].unwrap_or_default(), key);
         self.check_cells(&cells)?;
         if changes.iter().all(Option::is_none) {
             row.extend_from_slice(record);

@@ -1,5 +1,6 @@
 //! A table's declared columns and primary key, and the check of a row against them.
 
+mod batch;
 mod column;
 mod make;
 mod types;
@@ -137,7 +138,7 @@ impl Schema {
         let checked = self.cells(value).and_then(|cells| {
             self.check_cells(&cells)?;
             let mut due = Vec::with_capacity(key.len());
-            match self.write_key(&cells, &mut due)? {
+            match self.write_key(|place| cells[place].unwrap_or_default(), &mut due)? {
                 true if due != key => {
                     let columns = listed(&Vec::from_iter(self.key()));
                     Err(format!("the primary key is {columns}, so this row's key must be {}", quoted(due)))
@@ -191,10 +192,10 @@ impl Schema {
         })
     }
 
-    /// Appends the key of a row. Returns false if there is no primary key.
-    fn write_key(&self, cells: &Cells<'_>, key: &mut Vec<u8>) -> Result<bool, String> {
+    /// Appends the key of a row, given the value at each place. Returns false if there is no primary key.
+    fn write_key<'a>(&self, cell: impl Fn(usize) -> Raw<'a>, key: &mut Vec<u8>) -> Result<bool, String> {
         for (index, &place) in self.key.iter().enumerate() {
-            let (column, value) = (&self.columns[place], cells[place].unwrap_or_default());
+            let (column, value) = (&self.columns[place], cell(place));
             if value.is_null() {
                 key.clear();
                 return Err(in_column(column, "it is null, and is in the primary key"));
