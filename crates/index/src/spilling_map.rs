@@ -36,6 +36,12 @@ impl SpillingMap {
         self.memtable.entry(key).map_or_else(|| self.get_from_runs(key), Ok)
     }
 
+    /// See [`Map::prefetch`].
+    #[inline]
+    pub fn prefetch(&self, keys: &[&[u8]]) {
+        self.memtable.prefetch(keys);
+    }
+
     /// Sets `key`.
     #[inline]
     pub fn put(&mut self, key: &[u8], value: &[u8]) -> Result<()> {

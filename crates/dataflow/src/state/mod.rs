@@ -48,7 +48,6 @@ pub(crate) struct SavedState {
 /// Copies of some entries, in buffers that are used again.
 #[derive(Default)]
 pub(crate) struct FewEntries {
-    end: Vec<u8>,
     bytes: Vec<u8>,
     /// Where each key and each value ends.
     ends: Vec<[usize; 2]>,
@@ -175,6 +174,12 @@ impl StateSnapshot {
         }
     }
 
+    /// Starts loading the memory that will be searched for `keys`.
+    #[inline]
+    pub(crate) fn prefetch(&self, keys: &[&[u8]]) {
+        self.map.prefetch(keys);
+    }
+
     /// Reads what [`State::put_numbers`] stored.
     #[inline]
     pub(crate) fn get_numbers<const N: usize>(&self, key: &[u8]) -> Result<Option<[i64; N]>> {
@@ -191,13 +196,10 @@ impl StateSnapshot {
     #[inline]
     pub(crate) fn copy_few(&self, values: &[u8], found: &mut FewEntries) -> bool {
         let Some(memtable) = self.map.in_memory().filter(|_| values.len() < HEAD) else { return false };
-        // No value's encoding starts with this byte.
-        values.clone_into(&mut found.end);
-        found.end.push(u8::MAX);
-        let FewEntries { end, bytes, ends } = found;
+        let FewEntries { bytes, ends } = found;
         bytes.clear();
         ends.clear();
-        memtable.visit((&end[..values.len()], end), &mut |[front, back], value| {
+        memtable.visit(values, &mut |[front, back], value| {
             bytes.extend_from_slice(front);
             bytes.extend_from_slice(back);
             ends.push([bytes.len(), bytes.len() + value.len()]);

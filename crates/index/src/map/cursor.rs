@@ -1,13 +1,13 @@
 //! Walking a map.
 
 use std::mem;
-use std::ops::Range;
+use std::ops::{ControlFlow, Range};
 
 use smallvec::SmallVec;
 
 use super::Map;
 use super::page::{Page, Payload};
-use crate::key::Buffer;
+use crate::key::{self, Buffer};
 use crate::{Direction, Entry, KeyRange, Row};
 
 impl Map {
@@ -17,32 +17,32 @@ impl Map {
         MapCursor { walk: MapWalk::new(self.clone(), range, direction, &mut key), key }
     }
 
-    /// Gives `visit` each key from `start` up to `end` that has a value, in two parts, and that value, until it returns false.
+    /// Gives `visit` each key that starts with `prefix` and has a value, in two parts, and that value, until it returns false.
     /// For a few entries this is quicker than a cursor, since it takes no snapshot. False if `visit` stopped it.
-    pub fn visit(
-        &self,
-        (start, end): (&[u8], &[u8]),
-        visit: &mut impl FnMut([&[u8]; 2], &[u8]) -> bool,
-    ) -> bool {
-        self.visit_page(&self.root, (start, end), visit)
+    pub fn visit(&self, prefix: &[u8], visit: &mut impl FnMut([&[u8]; 2], &[u8]) -> bool) -> bool {
+        self.visit_page(&self.root, prefix, visit).break_value().unwrap_or(true)
     }
 
     fn visit_page(
         &self,
         page: &Page,
-        (start, end): (&[u8], &[u8]),
+        prefix: &[u8],
         visit: &mut impl FnMut([&[u8]; 2], &[u8]) -> bool,
-    ) -> bool {
+    ) -> ControlFlow<bool> {
         if page.level() > 0 {
-            return (page.route(start)..=page.route(end))
-                .all(|at| self.visit_page(page.child(at), (start, end), visit));
+            return (page.route(prefix)..page.len())
+                .try_for_each(|at| self.visit_page(page.child(at), prefix, visit));
         }
-        let place = |key| page.search(key).unwrap_or_else(|at| at);
-        (place(start)..place(end)).all(|at| {
-            self.contents
-                .value(page.payload(at))
-                .is_none_or(|value| visit([page.prefix(), page.suffix(at)], value))
-        })
+        let (front, back) = prefix.split_at(prefix.len().min(page.prefix().len()));
+        for (suffix, payload) in page.entries(page.search(prefix).unwrap_or_else(|at| at)..page.len()) {
+            if !(key::starts_with(suffix, back) && key::starts_with(page.prefix(), front)) {
+                return ControlFlow::Break(true);
+            }
+            if self.contents.value(payload).is_some_and(|value| !visit([page.prefix(), suffix], value)) {
+                return ControlFlow::Break(false);
+            }
+        }
+        ControlFlow::Continue(())
     }
 
     /// The lowest key that has a value, and that value.

@@ -6,6 +6,7 @@ mod filter;
 mod meter;
 mod page;
 mod search;
+mod spares;
 mod tree;
 
 use std::{fmt, mem};
@@ -16,6 +17,7 @@ use filter::Filter;
 pub use meter::Meter;
 use meter::Recorder;
 use page::{MAX_INLINE, Page, Payload};
+pub use spares::SparePages;
 use tree::Contents;
 
 use crate::error::check_len;
@@ -198,6 +200,15 @@ impl Map {
             self.entries(keys, |_, entry| values.push(entry.flatten()));
         }
         values
+    }
+
+    /// Starts loading the pages where `keys` are or would be, so that the waits for them overlap.
+    pub fn prefetch(&self, keys: &[&[u8]]) {
+        if self.contents.is_large() {
+            for keys in keys.chunks(BATCH) {
+                self.root.leaves(keys)[..keys.len()].iter().for_each(|leaf| leaf.prefetch());
+            }
+        }
     }
 
     /// Tells `found` the place and entry of each of up to [`BATCH`] keys, in order.

@@ -99,7 +99,7 @@ impl Page {
     /// The leaves below this page that cover each of up to [`BATCH`] keys. The keys descend a level
     /// at a time, so that their waits for memory overlap.
     #[inline(always)]
-    fn leaves(&self, keys: &[&[u8]]) -> [&Page; BATCH] {
+    pub(super) fn leaves(&self, keys: &[&[u8]]) -> [&Page; BATCH] {
         let mut pages = [self; BATCH];
         for level in (1..=self.level()).rev() {
             for (page, key) in pages.iter_mut().zip(keys) {

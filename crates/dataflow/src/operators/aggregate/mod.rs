@@ -12,6 +12,7 @@ use keyfold_rows::Value;
 use keyfold_runtime::{Budget, Reservation, Share};
 use keyfold_table::Result;
 use keyfold_wire::{Reader, varint};
+use smallvec::SmallVec;
 
 use self::accumulator::{Accumulator, Call};
 use self::values::GroupValues;
@@ -35,16 +36,18 @@ struct Groups {
     stored: State,
     /// See [`GroupValues`].
     values: State,
-    touched: HashMap<Vec<u8>, TouchedGroup>,
+    touched: HashMap<SmallVec<[u8; 24]>, TouchedGroup>,
     touched_bytes: usize,
     memory: Reservation,
 }
+
+type Cells = SmallVec<[Value<'static>; 1]>;
 
 struct TouchedGroup {
     rows: i64,
     accumulators: Vec<Accumulator>,
     /// The cells that it was last given with, if it was.
-    given: Option<Vec<Value<'static>>>,
+    given: Option<Cells>,
 }
 
 impl Aggregate {
@@ -167,11 +170,11 @@ impl Groups {
         }
         self.touched_bytes +=
             key.len() + 3 * size_of::<TouchedGroup>() + self.calls.len() * size_of::<Accumulator>();
-        self.touched.insert(key.into(), group);
+        self.touched.insert(SmallVec::from_slice(key), group);
         Ok(())
     }
 
-    fn cells(&mut self, key: &[u8], accumulators: &mut [Accumulator]) -> Result<Vec<Value<'static>>> {
+    fn cells(&mut self, key: &[u8], accumulators: &mut [Accumulator]) -> Result<Cells> {
         let mut scratch = Vec::new();
         let cells = self.calls.iter().zip(accumulators).enumerate().map(|(at, (call, accumulator))| {
             accumulator.result(call, &mut GroupValues::new(&mut self.values, key, at, &mut scratch))
@@ -201,7 +204,7 @@ impl Groups {
                 for (cells, weight) in [(given, -1), (cells, 1)] {
                     let Some(cells) = cells else { continue };
                     row.truncate(self.keys.len());
-                    row.extend(cells);
+                    cells.into_iter().for_each(|cell| row.push(cell));
                     emit(&row, weight)?;
                 }
             }

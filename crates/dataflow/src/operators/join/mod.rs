@@ -3,6 +3,8 @@
 //! It keeps a copy of each input by its join keys, and takes the right's changes before the left's:
 //! `Δ(L ⋈ R) = L ⋈ ΔR + ΔL ⋈ (R + ΔR)`. A row whose output depends on having a match is kept with a count of its matches.
 
+mod pending;
+
 use keyfold_index::{Direction, KeyRange};
 use keyfold_rows::{Expr, Value};
 use keyfold_runtime::Budget;
@@ -10,12 +12,14 @@ use keyfold_table::Result;
 use keyfold_view::{JoinKey, JoinKind};
 use keyfold_wire::Reader;
 
+use self::pending::{PendingRows, SideChange};
 use crate::operator::{Emit, Input, Operator, Step, inconsistent, member_of};
 use crate::row::{Row, failed, failure, test};
 use crate::state::{FewEntries, State, numbers};
 
 const LEFT: usize = 0;
 const RIGHT: usize = 1;
+const ONE_UNMATCHED: [i64; 2] = [1, 0];
 
 pub(crate) struct Join {
     inputs: [Input; 2],
@@ -31,15 +35,14 @@ struct Matcher {
     output: Vec<usize>,
     /// The place of the member in each input.
     members: [Option<usize>; 2],
-    few: FewEntries,
 }
 
-/// A row that comes or goes on one side, with its encoded join keys.
-struct RowChange<'a> {
-    side: usize,
-    row: &'a [Value<'a>],
-    weight: i64,
-    keys: &'a [u8],
+/// The other side's rows that have some join keys, which are used again for as long as those keys repeat.
+#[derive(Default)]
+struct Partners {
+    few: FewEntries,
+    /// Whether `few` has them all, once they have been looked for.
+    are_few: Option<bool>,
 }
 
 struct Side {
@@ -48,8 +51,14 @@ struct Side {
     /// Where its columns lie in a pair.
     start: usize,
     width: usize,
-    /// Keys are the `stored` columns of a row. Values are how many such rows there are, and how many matches each has.
+    /// Keys are the `stored` columns of a row. Values are its [`counts`].
     rows: State,
+}
+
+/// How many copies of a row there are, and how many matches each has. The commonest pair takes no room.
+#[inline]
+fn counts(stored: &[u8]) -> Result<[i64; 2]> {
+    if stored.is_empty() { Ok(ONE_UNMATCHED) } else { numbers(stored) }
 }
 
 impl Side {
@@ -85,30 +94,30 @@ impl Join {
             Side::new(places(|key| key.right), widths[LEFT], widths[RIGHT], budget),
         ];
         let nulls_match = keys.iter().map(|key| key.nulls_match).collect();
-        Self {
-            inputs,
-            matcher: Matcher {
-                kind,
-                nulls_match,
-                sides,
-                residual,
-                output,
-                members,
-                few: FewEntries::default(),
-            },
-        }
+        Self { inputs, matcher: Matcher { kind, nulls_match, sides, residual, output, members } }
     }
 }
 
 impl Operator for Join {
     fn step(&mut self, step: &Step<'_>, emit: Emit<'_>) -> Result<()> {
-        let mut key = Vec::new();
-        [RIGHT, LEFT].into_iter().try_for_each(|side| {
-            self.inputs[side]
-                .step(step, &mut |row, weight| self.matcher.change(side, row, weight, &mut key, step, emit))
-        })?;
-        // An idle query keeps no buffers.
-        self.matcher.few = FewEntries::default();
+        let Self { inputs, matcher } = self;
+        let (mut pending, mut partners) = (PendingRows::default(), Partners::default());
+        for side in [RIGHT, LEFT] {
+            inputs[side].step(step, &mut |row, weight| {
+                if !matcher.can_match(side, row, weight, step) {
+                    matcher.flush(side, &mut pending, &mut partners, step, emit)?;
+                    return matcher.emit_alone(side, row, 0, weight, &[], emit);
+                }
+                let (keys, others) = matcher.sides[side].stored.split_at(matcher.nulls_match.len());
+                pending.push(row, [keys, others], weight);
+                if pending.is_full() {
+                    matcher.flush(side, &mut pending, &mut partners, step, emit)
+                } else {
+                    Ok(())
+                }
+            })?;
+            matcher.flush(side, &mut pending, &mut partners, step, emit)?;
+        }
         Ok(())
     }
 
@@ -146,31 +155,60 @@ impl Matcher {
         emit(&Row::from_iter(self.output.iter().map(|&place| pair[place].lend())), weight)
     }
 
-    fn change(
+    /// Fills `pair` with the row of `change`, and nulls elsewhere.
+    #[inline]
+    fn decode<'a>(&self, change: &SideChange<'a>, pair: &mut Row<'a>) -> Result<()> {
+        pair.resize(self.sides[LEFT].width + self.sides[RIGHT].width + 1, Value::Null);
+        self.sides[change.side].read(change.stored, pair)
+    }
+
+    /// False if a join key of `row` is null, or has failed, which counts as an error.
+    #[inline]
+    fn can_match(&self, side: usize, row: &[Value<'_>], weight: i64, step: &Step<'_>) -> bool {
+        let mut keys = self.sides[side].stored.iter().map(|&place| &row[place]).zip(&self.nulls_match);
+        if keys.clone().any(|(key, _)| failure(key).is_some()) {
+            step.count_errors(member_of(row, self.members[side]), weight);
+            return false;
+        }
+        keys.all(|(key, &nulls_match)| nulls_match || !key.is_null())
+    }
+
+    fn flush(
         &mut self,
         side: usize,
-        row: &[Value<'_>],
-        mut weight: i64,
-        key: &mut Vec<u8>,
+        pending: &mut PendingRows,
+        partners: &mut Partners,
         step: &Step<'_>,
         emit: Emit<'_>,
     ) -> Result<()> {
-        let (keys, others) = self.sides[side].stored.split_at(self.nulls_match.len());
-        let is_failed = keys.iter().any(|&place| failure(&row[place]).is_some());
-        if is_failed
-            || keys.iter().zip(&self.nulls_match).any(|(&place, matches)| !matches && row[place].is_null())
-        {
-            if is_failed {
-                step.count_errors(member_of(row, self.members[side]), weight);
-            }
-            return self.emit_alone(side, row, 0, weight, &[], emit);
+        if pending.is_empty() {
+            return Ok(());
         }
-        key.clear();
-        keys.iter().for_each(|&place| row[place].encode(key));
-        let keys_len = key.len();
-        others.iter().for_each(|&place| row[place].encode(key));
+        {
+            let [rows, keys] = pending.leaders();
+            self.sides[side].rows.prefetch(&rows);
+            self.sides[1 - side].rows.prefetch(&keys);
+        }
+        let mut last_keys = None;
+        for change in pending.iter(side) {
+            if last_keys.replace(change.keys) != Some(change.keys) || self.counts_matches(1 - side) {
+                partners.are_few = None;
+            }
+            self.change(change, partners, step, emit)?;
+        }
+        pending.clear();
+        Ok(())
+    }
 
-        let [before, old_matches] = self.sides[side].rows.get_numbers(key)?.unwrap_or_default();
+    fn change(
+        &mut self,
+        change: SideChange<'_>,
+        partners: &mut Partners,
+        step: &Step<'_>,
+        emit: Emit<'_>,
+    ) -> Result<()> {
+        let SideChange { side, stored: key, keys, mut weight } = change;
+        let [before, old_matches] = self.sides[side].rows.get(key)?.map_or(Ok([0, 0]), counts)?;
         let after = before + weight;
         if after < 0 {
             return Err(inconsistent());
@@ -183,46 +221,46 @@ impl Matcher {
             self.store(side, key, [after, old_matches])?;
         }
         let matches =
-            if weight == 0 { 0 } else { self.probe(side, row, weight, &key[..keys_len], step, emit)? };
+            if weight == 0 { 0 } else { self.probe(&SideChange { weight, ..change }, partners, step, emit)? };
         if after > before {
             self.store(side, key, [after, if self.counts_matches(side) { matches } else { 0 }])?;
         }
-        self.emit_alone(side, row, matches, weight, &key[..keys_len], emit)
+        if !self.is_given_alone(side, matches) {
+            return Ok(());
+        }
+        let (mut pair, Side { start, width, .. }) = (Row::new(), &self.sides[side]);
+        self.decode(&change, &mut pair)?;
+        self.emit_alone(side, &pair[*start..start + width], matches, weight, keys, emit)
     }
 
     fn store(&mut self, side: usize, key: &[u8], counts: [i64; 2]) -> Result<()> {
         let rows = &mut self.sides[side].rows;
-        if counts[0] == 0 { rows.remove(key) } else { rows.put_numbers(key, counts) }
+        match counts {
+            [0, _] => rows.remove(key),
+            ONE_UNMATCHED => rows.put(key, &[]),
+            _ => rows.put_numbers(key, counts),
+        }
     }
 
-    /// Gives what a change of `row` does to the other side's rows, and counts those that it matches.
+    /// Gives what `change` does to the other side's rows, and counts those that it matches.
     fn probe(
         &mut self,
-        side: usize,
-        row: &[Value<'_>],
-        weight: i64,
-        keys: &[u8],
+        change: &SideChange<'_>,
+        partners: &mut Partners,
         step: &Step<'_>,
         emit: Emit<'_>,
     ) -> Result<i64> {
-        let (other, mut matches) = (1 - side, 0);
-        if self.sides[other].rows.is_empty() {
-            return Ok(0);
-        }
-        let mut few = std::mem::take(&mut self.few);
-        let (is_few, change) =
-            (self.sides[other].rows.copy_few(keys, &mut few), RowChange { side, row, weight, keys });
-        if is_few {
-            for entry in few.iter() {
-                matches += self.meet(&change, entry, step, emit)?;
+        let (rows, mut matches) = (&self.sides[1 - change.side].rows, 0);
+        if *partners.are_few.get_or_insert_with(|| rows.copy_few(change.keys, &mut partners.few)) {
+            for entry in partners.few.iter() {
+                matches += self.meet(change, entry, step, emit)?;
             }
         } else {
-            let mut cursor = self.sides[other].rows.cursor(&KeyRange::prefix(keys), Direction::Forward);
+            let mut cursor = rows.cursor(&KeyRange::prefix(change.keys), Direction::Forward);
             while cursor.advance()? {
-                matches += self.meet(&change, (cursor.key(), cursor.value()), step, emit)?;
+                matches += self.meet(change, (cursor.key(), cursor.value()), step, emit)?;
             }
         }
-        self.few = few;
         Ok(matches)
     }
 
@@ -230,16 +268,17 @@ impl Matcher {
     #[inline]
     fn meet(
         &mut self,
-        change: &RowChange<'_>,
+        change: &SideChange<'_>,
         (key, value): (&[u8], &[u8]),
         step: &Step<'_>,
         emit: Emit<'_>,
     ) -> Result<i64> {
         step.check_cancelled()?;
-        let &RowChange { side, row, weight, keys } = change;
-        let (other, mut pair) = (1 - side, self.padded(side, row));
+        let &SideChange { side, keys, weight, .. } = change;
+        let (other, mut pair) = (1 - side, Row::new());
+        self.decode(change, &mut pair)?;
         self.sides[other].read(key, &mut pair)?;
-        let [stored_copies, before] = numbers(value)?;
+        let [stored_copies, before] = counts(value)?;
         let copies = if other == RIGHT && self.tests_existence() { 1 } else { stored_copies };
         match test(&self.residual, &pair) {
             Some(true) => {}
@@ -293,6 +332,17 @@ impl Matcher {
         }
     }
 
+    /// Whether a row that has so many `matches` has any output beside its pairs.
+    #[inline]
+    fn is_given_alone(&self, side: usize, matches: i64) -> bool {
+        match self.kind {
+            _ if !self.counts_matches(side) => false,
+            JoinKind::Semi => matches > 0,
+            JoinKind::Single | JoinKind::Mark => true,
+            _ => matches == 0,
+        }
+    }
+
     /// Gives the output, beside its pairs, of a row that has so many `matches`.
     fn emit_alone(
         &self,
@@ -303,13 +353,7 @@ impl Matcher {
         keys: &[u8],
         emit: Emit<'_>,
     ) -> Result<()> {
-        let is_given = match self.kind {
-            _ if !self.counts_matches(side) => false,
-            JoinKind::Semi => matches > 0,
-            JoinKind::Single | JoinKind::Mark => true,
-            _ => matches == 0,
-        };
-        if !is_given {
+        if !self.is_given_alone(side, matches) {
             return Ok(());
         }
         if self.kind == JoinKind::Single && matches == 1 {
