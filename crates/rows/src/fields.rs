@@ -4,10 +4,11 @@ use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::ops::Range;
 
-use keyfold_wire::Value;
+use keyfold_wire::{Number, Value};
 use smallvec::{SmallVec, smallvec};
 
 use crate::Cast;
+use crate::digits::short_number;
 use crate::flat::{FlatRow, is_plain};
 use crate::json::{Raw, each_member};
 use crate::simd::Cpu;
@@ -105,6 +106,18 @@ impl Fields {
     #[inline]
     pub fn value<'a>(&self, place: usize, found: Option<Raw<'a>>) -> Value<'a> {
         value_of(found, self.casts.get(place).copied().flatten())
+    }
+
+    /// The same, and quicker for a number, since it may read on in the `row` where that was found.
+    #[inline]
+    pub fn value_in<'a>(&self, row: &[u8], place: usize, found: Option<Raw<'a>>) -> Value<'a> {
+        if let Some(Raw(number @ [b'0'..=b'9', ..])) = found.filter(|_| self.casts.is_empty())
+            && let start = number.as_ptr().addr() - row.as_ptr().addr()
+            && let Some((mantissa, scale)) = short_number(row, start, start + number.len(), b'.')
+        {
+            return Number::from_scaled(mantissa.into(), scale as u32).into();
+        }
+        self.value(place, found)
     }
 
     /// Gives `visit` the JSON text of each name in some rows, row after row, from what was `found` there.

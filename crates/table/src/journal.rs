@@ -16,6 +16,7 @@ use crate::memory::PINNED_BYTES_PER_WRITE;
 use crate::{Changes, Error, ErrorKind, Result, Row, Snapshot};
 
 const STAMP_LEN: usize = 16;
+const PREFETCHED_BYTES: usize = 4 << 10;
 /// A journal has a gap once it takes this fraction of the readers' share of the budget. One batch always fits.
 const PARTS_OF_SHARE: usize = 4;
 /// The same while that share is exceeded.
@@ -41,7 +42,7 @@ pub struct JournalOptions {
 }
 
 /// A key, with its row before and after.
-type RowChange<'a> = (&'a [u8], [Option<Row<&'a [u8]>>; 2]);
+pub type RowChange<'a> = (&'a [u8], [Option<Row<&'a [u8]>>; 2]);
 
 /// The net changes of one batch.
 #[derive(Clone, Debug)]
@@ -129,6 +130,11 @@ impl JournalBatch {
         }
     }
 
+    /// How many keys it changes.
+    pub fn change_count(&self) -> usize {
+        self.changes.len()
+    }
+
     /// Its changes, unless it has stamps.
     pub fn changes(&self) -> Option<&Changes> {
         (!self.has_stamps).then_some(&self.changes)
@@ -144,7 +150,14 @@ impl JournalBatch {
             }
             None => Row { value: bytes, version: 0, timestamp: 0 },
         };
-        self.changes.iter().map(move |change| (change.key, [change.old.map(row), change.new.map(row)]))
+        let mut asked = self.changes.as_bytes().as_ptr();
+        self.changes.iter().map(move |change| {
+            // Another core wrote these bytes, and where a change starts is known only from the one before.
+            let ahead = change.key.as_ptr().wrapping_add(PREFETCHED_BYTES);
+            keyfold_index::prefetch(asked, ahead.addr().saturating_sub(asked.addr()).min(PREFETCHED_BYTES));
+            asked = ahead;
+            (change.key, [change.old.map(row), change.new.map(row)])
+        })
     }
 
     fn bytes(&self) -> usize {

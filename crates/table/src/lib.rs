@@ -72,13 +72,13 @@ pub use control::TableControl;
 pub use driver::Status;
 pub use error::{Error, ErrorKind, Result, catch_panic};
 pub use field_scan::{
-    DistinctEstimator, FieldBatch, FieldNames, FieldScanner, Overlay, ParsedRows, PendingWrites,
+    DistinctEstimator, FieldBatch, FieldNames, FieldScanner, Overlay, ParsedRows, PendingWrites, RowParser,
     RuntimeFilter, ScanColumn, ScanPart, kinds_in, whole_value,
 };
 pub use indexes::{
     IndexDefinition, IndexState, IndexStatus, MAX_INDEX_FIELDS, MAX_INDEXES, Purpose, ScanPlan,
 };
-pub use journal::{Journal, JournalBatch, JournalOptions};
+pub use journal::{Journal, JournalBatch, JournalOptions, RowChange};
 pub use keyfold_rows::Mapped;
 pub use live::LiveTable;
 pub use mapper::Mapper;

@@ -22,21 +22,24 @@ pub(crate) struct TouchedKeys {
 }
 
 impl TouchedKeys {
+    /// Returns true if `key` is known to be new.
     #[inline]
-    pub(crate) fn add(&mut self, key: &[u8], expired: bool) {
+    pub(crate) fn add(&mut self, key: &[u8], expired: bool) -> bool {
         if self.is_partial || self.bytes.len() + self.keys.len() * KEY_OVERHEAD > MAX_BATCH_BYTES {
-            return self.give_up();
+            self.give_up();
+            return false;
         }
         let Self { bytes, keys, seen, hasher, .. } = self;
         let key_at = |index: &u32| &bytes[keys[*index as usize].0.clone()];
         let hash = hasher.hash_one(key);
         if let Some(&index) = seen.find(hash, |index| key_at(index) == key) {
             keys[index as usize].1 = expired;
-            return;
+            return false;
         }
         seen.insert_unique(hash, keys.len() as u32, |index| hasher.hash_one(key_at(index)));
         keys.push((bytes.len()..bytes.len() + key.len(), expired));
         bytes.extend_from_slice(key);
+        true
     }
 
     /// Notes that a write went unrecorded.

@@ -2,13 +2,17 @@
 //! they are alike in those columns.
 
 use foldhash::HashMap;
-use keyfold_rows::Filter;
+use keyfold_rows::{Filter, Value};
+use keyfold_runtime::map_ahead;
 use keyfold_table::watch::FilterIndex;
-use keyfold_table::{JournalBatch, ParsedRows, Result};
+use keyfold_table::{JournalBatch, Result, RowChange, RowParser};
 
 use super::table_columns::TableColumns;
 use crate::operator::{Emit, Input, MemberChange, MemberId, Operator, Step, TableInput, inconsistent};
 use crate::state::State;
+
+/// Changes are parsed this many at a time, on spare cores if there are many.
+const PART_CHANGES: usize = 256;
 
 pub(crate) struct Scan {
     /// Its place in [`Step::tables`].
@@ -31,18 +35,13 @@ pub(crate) enum ScanFilter {
 
 struct RowReader {
     columns: TableColumns,
-    /// Rows that have been parsed and not yet given, if any have been in this step.
-    parsed: Option<ParsedRows>,
-    roles: Vec<(Role, Option<MemberId>)>,
+    parser: RowParser,
 }
 
-/// What a parsed row is in its change.
-#[derive(Clone, Copy, PartialEq)]
-enum Role {
-    Removed,
-    /// The next row takes its place.
-    Replaced,
-    Added,
+/// Rows of one width, end to end, and the weight of each.
+struct WeightedRows<'a> {
+    cells: Vec<Value<'a>>,
+    weights: Vec<i64>,
 }
 
 impl ScanFilter {
@@ -53,7 +52,11 @@ impl ScanFilter {
 
 impl Scan {
     pub(crate) fn new(table: usize, filter: ScanFilter, columns: TableColumns) -> Self {
-        let reader = RowReader { columns, parsed: None, roles: Vec::new() };
+        let parser = match &filter {
+            ScanFilter::Shared(filter) => columns.row_parser(filter),
+            ScanFilter::Own { .. } => columns.row_parser(&Filter::all()),
+        };
+        let reader = RowReader { columns, parser };
         Self { table, filter, reader, is_loaded: false }
     }
 }
@@ -77,15 +80,15 @@ impl Operator for Scan {
                         .load(snapshot, &filters[*scan], Some(id), step, |row, _| emit(row, weight))?;
                 }
             }
-            (TableInput::Batches(batches), ScanFilter::Shared(filter)) => {
-                batches.iter().try_for_each(|batch| reader.follow(batch, Some(filter), None, step, emit))?;
+            (TableInput::Batches(batches), ScanFilter::Shared(_)) => {
+                batches.iter().try_for_each(|batch| reader.follow(batch, None, step, emit))?;
             }
             (TableInput::Batches(batches), ScanFilter::Own { index, .. }) => {
                 for batch in batches {
                     let mut outcome = Ok(());
                     index.deal(batch.changes().ok_or_else(inconsistent)?, |&mut id, share| {
                         if outcome.is_ok() {
-                            outcome = reader.follow(&share.clone().into(), None, Some(id), step, emit);
+                            outcome = reader.follow(&share.clone().into(), Some(id), step, emit);
                         }
                     });
                     outcome?;
@@ -93,9 +96,6 @@ impl Operator for Scan {
             }
             (TableInput::Keys(..), _) => return Err(inconsistent()),
         }
-        reader.flush(emit)?;
-        // An idle query keeps no buffers.
-        (reader.parsed, reader.roles) = Default::default();
         Ok(())
     }
 
@@ -106,48 +106,56 @@ impl Operator for Scan {
 
 impl RowReader {
     fn follow(
-        &mut self,
+        &self,
         batch: &JournalBatch,
-        filter: Option<&Filter>,
         member: Option<MemberId>,
         step: &Step<'_>,
         emit: Emit<'_>,
     ) -> Result<()> {
-        for (key, rows) in batch.iter() {
-            step.check_cancelled()?;
-            let [old, new] =
-                rows.map(|row| row.filter(|row| filter.is_none_or(|it| it.matches(key, row.value))));
-            let old = old.map(|old| (old, if new.is_some() { Role::Replaced } else { Role::Removed }));
-            for (row, role) in old.into_iter().chain(new.map(|new| (new, Role::Added))) {
-                let parsed = self.parsed.get_or_insert_with(|| self.columns.parser());
-                parsed.push(key, row.value, Some(row.map(drop)));
-                self.roles.push((role, member));
-            }
-            if self.parsed.as_ref().is_some_and(ParsedRows::is_full) {
-                self.flush(emit)?;
-            }
+        let mut give = |(WeightedRows { cells, weights }, changes): (WeightedRows<'_>, usize)| {
+            (0..changes).try_for_each(|_| step.check_cancelled())?;
+            let width = cells.len() / weights.len().max(1);
+            weights
+                .iter()
+                .enumerate()
+                .try_for_each(|(at, &weight)| emit(&cells[at * width..][..width], weight))
+        };
+        let mut changes = batch.iter();
+        if batch.change_count() <= PART_CHANGES {
+            return give((self.parse(changes, batch.change_count(), member), batch.change_count()));
         }
-        Ok(())
+        loop {
+            let some = Vec::from_iter(changes.by_ref().take(64 * PART_CHANGES));
+            if some.is_empty() {
+                return Ok(());
+            }
+            let parse = |part: &&[_]| (self.parse(part.iter().copied(), part.len(), member), part.len());
+            map_ahead(&Vec::from_iter(some.chunks(PART_CHANGES)), parse, &mut give)?;
+        }
     }
 
-    fn flush(&mut self, emit: Emit<'_>) -> Result<()> {
-        let Some(mut parsed) = self.parsed.take() else { return Ok(()) };
-        parsed.finish();
-        let (columns, mut roles) = (parsed.columns(), self.roles.iter().enumerate());
-        while let Some((at, &(role, member))) = roles.next() {
-            let row = self.columns.row(&columns, at, || parsed.key(at).into(), member);
-            if role == Role::Replaced
-                && row.iter().zip(&columns).all(|(old, column)| *old == column.value(at + 1))
-            {
-                roles.next();
-            } else {
-                emit(&row, if role == Role::Added { 1 } else { -1 })?;
+    fn parse<'a>(
+        &self,
+        changes: impl Iterator<Item = RowChange<'a>>,
+        count: usize,
+        member: Option<MemberId>,
+    ) -> WeightedRows<'a> {
+        let (mut cells, mut weights) = (Vec::with_capacity(4 * count), Vec::with_capacity(count));
+        for (key, rows) in changes {
+            let (start, rows_before) = (cells.len(), weights.len());
+            for (row, weight) in rows.into_iter().zip([-1, 1]) {
+                if row.is_some_and(|row| self.parser.parse(key, row, &mut cells)) {
+                    self.columns.mend_identity(&mut cells, || key.into());
+                    cells.extend(member.map(Value::from));
+                    weights.push(weight);
+                }
+            }
+            let (old, new) = cells[start..].split_at((cells.len() - start) / 2);
+            if weights.len() == rows_before + 2 && old == new {
+                cells.truncate(start);
+                weights.truncate(rows_before);
             }
         }
-        drop(columns);
-        parsed.clear();
-        self.roles.clear();
-        self.parsed = Some(parsed);
-        Ok(())
+        WeightedRows { cells, weights }
     }
 }

@@ -2,7 +2,7 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use keyfold_rows::{Column, Filter, Value};
-use keyfold_table::{ParsedRows, Result, ScanColumn, Snapshot};
+use keyfold_table::{ParsedRows, Result, RowParser, ScanColumn, Snapshot};
 use keyfold_view::Source;
 
 use crate::operator::{MemberId, Step};
@@ -24,6 +24,10 @@ impl TableColumns {
 
     pub(super) fn parser(&self) -> ParsedRows {
         ParsedRows::new(&self.columns)
+    }
+
+    pub(super) fn row_parser(&self, filter: &Filter) -> RowParser {
+        RowParser::new(&self.columns, filter)
     }
 
     /// Gives `visit` each row of `snapshot` that passes `filter`, and a way to get its key.
@@ -54,10 +58,16 @@ impl TableColumns {
         member: Option<MemberId>,
     ) -> Row<'a> {
         let mut row = Row::from_iter(columns.iter().map(|column| column.value(at)));
+        self.mend_identity(&mut row, key);
+        row.extend(member.map(Value::from));
+        row
+    }
+
+    /// Gives `row` an identity if its key is not text.
+    #[inline]
+    pub(super) fn mend_identity(&self, row: &mut [Value<'_>], key: impl FnOnce() -> Vec<u8>) {
         if let Some(identity) = row.last_mut().filter(|last| self.has_identity && last.is_null()) {
             *identity = Value::Json(format!(r#"{{"base64":"{}"}}"#, BASE64_STANDARD.encode(key())).into());
         }
-        row.extend(member.map(Value::from));
-        row
     }
 }

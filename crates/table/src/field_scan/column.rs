@@ -4,6 +4,8 @@ use std::fmt;
 
 use keyfold_rows::{Raw, Value};
 
+use crate::matches::Stamp;
+
 /// What a scan reads of a row.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum ScanColumn {
@@ -23,6 +25,18 @@ impl ScanColumn {
     /// The name of its field, if it is one.
     pub fn as_field(&self) -> Option<&str> {
         if let Self::Field(name) = self { Some(name) } else { None }
+    }
+
+    /// Its value in a row, unless it is a field.
+    #[inline]
+    pub(super) fn read<'a>(&self, key: &'a [u8], value: &'a [u8], stamp: Stamp) -> Value<'a> {
+        match (self, stamp) {
+            (Self::Key, _) => text_or_null(key),
+            (Self::Value, _) => whole_value(value),
+            (Self::Version, Some(stamp)) => Value::from(stamp.version as i64),
+            (Self::Timestamp, Some(stamp)) => TimestampText::default().of(stamp.timestamp).into_owned(),
+            _ => Value::Null,
+        }
     }
 }
 

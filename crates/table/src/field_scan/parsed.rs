@@ -1,10 +1,10 @@
 //! Gathers the columns of rows that are read whole.
 
 use keyfold_rows::parse::ColumnBuffer;
-use keyfold_rows::{Batcher, Column, Fields, Value};
+use keyfold_rows::{Batcher, Column, Fields};
 use smallvec::SmallVec;
 
-use super::column::{ScanColumn, TimestampText, text_or_null, whole_value};
+use super::column::{ScanColumn, TimestampText};
 use crate::matches::Stamp;
 
 const BATCH_ROWS: usize = 1024;
@@ -66,15 +66,10 @@ impl ParsedRows {
         self.keys.extend_from_slice(key);
         self.key_ends.push(self.keys.len());
         for (_, column, buffer) in &mut self.others {
+            self.value_bytes += if matches!(column, ScanColumn::Value) { value.len() } else { 0 };
             buffer.push(match (column, stamp) {
-                (ScanColumn::Key, _) => text_or_null(key),
-                (ScanColumn::Value, _) => {
-                    self.value_bytes += value.len();
-                    whole_value(value)
-                }
-                (ScanColumn::Version, Some(stamp)) => Value::from(stamp.version as i64),
                 (ScanColumn::Timestamp, Some(stamp)) => self.timestamps.of(stamp.timestamp),
-                _ => Value::Null,
+                (column, _) => column.read(key, value, stamp),
             });
         }
     }

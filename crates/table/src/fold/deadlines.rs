@@ -182,7 +182,7 @@ impl Found {
         snapshot.for_each_timestamp(&Default::default(), |key, timestamp| {
             self.rows += 1;
             match timestamp <= self.horizon {
-                true => self.due.add(key, true),
+                true => _ = self.due.add(key, true),
                 false => self.upcoming.add(timestamp, key),
             }
             Ok(())

@@ -63,7 +63,7 @@ impl Fold {
     fn expire(&mut self, due: &TouchedKeys, horizon: i64) -> Result<()> {
         let before = (**self.shown.load()).clone()?;
         let after = before.with_horizon(horizon);
-        self.publish(self.net_changes(due, &before, &after)?, after);
+        self.publish(NetChanges::between(due, [&before, &after], self.journals.want_stamps())?, after);
         Ok(())
     }
 

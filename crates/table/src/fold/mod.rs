@@ -5,27 +5,33 @@ mod captures;
 mod deadlines;
 mod horizon;
 mod indexes;
+mod net_changes;
+mod staged;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
+use keyfold_index::SparePages;
 use keyfold_log::{Follower, Position, Step};
 
-use self::applier::Applier;
+use self::applier::{Applier, Listeners};
 pub(crate) use self::captures::Capture;
 use self::captures::Captures;
+use self::net_changes::NetChanges;
 use crate::checkpoint::{Lock, Merge, PendingCheckpoint};
-use crate::journal::{Journals, stamped};
+use crate::journal::Journals;
 use crate::table_log::{self, NO_HORIZON, TableLog};
-use crate::touched_keys::TouchedKeys;
-use crate::watch::{Changes, Hub};
+use crate::watch::Hub;
 use crate::{Error, ErrorKind, Result, Snapshot, TableOptions, catch_panic};
 
 /// Small batches that nobody subscribes to share one snapshot, if the log is at most this many offsets ahead.
 const MOST_AWAITED: u64 = 1 << 13;
 /// The most batches that share one.
 const MOST_UNSHOWN: u32 = 256;
+
+/// A table with subscribers copies pages for each batch, and keeps up to so many bytes of those that it frees.
+const MOST_SPARE_BYTES: usize = 4 << 20;
 
 /// After this long the fold lets others have its lock and its thread, even inside a batch.
 pub(crate) const SLICE: Duration = Duration::from_millis(2);
@@ -48,16 +54,9 @@ pub(crate) struct Fold {
     /// The whole batches that have been folded and not shown.
     unshown: u32,
     captures: Captures,
+    spare_pages: SparePages,
     /// How many catch-ups have been proven.
     pub(crate) catch_ups: u64,
-}
-
-/// What one batch did to the rows, unless that is not known.
-#[derive(Default)]
-struct NetChanges {
-    plain: Option<Changes>,
-    /// With [`stamped`] values, if a journal wants those.
-    stamped: Option<Changes>,
 }
 
 impl Fold {
@@ -79,6 +78,7 @@ impl Fold {
             is_watching: false,
             unshown: 0,
             captures: Captures::default(),
+            spare_pages: SparePages::default(),
             catch_ups: 0,
         })
     }
@@ -86,6 +86,14 @@ impl Fold {
     /// Folds the next batch, or a [`SLICE`] of it. Any error but an outage or an interruption stops the table
     /// for good.
     pub(crate) fn step(&mut self) -> Result<Step> {
+        let most_bytes = if self.is_listening() { self.applier.lsm.memtable_bytes() / 8 } else { 0 };
+        let mut spare_pages = std::mem::take(&mut self.spare_pages);
+        let step = spare_pages.lend(most_bytes.min(MOST_SPARE_BYTES), || self.fold_slice());
+        self.spare_pages = spare_pages;
+        step
+    }
+
+    fn fold_slice(&mut self) -> Result<Step> {
         self.check_running()?;
         let mut start = None;
         loop {
@@ -147,11 +155,7 @@ impl Fold {
     }
 
     fn poll(&mut self) -> Result<Step> {
-        let has_subscribers = !self.is_rebuilding && self.is_listening();
-        let step = table_log::poll(&mut *self.follower, |record| {
-            self.is_inside_batch = true;
-            self.applier.apply(&record, has_subscribers)
-        })?;
+        let step = self.apply_records()?;
         match step {
             Step::Reset(_) => self.start_again(),
             Step::Commit => self.is_inside_batch = false,
@@ -162,7 +166,7 @@ impl Fold {
         match step {
             Step::CaughtUp if self.is_rebuilding => {
                 (self.is_rebuilding, self.unshown) = (false, 0);
-                self.applier.touched.clear();
+                self.applier.recorder.clear();
                 self.applier.deadlines.forget();
                 self.publish(NetChanges::default(), self.snapshot());
             }
@@ -175,11 +179,24 @@ impl Fold {
             // The old layers are freed only when no snapshot holds them.
             _ if relayered => self.show(),
             // Every read comes here, and must not fill the journals.
-            Step::CaughtUp => self.show_to_readers(self.snapshot()),
+            Step::CaughtUp if !self.is_shown() => self.show_to_readers(self.snapshot()),
             _ => {}
         }
         self.fill_captures();
         Ok(step)
+    }
+
+    fn apply_records(&mut self) -> Result<Step> {
+        let shown = (!self.is_rebuilding && self.is_listening()).then(|| self.shown.load());
+        let listeners = shown.as_ref().map_or(Listeners::None, |shown| {
+            Listeners::Some(Result::as_ref(shown).ok().filter(|_| !self.journals.want_stamps()))
+        });
+        let step = table_log::poll(&mut *self.follower, |record| {
+            self.is_inside_batch = true;
+            self.applier.apply(&record, listeners)
+        });
+        // The log does not give a record again, even if this poll has failed.
+        self.applier.flush(listeners).and(step)
     }
 
     /// Asks for the snapshot at `position`, which the follower has not passed.
@@ -235,6 +252,13 @@ impl Fold {
         Snapshot::new(Arc::clone(source), lsm, self.follower.position().clone(), *keyless_records, horizon)
     }
 
+    /// True if a new snapshot would be the same as the last.
+    fn is_shown(&self) -> bool {
+        (**self.shown.load()).as_ref().is_ok_and(|shown| {
+            shown.position() == self.follower.position() && shown.sequence() == self.applier.lsm.churn()
+        })
+    }
+
     /// Shows the layers, when subscribers have nothing to be told.
     fn show(&mut self) {
         let snapshot = self.snapshot();
@@ -243,7 +267,7 @@ impl Fold {
     }
 
     fn show_to_readers(&mut self, snapshot: Snapshot) {
-        self.applier.touched.clear();
+        self.applier.recorder.clear();
         self.unshown = 0;
         if self.hub.is_listening() {
             self.hub.refresh(&snapshot);
@@ -257,20 +281,14 @@ impl Fold {
             self.expire_known_rows(self.horizon_of_last_record())?;
             let (before, after) = ((**self.shown.load()).clone()?, self.snapshot());
             // This may meet damage, so it comes first: what is shown must be what the hub has published.
-            let changes = self.net_changes(&self.applier.touched, &before, &after)?;
+            let changes = self.applier.recorder.finish([&before, &after], self.journals.want_stamps())?;
             self.publish(changes, after);
-            self.applier.touched.clear();
+            self.applier.recorder.clear();
             self.unshown = 0;
         } else {
             self.show();
         }
         Ok(())
-    }
-
-    fn net_changes(&self, keys: &TouchedKeys, before: &Snapshot, after: &Snapshot) -> Result<NetChanges> {
-        let stamped = self.journals.want_stamps().then(|| applier::net_changes(keys, before, after, stamped));
-        let plain = applier::net_changes(keys, before, after, |row| row.value)?;
-        Ok(NetChanges { plain, stamped: stamped.transpose()?.flatten() })
     }
 
     /// Shows `after`, and tells subscribers. Without `changes`, they work out the difference.
@@ -366,6 +384,7 @@ impl Fold {
     pub(crate) fn free_buffers(&mut self) {
         if self.is_whole() {
             self.applier.free_buffers();
+            self.spare_pages = SparePages::default();
         }
     }
 }

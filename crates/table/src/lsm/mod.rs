@@ -165,6 +165,10 @@ impl Lsm {
         self.relayer_indexes();
     }
 
+    pub(crate) fn memtable_bytes(&self) -> usize {
+        self.memtable.heap_bytes()
+    }
+
     pub(crate) fn gaps(&self) -> &Gaps {
         self.gaps.gaps()
     }
