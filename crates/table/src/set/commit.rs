@@ -2,6 +2,7 @@
 //!
 //! Each is judged as if those before it had been committed one by one.
 
+use std::cell::OnceCell;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -17,6 +18,8 @@ const MOST_BYTES: usize = 4 << 20;
 const MOST_TRANSACTIONS: usize = 4096;
 /// Nor does it take one whose scans would bring it past this many comparisons of a scan with a gathered write.
 const MOST_COMPARISONS: usize = 1 << 17;
+/// From this size on, a batch is worth waking its table's task for, to be folded beside a larger one.
+const FOLDED_APART: usize = 16 << 10;
 
 /// What a transaction asks of one table.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -40,8 +43,8 @@ pub struct SetCommit<'a> {
 struct Gathered<'a> {
     table: &'a LiveTable,
     batch: Batch,
-    /// For each of their keys, whether it is left with a row.
-    keys: foldhash::HashMap<Vec<u8>, bool>,
+    /// For each of their keys, whether it is left with a row. Only a later transaction needs to know.
+    keys: OnceCell<foldhash::HashMap<Vec<u8>, bool>>,
 }
 
 enum Verdict {
@@ -60,7 +63,7 @@ impl<'a> SetCommit<'a> {
             table.refresh_rules_to_write(locked_at)?;
             table.driver().catch_up_as_writer()?;
         }
-        let gathered = |table| Gathered { table, batch: Batch::new(), keys: Default::default() };
+        let gathered = |table| Gathered { table, batch: Batch::new(), keys: OnceCell::new() };
         Ok(Self {
             locks,
             tables: tables.iter().map(gathered).collect(),
@@ -92,14 +95,7 @@ impl<'a> SetCommit<'a> {
             Verdict::Accepted => {
                 let bytes = parts.iter().map(|part| part.batch.as_bytes().len()).sum();
                 self.bytes += if goes_alone { MOST_BYTES } else { bytes };
-                for (gathered, part) in self.tables.iter_mut().zip(parts) {
-                    gathered.batch.append(&part.batch);
-                    if self.bytes < MOST_BYTES {
-                        gathered
-                            .keys
-                            .extend(part.batch.iter().map(|write| (write.key.into(), write.value.is_some())));
-                    }
-                }
+                self.tables.iter_mut().zip(parts).for_each(|(gathered, part)| gathered.add(&part.batch));
             }
             Verdict::Refused(_) | Verdict::Overtaken(_) => {}
         }
@@ -144,7 +140,8 @@ impl<'a> SetCommit<'a> {
         }
         // Within a batch only the last write of a key is a change.
         let repeats_key = |(gathered, part): (&Gathered<'_>, &&Part)| {
-            !gathered.keys.is_empty() && part.batch.iter().any(|write| gathered.keys.contains_key(write.key))
+            !gathered.batch.is_empty()
+                && part.batch.iter().any(|write| gathered.leaves_row(write.key).is_some())
         };
         if self.tables.iter().zip(parts).any(repeats_key) { Verdict::Later } else { Verdict::Accepted }
     }
@@ -187,20 +184,41 @@ impl<'a> SetCommit<'a> {
 fn commit(locks: Locks<'_>, tables: &[Gathered<'_>]) -> Result<Arc<[Position]>> {
     let before: Vec<_> = tables.iter().map(|gathered| gathered.table.snapshot()).collect::<Result<_>>()?;
     let mut ends: Vec<_> = before.iter().map(|snapshot| snapshot.position().clone()).collect();
-    let written: Vec<_> = (0..tables.len()).filter(|&table| !tables[table].batch.is_empty()).collect();
-    if written.is_empty() {
-        return Ok(ends.into());
-    }
-    let duties: Vec<_> = written.iter().map(|&table| FoldDuty::new(tables[table].table.driver())).collect();
+    // Only a partitioned table needs its old rows. Another's fold can then use their pages again.
+    let before: Vec<_> =
+        before.into_iter().map(|rows| (rows.position().offsets.len() > 1).then_some(rows)).collect();
+    let mut written: Vec<_> = (0..tables.len()).filter(|&table| !tables[table].batch.is_empty()).collect();
+    let bytes = |table: usize| tables[table].batch.as_bytes().len();
+    written.sort_by_key(|&table| std::cmp::Reverse(bytes(table)));
+    let Some(&largest) = written.first() else { return Ok(ends.into()) };
+    let duty = |table: usize| FoldDuty::new(tables[table].table.driver());
+    let duty_now = |&table: &usize| (table == largest || bytes(table) < FOLDED_APART).then(|| duty(table));
+    let duties: Vec<_> = written.iter().map(duty_now).collect();
     let receipts = locks.commit(&tables.iter().map(|gathered| &gathered.batch).collect::<Vec<_>>())?;
-    for (&table, duty) in written.iter().zip(duties) {
-        ends[table] = duty.read_back(receipts[table].clone())?;
+    for (&table, taken) in written.iter().zip(duties) {
+        ends[table] = taken.unwrap_or_else(|| duty(table)).read_back(receipts[table].clone())?;
     }
-    written.iter().try_for_each(|&table| tables[table].table.evict(&tables[table].batch, &before[table]))?;
+    for (table, before) in written.iter().filter_map(|&table| Some((&tables[table], before[table].as_ref()?)))
+    {
+        table.table.evict(&table.batch, before)?;
+    }
     Ok(ends.into())
 }
 
 impl Gathered<'_> {
+    fn add(&mut self, batch: &Batch) {
+        self.keys.get_mut().into_iter().for_each(|keys| keys.extend(keys_of(batch)));
+        self.batch.append(batch);
+    }
+
+    /// Whether `key` is left with a row, if it is written.
+    fn leaves_row(&self, key: &[u8]) -> Option<bool> {
+        if self.batch.is_empty() {
+            return None;
+        }
+        self.keys.get_or_init(|| keys_of(&self.batch).collect()).get(key).copied()
+    }
+
     fn judge(&self, Part { reads, batch }: &Part) -> Result<Verdict> {
         if !batch.is_empty() {
             self.table.writer()?;
@@ -209,7 +227,7 @@ impl Gathered<'_> {
         self.table.read(|snapshot| {
             reads.check_identity(Some(snapshot))?;
             for condition in &reads.rows {
-                match self.keys.get(&condition.key) {
+                match self.leaves_row(&condition.key) {
                     None => snapshot.require(condition)?,
                     Some(false) if condition.version.is_none() => {}
                     Some(_) => {
@@ -240,6 +258,10 @@ impl Gathered<'_> {
         }
         Ok(false)
     }
+}
+
+fn keys_of(batch: &Batch) -> impl Iterator<Item = (Vec<u8>, bool)> {
+    batch.iter().map(|write| (write.key.into(), write.value.is_some()))
 }
 
 /// Fails if the log would refuse `batch`, by what is known of it now.

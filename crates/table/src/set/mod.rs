@@ -9,7 +9,7 @@ mod snapshots;
 use std::sync::Arc;
 
 pub use commit::{Part, SetCommit};
-use keyfold_log::LogSet;
+use keyfold_log::{LogSet, Position};
 pub use patience::Patience;
 pub use reads::{Reads, RowDigest, ScanCondition};
 
@@ -39,6 +39,11 @@ impl TableSet {
     /// none of it.
     pub fn snapshots(&self) -> Result<Vec<Snapshot>> {
         Ok(self.snapshots_of_rows()?.into_iter().map(Snapshot::with_fixed_declaration).collect())
+    }
+
+    /// The positions of such snapshots, if the tables are there already. The logs must have consistent ends.
+    pub fn shown_positions(&self) -> Result<Option<Vec<Position>>> {
+        self.logs.as_deref().map_or(Ok(None), |logs| snapshots::shown_ends(&self.tables, logs))
     }
 
     fn snapshots_of_rows(&self) -> Result<Vec<Snapshot>> {

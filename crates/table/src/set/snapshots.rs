@@ -3,10 +3,11 @@
 //! The logs say where they all ended at one instant, and each fold takes a snapshot as it passes that end. The folds
 //! are held still while the logs are asked, since one that had gone past its end could not go back.
 
+use std::cell::Cell;
 use std::time::Instant;
 
 use keyfold_log::{LogSet, Position};
-use keyfold_runtime::check_cancelled;
+use keyfold_runtime::{Spin, check_cancelled};
 
 use super::patience::persist;
 use crate::fold::Capture;
@@ -21,17 +22,25 @@ fn latest(tables: &[LiveTable]) -> Result<Vec<Snapshot>> {
     tables.iter().map(|table| table.read(|snapshot| Ok(snapshot.clone()))).collect()
 }
 
-pub(super) fn at_one_instant(tables: &[LiveTable], logs: &dyn LogSet) -> Result<Vec<Snapshot>> {
+/// Where the logs ended at one instant, if the tables show just that, as they usually do.
+pub(super) fn shown_ends(tables: &[LiveTable], logs: &dyn LogSet) -> Result<Option<Vec<Position>>> {
     let asked = Instant::now();
     tables.iter().try_for_each(|table| table.refresh_rules(asked))?;
-    // Usually the folds are at the ends already.
-    let (shown, ends) = (latest(tables)?, logs.ends()?);
-    let is_at =
-        |(shown, end): (&Snapshot, &Position)| shown.position().covers(end) && end.covers(shown.position());
-    if shown.iter().zip(&ends).all(is_at) {
-        return Ok(shown);
+    let ends = logs.ends()?;
+    Ok(tables.iter().zip(&ends).all(|(table, end)| comes_to_show(table, end)).then_some(ends))
+}
+
+fn is_at(shown: &Snapshot, end: &Position) -> bool {
+    shown.position().covers(end) && end.covers(shown.position())
+}
+
+pub(super) fn at_one_instant(tables: &[LiveTable], logs: &dyn LogSet) -> Result<Vec<Snapshot>> {
+    if let Some(ends) = shown_ends(tables, logs)? {
+        let shown = latest(tables)?;
+        if shown.iter().zip(&ends).all(|(shown, end)| is_at(shown, end)) {
+            return Ok(shown);
+        }
     }
-    drop(shown);
     loop {
         let captures = persist(|| capture_ends(tables, logs), || wait_for_each(tables, logs))?;
         for (table, _) in tables.iter().zip(&captures).filter(|(_, capture)| capture.get().is_none()) {
@@ -47,6 +56,22 @@ pub(super) fn at_one_instant(tables: &[LiveTable], logs: &dyn LogSet) -> Result<
         check_cancelled()?;
         tables.iter().try_for_each(LiveTable::catch_up)?;
     }
+}
+
+/// It spins for a moment, since a writer may be folding up to `end` just now, and a capture would hold that up.
+fn comes_to_show(table: &LiveTable, end: &Position) -> bool {
+    thread_local!(static SPIN: Cell<Spin> = Cell::default());
+    let driver = table.driver();
+    let poll = || match &**driver.shown.load() {
+        Ok(shown) if !driver.source.is_damaged() => shown.position().covers(end).then(|| is_at(shown, end)),
+        _ => Some(false),
+    };
+    poll().unwrap_or_else(|| {
+        let mut spin = SPIN.get();
+        let is_shown = driver.is_following() && spin.until(poll) == Some(true);
+        SPIN.set(spin);
+        is_shown
+    })
 }
 
 fn wait_for_each(tables: &[LiveTable], logs: &dyn LogSet) -> Result<()> {

@@ -9,7 +9,7 @@ use keyfold_dataflow::{PlanContext, PlannedQuery, Watched};
 use keyfold_log::Position;
 use keyfold_rows::sql::{ast, parse};
 use keyfold_sql::{Context, Planned, sql_error};
-use keyfold_table::{Error, ErrorKind, LiveTable, Reads, Result, Token};
+use keyfold_table::{Error, ErrorKind, LiveTable, Reads, Result, TableSet, Token};
 use keyfold_view::Plan;
 use parking_lot::Mutex;
 
@@ -37,6 +37,8 @@ struct Definitions {
     alarm: Option<Arc<ChangeAlarm>>,
     /// Where the tables with guessed fields last were, and how often they have moved.
     guessed_at: (Vec<Position>, u64),
+    /// The tables of the dataflow, which always asks about them in one order.
+    set: Option<TableSet>,
 }
 
 pub(crate) fn watch(store: &LocalStore, mut statement: LiveStatement) -> Result<DescribedWatch> {
@@ -152,7 +154,7 @@ fn plan(
         pinned.into_iter().map(|(name, table)| (name, (table.position.log_id, table.schema))).collect();
     let (store, statement, alarm, guessed_at) =
         (store.clone(), Arc::clone(statement), None, Default::default());
-    Ok((planned, Definitions { store, statement, binding, tables, views, alarm, guessed_at }))
+    Ok((planned, Definitions { store, statement, binding, tables, views, alarm, guessed_at, set: None }))
 }
 
 fn sole_query(parsed: &[ast::Statement]) -> Result<(&ast::Query, Survey)> {
@@ -188,6 +190,16 @@ fn with_tables(planned: Planned, relied_on: Definitions) -> Result<PlannedQuery>
 }
 
 impl Definitions {
+    fn shown_positions(&mut self, names: &[&str]) -> Result<Option<Vec<Position>>> {
+        if self.set.is_none() {
+            let tables =
+                names.iter().map(|name| self.store.table(name)?.live()).collect::<Result<Vec<_>>>()?;
+            let logs = self.store.logs().log_set(&Vec::from_iter(tables.iter().map(LiveTable::log)))?;
+            self.set = Some(TableSet::new(tables, logs));
+        }
+        self.set.as_ref().map_or(Ok(None), TableSet::shown_positions)
+    }
+
     /// Whether a table whose fields were guessed has rows by now that settle them.
     fn can_stop_guessing(&mut self) -> bool {
         let position =
@@ -245,6 +257,10 @@ impl PlanContext for Definitions {
     fn consistent_ends(&mut self, tables: &[&str]) -> Result<Option<Vec<Position>>> {
         if !self.store.logs().abilities().consistent_ends {
             return Ok(None);
+        }
+        // Whatever makes this fail, the snapshots meet too.
+        if let Ok(Some(ends)) = self.shown_positions(tables) {
+            return Ok(Some(ends));
         }
         let snapshots =
             self.store.snapshots(&tables.iter().map(|&name| (name.into(), Reads::default())).collect())?;
