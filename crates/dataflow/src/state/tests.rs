@@ -42,7 +42,7 @@ fn agrees_with_a_map(seed: u64) {
                 }
                 let mut few = FewEntries::default();
                 if range == KeyRange::prefix(&key) && state.copy_few(&key, &mut few) {
-                    let wanted = model.range(key.clone()..[&key[..], &[u8::MAX]].concat());
+                    let wanted = model.iter().filter(|(key, _)| range.contains(key));
                     assert!(few.iter().eq(wanted.map(|(key, value)| (&key[..], &value[..]))));
                 }
                 let mut cursor = state.cursor(&range, direction);
