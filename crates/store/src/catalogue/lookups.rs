@@ -73,6 +73,11 @@ impl Catalogue {
         })?
     }
 
+    /// See [`View::stored_id`]. It is `None` too if the view cannot be read.
+    pub(crate) fn stored_id(&self, name: &str, asked: Instant) -> Option<u128> {
+        self.view(name, asked).ok()??.stored_id
+    }
+
     /// A flag that is set, and wakes `waker`, whenever the table or view of one of `names` may have changed.
     pub(crate) fn alarm<'a>(
         &self,
@@ -119,7 +124,10 @@ impl Catalogue {
 
     pub(crate) fn drop_view(&self, name: &str) -> Result<()> {
         let state = self.as_of(name, Duration::ZERO)?;
-        let (sweep, log) = (state.replica.contents.sweep_view(name), state.replica.log());
+        let (mut sweep, log) = (state.replica.contents.sweep_view(name), state.replica.log());
+        if !sweep.is_empty() {
+            sweep.append(&state.replica.contents.sweep(name, None));
+        }
         drop(state);
         log.filter(|_| !sweep.is_empty()).map_or(Ok(()), |log| append(&*log, &sweep))?;
         self.as_of(name, Duration::ZERO).map(drop)

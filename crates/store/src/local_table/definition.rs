@@ -1,5 +1,7 @@
 //! A local table's requests that concern the catalogue.
 
+use std::time::Instant;
+
 use keyfold_log::Settings;
 use keyfold_table::{Error, ErrorKind, Expiry, Result};
 
@@ -9,7 +11,14 @@ use crate::{Alteration, Definition, Schema};
 
 impl LocalTable {
     pub(super) fn definition(&self) -> Result<Definition> {
-        Ok(self.catalogue.entry(&*self.open_log()?)?.definition)
+        let entry = match self.open_log() {
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                let id = self.catalogue.stored_id(&self.name, Instant::now()).ok_or(error)?;
+                self.catalogue.entry_of(&self.name, id)
+            }
+            log => self.catalogue.entry(&*log?),
+        };
+        Ok(entry?.definition)
     }
 
     /// Whether any of its rows can expire. This does not open its fold.
@@ -36,6 +45,7 @@ impl LocalTable {
     }
 
     pub(super) fn apply(&self, alteration: &Alteration) -> Result<()> {
+        self.refuse_view("it cannot be altered")?;
         if matches!(alteration, Alteration::Declare(_) | Alteration::AddColumn(_) | Alteration::DropColumn(_))
         {
             self.check_declarable()?;
