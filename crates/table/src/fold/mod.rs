@@ -31,7 +31,7 @@ const MOST_AWAITED: u64 = 1 << 13;
 const MOST_UNSHOWN: u32 = 256;
 
 /// A table with subscribers copies pages for each batch, and keeps up to so many bytes of those that it frees.
-const MOST_SPARE_BYTES: usize = 4 << 20;
+const MOST_SPARE_BYTES: usize = 128 << 10;
 
 /// After this long the fold lets others have its lock and its thread, even inside a batch.
 pub(crate) const SLICE: Duration = Duration::from_millis(2);
