@@ -19,6 +19,7 @@
 //!
 //! This crate must not know about logs, tables or any async runtime.
 
+mod ahead;
 mod budget;
 mod cancel;
 mod job;
@@ -26,10 +27,12 @@ mod memory_limit;
 mod meter;
 mod pool;
 mod registry;
+mod spin;
 mod task;
 mod timer;
 mod wait;
 
+pub use ahead::map_ahead;
 pub use budget::{Budget, OverBudget, Reservation, Share};
 pub use cancel::{CancelToken, Interrupted, check_cancelled, uncancelled};
 pub use job::Job;
@@ -37,5 +40,6 @@ pub use memory_limit::is_address_space_limited;
 pub use meter::MemoryMeter;
 pub use pool::{Pool, Queue, blocking, cores};
 pub use registry::{Registration, Registry, drop_on_pool};
+pub use spin::Spin;
 pub use task::{Next, Step, Task};
 pub use wait::{Turns, Wait, lock};

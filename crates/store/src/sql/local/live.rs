@@ -9,7 +9,7 @@ use keyfold_dataflow::{PlanContext, PlannedQuery, StoredPlan, Watched};
 use keyfold_log::Position;
 use keyfold_rows::sql::{ast, parse};
 use keyfold_sql::{Context, DeclaredColumn, Planned, sql_error};
-use keyfold_table::{Error, ErrorKind, LiveTable, Result, Token};
+use keyfold_table::{Error, ErrorKind, LiveTable, Result, TableSet, Token};
 use keyfold_view::Plan;
 use parking_lot::Mutex;
 
@@ -40,6 +40,8 @@ struct Definitions {
     alarm: Option<Arc<ChangeAlarm>>,
     /// Where the tables with guessed fields last were, and how often they have moved.
     guessed_at: (Vec<Position>, u64),
+    /// The tables of the dataflow, which always asks about them in one order.
+    set: Option<TableSet>,
 }
 
 struct ScannedView {
@@ -199,7 +201,10 @@ fn plan_with(
     }
     let (store, statement, alarm, guessed_at) =
         (store.clone(), Arc::clone(statement), None, Default::default());
-    Ok((planned, Definitions { store, statement, binding, tables, views, stored, alarm, guessed_at }))
+    Ok((
+        planned,
+        Definitions { store, statement, binding, tables, views, stored, alarm, guessed_at, set: None },
+    ))
 }
 
 fn sole_query(parsed: &[ast::Statement]) -> Result<(&ast::Query, Survey)> {
@@ -237,6 +242,16 @@ fn with_tables(planned: Planned, relied_on: Definitions) -> Result<PlannedQuery>
 }
 
 impl Definitions {
+    fn shown_positions(&mut self, names: &[&str]) -> Result<Option<Vec<Position>>> {
+        if self.set.is_none() {
+            let tables =
+                names.iter().map(|name| self.store.table(name)?.live()).collect::<Result<Vec<_>>>()?;
+            let logs = self.store.logs().log_set(&Vec::from_iter(tables.iter().map(LiveTable::log)))?;
+            self.set = Some(TableSet::new(tables, logs));
+        }
+        self.set.as_ref().map_or(Ok(None), TableSet::shown_positions)
+    }
+
     /// Whether a table whose fields were guessed has rows by now that settle them.
     fn can_stop_guessing(&mut self) -> bool {
         let position =
@@ -304,6 +319,12 @@ impl PlanContext for Definitions {
         // Topics share no instant, but a view must still be at one state with its own sources.
         if !self.store.logs().abilities().consistent_ends && self.stored.is_empty() {
             return Ok(None);
+        }
+        // Whatever makes this fail, the snapshots meet too.
+        if self.stored.is_empty()
+            && let Ok(Some(ends)) = self.shown_positions(tables)
+        {
+            return Ok(Some(ends));
         }
         let (views, others) =
             tables.iter().map(|&name| name.to_owned()).partition(|name| self.stored.contains_key(name));
