@@ -167,7 +167,7 @@ impl Lowering<'_> {
                 partition.extend(flow.member);
                 let (ranking, rank) = (Ranking { function, partition, terms, ties, most }, flow.width);
                 (flow.operator, flow.width) =
-                    (Box::new(Rank::new(flow.operator, ranking, self.budget)), rank + 1);
+                    (Box::new(Rank::new(flow.operator, rank, ranking, self.budget)), rank + 1);
                 flow.keeping(wants)
                     .select(Expr::TRUE, columns(0..width - 1).chain([Expr::Column(rank)]).collect())
             }

@@ -1,6 +1,6 @@
 //! Checks many rows at once.
 //!
-//! The usual row is flat, and has every column in the declared order. It is passed here without being decoded. Any
+//! The usual row is flat, and has every column, in the same order as the row before. It is passed here without being decoded. Any
 //! other goes to [`Schema::check`], which alone refuses.
 
 use std::ops::Range;
@@ -15,6 +15,8 @@ use super::{ColumnType, Schema};
 
 /// A large batch is shared among cores in parts of about this size.
 const PART_BYTES: usize = 64 << 10;
+
+type Order = smallvec::SmallVec<[usize; 16]>;
 
 impl Schema {
     /// Refuses the first row of `batch` that does not fit.
@@ -32,21 +34,38 @@ impl Schema {
     }
 
     fn check_rows<'a>(&self, mut rows: impl Iterator<Item = (&'a [u8], &'a [u8])>) -> Result<()> {
-        let (mut members, mut due) = Default::default();
-        rows.try_for_each(|(key, row)| match self.surely_fits(key, row, &mut members, &mut due) {
-            true => Ok(()),
-            false => self.check(key, row),
+        let (mut members, mut due) = <(FlatMembers, Vec<u8>)>::default();
+        // For each column, which member of a row is expected to hold it.
+        let mut order = Order::from_iter(0..self.columns.len());
+        rows.try_for_each(|(key, row)| {
+            let is_flat = members.split(row) == Some(self.columns.len());
+            let mut fits = |order: &[usize]| self.surely_fits(key, row, &members, order, &mut due);
+            if is_flat && fits(&order) {
+                return Ok(());
+            }
+            let place = |name: &str| (0..order.len()).find(|&at| members.get(row, at).0 == name.as_bytes());
+            if is_flat && let Some(own) = self.columns.iter().map(|column| place(&column.name)).collect() {
+                order = own;
+                if fits(&order) {
+                    return Ok(());
+                }
+            }
+            self.check(key, row)
         })
     }
 
-    fn surely_fits(&self, key: &[u8], row: &[u8], members: &mut FlatMembers, due: &mut Vec<u8>) -> bool {
-        if members.split(row) != Some(self.columns.len()) {
-            return false;
-        }
-        let cell = |place| Raw::from_valid(&row[members.get(row, place).1]);
+    fn surely_fits(
+        &self,
+        key: &[u8],
+        row: &[u8],
+        members: &FlatMembers,
+        order: &[usize],
+        due: &mut Vec<u8>,
+    ) -> bool {
+        let cell = |place: usize| Raw::from_valid(&row[members.get(row, order[place]).1]);
         due.clear();
         self.columns.iter().enumerate().all(|(place, column)| {
-            let (name, value) = members.get(row, place);
+            let (name, value) = members.get(row, order[place]);
             name == column.name.as_bytes()
                 && (surely_takes(column.kind, row, value) || column.check(cell(place)).is_ok())
         }) && self.write_key(cell, due).is_ok_and(|has_key| !has_key || due == key)

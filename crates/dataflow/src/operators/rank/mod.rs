@@ -4,14 +4,17 @@
 //! each place that changed, until it meets one whose rank stands. If only the first few ranks are wanted, the rows
 //! beyond them have none, so that a change costs no more than those few.
 
+mod key;
+
 use keyfold_index::{Direction, KeyRange};
 use keyfold_rows::Value;
 use keyfold_runtime::Budget;
 use keyfold_table::Result;
 use keyfold_view::{OrderTerm, RankFunction};
 
+use self::key::{Base, KeyLayout};
 use crate::operator::{Emit, Input, Operator, Step, inconsistent};
-use crate::row::{Row, put_cells, put_sort_key, take_cells};
+use crate::row::Row;
 use crate::state::{State, numbers};
 
 /// The rank of a row that has come in this step.
@@ -36,16 +39,21 @@ pub(crate) struct Rank {
 }
 
 struct Ranks {
-    ranking: Ranking,
-    /// Keys are a partition, terms, ties and a row. Values are [`Place`]s.
+    function: RankFunction,
+    most: Option<u64>,
+    layout: KeyLayout,
+    /// Values are [`Place`]s.
     rows: State,
+    /// The [`Base`] of each partition.
+    bases: State,
+    /// For a partition that has had a row [`BEYOND`]: a key that all such rows reach, and no other.
+    cutoffs: State,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Default, PartialEq)]
 struct Place {
     /// Where the terms end in the key.
     terms_end: usize,
-    row_start: usize,
     /// The row's number, if later ranks depend on that.
     number: i64,
     rank: i64,
@@ -53,9 +61,9 @@ struct Place {
 
 impl Place {
     fn read(value: &[u8]) -> Result<Self> {
-        let [terms_end, row_start, number, rank] = numbers(value)?;
+        let [terms_end, number, rank] = numbers(value)?;
         let rank = if rank == 1 { BEYOND } else { (rank - 1).max(UNRANKED) };
-        Ok(Self { terms_end: terms_end as usize, row_start: row_start as usize, number, rank })
+        Ok(Self { terms_end: terms_end as usize, number, rank })
     }
 
     /// The commonest ranks take one byte.
@@ -65,23 +73,21 @@ impl Place {
             BEYOND => 1,
             rank => rank + 1,
         };
-        rows.put_numbers(key, [self.terms_end as i64, self.row_start as i64, self.number, rank])
+        rows.put_numbers(key, [self.terms_end as i64, self.number, rank])
     }
 
-    /// Gives or retracts its row, if that has a rank.
-    fn emit(self, key: &[u8], weight: i64, emit: Emit<'_>) -> Result<()> {
-        if matches!(self.rank, UNRANKED | BEYOND) {
-            return Ok(());
-        }
-        let mut row: Row<'_> = take_cells(&key[self.row_start..])?;
-        row.push(self.rank.into());
-        emit(&row, weight)
+    fn is_ranked(self) -> bool {
+        !matches!(self.rank, UNRANKED | BEYOND)
     }
 }
 
 impl Rank {
-    pub(crate) fn new(input: Input, ranking: Ranking, budget: &Budget) -> Self {
-        Self { input, ranks: Ranks { ranking, rows: State::new(budget) }, budget: budget.clone() }
+    /// `width` is that of its input.
+    pub(crate) fn new(input: Input, width: usize, ranking: Ranking, budget: &Budget) -> Self {
+        let Ranking { function, partition, terms, ties, most } = ranking;
+        let (layout, [rows, bases, cutoffs]) =
+            (KeyLayout::new(partition, terms, ties, width), [budget; 3].map(State::new));
+        Self { input, ranks: Ranks { function, most, layout, rows, bases, cutoffs }, budget: budget.clone() }
     }
 }
 
@@ -94,32 +100,33 @@ impl Ranks {
         key: &mut Vec<u8>,
         emit: Emit<'_>,
     ) -> Result<Option<usize>> {
-        let Ranking { partition, terms, ties, most, .. } = &self.ranking;
         key.clear();
-        partition.iter().for_each(|&column| row[column].encode(key));
+        self.layout.put_partition(key, row);
         let partition_len = key.len();
-        put_sort_key(key, terms, row);
-        let terms_end = key.len();
-        put_sort_key(key, ties, row);
-        let mut place = Place { terms_end, row_start: key.len(), number: 0, rank: UNRANKED };
-        put_cells(key, row);
+        let new_base;
+        let base = match self.bases.get(key)? {
+            Some(base) => base,
+            None => {
+                new_base = Base::encode(row);
+                self.bases.put(key, &new_base).map(|()| &new_base)?
+            }
+        };
+        let mut place =
+            Place { terms_end: self.layout.put_order(key, row, &Base::decode(base)?), ..Place::default() };
         if weight < 0 {
             place = Place::read(self.rows.get(key)?.ok_or_else(inconsistent)?)?;
             self.rows.remove(key)?;
-            place.emit(key, -1, emit)?;
+            if place.is_ranked() {
+                emit(&Row::from_iter(row.iter().map(Value::lend).chain([place.rank.into()])), -1)?;
+            }
         } else {
-            if most.is_some() && self.before(key, partition_len)?.is_some_and(|(_, it)| it.rank == BEYOND) {
+            if self.cutoffs.get(&key[..partition_len])?.is_some_and(|cutoff| **key >= *cutoff) {
                 place.rank = BEYOND;
             }
             place.store(&mut self.rows, key)?;
         }
-        Ok((place.rank != BEYOND).then_some(partition_len))
-    }
-
-    /// The row before `key` in its partition.
-    fn before(&self, key: &[u8], partition_len: usize) -> Result<Option<(Vec<u8>, Place)>> {
-        let found = self.rows.first(&KeyRange::new(&key[..partition_len], Some(key)), Direction::Reverse)?;
-        found.map(|(key, value)| Ok((key, Place::read(&value)?))).transpose()
+        // With no rank wanted, nothing else would find that a partition is empty.
+        Ok((place.rank != BEYOND || self.most == Some(0)).then_some(partition_len))
     }
 
     /// Numbers the rows from `start` on. It gives the key of the last that it looked at.
@@ -130,33 +137,54 @@ impl Ranks {
         step: &Step<'_>,
         emit: Emit<'_>,
     ) -> Result<Vec<u8>> {
-        let none = Place { terms_end: 0, row_start: 0, number: 0, rank: 0 };
-        let (mut last_key, mut last) = self.before(start, partition_len)?.unwrap_or((Vec::new(), none));
-        let rest = KeyRange::prefix(&start[..partition_len]).intersect(&KeyRange::new(start, None));
+        let partition = &start[..partition_len];
+        let before = self.rows.first(&KeyRange::new(partition, Some(start)), Direction::Reverse)?;
+        let before = before.map(|(key, value)| Place::read(&value).map(|place| (key, place))).transpose()?;
+        let (mut last_key, mut last) = before.unwrap_or_default();
+        let base = Base::decode(self.bases.get(partition)?.unwrap_or_default())?;
+        let rest = KeyRange::prefix(partition).intersect(&KeyRange::new(start, None));
         let mut cursor = self.rows.cursor(&rest, Direction::Forward);
         while cursor.advance()? {
             step.check_cancelled()?;
             let (key, old) = (cursor.key(), Place::read(cursor.value())?);
             let is_tied = last.rank != 0 && key[..old.terms_end] == last_key[..last.terms_end];
-            let (number, rank) = match self.ranking.function {
+            let (number, rank) = match self.function {
                 _ if last.rank == BEYOND => (0, BEYOND),
                 RankFunction::RowNumber => (0, last.rank + 1),
                 RankFunction::Rank => (last.number + 1, if is_tied { last.rank } else { last.number + 1 }),
                 RankFunction::DenseRank => (0, last.rank + i64::from(!is_tied)),
             };
-            last = match self.ranking.most.is_some_and(|most| rank as u64 > most) {
-                true => Place { number: 0, rank: BEYOND, ..old },
-                false => Place { number, rank, ..old },
+            let is_beyond = self.most.is_some_and(|most| rank as u64 > most);
+            if is_beyond && last.rank != BEYOND {
+                self.cutoffs.put(partition, key)?;
+            }
+            last = if is_beyond {
+                Place { number: 0, rank: BEYOND, ..old }
+            } else {
+                Place { number, rank, ..old }
             };
             key.clone_into(&mut last_key);
             if last == old {
-                break;
+                return Ok(last_key);
             }
             last.store(&mut self.rows, key)?;
-            if last.rank != old.rank {
-                old.emit(key, -1, emit)?;
-                last.emit(key, 1, emit)?;
+            let mut changes =
+                [(old, -1), (last, 1)].into_iter().filter(|(place, _)| place.is_ranked()).peekable();
+            if last.rank != old.rank && changes.peek().is_some() {
+                let mut row = self.layout.row(key, &base)?;
+                for (place, weight) in changes {
+                    row.push(place.rank.into());
+                    emit(&row, weight)?;
+                    row.pop();
+                }
             }
+        }
+        drop(base);
+        if last.rank != BEYOND && self.most.is_some() {
+            self.cutoffs.remove(partition)?;
+        }
+        if last_key.is_empty() {
+            self.bases.remove(partition)?;
         }
         Ok(last_key)
     }
@@ -181,6 +209,7 @@ impl Operator for Rank {
     }
 
     fn parts(&mut self) -> (Vec<&mut Input>, Vec<&mut State>) {
-        (vec![&mut self.input], vec![&mut self.ranks.rows])
+        let Ranks { rows, bases, cutoffs, .. } = &mut self.ranks;
+        (vec![&mut self.input], vec![rows, bases, cutoffs])
     }
 }
