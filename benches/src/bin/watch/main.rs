@@ -1,5 +1,5 @@
-//! Live SQL queries: all of TPC-H at once, four of its queries beside differential-dataflow, and many that differ in a
-//! parameter.
+//! Live SQL queries: all of TPC-H at once, four of its queries beside differential-dataflow, many that differ in a
+//! parameter, and a large materialized view.
 
 #[expect(dead_code, reason = "the sql suite uses the rest")]
 #[path = "../sql/cells.rs"]
@@ -17,6 +17,7 @@ mod replica;
 mod sides;
 mod threads;
 mod tpch;
+mod views;
 
 use std::process::ExitCode;
 
@@ -26,7 +27,7 @@ use keyfold_benches::{CountingAllocator, Part, run_parts};
 #[global_allocator]
 static HEAP: CountingAllocator = CountingAllocator;
 
-const PARTS: [Part; 3] = [("tpch", tpch::run), ("peers", peers::run), ("parameters", parameters::run)];
+const PARTS: [Part; 4] = [("tpch", tpch::run), ("peers", peers::run), ("parameters", parameters::run), ("views", views::run)];
 
 fn main() -> Result<ExitCode> {
     run_parts(&PARTS)
