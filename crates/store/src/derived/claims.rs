@@ -3,8 +3,7 @@
 //! A key is in the table while exactly one row claims it. Its entry holds the count of its rows and the XOR of their
 //! bytes, so it stays small however many there are, and when one is left the XOR is that row.
 
-use std::collections::BTreeMap;
-
+use foldhash::HashMap;
 use keyfold_index::{Cursor, Direction, KeyRange, SpillingMap};
 use keyfold_log::Batch;
 use keyfold_runtime::{Budget, Reservation, Share};
@@ -13,18 +12,23 @@ use keyfold_wire::{Reader, varint};
 
 const LEAST_BYTES: usize = 64 << 10;
 /// What a touched key takes beside its bytes.
-const TOUCH_BYTES: usize = 96;
+const TOUCH_BYTES: usize = 128;
 
 pub(super) struct Claims {
     entries: SpillingMap,
     /// How many rows share their key with another.
     repeated_rows: u64,
-    /// The row that the table has for each key that was touched since the last write. It is `None` if the whole table
-    /// must be compared.
-    touched: Option<BTreeMap<Vec<u8>, Option<Vec<u8>>>>,
+    /// The keys that were touched since the last write. It is `None` if the whole table must be compared.
+    touched: Option<HashMap<Vec<u8>, Touched>>,
     touched_bytes: usize,
     most_touched_bytes: usize,
     memory: Reservation,
+}
+
+/// The row that the table has for a key, and the one that it should have.
+struct Touched {
+    held: Option<Vec<u8>>,
+    wanted: Option<Vec<u8>>,
 }
 
 impl Claims {
@@ -60,21 +64,18 @@ impl Claims {
         Ok(self.entry(key)?.0)
     }
 
-    /// Adds the claim of `row` for a `weight` of 1, or takes it back for -1. It gives the key's new count.
-    pub(super) fn change(&mut self, key: &[u8], row: &[u8], weight: i64) -> Result<u64> {
+    /// Takes back the claim of the row that `goes`, and adds that of the one that `comes`. It gives the key's new count.
+    pub(super) fn change(&mut self, key: &[u8], goes: Option<&[u8]>, comes: Option<&[u8]>) -> Result<u64> {
         let (before, sum) = self.entries.get(key)?.map_or(Ok((0, &[][..])), split_entry)?;
-        let after = before.saturating_add_signed(weight);
+        let after = (before + u64::from(comes.is_some())).saturating_sub(goes.is_some().into());
+        let entry = make_entry(after, [Some(sum), goes, comes]);
         if let Some(touched) = &mut self.touched {
-            touched.entry(key.into()).or_insert_with(|| (before == 1).then(|| sum.into()));
-            self.touched_bytes += TOUCH_BYTES + key.len() + row.len();
+            let first = || Touched { held: (before == 1).then(|| sum.into()), wanted: None };
+            touched.entry(key.into()).or_insert_with(first).wanted = (after == 1).then(|| entry[1..].into());
+            self.touched_bytes += TOUCH_BYTES + key.len() + sum.len() + entry.len();
             self.touched.take_if(|_| self.touched_bytes > self.most_touched_bytes);
         }
-        if after == 0 {
-            self.entries.remove(key)?;
-        } else {
-            let entry = make_entry(after, sum, row);
-            self.entries.put(key, &entry)?;
-        }
+        if after == 0 { self.entries.remove(key) } else { self.entries.put(key, &entry) }?;
         let repeated = |count| if count > 1 { count } else { 0 };
         self.repeated_rows = self.repeated_rows + repeated(after) - repeated(before);
         self.memory.resize(self.entries.heap_bytes() + self.touched_bytes);
@@ -83,26 +84,26 @@ impl Claims {
 
     /// The writes that bring the table up to date since the last call, or `None` if it must be compared with all
     /// the [`rows`](Self::rows).
-    pub(super) fn take_writes(&mut self) -> Result<Option<(Batch, ReplaceSummary)>> {
+    pub(super) fn take_writes(&mut self) -> Option<(Batch, ReplaceSummary)> {
         self.touched_bytes = 0;
         self.memory.resize(self.entries.heap_bytes());
-        let Some(touched) = self.touched.replace(BTreeMap::new()) else { return Ok(None) };
+        let mut touched = Vec::from_iter(self.touched.replace(HashMap::default())?);
+        touched.sort_unstable_by(|(left, _), (right, _)| left.cmp(right));
         let (mut batch, mut summary) = (Batch::new(), ReplaceSummary::default());
-        for (key, old) in touched {
-            let (count, sum) = self.entry(&key)?;
-            match (old, (count == 1).then_some(sum)) {
-                (old, new) if old.as_deref() == new => {}
-                (old, Some(row)) => {
-                    *if old.is_some() { &mut summary.changed } else { &mut summary.added } += 1;
+        for (key, Touched { held, wanted }) in touched {
+            match wanted {
+                _ if held == wanted => {}
+                Some(row) => {
+                    *if held.is_some() { &mut summary.changed } else { &mut summary.added } += 1;
                     batch.put(key, row);
                 }
-                (_, None) => {
+                None => {
                     summary.removed += 1;
                     batch.delete(key);
                 }
             }
         }
-        Ok(Some((batch, summary)))
+        Some((batch, summary))
     }
 
     /// What the table should hold, in key order.
@@ -119,13 +120,15 @@ impl Claims {
     }
 }
 
-fn make_entry(count: u64, sum: &[u8], row: &[u8]) -> Vec<u8> {
-    let (longer, shorter) = if sum.len() > row.len() { (sum, row) } else { (row, sum) };
-    let mut entry = Vec::with_capacity(longer.len() + 1);
+fn make_entry(count: u64, rows: [Option<&[u8]>; 3]) -> Vec<u8> {
+    let len = rows.iter().flatten().map(|row| row.len()).max().unwrap_or(0);
+    let mut entry = Vec::with_capacity(len + 1);
     varint::put(&mut entry, count);
     let start = entry.len();
-    entry.extend_from_slice(longer);
-    entry[start..].iter_mut().zip(shorter).for_each(|(byte, other)| *byte ^= other);
+    entry.resize(start + len, 0);
+    for row in rows.into_iter().flatten() {
+        entry[start..].iter_mut().zip(row).for_each(|(byte, other)| *byte ^= other);
+    }
     // A row is JSON, so it never ends in a zero, and nor does a count.
     while entry.pop_if(|byte| *byte == 0).is_some() {}
     entry

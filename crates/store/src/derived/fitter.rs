@@ -1,9 +1,12 @@
 //! Makes a row of the result into a row of the table, as an import would.
 
+use std::sync::LazyLock;
+
 use keyfold_formats::{LineDecoder, Problem, Record, listed, quoted};
 use keyfold_message::{Setting, message};
 use keyfold_rows::members;
 use keyfold_table::{Error, ErrorKind, Pair, Result};
+use memchr::memmem::Finder;
 
 use super::report::LeftOut;
 use super::target::Target;
@@ -91,7 +94,8 @@ impl RowFitter {
     }
 
     fn failed_column(&self, row: &[u8]) -> Option<String> {
-        memchr::memmem::find(row, FAILED_CELL)?;
+        static FINDER: LazyLock<Finder<'_>> = LazyLock::new(|| Finder::new(FAILED_CELL));
+        FINDER.find(row)?;
         let mut cells = members(row)?.into_iter().zip(&self.holds_json);
         let failed =
             cells.find(|((_, cell), holds_json)| !**holds_json && cell.as_bytes().starts_with(FAILED_CELL));

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use keyfold_formats::quoted;
 use keyfold_log::Batch;
 use keyfold_runtime::Budget;
-use keyfold_table::{Changes, Error, ErrorKind, LiveTable, Result, Subscription, Token, Update};
+use keyfold_table::{Changes, Error, ErrorKind, LiveTable, Pair, Result, Subscription, Token, Update};
 
 use super::claims::Claims;
 use super::comparison::{replace, replace_in_parts};
@@ -150,30 +150,33 @@ impl Follower {
     }
 
     pub(super) fn take_in(&mut self, changes: &Changes) -> Result<()> {
-        for change in changes.iter() {
-            change.old.map_or(Ok(()), |row| self.change(row, -1))?;
-            change.new.map_or(Ok(()), |row| self.change(row, 1))?;
-            self.events.keep_alive();
-        }
-        Ok(())
-    }
-
-    fn change(&mut self, row: &[u8], weight: i64) -> Result<()> {
-        match self.fitter.fit(row) {
-            Ok((key, value)) => {
-                let is_repeat = self.claims.change(key, value, weight)? > 1 && weight > 0;
-                // A key that passes from one row to another within a commit is repeated only for a moment.
-                let has_example = |known: &Vec<u8>| self.claims.count(known).is_ok_and(|count| count > 1);
-                if is_repeat && !self.repeated_key.as_ref().is_some_and(has_example) {
-                    self.repeated_key = Some(key.into());
-                }
+        let (mut old_key, mut old_row) = (Vec::new(), Vec::new());
+        for (at, change) in changes.iter().enumerate() {
+            let mut goes = false;
+            if let Some((key, row)) =
+                change.old.and_then(|row| fit(&mut self.fitter, row, -1, &mut self.left_out, &mut None))
+            {
+                key.clone_into(&mut old_key);
+                row.clone_into(&mut old_row);
+                goes = true;
             }
-            Err(Misfit { count, cause }) => {
-                let count = count(&mut self.left_out);
-                *count = count.saturating_add_signed(weight);
-                if weight > 0 {
-                    self.misfit.get_or_insert(cause);
-                }
+            let new = change
+                .new
+                .and_then(|row| fit(&mut self.fitter, row, 1, &mut self.left_out, &mut self.misfit));
+            // Most updates keep their key, and then take one look at its claims.
+            if goes && new.is_none_or(|(key, _)| key != old_key) {
+                self.claims.change(&old_key, Some(&old_row), None)?;
+                goes = false;
+            }
+            if let Some((key, row)) = new
+                && self.claims.change(key, goes.then_some(&old_row), Some(row))? > 1
+                // A key that passes from one row to another within a commit is repeated only for a moment.
+                && !self.repeated_key.as_ref().is_some_and(|known| self.claims.count(known).is_ok_and(|count| count > 1))
+            {
+                self.repeated_key = Some(key.into());
+            }
+            if at % 64 == 0 {
+                self.events.keep_alive();
             }
         }
         Ok(())
@@ -195,7 +198,7 @@ impl Follower {
 
     /// Brings the table to the result at `token`. It gives `None` if the table has been dropped.
     pub(super) fn write(&mut self, token: &Token) -> Result<Option<DeriveReport>> {
-        let (difference, compared_all) = match self.claims.take_writes()? {
+        let (difference, compared_all) = match self.claims.take_writes() {
             None => {
                 let replace = if self.writes_in_parts { replace_in_parts } else { replace };
                 (keeping_alive(&mut self.events, || replace(&self.table, &self.claims))?, true)
@@ -250,6 +253,22 @@ impl Follower {
         let count = self.claims.count(key)?;
         Ok((count > 1).then(|| format!("{count} rows have the key {}", quoted(key))))
     }
+}
+
+/// The key and value of a `row` that comes or goes, unless it is counted as `left_out`. The first cause is kept.
+fn fit<'a>(
+    fitter: &'a mut RowFitter,
+    row: &'a [u8],
+    weight: i64,
+    left_out: &mut LeftOut,
+    first_cause: &mut Option<String>,
+) -> Option<Pair<'a>> {
+    let note = |Misfit { count, cause }| {
+        let count = count(left_out);
+        *count = count.saturating_add_signed(weight);
+        first_cause.get_or_insert(cause);
+    };
+    fitter.fit(row).map_err(note).ok()
 }
 
 fn no_claims(budget: &Budget, writes_in_parts: bool) -> Claims {
