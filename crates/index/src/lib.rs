@@ -47,7 +47,7 @@ pub use cpu::{prefer_huge_pages, prefetch, prefetch_all, relocate};
 pub use cursor::Cursor;
 pub use error::{Error, Result};
 pub use layers::Layers;
-pub use map::{Map, MapCursor, Meter, SparePages};
+pub use map::{Map, MapCursor, Meter};
 pub use range::{Direction, KeyRange};
 pub use run::{Markers, Run, RunBuilder};
 pub use sorter::Sorter;

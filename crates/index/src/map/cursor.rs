@@ -194,3 +194,24 @@ impl MapWalk {
         self.leaf = page;
     }
 }
+
+#[test]
+fn a_visit_gives_the_keys_that_have_a_prefix() {
+    use quickcheck::{Gen, QuickCheck};
+
+    fn agrees(seed: u64) -> bool {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut key = || Vec::from_iter((0..random.usize(..12)).map(|_| [0, 1, 255][random.usize(..3)]));
+        let (mut map, model) = (Map::new(), std::collections::BTreeSet::from_iter((0..3000).map(|_| key())));
+        model.iter().for_each(|key| map.put(key, []).unwrap());
+        (0..50).map(|_| key()).all(|prefix| {
+            let mut visited = Vec::new();
+            let is_whole = map.visit(&prefix, &mut |key, _| {
+                visited.push(key.concat());
+                true
+            });
+            is_whole && visited.iter().eq(model.iter().filter(|key| key.starts_with(&prefix)))
+        })
+    }
+    QuickCheck::new().rng(Gen::from_size_and_seed(100, 1)).tests(10).quickcheck(agrees as fn(_) -> _);
+}

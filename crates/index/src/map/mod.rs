@@ -6,7 +6,6 @@ mod filter;
 mod meter;
 mod page;
 mod search;
-mod spares;
 mod tree;
 
 use std::{fmt, mem};
@@ -17,7 +16,6 @@ use filter::Filter;
 pub use meter::Meter;
 use meter::Recorder;
 use page::{MAX_INLINE, Page, Payload};
-pub use spares::SparePages;
 use tree::Contents;
 
 use crate::error::check_len;

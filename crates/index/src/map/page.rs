@@ -13,6 +13,7 @@
 //! three times as fast as `BTreeMap`'s, in under half the memory.
 #![allow(unsafe_code)]
 
+use std::alloc::{self, Layout};
 use std::ops::Range;
 use std::ptr::{self, NonNull};
 use std::sync::atomic::{self, AtomicUsize};
@@ -20,12 +21,13 @@ use std::{mem, slice};
 
 use super::arena::Stored;
 use super::meter;
-use super::spares::{Block, GRAIN};
 use crate::{cpu, key};
 
 /// The longest value that lies in a page.
 pub(super) const MAX_INLINE: usize = 63;
 
+/// Sizes are multiples of this, so that most puts find room.
+const GRAIN: usize = 128;
 /// The most cache lines of a page that are asked for ahead of use.
 const MAX_PREFETCH: usize = 64;
 const HEADER: usize = size_of::<Header>();
@@ -182,6 +184,10 @@ unsafe impl Send for Page {}
 unsafe impl Sync for Page {}
 
 impl Page {
+    fn layout(size: usize) -> Layout {
+        Layout::from_size_align(size, align_of::<Header>()).expect("a page is small")
+    }
+
     /// A page with no entries whose first slot is not yet written, so not yet fit to read.
     #[inline]
     fn allocate(used: usize, level: u8, prefix_len: usize, prefix_word: u64) -> Self {
@@ -189,9 +195,11 @@ impl Page {
         let size = used.next_multiple_of(GRAIN);
         let prefix_len = u16::try_from(prefix_len).expect("keys are within their limit");
         meter::count_allocated(size);
-        let header = Block::allocate(size).cast::<Header>();
-        // SAFETY: the block is aligned, and has room for the header.
+        // SAFETY: the size is not zero, and has room for the header.
         unsafe {
+            let Some(header) = NonNull::new(alloc::alloc(Self::layout(size)).cast::<Header>()) else {
+                alloc::handle_alloc_error(Self::layout(size))
+            };
             header.write(Header {
                 owners: AtomicUsize::new(1),
                 prefix_word,
@@ -513,12 +521,12 @@ impl Page {
     unsafe fn free(&mut self) {
         self.children().for_each(|child| cpu::prefetch(child.base(), 1));
         meter::count_freed(self.size());
-        // SAFETY: the page owns one share in each child, and was allocated with this size.
+        // SAFETY: the page owns one share in each child, and was allocated with this layout.
         unsafe {
             if self.level() > 0 {
                 (0..self.len()).for_each(|at| self.child_ptr(at).drop_in_place());
             }
-            Block::release({ self.header }.cast(), self.size());
+            alloc::dealloc(self.base(), Self::layout(self.size()));
         }
     }
 }

@@ -12,7 +12,6 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
-use keyfold_index::SparePages;
 use keyfold_log::{Follower, Position, Step};
 
 use self::applier::{Applier, Listeners};
@@ -29,9 +28,6 @@ use crate::{Error, ErrorKind, Result, Snapshot, TableOptions, catch_panic};
 const MOST_AWAITED: u64 = 1 << 13;
 /// The most batches that share one.
 const MOST_UNSHOWN: u32 = 256;
-
-/// A table with subscribers copies pages for each batch, and keeps up to so many bytes of those that it frees.
-const MOST_SPARE_BYTES: usize = 128 << 10;
 
 /// After this long the fold lets others have its lock and its thread, even inside a batch.
 pub(crate) const SLICE: Duration = Duration::from_millis(2);
@@ -54,7 +50,6 @@ pub(crate) struct Fold {
     /// The whole batches that have been folded and not shown.
     unshown: u32,
     captures: Captures,
-    spare_pages: SparePages,
     /// How many catch-ups have been proven.
     pub(crate) catch_ups: u64,
 }
@@ -78,7 +73,6 @@ impl Fold {
             is_watching: false,
             unshown: 0,
             captures: Captures::default(),
-            spare_pages: SparePages::default(),
             catch_ups: 0,
         })
     }
@@ -86,14 +80,6 @@ impl Fold {
     /// Folds the next batch, or a [`SLICE`] of it. Any error but an outage or an interruption stops the table
     /// for good.
     pub(crate) fn step(&mut self) -> Result<Step> {
-        let most_bytes = if self.is_listening() { self.applier.lsm.memtable_bytes() / 8 } else { 0 };
-        let mut spare_pages = std::mem::take(&mut self.spare_pages);
-        let step = spare_pages.lend(most_bytes.min(MOST_SPARE_BYTES), || self.fold_slice());
-        self.spare_pages = spare_pages;
-        step
-    }
-
-    fn fold_slice(&mut self) -> Result<Step> {
         self.check_running()?;
         let mut start = None;
         loop {
@@ -384,7 +370,6 @@ impl Fold {
     pub(crate) fn free_buffers(&mut self) {
         if self.is_whole() {
             self.applier.free_buffers();
-            self.spare_pages = SparePages::default();
         }
     }
 }

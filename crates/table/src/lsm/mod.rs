@@ -165,10 +165,6 @@ impl Lsm {
         self.relayer_indexes();
     }
 
-    pub(crate) fn memtable_bytes(&self) -> usize {
-        self.memtable.heap_bytes()
-    }
-
     pub(crate) fn gaps(&self) -> &Gaps {
         self.gaps.gaps()
     }

@@ -184,7 +184,7 @@ impl<'a> SetCommit<'a> {
 fn commit(locks: Locks<'_>, tables: &[Gathered<'_>]) -> Result<Arc<[Position]>> {
     let before: Vec<_> = tables.iter().map(|gathered| gathered.table.snapshot()).collect::<Result<_>>()?;
     let mut ends: Vec<_> = before.iter().map(|snapshot| snapshot.position().clone()).collect();
-    // Only a partitioned table needs its old rows. Another's fold can then use their pages again.
+    // Only a partitioned table needs its old rows. Another's are freed as soon as it is folded.
     let before: Vec<_> =
         before.into_iter().map(|rows| (rows.position().offsets.len() > 1).then_some(rows)).collect();
     let mut written: Vec<_> = (0..tables.len()).filter(|&table| !tables[table].batch.is_empty()).collect();
