@@ -32,6 +32,8 @@ impl Spin {
                 }
                 std::hint::spin_loop();
             }
+            // The awaited thread may be on this core. While both can run, the system moves one to an idle core.
+            std::thread::yield_now();
         }
         (self.skips, self.penalty) = (self.penalty, (2 * self.penalty + 1).min(MOST_SKIPS));
         None
