@@ -27,7 +27,8 @@ use keyfold_benches::{CountingAllocator, Part, run_parts};
 #[global_allocator]
 static HEAP: CountingAllocator = CountingAllocator;
 
-const PARTS: [Part; 4] = [("tpch", tpch::run), ("peers", peers::run), ("parameters", parameters::run), ("views", views::run)];
+const PARTS: [Part; 4] =
+    [("tpch", tpch::run), ("peers", peers::run), ("parameters", parameters::run), ("views", views::run)];
 
 fn main() -> Result<ExitCode> {
     run_parts(&PARTS)

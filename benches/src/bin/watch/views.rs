@@ -16,12 +16,14 @@ pub(crate) fn run(report: &mut Report) -> Result<()> {
     let (orders, folder) = ((scale * 1e7) as usize, tempfile::tempdir()?);
     let (path, mut random) = (folder.path(), fastrand::Rng::with_seed(1));
     load(path, orders)?;
-    let (build, built) = seconds(|| keyfold::open(path)?.execute(&format!("CREATE MATERIALIZED VIEW named AS {QUERY}"), ()));
+    let (build, built) =
+        seconds(|| keyfold::open(path)?.execute(&format!("CREATE MATERIALIZED VIEW named AS {QUERY}"), ()));
     built?;
 
     let mut reopenings = Vec::new();
     for round in 1..=report.options.runs(5) {
-        let (changed, mut batch) = (Vec::from_iter((0..CHANGES).map(|_| random.usize(..orders))), Batch::new());
+        let (changed, mut batch) =
+            (Vec::from_iter((0..CHANGES).map(|_| random.usize(..orders))), Batch::new());
         changed.iter().for_each(|&id| _ = batch.put(id.to_string(), order(id, round)));
         keyfold::open(path)?.table("orders")?.write(&batch)?;
         let (time, checked) = seconds(|| check(&keyfold::open(path)?, changed[0], round));
@@ -29,7 +31,9 @@ pub(crate) fn run(report: &mut Report) -> Result<()> {
     }
 
     let store = keyfold::open(path)?;
-    let sum = |from: &str| store.query_as::<(usize, usize)>(&format!("SELECT count(*), sum(total) FROM {from} v"), ());
+    let sum = |from: &str| {
+        store.query_as::<(usize, usize)>(&format!("SELECT count(*), sum(total) FROM {from} v"), ())
+    };
     ensure!(sum("named")? == sum(&format!("({QUERY})"))?, "the view differs from its query");
     let (table, mut reads) = (store.table("orders")?, [0.0; 2]);
     for round in 0..CHANGES {

@@ -13,6 +13,8 @@ use crate::state::State;
 
 /// Changes are parsed this many at a time, on spare cores if there are many.
 const PART_CHANGES: usize = 256;
+/// About so many cells may wait for a slow operator above, outside the budget.
+const MOST_CELLS_AHEAD: usize = 32 << 10;
 
 pub(crate) struct Scan {
     /// Its place in [`Step::tables`].
@@ -124,8 +126,9 @@ impl RowReader {
         if batch.change_count() <= PART_CHANGES {
             return give((self.parse(changes, batch.change_count(), member), batch.change_count()));
         }
+        let window = (MOST_CELLS_AHEAD / self.columns.width().max(4)).max(PART_CHANGES);
         loop {
-            let some = Vec::from_iter(changes.by_ref().take(64 * PART_CHANGES));
+            let some = Vec::from_iter(changes.by_ref().take(window));
             if some.is_empty() {
                 return Ok(());
             }

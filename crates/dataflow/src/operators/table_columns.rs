@@ -22,6 +22,10 @@ impl TableColumns {
         Self { source, columns, has_identity }
     }
 
+    pub(super) fn width(&self) -> usize {
+        self.columns.len()
+    }
+
     pub(super) fn parser(&self) -> ParsedRows {
         ParsedRows::new(&self.columns)
     }

@@ -142,7 +142,7 @@ impl LockedView<'_> {
     pub fn prepare(
         &mut self,
         plan: &Arc<StoredPlan>,
-        follow: Option<&dyn Fn(&str) -> Result<LiveTable>>,
+        follow: Option<impl Fn(&str) -> Result<LiveTable>>,
     ) -> Result<()> {
         if self.loaded.fingerprint != plan.fingerprint {
             *self.loaded = Loaded { fingerprint: plan.fingerprint, ..Loaded::default() };

@@ -78,15 +78,19 @@ impl Claims {
         if after == 0 { self.entries.remove(key) } else { self.entries.put(key, &entry) }?;
         let repeated = |count| if count > 1 { count } else { 0 };
         self.repeated_rows = self.repeated_rows + repeated(after) - repeated(before);
-        self.memory.resize(self.entries.heap_bytes() + self.touched_bytes);
+        self.recount();
         Ok(after)
+    }
+
+    /// Tells the budget what it holds now. The last writes count until then.
+    pub(super) fn recount(&mut self) {
+        self.memory.resize(self.entries.heap_bytes() + self.touched_bytes);
     }
 
     /// The writes that bring the table up to date since the last call, or `None` if it must be compared with all
     /// the [`rows`](Self::rows).
     pub(super) fn take_writes(&mut self) -> Option<(Batch, ReplaceSummary)> {
         self.touched_bytes = 0;
-        self.memory.resize(self.entries.heap_bytes());
         let mut touched = Vec::from_iter(self.touched.replace(HashMap::default())?);
         touched.sort_unstable_by(|(left, _), (right, _)| left.cmp(right));
         let (mut batch, mut summary) = (Batch::new(), ReplaceSummary::default());

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use keyfold_formats::quoted;
 use keyfold_log::Batch;
 use keyfold_runtime::Budget;
-use keyfold_table::{Changes, Error, ErrorKind, LiveTable, Pair, Result, Subscription, Token, Update};
+use keyfold_table::{Changes, Error, ErrorKind, Pair, Result, Subscription, Token, Update};
 
 use super::claims::Claims;
 use super::comparison::{replace, replace_in_parts};
@@ -203,41 +203,22 @@ impl Follower {
                 let replace = if self.writes_in_parts { replace_in_parts } else { replace };
                 (keeping_alive(&mut self.events, || replace(&self.table, &self.claims))?, true)
             }
-            Some((batch, difference)) if batch.is_empty() || self.write_batch(&batch)? => (difference, false),
-            Some(_) => return Ok(None),
+            Some((batch, difference)) => {
+                let is_large = batch.as_bytes().len() > pipeline::PART_BYTES;
+                let write =
+                    || write_batch(&self.table, &self.target, &batch, is_large && !self.writes_in_parts);
+                if !batch.is_empty()
+                    && !if is_large { keeping_alive(&mut self.events, write) } else { write() }?
+                {
+                    return Ok(None);
+                }
+                (difference, false)
+            }
         };
+        self.claims.recount();
         let (left_out, example) = (self.left_out(token), self.example()?);
         (self.has_written, self.misfit, self.repeated_key) = (true, None, None);
         Ok(Some(DeriveReport { difference, compared_all, left_out, example }))
-    }
-
-    /// Whether the table was still there. A plain write would make a dropped one again, with only these rows.
-    fn write_batch(&self, batch: &Batch) -> Result<bool> {
-        let is_target = |log_id| Some(log_id) == self.target.log_id;
-        let written = match self.table.live() {
-            Ok(live) => live.snapshot().and_then(|rows| match is_target(rows.position().log_id) {
-                true if self.is_worth_a_pipeline(&live, batch) => {
-                    pipeline::write(&live, batch).map(|()| rows.position().clone())
-                }
-                true => live.write(batch, &[]),
-                false => Ok(rows.position().clone()),
-            }),
-            // A server has only the plain write, so a read finds out first.
-            Err(error) if error.kind() == ErrorKind::Unsupported => {
-                self.table.get("?").and_then(|_| self.table.write(batch))
-            }
-            Err(error) => Err(error),
-        };
-        match written {
-            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Dropped) => Ok(false),
-            written => Ok(is_target(written?.log_id)),
-        }
-    }
-
-    fn is_worth_a_pipeline(&self, table: &LiveTable, batch: &Batch) -> bool {
-        batch.as_bytes().len() > pipeline::PART_BYTES
-            && !self.writes_in_parts
-            && !table.abilities().atomic_batches
     }
 
     fn left_out(&self, token: &Token) -> LeftOut {
@@ -252,6 +233,29 @@ impl Follower {
         let (None, Some(key)) = (&self.misfit, &self.repeated_key) else { return Ok(self.misfit.clone()) };
         let count = self.claims.count(key)?;
         Ok((count > 1).then(|| format!("{count} rows have the key {}", quoted(key))))
+    }
+}
+
+/// Whether the table was still there. A plain write would make a dropped one again, with only these rows.
+fn write_batch(table: &Table, target: &Target, batch: &Batch, may_pipeline: bool) -> Result<bool> {
+    let is_target = |log_id| Some(log_id) == target.log_id;
+    let written = match table.live() {
+        Ok(live) => live.snapshot().and_then(|rows| match is_target(rows.position().log_id) {
+            true if may_pipeline && !live.abilities().atomic_batches => {
+                pipeline::write(&live, batch).map(|()| rows.position().clone())
+            }
+            true => live.write(batch, &[]),
+            false => Ok(rows.position().clone()),
+        }),
+        // A server has only the plain write, so a read finds out first.
+        Err(error) if error.kind() == ErrorKind::Unsupported => {
+            table.get("?").and_then(|_| table.write(batch))
+        }
+        Err(error) => Err(error),
+    };
+    match written {
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Dropped) => Ok(false),
+        written => Ok(is_target(written?.log_id)),
     }
 }
 

@@ -3,6 +3,7 @@
 //! The views are locked, the tables give snapshots, and each view is advanced to those after the views beneath it.
 
 use std::any::Any;
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -91,11 +92,11 @@ fn advance(
     while let Some(name) = wanted.pop() {
         if own.as_ref().is_some_and(|(view, ..)| view.name == name) {
             return Err(circle(&name));
-        } else if !others.contains_key(&name) {
-            let (view, table) = find(store, &name)?;
+        } else if let Entry::Vacant(place) = others.entry(name) {
+            let (view, table) = find(store, place.key())?;
             let plan = view.plan(asked)?;
             wanted.extend(plan.views.iter().cloned());
-            others.insert(name, (view, table, plan));
+            place.insert((view, table, plan));
         }
     }
     let others = others.values().map(|(view, table, plan)| (&**view, Some(table), Arc::clone(plan)));
@@ -113,7 +114,7 @@ fn advance(
     let mut waiting = Vec::new();
     for (view, table, plan) in views {
         let (mut locked, find) = (view.stored.lock()?, |name: &str| view.store.table(name)?.live());
-        locked.prepare(&plan.stored, view.is_followed.load(Ordering::Acquire).then_some(&find))?;
+        locked.prepare(&plan.stored, view.is_followed.load(Ordering::Acquire).then_some(find))?;
         tables.extend(plan.tables.iter().cloned());
         waiting.push((view, table, plan, locked));
     }

@@ -15,8 +15,10 @@ use parking_lot::Mutex;
 use crate::LocalStore;
 use crate::catalogue::View;
 
+/// A plan, and what tells when it is outdated.
+type Planned = (Arc<ViewPlan>, Box<dyn PlanContext>);
 /// Plans the view of a name.
-type Planner = fn(&LocalStore, &str, View) -> Result<(ViewPlan, Box<dyn PlanContext>)>;
+type Planner = fn(&LocalStore, &str, View) -> Result<Planned>;
 
 pub(crate) struct MaterializedView {
     pub(super) name: String,
@@ -26,7 +28,7 @@ pub(crate) struct MaterializedView {
     pub(super) store: LocalStore,
     pub(crate) stored: StoredView,
     planner: Planner,
-    planned: Mutex<Option<(Arc<ViewPlan>, Box<dyn PlanContext>)>>,
+    planned: Mutex<Option<Planned>>,
     /// Those of the last plan, after a count of the plans.
     pub(super) fields: Mutex<(u64, Arc<DeclaredFields>)>,
     pub(super) task: Task,
@@ -95,7 +97,7 @@ impl MaterializedView {
         let mut planned = self.planned.lock();
         let mut known = self.fields.lock();
         *known = (known.0 + 1, fields.into());
-        Ok(Arc::clone(&planned.insert((plan.into(), context)).0))
+        Ok(Arc::clone(&planned.insert((plan, context)).0))
     }
 
     /// Ends its subscriptions with `error`. The next reader opens the view again.

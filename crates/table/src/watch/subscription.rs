@@ -145,10 +145,16 @@ fn wait_until<T>(
     if let Poll::Ready(item) = doorbell.poll_once(&mut poll) {
         return item.map(Some);
     }
-    if deadline.is_none_or(|deadline| Instant::now() < deadline) {
+    // The first ring may be left from the last item. Long work rings again and again, and must not go on here.
+    for _ in 0..2 {
+        if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+            break;
+        }
         let rings = doorbell.ready();
-        if let Some(item) = spin.until(|| rings.try_recv().ok().and_then(|()| doorbell.try_now(&mut poll))) {
-            return item.map(Some);
+        match spin.until(|| rings.try_recv().ok()).map(|()| doorbell.poll_once(&mut poll)) {
+            Some(Poll::Ready(item)) => return item.map(Some),
+            Some(Poll::Pending) => {}
+            None => break,
         }
     }
     if CancelToken::current().is_none() {
@@ -251,4 +257,16 @@ impl std::fmt::Debug for Subscription {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Subscription").finish_non_exhaustive()
     }
+}
+
+#[test]
+fn a_wait_ends_at_its_deadline_though_the_feed_keeps_working() {
+    let (deadline, mut polls_past_it) = (Instant::now() + Duration::from_millis(20), 0);
+    let work = |context: &mut Context<'_>| {
+        polls_past_it += u32::from(Instant::now() > deadline);
+        assert!(polls_past_it < 5);
+        context.waker().wake_by_ref();
+        Poll::<Result<()>>::Pending
+    };
+    assert_eq!(wait_until(&mut Doorbell::default(), &mut Spin::default(), Some(deadline), work), Ok(None));
 }

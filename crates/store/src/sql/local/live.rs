@@ -140,7 +140,7 @@ pub(super) fn plan_view(
     store: &LocalStore,
     name: &str,
     view: View,
-) -> Result<(ViewPlan, Box<dyn PlanContext>)> {
+) -> Result<(Arc<ViewPlan>, Box<dyn PlanContext>)> {
     let statement = Arc::new(LiveStatement::new(&view.query, ())?);
     let known =
         LiveBinding { names: view.binding.clone(), columns: view.columns.clone(), guessed: Vec::new() };
@@ -152,7 +152,7 @@ pub(super) fn plan_view(
     let stored = StoredPlan::new(Plan { columns: known.columns, ..planned.into_plan()? }, &definition).into();
     let (tables, views) =
         (relied_on.tables.keys().cloned().collect(), relied_on.stored.keys().cloned().collect());
-    Ok((ViewPlan { stored, columns, tables, views }, Box::new(relied_on)))
+    Ok((Arc::new(ViewPlan { stored, columns, tables, views }), Box::new(relied_on)))
 }
 
 fn plan_with(
