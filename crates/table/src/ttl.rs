@@ -116,7 +116,7 @@ impl Horizon {
         let mut current = self.current.load();
         // Before the clock, or another thread's later horizon would look like a step back of it.
         let mut last = current.1.load(Ordering::Acquire);
-        let now = self.clock.now_ms();
+        let mut now = self.clock.now_ms();
         let age = now.saturating_sub(self.refreshed_at.load(Ordering::Acquire));
         let is_stale = current.0.lease_ms().is_some_and(|lease| !(0..lease).contains(&age));
         if is_stale && refresh() {
@@ -125,6 +125,9 @@ impl Horizon {
         let newest = self.current.load();
         if !Arc::ptr_eq(&current, &newest) {
             (current, last) = (newest, NO_HORIZON);
+            // The change may be later than `now`, and its floor would then pass for the work of a wrong clock.
+            let changed_at = current.0.floor.map_or(now, |floor| floor.saturating_add(1));
+            now = now.max(changed_at.min(self.clock.now_ms()));
         }
         let (expiry, latest) = &**current;
         let next = next_timestamp(last, expiry.horizon(now).unwrap_or(NO_HORIZON));
@@ -140,4 +143,19 @@ impl Horizon {
     pub(crate) fn highest(&self) -> i64 {
         self.highest.load(Ordering::Acquire)
     }
+}
+
+#[test]
+fn a_ttl_that_ends_while_a_reader_looks_for_changes_revives_no_row() {
+    let time = Arc::new(AtomicI64::new(1000));
+    let clock = Clock::from_fn({
+        let time = Arc::clone(&time);
+        move || time.load(Ordering::SeqCst)
+    });
+    let horizon = Horizon::new(clock, Expiry::after(Some(Duration::from_millis(1))));
+    let slow_look = || {
+        time.store(1050, Ordering::SeqCst);
+        horizon.set_expiry(Expiry { floor: Some(1020), ..Expiry::default() })
+    };
+    assert_eq!(horizon.now(slow_look), 1020);
 }
