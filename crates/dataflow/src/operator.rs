@@ -27,7 +27,8 @@ pub(crate) trait Operator: Send {
     /// Steps its inputs, and gives `emit` the changes to its output. The first step gives all its rows.
     fn step(&mut self, step: &Step<'_>, emit: Emit<'_>) -> Result<()>;
 
-    /// Its inputs and its states, always in the same order.
+    /// Its inputs and its states, always in the same order. Stored views keep those in files, so a change to what they
+    /// hold must raise `STATE_VERSION`.
     fn parts(&mut self) -> (Vec<&mut Input>, Vec<&mut State>);
 
     /// Appends whatever else it keeps from one step to the next.

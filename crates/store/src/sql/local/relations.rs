@@ -52,7 +52,7 @@ impl<'a> Relations<'a> {
             }
         }
         let stored =
-            if run.store.stores_views() { topmost_materialized(wanted, &views)? } else { BTreeSet::new() };
+            if run.store.stores_views() { topmost_materialized(wanted, &views, 0)? } else { BTreeSet::new() };
         let (tables, stored) = match transaction {
             Some(transaction) => {
                 let tables = transaction.tables(run, &tables)?;
@@ -144,21 +144,26 @@ impl<'a> Relations<'a> {
     }
 }
 
-/// The materialized ones of `views` that `wanted` reach through no other such.
-fn topmost_materialized(wanted: &[Ident], views: &BTreeMap<String, View>) -> Result<BTreeSet<String>> {
+/// The materialized ones of `views` that `wanted` reach through no other such. It fails if they are stacked too high, with
+/// `above` more on top.
+pub(super) fn topmost_materialized(
+    wanted: &[Ident],
+    views: &BTreeMap<String, View>,
+    above: usize,
+) -> Result<BTreeSet<String>> {
     let (mut found, mut level) = (BTreeSet::new(), BTreeSet::new());
     if views.values().all(|view| view.stored_id.is_none()) {
         return Ok(found);
     }
     for wanted in wanted {
-        level.extend(pick(wanted, views.keys().map(String::as_str))?.map(|name| (name, 0)));
+        level.extend(pick(wanted, views.keys().map(String::as_str))?.map(|name| (name, above)));
     }
     // Each name goes with how many materialized views lie above it. Going deeper than there are views means a circle.
     for _ in 0..=views.len() {
-        for (name, above) in std::mem::take(&mut level) {
+        for (name, over) in std::mem::take(&mut level) {
             let Some(view) = views.get(name) else { continue };
-            let depth = above + usize::from(view.stored_id.is_some());
-            found.extend((above == 0 && depth == 1).then(|| name.to_owned()));
+            let depth = over + usize::from(view.stored_id.is_some());
+            found.extend((over == above && depth > over).then(|| name.to_owned()));
             if depth > MOST_STACKED {
                 let message =
                     format!("at most {MOST_STACKED} materialized views may be built on one another");

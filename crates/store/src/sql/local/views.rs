@@ -10,7 +10,7 @@ use keyfold_table::{Error, Result};
 
 use super::materialized;
 use super::names::{self, Named};
-use super::relations::Relations;
+use super::relations::{Relations, topmost_materialized};
 use super::run::Run;
 use super::syntax::table_name;
 use super::transaction::Transaction;
@@ -72,6 +72,7 @@ pub(super) fn create(
     }
 
     let mut relations = Relations::load(&Run { parameters: &[], files: None, ..*run }, reads, transaction)?;
+    topmost_materialized(reads, &relations.views, is_materialized.into())?;
     let planned = relations.plan(&query)?;
     let mut view = View {
         query: query_of_view(run.text)

@@ -235,6 +235,19 @@ fn a_view_on_a_view_keeps_its_meaning_when_a_transaction_computes_both() {
 }
 
 #[test]
+fn sixteen_views_can_be_stacked_and_no_more() {
+    let store = &Store::in_memory();
+    put(store, "v0", "1", "0");
+    let stack = |at: i32| {
+        store.execute(&format!("CREATE MATERIALIZED VIEW v{at} AS SELECT n + 1 AS n FROM v{}", at - 1), ())
+    };
+    (1..=16).for_each(|at| _ = stack(at).unwrap());
+    fails(stack(17), ErrorKind::Limit, "at most 16");
+    put(store, "v0", "1", "100");
+    assert_eq!(rows(store, "SELECT n FROM v16"), "[116]");
+}
+
+#[test]
 fn a_snapshot_of_a_view_is_current() {
     let store = &Store::in_memory();
     shop_with_sums(store);
