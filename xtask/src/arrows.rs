@@ -25,7 +25,8 @@ const LAYERS: &[(&str, &[&str])] = &[
     ("sql", &["view"]),
     ("dataflow", &["view", "disk"]),
     ("store", &["sql", "dataflow", "coord"]),
-    ("net", &["store"]),
+    ("postgres", &["store"]),
+    ("net", &["postgres"]),
     ("open", &["disk", "kafka", "net"]),
 ];
 

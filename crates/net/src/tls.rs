@@ -13,7 +13,7 @@ use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 /// A server's certificate and key.
 #[derive(Clone)]
-pub struct TlsIdentity(pub(crate) TlsAcceptor);
+pub struct TlsIdentity(Arc<ServerConfig>);
 
 impl TlsIdentity {
     /// Reads a certificate chain, the server's own certificate first, and its private key.
@@ -23,8 +23,15 @@ impl TlsIdentity {
         ServerConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()
             .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key))
-            .map(|config| Self(Arc::new(config).into()))
+            .map(|config| Self(config.into()))
             .map_err(|cause| unusable(key_path, "key for the certificate", cause))
+    }
+
+    /// An acceptor that offers `protocols` to a client that asks by ALPN, the preferred one first.
+    pub(crate) fn acceptor(&self, protocols: &[&str]) -> TlsAcceptor {
+        let mut config = ServerConfig::clone(&self.0);
+        config.alpn_protocols = protocols.iter().map(|name| name.as_bytes().into()).collect();
+        Arc::new(config).into()
     }
 }
 

@@ -19,20 +19,21 @@ use hyper::service::service_fn;
 use hyper::{Method, Request, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use keyfold_table::{Error, ErrorKind};
+use tokio::net::TcpStream;
 
 use body::{JSON, Response, whole, with_header};
 pub(crate) use guard::check_origins;
 use visitor::Visitor;
 
 use crate::peer::Peer;
-use crate::server::listener::Newcomer;
+use crate::server::listener::{Newcomer, secure};
 use crate::server::state::ServerState;
-use crate::socket::Socket;
 
 /// The longest request head.
 const BUFFER_BYTES: usize = 64 << 10;
 
-pub(crate) async fn serve(server: Arc<ServerState>, socket: Socket, peer: Peer, newcomer: Newcomer) {
+pub(crate) async fn serve(server: Arc<ServerState>, stream: TcpStream, peer: Peer, newcomer: Newcomer) {
+    let Ok(socket) = secure(stream, &server, &[]).await else { return };
     let visitor = Arc::new(Visitor::new(Arc::clone(&server), peer, newcomer));
     let service = service_fn(|request| {
         let visitor = Arc::clone(&visitor);

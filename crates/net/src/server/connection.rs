@@ -10,11 +10,12 @@ use std::time::Duration;
 use keyfold_runtime::{Reservation, Share};
 use keyfold_table::{Error, ErrorKind, Result};
 use tokio::io::AsyncWriteExt;
+use tokio::net::TcpStream;
 use tokio::sync::mpsc::{self, UnboundedReceiver};
 use tokio::time::{Instant, MissedTickBehavior, Sleep, interval_at, sleep, timeout};
 
 use super::events::{Event, Events};
-use super::listener::Newcomer;
+use super::listener::{Newcomer, secure};
 use super::session::Session;
 use super::state::ServerState;
 use crate::access::access_of;
@@ -32,7 +33,8 @@ const LONGEST_GAP: Duration = Duration::from_secs(5);
 /// A busy connection lets others run after this many passes.
 const PASSES: usize = 4;
 
-pub(super) async fn serve(server: Arc<ServerState>, mut socket: Socket, peer: Peer, newcomer: Newcomer) {
+pub(super) async fn serve(server: Arc<ServerState>, stream: TcpStream, peer: Peer, newcomer: Newcomer) {
+    let Ok(mut socket) = secure(stream, &server, &[]).await else { return };
     let (mut inbox, mut outbox) = (Inbox::default(), Outbox::default());
     let greeted = greet(&server, &mut socket, &peer, &mut inbox).await;
     match greeted.and_then(|access| Ok((access, server.admit_connection()?))) {

@@ -1,6 +1,7 @@
 //! Accepts connections, and bounds those that have not yet shown a right to be there.
 
 use std::collections::VecDeque;
+use std::io;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -37,7 +38,7 @@ impl Newcomer {
 pub(super) async fn accept<F>(
     listener: TcpListener,
     server: Arc<ServerState>,
-    serve: fn(Arc<ServerState>, Socket, Peer, Newcomer) -> F,
+    serve: fn(Arc<ServerState>, TcpStream, Peer, Newcomer) -> F,
 ) where
     F: Future<Output = ()> + Send + 'static,
 {
@@ -71,8 +72,8 @@ pub(super) async fn accept<F>(
                 let (server, newcomer) = (Arc::clone(&server), Newcomer::default());
                 let ticket = newcomer.clone();
                 let task = connections.spawn(async move {
-                    if let Ok((socket, peer)) = secure(stream, &server).await {
-                        serve(server, socket, peer, ticket).await;
+                    if let Ok(peer) = meet(&stream, &server) {
+                        serve(server, stream, peer, ticket).await;
                     }
                 });
                 newcomers.push_back((Instant::now() + limits.admission, newcomer, task));
@@ -92,11 +93,19 @@ pub(super) async fn accept<F>(
     let _ = timeout(limits.drain, async { while connections.join_next().await.is_some() {} }).await;
 }
 
-async fn secure(stream: TcpStream, server: &ServerState) -> std::io::Result<(Socket, Peer)> {
+fn meet(stream: &TcpStream, server: &ServerState) -> io::Result<Peer> {
     stream.set_nodelay(true)?;
-    let peer = Peer::at(stream.peer_addr()?, stream.local_addr()?, &server.options);
+    Ok(Peer::at(stream.peer_addr()?, stream.local_addr()?, &server.options))
+}
+
+/// `stream` under TLS, if the server has a certificate. It offers `protocols` by ALPN.
+pub(crate) async fn secure(
+    stream: TcpStream,
+    server: &ServerState,
+    protocols: &[&str],
+) -> io::Result<Socket> {
     Ok(match &server.options.tls {
-        Some(identity) => (Box::new(identity.0.accept(stream).await?), peer),
-        None => (Box::new(stream), peer),
+        Some(identity) => Box::new(identity.acceptor(protocols).accept(stream).await?),
+        None => Box::new(stream),
     })
 }

@@ -16,13 +16,14 @@ mod pending_writes;
 pub(crate) mod served_table;
 mod session;
 mod snapshots;
+pub(crate) mod sql;
 pub(crate) mod state;
 mod statements;
 mod streams;
 pub(crate) mod unsent;
 mod upkeep;
 mod upload;
-mod workers;
+pub(crate) mod workers;
 
 use std::net::SocketAddr;
 use std::sync::Arc;

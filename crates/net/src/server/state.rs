@@ -39,7 +39,7 @@ pub(crate) struct ServerState {
     /// Of the store as a whole.
     pub(crate) health: Arc<Health>,
     pub(crate) workers: Workers,
-    pub(super) sql_workers: Workers,
+    pub(crate) sql_workers: Workers,
     connections: Quota,
     streams: Quota,
     tables: Mutex<HashMap<Arc<str>, Arc<ServedTable>>>,

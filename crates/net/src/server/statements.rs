@@ -6,9 +6,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use keyfold_runtime::{CancelToken, Reservation, cores};
+use keyfold_runtime::{CancelToken, cores};
 use keyfold_store::sql::{LiveStatement, LocalSession, QueryProgress, SessionBackend, Statement};
-use keyfold_store::{Cost, DescribedWatch, Permission, QueryRows, Request, StoreBackend};
+use keyfold_store::{Cost, DescribedWatch, QueryRows};
 use keyfold_table::{Error, ErrorKind, Result};
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
@@ -16,15 +16,13 @@ use tokio::sync::Semaphore;
 use super::cursors::{Cursor, Fill, Holds, IdleClock};
 use super::events::{Event, Events, Opened, StreamKey, StreamSource};
 use super::part::Part;
+use super::sql::transaction_taken_back;
 use super::state::{ServerState, StreamPermit};
 use super::unsent::Unsent;
 use crate::protocol::{Access, rows};
 
 /// How often a client hears how far its statement has come, until the first rows are ready.
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
-
-/// Few statements are parsed at once, so one that takes less than this need not wait for room in the budget.
-const SMALL_STATEMENT: usize = 4 << 20;
 
 /// It is empty while a statement runs, and once the transaction has ended.
 type Slot = Arc<Mutex<Option<(Cursor, StreamPermit)>>>;
@@ -77,16 +75,11 @@ impl Transactions {
         server: &Arc<ServerState>,
         statement: LiveStatement,
     ) -> impl Future<Output = Result<Opened>> + use<> {
-        let (server, shared, turns) = (Arc::clone(server), Arc::clone(server), Arc::clone(&self.turns));
-        let work = move || {
-            let _parsing = room_to_parse(&shared, statement.parsed_len())?;
-            let DescribedWatch { head, events } =
-                shared.store.call(Request::WatchSql(statement))?.try_into()?;
-            Ok(Opened::with(StreamSource::Feed(events, Unsent::default()), &head))
-        };
+        let (server, turns) = (Arc::clone(server), Arc::clone(&self.turns));
         async move {
             let _turn = turns.acquire().await;
-            server.sql_workers.run(Cost::Whole, CancelToken::new(), work).await
+            let DescribedWatch { head, events } = server.watch_sql(statement).await?;
+            Ok(Opened::with(StreamSource::Feed(events, Unsent::default()), &head))
         }
     }
 
@@ -101,8 +94,10 @@ impl Transactions {
         // Each statement has a new slot. So one that overlaps another ends the transaction, as any error does.
         let kept = self.open.remove(&number).and_then(|slot| slot.lock().take());
         let (session, permit) = match kept.filter(|_| statement.in_transaction) {
-            Some((cursor, permit)) => (cursor.take_transaction().ok_or_else(taken_back)?, Some(permit)),
-            None => (new_session(server, access).into(), None),
+            Some((cursor, permit)) => {
+                (cursor.take_transaction().ok_or_else(transaction_taken_back)?, Some(permit))
+            }
+            None => (server.sql_session(access).into(), None),
         };
         if !statement.may_leave_transaction() {
             return Ok((session, None));
@@ -124,17 +119,6 @@ impl Transactions {
     }
 }
 
-fn new_session(server: &Arc<ServerState>, access: Access) -> LocalSession {
-    let mut session = LocalSession::new(server.store.clone());
-    if let Err(refusal) = access.check(Permission::Write) {
-        session.refuse_writes(refusal);
-    }
-    // The server keeps the session, so the session must not keep the server.
-    let server = Arc::downgrade(server);
-    session.confirm_topic_drops(move |name| server.upgrade().ok_or_else(taken_back)?.check_drop(name));
-    session
-}
-
 /// It blocks.
 fn run(
     server: &ServerState,
@@ -143,26 +127,14 @@ fn run(
     statement: Statement,
     progress: &QueryProgress,
 ) -> Result<Opened> {
-    let (idle, parsing) = (IdleClock::start(), room_to_parse(server, statement.parsed_len())?);
+    let (idle, parsing) = (IdleClock::start(), server.room_to_parse(statement.parsed_len())?);
     let result = session.run(statement, progress)?;
     drop(parsing);
     let opened = open(server, result, idle.clone())?;
     if let Some((slot, permit)) = home.filter(|_| session.transaction_age().is_some()) {
-        idle.touch();
-        let (holds, most_idle) = (Holds::Transaction(session), server.options.limits.idle_snapshot);
-        *slot.lock() = Some((server.cursors.keep(&server.sql_workers, holds, idle, most_idle), permit));
+        *slot.lock() = Some((server.keep_transaction(session, idle), permit));
     }
     Ok(opened)
-}
-
-fn room_to_parse(server: &ServerState, len: usize) -> Result<Reservation> {
-    let mut parsing = server.budget().live_reservation();
-    if len >= SMALL_STATEMENT {
-        parsing.try_resize(len, "parsing the statement").map_err(|refusal| {
-            Error::from(refusal).followed_by(". Nothing was run: send shorter statements, or use import")
-        })?;
-    }
-    Ok(parsing)
 }
 
 /// Makes the first part at once. Most results have no other, and most queries have done their work by then.
@@ -182,10 +154,4 @@ fn open(server: &ServerState, result: QueryRows, idle: IdleClock) -> Result<Open
         more
     });
     Ok(Opened::with(StreamSource::Cursor(server.cursors.add(&server.sql_workers, Holds::Query, fill)), &head))
-}
-
-fn taken_back() -> Error {
-    let message = "the server ended this transaction with nothing written, since it was idle for too long, or was among \
-                   the least used when the server ran out of its memory budget: keep transactions short";
-    Error::new(ErrorKind::Limit, message)
 }
