@@ -45,7 +45,7 @@ pub(crate) fn check_exposure(options: &ServerOptions) -> Result<()> {
     let write_token = message!("a write token (", Setting::WriteToken, ")");
 
     let lacks_write_token = options.writable && options.write_token.is_none();
-    let mut addresses = options.http.iter().chain([&options.listen]);
+    let mut addresses = options.http.iter().chain(&options.pg).chain([&options.listen]);
     if let Some(address) = addresses.find(|address: &&SocketAddr| !is_loopback(address.ip())) {
         let needs = [
             (options.read_token.is_none(), message!("a read token (", Setting::ReadToken, ")")),

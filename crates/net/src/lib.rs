@@ -27,6 +27,7 @@ mod client;
 mod http;
 mod notice;
 mod peer;
+mod postgres;
 mod protocol;
 mod server;
 mod socket;

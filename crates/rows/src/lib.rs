@@ -39,7 +39,7 @@ pub use extractor::Extractor;
 pub use fields::{Fields, field, is_object, members, same_row, whole_value};
 pub use filter::{Comparison, FieldTest, Filter, FilterError, KnownRows};
 pub use json::{MAX_DEPTH, Raw};
-pub use keyfold_scalar::{Column, Function, Kinds, RowError, Type, Vector};
+pub use keyfold_scalar::{Column, Function, Kinds, RowError, SqlType, Type, Vector};
 pub use keyfold_wire::{Number, Value};
 pub use lints::{FieldNotes, Lints, UncheckedFields};
 pub use mapped::Mapped;

@@ -22,6 +22,7 @@ mod function;
 mod json;
 mod number;
 mod overload;
+mod sql_type;
 #[cfg(test)]
 mod tests;
 mod text;
@@ -34,6 +35,7 @@ pub use column::{Column, ColumnBuffer, Holding, POWERS_OF_TEN, rescale};
 pub use error::RowError;
 pub use function::Function;
 pub use number::{big_quotient, parse_number, power_of_two, small_quotient};
-pub use time::{Timestamp, is_date, is_timestamp};
+pub use sql_type::SqlType;
+pub use time::{Timestamp, is_date, is_timestamp, parse_interval};
 pub use types::{Kinds, Type};
 pub use vector::Vector;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use keyfold_rows::sql::{Typed, ast};
-use keyfold_rows::{Cast, Kinds, Type};
+use keyfold_rows::{Cast, Kinds, SqlType, Type};
 use keyfold_table::Result;
 use keyfold_view::Source;
 
@@ -17,6 +17,45 @@ pub trait Catalog {
 
     /// The file at `path`, unless files are out of reach.
     fn file(&mut self, path: &str) -> Result<Source>;
+
+    /// Which types a plan should come with.
+    fn inference(&self) -> Inference {
+        Inference::Nothing
+    }
+
+    /// The type that holds the values of an undeclared `field`. `None` if it has none but null.
+    fn field_type(&mut self, _source: &Source, _field: &str) -> Result<Option<SqlType>> {
+        Ok(Some(SqlType::Json))
+    }
+}
+
+/// Which of its [`QueryTypes`] are wanted of a query.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Inference {
+    /// None.
+    Nothing,
+    /// Those of its columns.
+    Columns,
+    /// Those of its parameters too.
+    ColumnsAndParameters,
+}
+
+/// The types that a query is announced with.
+#[derive(Clone, Debug, Default)]
+pub struct QueryTypes {
+    /// Of each column, unless it has no value but null.
+    pub columns: Vec<Option<SqlType>>,
+    /// Of the parameters whose place tells one, by number.
+    pub parameters: BTreeMap<usize, ParameterType>,
+}
+
+/// What a statement expects of a parameter.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ParameterType {
+    /// The type of its value, or of each item.
+    pub ty: SqlType,
+    /// Whether it is the list of an ANY or an ALL.
+    pub is_array: bool,
 }
 
 /// What a name in FROM stands for.
@@ -49,6 +88,8 @@ pub struct DeclaredColumn {
     pub name: String,
     /// Its type.
     pub ty: Type,
+    /// The same for clients, unless only its rows can tell.
+    pub sql_type: Option<SqlType>,
     /// Whether it is in the primary key.
     pub is_key: bool,
 }

@@ -25,6 +25,8 @@ mod planned;
 mod rewrite;
 
 pub use bind::check_per_row;
-pub use catalog::{Binding, Catalog, Context, DeclaredColumn, Relation, TableBinding};
+pub use catalog::{
+    Binding, Catalog, Context, DeclaredColumn, Inference, ParameterType, QueryTypes, Relation, TableBinding,
+};
 pub use failure::sql_error;
 pub use planned::{Planned, plan};

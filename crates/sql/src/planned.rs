@@ -12,7 +12,7 @@ use keyfold_view::{Plan, Progress};
 
 use crate::algebra::{ColumnId, Columns, Rel};
 use crate::bind::Binder;
-use crate::catalog::{Binding, Catalog, Context};
+use crate::catalog::{Binding, Catalog, Context, Inference, QueryTypes};
 use crate::failure::Outcome;
 use crate::lower::Lowering;
 use crate::rewrite::{rewrite, with_stack_for};
@@ -26,6 +26,8 @@ pub struct Planned {
     pub binding: Binding,
     /// The tables and views that it names itself.
     pub dependencies: Vec<String>,
+    /// What the catalog [asked](Catalog::inference) to have inferred.
+    pub types: QueryTypes,
     query: Rewritten,
 }
 
@@ -48,6 +50,10 @@ fn try_plan(query: &ast::Query, mut binder: Binder<'_>) -> Outcome<Planned> {
     let (mut rel, mut outputs) = binder.materialize(bound);
     binder.complete_scans(&mut rel);
     make_unique(&mut outputs);
+    let inferred = match binder.catalog.inference() {
+        Inference::Nothing => QueryTypes::default(),
+        _ => binder.types_of(&rel, &outputs)?,
+    };
     let Binder { mut columns, unit, .. } = binder;
     let rel = rewrite(rel, &outputs.iter().map(|&(_, id)| id).collect(), &mut columns)?;
     let types = types.into_iter().map(|ty| if ty == Type::Unknown { Type::Text } else { ty });
@@ -55,6 +61,7 @@ fn try_plan(query: &ast::Query, mut binder: Binder<'_>) -> Outcome<Planned> {
         columns: outputs.iter().map(|(name, _)| name.clone()).zip(types).collect(),
         binding: unit.binding,
         dependencies: unit.dependencies,
+        types: inferred,
         query: Rewritten { rel, columns, outputs },
     })
 }

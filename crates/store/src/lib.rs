@@ -20,6 +20,7 @@ mod commit_size;
 mod definition;
 mod derived;
 mod envelope;
+mod field_types;
 mod finite;
 mod group_commit;
 mod import;

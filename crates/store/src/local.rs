@@ -15,6 +15,7 @@ use crate::Positions;
 use crate::catalogue::{Catalogue, DerivedRows};
 use crate::codec::take_table_names;
 use crate::commit_queue;
+use crate::field_types::FieldTypes;
 use crate::local_set::LocalSet;
 use crate::local_table::{LocalTable, Origin, unfenced};
 use crate::names::table_names;
@@ -35,6 +36,7 @@ pub struct LocalStore {
     catalogue: Arc<Catalogue>,
     options: TableOptions,
     live_queries: Arc<LiveQueries>,
+    field_types: Arc<FieldTypes>,
     /// The store whose folds this one shares, and the fence that its writes pass.
     fence: Option<(Arc<LocalStore>, Arc<dyn Fence>)>,
     start_view: StartViewIn,
@@ -53,6 +55,7 @@ impl LocalStore {
         Self {
             catalogue: Catalogue::new(Arc::clone(&logs)),
             live_queries: LiveQueries::new(&options.budget),
+            field_types: Arc::default(),
             logs,
             options,
             fence: None,
@@ -92,6 +95,10 @@ impl LocalStore {
 
     pub(crate) fn live_queries(&self) -> &Arc<LiveQueries> {
         &self.live_queries
+    }
+
+    pub(crate) fn field_types(&self) -> &FieldTypes {
+        &self.field_types
     }
 
     /// The store without its fence, which reads need not pass.

@@ -22,17 +22,20 @@ use crate::remote::token;
 /// SIGTERM or Ctrl-C lets requests finish, and then it exits.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
-  keyfold serve --writable --http 8080
+  keyfold serve --writable --http 8080 --pg 5433
   keyfold --store tcp://localhost:7171 watch flags
   keyfold serve --listen 0.0.0.0:7171 --tls-cert cert.pem --tls-key key.pem --read-token-file read.token")]
 pub(crate) struct Args {
     /// Where to listen: HOST:PORT, or a port on loopback. With port 0 the system picks one
     #[arg(long, value_name = "ADDR", value_parser = address, default_value_t = loopback(DEFAULT_PORT))]
     listen: SocketAddr,
-    /// Also answer read-only HTTP here
+    /// Also answer HTTP here
     #[arg(long, value_name = "ADDR", value_parser = address)]
     http: Option<SocketAddr>,
-    /// Take writes, and delete the expired rows of tables that have a --ttl
+    /// Also answer PostgreSQL's clients here. A token is their password
+    #[arg(long, value_name = "ADDR", value_parser = address)]
+    pg: Option<SocketAddr>,
+    /// Take writes, in every protocol, and delete the expired rows of tables that have a --ttl
     #[arg(long)]
     writable: bool,
     /// On Kafka, let writers delete topics
@@ -53,7 +56,7 @@ pub(crate) struct Args {
     /// The certificate's private key, as PEM
     #[arg(long, value_name = "FILE", requires = "tls_cert")]
     tls_key: Option<PathBuf>,
-    /// Let pages from this origin, such as https://example.com, read through HTTP (repeatable)
+    /// Let pages from this origin, such as https://example.com, use the server through HTTP (repeatable)
     #[arg(long, value_name = "ORIGIN", requires = "http")]
     allow_origin: Vec<String>,
     /// The memory for all tables' recent writes, queries and slow readers, such as 4GiB. Past it a query spills or is
@@ -76,6 +79,7 @@ impl Args {
         let options = ServerOptions {
             listen: self.listen,
             http: self.http,
+            pg: self.pg,
             writable: self.writable,
             allow_drop_topics: self.allow_drop_topics,
             allow_local_users: self.allow_local_users,
@@ -102,15 +106,18 @@ impl Args {
         opening.kafka.on_wait = None;
         opening.tables.budget = self.memory.unwrap_or_default();
         let server = Server::start(opening.open(&context.store)?, options)?;
-        let (address, http) =
-            (server.url(), server.http_address().map(|address| format!("{scheme}://{address}")));
-        let line = match (context.format(), http) {
-            (Format::Jsonl, None) => format!(r#"{{"event":"listening","address":"{address}"}}"#),
-            (Format::Jsonl, Some(http)) => {
-                format!(r#"{{"event":"listening","address":"{address}","http":"{http}"}}"#)
+        let urls = [
+            ("address", Some(server.url())),
+            ("http", server.http_address().map(|address| format!("{scheme}://{address}"))),
+            ("pg", server.pg_address().map(|address| format!("postgresql://keyfold@{address}/keyfold"))),
+        ];
+        let urls = urls.into_iter().filter_map(|(name, url)| Some((name, url?)));
+        let line = match context.format() {
+            Format::Jsonl => {
+                let fields = String::from_iter(urls.map(|(name, url)| format!(r#","{name}":"{url}""#)));
+                format!(r#"{{"event":"listening"{fields}}}"#)
             }
-            (_, None) => format!("listening on {address}"),
-            (_, Some(http)) => format!("listening on {address} and {http}"),
+            _ => format!("listening on {}", Vec::from_iter(urls.map(|(_, url)| url)).join(" and ")),
         };
         // A server goes on though nobody reads its output.
         let _ = std::io::Write::write_all(&mut std::io::stdout(), (line + "\n").as_bytes());

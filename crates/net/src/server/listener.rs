@@ -35,10 +35,10 @@ impl Newcomer {
 }
 
 /// Gives each connection to `serve` until the server stops, then waits for them to drain.
-pub(super) async fn accept<F>(
+pub(crate) async fn accept<F>(
     listener: TcpListener,
     server: Arc<ServerState>,
-    serve: fn(Arc<ServerState>, TcpStream, Peer, Newcomer) -> F,
+    serve: impl FnOnce(Arc<ServerState>, TcpStream, Peer, Newcomer) -> F + Clone + Send + 'static,
 ) where
     F: Future<Output = ()> + Send + 'static,
 {
@@ -70,7 +70,7 @@ pub(super) async fn accept<F>(
                     newcomers.drain(..(newcomers.len() + 1).saturating_sub(most)).for_each(turn_away);
                 }
                 let (server, newcomer) = (Arc::clone(&server), Newcomer::default());
-                let ticket = newcomer.clone();
+                let (ticket, serve) = (newcomer.clone(), serve.clone());
                 let task = connections.spawn(async move {
                     if let Ok(peer) = meet(&stream, &server) {
                         serve(server, stream, peer, ticket).await;

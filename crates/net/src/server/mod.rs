@@ -35,6 +35,7 @@ use keyfold_table::{Error, ErrorKind, Result};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::runtime;
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::JoinSet;
 
 pub use options::{Limits, ServerOptions};
 use state::ServerState;
@@ -49,9 +50,14 @@ const LAST_WAIT: Duration = Duration::from_secs(2);
 /// A running server, on threads of its own. Dropping it stops it as [`stop`](Self::stop) does.
 pub struct Server {
     state: Arc<ServerState>,
-    address: SocketAddr,
-    http_address: Option<SocketAddr>,
+    addresses: Addresses,
     thread: Option<JoinHandle<()>>,
+}
+
+struct Addresses {
+    own: SocketAddr,
+    http: Option<SocketAddr>,
+    pg: Option<SocketAddr>,
 }
 
 impl Server {
@@ -66,27 +72,31 @@ impl Server {
             // The runtime begins and ends on this thread, so the caller may be async code.
             move || {
                 let report = |addresses| drop(report.send(addresses));
-                run(&state, |address, http| report(Ok((address, http))))
-                    .unwrap_or_else(|error| report(Err(error)));
+                run(&state, |addresses| report(Ok(addresses))).unwrap_or_else(|error| report(Err(error)));
             }
         })?;
-        let (address, http_address) = started.recv().map_err(|cause| Error::new(ErrorKind::Io, cause))??;
-        Ok(Self { state, address, http_address, thread: Some(thread) })
+        let addresses = started.recv().map_err(|cause| Error::new(ErrorKind::Io, cause))??;
+        Ok(Self { state, addresses, thread: Some(thread) })
     }
 
     /// Where it listens for keyfold's protocol.
     pub fn address(&self) -> SocketAddr {
-        self.address
+        self.addresses.own
     }
 
     /// The address to give a client, such as `tcp://127.0.0.1:7171`.
     pub fn url(&self) -> String {
-        format!("{}://{}", if self.state.options.tls.is_some() { "tls" } else { "tcp" }, self.address)
+        format!("{}://{}", if self.state.options.tls.is_some() { "tls" } else { "tcp" }, self.address())
     }
 
     /// Where it listens for HTTP.
     pub fn http_address(&self) -> Option<SocketAddr> {
-        self.http_address
+        self.addresses.http
+    }
+
+    /// Where it listens for PostgreSQL's protocol.
+    pub fn pg_address(&self) -> Option<SocketAddr> {
+        self.addresses.pg
     }
 
     /// What it holds and has done.
@@ -118,30 +128,31 @@ impl Drop for Server {
 
 impl std::fmt::Debug for Server {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_tuple("Server").field(&self.address).finish()
+        f.debug_tuple("Server").field(&self.address()).finish()
     }
 }
 
-fn run(state: &Arc<ServerState>, on_listening: impl FnOnce(SocketAddr, Option<SocketAddr>)) -> Result<()> {
+fn run(state: &Arc<ServerState>, on_listening: impl FnOnce(Addresses)) -> Result<()> {
     let runtime = runtime::Builder::new_multi_thread().thread_name("keyfold-serve").enable_all().build()?;
     let outcome = runtime.block_on(async {
         let listener = bind(state.options.listen)?;
         crate::peer::check_support(listener.local_addr()?, &state.options)?;
-        let http = state.options.http.map(bind).transpose()?;
-        // HTTP has no credit. Unbounded, its sockets would take megabytes ahead of a slow client, and then show no
-        // progress for minutes. They inherit this from the listener.
+        let (http, pg) = (state.options.http.map(bind).transpose()?, state.options.pg.map(bind).transpose()?);
+        // These protocols have no credit. Unbounded, their sockets would take megabytes ahead of a slow client, and then
+        // show no progress for minutes. They inherit this from the listener.
         #[cfg(target_os = "linux")]
-        let _ = http.as_ref().map(|http| socket2::SockRef::from(http).set_tcp_notsent_lowat(128 << 10));
+        http.iter().chain(&pg).for_each(|it| _ = socket2::SockRef::from(it).set_tcp_notsent_lowat(128 << 10));
         if state.options.stop_on_signals {
             stop_on_signals(state)?;
         }
-        on_listening(listener.local_addr()?, http.as_ref().map(TcpListener::local_addr).transpose()?);
+        let address = |other: &Option<TcpListener>| other.as_ref().map(TcpListener::local_addr).transpose();
+        on_listening(Addresses { own: listener.local_addr()?, http: address(&http)?, pg: address(&pg)? });
         upkeep::start(state);
-        let accepting = tokio::spawn(listener::accept(listener, Arc::clone(state), connection::serve));
-        if let Some(http) = http {
-            listener::accept(http, Arc::clone(state), crate::http::serve).await;
-        }
-        let _ = accepting.await;
+        let mut accepting = JoinSet::new();
+        accepting.spawn(listener::accept(listener, Arc::clone(state), connection::serve));
+        http.map(|http| accepting.spawn(listener::accept(http, Arc::clone(state), crate::http::serve)));
+        pg.map(|pg| accepting.spawn(crate::postgres::accept(pg, Arc::clone(state))));
+        while accepting.join_next().await.is_some() {}
         Ok(())
     });
     runtime.shutdown_timeout(LAST_WAIT);

@@ -12,8 +12,10 @@ use crate::{AccessToken, DEFAULT_PORT, NoticeHook, TlsIdentity};
 pub struct ServerOptions {
     /// The address for keyfold's protocol. With port 0 the system picks one.
     pub listen: SocketAddr,
-    /// The address for read-only HTTP. With it, all of a directory's tables are opened at the start, for `/healthz`.
+    /// The address for HTTP. With it, all of a directory's tables are opened at the start, for `/healthz`.
     pub http: Option<SocketAddr>,
+    /// The address for PostgreSQL's protocol. A client gives a token as its password.
+    pub pg: Option<SocketAddr>,
     /// Whether to take writes, and to delete the rows that have outlived their table's `ttl`.
     pub writable: bool,
     /// Whether writers may drop tables that are Kafka topics, which other programs may be using.
@@ -25,9 +27,9 @@ pub struct ServerOptions {
     pub read_token: Option<AccessToken>,
     /// If set, writing needs it.
     pub write_token: Option<AccessToken>,
-    /// If set, both addresses speak TLS alone.
+    /// If set, every address speaks TLS alone.
     pub tls: Option<TlsIdentity>,
-    /// Web origins, such as `https://example.com`, whose pages may read through HTTP.
+    /// Web origins, such as `https://example.com`, whose pages may use the server through HTTP.
     pub allowed_origins: Vec<String>,
     /// Whether SIGTERM and SIGINT stop it. This takes those signals over for the whole process.
     pub stop_on_signals: bool,
@@ -42,6 +44,7 @@ impl Default for ServerOptions {
         Self {
             listen: (Ipv4Addr::LOCALHOST, DEFAULT_PORT).into(),
             http: None,
+            pg: None,
             writable: false,
             allow_drop_topics: false,
             allow_local_users: false,
@@ -61,7 +64,7 @@ impl Default for ServerOptions {
 /// The limit on memory is the store's: see [`TableOptions::budget`](keyfold_table::TableOptions::budget).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Limits {
-    /// Admitted connections, HTTP's included.
+    /// Admitted connections, in every protocol.
     pub connections: usize,
     /// Subscriptions, scans and other streams.
     pub streams: usize,

@@ -4,12 +4,14 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::time::Duration;
 
 use keyfold_runtime::{Budget, CancelToken, Reservation, Share};
 use keyfold_store::{Bounds, Cost, LocalStore, Request, Response, StoreBackend};
 use keyfold_table::{Error, ErrorKind, Result};
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
+use tokio::time::{sleep, timeout};
 
 use super::cursors::Cursors;
 use super::health::{Health, Side};
@@ -22,6 +24,8 @@ use super::workers::{Running, Workers};
 const SPARE_SOCKETS: usize = 32;
 /// What the server keeps for a stream, beside its request.
 const STREAM_BYTES: usize = 1 << 10;
+/// A client that takes nothing for this long is ended if memory is short.
+const SHORT_STALL: Duration = Duration::from_secs(2);
 /// A filter takes up to this many times its encoded length, once it is decoded and indexed.
 pub(crate) const DECODED_GROWTH: usize = 32;
 
@@ -186,6 +190,17 @@ impl ServerState {
     /// Ready once the server has been told to stop.
     pub(crate) async fn stopped(&self) {
         let _ = self.stopping.subscribe().wait_for(|&stopping| stopping).await;
+    }
+
+    /// Ready once a client that takes none of its bytes from now on must be ended: soon, if memory is short.
+    pub(crate) async fn stalled(&self) {
+        let short_of_memory = async {
+            sleep(SHORT_STALL).await;
+            while !self.budget().is_short(Share::Readers) {
+                sleep(SHORT_STALL / 4).await;
+            }
+        };
+        let _ = timeout(self.options.limits.stall, short_of_memory).await;
     }
 
     /// Answers a request about the whole store.

@@ -3,6 +3,7 @@
 use std::cmp::Ordering;
 use std::hash::{Hash, Hasher};
 
+use keyfold_scalar::SqlType;
 use keyfold_wire::{Operand, Value};
 use memchr::memmem::Finder;
 
@@ -74,11 +75,19 @@ pub struct Literal {
     pub(crate) is_also_text: bool,
     /// It was written without quotes: text in a short filter, or a parameter that [may yet be text](crate::sql::Typed::parameter).
     pub(crate) is_bare: Note<bool>,
+    /// The type of number that it was cast to.
+    pub(crate) cast_to: Note<Option<SqlType>>,
 }
 
 impl Literal {
     pub(crate) fn new(value: Value<'static>) -> Self {
-        Self { spelling: value.to_string().into(), value, is_also_text: false, is_bare: Note(false) }
+        let spelling = value.to_string().into();
+        Self { spelling, value, is_also_text: false, is_bare: Note(false), cast_to: Note(None) }
+    }
+
+    /// Its type, unless it is a null that was not cast.
+    pub fn sql_type(&self) -> Option<SqlType> {
+        self.cast_to.0.or_else(|| SqlType::of(&self.value))
     }
 
     pub(super) fn as_text(&self) -> Value<'static> {

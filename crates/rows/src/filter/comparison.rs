@@ -57,7 +57,13 @@ impl Comparison {
         Ok(Self {
             field,
             op,
-            literal: Literal { value, spelling, is_also_text, is_bare: Note(json.is_none()) },
+            literal: Literal {
+                value,
+                spelling,
+                is_also_text,
+                is_bare: Note(json.is_none()),
+                cast_to: Note(None),
+            },
         })
     }
 

@@ -1,6 +1,6 @@
 //! Literals, the names of types, and CAST.
 
-use keyfold_scalar::{Function, Type, parse_number};
+use keyfold_scalar::{Function, SqlType, Type, parse_number};
 use keyfold_wire::Value;
 use sqlparser::ast::{self, CharacterLength, DataType, ExactNumberInfo, TimezoneInfo};
 use sqlparser::tokenizer::Span;
@@ -9,6 +9,7 @@ use super::error::{SqlError, brief};
 use super::scope::Typed;
 use super::typing::{apply, converted, folded, resolve};
 use crate::Expr;
+use crate::expr::Note;
 
 /// The value of a literal other than a parameter.
 pub(super) fn literal(ast::ValueWithSpan { value, span }: &ast::ValueWithSpan) -> Result<Typed, SqlError> {
@@ -96,9 +97,48 @@ pub(super) fn cast(value: Typed, to: &DataType, is_lenient: bool, at: Span) -> R
         }
         step => Typed { expr: converted(value.expr, step, at)?, ty },
     };
-    let Some((name, sizes)) = narrowing else { return Ok(value) };
-    let arguments = Vec::from_iter([value].into_iter().chain(sizes.into_iter().map(Typed::constant)));
-    apply(variant(resolve(name, &arguments, at)?), arguments, at)
+    let made = narrowing.as_ref().map_or(Some(SqlType::Numeric), |(name, _)| SqlType::made_by(name));
+    let mut value = match narrowing {
+        Some((name, sizes)) => {
+            let arguments = Vec::from_iter([value].into_iter().chain(sizes.into_iter().map(Typed::constant)));
+            apply(variant(resolve(name, &arguments, at)?), arguments, at)?
+        }
+        None => value,
+    };
+    // A constant has been computed by now, and would not show that `1::bigint` is no integer.
+    if let (Expr::Literal(literal), Type::Number) = (&mut value.expr, ty) {
+        literal.cast_to = Note(made);
+    }
+    Ok(value)
+}
+
+/// The type that `name` stands for, if keyfold has it.
+pub fn type_named(name: &DataType) -> Option<SqlType> {
+    let (ty, narrowing) = meaning(name)?;
+    narrowing.and_then(|(function, _)| SqlType::made_by(function)).or(Some(ty.into()))
+}
+
+/// The constant `value`, cast to `to`.
+pub fn cast_to(value: Typed, to: SqlType) -> Result<Typed, SqlError> {
+    let name = match to {
+        SqlType::SmallInt => DataType::SmallInt(None),
+        SqlType::Integer => DataType::Integer(None),
+        SqlType::BigInt => DataType::BigInt(None),
+        SqlType::Numeric => DataType::Numeric(ExactNumberInfo::None),
+        SqlType::Real => DataType::Real,
+        SqlType::Double => DataType::DoublePrecision,
+        SqlType::Boolean => DataType::Boolean,
+        SqlType::Text => DataType::Text,
+        SqlType::Date => DataType::Date,
+        SqlType::Timestamp => DataType::Timestamp(None, TimezoneInfo::None),
+        SqlType::TimestampTz => DataType::Timestamp(None, TimezoneInfo::Tz),
+        SqlType::Interval => DataType::Interval { fields: None, precision: None },
+        SqlType::Json => DataType::JSON,
+    };
+    let value = cast(value, &name, false, Span::empty())?;
+    // A cast that fails is left for a row to meet, but this one has no rows.
+    value.expr.compute(&[], 1).map_err(|error| SqlError::invalid(error, Span::empty()))?;
+    Ok(value)
 }
 
 /// An interval literal, whose quoted part is `value`.

@@ -3,11 +3,23 @@
 
 use keyfold_scalar::{Kinds, Type};
 use keyfold_wire::Value;
+use sqlparser::ast;
 
 use super::comparison::reading_as;
 use super::scope::{Scope, Typed};
+use super::syntax::unbracketed;
 use crate::expr::{Literal, Note};
 use crate::{Expr, Raw};
+
+/// The N of `node`, if that is the parameter `$N`.
+pub fn parameter_number(node: &ast::Expr) -> Option<usize> {
+    match unbracketed(node) {
+        ast::Expr::Value(ast::ValueWithSpan { value: ast::Value::Placeholder(name), .. }) => {
+            name.strip_prefix('$')?.parse().ok()
+        }
+        _ => None,
+    }
+}
 
 impl Typed {
     /// The parameter that was given as `json`, if that parses.

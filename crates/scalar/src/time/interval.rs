@@ -187,6 +187,11 @@ impl Interval {
     }
 }
 
+/// The months, days and nanoseconds of an interval that is written in ISO 8601 or in words.
+pub fn parse_interval(text: &str) -> Option<(i32, i32, i128)> {
+    Interval::parse(text, Length::Nanos(SECOND)).map(|it| (it.months, it.days, it.nanos))
+}
+
 /// `number` in fixed point, if that leaves room to multiply it by the length of any unit.
 fn fixed(number: &Number<'_>) -> Option<i128> {
     let fixed = match number.as_scaled() {

@@ -9,4 +9,5 @@ mod unit;
 mod zone;
 
 pub(crate) use self::functions::add;
+pub use self::interval::parse_interval;
 pub use self::iso::{Timestamp, is_date, is_timestamp};

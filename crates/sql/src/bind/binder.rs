@@ -5,13 +5,13 @@ use std::collections::HashMap;
 use std::rc::Rc;
 
 use keyfold_rows::sql::{Typed, ast};
-use keyfold_rows::{Expr, Kinds, Type};
+use keyfold_rows::{Expr, Kinds, SqlType, Type};
 use keyfold_view::{ScanColumn, Source};
 
 use super::frame::{Clause, Frame};
 use crate::algebra::exprs::as_column;
 use crate::algebra::{ColumnId, ColumnSet, Columns, Op, Rel};
-use crate::catalog::{Binding, Catalog, Context, DeclaredColumn};
+use crate::catalog::{Binding, Catalog, Context, DeclaredColumn, Inference};
 
 /// Where the values of an expression come from: unchanged from `fields`, or else they are of `kinds`.
 #[derive(Default)]
@@ -21,7 +21,7 @@ pub(super) struct Origins {
 }
 
 pub(crate) struct Binder<'a> {
-    pub(super) catalog: &'a mut dyn Catalog,
+    pub(crate) catalog: &'a mut dyn Catalog,
     pub(super) now: Option<std::time::SystemTime>,
     pub(crate) columns: Columns,
     /// Of the computed columns that have no type.
@@ -33,6 +33,21 @@ pub(crate) struct Binder<'a> {
     pub(super) queries: usize,
     pub(super) terms: usize,
     pub(super) nesting: usize,
+    /// Set if the types of parameters are being inferred.
+    pub(super) parameter_uses: Option<Vec<ParameterUse>>,
+}
+
+pub(super) struct ParameterUse {
+    pub(super) number: usize,
+    pub(super) expected: Expected,
+    /// Whether it is a list of such values.
+    pub(super) is_array: bool,
+}
+
+#[derive(Clone)]
+pub(super) enum Expected {
+    Type(SqlType),
+    Like(Typed),
 }
 
 /// What belongs to one text: the statement's, or that of a view inside it.
@@ -84,7 +99,19 @@ impl<'a> Binder<'a> {
             ..Unit::default()
         };
         let (columns, origins, tables, queries, terms, nesting) = Default::default();
-        Self { catalog, now: context.now, columns, origins, tables, unit, queries, terms, nesting }
+        let parameter_uses = (catalog.inference() == Inference::ColumnsAndParameters).then(Vec::new);
+        Self {
+            catalog,
+            now: context.now,
+            columns,
+            origins,
+            tables,
+            unit,
+            queries,
+            terms,
+            nesting,
+            parameter_uses,
+        }
     }
 
     pub(super) fn frame(&mut self) -> &mut Frame {

@@ -11,6 +11,7 @@ mod kinds;
 mod names;
 mod namespace;
 mod order;
+mod parameters;
 mod per_row;
 mod query;
 mod scope;
@@ -19,6 +20,7 @@ mod select_list;
 mod set_operation;
 mod subquery;
 mod tables;
+mod types;
 mod window;
 
 pub(crate) use self::binder::Binder;

@@ -133,6 +133,7 @@ impl Binder<'_> {
 
     fn row_count(&mut self, node: &ast::Expr, clause: &'static str) -> Outcome<Option<u64>> {
         let (at, frame) = (sql::place_of(node), Frame::new(Namespace::default(), Clause::of_rows(clause)));
+        self.expect(node, keyfold_rows::SqlType::BigInt);
         let (count, _) = self.within(frame, |binder| sql::bind(binder, node))?;
         match sql::coerce(count, Type::Number, at)?.as_literal() {
             Some(Value::Null) => Ok(None),

@@ -11,6 +11,9 @@ impl Scope for Binder<'_> {
     type Error = Failure;
 
     fn intercept(&mut self, node: &ast::Expr) -> Outcome<Option<Typed>> {
+        if self.parameter_uses.is_some() {
+            self.infer_parameters(node)?;
+        }
         match node {
             ast::Expr::Function(call) if call.over.is_some() => self.window(call).map(Some),
             ast::Expr::Function(call) => self.aggregate(call),

@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use keyfold_formats::quoted;
 use keyfold_rows::parse::{is_date, is_timestamp};
-use keyfold_rows::{Cast, FieldKind, Number, Raw};
+use keyfold_rows::{Cast, FieldKind, Number, Raw, SqlType};
 use keyfold_table::{Error, Result};
 
 /// The most digits that a `numeric(p,s)` may be declared with.
@@ -143,24 +143,32 @@ impl ColumnType {
     }
 }
 
+impl From<ColumnType> for SqlType {
+    fn from(kind: ColumnType) -> Self {
+        match kind {
+            ColumnType::Boolean => Self::Boolean,
+            ColumnType::SmallInt => Self::SmallInt,
+            ColumnType::Integer => Self::Integer,
+            ColumnType::BigInt => Self::BigInt,
+            ColumnType::Numeric(_) => Self::Numeric,
+            ColumnType::Real => Self::Real,
+            ColumnType::Double => Self::Double,
+            ColumnType::Text(_) => Self::Text,
+            ColumnType::Date => Self::Date,
+            ColumnType::Timestamp => Self::Timestamp,
+            ColumnType::TimestampTz => Self::TimestampTz,
+            ColumnType::Json => Self::Json,
+        }
+    }
+}
+
 impl fmt::Display for ColumnType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Boolean => "boolean",
-            Self::SmallInt => "smallint",
-            Self::Integer => "integer",
-            Self::BigInt => "bigint",
-            Self::Numeric(None) => "numeric",
-            Self::Numeric(Some((precision, scale))) => return write!(f, "numeric({precision},{scale})"),
-            Self::Real => "real",
-            Self::Double => "double precision",
-            Self::Text(None) => "text",
-            Self::Text(Some(most)) => return write!(f, "varchar({most})"),
-            Self::Date => "date",
-            Self::Timestamp => "timestamp",
-            Self::TimestampTz => "timestamptz",
-            Self::Json => "json",
-        })
+        match *self {
+            Self::Numeric(Some((precision, scale))) => write!(f, "numeric({precision},{scale})"),
+            Self::Text(Some(most)) => write!(f, "varchar({most})"),
+            plain => SqlType::from(plain).fmt(f),
+        }
     }
 }
 

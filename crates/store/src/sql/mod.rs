@@ -24,11 +24,12 @@ mod status;
 mod watch;
 
 pub use backend::{QueryProgress, SessionBackend};
-pub use local::LocalSession;
+pub use keyfold_sql::ParameterType;
+pub use local::{CopiedRows, Description, LocalSession};
 pub(crate) use local::{start_view, watch};
 pub use result::{AbortHandle, FileNotes, QueryRows, ResultColumn, ResultHead};
 pub use row_decoder::decode_row;
-pub use script::{ScriptStatement, split_script};
+pub use script::{ScriptStatement, Verb, split_script};
 pub use session::Session;
 pub use statement::{Parameters, Statement};
 pub use status::{TransactionStatus, check_closed};

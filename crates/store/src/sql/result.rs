@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use keyfold_message::{Message, message};
-use keyfold_rows::Type;
+use keyfold_rows::{SqlType, Type};
 use keyfold_table::{Error, Result, Rows};
 use keyfold_view::Source;
 use keyfold_wire::{DecodeError, Reader};
@@ -34,9 +34,21 @@ pub struct ResultHead {
     pub changed: Option<u64>,
     /// Whether the statement left a transaction open.
     pub in_transaction: bool,
+    /// Of its columns, if its session [infers them](super::LocalSession::infer_types).
+    pub(crate) types: Vec<SqlType>,
+    /// Whether the type of an undeclared field is that of an earlier state of its table, and may not fit these rows.
+    pub has_stale_types: bool,
 }
 
 impl ResultHead {
+    /// Its columns, with types that are as narrow as its session has inferred.
+    pub fn typed_columns(&self) -> Vec<(String, SqlType)> {
+        let typed = |(place, column): (usize, &ResultColumn)| {
+            (column.name.clone(), self.types.get(place).copied().unwrap_or(column.ty.into()))
+        };
+        self.columns.iter().enumerate().map(typed).collect()
+    }
+
     /// Whether the statement has done all its work, so that a failure to deliver its rows is no failure of its own.
     pub fn is_done(&self) -> bool {
         self.changed.is_some() || self.columns.is_empty()
@@ -143,7 +155,7 @@ impl QueryRows {
 
 impl Encode for ResultHead {
     fn put(&self, out: &mut Vec<u8>) {
-        let Self { notes, columns, changed, in_transaction } = self;
+        let Self { notes, columns, changed, in_transaction, types: _, has_stale_types: _ } = self;
         notes.put(out);
         columns.put(out);
         (*changed, *in_transaction).put(out);
@@ -153,7 +165,8 @@ impl Encode for ResultHead {
 impl Decode for ResultHead {
     fn take(reader: &mut Reader<'_>) -> Result<Self, DecodeError> {
         let (notes, columns) = (Decode::take(reader)?, Decode::take(reader)?);
-        Ok(Self { notes, columns, changed: Decode::take(reader)?, in_transaction: Decode::take(reader)? })
+        let (changed, in_transaction) = (Decode::take(reader)?, Decode::take(reader)?);
+        Ok(Self { notes, columns, changed, in_transaction, ..Self::default() })
     }
 }
 

@@ -62,18 +62,24 @@ pub fn split_script(script: &str) -> impl Iterator<Item = ScriptStatement<'_>> {
 
 /// What a statement does, going by its words. No right is granted on this evidence.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Verb {
+pub enum Verb {
+    /// It starts a transaction.
     Begin,
+    /// A plain COMMIT.
     Commit,
+    /// A plain ROLLBACK.
     Rollback,
+    /// It stores nothing.
     Read,
     /// INSERT, UPDATE or DELETE.
     Write,
+    /// Anything else, such as CREATE.
     Other,
 }
 
 impl Verb {
-    pub(super) fn of(statement: &str) -> Self {
+    /// That of `statement`.
+    pub fn of(statement: &str) -> Self {
         let mut tokens = Tokens::of(statement).map(|(_, token)| token).filter(|token| *token != ";");
         let is_write = |word: &str| is_one_of(word, &["insert", "update", "delete"]);
         let is_filler = |word: &str| is_one_of(word, &["work", "transaction", "and", "no", "chain"]);

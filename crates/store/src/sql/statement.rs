@@ -1,8 +1,8 @@
 //! A statement and its parameters, on their way to be run.
 
 use bytes::Bytes;
-use keyfold_rows::Literal;
-use keyfold_rows::sql::Typed;
+use keyfold_rows::sql::{Typed, cast_to};
+use keyfold_rows::{Literal, SqlType};
 use keyfold_table::{Error, Result};
 use keyfold_wire::{DecodeError, Reader};
 use serde::Serialize;
@@ -14,7 +14,11 @@ use crate::finite;
 
 /// The values of `$1`, `$2` and so on, as a JSON array.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Parameters(pub(super) Bytes);
+pub struct Parameters {
+    pub(super) json: Bytes,
+    /// What the first of them are cast to. They are not encoded.
+    types: Vec<Option<SqlType>>,
+}
 
 impl Parameters {
     /// Takes `()`, a tuple, an array or a slice.
@@ -23,24 +27,49 @@ impl Parameters {
             .and_then(|()| serde_json::to_vec(&values))
             .map_err(|cause| Error::invalid(format!("a parameter has no JSON form: {cause}")))?;
         match &json[..] {
-            b"null" => Ok(Self(Bytes::from_static(b"[]"))),
-            [b'[', ..] => Ok(Self(json.into())),
+            b"null" => Ok(Self::of_json(Bytes::from_static(b"[]"))),
+            [b'[', ..] => Ok(Self::of_json(json.into())),
             _ => Err(Error::invalid(
                 "parameters are a tuple, an array or a slice: write a single one as (value,)",
             )),
         }
     }
 
+    /// The values in the array `json`, each cast to its type if it has one. Only a store in this process takes types.
+    pub fn typed(json: Bytes, types: Vec<Option<SqlType>>) -> Self {
+        Self { json, types }
+    }
+
+    pub(super) fn of_json(json: Bytes) -> Self {
+        Self::typed(json, Vec::new())
+    }
+
+    /// The bytes of their JSON.
+    pub fn written_len(&self) -> usize {
+        self.json.len()
+    }
+
+    /// Bytes that tell them from any others.
+    pub(super) fn identity(&self) -> Vec<u8> {
+        self.json.iter().copied().chain(self.types.iter().map(|ty| ty.map_or(0, |ty| 1 + ty as u8))).collect()
+    }
+
     pub(super) fn parsed_len(&self) -> usize {
-        let values = memchr::memchr_iter(b',', &self.0).count();
-        3 * self.0.len() + values * (size_of::<Typed>() + size_of::<Literal>() + size_of::<&RawValue>())
+        let values = memchr::memchr_iter(b',', &self.json).count();
+        3 * self.json.len() + values * (size_of::<Typed>() + size_of::<Literal>() + size_of::<&RawValue>())
     }
 
     pub(super) fn values(&self) -> Result<Vec<Typed>> {
-        let texts: Vec<&RawValue> = serde_json::from_slice(&self.0)
+        let texts: Vec<&RawValue> = serde_json::from_slice(&self.json)
             .map_err(|cause| Error::invalid(format!("the parameters are not a JSON array: {cause}")))?;
-        let values = texts.into_iter().map(|text| Typed::parameter(text.get())).collect::<Option<_>>();
-        values.ok_or_else(|| Error::invalid("a parameter is nested too deeply"))
+        let typed = |(place, text): (usize, &RawValue)| {
+            let value = Typed::parameter(text.get());
+            let value = value.ok_or_else(|| Error::invalid("a parameter is nested too deeply"))?;
+            let Some(&Some(ty)) = self.types.get(place) else { return Ok(value) };
+            cast_to(value, ty)
+                .map_err(|cause| Error::invalid(format!("{cause}, in the parameter ${}", place + 1)))
+        };
+        texts.into_iter().enumerate().map(typed).collect()
     }
 }
 
@@ -85,13 +114,13 @@ impl Encode for Statement {
     fn put(&self, out: &mut Vec<u8>) {
         self.in_transaction.put(out);
         self.text.put(out);
-        self.parameters.0.put(out);
+        self.parameters.json.put(out);
     }
 }
 
 impl Decode for Statement {
     fn take(reader: &mut Reader<'_>) -> Result<Self, DecodeError> {
         let (in_transaction, text) = (Decode::take(reader)?, Decode::take(reader)?);
-        Ok(Self { in_transaction, text, parameters: Parameters(Decode::take(reader)?) })
+        Ok(Self { in_transaction, text, parameters: Parameters::of_json(Decode::take(reader)?) })
     }
 }

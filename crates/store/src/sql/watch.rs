@@ -25,7 +25,12 @@ pub struct LiveStatement {
 impl LiveStatement {
     /// The arguments of [`Store::watch`](crate::Store::watch).
     pub fn new(sql: &str, params: impl Serialize) -> Result<Self> {
-        Ok(Self { text: sql.into(), parameters: Parameters::new(params)?, shows_order: false, binding: None })
+        Ok(Self::with(sql, Parameters::new(params)?))
+    }
+
+    /// The same for parameters that have been made.
+    pub fn with(sql: &str, parameters: Parameters) -> Self {
+        Self { text: sql.into(), parameters, shows_order: false, binding: None }
     }
 
     /// Has it keep, whenever it is asked for again, the meaning that it had when it was answered with `head`.
@@ -35,7 +40,7 @@ impl LiveStatement {
 
     /// The bytes of its text and parameters.
     pub fn written_len(&self) -> usize {
-        self.text.len() + self.parameters.0.len()
+        self.text.len() + self.parameters.written_len()
     }
 
     /// See [`Statement::parsed_len`](super::Statement::parsed_len).
@@ -83,7 +88,7 @@ impl Encode for LiveStatement {
     fn put(&self, out: &mut Vec<u8>) {
         self.shows_order.put(out);
         self.text.put(out);
-        self.parameters.0.put(out);
+        self.parameters.json.put(out);
         self.binding.put(out);
     }
 }
@@ -94,7 +99,7 @@ impl Decode for LiveStatement {
         Ok(Self {
             shows_order,
             text,
-            parameters: Parameters(Decode::take(reader)?),
+            parameters: Parameters::of_json(Decode::take(reader)?),
             binding: Decode::take(reader)?,
         })
     }

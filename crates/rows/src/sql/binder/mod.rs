@@ -158,6 +158,8 @@ impl<S: Scope> Binder<'_, S> {
             In { expr, target: InTarget::List(list), negated, global: false } => {
                 (self.in_list(expr, list)?, *negated)
             }
+            AnyOp { left, compare_op: BinaryOperator::Eq, right, .. } => (self.in_array(left, right)?, false),
+            AllOp { left, compare_op: BinaryOperator::NotEq, right } => (self.in_array(left, right)?, true),
             Like { negated, any: false, expr, pattern, escape_char }
             | ILike { negated, any: false, expr, pattern, escape_char } => {
                 let arguments =

@@ -5,12 +5,13 @@ use sqlparser::ast::{self, BinaryOperator};
 use sqlparser::tokenizer::Span;
 
 use super::Binder;
+use crate::sql::array;
 use crate::sql::comparison::{Steps, comparable, compare, conversions};
 use crate::sql::error::SqlError;
 use crate::sql::instants::{as_instant, day_bounds, instant_beside};
 use crate::sql::place::place_of;
 use crate::sql::scope::{Scope, Typed};
-use crate::sql::syntax::row_items;
+use crate::sql::syntax::{row_items, unbracketed};
 use crate::sql::typing::{coerce, converted, folded, not};
 use crate::{Expr, Op, Type};
 
@@ -172,6 +173,27 @@ impl<S: Scope> Binder<'_, S> {
             ]));
         }
         Ok(or(ranges))
+    }
+
+    /// `operand = ANY(array)`, which is how PostgreSQL's drivers pass a list as one parameter.
+    pub(super) fn in_array(&mut self, operand: &ast::Expr, array: &ast::Expr) -> Result<Expr, S::Error> {
+        let at = place_of(array);
+        let array = match unbracketed(array) {
+            ast::Expr::Array(ast::Array { elem, named: true }) => return self.in_list(operand, elem),
+            // The items take the type of the operand in any case.
+            ast::Expr::Cast { expr, data_type: ast::DataType::Array(_), .. } => self.bind(expr)?,
+            array => self.bind(array)?,
+        };
+        match array.expr.as_literal() {
+            Some(Value::Null) => self.in_list(operand, &[ast::Expr::Value(ast::Value::Null.with_span(at))]),
+            Some(value) if array::is_too_long(value) => {
+                Err(SqlError::limit(format!("an array may have at most {} items", array::MAX_ITEMS), at)
+                    .into())
+            }
+            Some(value) if let Some(items) = array::items(value, at) => self.in_list(operand, &items),
+            Some(_) => Err(SqlError::invalid("expected an array such as '{1,2}'", at).into()),
+            None => Err(SqlError::unsupported("ANY or ALL of an array that is not a constant", at).into()),
+        }
     }
 
     pub(super) fn in_list(&mut self, operand: &ast::Expr, list: &[ast::Expr]) -> Result<Expr, S::Error> {

@@ -3,8 +3,8 @@
 use std::time::SystemTime;
 
 use keyfold_formats::quoted;
-use keyfold_rows::sql::ast::{self, CastKind, DataType, ExactNumberInfo, Ident, TimezoneInfo};
-use keyfold_rows::sql::{Scope, Span, SqlError, Typed, bind, instant, presented};
+use keyfold_rows::sql::ast::{self, CastKind, DataType, ExactNumberInfo, Ident};
+use keyfold_rows::sql::{Scope, Span, SqlError, Typed, bind, cast_to, instant, presented};
 use keyfold_rows::{Expr, Kinds, Number, Raw, Type, Value};
 use keyfold_table::{Error, Result};
 
@@ -77,6 +77,12 @@ pub(super) fn assign((value, ty): Given<'_>, column: &Column, out: &mut Vec<u8>)
         (_, _, Type::Json) | (Value::Text(_), Type::Text | Type::Any | Type::Interval, Type::Text) => None,
         (_, _, Type::Text) => Some(ty),
         (Value::Number(number), _, Type::Number) => (!fits(number, column.kind)).then_some(Type::Number),
+        (Value::Text(text), Type::Text, Type::Number)
+            if let Some(number) = Number::parse(text).filter(|number| fits(number, column.kind)) =>
+        {
+            number.write_json(out);
+            return Ok(());
+        }
         (Value::Text(_), Type::Text, _) => Some(Type::Unknown),
         (Value::Text(_), _, Type::Date | Type::Timestamp | Type::TimestampTz) => match ty {
             Type::Date | Type::Timestamp | Type::TimestampTz => (ty != to).then_some(ty),
@@ -115,29 +121,12 @@ fn fits(number: &Number<'_>, kind: ColumnType) -> bool {
 
 /// `value`, of the type `ty`, as a column of the type `to` holds it.
 pub(super) fn cast(value: &Value<'_>, ty: Type, to: ColumnType) -> Option<Value<'static>> {
-    let data_type = match to {
-        ColumnType::Boolean => DataType::Boolean,
-        ColumnType::SmallInt => DataType::SmallInt(None),
-        ColumnType::Integer => DataType::Integer(None),
-        ColumnType::BigInt => DataType::BigInt(None),
-        ColumnType::Numeric(size) => {
-            DataType::Numeric(size.map_or(ExactNumberInfo::None, |(precision, scale)| {
-                ExactNumberInfo::PrecisionAndScale(precision.into(), scale.into())
-            }))
-        }
-        ColumnType::Real => DataType::Real,
-        ColumnType::Double => DataType::DoublePrecision,
-        // A cast to varchar(n) would cut the text short.
-        ColumnType::Text(_) => DataType::Text,
-        ColumnType::Date => DataType::Date,
-        ColumnType::Timestamp => DataType::Timestamp(None, TimezoneInfo::None),
-        ColumnType::TimestampTz => DataType::Timestamp(None, TimezoneInfo::Tz),
-        ColumnType::Json => DataType::JSON,
-    };
+    let cast = cast_to(Typed { expr: Expr::literal(value.clone().into_owned()), ty }, to.into()).ok()?;
+    let ColumnType::Numeric(Some((precision, scale))) = to else { return cast.expr.as_literal().cloned() };
+    let data_type = DataType::Numeric(ExactNumberInfo::PrecisionAndScale(precision.into(), scale.into()));
     let expr = ast::Expr::Identifier(Ident::with_quote('"', "")).into();
     let node = ast::Expr::Cast { kind: CastKind::Cast, expr, data_type, format: None };
-    let given = Some(Typed { expr: Expr::literal(value.clone().into_owned()), ty });
-    bind(&mut Constants { given, ..Constants::default() }, &node).ok()?.expr.as_literal().cloned()
+    bind(&mut Constants { given: Some(cast), ..Constants::default() }, &node).ok()?.expr.as_literal().cloned()
 }
 
 #[cold]

@@ -11,8 +11,8 @@ use keyfold_rows::sql::ast::{
     self, BinaryOperator, ConflictTarget, DoUpdate, Expr, Ident, InTarget, OnConflict, OnConflictAction,
     OnInsert, Query, SelectItem, SetExpr, With,
 };
-use keyfold_rows::sql::{Span, place_of};
-use keyfold_rows::{Type, Value};
+use keyfold_rows::sql::{Span, Typed, cast_to, place_of};
+use keyfold_rows::{SqlType, Type, Value};
 use keyfold_runtime::check_cancelled;
 use keyfold_table::{Error, Result};
 use keyfold_view::PendingWrites;
@@ -20,11 +20,11 @@ use keyfold_view::PendingWrites;
 use super::assign::{Given, assign_default, constant};
 use super::changes::Changes;
 use super::lineage::Surroundings;
-use super::literals::Literals;
+use super::literals::{Literals, expect_for_slot};
 use super::names::pick;
 use super::pinned::PinnedTable;
 use super::relations::Relations;
-use super::run::Run;
+use super::run::{CopiedRows, Run};
 use super::syntax::{self, is_default};
 use super::target::{HIDDEN_COLUMNS, Slot, each_row, find_field, misfit, open_field, slots};
 use super::transaction::pending_len;
@@ -124,6 +124,27 @@ impl Insert {
         let mut excluded = PendingWrites::new();
         let mut literals = Literals::new(run.parameters, &table);
         let maker = match &self.rows {
+            _ if let Some(CopiedRows { types, cells }) = run.copied => {
+                let mut maker = self.row_maker(&run, &table, types.len(), changes)?;
+                for row in cells.chunks(types.len().max(1)) {
+                    for (place, (cell, &ty)) in row.iter().zip(types).enumerate() {
+                        maker.set(place, Some(copied_value(cell.as_deref(), ty, &maker.slots[place])?))?;
+                    }
+                    self.add(&mut maker, changes, &mut excluded)?;
+                }
+                maker
+            }
+            NewRows::Values(rows) if run.describing().is_some() => {
+                let width = rows.first().map_or(0, Vec::len);
+                let maker = self.row_maker(&run, &table, width, changes)?;
+                for (node, slot) in rows.iter().flat_map(|row| row.iter().zip(&maker.slots)) {
+                    expect_for_slot(relations, &table, node, slot)?;
+                    if !is_default(node) && !matches!(node, Expr::Value(_)) {
+                        relations.plan(&self.query_for(node))?;
+                    }
+                }
+                maker
+            }
             NewRows::Values(rows) => {
                 let width = rows.first().map_or(0, Vec::len);
                 let mut maker = self.row_maker(&run, &table, width, changes)?;
@@ -149,6 +170,15 @@ impl Insert {
                 let mut planned = relations.plan(query)?;
                 let width = planned.columns.len();
                 let mut maker = self.row_maker(&run, &table, width, changes)?;
+                if let (SetExpr::Select(select), Some(_)) = (&*query.body, run.describing()) {
+                    for (item, slot) in select.projection.iter().zip(&maker.slots) {
+                        let (SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. }) = item
+                        else {
+                            break;
+                        };
+                        expect_for_slot(relations, &table, expr, slot)?;
+                    }
+                }
                 literals.fit_query(query, &maker.slots[..width])?;
                 if let Cow::Owned(typed) = literals.replaced(&**query) {
                     planned = relations.plan(&typed)?;
@@ -240,13 +270,16 @@ impl Insert {
         }
         run.check_per_row(node, "VALUES")?;
         // It has a subquery, or an error that the planner will report.
-        let query = syntax::select(&self.with, vec![SelectItem::UnnamedExpr(node.clone())], Vec::new(), None);
         let mut found = (Value::Null, Type::Any);
-        each_row(&run, relations.plan(&query)?, |cells| {
+        each_row(&run, relations.plan(&self.query_for(node))?, |cells| {
             cells.for_each(|(value, ty)| found = (value.into_owned(), ty));
             Ok(())
         })?;
         Ok(found)
+    }
+
+    fn query_for(&self, value: &Expr) -> Query {
+        syntax::select(&self.with, vec![SelectItem::UnnamedExpr(value.clone())], Vec::new(), None)
     }
 
     fn add(
@@ -317,6 +350,20 @@ impl Insert {
             condition: Some(condition),
         };
         update(relations, &selection, assigned, changes)
+    }
+}
+
+/// What `slot` is given for a cell of COPY. A declared column reads text by itself.
+fn copied_value<'a>(cell: Option<&'a str>, ty: SqlType, slot: &Slot) -> Result<Given<'a>> {
+    match (cell, slot) {
+        (None, _) => Ok((Value::Null, Type::Any)),
+        (Some(text), Slot::Field(name)) if ty != SqlType::Text => {
+            let read = cast_to(Typed::constant(text.to_owned()), ty);
+            let read =
+                read.map_err(|cause| Error::invalid(format!("{cause}, in the field {}", quoted(name))))?;
+            Ok((read.expr.as_literal().cloned().unwrap_or(Value::Null), read.ty))
+        }
+        (Some(text), _) => Ok((text.into(), Type::Text)),
     }
 }
 

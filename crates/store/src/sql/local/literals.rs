@@ -10,14 +10,16 @@ use std::ops::ControlFlow;
 use keyfold_rows::sql::ast::{
     self, CastKind, DataType, ExactNumberInfo, Expr, VisitMut, visit_expressions_mut,
 };
-use keyfold_rows::sql::{Span, Typed};
-use keyfold_rows::{Kinds, Type, Value};
+use keyfold_rows::sql::{Span, Typed, parameter_number};
+use keyfold_rows::{Kinds, SqlType, Type, Value};
+use keyfold_sql::{Catalog, ParameterType};
 use keyfold_table::Result;
 use keyfold_view::Source;
 
 use super::assign::cast;
 use super::lineage::{self, Origin, Surroundings};
 use super::pinned::{PinnedTable, type_of};
+use super::relations::Relations;
 use super::syntax;
 use super::target::Slot;
 use crate::ColumnType;
@@ -140,6 +142,30 @@ impl<'a> Literals<'a> {
             Entry::Vacant(unknown) => *unknown.insert(self.source.kinds(field, wanted)?),
         })
     }
+}
+
+/// If the statement is being described, notes that the parameters whose value `node` may give are of the type of `slot`.
+pub(super) fn expect_for_slot(
+    relations: &mut Relations<'_>,
+    table: &PinnedTable,
+    node: &Expr,
+    slot: &Slot,
+) -> Result<()> {
+    let run = relations.run;
+    let Some(typing) = run.describing() else { return Ok(()) };
+    for Origin { node, .. } in lineage::of_value(node, &Surroundings::default()) {
+        let Some(number) = parameter_number(node) else { continue };
+        let ty = match slot {
+            Slot::Column(_, column) => Some(column.kind.into()),
+            Slot::Field(field) => relations.field_type(&table.source(), field)?.map(|ty| match ty {
+                SqlType::BigInt => SqlType::Numeric,
+                other => other,
+            }),
+            Slot::Key | Slot::Value => Some(SqlType::Text),
+        };
+        ty.inspect(|&ty| typing.expect(number, ParameterType { ty, is_array: false }));
+    }
+    Ok(())
 }
 
 /// `node`, as the default of a column of this `kind`.

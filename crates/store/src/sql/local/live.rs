@@ -8,6 +8,7 @@ use std::time::Instant;
 use keyfold_dataflow::{PlanContext, PlannedQuery, StoredPlan, Watched};
 use keyfold_log::Position;
 use keyfold_rows::sql::{ast, parse};
+use keyfold_rows::{SqlType, Type};
 use keyfold_sql::{Context, DeclaredColumn, Planned, sql_error};
 use keyfold_table::{Error, ErrorKind, LiveTable, Result, TableSet, Token};
 use keyfold_view::Plan;
@@ -91,7 +92,7 @@ pub(crate) fn watch(store: &LocalStore, mut statement: LiveStatement) -> Result<
         latest.clone_from(&relied_on.binding);
         with_tables(planned, relied_on)
     };
-    let identity = [&description, &statement.parameters.0[..]];
+    let identity = [&description[..], &statement.parameters.identity()];
     let Watched { events, order } =
         store.live_queries().watch(identity, statement.shows_order, planned, replan)?;
     let head = WatchHead { columns, tables, order, binding, is_partial: store.is_partial() };
@@ -145,8 +146,13 @@ pub(super) fn plan_view(
     let known =
         LiveBinding { names: view.binding.clone(), columns: view.columns.clone(), guessed: Vec::new() };
     let (planned, mut relied_on) = plan_with(store, &statement, Some(&known), true)?;
-    let column = |(name, &(_, ty)): (&String, _)| DeclaredColumn { name: name.clone(), ty, is_key: false };
-    let columns = known.columns.iter().zip(&planned.columns).map(column).collect();
+    let column = |((name, &(_, ty)), &found): ((&String, _), &Option<_>)| {
+        // What comes from an undeclared field gets its type from the view's own rows.
+        let sql_type = found.filter(|&found| ty != Type::Any || found != SqlType::Json);
+        DeclaredColumn { name: name.clone(), ty, sql_type, is_key: false }
+    };
+    let columns =
+        known.columns.iter().zip(&planned.columns).zip(&planned.types.columns).map(column).collect();
     relied_on.views.insert(name.into(), view);
     let definition = Vec::from_iter(relied_on.views.values().flat_map(View::encode));
     let stored = StoredPlan::new(Plan { columns: known.columns, ..planned.into_plan()? }, &definition).into();
@@ -163,7 +169,17 @@ fn plan_with(
 ) -> Result<(Planned, Definitions)> {
     let (text, parameters) = (&statement.text, &statement.parameters.values()?);
     let progress = &QueryProgress::default();
-    let run = Run { store, text, parameters, now: present(), asked: Instant::now(), files: None, progress };
+    let run = Run {
+        store,
+        text,
+        parameters,
+        now: present(),
+        asked: Instant::now(),
+        files: None,
+        progress,
+        typing: None,
+        copied: None,
+    };
     let outcome = parse(text, |parsed| {
         let (query, survey) = sole_query(&parsed)?;
         let mut relations = Relations::load(&run, &survey.names, None)?;
@@ -230,7 +246,7 @@ fn with_tables(planned: Planned, relied_on: Definitions) -> Result<PlannedQuery>
     relied_on.binding.put(&mut assumptions);
     // Whether a guess can be settled depends on the parameters.
     if !relied_on.binding.guessed.is_empty() {
-        relied_on.statement.parameters.0.put(&mut assumptions);
+        relied_on.statement.parameters.identity().put(&mut assumptions);
     }
     Ok(PlannedQuery {
         plan: Plan { columns: relied_on.binding.columns.clone(), ..planned.into_plan()? },

@@ -19,11 +19,13 @@ mod names;
 mod pinned;
 mod relations;
 mod run;
+mod savepoints;
 mod show;
 mod survey;
 mod syntax;
 mod target;
 mod transaction;
+mod typing;
 mod update;
 mod views;
 mod write;
@@ -41,9 +43,12 @@ use self::files::OpenFiles;
 pub(crate) use self::live::watch;
 pub(crate) use self::materialized::start_view;
 use self::relations::Relations;
+pub use self::run::CopiedRows;
 use self::run::{Run, noted, plan_lines, present};
 use self::survey::Survey;
 use self::transaction::Transaction;
+pub use self::typing::Description;
+use self::typing::{Occasion, Typing};
 use self::write::{Purpose, Write};
 use super::backend::{QueryProgress, SessionBackend};
 use super::result::QueryRows;
@@ -58,6 +63,7 @@ pub struct LocalSession {
     write_refusal: Option<Error>,
     confirm_drop: Box<ConfirmDrop>,
     transaction: Option<Transaction>,
+    infers_types: bool,
 }
 
 impl LocalSession {
@@ -69,6 +75,7 @@ impl LocalSession {
             write_refusal: None,
             confirm_drop: Box::new(|_| Ok(())),
             transaction: None,
+            infers_types: false,
         }
     }
 
@@ -92,6 +99,53 @@ impl LocalSession {
         self.confirm_drop = Box::new(confirm);
     }
 
+    /// Has each result come with [narrow types](super::ResultHead::typed_columns).
+    pub fn infer_types(&mut self) {
+        self.infers_types = true;
+    }
+
+    /// The types of `statement`, which is planned and not run. Its parameters may be nulls.
+    pub fn describe(&mut self, statement: &Statement) -> Result<Description> {
+        self.describe_for(Occasion::Describing, statement)
+    }
+
+    /// The same for a query that is to be watched. Its types also hold the rows that may yet come.
+    pub fn describe_live(&mut self, statement: &Statement) -> Result<Description> {
+        self.describe_for(Occasion::DescribingLive, statement)
+    }
+
+    fn describe_for(&mut self, occasion: Occasion, statement: &Statement) -> Result<Description> {
+        let typing = Typing::new(occasion);
+        let rows = self.execute(statement, &QueryProgress::default(), Some(&typing), None)?;
+        Ok(Description { parameters: typing.parameters.into_inner(), columns: rows.head.typed_columns() })
+    }
+
+    /// Runs `statement`, an INSERT, with `rows` in place of its own. Gives how many it wrote.
+    pub fn insert_copied(&mut self, statement: &Statement, rows: CopiedRows<'_>) -> Result<u64> {
+        self.execute(statement, &QueryProgress::default(), None, Some(rows))?.finish()
+    }
+
+    /// Marks the writes of its transaction so far. While it has such a mark, only a conflict ends the transaction. After any
+    /// other error, the caller must [roll back to one](Self::roll_back_to) or altogether.
+    pub fn savepoint(&mut self, name: &str) -> Result<()> {
+        self.transaction.as_mut().ok_or_else(ended)?.savepoints.add(name)
+    }
+
+    /// Ends the savepoint `name`, and keeps what has been written since.
+    pub fn release(&mut self, name: &str) -> Result<()> {
+        self.transaction.as_mut().ok_or_else(ended)?.savepoints.release(name)
+    }
+
+    /// Forgets what has been written since the savepoint `name`, which stays.
+    pub fn roll_back_to(&mut self, name: &str) -> Result<()> {
+        self.transaction.as_mut().ok_or_else(ended)?.roll_back_to(name)
+    }
+
+    /// Whether its transaction can outlast an error.
+    pub fn has_savepoints(&self) -> bool {
+        self.transaction.as_ref().is_some_and(|transaction| !transaction.savepoints.is_empty())
+    }
+
     /// How long ago its transaction began, if it has one.
     pub fn transaction_age(&self) -> Option<Duration> {
         self.transaction.as_ref().map(|transaction| transaction.began.elapsed().unwrap_or_default())
@@ -105,6 +159,50 @@ impl LocalSession {
     /// The bytes of the budget that its transaction's writes take.
     pub fn pending_bytes(&self) -> usize {
         self.transaction.as_ref().map_or(0, Transaction::pending_bytes)
+    }
+
+    fn execute(
+        &mut self,
+        statement: &Statement,
+        progress: &QueryProgress,
+        typing: Option<&Typing>,
+        copied: Option<CopiedRows<'_>>,
+    ) -> Result<QueryRows> {
+        let mut transaction = self.transaction.take().filter(|_| statement.in_transaction);
+        if statement.in_transaction && transaction.is_none() {
+            return Err(ended());
+        }
+        let outcome = statement.parameters.values().and_then(|parameters| {
+            let run = Run {
+                store: &self.store,
+                text: &statement.text,
+                parameters: &parameters,
+                now: transaction.as_ref().map_or_else(present, |transaction| transaction.began),
+                asked: Instant::now(),
+                files: self.files.as_ref(),
+                progress,
+                typing,
+                copied,
+            };
+            let outcome = parse(run.text, |mut parsed| match (parsed.pop(), parsed.is_empty()) {
+                (Some(only), true) => self.dispatch(&run, only, &mut transaction),
+                (None, _) => Err(Error::invalid("there is no statement to run")),
+                _ => Err(Error::invalid(
+                    "a query is one statement: run several with execute, or one at a time",
+                )),
+            });
+            outcome.map_err(|error| sql_error(&error, &statement.text))?
+        });
+        let files = self.files.as_mut().map(OpenFiles::end_statement).unwrap_or_default();
+        self.transaction = transaction.filter(|transaction| match &outcome {
+            Ok(_) => true,
+            Err(error) => !transaction.savepoints.is_empty() && error.kind() != ErrorKind::ConditionFailed,
+        });
+        let mut rows = outcome?;
+        rows.files = files;
+        rows.head.in_transaction = self.transaction.is_some();
+        rows.head.has_stale_types = typing.is_some_and(|typing| typing.is_stale.get());
+        Ok(rows)
     }
 
     fn dispatch(
@@ -133,6 +231,7 @@ impl LocalSession {
                         rows.head.notes = notes;
                         Ok(rows)
                     }
+                    _ if run.describing().is_some() => Ok(plan_lines(Vec::new())),
                     Purpose::Explain => Ok(plan_lines(planned.explain()?)),
                     Purpose::Analyze => {
                         Ok(plan_lines(planned.analyze(self.store.budget(), run.new_progress())?))
@@ -149,14 +248,15 @@ impl LocalSession {
                 Err(run
                     .unsupported(format_args!("EXPLAIN of {}", syntax::opening(&statement)), Span::empty()))
             }
+            ast::Statement::ShowTables { .. }
+            | ast::Statement::ShowViews { .. }
+            | ast::Statement::ExplainTable { .. } => show::run(run, statement, transaction.as_mut()),
+            _ if run.describing().is_some() => Ok(noted(Vec::new())),
             ast::Statement::Truncate(truncate) => write::truncate(run, truncate, transaction.as_mut()),
             ast::Statement::StartTransaction { .. }
             | ast::Statement::Set(ast::Set::SetTransaction { .. })
             | ast::Statement::Commit { .. }
             | ast::Statement::Rollback { .. } => control(run, statement, transaction),
-            ast::Statement::ShowTables { .. }
-            | ast::Statement::ShowViews { .. }
-            | ast::Statement::ExplainTable { .. } => show::run(run, statement, transaction.as_mut()),
             _ => {
                 let mut notes = match statement {
                     ast::Statement::CreateTable(create) => {
@@ -205,7 +305,7 @@ fn control(
             run.refuse_some(modifier)?;
             note = transaction.is_some().then_some("there is a transaction in progress already");
             if transaction.is_none() {
-                *transaction = Some(Transaction::begin(run)?);
+                *transaction = Some(Transaction::begin(run));
             }
             modes
         }
@@ -246,35 +346,16 @@ fn control(
     Ok(noted(note.into_iter().map(String::from).collect()))
 }
 
+fn ended() -> Error {
+    let message =
+        "the transaction has ended with nothing written, as it does when its connection breaks: start again";
+    Error::new(ErrorKind::ConditionFailed, message)
+}
+
 impl SessionBackend for LocalSession {
     fn run(&mut self, statement: Statement, progress: &QueryProgress) -> Result<QueryRows> {
-        // It is put back only if the statement succeeds.
-        let mut transaction = self.transaction.take().filter(|_| statement.in_transaction);
-        if statement.in_transaction && transaction.is_none() {
-            let message = "the transaction has ended with nothing written, as it does when its connection breaks: \
-                           start again";
-            return Err(Error::new(ErrorKind::ConditionFailed, message));
-        }
-        let run = Run {
-            store: &self.store,
-            text: &statement.text,
-            parameters: &statement.parameters.values()?,
-            now: transaction.as_ref().map_or_else(present, |transaction| transaction.began),
-            asked: Instant::now(),
-            files: self.files.as_ref(),
-            progress,
-        };
-        let outcome = parse(run.text, |mut parsed| match (parsed.pop(), parsed.is_empty()) {
-            (Some(only), true) => self.dispatch(&run, only, &mut transaction),
-            (None, _) => Err(Error::invalid("there is no statement to run")),
-            _ => Err(Error::invalid("a query is one statement: run several with execute, or one at a time")),
-        });
-        let files = self.files.as_mut().map(OpenFiles::end_statement).unwrap_or_default();
-        let mut rows = outcome.map_err(|error| sql_error(&error, &statement.text))??;
-        rows.files = files;
-        rows.head.in_transaction = transaction.is_some();
-        self.transaction = transaction;
-        Ok(rows)
+        let typing = self.infers_types.then(|| Typing::new(Occasion::Running));
+        self.execute(&statement, progress, typing.as_ref(), None)
     }
 
     fn roll_back(&mut self) {

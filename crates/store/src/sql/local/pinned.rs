@@ -109,7 +109,12 @@ impl PinnedTable {
 
     /// The same for an undeclared table, with just these `fields` whichever the rows have.
     pub(super) fn relation_with(name: &str, rows: PendingWrites, fields: Vec<String>) -> Relation {
-        let declared = fields.into_iter().map(|name| DeclaredColumn { name, ty: Type::Any, is_key: false });
+        let declared = fields.into_iter().map(|name| DeclaredColumn {
+            name,
+            ty: Type::Any,
+            sql_type: None,
+            is_key: false,
+        });
         Relation::Table { declared: Some(declared.collect()), source: Source::table(name, None, rows.into()) }
     }
 
@@ -118,6 +123,7 @@ impl PinnedTable {
         let declared = |column: &Column| DeclaredColumn {
             name: column.name.clone(),
             ty: type_of(column.kind),
+            sql_type: Some(column.kind.into()),
             is_key: schema.key().any(|name| name == column.name),
         };
         Some(schema.columns().iter().map(declared).collect())

@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use keyfold_rows::SqlType;
 use keyfold_rows::sql::ast::{Ident, Query};
 use keyfold_runtime::check_cancelled;
-use keyfold_sql::{Binding, Catalog, Context, Planned, Relation};
+use keyfold_sql::{Binding, Catalog, Context, Inference, Planned, Relation};
 use keyfold_table::{Error, ErrorKind, Result};
 use keyfold_view::Source;
 
@@ -13,7 +14,9 @@ use super::names::{self, Named, pick};
 use super::pinned::{PinnedTable, PinnedTables, pin_with_views};
 use super::run::Run;
 use super::transaction::Transaction;
+use super::typing::Occasion;
 use crate::catalogue::View;
+use crate::field_types::scan_type;
 use crate::materialized::ViewRows;
 
 /// Opening a view opens those beneath it, on the same stack.
@@ -140,6 +143,9 @@ impl<'a> Relations<'a> {
     fn plan_with(&mut self, query: &Query, binding: Option<&Binding>) -> Result<Planned> {
         let Run { text, parameters, now, files, .. } = self.run;
         let planned = keyfold_sql::plan(query, self, Context { text, parameters, now: Some(now), binding })?;
+        if let Some(typing) = self.run.describing() {
+            planned.types.parameters.iter().for_each(|(&number, &ty)| typing.expect(number, ty));
+        }
         files.map_or(Ok(()), OpenFiles::check_text_columns).map(|()| planned)
     }
 }
@@ -214,5 +220,39 @@ impl Catalog for Relations<'_> {
             return Err(Error::new(ErrorKind::Unsupported, message));
         };
         files.open(path)
+    }
+
+    fn inference(&self) -> Inference {
+        match self.run.describing() {
+            Some(_) => Inference::ColumnsAndParameters,
+            None if self.run.typing.is_some() || self.assumes_statistics => Inference::Columns,
+            None => Inference::Nothing,
+        }
+    }
+
+    fn field_type(&mut self, source: &Source, field: &str) -> Result<Option<SqlType>> {
+        let Some(typing) = self.run.typing else { return Ok(Some(SqlType::Json)) };
+        let (table, known) = (self.tables.get(source.name()), self.run.store.field_types());
+        let rows = table
+            .and_then(|table| table.rows.as_ref())
+            .or(self.stored.get(source.name()).map(|view| &view.rows));
+        let is_as_stored = table.is_none_or(|table| table.writes.is_empty());
+        let ty = match rows.and_then(|rows| known.get(rows.position(), field)) {
+            Some((ty, true)) if is_as_stored => ty,
+            Some((ty, _)) if typing.occasion == Occasion::Running => {
+                typing.is_stale.set(true);
+                ty
+            }
+            _ => {
+                let ty = scan_type(source, field)?;
+                rows.filter(|_| is_as_stored).inspect(|rows| known.keep(rows.position(), field, ty));
+                ty
+            }
+        };
+        Ok(match (ty, typing.occasion) {
+            (Some(SqlType::BigInt), Occasion::DescribingLive) => Some(SqlType::Numeric),
+            (None, Occasion::DescribingLive) => Some(SqlType::Json),
+            _ => ty,
+        })
     }
 }

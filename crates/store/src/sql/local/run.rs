@@ -1,18 +1,20 @@
 //! What one statement runs with, its errors, and the results that need no plan.
 
+use std::borrow::Cow;
 use std::fmt::Display;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use keyfold_rows::sql::ast::Visit;
 use keyfold_rows::sql::{Span, SqlError, Typed};
-use keyfold_rows::{Type, Value};
+use keyfold_rows::{SqlType, Type, Value};
 use keyfold_sql::{Planned, check_per_row, sql_error};
 use keyfold_table::{Error, Result, Rows};
 use keyfold_view::Progress;
 use keyfold_wire::write_json_string;
 
 use super::files::OpenFiles;
+use super::typing::{Occasion, Typing};
 use crate::LocalStore;
 use crate::sql::backend::QueryProgress;
 use crate::sql::result::{QueryRows, ResultColumn, ResultHead};
@@ -28,6 +30,19 @@ pub(super) struct Run<'a> {
     pub(super) asked: Instant,
     pub(super) files: Option<&'a OpenFiles>,
     pub(super) progress: &'a QueryProgress,
+    /// Set if the caller wants types.
+    pub(super) typing: Option<&'a Typing>,
+    /// The rows of an INSERT that come apart from its text.
+    pub(super) copied: Option<CopiedRows<'a>>,
+}
+
+/// Rows of text, as COPY brings them.
+#[derive(Clone, Copy, Debug)]
+pub struct CopiedRows<'a> {
+    /// For each column, how its text is read if it is an undeclared field.
+    pub types: &'a [SqlType],
+    /// One row after another. `None` is null.
+    pub cells: &'a [Option<Cow<'a, str>>],
 }
 
 /// The time in whole milliseconds, so that `now()` equals what a column's `DEFAULT now()` gives.
@@ -67,12 +82,21 @@ impl Run<'_> {
         progress
     }
 
+    /// What it learns of types, if it is only being described. Its queries then give no rows, and it writes none.
+    pub(super) fn describing(&self) -> Option<&Typing> {
+        self.typing.filter(|typing| typing.occasion != Occasion::Running)
+    }
+
     /// Starts to run `planned`.
     pub(super) fn result(&self, planned: Planned) -> Result<QueryRows> {
         let columns =
             planned.columns.iter().map(|(name, ty)| ResultColumn { name: name.clone(), ty: *ty }).collect();
-        let rows = planned.run(self.store.budget(), self.new_progress())?;
-        Ok(QueryRows::new(ResultHead { columns, ..ResultHead::default() }, rows))
+        let types = self.typing.map_or_else(Vec::new, |typing| typing.columns(&planned));
+        let head = ResultHead { columns, types, ..ResultHead::default() };
+        Ok(match self.describing() {
+            Some(_) => QueryRows::of(head),
+            None => QueryRows::new(head, planned.run(self.store.budget(), self.new_progress())?),
+        })
     }
 }
 

@@ -15,6 +15,7 @@ use keyfold_view::PendingWrites;
 
 use super::pinned::{self, PinnedTable, PinnedTables, pin, pin_with_views};
 use super::run::Run;
+use super::savepoints::{Savepoints, Undo};
 use crate::LocalStore;
 use crate::materialized::ViewRows;
 use crate::names::table_names;
@@ -34,15 +35,12 @@ pub(super) struct Transaction {
     existed: Option<BTreeSet<String>>,
     /// For the pending writes.
     memory: Reservation,
+    pub(super) savepoints: Savepoints,
 }
 
 impl Transaction {
-    pub(super) fn begin(run: &Run<'_>) -> Result<Self> {
-        if !run.store.takes_conditions() {
-            let message = "on Kafka, a transaction needs a role: use the store of the role's leader";
-            return Err(Error::new(ErrorKind::Unsupported, message));
-        }
-        Ok(Self {
+    pub(super) fn begin(run: &Run<'_>) -> Self {
+        Self {
             began: run.now,
             is_read_only: false,
             has_defined: false,
@@ -50,7 +48,8 @@ impl Transaction {
             used: BTreeSet::new(),
             existed: None,
             memory: run.store.budget().live_reservation(),
-        })
+            savepoints: Savepoints::default(),
+        }
     }
 
     pub(super) fn snapshots(&self) -> impl Iterator<Item = &Snapshot> {
@@ -95,7 +94,10 @@ impl Transaction {
         };
         for name in &self.used {
             let Some(seen) = self.tables.remove(name) else { continue };
-            if !later.get(name).is_some_and(|table| is_unchanged(&seen, table)) {
+            // Without a role, topics are never at one instant, so there is none to lose.
+            if run.store.takes_conditions()
+                && !later.get(name).is_some_and(|table| is_unchanged(&seen, table))
+            {
                 let message = format!(
                     "nothing was written: this statement names a table that the transaction's snapshot lacks, and \
                      {name:?} has changed since that was taken. Start again, and name both in the first statement"
@@ -144,11 +146,36 @@ impl Transaction {
     pub(super) fn write(&mut self, table: &str, writes: PendingWrites, bytes: usize) {
         let Some(table) = self.tables.get_mut(table) else { return };
         let (pending, mut freed) = (Arc::make_mut(&mut table.writes), 0);
+        let mut replaced = self.savepoints.record(&table.name, table.position.log_id);
         for (key, value) in writes {
-            let key_len = key.len();
-            freed += pending.insert(key, value).map_or(0, |old| pending_len(key_len, old.as_deref()));
+            let old = pending.insert(key.clone(), value);
+            match &mut replaced {
+                Some(replaced) => replaced.push((key, old)),
+                None => freed += old.map_or(0, |old| pending_len(key.len(), old.as_deref())),
+            }
         }
         self.memory.resize((self.memory.bytes() + bytes).saturating_sub(freed));
+    }
+
+    /// Forgets the writes since the savepoint `name`.
+    pub(super) fn roll_back_to(&mut self, name: &str) -> Result<()> {
+        for Undo { table, log_id, replaced } in self.savepoints.unwind(name)? {
+            // A table that has been dropped since took its pending writes with it.
+            let Some(table) = self.tables.get_mut(&table).filter(|it| it.position.log_id == log_id) else {
+                continue;
+            };
+            let (pending, mut freed) = (Arc::make_mut(&mut table.writes), 0);
+            for (key, old) in replaced {
+                let key_len = key.len();
+                let undone = match old {
+                    Some(old) => pending.insert(key, old),
+                    None => pending.remove(&key),
+                };
+                freed += undone.map_or(0, |value| pending_len(key_len, value.as_deref()));
+            }
+            self.memory.resize(self.memory.bytes().saturating_sub(freed));
+        }
+        Ok(())
     }
 
     pub(super) fn pending(&self, table: &str) -> Option<&PendingWrites> {
@@ -164,8 +191,12 @@ impl Transaction {
 
     /// This transaction has changed the columns of the table `name`, and reads it by those from now on.
     pub(super) fn redeclare(&mut self, run: &Run<'_>, name: &str) -> Result<()> {
+        if !self.tables.contains_key(name) {
+            return Ok(());
+        }
+        let latest = pin(run, &[name.into()].into())?.remove(name);
         let Some(seen) = self.tables.remove(name) else { return Ok(()) };
-        match pin(run, &[name.into()].into())?.remove(name).filter(|table| is_unchanged(&seen, table)) {
+        match latest.filter(|table| is_unchanged(&seen, table)) {
             Some(table) => _ = self.tables.insert(name.into(), PinnedTable { writes: seen.writes, ..table }),
             None if self.used.contains(name) => {
                 let message = format!(

@@ -14,7 +14,7 @@ use keyfold_table::{Error, ErrorKind, Result};
 use super::assign::{Given, assign_default};
 use super::changes::Changes;
 use super::lineage::Surroundings;
-use super::literals::Literals;
+use super::literals::{Literals, expect_for_slot};
 use super::pinned::PinnedTable;
 use super::relations::Relations;
 use super::run::Run;
@@ -122,7 +122,9 @@ pub(super) fn update(
     let mut literals = Literals::new(run.parameters, &table);
     let around = Surroundings::new(selection.with.as_ref(), &selection.others);
     for (slot, Assigned { value, .. }) in slots.iter().zip(assigned) {
-        value.iter().try_for_each(|value| literals.fit_value(value, &around, slot))?;
+        let Some(value) = value else { continue };
+        expect_for_slot(relations, &table, value, slot)?;
+        literals.fit_value(value, &around, slot)?;
     }
     let query = selection.query(relations, &table, assigned);
     let query = literals.replaced(&query);

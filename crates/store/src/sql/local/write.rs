@@ -280,6 +280,11 @@ impl Write {
         }
         let needs_conditions =
             !matches!(&self.change, Change::Insert(insert) if insert.generates_keys(&table));
+        if transaction.is_some() && !run.store.takes_conditions() {
+            let message = "on Kafka, a write in a transaction needs a role: use the store of the role's leader, or \
+                           autocommit";
+            return Err(Error::new(ErrorKind::Unsupported, message));
+        }
         if needs_conditions && !run.store.takes_conditions() {
             let message = "on Kafka, UPDATE, DELETE and an INSERT that gives keys need a role, since each depends on \
                            the rows that are there: use the store of the role's leader, or put and delete";
@@ -294,6 +299,9 @@ impl Write {
             Change::Delete => update::delete(&mut relations, &self.selection, &mut changes),
         }?;
         let (mut head, returned) = self.returned(&mut relations, &mut changes)?;
+        if run.describing().is_some() {
+            return Ok(Some(plan.map_or_else(|| QueryRows::of(head), plan_lines)));
+        }
         // While they share the transaction's writes, adding to those would copy them.
         drop(relations);
         let Changes { mut table, writes, count, notes, pending_bytes, mut memory, .. } = changes;
@@ -356,7 +364,11 @@ impl Write {
         }
         let name = format!("{} (written)", changes.table.name);
         let rows = affected.into_iter().map(|(key, value)| (key, Some(value))).collect();
-        let rows = changes.table.relation_of(&name, rows);
+        let rows = match relations.run.describing() {
+            // Only an undeclared table's rows tell its fields and their types.
+            Some(_) => changes.table.relation(relations.run.store),
+            None => changes.table.relation_of(&name, rows),
+        };
         let from = vec![syntax::aliased(relations.add(&name, rows), &self.selection.alias)];
         let query = syntax::select(&self.selection.with, items.clone(), from, None);
         let planned = relations.plan_over_part(&query, &name, &changes.table)?;

@@ -1,0 +1,192 @@
+//! All that a connection holds, and how it waits for work that its client may give up.
+
+use std::sync::Arc;
+
+use keyfold_postgres::{PgError, PgResult, SqlKind};
+use keyfold_runtime::{CancelToken, Share};
+use keyfold_store::Cost;
+use keyfold_store::sql::{LocalSession, Parameters, QueryProgress, SessionBackend, Statement};
+use keyfold_table::Error;
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, sleep_until};
+
+use super::cancel::CancelKey;
+use super::portal::{Kept, Portal, Prepared};
+use super::session::{Session, Status};
+use super::wire::{Failure, Outcome, Wire};
+use crate::server::state::ServerState;
+
+/// What a statement or a portal takes beside its text, and the unit in which a connection's are counted.
+const KEPT_UNIT: usize = 512;
+/// Each open one holds a part of its result, which only closing the connection would take back.
+const MOST_PORTALS: usize = 256;
+
+pub(super) struct Connection {
+    pub(super) wire: Wire,
+    pub(super) session: Session,
+    pub(super) cancel: CancelKey,
+    pub(super) statements: foldhash::HashMap<String, Prepared>,
+    pub(super) portals: foldhash::HashMap<String, Portal>,
+    /// How much more its statements and portals may take.
+    room: Arc<Semaphore>,
+    /// Of the statement that is running.
+    deadline: Option<Instant>,
+}
+
+impl Connection {
+    pub(super) fn new(wire: Wire, session: Session, cancel: CancelKey) -> Self {
+        let room =
+            Semaphore::new((session.server.budget().limit(Share::Requests) / 2 / KEPT_UNIT).min(1 << 30))
+                .into();
+        Self {
+            wire,
+            session,
+            cancel,
+            statements: Default::default(),
+            portals: Default::default(),
+            room,
+            deadline: None,
+        }
+    }
+
+    pub(super) fn room_to_keep(&self, bytes: usize) -> Outcome<Kept> {
+        let units = 1 + bytes / KEPT_UNIT;
+        let own = Arc::clone(&self.room).try_acquire_many_owned(units.try_into().unwrap_or(u32::MAX)).map_err(|_| {
+            let message = "this connection's prepared statements and portals have used up their part of the memory budget";
+            PgError::new("53200", format_args!("{message}: close some"))
+        })?;
+        let budget =
+            self.session.server.budget().reserve(Share::Requests, units * KEPT_UNIT, "the statement");
+        Ok(Kept { _budget: budget.map_err(Error::from)?, _own: own })
+    }
+
+    pub(super) fn portal(&mut self, name: &str) -> Outcome<&mut Portal> {
+        self.portals.get_mut(name).ok_or_else(|| no_portal(name))
+    }
+
+    pub(super) fn take_portal(&mut self, name: &str) -> Outcome<Portal> {
+        self.portals.remove(name).ok_or_else(|| no_portal(name))
+    }
+
+    pub(super) fn keep_portal(&mut self, name: String, mut portal: Portal) -> Outcome<()> {
+        if !name.is_empty() && self.portals.contains_key(&name) {
+            return Err(
+                PgError::new("42P03", format_args!("there is a cursor or portal {name:?} already")).into()
+            );
+        } else if self.portals.len() >= MOST_PORTALS && !name.is_empty() {
+            let message = format!("a connection may have at most {MOST_PORTALS} cursors and portals");
+            return Err(PgError::new("54000", message).into());
+        }
+        let len = name.len()
+            + portal.parsed.text.len()
+            + portal.parameters.written_len()
+            + 2 * portal.formats.len();
+        portal._memory = Some(self.room_to_keep(len)?);
+        self.portals.insert(name, portal);
+        Ok(())
+    }
+
+    pub(super) fn statement_of(&self, text: &str, parameters: Parameters) -> Statement {
+        Statement { in_transaction: self.session.in_transaction(), text: text.into(), parameters }
+    }
+
+    /// A statement begins.
+    pub(super) fn start_clock(&mut self) {
+        self.deadline = self.session.settings.statement_timeout().map(|timeout| Instant::now() + timeout);
+    }
+
+    /// Ready once the client has cancelled its statement, or its time is up.
+    pub(super) async fn cancelled(cancel: &mut CancelKey, deadline: Option<Instant>) -> Failure {
+        let cause = tokio::select! {
+            biased;
+            _ = cancel.requests.changed() => "at its client's request",
+            () = async { sleep_until(deadline.unwrap_or_else(Instant::now)).await }, if deadline.is_some() => {
+                "since it ran past statement_timeout"
+            }
+        };
+        PgError::new("57014", format_args!("the statement was cancelled {cause}")).into()
+    }
+
+    /// Awaits `work`, unless the client cancels or leaves first.
+    pub(super) async fn unless_given_up<T>(&mut self, work: impl Future<Output = T>) -> Outcome<T> {
+        tokio::select! {
+            biased;
+            failure = Self::cancelled(&mut self.cancel, self.deadline) => Err(failure),
+            done = work => Ok(done),
+            () = self.wire.closed() => Err(Failure::Closed),
+        }
+    }
+
+    /// Runs `work` on a thread that may block. Once it is cancelled its end is still awaited, since it may have committed.
+    pub(super) async fn work<T: Send + 'static>(
+        &mut self,
+        cost: Cost,
+        work: impl FnOnce(&ServerState, &mut LocalSession) -> PgResult<T> + Send + 'static,
+    ) -> Outcome<T> {
+        let (server, mut local, token) =
+            (Arc::clone(&self.session.server), self.session.take()?, CancelToken::new());
+        let mut running = self.session.server.sql_workers.run(cost, token.clone(), move || {
+            let outcome = work(&server, &mut local);
+            Ok((local, outcome))
+        });
+        let (ended, cancellation) = match self.unless_given_up(&mut running).await {
+            Ok(ended) => (ended, None),
+            Err(Failure::Error(cancellation)) => {
+                token.cancel();
+                (running.await, Some(cancellation))
+            }
+            Err(failure) => return Err(failure),
+        };
+        let (local, outcome) = ended?;
+        self.session.put_back(local);
+        Ok(outcome.map_err(|error| cancellation.filter(|it| it.code == error.code).unwrap_or(error))?)
+    }
+
+    /// Makes the statements from here to the next Sync one transaction, unless they are in one.
+    pub(super) fn begin_implicit(&mut self) -> Outcome<()> {
+        if self.session.status == Status::Idle {
+            let begin = self.statement_of("BEGIN", Parameters::new(())?);
+            self.session.with(|local| local.run(begin, &QueryProgress::default()))?;
+            self.session.status = Status::Implicit;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn commit_implicit(&mut self) -> Outcome<()> {
+        if self.session.status == Status::Implicit { self.commit().await } else { Ok(()) }
+    }
+
+    /// The transaction ends whether this succeeds or not.
+    pub(super) async fn commit(&mut self) -> Outcome<()> {
+        let commit = self.statement_of("COMMIT", Parameters::new(())?);
+        let outcome = match self.session.with(|local| Ok(local.pending_bytes())) {
+            Ok(0) => Ok(()),
+            Ok(_) => {
+                self.work(Cost::Brief, |_, local| {
+                    Ok(local.run(commit, &QueryProgress::default()).map(drop)?)
+                })
+                .await
+            }
+            Err(taken_back) => Err(taken_back.into()),
+        };
+        self.end_transaction();
+        outcome
+    }
+
+    pub(super) fn end_transaction(&mut self) {
+        self.session.end_transaction();
+        self.portals.clear();
+    }
+
+    /// Refuses a statement of this `kind` if it may write, and the client has asked to be kept from that.
+    pub(super) fn check_read_only(&self, kind: &SqlKind) -> Outcome<()> {
+        if self.session.settings.is_read_only() && kind.may_store() {
+            return Err(PgError::new("25006", "this connection has set default_transaction_read_only").into());
+        }
+        Ok(())
+    }
+}
+
+fn no_portal(name: &str) -> Failure {
+    PgError::new("34000", format_args!("there is no cursor or portal {name:?}")).into()
+}

@@ -1,0 +1,258 @@
+//! A connection's socket and buffers, within the limits on memory and on clients that stall.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use bytes::{Buf, BytesMut};
+use keyfold_postgres::PgError;
+use keyfold_runtime::{Reservation, Share};
+use keyfold_table::Error;
+use pgwire::messages::{DecodeContext, Message, PgWireFrontendMessage as Frontend, ProtocolVersion};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::time::timeout;
+
+use super::messages;
+use crate::server::state::ServerState;
+use crate::socket::Socket;
+
+/// A connection may buffer about so much each way without asking the budget.
+const BUFFER_LEN: usize = 16 << 10;
+/// It holds the longest value twice over, as escapes may need.
+const LONGEST_MESSAGE: usize = 128 << 20;
+/// A message is held as it came, as it is decoded, and as its statement has it.
+const COPIES: usize = 3;
+/// A client that stops for this long in the middle of a large message is closed, since others may need its memory.
+const LONGEST_GAP: Duration = Duration::from_secs(10);
+/// How long a closing connection waits for its last message to be taken.
+const LINGER: Duration = Duration::from_secs(1);
+
+/// Why a message was not served.
+pub(super) enum Failure {
+    /// The connection goes on.
+    Error(PgError),
+    /// It ends, with this to say.
+    Fatal(PgError),
+    Closed,
+}
+
+pub(super) type Outcome<T> = Result<T, Failure>;
+
+impl From<PgError> for Failure {
+    fn from(error: PgError) -> Self {
+        Self::Error(error)
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::Error(error.into())
+    }
+}
+
+impl From<io::Error> for Failure {
+    fn from(_: io::Error) -> Self {
+        Self::Closed
+    }
+}
+
+/// A message, or the type of one that has been passed over and why.
+pub(super) type Incoming = Result<Frontend, (u8, PgError)>;
+
+pub(super) struct Wire {
+    socket: Socket,
+    pub(super) is_secure: bool,
+    server: Arc<ServerState>,
+    pub(super) context: DecodeContext,
+    input: BytesMut,
+    output: BytesMut,
+    peeked: Option<Incoming>,
+    /// For the largest message since the connection was last ready.
+    memory: Reservation,
+}
+
+impl Wire {
+    /// `input` is what has been read from `socket` already.
+    pub(super) fn new(socket: Socket, server: &Arc<ServerState>, input: &[u8], is_secure: bool) -> Self {
+        let mut context = DecodeContext::new(ProtocolVersion::PROTOCOL3_0);
+        (context.awaiting_frontend_ssl, context.authentication_in_progress) = (false, true);
+        let (server, memory) = (Arc::clone(server), server.budget().reservation(Share::Requests));
+        Self {
+            socket,
+            is_secure,
+            server,
+            context,
+            input: input.into(),
+            output: BytesMut::new(),
+            peeked: None,
+            memory,
+        }
+    }
+
+    /// The next message. Before it waits for one, it sends what has been put.
+    pub(super) async fn receive(&mut self) -> Outcome<Incoming> {
+        if let Some(peeked) = self.peeked.take() {
+            return Ok(peeked);
+        }
+        loop {
+            if let Some(refused) = self.check_frame().await? {
+                return Ok(Err(refused));
+            }
+            match Frontend::decode(&mut self.input, &self.context) {
+                Ok(Some(message)) => return Ok(Ok(message)),
+                Ok(None) => self.flush().await?,
+                Err(cause) => {
+                    return Err(Failure::Fatal(PgError::protocol(format_args!("malformed message: {cause}"))));
+                }
+            }
+            tokio::select! {
+                biased;
+                read = read_more(&mut self.socket, &mut self.input) => read?,
+                () = self.server.stopped() => return Err(stopping()),
+            }
+        }
+    }
+
+    /// The same, though it stays to be received.
+    pub(super) async fn peek(&mut self) -> Outcome<Option<&Frontend>> {
+        let next = self.receive().await?;
+        Ok(self.peeked.insert(next).as_ref().ok())
+    }
+
+    /// Reads the rest of a large message, and passes over one that cannot be taken.
+    async fn check_frame(&mut self) -> Outcome<Option<(u8, PgError)>> {
+        let Some(len) =
+            messages::message_len(&self.input).filter(|_| !self.context.authentication_in_progress)
+        else {
+            return Ok(None);
+        };
+        let (kind, mut refusal) = (self.input[0], None);
+        if len > BUFFER_LEN {
+            let needed = self.memory.bytes().max(COPIES * len);
+            refusal = match len > LONGEST_MESSAGE {
+                true => Some(PgError::new("54000", "a message may have at most 128 MiB")),
+                false => self.memory.try_resize(needed, "the message").err().map(|it| Error::from(it).into()),
+            };
+            self.input.reserve(if refusal.is_some() { 0 } else { len.saturating_sub(self.input.len()) });
+            let mut left = len;
+            while self.input.len() < left {
+                if refusal.is_some() {
+                    left -= self.input.split().len();
+                }
+                timeout(LONGEST_GAP, read_more(&mut self.socket, &mut self.input))
+                    .await
+                    .map_err(io::Error::from)??;
+            }
+            self.input.advance(if refusal.is_some() { left } else { 0 });
+        }
+        // The decoder would put replacement characters in a statement, and those would be stored.
+        if let (None, Some(body), b'Q' | b'P') = (&refusal, self.input.get(5..len), kind)
+            && body.split(|&byte| byte == 0).take(2).any(|text| str::from_utf8(text).is_err())
+        {
+            self.input.advance(len);
+            refusal = Some(PgError::not_utf8());
+        }
+        Ok(refusal.map(|refusal| (kind, refusal)))
+    }
+
+    /// Is ready once the client has left. What it sends meanwhile is kept.
+    pub(super) async fn closed(&mut self) {
+        while self.input.len() < BUFFER_LEN {
+            if read_more(&mut self.socket, &mut self.input).await.is_err() {
+                return;
+            }
+        }
+        std::future::pending().await
+    }
+
+    #[inline]
+    pub(super) fn put(&mut self, message: impl Message) -> Outcome<()> {
+        let start = self.output.len();
+        message.encode(&mut self.output).map_err(|cause| {
+            self.output.truncate(start);
+            PgError::new("54000", cause).into()
+        })
+    }
+
+    /// Puts whole `messages`. Many are sent from where they are, and stay counted until the socket has them.
+    pub(super) async fn put_bytes(&mut self, messages: &[u8]) -> Outcome<()> {
+        if self.output.len() + messages.len() <= BUFFER_LEN {
+            self.output.extend_from_slice(messages);
+            return Ok(());
+        }
+        self.flush().await?;
+        send(&mut self.socket, &self.server, messages).await
+    }
+
+    /// Sends what has been put if that is much, so that a client which reads nothing cannot fill memory.
+    pub(super) async fn flush_if_full(&mut self) -> Outcome<()> {
+        if self.output.len() >= BUFFER_LEN { self.flush().await } else { Ok(()) }
+    }
+
+    pub(super) async fn flush(&mut self) -> Outcome<()> {
+        if !self.output.is_empty() {
+            send(&mut self.socket, &self.server, &self.output).await?;
+            self.output.clear();
+            if self.output.capacity() > 2 * BUFFER_LEN {
+                self.output = BytesMut::new();
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives back the memory that large messages took.
+    pub(super) fn shrink(&mut self) {
+        if self.memory.bytes() > 0 && self.input.len() <= BUFFER_LEN {
+            self.input = self.input[..].into();
+            self.memory.resize(0);
+        }
+    }
+
+    pub(super) async fn close(&mut self, failure: Failure) {
+        let last_words = async {
+            if let Failure::Error(error) | Failure::Fatal(error) = failure {
+                self.put(messages::error("FATAL", &error))?;
+                self.flush().await?;
+            }
+            Outcome::Ok(self.socket.shutdown().await?)
+        };
+        let _ = timeout(LINGER, last_words).await;
+    }
+}
+
+pub(super) fn stopping() -> Failure {
+    Failure::Fatal(PgError::new("57P01", "the server is stopping"))
+}
+
+async fn read_more(socket: &mut Socket, input: &mut BytesMut) -> io::Result<()> {
+    if input.capacity() - input.len() < BUFFER_LEN / 16 {
+        input.reserve(BUFFER_LEN / 4);
+    }
+    match socket.read_buf(input).await? {
+        0 => Err(io::ErrorKind::UnexpectedEof.into()),
+        _ => Ok(()),
+    }
+}
+
+async fn send(socket: &mut Socket, server: &ServerState, mut bytes: &[u8]) -> Outcome<()> {
+    server.sent_bytes.fetch_add(bytes.len() as u64, Relaxed);
+    loop {
+        let step = async {
+            match bytes.is_empty() {
+                true => socket.flush().await.map(|()| None),
+                false => socket.write(bytes).await.map(Some),
+            }
+        };
+        let sent = tokio::select! {
+            biased;
+            sent = step => sent?,
+            () = server.stalled() => Some(0),
+        };
+        match sent {
+            None => return Ok(()),
+            Some(0) => return Err(Failure::Closed),
+            Some(len) => bytes = &bytes[len..],
+        }
+    }
+}
