@@ -73,7 +73,7 @@ impl Binder<'_> {
         let using = match constraint {
             JoinConstraint::None => Vec::new(),
             JoinConstraint::On(condition) => return self.join_on([left, right], kind, names, condition),
-            JoinConstraint::Using(using) => using.iter().map(single_name).collect::<Outcome<_>>()?,
+            JoinConstraint::Using(using) => using.iter().map(column_name).collect::<Outcome<_>>()?,
             JoinConstraint::Natural => return unsupported("NATURAL JOIN", at),
             JoinConstraint::UsingAlias(_, alias) => return unsupported("an alias of USING", alias.span),
         };
@@ -161,7 +161,7 @@ impl Binder<'_> {
                 index_directives,
                 inheritance,
             } => {
-                let name = single_name(name)?;
+                let (has_schema, name) = (name.0.len() > 1, single_name(name)?);
                 let has_hints = !(with_hints.is_empty() && index_directives.is_empty());
                 let features = [
                     (args.is_some(), "a function in FROM"),
@@ -174,7 +174,7 @@ impl Binder<'_> {
                     (inheritance.is_some(), "inheritance"),
                 ];
                 refuse(&features, name.span)?;
-                (self.named(name, alias.as_ref().map(|alias| &alias.name))?, alias)
+                (self.named(name, has_schema, alias.as_ref().map(|alias| &alias.name))?, alias)
             }
             TableFactor::Derived { lateral, subquery, alias, sample } => {
                 refuse(&[(*lateral, "LATERAL"), (sample.is_some(), "TABLESAMPLE")], at)?;
@@ -217,7 +217,7 @@ impl Binder<'_> {
         Ok((rel, Namespace::of(Some(name.value.clone()), ItemColumns::Listed(columns))))
     }
 
-    fn named(&mut self, name: &Ident, alias: Option<&Ident>) -> Outcome<Bound> {
+    fn named(&mut self, name: &Ident, has_schema: bool, alias: Option<&Ident>) -> Outcome<Bound> {
         // Each mention of a table is an operator, so there is no need to bind more.
         limits::OPERATORS.check(self.tables.len(), name.span)?;
         if name.quote_style == Some('\'') {
@@ -226,8 +226,9 @@ impl Binder<'_> {
             let (rel, table) = self.scan(source, None, alias);
             return Ok((rel, Namespace::of(file_name, ItemColumns::Table(table))));
         }
-        if let Some(at) =
-            self.unit.named_queries.iter().rposition(|named| is_named(name, &named.alias.name.value))
+        if !has_schema
+            && let Some(at) =
+                self.unit.named_queries.iter().rposition(|named| is_named(name, &named.alias.name.value))
         {
             return self.named_query(at);
         }
@@ -305,13 +306,27 @@ fn place_of(factor: &TableFactor) -> Option<Span> {
     }
 }
 
+/// A table's name without its schema, which can only be `public`.
 pub(super) fn single_name(name: &ast::ObjectName) -> Outcome<&Ident> {
-    match &name.0[..] {
-        [ast::ObjectNamePart::Identifier(only)] => Ok(only),
-        parts => {
-            let at = parts.first().and_then(|part| part.as_ident()).map_or(Span::empty(), |first| first.span);
+    match Vec::from_iter(name.0.iter().map(|part| part.as_ident()))[..] {
+        [Some(only)] => Ok(only),
+        [Some(schema), Some(table)] if is_named(schema, "public") && table.quote_style != Some('\'') => {
+            Ok(table)
+        }
+        _ => {
             let advice = "if the dots are a part of it, put it in double quotes, or a file's in single ones";
-            invalid(format!("there are no schemas, so the name {name} cannot have parts: {advice}"), at)
+            invalid(format!("the only schema is public, so {name} names nothing: {advice}"), start_of(name))
         }
     }
+}
+
+fn column_name(name: &ast::ObjectName) -> Outcome<&Ident> {
+    match &name.0[..] {
+        [ast::ObjectNamePart::Identifier(only)] => Ok(only),
+        _ => invalid(format!("USING takes a column by itself, not {name}"), start_of(name)),
+    }
+}
+
+fn start_of(name: &ast::ObjectName) -> Span {
+    name.0.first().and_then(|part| part.as_ident()).map_or(Span::empty(), |first| first.span)
 }

@@ -1,7 +1,7 @@
 //! Finds the column that a name stands for, from the innermost SELECT outwards.
 
 use keyfold_rows::sql::ast::{self, Ident};
-use keyfold_rows::sql::{self, Span, Typed, best_matches, suggestion};
+use keyfold_rows::sql::{self, Span, Typed, best_matches, is_named, suggestion};
 
 use super::binder::Binder;
 use super::namespace::{Item, ItemColumns, Namespace};
@@ -24,6 +24,8 @@ pub(super) struct Resolved {
 enum Reading {
     Qualified,
     Column,
+    /// `public.table.column`
+    WithSchema,
     ColumnOfEmptyTable,
 }
 
@@ -64,7 +66,8 @@ impl Binder<'_> {
 
     /// The column, its frame, and whether a table gives it directly.
     fn try_resolve(&mut self, path: &[Ident]) -> Outcome<Option<(usize, bool, Resolved)>> {
-        for reading in [Reading::Qualified, Reading::Column, Reading::ColumnOfEmptyTable] {
+        for reading in [Reading::Qualified, Reading::Column, Reading::WithSchema, Reading::ColumnOfEmptyTable]
+        {
             for depth in (0..self.unit.frames.len()).rev() {
                 let names = std::mem::take(&mut self.unit.frames[depth].names);
                 let found = self.resolve_in(&names, path, reading);
@@ -95,7 +98,11 @@ impl Binder<'_> {
             (Reading::Qualified, [alias, name, ..]) if let Some(item) = names.item(alias)? => {
                 (Some(self.require(&[Item { hidden: Vec::new(), ..item.clone() }], name)?), 2)
             }
-            (Reading::Qualified, _) => return Ok(None),
+            (Reading::WithSchema, [schema, rest @ ..]) if is_named(schema, "public") => {
+                let found = self.resolve_in(names, rest, Reading::Qualified)?;
+                return Ok(found.map(|found| Resolved { parts: found.parts + 1, ..found }));
+            }
+            (Reading::Qualified | Reading::WithSchema, _) => return Ok(None),
             (Reading::Column, _) => (self.find(&names.items, &path[0])?, 1),
             (Reading::ColumnOfEmptyTable, _) => (self.find_in_empty_table(&names.items, &path[0])?, 1),
         };

@@ -2,12 +2,12 @@
 
 use std::ops::ControlFlow;
 
-use keyfold_rows::sql::Span;
 use keyfold_rows::sql::ast::helpers::attached_token::AttachedToken;
 use keyfold_rows::sql::ast::{
     self, BinaryOperator, Expr, GroupByExpr, Ident, ObjectName, Query, Select, SelectFlavor, SelectItem,
     SetExpr, TableAlias, TableFactor, TableWithJoins, Visit, With,
 };
+use keyfold_rows::sql::{Span, is_named};
 use keyfold_table::Result;
 
 use super::run::Run;
@@ -26,15 +26,16 @@ fn start_of(name: &ObjectName) -> Span {
     name.0.first().and_then(|part| part.as_ident()).map_or(Span::empty(), |first| first.span)
 }
 
-/// The name of a table or a view.
+/// The name of a table or a view, without its schema, which can only be `public`.
 pub(super) fn table_name(run: &Run<'_>, name: &ObjectName) -> Result<Ident> {
     match Vec::from_iter(name.0.iter().map(|part| part.as_ident()))[..] {
-        [Some(file)] if file.quote_style == Some('\'') => {
+        [.., Some(file)] if file.quote_style == Some('\'') => {
             Err(run.invalid("a file can only be read: put a table's name in double quotes", file.span))
         }
         [Some(only)] => Ok(only.clone()),
+        [Some(schema), Some(table)] if is_named(schema, "public") => Ok(table.clone()),
         _ => Err(run.invalid(
-            format_args!("there are no schemas: if {name} is a table's name, put it in double quotes"),
+            format_args!("the only schema is public: if {name} is a table's name, put it in double quotes"),
             start_of(name),
         )),
     }
