@@ -1,0 +1,190 @@
+//! What clients need of arrays, which keyfold lacks.
+//!
+//! The catalog's arrays hold only a few small numbers. Each is stored as the text that PostgreSQL would send: `{1,2}`,
+//! or `1 2` for a vector, whose subscripts start at 0.
+
+use keyfold_rows::sql::ast::{
+    self, AccessExpr, BinaryOperator, DataType, Expr, FunctionArgumentClause, FunctionArguments, Ident,
+    Select, SelectItem, Subscript, TableFactor, TableWithJoins,
+};
+use keyfold_rows::sql::unbracketed;
+
+use super::functions::failure;
+use super::tree::{self, verbatim};
+
+/// The most columns that a key or an index has.
+const MAX_LEN: usize = 32;
+const ARRAY_COLUMNS: [&str; 6] = ["conkey", "confkey", "indkey", "indoption", "indclass", "indcollation"];
+
+/// The items, with commas between.
+fn items(array: &Expr) -> String {
+    format!("replace(btrim(({array})::text, '{{}}'), ' ', ',')")
+}
+
+fn first_subscript(array: &Expr) -> String {
+    format!("CASE WHEN starts_with(({array})::text, '{{') THEN 1 ELSE 0 END")
+}
+
+/// The item at `place`, which counts from 1.
+fn item(array: &Expr, place: &str) -> String {
+    format!("CASE WHEN {place} > 0 THEN nullif(split_part({}, ',', {place}), '')::integer END", items(array))
+}
+
+fn len(array: &Expr) -> String {
+    format!("(length({0}) - length(replace({0}, ',', '')) + 1)", items(array))
+}
+
+fn is_array_column(expr: &Expr) -> bool {
+    tree::column(expr).is_some_and(|(_, name)| ARRAY_COLUMNS.contains(&name))
+}
+
+/// What to put in place of `expr`, if that works on an array. Its operands have been rewritten already.
+pub(super) fn rewritten(expr: &Expr) -> Option<Expr> {
+    let sql = match expr {
+        Expr::Cast { expr, data_type: DataType::Array(_), .. }
+            if matches!(**expr, Expr::Array(_)) || is_array_column(expr) =>
+        {
+            return Some((**expr).clone());
+        }
+        Expr::AnyOp { left, compare_op: BinaryOperator::Eq, right, .. } if is_array_column(right) => {
+            format!("strpos(',' || {} || ',', ',' || ({left})::text || ',') > 0", items(right))
+        }
+        Expr::CompoundFieldAccess { root, access_chain } => access(root, access_chain)?,
+        // The options of an index's column are bits, and are only ever tested one at a time.
+        Expr::BinaryOp { left, op: BinaryOperator::BitwiseAnd, right } => {
+            let bit = constant(right).filter(|bit| bit.is_power_of_two())?;
+            format!("(floor(({left}) / {bit}) - 2 * floor(({left}) / {bit} / 2))::integer * {bit}")
+        }
+        Expr::Function(call) if tree::last_part(&call.name) == "array_agg" => aggregate(call)?,
+        _ => match tree::call(expr)? {
+            ("current_schemas", arguments) if let [Expr::Value(has_implicit)] = arguments[..] => {
+                let implicit = (has_implicit.value == ast::Value::Boolean(true)).then_some("'pg_catalog'");
+                let elem = implicit.into_iter().chain(["'public'"]).map(verbatim).collect();
+                return Some(Expr::Array(ast::Array { elem, named: true }));
+            }
+            ("array_to_string", arguments)
+                if let [array, separator] = arguments[..]
+                    && tree::text(array).is_none() =>
+            {
+                format!("replace({}, ',', {separator})", items(array))
+            }
+            ("cardinality", arguments)
+                if let [array] = arguments[..]
+                    && is_array_column(array) =>
+            {
+                len(array)
+            }
+            ("array_length", arguments)
+                if let [array, dimension] = arguments[..]
+                    && is_array_column(array) =>
+            {
+                format!("CASE WHEN ({dimension}) = 1 THEN {} END", len(array))
+            }
+            _ => return None,
+        },
+    };
+    Some(verbatim(format!("({sql})")))
+}
+
+/// `array_agg(value ORDER BY place)` as a JSON array, which drivers also give as a list. Clients use it to gather the
+/// columns of a key, so it has a slot for each place that those can have, and fails on any other.
+fn aggregate(call: &ast::Function) -> Option<String> {
+    let ast::Function { args: FunctionArguments::List(list), filter: None, over: None, .. } = call else {
+        return None;
+    };
+    let ([value], [FunctionArgumentClause::OrderBy(order)], None) =
+        (&list.args[..], &list.clauses[..], list.duplicate_treatment)
+    else {
+        return None;
+    };
+    let [ast::OrderByExpr { expr: place, options, .. }] = &order[..] else { return None };
+    let json = format!("coalesce(coalesce({}, NULL::json)::text, 'null')", tree::argument(value)?);
+    let slots =
+        Vec::from_iter((0..=MAX_LEN).map(|slot| format!("min({json}) FILTER (WHERE ({place}) = {slot})")));
+    let array = format!("('[' || concat_ws(',', {}) || ']')::json", slots.join(", "));
+    let refusal = failure("array_agg needs an ORDER BY of distinct numbers from 0 to", &MAX_LEN.to_string());
+    let sql = format!(
+        "CASE WHEN json_array_length({array}) <> count(*) THEN {refusal}::json WHEN count(*) > 0 THEN {array} END"
+    );
+    (*options == ast::OrderByOptions::default()).then_some(sql)
+}
+
+fn constant(expr: &Expr) -> Option<u32> {
+    match unbracketed(expr) {
+        Expr::Cast { expr, .. } => constant(expr),
+        number => number.to_string().parse().ok(),
+    }
+}
+
+/// A subscript, or a field of what `_pg_expandarray` gives.
+fn access(root: &Expr, chain: &[AccessExpr]) -> Option<String> {
+    let (last, path) = chain.split_last()?;
+    let whole = Expr::CompoundFieldAccess { root: root.clone().into(), access_chain: path.into() };
+    match (last, unbracketed(root)) {
+        (AccessExpr::Subscript(Subscript::Index { index }), Expr::Array(array)) if path.is_empty() => {
+            let cases = (1..).zip(&array.elem).map(|(place, value)| format!("WHEN {place} THEN {value} "));
+            Some(format!("CASE ({index}) {}END", String::from_iter(cases)))
+        }
+        (AccessExpr::Subscript(Subscript::Index { index }), _) => {
+            Some(item(&whole, &format!("(({index}) + 1 - {})", first_subscript(&whole))))
+        }
+        (AccessExpr::Dot(Expr::Identifier(field)), _) if matches!(&*field.value, "x" | "n") => {
+            Some(format!("({whole} ->> '{}')::integer", field.value))
+        }
+        _ => None,
+    }
+}
+
+/// Replaces the functions in the list of `select` that give a row for each item of an array. It joins each row with the
+/// places 1 to 32, and keeps those at which there is an item.
+pub(super) fn expand_rows(select: &mut Select) {
+    let mut lens = Vec::new();
+    for selected in &mut select.projection {
+        let (SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. }) = selected else {
+            continue;
+        };
+        let mut expr = expr;
+        while let Expr::CompoundFieldAccess { root: inner, .. } | Expr::Nested(inner) = expr {
+            expr = inner;
+        }
+        let Some((name, arguments)) = tree::call(expr) else { continue };
+        let Some(array) = arguments.first().filter(|array| is_array_column(array)) else { continue };
+        let sql = match name {
+            "unnest" => item(array, "_place"),
+            "generate_subscripts" => format!("_place - 1 + {}", first_subscript(array)),
+            "_pg_expandarray" => {
+                format!(r#"concat('{{"x":', {}, ',"n":', _place, '}}')::json"#, item(array, "_place"))
+            }
+            _ => continue,
+        };
+        lens.push(len(array));
+        *expr = verbatim(format!("({sql})"));
+    }
+    if lens.is_empty() {
+        return;
+    }
+    let places = Vec::from_iter((1..=MAX_LEN).map(|place| format!("({place})"))).join(", ");
+    let relation = TableFactor::Table {
+        name: vec![Ident::new(format!("(VALUES {places}) AS _places (_place)"))].into(),
+        alias: None,
+        args: None,
+        with_hints: Vec::new(),
+        version: None,
+        with_ordinality: false,
+        partitions: Vec::new(),
+        json_path: None,
+        sample: None,
+        index_directives: Vec::new(),
+        inheritance: None,
+    };
+    select.from.push(TableWithJoins { relation, joins: Vec::new() });
+    let has_item = verbatim(format!("_place <= greatest({})", lens.join(", ")));
+    select.selection = Some(match select.selection.take() {
+        Some(own) => Expr::BinaryOp {
+            left: Expr::Nested(own.into()).into(),
+            op: BinaryOperator::And,
+            right: has_item.into(),
+        },
+        None => has_item,
+    });
+}

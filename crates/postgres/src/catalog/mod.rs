@@ -1,0 +1,107 @@
+//! `pg_catalog`, `information_schema` and the functions that describe a session.
+//!
+//! No query has an answer of its own here. One that reads the catalog goes through these steps:
+//!
+//! 1. [`spelling`] folds its names and takes away what only PostgreSQL's syntax needs, such as `OPERATOR(pg_catalog.=)`.
+//! 2. [`empty`] cuts out each SELECT that reads what keyfold never has, such as triggers.
+//! 3. [`narrowing`] finds the conditions that say which tables it is about.
+//! 4. [`rewrite`] replaces catalog functions, casts and arrays with keyfold's SQL.
+//! 5. [`snapshot`] fills a store in memory with the catalog tables that are still named. The caller runs the query there.
+
+mod arrays;
+mod empty;
+mod functions;
+mod information_schema;
+mod lookups;
+mod narrowing;
+mod pg_catalog;
+mod quote;
+mod relations;
+mod rewrite;
+mod schemas;
+mod snapshot;
+mod spelling;
+mod table;
+mod tree;
+mod types;
+
+use keyfold_rows::sql::{Tokens, ast, parse};
+use keyfold_store::LocalStore;
+use keyfold_store::sql::Parameters;
+use keyfold_table::{Error, ErrorKind, Result};
+
+use self::narrowing::Narrowing;
+use self::rewrite::Rewriter;
+use self::snapshot::{Snapshot, Values};
+use crate::settings::Settings;
+
+/// What to run in place of a query of the catalog.
+#[derive(Clone, Debug)]
+pub struct CatalogQuery {
+    /// A store in memory, with the catalog as it was when the query was translated.
+    pub store: LocalStore,
+    /// The query in keyfold's SQL. Its parameters keep their numbers, but it may no longer use them all.
+    pub text: String,
+}
+
+/// False if `text` surely does not read the catalog. This neither parses nor blocks.
+pub fn may_read_catalog(text: &str) -> bool {
+    Tokens::of(text).any(|(_, token)| {
+        let word = token.trim_matches('"');
+        word.starts_with(|first: char| first.is_ascii_alphabetic())
+            && (word.get(..3).is_some_and(|start| start.eq_ignore_ascii_case("pg_"))
+                || word.eq_ignore_ascii_case("information_schema")
+                || functions::UNPREFIXED.iter().any(|name| name.eq_ignore_ascii_case(word)))
+    })
+}
+
+/// The query to run in place of `text`, if that reads the catalog of `store`. This may block.
+pub fn translate(store: &LocalStore, settings: &Settings, text: &str) -> Result<Option<CatalogQuery>> {
+    translate_given(store, settings, text, Values::Unknown)
+}
+
+/// The same for a prepared statement. Its `parameters` may name a table, and then the rows of no other are read. With
+/// `None` it is only being described, so the catalog's tables are left empty.
+pub fn translate_with(
+    store: &LocalStore,
+    settings: &Settings,
+    text: &str,
+    parameters: Option<&Parameters>,
+) -> Result<Option<CatalogQuery>> {
+    translate_given(store, settings, text, parameters.map_or(Values::NotRun, Values::Known))
+}
+
+fn translate_given(
+    store: &LocalStore,
+    settings: &Settings,
+    text: &str,
+    values: Values<'_>,
+) -> Result<Option<CatalogQuery>> {
+    if !may_read_catalog(text) {
+        return Ok(None);
+    }
+    let translated = parse(text, |mut statements| {
+        let [statement] = &mut statements[..] else { return Ok(None) };
+        let named = spelling::normalize(statement, store)?;
+        let query = match (statement, named.catalog_table, named.own_table) {
+            (ast::Statement::Query(query), _, None) if !named.has_write => query,
+            (_, None, _) => return Ok(None),
+            (ast::Statement::Query(_), Some(table), Some(own)) if !named.has_write => {
+                return Err(unsupported(format!("a query of both {table} and the table {own}")));
+            }
+            (_, Some(table), _) => return Err(unsupported(format!("{table} anywhere but in a plain query"))),
+        };
+        empty::prune(query);
+        let mut rewriter = Rewriter::new(settings);
+        let narrowing = Narrowing::of(query, matches!(values, Values::Known(_)), &mut rewriter)?;
+        let text = rewriter.text_of(query)?;
+        let snapshot = Snapshot::new(store, settings, values);
+        Ok(Some(CatalogQuery { store: snapshot.fill(&text, &narrowing, &rewriter.names)?, text }))
+    });
+    // Whoever runs the statement reports its syntax errors.
+    translated.unwrap_or(Ok(None))
+}
+
+fn unsupported(feature: String) -> Error {
+    Error::new(ErrorKind::Unsupported, format!("{feature} is not supported"))
+}
