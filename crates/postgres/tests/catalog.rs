@@ -158,6 +158,7 @@ fn keys_and_indexes_keep_the_order_of_their_columns() {
         "SELECT indexdef FROM pg_indexes WHERE indexname = 'by_price'",
         "CREATE INDEX by_price ON public.stock USING btree (price, shop)",
     );
+    shop.gives("SELECT array_to_string(conkey, '+'), cardinality(conkey), conkey[1] & 2, conkey[2] & 2 FROM pg_constraint", "2+1|2|2|0");
     shop.gives(
         "SELECT column_name FROM information_schema.key_column_usage ORDER BY ordinal_position",
         "sku; shop",
@@ -220,6 +221,7 @@ fn a_session_is_described_under_the_names_that_postgresql_gives() {
     let names = Vec::from_iter(rows.columns().iter().map(|column| &*column.name));
     assert_eq!(names, ["current_user", "current_database", "current_schema", "is_15"]);
     shop.gives("SELECT current_setting('Server_Version_Num'), current_setting('none', true), (current_schemas(false))[1]", "150000|null|public");
+    shop.gives("SELECT n, (current_schemas(true))[n] FROM generate_series(1, array_upper(current_schemas(true), 1)) n ORDER BY n", "1|pg_catalog; 2|public");
     shop.fails("SELECT current_setting('none')", ErrorKind::Invalid, "there is no setting none");
 }
 
@@ -275,14 +277,19 @@ fn a_users_own_names_are_left_alone() {
         "INSERT INTO pg_type (version) VALUES ('1')",
         "CREATE TABLE pg_roles (version text)",
         "DROP TABLE pg_type",
-        "SELECT version FROM",
+        "SELECT version() FROM",
+        r#"WITH tables AS (SELECT * FROM tables) SELECT id AS "user" FROM tables"#,
+        "SELECT 1 AS Pg_Up",
     ];
     for sql in own {
         assert!(translate(&shop.reader(), &shop.settings, sql).unwrap().is_none(), "{sql}");
     }
     shop.gives("SELECT oid FROM pg_catalog.pg_type WHERE typname = 'int8'", "20");
-    shop.gives("WITH pg_trigger AS (SELECT 1 AS version) SELECT version FROM pg_trigger", "1");
-    assert!(!may_read_catalog("SELECT 'pg_class', é FROM tables -- version()"));
+    shop.gives(
+        "WITH pg_trigger AS (SELECT 1 AS version) SELECT version, current_schema() FROM pg_trigger",
+        "1|public",
+    );
+    assert!(!may_read_catalog("SELECT 'pg_class', version, é FROM tables -- version()"));
 }
 
 #[test]
@@ -313,6 +320,7 @@ fn a_condition_that_does_not_bind_every_row_hides_none() {
         "6"
     );
     assert_eq!(count("pg_attribute a, pg_class c WHERE relname = 'stock'"), "6");
+    assert_eq!(count("pg_attribute a, information_schema.tables WHERE table_name = 'stock'"), "6");
     assert_eq!(
         count("pg_attribute a JOIN pg_class c ON c.oid = attrelid WHERE relname = 'stock' OR relkind = 'v'"),
         "2"

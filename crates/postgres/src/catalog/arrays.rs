@@ -4,8 +4,7 @@
 //! or `1 2` for a vector, whose subscripts start at 0.
 
 use keyfold_rows::sql::ast::{
-    self, AccessExpr, BinaryOperator, DataType, Expr, FunctionArgumentClause, FunctionArguments, Ident,
-    Select, SelectItem, Subscript, TableFactor, TableWithJoins,
+    self, AccessExpr, BinaryOperator, DataType, Expr, FunctionArgumentClause, FunctionArguments, Subscript,
 };
 use keyfold_rows::sql::unbracketed;
 
@@ -13,29 +12,47 @@ use super::functions::failure;
 use super::tree::{self, verbatim};
 
 /// The most columns that a key or an index has.
-const MAX_LEN: usize = 32;
-const ARRAY_COLUMNS: [&str; 6] = ["conkey", "confkey", "indkey", "indoption", "indclass", "indcollation"];
+pub(super) const MAX_LEN: usize = 32;
+/// How the names of array columns end, which also holds for the aliases that clients give them.
+const ARRAYS: [&str; 6] = ["conkey", "confkey", "indkey", "indoption", "indclass", "indcollation"];
+/// The same for those that are null in every row.
+const NULL_ARRAYS: [&str; 2] = ["acl", "options"];
 
 /// The items, with commas between.
 fn items(array: &Expr) -> String {
     format!("replace(btrim(({array})::text, '{{}}'), ' ', ',')")
 }
 
-fn first_subscript(array: &Expr) -> String {
+pub(super) fn first_subscript(array: &Expr) -> String {
     format!("CASE WHEN starts_with(({array})::text, '{{') THEN 1 ELSE 0 END")
 }
 
 /// The item at `place`, which counts from 1.
-fn item(array: &Expr, place: &str) -> String {
+pub(super) fn item(array: &Expr, place: &str) -> String {
     format!("CASE WHEN {place} > 0 THEN nullif(split_part({}, ',', {place}), '')::integer END", items(array))
 }
 
-fn len(array: &Expr) -> String {
+pub(super) fn len(array: &Expr) -> String {
     format!("(length({0}) - length(replace({0}, ',', '')) + 1)", items(array))
 }
 
-fn is_array_column(expr: &Expr) -> bool {
-    tree::column(expr).is_some_and(|(_, name)| ARRAY_COLUMNS.contains(&name))
+fn is_column_of(endings: &[&str], expr: &Expr) -> bool {
+    let is_column = tree::column(expr).is_some() || matches!(expr, Expr::CompoundFieldAccess { .. });
+    is_column
+        && tree::default_name(expr).is_some_and(|name| endings.iter().any(|end| name.value.ends_with(end)))
+}
+
+pub(super) fn is_null_array(expr: &Expr) -> bool {
+    match expr {
+        Expr::BinaryOp { left, op: BinaryOperator::StringConcat, right } => {
+            is_column_of(&NULL_ARRAYS, left) && tree::text(right) == Some("{}")
+        }
+        _ => is_column_of(&NULL_ARRAYS, expr),
+    }
+}
+
+pub(super) fn is_array_column(expr: &Expr) -> bool {
+    is_column_of(&ARRAYS, expr) || is_null_array(expr)
 }
 
 /// What to put in place of `expr`, if that works on an array. Its operands have been rewritten already.
@@ -62,25 +79,20 @@ pub(super) fn rewritten(expr: &Expr) -> Option<Expr> {
                 let elem = implicit.into_iter().chain(["'public'"]).map(verbatim).collect();
                 return Some(Expr::Array(ast::Array { elem, named: true }));
             }
-            ("array_to_string", arguments)
-                if let [array, separator] = arguments[..]
-                    && tree::text(array).is_none() =>
-            {
-                format!("replace({}, ',', {separator})", items(array))
-            }
-            ("cardinality", arguments)
-                if let [array] = arguments[..]
-                    && is_array_column(array) =>
-            {
-                len(array)
-            }
-            ("array_length", arguments)
-                if let [array, dimension] = arguments[..]
-                    && is_array_column(array) =>
-            {
-                format!("CASE WHEN ({dimension}) = 1 THEN {} END", len(array))
-            }
-            _ => return None,
+            (name, arguments) => match (name, &arguments[..]) {
+                ("array_upper" | "array_length", [Expr::Array(array), dimension])
+                    if constant(dimension) == Some(1) =>
+                {
+                    return Some(verbatim(array.elem.len().to_string())).filter(|_| !array.elem.is_empty());
+                }
+                (_, [array, ..]) if !is_array_column(array) => return None,
+                ("array_to_string", [array, separator]) => {
+                    format!("replace({}, ',', {separator})", items(array))
+                }
+                ("cardinality", [array]) => len(array),
+                ("array_length", [array, dimension]) if constant(dimension) == Some(1) => len(array),
+                _ => return None,
+            },
         },
     };
     Some(verbatim(format!("({sql})")))
@@ -109,7 +121,7 @@ fn aggregate(call: &ast::Function) -> Option<String> {
     (*options == ast::OrderByOptions::default()).then_some(sql)
 }
 
-fn constant(expr: &Expr) -> Option<u32> {
+pub(super) fn constant(expr: &Expr) -> Option<usize> {
     match unbracketed(expr) {
         Expr::Cast { expr, .. } => constant(expr),
         number => number.to_string().parse().ok(),
@@ -125,7 +137,7 @@ fn access(root: &Expr, chain: &[AccessExpr]) -> Option<String> {
             let cases = (1..).zip(&array.elem).map(|(place, value)| format!("WHEN {place} THEN {value} "));
             Some(format!("CASE ({index}) {}END", String::from_iter(cases)))
         }
-        (AccessExpr::Subscript(Subscript::Index { index }), _) => {
+        (AccessExpr::Subscript(Subscript::Index { index }), _) if is_array_column(&whole) => {
             Some(item(&whole, &format!("(({index}) + 1 - {})", first_subscript(&whole))))
         }
         (AccessExpr::Dot(Expr::Identifier(field)), _) if matches!(&*field.value, "x" | "n") => {
@@ -133,58 +145,4 @@ fn access(root: &Expr, chain: &[AccessExpr]) -> Option<String> {
         }
         _ => None,
     }
-}
-
-/// Replaces the functions in the list of `select` that give a row for each item of an array. It joins each row with the
-/// places 1 to 32, and keeps those at which there is an item.
-pub(super) fn expand_rows(select: &mut Select) {
-    let mut lens = Vec::new();
-    for selected in &mut select.projection {
-        let (SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. }) = selected else {
-            continue;
-        };
-        let mut expr = expr;
-        while let Expr::CompoundFieldAccess { root: inner, .. } | Expr::Nested(inner) = expr {
-            expr = inner;
-        }
-        let Some((name, arguments)) = tree::call(expr) else { continue };
-        let Some(array) = arguments.first().filter(|array| is_array_column(array)) else { continue };
-        let sql = match name {
-            "unnest" => item(array, "_place"),
-            "generate_subscripts" => format!("_place - 1 + {}", first_subscript(array)),
-            "_pg_expandarray" => {
-                format!(r#"concat('{{"x":', {}, ',"n":', _place, '}}')::json"#, item(array, "_place"))
-            }
-            _ => continue,
-        };
-        lens.push(len(array));
-        *expr = verbatim(format!("({sql})"));
-    }
-    if lens.is_empty() {
-        return;
-    }
-    let places = Vec::from_iter((1..=MAX_LEN).map(|place| format!("({place})"))).join(", ");
-    let relation = TableFactor::Table {
-        name: vec![Ident::new(format!("(VALUES {places}) AS _places (_place)"))].into(),
-        alias: None,
-        args: None,
-        with_hints: Vec::new(),
-        version: None,
-        with_ordinality: false,
-        partitions: Vec::new(),
-        json_path: None,
-        sample: None,
-        index_directives: Vec::new(),
-        inheritance: None,
-    };
-    select.from.push(TableWithJoins { relation, joins: Vec::new() });
-    let has_item = verbatim(format!("_place <= greatest({})", lens.join(", ")));
-    select.selection = Some(match select.selection.take() {
-        Some(own) => Expr::BinaryOp {
-            left: Expr::Nested(own.into()).into(),
-            op: BinaryOperator::And,
-            right: has_item.into(),
-        },
-        None => has_item,
-    });
 }

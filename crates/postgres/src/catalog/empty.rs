@@ -10,11 +10,10 @@ use keyfold_rows::sql::ast::{
     SetExpr, TableFactor, TableWithJoins, Visit, VisitMut, Visitor, VisitorMut,
 };
 
+use super::arrays::is_null_array;
 use super::schemas;
 use super::tree::{self, last_part};
 
-/// Array columns that are null in every row.
-const NULL_ARRAYS: [&str; 2] = ["reloptions", "attoptions"];
 const AGGREGATES: &str = "count sum avg min max bool_and bool_or every array_agg string_agg json_agg jsonb_agg \
     json_object_agg jsonb_object_agg median percentile_cont stddev stddev_samp stddev_pop variance var_samp var_pop \
     covar_samp covar_pop corr";
@@ -67,12 +66,10 @@ fn gives_nothing(query: &Query) -> bool {
 
 /// False for `*`, whose columns only the engine knows, and for aggregates of all rows, which give one row of none.
 fn selects_nothing(select: &Select) -> bool {
-    let is_listed =
-        |item: &SelectItem| matches!(item, SelectItem::UnnamedExpr(_) | SelectItem::ExprWithAlias { .. });
     let is_grouped = matches!(&select.group_by, GroupByExpr::Expressions(keys, _) if !keys.is_empty());
     let mut conditions = select.selection.iter().flat_map(tree::conjuncts);
     (select.from.iter().any(joins_nothing) || conditions.any(asks_for_other_constraints))
-        && select.projection.iter().all(is_listed)
+        && !tree::has_star(select)
         && (is_grouped
             || select.having.is_none() && Visit::visit(&select.projection, &mut Aggregates(0)).is_continue())
 }
@@ -94,13 +91,12 @@ fn joins_nothing(tables: &TableWithJoins) -> bool {
 }
 
 fn is_empty(factor: &TableFactor) -> bool {
-    let is_null = |array: &Expr| tree::column(array).is_some_and(|(_, name)| NULL_ARRAYS.contains(&name));
     match factor {
         TableFactor::NestedJoin { table_with_joins, .. } => joins_nothing(table_with_joins),
-        TableFactor::UNNEST { array_exprs, .. } => array_exprs.iter().all(is_null),
+        TableFactor::UNNEST { array_exprs, .. } => array_exprs.iter().all(is_null_array),
         TableFactor::Table { name, args: Some(call), .. } => {
             last_part(name) == "unnest"
-                && call.args.iter().all(|array| tree::argument(array).is_some_and(is_null))
+                && call.args.iter().all(|array| tree::argument(array).is_some_and(is_null_array))
         }
         _ => schemas::table_of(factor).is_some_and(|(table, _)| table.is_always_empty()),
     }

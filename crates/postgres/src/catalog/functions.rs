@@ -3,9 +3,8 @@
 use super::quote::literal;
 use crate::settings::Settings;
 
-/// The names of functions and types here that do not start with `pg_`.
-pub(super) const UNPREFIXED: [&str; 22] = [
-    "version",
+/// The names of functions and types here that do not start with `pg_`, but for `version`.
+pub(super) const UNPREFIXED: [&str; 21] = [
     "user",
     "current_user",
     "session_user",

@@ -18,6 +18,7 @@ mod pg_catalog;
 mod quote;
 mod relations;
 mod rewrite;
+mod row_functions;
 mod schemas;
 mod snapshot;
 mod spelling;
@@ -46,8 +47,12 @@ pub struct CatalogQuery {
 
 /// False if `text` surely does not read the catalog. This neither parses nor blocks.
 pub fn may_read_catalog(text: &str) -> bool {
-    Tokens::of(text).any(|(_, token)| {
+    Tokens::of(text).any(|(at, token)| {
         let word = token.trim_matches('"');
+        if word.eq_ignore_ascii_case("version") {
+            // Many tables have a column of this name.
+            return Tokens::of(&text[at..]).nth(1).is_some_and(|(_, next)| next == "(");
+        }
         word.starts_with(|first: char| first.is_ascii_alphabetic())
             && (word.get(..3).is_some_and(|start| start.eq_ignore_ascii_case("pg_"))
                 || word.eq_ignore_ascii_case("information_schema")
@@ -95,6 +100,9 @@ fn translate_given(
         let mut rewriter = Rewriter::new(settings);
         let narrowing = Narrowing::of(query, matches!(values, Values::Known(_)), &mut rewriter)?;
         let text = rewriter.text_of(query)?;
+        if named.catalog_table.is_none() && !rewriter.has_replaced() {
+            return Ok(None);
+        }
         let snapshot = Snapshot::new(store, settings, values);
         Ok(Some(CatalogQuery { store: snapshot.fill(&text, &narrowing, &rewriter.names)?, text }))
     });

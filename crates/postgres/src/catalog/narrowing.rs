@@ -6,8 +6,8 @@
 use std::ops::ControlFlow;
 
 use keyfold_rows::sql::ast::{
-    self, BinaryOperator, Expr, InTarget, JoinConstraint, JoinOperator, Query, Select, SelectItem,
-    TableFactor, Visit, Visitor,
+    self, BinaryOperator, Expr, InTarget, JoinConstraint, JoinOperator, Query, Select, TableFactor, Visit,
+    Visitor,
 };
 use keyfold_table::Result;
 
@@ -70,10 +70,6 @@ impl Visitor for Finder {
 
     fn pre_visit_select(&mut self, select: &Select) -> ControlFlow<()> {
         let Some(scope) = Scope::of(select) else { return ControlFlow::Continue(()) };
-        let has_star = select
-            .projection
-            .iter()
-            .any(|item| matches!(item, SelectItem::Wildcard(_) | SelectItem::QualifiedWildcard(..)));
         for &(table, alias, own_condition) in &scope.tables {
             let conditions = Vec::from_iter(
                 scope.conditions.iter().copied().chain(own_condition).flat_map(tree::conjuncts),
@@ -83,7 +79,11 @@ impl Visitor for Finder {
             };
             if table.name == PG_CLASS.name {
                 // A star has `relhasindex`, which needs the indexes too.
-                self.kinds.push(if has_star { Vec::new() } else { on(&[(alias, "relkind")], "relkind") });
+                self.kinds.push(if tree::has_star(select) {
+                    Vec::new()
+                } else {
+                    on(&[(alias, "relkind")], "relkind")
+                });
             } else if table.detail == Detail::Columns {
                 let oids = scope.equals(&conditions, (alias, "attrelid"));
                 let classes = oids.iter().filter(|(_, column)| *column == "oid");
@@ -137,7 +137,10 @@ impl<'a> Scope<'a> {
             .then_some(())
     }
 
-    fn place(&self, expr: &'a Expr) -> Option<Place<'a>> {
+    fn place<'e>(&self, expr: &'e Expr) -> Option<Place<'e>>
+    where
+        'a: 'e,
+    {
         let (qualifier, name) = tree::column(expr)?;
         let mut tables = self.tables.iter().filter(|(_, alias, _)| qualifier.is_none_or(|it| it == *alias));
         tables.find(|(table, ..)| table.has_column(name)).map(|&(_, alias, _)| (alias, name))
@@ -170,9 +173,7 @@ impl<'a> Scope<'a> {
             let mut copy = (*condition).clone();
             let subject = subject_of(&mut copy)?;
             let original = tree::take(subject);
-            let (qualifier, name) = tree::column(&original)?;
-            let is_about = |&(alias, own): &Place<'_>| own == name && qualifier.is_none_or(|it| it == alias);
-            if !places.iter().any(is_about) || !is_constant(&copy, has_values) {
+            if !places.contains(&self.place(&original)?) || !is_constant(&copy, has_values) {
                 return None;
             }
             *subject_of(&mut copy)? = tree::verbatim(column);

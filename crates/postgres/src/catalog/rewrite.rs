@@ -12,7 +12,7 @@ use keyfold_table::{Error, ErrorKind, Result};
 
 use super::quote::{literal, quoted};
 use super::tree::{self, verbatim};
-use super::{arrays, functions};
+use super::{arrays, functions, row_functions};
 use crate::settings::Settings;
 
 /// A replacement may repeat its operands, so nested ones grow exponentially.
@@ -36,6 +36,10 @@ impl<'a> Rewriter<'a> {
             ControlFlow::Break(error) => Err(error),
             ControlFlow::Continue(()) => Ok(node.to_string()),
         }
+    }
+
+    pub(super) fn has_replaced(&self) -> bool {
+        self.replaced_bytes > 0
     }
 
     fn replacement(&mut self, expr: &Expr) -> Option<String> {
@@ -73,7 +77,12 @@ impl VisitorMut for Rewriter<'_> {
                 show_name(expr);
             }
         }
-        arrays::expand_rows(select);
+        row_functions::expand_rows(select);
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_table_factor(&mut self, factor: &mut ast::TableFactor) -> ControlFlow<Error> {
+        row_functions::expand_series(factor);
         ControlFlow::Continue(())
     }
 

@@ -52,7 +52,13 @@ impl Speller<'_> {
 
     fn resolve(&mut self, name: &mut ObjectName, alias: &mut Option<TableAlias>) -> Result<()> {
         let table = match Vec::from_iter(name.0.iter().filter_map(|part| part.as_ident()))[..] {
-            [only] if self.entries.iter().any(|entry| is_named(entry, &only.value)) => return Ok(()),
+            [only] if self.entries.iter().any(|entry| is_named(entry, &only.value)) => {
+                // In `WITH t AS (SELECT * FROM t)`, one of the two is a table.
+                if self.named.own_table.is_some() || !self.is_own(only)? {
+                    return Ok(());
+                }
+                None
+            }
             [only] => match schemas::find(&format!("pg_catalog.{}", only.value)) {
                 Some(table) if !self.is_own(only)? => Some(table),
                 _ => None,

@@ -2,7 +2,7 @@
 
 use keyfold_rows::sql::ast::{
     self, BinaryOperator, DataType, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, ObjectName,
-    SelectItem,
+    Select, SelectItem,
 };
 use keyfold_rows::sql::unbracketed;
 
@@ -79,6 +79,13 @@ pub(super) fn conjuncts(condition: &Expr) -> Vec<&Expr> {
     found
 }
 
+pub(super) fn has_star(select: &Select) -> bool {
+    select
+        .projection
+        .iter()
+        .any(|item| matches!(item, SelectItem::Wildcard(_) | SelectItem::QualifiedWildcard(..)))
+}
+
 /// Gives `item` the name that it has by default as an alias, so that its value can be replaced.
 pub(super) fn keep_name(item: &mut SelectItem) {
     if let SelectItem::UnnamedExpr(expr) = item
@@ -88,7 +95,7 @@ pub(super) fn keep_name(item: &mut SelectItem) {
     }
 }
 
-fn default_name(expr: &Expr) -> Option<Ident> {
+pub(super) fn default_name(expr: &Expr) -> Option<Ident> {
     let named = |name: &str| Ident::with_quote('"', name);
     match unbracketed(expr) {
         Expr::Identifier(name) => Some(name.clone()),
