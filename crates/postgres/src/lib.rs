@@ -13,6 +13,7 @@
 //!
 //! This crate must not know about sockets, threads or the order of the protocol's messages.
 
+mod catalog;
 mod command;
 mod copy;
 mod error;
@@ -24,6 +25,7 @@ mod sqlstate;
 mod values;
 mod words;
 
+pub use catalog::{CatalogQuery, may_read_catalog, translate, translate_with};
 pub use command::{Command, SqlKind};
 pub use copy::{Copy, CopyFormat, CopyOptions, CopyReader};
 pub use error::{PgError, PgResult};

@@ -167,6 +167,11 @@ impl LocalStore {
         Ok(suspended)
     }
 
+    /// The names under which the catalogue has anything. Any other table has no columns or indexes. It opens no table.
+    pub fn defined_names(&self) -> Result<Vec<String>> {
+        self.catalogue.names(std::time::Instant::now())
+    }
+
     /// The table called `name`, which need not exist.
     pub fn table(&self, name: &str) -> Result<Arc<LocalTable>> {
         keyfold_log::check_name(name)?;

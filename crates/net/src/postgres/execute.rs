@@ -205,9 +205,12 @@ impl Connection {
     }
 
     async fn query(&mut self, text: &str, parameters: Parameters, shape: Shape) -> Outcome<ResultStream> {
-        let statement = self.statement_of(text, parameters);
-        let (stream, notes) =
-            self.work(Cost::Whole, |server, local| query::run(server, local, statement, shape)).await?;
+        let (statement, settings) = (self.statement_of(text, parameters), Arc::clone(&self.session.settings));
+        let running = self.work(Cost::Whole, move |server, local| {
+            let run = |local: &mut _, statement| query::run(server, local, statement, shape);
+            query::through_catalog((server, &settings), local, (statement, true), run)
+        });
+        let (stream, notes) = running.await?;
         self.put_notes(&notes).map(|()| stream)
     }
 

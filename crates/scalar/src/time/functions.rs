@@ -279,9 +279,10 @@ fn read(arguments: Arguments<'_>) -> Outcome<(Time, i64)> {
     let with_zone = |text: &str| {
         let (local, zone) = text.rsplit_once(' ')?;
         // An offset parses only after a time with none.
-        let with_offset = |offset: &str| Time::parse_written([local, offset].concat().as_bytes());
+        let midnight = if is_date(local.as_bytes()) { "T00:00" } else { "" };
+        let with_offset = |offset: &str| Time::parse_written([local, midnight, offset].concat().as_bytes());
         zone.starts_with(['+', '-', 'Z']).then(|| with_offset(zone)).flatten().or_else(|| {
-            let (local, _) = with_offset(if is_date(local.as_bytes()) { "" } else { "Z" })?;
+            let (local, _) = with_offset("Z")?;
             Some((local, Zone::named(zone).ok()?.offset_of_local(local)))
         })
     };

@@ -177,9 +177,13 @@ impl Contents {
         self.view_record(name).map(|record| &*record.value)
     }
 
+    /// Those that have any record.
+    pub(super) fn names(&self) -> impl Iterator<Item = &str> {
+        self.by_name.keys().filter_map(|name| str::from_utf8(name).ok())
+    }
+
     pub(super) fn view_names(&self) -> Vec<String> {
-        let names = self.by_name.keys().filter_map(|name| str::from_utf8(name).ok());
-        names.filter(|name| self.view(name).is_some()).map(String::from).collect()
+        self.names().filter(|name| self.view(name).is_some()).map(String::from).collect()
     }
 
     /// The key for the next definition of the view `name`.

@@ -95,6 +95,11 @@ impl Catalogue {
         self.read(EVERY_NAME, asked, Contents::view_names)
     }
 
+    /// Those of the tables and views that have an entry, and perhaps of some that have been dropped.
+    pub(crate) fn names(&self, asked: Instant) -> Result<Vec<String>> {
+        self.read(EVERY_NAME, asked, |contents| contents.names().map(String::from).collect())
+    }
+
     /// Stores `view` as `name`. It returns false if there is such a view, unless it `may_replace` that.
     pub(crate) fn put_view(&self, name: &str, view: &View, may_replace: bool) -> Result<bool> {
         let value = view.encode();
