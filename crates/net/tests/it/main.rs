@@ -12,6 +12,7 @@ mod memory;
 mod outsiders;
 mod panics;
 mod pipelining;
+mod postgres;
 mod raw;
 mod relay;
 mod runtimes;
