@@ -73,6 +73,11 @@ impl Log for DiskLog {
             || self.folder().mark().is_ok_and(|mark| !mark.is_version_1)
     }
 
+    fn surely_ends_at(&self, position: &Position) -> bool {
+        recovery::sure_end(self.folder())
+            .is_some_and(|end| end.position(self.folder().identity.id) == *position)
+    }
+
     fn size(&self) -> Result<Option<u64>> {
         self.folder().check_present()?;
         Ok(Some(self.folder().mark()?.size()))

@@ -160,6 +160,14 @@ pub(crate) fn committed_past(
     }
 }
 
+/// The end of what [`committed`] would give, if that takes no waiting and no recovery.
+pub(crate) fn sure_end(folder: &Folder) -> Option<Point> {
+    if let Some(mark) = *folder.locked_mark.lock() {
+        return Some(mark.end);
+    }
+    folder.mark_at_once().map(|mark| mark.end).filter(|&end| surely_ends_at(folder, end))
+}
+
 /// True if a look at the segment that is kept open finds no frame after `end`.
 fn surely_ends_at(folder: &Folder, end: Point) -> bool {
     let repairs = folder.repairs.lock().of_segment(end.segment);

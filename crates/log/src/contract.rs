@@ -132,6 +132,11 @@ pub trait Log: Send + Sync {
         true
     }
 
+    /// True only if a catch-up from `position` would find nothing. It never waits, and false is always right.
+    fn surely_ends_at(&self, _position: &Position) -> bool {
+        false
+    }
+
     /// A writer that no role fences.
     fn writer(&self) -> Result<Arc<dyn Writer>>;
 

@@ -39,7 +39,8 @@ impl EventEncoder {
         framing: Framing,
     ) -> PgResult<Self> {
         let given = Self::columns_for(&Vec::from_iter(own.iter().map(|name| (name.clone(), SqlType::Json))));
-        let rows = RowEncoder::new(columns, formats, framing)?.reading(given.iter().map(|(name, _)| &**name));
+        let rows =
+            RowEncoder::new(columns.into(), formats, framing)?.reading(given.iter().map(|(name, _)| &**name));
         let typed =
             |(name, ty): (String, _)| columns.iter().find(|it| it.0 == name).cloned().unwrap_or((name, ty));
         Ok(Self { rows, columns: given.into_iter().map(typed).collect(), failed: None })

@@ -6,7 +6,7 @@
 //!
 //! let columns = [("sku".to_owned(), SqlType::Text), ("qty".to_owned(), SqlType::SmallInt)];
 //! let mut message = Vec::new();
-//! RowEncoder::new(&columns, &[1], Framing::DataRow)?.put(&mut message, br#"{"sku":"fig","qty":9}"#)?;
+//! RowEncoder::new(columns.into(), &[1], Framing::DataRow)?.put(&mut message, br#"{"sku":"fig","qty":9}"#)?;
 //! assert_eq!(message, b"D\0\0\0\x13\0\x02\0\0\0\x03fig\0\0\0\x02\0\x09");
 //! # Ok::<(), keyfold_postgres::PgError>(())
 //! ```
@@ -32,6 +32,6 @@ pub use error::{PgError, PgResult};
 pub use events::EventEncoder;
 pub use keyfold_rows::SqlType;
 pub use parameters::ParameterTypes;
-pub use rows::{Framing, RowEncoder, is_binary, widen_to_fit};
+pub use rows::{Columns, Framing, RowEncoder, is_binary, widen_to_fit};
 pub use settings::Settings;
 pub use values::{oid_of, size_of_type};

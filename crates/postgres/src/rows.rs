@@ -1,5 +1,7 @@
 //! A result's rows, from JSON objects to the messages that carry them.
 
+use std::sync::Arc;
+
 use keyfold_rows::parse::each_member;
 use keyfold_rows::{Raw, SqlType, Value};
 use keyfold_table::{Error, ErrorKind, Result};
@@ -25,9 +27,11 @@ pub enum Framing {
     Copy(CopyOptions),
 }
 
-#[derive(Clone, Debug)]
+/// The name and type of each column of a result.
+pub type Columns = Arc<[(String, SqlType)]>;
+
+#[derive(Clone, Copy, Debug)]
 struct Output {
-    name: String,
     ty: SqlType,
     is_binary: bool,
     /// Which of a row's fields it shows.
@@ -37,13 +41,14 @@ struct Output {
 /// Writes rows with the columns and types that their client was told of.
 #[derive(Clone, Debug)]
 pub struct RowEncoder {
+    columns: Columns,
     outputs: Vec<Output>,
     framing: Framing,
 }
 
 impl RowEncoder {
     /// For rows that have just these `columns`, to be sent in the `formats` of a Bind message.
-    pub fn new(columns: &[(String, SqlType)], formats: &[i16], framing: Framing) -> PgResult<Self> {
+    pub fn new(columns: Columns, formats: &[i16], framing: Framing) -> PgResult<Self> {
         if formats.len() > 1 && formats.len() != columns.len() {
             let message =
                 format!("the result has {} columns, and got {} formats", columns.len(), formats.len());
@@ -53,22 +58,17 @@ impl RowEncoder {
             Framing::DataRow => is_binary(formats, place),
             Framing::Copy(options) => options.format == CopyFormat::Binary,
         };
-        let output = |(field, (name, ty)): (usize, &(String, SqlType))| Output {
-            name: name.clone(),
-            ty: *ty,
-            is_binary: is_binary(field),
-            field,
-        };
-        Ok(Self { outputs: columns.iter().enumerate().map(output).collect(), framing })
+        let output = |(field, &(_, ty)): (usize, &(_, _))| Output { ty, is_binary: is_binary(field), field };
+        Ok(Self { outputs: columns.iter().enumerate().map(output).collect(), columns, framing })
     }
 
     /// The same for rows that have the fields `names`, since `*` may have changed after a statement was described. A
     /// column that they lack is null.
     #[must_use]
     pub fn reading<'a>(mut self, names: impl Iterator<Item = &'a str> + Clone) -> Self {
-        if !names.clone().eq(self.outputs.iter().map(|output| &*output.name)) {
-            for output in &mut self.outputs {
-                output.field = names.clone().position(|name| name == output.name).unwrap_or(usize::MAX);
+        if !names.clone().eq(self.columns.iter().map(|(name, _)| &**name)) {
+            for (output, (wanted, _)) in self.outputs.iter_mut().zip(&*self.columns) {
+                output.field = names.clone().position(|name| name == wanted).unwrap_or(usize::MAX);
             }
         }
         self
@@ -112,7 +112,7 @@ impl RowEncoder {
                 cell.filter(|&&cell| values::put(out, cell, output.ty, output.is_binary).is_none())
             {
                 out.truncate(start);
-                return Err(misfit(output, cell));
+                return Err(misfit(&self.columns[place], cell));
             }
             match (delimited, cell) {
                 (None, None) => {}
@@ -158,7 +158,7 @@ pub fn widen_to_fit(columns: &mut [(String, SqlType)], row: &[u8]) -> Result<()>
 }
 
 #[cold]
-fn misfit(Output { name, ty, .. }: &Output, cell: Raw<'_>) -> Error {
+fn misfit((name, ty): &(String, SqlType), cell: Raw<'_>) -> Error {
     let shown = String::from_iter(String::from_utf8_lossy(cell.as_bytes()).chars().take(40));
     let found = format!("the column {name:?} was announced as {ty}, and a row has {shown} there");
     // Drivers prepare a statement again when they meet this code and these first words.

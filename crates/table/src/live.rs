@@ -72,6 +72,11 @@ impl LiveTable {
         TableControl(Arc::downgrade(&self.shared.driver))
     }
 
+    /// A number that changes whenever its declaration does.
+    pub fn generation(&self) -> u64 {
+        self.rules().map_or(0, Rules::generation)
+    }
+
     fn rules(&self) -> Option<&dyn Rules> {
         self.source().rules.get().map(|rules| &**rules)
     }

@@ -36,6 +36,10 @@ impl Log for MemoryLog {
         Ok(Some(self.0.history()?.size as u64))
     }
 
+    fn surely_ends_at(&self, position: &Position) -> bool {
+        self.0.history().is_ok_and(|history| history.end == *position)
+    }
+
     fn writer(&self) -> Result<Arc<dyn Writer>> {
         Ok(self.fenced_writer(None))
     }

@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use keyfold_postgres::{ParameterTypes, PgError};
+use keyfold_postgres::{Columns, ParameterTypes, PgError};
 use keyfold_store::sql::split_script;
 use pgwire::messages::PgWireFrontendMessage as Frontend;
 use pgwire::messages::data::{NoData, ParameterDescription};
@@ -13,11 +13,11 @@ use pgwire::messages::extendedquery::{
     TARGET_TYPE_BYTE_STATEMENT,
 };
 use pgwire::messages::response::{EmptyQueryResponse, ReadyForQuery, TransactionStatus};
+use pgwire::messages::startup::ParameterStatus;
 
 use super::execute::{Describe, Request};
 use super::messages;
-use super::portal::{Parsed, Portal, PortalState, Prepared};
-use super::result::Columns;
+use super::portal::{Kept, Parsed, Portal, PortalState, Prepared};
 use super::session::Status;
 use super::state::Connection;
 use super::wire::{Failure, Outcome, stopping};
@@ -28,12 +28,16 @@ impl Connection {
         // After an error, the messages of an extended query are passed over up to its Sync.
         let mut is_skipping = false;
         loop {
+            self.wire.holds_rows = self.portals.values().any(Portal::holds_rows);
             let message = self.wire.receive().await?;
             let is_simple = matches!(message, Ok(Frontend::Query(_)) | Err((b'Q', _)));
             let is_sync = matches!(message, Ok(Frontend::Sync(_)));
             let served = match message {
                 Ok(Frontend::Terminate(_)) => return Err(Failure::Closed),
-                Ok(Frontend::Sync(_)) => self.commit_implicit().await,
+                Ok(Frontend::Sync(_)) => {
+                    self.start_afresh();
+                    self.commit_implicit().await
+                }
                 _ if is_skipping => continue,
                 // The rest of a COPY that has failed.
                 Ok(Frontend::CopyData(_) | Frontend::CopyDone(_) | Frontend::CopyFail(_))
@@ -62,13 +66,20 @@ impl Connection {
     async fn ready(&mut self) -> Outcome<()> {
         let status = match self.session.status {
             Status::Idle | Status::Implicit => {
-                self.end_transaction();
+                self.end_transaction(true);
                 TransactionStatus::Idle
             }
             Status::Open => TransactionStatus::Transaction,
             Status::Failed => TransactionStatus::Error,
         };
-        self.wire.shrink();
+        if !Arc::ptr_eq(&self.reported, &self.session.settings) {
+            let before = std::mem::replace(&mut self.reported, Arc::clone(&self.session.settings));
+            for ((name, value), _) in
+                self.reported.reported().zip(before.reported()).filter(|(new, old)| new != old)
+            {
+                self.wire.put(ParameterStatus::new(name.into(), value.into()))?;
+            }
+        }
         self.wire.put(ReadyForQuery::new(status))?;
         self.wire.flush().await?;
         if *self.session.server.stopping.borrow() { Err(stopping()) } else { Ok(()) }
@@ -107,7 +118,7 @@ impl Connection {
     async fn simple_query(&mut self, script: &str) -> Outcome<()> {
         self.statements.remove("");
         self.portals.remove("");
-        self.cancel.requests.mark_unchanged();
+        self.start_afresh();
         let mut statements = split_script(script).peekable();
         if statements.peek().is_none() {
             return self.wire.put(EmptyQueryResponse::new());
@@ -135,9 +146,11 @@ impl Connection {
             )
             .into());
         }
-        let (parsed, types) = (Parsed::only(&query)?, ParameterTypes::new(&query, type_oids)?);
+        let types = ParameterTypes::new(&query, type_oids)?;
         let memory = self.room_to_keep(name.len() + 2 * query.len() + 8 * types.oids().len())?;
-        self.statements.insert(name, Prepared { parsed, types, columns: None, _memory: vec![memory] });
+        let parsed = self.recent.parse(query)?;
+        self.statements
+            .insert(name, Prepared { parsed, types, told: None, is_described: false, _memory: memory });
         self.wire.put(ParseComplete::new())
     }
 
@@ -153,10 +166,12 @@ impl Connection {
         if self.statement(&statement)?.types.need_settling(&bind.parameter_format_codes) {
             self.settle(&statement).await?;
         }
-        let Prepared { parsed, types, columns, .. } = self.statement(&statement)?;
-        let parameters = types.bind(&bind.parameter_format_codes, &bind.parameters)?;
-        let (columns, formats) = (columns.clone(), bind.result_column_format_codes);
-        let portal = Portal { columns, formats, ..Portal::new(Arc::clone(parsed), parameters) };
+        let prepared = self.statement(&statement)?;
+        let parameters = prepared.types.bind(&bind.parameter_format_codes, &bind.parameters)?;
+        let (columns, formats) =
+            (prepared.columns().filter(|_| prepared.is_described), bind.result_column_format_codes);
+        let portal =
+            Portal { statement, columns, formats, ..Portal::new(Arc::clone(&prepared.parsed), parameters) };
         self.keep_portal(name, portal)?;
         self.wire.put(BindComplete::new())
     }
@@ -172,15 +187,15 @@ impl Connection {
 
     async fn describe_statement(&mut self, name: &str) -> Outcome<()> {
         let found = self.settle(name).await?;
-        let memory =
-            self.room_to_keep(found.iter().flat_map(|it| &**it).map(|(name, _)| 64 + name.len()).sum())?;
-        let statement = self.statement(name)?;
         // A client may go on using what it was told before.
-        if statement.columns.is_none() {
-            statement.columns = found;
-            statement._memory.push(memory);
+        if let (Some(columns), false) = (found, self.statement(name)?.is_described) {
+            let told = Some((Arc::clone(&columns), self.room_for_columns(&columns)?));
+            let statement = self.statement(name)?;
+            (statement.told, statement.is_described) = (told, true);
         }
-        let (oids, columns) = (statement.types.oids().to_vec(), statement.columns.clone());
+        let statement = self.statement(name)?;
+        let (oids, columns) =
+            (statement.types.oids().to_vec(), statement.columns().filter(|_| statement.is_described));
         self.wire.put(ParameterDescription::new(oids))?;
         self.put_description(columns, &[])
     }
@@ -194,8 +209,10 @@ impl Connection {
             let (parsed, parameters) = (Arc::clone(&portal.parsed), portal.parameters.clone());
             self.portal(name)?.columns = self.describe(&parsed, parameters).await?.1;
         }
-        let Portal { columns, formats, .. } = self.portal(name)?;
-        let (columns, formats) = (columns.clone(), formats.clone());
+        let portal = self.take_portal(name)?;
+        let (columns, formats) = (portal.columns.clone(), portal.formats.clone());
+        columns.iter().for_each(|columns| self.remember(&portal, columns));
+        self.portals.insert(name.into(), portal);
         self.put_description(columns, &formats)
     }
 
@@ -207,17 +224,48 @@ impl Connection {
     }
 
     async fn execute_portal(&mut self, execute: Execute, describe: Describe) -> Outcome<()> {
-        self.cancel.requests.mark_unchanged();
+        self.start_afresh();
         let is_last = matches!(self.wire.peek().await?, Some(Frontend::Sync(_)));
         let (name, most_rows) = (execute.name.unwrap_or_default(), u64::try_from(execute.max_rows).ok());
         let mut portal = self.take_portal(&name)?;
+        if describe == Describe::Never && portal.columns.is_none() {
+            portal.columns = self.origin_of(&portal).and_then(|statement| statement.columns());
+        }
         self.run_portal(
             &mut portal,
             Request { describe, most_rows: most_rows.filter(|&most| most > 0), is_last },
         )
         .await?;
+        if let (Describe::Always, PortalState::Open(stream)) = (describe, &portal.state) {
+            self.remember(&portal, &stream.columns);
+        }
         self.portals.insert(name, portal);
         Ok(())
+    }
+
+    /// JDBC has only a statement's first portal described, and reads all its later results by the answer.
+    fn remember(&mut self, portal: &Portal, columns: &Columns) {
+        let is_news = |statement: &mut Prepared| {
+            !statement.is_described && statement.columns().as_ref() != Some(columns)
+        };
+        if self.origin_of(portal).is_some_and(is_news) {
+            match (self.room_for_columns(columns), self.origin_of(portal)) {
+                (Ok(memory), Some(statement)) => statement.told = Some((Arc::clone(columns), memory)),
+                // Its client must prepare it again.
+                _ => drop(self.statements.remove(&portal.statement)),
+            }
+        }
+    }
+
+    fn room_for_columns(&self, columns: &Columns) -> Outcome<Kept> {
+        self.room_to_keep(columns.iter().map(|(name, _)| 64 + name.len()).sum())
+    }
+
+    /// The statement that `portal` was bound from, unless that has been closed.
+    fn origin_of(&mut self, portal: &Portal) -> Option<&mut Prepared> {
+        self.statements
+            .get_mut(&portal.statement)
+            .filter(|statement| Arc::ptr_eq(&statement.parsed, &portal.parsed))
     }
 
     async fn run_portal(&mut self, portal: &mut Portal, request: Request) -> Outcome<()> {

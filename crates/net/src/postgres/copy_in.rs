@@ -4,12 +4,11 @@ use keyfold_postgres::{CopyFormat, CopyOptions, CopyReader, ParameterTypes, PgEr
 use keyfold_runtime::Share;
 use keyfold_store::Cost;
 use keyfold_store::sql::{CopiedRows, LocalSession, Parameters};
-use keyfold_table::Error;
 use pgwire::messages::PgWireFrontendMessage as Frontend;
 use pgwire::messages::copy::CopyInResponse;
 
 use super::state::Connection;
-use super::wire::{Failure, Outcome};
+use super::wire::{Failure, Outcome, reserve};
 
 const BATCH_LEN: usize = 256 << 10;
 const LONGEST_ROW: usize = 128 << 20;
@@ -46,9 +45,10 @@ impl Connection {
 
         let (mut reader, mut data) = (CopyReader::new(options.clone(), columns, types), Vec::new());
         let (mut memory, mut count) = (self.session.server.budget().reservation(Share::Requests), 0);
+        let batch_len = BATCH_LEN.min(memory.budget().limit(Share::Requests) / 64);
         loop {
             // A row that is longer than a batch is read again only once there is twice as much of it.
-            let (wanted, mut is_last) = (BATCH_LEN.max(2 * data.len()), false);
+            let (wanted, mut is_last) = (batch_len.max(2 * data.len()), false);
             while data.len() < wanted && !is_last {
                 match self.wire.receive().await? {
                     Ok(Frontend::CopyData(more)) => data.extend_from_slice(&more.data),
@@ -65,7 +65,7 @@ impl Connection {
                     Ok(_) => return Err(Failure::Fatal(PgError::protocol("expected the data of the COPY"))),
                     Err((_, refusal)) => return Err(refusal.into()),
                 }
-                memory.try_resize(2 * data.capacity(), "the data of the COPY").map_err(Error::from)?;
+                reserve(&mut memory, 2 * data.len(), "a row of the COPY")?;
             }
             let statement = self.statement_of(&insert, Parameters::new(())?);
             let insert_batch = move |_: &_, local: &mut LocalSession| {

@@ -3,13 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use keyfold_postgres::{Command, EventEncoder, PgError, SqlType};
+use keyfold_postgres::{Columns, Command, EventEncoder, PgError, SqlType};
 use keyfold_store::Cost;
 use keyfold_store::sql::{Description, LocalSession, ParameterType, Parameters, Statement, Verb};
 
 use super::portal::{Parsed, PortalState};
 use super::query::through_catalog;
-use super::result::Columns;
 use super::session::Status;
 use super::state::Connection;
 use super::wire::Outcome;
@@ -22,8 +21,7 @@ impl Connection {
         parameters: Parameters,
     ) -> Outcome<(BTreeMap<usize, ParameterType>, Option<Columns>)> {
         self.check_status(&parsed.command)?;
-        self.cancel.requests.mark_unchanged();
-        self.start_clock();
+        self.start_afresh();
         let (found, gives_rows) = match &parsed.command {
             Command::Sql(kind) if matches!(kind.verb, Verb::Read | Verb::Write) => {
                 let found = self.describe_sql(&parsed.text, parameters).await;

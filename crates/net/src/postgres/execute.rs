@@ -12,7 +12,6 @@ use pgwire::messages::copy::{CopyData, CopyDone, CopyOutResponse};
 use pgwire::messages::data::NoData;
 use pgwire::messages::extendedquery::PortalSuspended;
 use pgwire::messages::response::{CommandComplete, EmptyQueryResponse};
-use pgwire::messages::startup::ParameterStatus;
 
 use super::live_rows::LiveRows;
 use super::messages;
@@ -69,13 +68,8 @@ impl Connection {
             (PortalState::Open(_), _) => {}
             (PortalState::Bound, _) => {
                 portal.state = PortalState::Done;
-                let reply = self.start(portal, request.is_last).await?;
-                // A commit that fails must not follow the news that the statement has succeeded.
-                if request.is_last && request.most_rows.is_none() {
-                    self.commit_implicit().await?;
-                }
-                match reply {
-                    Reply::Tag(tag) => return self.wire.put(CommandComplete::new(tag)),
+                match self.start(portal, request.is_last).await? {
+                    Reply::Tag(tag) => return self.complete(tag, request).await,
                     Reply::Rows(stream) => portal.state = PortalState::Open(stream.into()),
                 }
             }
@@ -85,16 +79,28 @@ impl Connection {
             self.wire.put(messages::row_description(&stream.columns, &portal.formats))?;
         }
         let rows = self.deliver(stream, request.most_rows).await?;
-        match &parsed.command {
-            _ if !stream.has_ended() => self.wire.put(PortalSuspended::new()),
-            Command::Sql(kind) => {
-                self.wire.put(CommandComplete::new(kind.tag_with(stream.changed.unwrap_or(rows))))
-            }
-            _ => self.wire.put(CommandComplete::new("SHOW".into())),
+        let tag = match &parsed.command {
+            _ if !stream.has_ended() => return self.wire.put(PortalSuspended::new()),
+            Command::Sql(kind) => kind.tag_with(stream.changed.unwrap_or(rows)),
+            _ => "SHOW".into(),
+        };
+        self.complete(tag, request).await
+    }
+
+    /// A commit that fails must not follow the news that the last statement has succeeded.
+    async fn complete(&mut self, tag: String, request: Request) -> Outcome<()> {
+        if request.is_last {
+            self.commit_implicit().await?;
         }
+        self.wire.put(CommandComplete::new(tag))
     }
 
     async fn start(&mut self, portal: &mut Portal, is_last: bool) -> Outcome<Reply> {
+        if matches!(portal.parsed.command, Command::Sql(SqlKind { verb: Verb::Read, .. }))
+            && let Some(found) = self.look_up(portal).await?
+        {
+            return Ok(Reply::Rows(found));
+        }
         let (Parsed { text, command, .. }, parameters) = (&*portal.parsed, portal.parameters.clone());
         let shape = Shape {
             columns: portal.columns.clone(),
@@ -143,7 +149,7 @@ impl Connection {
                 "ROLLBACK"
             }
             Command::Set { name, value, is_local } => {
-                self.set(name, value.as_deref(), *is_local).map(|()| "SET")?
+                self.session.change_settings().set(name, value.as_deref(), *is_local).map(|()| "SET")?
             }
             Command::Deallocate(Some(name)) => {
                 let missing =
@@ -157,7 +163,7 @@ impl Connection {
             Command::Discard => {
                 self.statements.retain(|name, _| name.is_empty());
                 self.portals.clear();
-                self.set("all", None, false).map(|()| "DISCARD ALL")?
+                self.session.change_settings().set("all", None, false).map(|()| "DISCARD ALL")?
             }
             Command::Declare(name, query) => {
                 let mut cursor = Portal::new(Parsed::only(query)?, parameters.clone());
@@ -191,7 +197,7 @@ impl Connection {
             (_, Status::Idle) => self.wire.put(messages::warning("there is no transaction in progress"))?,
             (Verb::Commit, Status::Open | Status::Implicit) => self.commit().await?,
             _ => {
-                self.end_transaction();
+                self.end_transaction(false);
                 return Ok("ROLLBACK");
             }
         }
@@ -222,6 +228,8 @@ impl Connection {
     ) -> Outcome<ResultStream> {
         let (server, statement) =
             (Arc::clone(&self.session.server), LiveStatement::with(query, parameters.clone()));
+        // It never ends, so what was sent with it would never be committed.
+        self.commit_implicit().await?;
         let permit = server.admit_stream(statement.written_len())?;
         let watch = self.unless_given_up(server.watch_sql(statement)).await??;
         let columns = match shape.columns {
@@ -253,7 +261,7 @@ impl Connection {
     fn show(&mut self, name: Option<&str>, shape: Shape) -> Outcome<ResultStream> {
         let (columns, settings, mut messages) =
             (self.columns_of_show(name)?, &self.session.settings, Vec::new());
-        let encoder = RowEncoder::new(&columns, &shape.formats, shape.framing)?;
+        let encoder = RowEncoder::new(columns.clone(), &shape.formats, shape.framing)?;
         match name {
             Some(name) => encoder.put_texts(&mut messages, &[settings.show(name)?.1])?,
             None => settings
@@ -261,17 +269,6 @@ impl Connection {
                 .try_for_each(|(name, value)| encoder.put_texts(&mut messages, &[name, value]))?,
         }
         Ok(ResultStream::new(columns, messages.into(), Source::Ended))
-    }
-
-    fn set(&mut self, name: &str, value: Option<&str>, is_local: bool) -> Outcome<()> {
-        let before = Arc::clone(&self.session.settings);
-        Arc::make_mut(&mut self.session.settings).set(name, value, is_local)?;
-        for ((name, value), _) in
-            self.session.settings.reported().zip(before.reported()).filter(|(new, old)| new != old)
-        {
-            self.wire.put(ParameterStatus::new(name.into(), value.into()))?;
-        }
-        Ok(())
     }
 
     async fn fetch(
@@ -355,6 +352,11 @@ impl Connection {
             drop(messages);
             if is_done {
                 return Ok(sent);
+            }
+            if stream.changed.is_some() && !self.session.in_transaction() {
+                // The write has been stored, so it is too late to cancel.
+                stream.refill().await?;
+                continue;
             }
             tokio::select! {
                 biased;

@@ -9,6 +9,7 @@ mod copy_in;
 mod describe;
 mod execute;
 mod live_rows;
+mod lookup;
 mod messages;
 mod portal;
 mod query;

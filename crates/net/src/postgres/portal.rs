@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use keyfold_postgres::{Command, ParameterTypes, PgError, PgResult};
+use keyfold_postgres::{Columns, Command, ParameterTypes, PgError, PgResult};
 use keyfold_runtime::Reservation;
-use keyfold_store::sql::{Parameters, split_script};
+use keyfold_store::sql::{KeyLookup, Parameters, split_script};
+use parking_lot::Mutex;
 use tokio::sync::OwnedSemaphorePermit;
 
-use super::result::{Columns, ResultStream};
+use super::result::ResultStream;
 use super::wire::Failure;
 
 /// One statement's text, and what it asks for.
@@ -16,6 +17,17 @@ pub(super) struct Parsed {
     pub(super) command: Command,
     /// What came before it in its message, unless that is long.
     before: Option<String>,
+    pub(super) shortcut: Mutex<Shortcut>,
+}
+
+/// Whether a statement has a quicker way to its result than a plan.
+#[derive(Clone)]
+pub(super) enum Shortcut {
+    /// Most statements that run once never run again.
+    NotRun,
+    NotSought,
+    None,
+    Lookup(Arc<KeyLookup>),
 }
 
 impl Parsed {
@@ -25,7 +37,12 @@ impl Parsed {
         const FURTHEST: usize = 4 << 10;
         let start = text.as_ptr().addr().saturating_sub(message.as_ptr().addr());
         let before = message.get(..start).filter(|_| start <= FURTHEST).map(String::from);
-        Ok(Arc::new(Self { text: text.into(), command: Command::parse(text)?, before }))
+        Ok(Arc::new(Self {
+            text: text.into(),
+            command: Command::parse(text)?,
+            before,
+            shortcut: Shortcut::NotRun.into(),
+        }))
     }
 
     /// The only statement of `message`.
@@ -38,6 +55,29 @@ impl Parsed {
                 "a prepared statement is one statement: send several as a simple query",
             )),
         }
+    }
+}
+
+/// The last short statements that were parsed. Many drivers parse one anew each time, and would never reach its shortcut.
+#[derive(Default)]
+pub(super) struct Recent(foldhash::HashMap<String, Arc<Parsed>>);
+
+impl Recent {
+    const MOST: usize = 16;
+    const LONGEST: usize = 512;
+
+    pub(super) fn parse(&mut self, message: String) -> PgResult<Arc<Parsed>> {
+        if let Some(known) = self.0.get(&message) {
+            return Ok(Arc::clone(known));
+        }
+        let parsed = Parsed::only(&message)?;
+        if message.len() <= Self::LONGEST && message.contains('$') {
+            if self.0.len() == Self::MOST {
+                self.0.clear();
+            }
+            self.0.insert(message, Arc::clone(&parsed));
+        }
+        Ok(parsed)
     }
 }
 
@@ -62,12 +102,22 @@ pub(super) struct Kept {
 pub(super) struct Prepared {
     pub(super) parsed: Arc<Parsed>,
     pub(super) types: ParameterTypes,
-    /// Those that its client has been told of, which its results keep to.
-    pub(super) columns: Option<Columns>,
-    pub(super) _memory: Vec<Kept>,
+    /// The columns that its client was last told of, for it or for a portal of it.
+    pub(super) told: Option<(Columns, Kept)>,
+    /// Whether they were for it, so that all its results must keep to them.
+    pub(super) is_described: bool,
+    pub(super) _memory: Kept,
+}
+
+impl Prepared {
+    pub(super) fn columns(&self) -> Option<Columns> {
+        self.told.as_ref().map(|(columns, _)| Arc::clone(columns))
+    }
 }
 
 pub(super) struct Portal {
+    /// The name of the statement that it was bound from.
+    pub(super) statement: String,
     pub(super) parsed: Arc<Parsed>,
     pub(super) parameters: Parameters,
     /// Of its result.
@@ -89,6 +139,7 @@ impl Portal {
     /// One whose result is text.
     pub(super) fn new(parsed: Arc<Parsed>, parameters: Parameters) -> Self {
         Self {
+            statement: String::new(),
             parsed,
             parameters,
             formats: Vec::new(),
@@ -96,5 +147,10 @@ impl Portal {
             state: PortalState::Bound,
             _memory: None,
         }
+    }
+
+    /// Whether it has rows in memory that wait for its client to ask.
+    pub(super) fn holds_rows(&self) -> bool {
+        matches!(&self.state, PortalState::Open(stream) if stream.holds_rows())
     }
 }

@@ -2,12 +2,12 @@
 
 use bytes::{Buf, Bytes};
 use keyfold_postgres::{
-    CatalogQuery, Framing, PgError, PgResult, RowEncoder, Settings, translate_with, widen_to_fit,
+    CatalogQuery, Columns, Framing, PgError, PgResult, RowEncoder, Settings, translate_with, widen_to_fit,
 };
 use keyfold_store::sql::{LocalSession, QueryProgress, SessionBackend, Statement};
 use keyfold_table::{Result, Rows};
 
-use super::result::{Columns, ResultStream, Source};
+use super::result::{ResultStream, Source};
 use crate::server::cursors::Holds;
 use crate::server::part::Part;
 use crate::server::state::ServerState;
@@ -99,7 +99,7 @@ pub(super) fn run(
     loop {
         let names = head.columns.iter().map(|column| &*column.name);
         let encoder =
-            RowEncoder::new(&columns, &shape.formats, shape.framing.clone())?.reading(names.clone());
+            RowEncoder::new(columns.clone(), &shape.formats, shape.framing.clone())?.reading(names.clone());
         let (mut part, first) = (Part::patient(server.budget()), ahead.first.clone());
         // Only the first rows can be read again.
         let rest = ahead.rest.take();

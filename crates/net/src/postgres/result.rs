@@ -1,17 +1,13 @@
 //! A result on its way to the client, which may take a few rows at a time.
 
-use std::sync::Arc;
-
 use bytes::Bytes;
-use keyfold_postgres::SqlType;
+use keyfold_postgres::Columns;
 use keyfold_table::{Error, Result};
 
 use super::live_rows::LiveRows;
 use super::messages::message_len;
 use crate::server::cursors::Cursor;
 use crate::server::state::StreamPermit;
-
-pub(super) type Columns = Arc<[(String, SqlType)]>;
 
 /// Where the next messages come from.
 pub(super) enum Source {
@@ -43,6 +39,10 @@ impl ResultStream {
         self.unsent.is_empty() && matches!(self.source, Source::Ended)
     }
 
+    pub(super) fn holds_rows(&self) -> bool {
+        !self.unsent.is_empty()
+    }
+
     /// Of the messages at hand, those up to the `most`th row, and how many rows they are.
     pub(super) fn take(&mut self, most: u64) -> (Bytes, u64) {
         let (mut len, mut rows) = (0, 0);
@@ -52,7 +52,15 @@ impl ResultStream {
             rows += u64::from(self.unsent[len] != b'N');
             len += next;
         }
-        (self.unsent.split_to(len), rows)
+        // Even an empty rest would keep the whole part in memory.
+        (
+            if len == self.unsent.len() {
+                std::mem::take(&mut self.unsent)
+            } else {
+                self.unsent.split_to(len)
+            },
+            rows,
+        )
     }
 
     /// The next message, if there is one at hand.

@@ -32,6 +32,8 @@ enum Held {
 pub(super) struct Session {
     pub(super) server: Arc<ServerState>,
     pub(super) settings: Arc<Settings>,
+    /// What a rollback goes back to, if the transaction has changed them.
+    settings_before: Option<Arc<Settings>>,
     pub(super) status: Status,
     /// When its transaction was last used.
     pub(super) idle: IdleClock,
@@ -42,7 +44,15 @@ pub(super) struct Session {
 impl Session {
     pub(super) fn new(server: Arc<ServerState>, access: Access, settings: Settings) -> Self {
         let (settings, idle) = (settings.into(), IdleClock::start());
-        Self { server, settings, status: Status::Idle, idle, access, held: Held::Nothing }
+        Self {
+            server,
+            settings,
+            settings_before: None,
+            status: Status::Idle,
+            idle,
+            access,
+            held: Held::Nothing,
+        }
     }
 
     pub(super) fn in_transaction(&self) -> bool {
@@ -77,9 +87,19 @@ impl Session {
         outcome
     }
 
-    /// Forgets the transaction's writes, unless they have been committed.
-    pub(super) fn end_transaction(&mut self) {
+    pub(super) fn change_settings(&mut self) -> &mut Settings {
+        if self.in_transaction() {
+            self.settings_before.get_or_insert_with(|| Arc::clone(&self.settings));
+        }
+        Arc::make_mut(&mut self.settings)
+    }
+
+    /// Forgets what the transaction has done, unless it `is_committed`.
+    pub(super) fn end_transaction(&mut self, is_committed: bool) {
         self.drop_writes();
+        if let Some(before) = self.settings_before.take().filter(|_| !is_committed) {
+            self.settings = before;
+        }
         self.status = Status::Idle;
         if self.settings.has_local_values() {
             Arc::make_mut(&mut self.settings).end_transaction();
@@ -89,7 +109,7 @@ impl Session {
     /// A statement has failed.
     pub(super) fn fail(&mut self) {
         if matches!(self.status, Status::Idle | Status::Implicit) {
-            return self.end_transaction();
+            return self.end_transaction(false);
         }
         self.status = Status::Failed;
         if self.with(|local| Ok(local.has_savepoints())) != Ok(true) {

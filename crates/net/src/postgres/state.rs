@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use keyfold_postgres::{PgError, PgResult, SqlKind};
+use keyfold_postgres::{PgError, PgResult, Settings, SqlKind};
 use keyfold_runtime::{CancelToken, Share};
 use keyfold_store::Cost;
 use keyfold_store::sql::{LocalSession, Parameters, QueryProgress, SessionBackend, Statement};
@@ -11,7 +11,7 @@ use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep_until};
 
 use super::cancel::CancelKey;
-use super::portal::{Kept, Portal, Prepared};
+use super::portal::{Kept, Portal, Prepared, Recent};
 use super::session::{Session, Status};
 use super::wire::{Failure, Outcome, Wire};
 use crate::server::state::ServerState;
@@ -27,6 +27,9 @@ pub(super) struct Connection {
     pub(super) cancel: CancelKey,
     pub(super) statements: foldhash::HashMap<String, Prepared>,
     pub(super) portals: foldhash::HashMap<String, Portal>,
+    pub(super) recent: Recent,
+    /// The settings that the client was last told of.
+    pub(super) reported: Arc<Settings>,
     /// How much more its statements and portals may take.
     room: Arc<Semaphore>,
     /// Of the statement that is running.
@@ -36,14 +39,16 @@ pub(super) struct Connection {
 impl Connection {
     pub(super) fn new(wire: Wire, session: Session, cancel: CancelKey) -> Self {
         let room =
-            Semaphore::new((session.server.budget().limit(Share::Requests) / 2 / KEPT_UNIT).min(1 << 30))
+            Semaphore::new((session.server.budget().limit(Share::Requests) / 4 / KEPT_UNIT).min(1 << 30))
                 .into();
         Self {
             wire,
+            reported: Arc::clone(&session.settings),
             session,
             cancel,
             statements: Default::default(),
             portals: Default::default(),
+            recent: Recent::default(),
             room,
             deadline: None,
         }
@@ -88,6 +93,12 @@ impl Connection {
 
     pub(super) fn statement_of(&self, text: &str, parameters: Parameters) -> Statement {
         Statement { in_transaction: self.session.in_transaction(), text: text.into(), parameters }
+    }
+
+    /// A message begins some work. A request to cancel that came before it was meant for other work.
+    pub(super) fn start_afresh(&mut self) {
+        self.cancel.requests.mark_unchanged();
+        self.start_clock();
     }
 
     /// A statement begins.
@@ -139,6 +150,10 @@ impl Connection {
         };
         let (local, outcome) = ended?;
         self.session.put_back(local);
+        if cancellation.is_some() {
+            // This work may have been only a step of the statement.
+            self.cancel.requests.mark_changed();
+        }
         Ok(outcome.map_err(|error| cancellation.filter(|it| it.code == error.code).unwrap_or(error))?)
     }
 
@@ -159,22 +174,23 @@ impl Connection {
     /// The transaction ends whether this succeeds or not.
     pub(super) async fn commit(&mut self) -> Outcome<()> {
         let commit = self.statement_of("COMMIT", Parameters::new(())?);
-        let outcome = match self.session.with(|local| Ok(local.pending_bytes())) {
-            Ok(0) => Ok(()),
-            Ok(_) => {
-                self.work(Cost::Brief, |_, local| {
-                    Ok(local.run(commit, &QueryProgress::default()).map(drop)?)
-                })
-                .await
-            }
-            Err(taken_back) => Err(taken_back.into()),
-        };
-        self.end_transaction();
+        let outcome =
+            match self.session.with(|local| Ok(local.transaction_age().map(|_| local.pending_bytes()))) {
+                Ok(Some(0)) => Ok(()),
+                Ok(_) => {
+                    self.work(Cost::Brief, |_, local| {
+                        Ok(local.run(commit, &QueryProgress::default()).map(drop)?)
+                    })
+                    .await
+                }
+                Err(taken_back) => Err(taken_back.into()),
+            };
+        self.end_transaction(outcome.is_ok());
         outcome
     }
 
-    pub(super) fn end_transaction(&mut self) {
-        self.session.end_transaction();
+    pub(super) fn end_transaction(&mut self, is_committed: bool) {
+        self.session.end_transaction(is_committed);
         self.portals.clear();
     }
 

@@ -68,7 +68,9 @@ pub(super) struct Wire {
     input: BytesMut,
     output: BytesMut,
     peeked: Option<Incoming>,
-    /// For the largest message since the connection was last ready.
+    /// Whether the connection keeps rows for its client, so that it must not stay idle while memory is short.
+    pub(super) holds_rows: bool,
+    /// For the largest message since it last waited for one.
     memory: Reservation,
 }
 
@@ -86,6 +88,7 @@ impl Wire {
             input: input.into(),
             output: BytesMut::new(),
             peeked: None,
+            holds_rows: false,
             memory,
         }
     }
@@ -108,9 +111,14 @@ impl Wire {
                     ))));
                 }
             }
+            self.shrink();
             tokio::select! {
                 biased;
                 read = read_more(&mut self.socket, &mut self.input) => read?,
+                () = self.server.short_of_memory(), if self.holds_rows => {
+                    let message = "the server ran out of its memory budget, and this connection had left rows unread";
+                    return Err(Failure::Fatal(PgError::new("53200", message)));
+                }
                 () = self.server.stopped() => return Err(stopping()),
             }
         }
@@ -134,7 +142,7 @@ impl Wire {
             let needed = self.memory.bytes().max(COPIES * len);
             refusal = match len > LONGEST_MESSAGE {
                 true => Some(PgError::new("54000", "a message may have at most 128 MiB")),
-                false => self.memory.try_resize(needed, "the message").err().map(|it| Error::from(it).into()),
+                false => reserve(&mut self.memory, needed, "the message").err(),
             };
             self.input.reserve(if refusal.is_some() { 0 } else { len.saturating_sub(self.input.len()) });
             let mut left = len;
@@ -204,7 +212,7 @@ impl Wire {
     }
 
     /// Gives back the memory that large messages took.
-    pub(super) fn shrink(&mut self) {
+    fn shrink(&mut self) {
         if self.memory.bytes() > 0 && self.input.len() <= BUFFER_LEN {
             self.input = self.input[..].into();
             self.memory.resize(0);
@@ -221,6 +229,17 @@ impl Wire {
         };
         let _ = timeout(LINGER, last_words).await;
     }
+}
+
+/// Makes `memory` so many `bytes`. One connection may not take the whole share for that.
+pub(super) fn reserve(memory: &mut Reservation, bytes: usize, what: &'static str) -> Result<(), PgError> {
+    if bytes > memory.budget().limit(Share::Requests) / 3 {
+        return Err(PgError::new(
+            "53200",
+            format_args!("{what} is too large for the server's memory budget"),
+        ));
+    }
+    Ok(memory.try_resize(bytes, what).map_err(Error::from)?)
 }
 
 pub(super) fn stopping() -> Failure {

@@ -194,13 +194,15 @@ impl ServerState {
 
     /// Ready once a client that takes none of its bytes from now on must be ended: soon, if memory is short.
     pub(crate) async fn stalled(&self) {
-        let short_of_memory = async {
-            sleep(SHORT_STALL).await;
-            while !self.budget().is_short(Share::Readers) {
-                sleep(SHORT_STALL / 4).await;
-            }
-        };
-        let _ = timeout(self.options.limits.stall, short_of_memory).await;
+        let _ = timeout(self.options.limits.stall, self.short_of_memory()).await;
+    }
+
+    /// Ready once readers are short of memory, though not before a client has had a moment to go on.
+    pub(crate) async fn short_of_memory(&self) {
+        sleep(SHORT_STALL).await;
+        while !self.budget().is_short(Share::Readers) {
+            sleep(SHORT_STALL / 4).await;
+        }
     }
 
     /// Answers a request about the whole store.

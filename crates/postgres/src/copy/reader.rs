@@ -255,7 +255,7 @@ mod tests {
             };
             let cells = Vec::from_iter(picks.iter().flatten().map(|cell| cell.as_ref().map(spell)));
             let columns = ["a", "b"].map(|name| (name.to_owned(), SqlType::Text));
-            let encoder = RowEncoder::new(&columns, &[], Framing::Copy(options.clone())).unwrap();
+            let encoder = RowEncoder::new(columns.into(), &[], Framing::Copy(options.clone())).unwrap();
             let mut data = options.opening(["a", "b"].into_iter());
             for row in cells.chunks(2) {
                 let (json, mut message) =

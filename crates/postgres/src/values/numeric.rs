@@ -9,6 +9,12 @@ const NEGATIVE: u16 = 0x4000;
 // PostgreSQL's limits on the digits before and after the point.
 const MOST_WHOLE: i64 = 131_072;
 const MOST_FRACTION: i64 = 16_383;
+/// How many zeros an exponent may stand for. Otherwise a few bytes of a row could become megabytes.
+const MOST_ZEROS: i64 = 2000;
+
+fn fits(point: i64, exponent: i64) -> bool {
+    (-MOST_ZEROS..=MOST_WHOLE).contains(&point) && (-MOST_FRACTION..=MOST_ZEROS).contains(&exponent)
+}
 
 /// Appends all the digits of `number`, which was `written` so. Not every client reads an exponent.
 pub(super) fn put_text(out: &mut Vec<u8>, number: &Number<'_>, written: &[u8]) -> Option<()> {
@@ -18,7 +24,7 @@ pub(super) fn put_text(out: &mut Vec<u8>, number: &Number<'_>, written: &[u8]) -
     }
     number.with_digits(|digits| {
         let (point, exponent, mut rest) = (digits.point(), digits.exponent(), digits.iter());
-        (point <= MOST_WHOLE && exponent >= -MOST_FRACTION).then_some(())?;
+        fits(point, exponent).then_some(())?;
         out.extend(digits.is_negative().then_some(b'-'));
         for power in (exponent.min(0)..point.max(1)).rev() {
             out.extend((power == -1).then_some(b'.'));
@@ -31,7 +37,7 @@ pub(super) fn put_text(out: &mut Vec<u8>, number: &Number<'_>, written: &[u8]) -
 pub(super) fn put_binary(out: &mut Vec<u8>, number: &Number<'_>) -> Option<()> {
     number.with_digits(|digits| {
         let (point, exponent, mut rest) = (digits.point(), digits.exponent(), digits.iter());
-        (point <= MOST_WHOLE && exponent >= -MOST_FRACTION).then_some(())?;
+        fits(point, exponent).then_some(())?;
         let (first, last) = ((point - 1).div_euclid(4), exponent.div_euclid(4));
         let (count, weight) = if digits.count() == 0 { (0, 0) } else { (first - last + 1, first) };
         let sign = if digits.is_negative() { NEGATIVE } else { 0 };

@@ -49,6 +49,12 @@ impl Parameters {
         self.json.len()
     }
 
+    /// Each with its type, if all are strings with no escapes.
+    pub(super) fn texts(&self) -> Option<Vec<(&str, Option<SqlType>)>> {
+        let texts: Vec<&str> = serde_json::from_slice(&self.json).ok()?;
+        Some((0..).zip(texts).map(|(place, text)| (text, self.types.get(place).copied().flatten())).collect())
+    }
+
     /// Bytes that tell them from any others.
     pub(super) fn identity(&self) -> Vec<u8> {
         self.json.iter().copied().chain(self.types.iter().map(|ty| ty.map_or(0, |ty| 1 + ty as u8))).collect()

@@ -15,7 +15,7 @@ use keyfold_view::Plan;
 use parking_lot::Mutex;
 
 use super::relations::Relations;
-use super::run::{Run, present};
+use super::run::Run;
 use super::survey::Survey;
 use super::syntax;
 use crate::catalogue::{ChangeAlarm, View};
@@ -169,17 +169,7 @@ fn plan_with(
 ) -> Result<(Planned, Definitions)> {
     let (text, parameters) = (&statement.text, &statement.parameters.values()?);
     let progress = &QueryProgress::default();
-    let run = Run {
-        store,
-        text,
-        parameters,
-        now: present(),
-        asked: Instant::now(),
-        files: None,
-        progress,
-        typing: None,
-        copied: None,
-    };
+    let run = Run::new(store, text, parameters, progress);
     let outcome = parse(text, |parsed| {
         let (query, survey) = sole_query(&parsed)?;
         let mut relations = Relations::load(&run, &survey.names, None)?;

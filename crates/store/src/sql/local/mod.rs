@@ -11,6 +11,7 @@ mod columns;
 mod define;
 mod files;
 mod insert;
+mod key_lookup;
 mod lineage;
 mod literals;
 mod live;
@@ -30,7 +31,7 @@ mod update;
 mod views;
 mod write;
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use keyfold_formats::ReadOptions;
 use keyfold_rows::sql::ast::{self, TransactionAccessMode, TransactionIsolationLevel, TransactionMode};
@@ -40,11 +41,12 @@ use keyfold_table::{Error, ErrorKind, Result, Snapshot};
 
 use self::define::ConfirmDrop;
 use self::files::OpenFiles;
+pub use self::key_lookup::{KeyLookup, Looked};
 pub(crate) use self::live::watch;
 pub(crate) use self::materialized::start_view;
 use self::relations::Relations;
 pub use self::run::CopiedRows;
-use self::run::{Run, noted, plan_lines, present};
+use self::run::{Run, noted, plan_lines};
 use self::survey::Survey;
 use self::transaction::Transaction;
 pub use self::typing::Description;
@@ -120,6 +122,21 @@ impl LocalSession {
         Ok(Description { parameters: typing.parameters.into_inner(), columns: rows.head.typed_columns() })
     }
 
+    /// A quicker way to run `statement` with other parameters, if it is a query for one row by its key.
+    pub fn key_lookup(&self, statement: &Statement) -> Option<KeyLookup> {
+        let (typing, progress) = (Typing::new(Occasion::Running), QueryProgress::default());
+        let parameters = statement.parameters.values().ok()?;
+        let run =
+            Run { typing: Some(&typing), ..Run::new(&self.store, &statement.text, &parameters, &progress) };
+        let planned = parse(run.text, |parsed| match &parsed[..] {
+            [only @ ast::Statement::Query(query)] if Survey::of(only).only_reads => {
+                KeyLookup::plan(&run, query).ok()?
+            }
+            _ => None,
+        });
+        planned.ok()?
+    }
+
     /// Runs `statement`, an INSERT, with `rows` in place of its own. Gives how many it wrote.
     pub fn insert_copied(&mut self, statement: &Statement, rows: CopiedRows<'_>) -> Result<u64> {
         self.execute(statement, &QueryProgress::default(), None, Some(rows))?.finish()
@@ -173,17 +190,9 @@ impl LocalSession {
             return Err(ended());
         }
         let outcome = statement.parameters.values().and_then(|parameters| {
-            let run = Run {
-                store: &self.store,
-                text: &statement.text,
-                parameters: &parameters,
-                now: transaction.as_ref().map_or_else(present, |transaction| transaction.began),
-                asked: Instant::now(),
-                files: self.files.as_ref(),
-                progress,
-                typing,
-                copied,
-            };
+            let mut run = Run::new(&self.store, &statement.text, &parameters, progress);
+            (run.files, run.typing, run.copied) = (self.files.as_ref(), typing, copied);
+            run.now = transaction.as_ref().map_or(run.now, |transaction| transaction.began);
             let outcome = parse(run.text, |mut parsed| match (parsed.pop(), parsed.is_empty()) {
                 (Some(only), true) => self.dispatch(&run, only, &mut transaction),
                 (None, _) => Err(Error::invalid("there is no statement to run")),

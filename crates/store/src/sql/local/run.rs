@@ -46,12 +46,23 @@ pub struct CopiedRows<'a> {
 }
 
 /// The time in whole milliseconds, so that `now()` equals what a column's `DEFAULT now()` gives.
-pub(super) fn present() -> SystemTime {
+fn present() -> SystemTime {
     let since = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
     SystemTime::UNIX_EPOCH + Duration::from_millis(since.as_millis() as u64)
 }
 
-impl Run<'_> {
+impl<'a> Run<'a> {
+    /// One that begins now, outside a transaction, and reads no files.
+    pub(super) fn new(
+        store: &'a LocalStore,
+        text: &'a str,
+        parameters: &'a [Typed],
+        progress: &'a QueryProgress,
+    ) -> Self {
+        let (now, asked) = (present(), Instant::now());
+        Self { store, text, parameters, now, asked, files: None, progress, typing: None, copied: None }
+    }
+
     pub(super) fn invalid(&self, message: impl Display, at: Span) -> Error {
         sql_error(&SqlError::invalid(message, at), self.text)
     }
