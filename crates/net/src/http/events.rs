@@ -114,6 +114,13 @@ impl EventStream {
     }
 }
 
+/// All of a stream that cannot start for now. It has an `EventSource` try again in two seconds.
+pub(super) fn come_back(cause: &Error) -> Vec<u8> {
+    let mut out = b"retry: 2000\n".to_vec();
+    event(&mut out, None, |out| error_event(out, "error", cause));
+    out
+}
+
 fn error_event(out: &mut Vec<u8>, name: &str, error: &Error) {
     json::error(out, Some(("event", name)), error);
 }

@@ -6,6 +6,7 @@ use keyfold_rows::{Filter, FilterError};
 use keyfold_table::{Error, Result, Scan, WatchOptions};
 use keyfold_view::Query;
 use percent_encoding::percent_decode_str;
+use serde_json::value::{RawValue, to_raw_value};
 
 /// The parameters that have not been used yet. Values are bytes, as keys are.
 pub(super) struct Params {
@@ -25,6 +26,10 @@ impl Params {
 
     fn all(&mut self, name: &'static str) -> Vec<Vec<u8>> {
         self.known.push(name);
+        self.take(name)
+    }
+
+    fn take(&mut self, name: &str) -> Vec<Vec<u8>> {
         self.unused.extract_if(.., |(found, _)| found == name.as_bytes()).map(|(_, value)| value).collect()
     }
 
@@ -41,7 +46,10 @@ impl Params {
         }
     }
 
-    fn parsed<T: FromStr<Err: std::fmt::Display>>(&mut self, name: &'static str) -> Result<Option<T>> {
+    pub(super) fn parsed<T: FromStr<Err: std::fmt::Display>>(
+        &mut self,
+        name: &'static str,
+    ) -> Result<Option<T>> {
         let parse =
             |value| text(name, value)?.parse().map_err(|cause| Error::invalid(format!("{name}: {cause}")));
         self.bytes(name)?.map(parse).transpose()
@@ -53,6 +61,20 @@ impl Params {
             None | Some(b"false" | b"0") => Ok(false),
             Some(_) => Err(Error::invalid(format!("{name} takes no value, or else true or false"))),
         }
+    }
+
+    /// Every path takes them, so they are not listed as the parameters of one.
+    pub(super) fn tickets(&mut self) -> Vec<Vec<u8>> {
+        self.take("ticket")
+    }
+
+    /// The values of `$1`, `$2` and so on. Each is JSON as it is written, or else text.
+    pub(super) fn sql_values(&mut self) -> Result<Vec<Box<RawValue>>> {
+        let value = |text: String| match serde_json::from_str::<Box<RawValue>>(&text) {
+            Ok(json) if json.get() == text => Ok(json),
+            _ => to_raw_value(&text).map_err(Error::invalid),
+        };
+        self.texts("param")?.into_iter().map(value).collect()
     }
 
     fn filter(&mut self) -> Result<Filter> {
@@ -109,7 +131,7 @@ impl Params {
     }
 
     /// Refuses a parameter that nothing has used, since a misspelt filter would give too many rows.
-    pub(super) fn finish(self) -> Result<()> {
+    pub(super) fn finish(&self) -> Result<()> {
         let Some((name, _)) = self.unused.first() else { return Ok(()) };
         let (name, known) = (String::from_utf8_lossy(name), self.known.join(", "));
         Err(Error::invalid(format!("there is no parameter {name:?} here; the parameters are: [{known}]")))

@@ -4,26 +4,28 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use keyfold_runtime::Share;
+use hyper::header::HeaderValue;
+use hyper::http::request::Parts;
+use keyfold_runtime::cores;
 use keyfold_store::RequestKind;
-use keyfold_table::Result;
+use keyfold_table::{Result, Rows};
 use parking_lot::Mutex;
-use tokio::sync::mpsc::{self, Sender};
-use tokio::sync::{Notify, OwnedSemaphorePermit};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit, mpsc};
+use tokio::time::{Instant, sleep};
 
-use super::body::{Response, whole};
+use super::body::{EVENT_STREAM, JSON_LINES, Response, continued, whole, with_header};
 use super::events::{EventStream, Start};
+use super::params::Params;
+use super::upload::Upload;
 use crate::peer::Peer;
 use crate::protocol::{Access, HEARTBEAT};
 use crate::server::attached::{Attached, Attachments};
-use crate::server::cursors::Cursor;
+use crate::server::cursors::{Cursor, Holds};
 use crate::server::listener::Newcomer;
+use crate::server::part::Part;
 use crate::server::served_table::ServedTable;
-use crate::server::state::{ServerState, StreamPermit};
-
-/// A client that takes nothing for this long is ended if memory is short.
-const SHORT_STALL: Duration = Duration::from_secs(2);
+use crate::server::state::{DECODED_GROWTH, ServerState, StreamPermit};
+use crate::server::workers::Workers;
 
 pub(super) struct Visitor {
     pub(super) server: Arc<ServerState>,
@@ -31,14 +33,46 @@ pub(super) struct Visitor {
     newcomer: Newcomer,
     permit: Mutex<Option<OwnedSemaphorePermit>>,
     tables: Mutex<Attachments>,
-    /// Closes the connection.
-    pub(super) stalled: Notify,
+    /// One connection may have half of the threads that run statements, so that its long queries hold up no other's.
+    sql_turns: Semaphore,
+    /// When its last request ended. Each request that is under way has a handle.
+    last_active: Arc<Mutex<Instant>>,
+}
+
+/// A request that has passed the guards. Each has an access of its own, since a proxy's connection serves many clients.
+pub(super) struct Call<'a> {
+    pub(super) head: &'a Parts,
+    pub(super) params: Params,
+    pub(super) access: Access,
+    pub(super) upload: Upload,
+}
+
+impl<'a> Call<'a> {
+    pub(super) fn last_event_id(&self) -> Option<&'a HeaderValue> {
+        self.head.headers.get("last-event-id").filter(|id| !id.is_empty())
+    }
+}
+
+/// Keeps a connection from counting as idle.
+pub(super) struct Busy(Arc<Mutex<Instant>>);
+
+impl Drop for Busy {
+    fn drop(&mut self) {
+        *self.0.lock() = Instant::now();
+    }
 }
 
 impl Visitor {
     pub(super) fn new(server: Arc<ServerState>, peer: Peer, newcomer: Newcomer) -> Self {
-        let tables = Attachments::new(Arc::clone(&server), Access::Read).into();
-        Self { server, peer, newcomer, permit: Mutex::default(), tables, stalled: Notify::new() }
+        Self {
+            tables: Attachments::new(Arc::clone(&server), Access::Write).into(),
+            server,
+            peer,
+            newcomer,
+            permit: Mutex::default(),
+            sql_turns: Semaphore::new(2 * cores()),
+            last_active: Arc::new(Instant::now().into()),
+        }
     }
 
     pub(super) fn admit(&self) -> Result<()> {
@@ -50,80 +84,117 @@ impl Visitor {
         Ok(())
     }
 
-    pub(super) fn attach(&self, table: &str, kind: RequestKind) -> Result<Arc<Attached>> {
-        self.tables.lock().get(table, kind)
+    pub(super) fn admit_stream(&self, call: &Call) -> Result<StreamPermit> {
+        self.server.admit_stream(call.head.uri.query().map_or(0, str::len) * DECODED_GROWTH)
     }
 
-    /// The first part is made before the status is sent, so most errors get a status of their own.
-    pub(super) async fn parts(
+    pub(super) fn busy(&self) -> Busy {
+        Busy(Arc::clone(&self.last_active))
+    }
+
+    /// For how long it has had no request under way.
+    pub(super) fn idle_time(&self) -> Duration {
+        if Arc::strong_count(&self.last_active) > 1 {
+            Duration::ZERO
+        } else {
+            self.last_active.lock().elapsed()
+        }
+    }
+
+    pub(super) async fn idle_for(&self, span: Duration) {
+        while let Some(rest) = span.checked_sub(self.idle_time()) {
+            sleep(rest).await;
+        }
+    }
+
+    /// The table called `name`, to be read.
+    pub(super) fn attach(&self, name: &str, kind: RequestKind) -> Result<Arc<Attached>> {
+        self.attach_with(Access::Read, name, kind)
+    }
+
+    pub(super) fn attach_with(&self, access: Access, name: &str, kind: RequestKind) -> Result<Arc<Attached>> {
+        access.check(kind.permission())?;
+        self.tables.lock().get(name, kind)
+    }
+
+    pub(super) async fn sql_turn(&self) -> Option<SemaphorePermit<'_>> {
+        self.sql_turns.acquire().await.ok()
+    }
+
+    /// `rows` as JSON Lines. The first part is made before the status is sent, so most errors get a status of their own.
+    pub(super) async fn lines(
         self: &Arc<Self>,
-        content_type: &'static str,
-        cursor: Cursor,
+        workers: &Workers,
+        holds: Holds,
+        mut rows: Rows,
+        write: impl Fn(&mut Vec<u8>, &[u8], &[u8]) + Send + 'static,
         permit: StreamPermit,
     ) -> Result<Response> {
-        let (first, more) = cursor.next_part().await?;
-        if !more? {
-            return Ok(whole(content_type, first));
+        let write_line = move |out: &mut Vec<u8>, key: &[u8], value: &[u8]| {
+            write(out, key, value);
+            out.push(b'\n');
+        };
+        let is_sql = matches!(holds, Holds::Query);
+        let cursor = self.server.cursors.add(
+            workers,
+            holds,
+            Box::new(move |part: &mut Part| part.fill(&mut rows, &write_line)),
+        );
+        let (first, mut has_more) = self.next_part(&cursor, is_sql).await?;
+        if !has_more {
+            return Ok(whole(JSON_LINES, first));
         }
         let (visitor, (sender, chunks)) = (Arc::clone(self), mpsc::channel(1));
         tokio::spawn(async move {
-            let (_permit, mut has_more) = (permit, true);
+            let _permit = permit;
             while has_more {
                 let made = tokio::select! {
-                    made = cursor.next_part() => made,
+                    made = visitor.next_part(&cursor, is_sql) => made,
                     () = sender.closed() => break,
                 };
-                let chunk = made.and_then(|(part, more)| Ok((part, more?)));
-                has_more = chunk.as_ref().is_ok_and(|(_, more)| *more);
-                has_more &= visitor.send(&sender, chunk.map(|(part, _)| part)).await;
+                has_more = made.as_ref().is_ok_and(|(_, more)| *more);
+                has_more &= sender.send(made.map(|(part, _)| part)).await.is_ok();
             }
         });
-        Ok(whole(content_type, first).map(|body| body.continued_by(chunks)))
+        Ok(continued(JSON_LINES, first, chunks))
     }
 
+    /// A query does its work as its parts are made, so each takes a turn.
+    async fn next_part(&self, cursor: &Cursor, is_sql: bool) -> Result<(Bytes, bool)> {
+        let _turn = if is_sql { self.sql_turn().await } else { None };
+        let (part, more) = cursor.next_part().await?;
+        Ok((part, more?))
+    }
+
+    /// The events of `stream`, which is stale while any of `tables` is out of reach.
     pub(super) fn events(
-        self: &Arc<Self>,
-        table: Arc<ServedTable>,
+        &self,
+        tables: Vec<Arc<ServedTable>>,
         mut stream: EventStream,
         start: Start,
         permit: StreamPermit,
     ) -> Response {
-        let (visitor, (sender, chunks)) = (Arc::clone(self), mpsc::channel(1));
+        let (server, (sender, chunks)) = (Arc::clone(&self.server), mpsc::channel(1));
         tokio::spawn(async move {
-            let (_permit, mut stopped) = (permit, std::pin::pin!(visitor.server.stopped()));
+            let (_permit, mut stopped) = (permit, std::pin::pin!(server.stopped()));
             let mut heartbeat = tokio::time::interval_at(Instant::now() + HEARTBEAT, HEARTBEAT);
             heartbeat.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
             while !stream.has_ended {
                 let chunk = tokio::select! {
-                    chunk = stream.next_chunk(visitor.server.budget()) => chunk,
-                    _ = heartbeat.tick() => stream.heartbeat(table.check_reach()),
+                    chunk = stream.next_chunk(server.budget()) => chunk,
+                    _ = heartbeat.tick() => stream.heartbeat(tables.iter().try_for_each(|it| it.check_reach())),
                     () = sender.closed() => break,
                     () = &mut stopped => break,
                 };
                 tokio::select! {
                     biased;
-                    is_read = visitor.send(&sender, Ok(chunk)) => if !is_read { break },
+                    sent = sender.send(Ok(chunk)) => if sent.is_err() { break },
                     () = stream.keep_alive() => {}
                 }
             }
-            table.workers.discard(stream);
+            tables.first().map_or(&server.workers, |table| &table.workers).discard(stream);
         });
-        whole("text/event-stream", start.text()).map(|body| body.continued_by(chunks))
-    }
-
-    /// Says whether the client is still reading.
-    async fn send(&self, sender: &Sender<Result<Bytes>>, chunk: Result<Bytes>) -> bool {
-        let short_of_memory = async {
-            sleep(SHORT_STALL).await;
-            while !self.server.budget().is_short(Share::Readers) {
-                sleep(SHORT_STALL / 4).await;
-            }
-        };
-        tokio::select! {
-            biased;
-            sent = sender.send(chunk) => return sent.is_ok(),
-            _ = timeout(self.server.options.limits.stall, short_of_memory) => self.stalled.notify_one(),
-        }
-        false
+        // nginx would otherwise hold the events back until its buffer is full.
+        with_header(continued(EVENT_STREAM, start.text(), chunks), "x-accel-buffering", "no")
     }
 }

@@ -1,6 +1,7 @@
 //! Tables as one connection uses them, in either protocol. Every request for a table passes the guard here.
 
 use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
 
 use keyfold_store::codec::take_table_names;
 use keyfold_store::{Effect, LocalTable, Request, RequestKind, Response};
@@ -9,12 +10,15 @@ use keyfold_wire::Reader;
 
 use super::cursors::{Holds, IdleClock};
 use super::health::Side;
+use super::pending_writes::WritePermit;
 use super::served_table::ServedTable;
 use super::state::ServerState;
 use crate::protocol::Access;
 
 /// A connection remembers this many tables.
 const MOST_ATTACHED: usize = 256;
+/// A write that waits for room asks again after this long.
+const PAUSE_FOR_ROOM: Duration = Duration::from_millis(10);
 
 pub(crate) struct Attached {
     pub(crate) server: Arc<ServerState>,
@@ -74,6 +78,20 @@ impl Attached {
             self.table.local.opened().map(|live| self.live.set(live));
         }
         Ok(())
+    }
+
+    /// Waits for room in the budget for `len` bytes of writes.
+    pub(crate) async fn room_to_write(&self, len: usize) -> Result<WritePermit> {
+        let mut waiting = None;
+        loop {
+            if let Some(permit) =
+                self.table.pending_writes.admit_or_refuse(len, waiting, &self.server.commits)?
+            {
+                return Ok(permit);
+            }
+            waiting.get_or_insert_with(Instant::now);
+            tokio::time::sleep(PAUSE_FOR_ROOM).await;
+        }
     }
 
     /// What a read that begins now keeps in memory.

@@ -15,7 +15,7 @@ use super::events::{Ending, Event, Events, Interest};
 use super::health::Side;
 use super::held_up::{Causes, SharedRequests, cause_of_writes};
 use super::order::{JOB_WEIGHT, Order, Ticket, Tickets};
-use super::pending_writes::WritePermit;
+use super::pending_writes::{CancelOnDrop, WritePermit};
 use super::served_table::ServedTable;
 use super::state::ServerState;
 use crate::protocol::Answer;
@@ -29,8 +29,6 @@ const COMMIT_WEIGHT: usize = 1 << 10;
 const MOST_STUCK_WEIGHT: usize = 4 * MOST_WEIGHT;
 /// What a client sent just before it left is still written, unless that has to wait for this long.
 const WRITE_GRACE: Duration = Duration::from_secs(1);
-/// A write that finds no room in the budget for this long is refused.
-const LONGEST_SHORTAGE: Duration = Duration::from_secs(60);
 const USUAL_ANSWER: usize = 40;
 
 /// A request, ready to start when its turn comes.
@@ -262,20 +260,13 @@ impl Jobs {
     pub(super) fn admit_writes(&mut self, table: &ServedTable, len: usize) -> Result<Option<WritePermit>> {
         let since = self.short_since.take();
         self.refuse_if_stuck(table, Side::Writes)?;
-        let table = self.cause(table, Side::Writes);
-        if let Some(permit) = table.pending_writes.admit(len, since, &self.server.commits) {
-            return Ok(Some(permit));
-        }
-        let (since, refusal) = (
-            since.unwrap_or_else(Instant::now),
-            "nothing was written, since the memory budget has no room for more commits",
-        );
-        match table.health.wait(Side::Writes) {
-            Some((_, wait)) => return Err(Error::new(ErrorKind::Limit, format!("{refusal}: {wait}"))),
-            None if since.elapsed() >= LONGEST_SHORTAGE => return Err(Error::new(ErrorKind::Limit, refusal)),
-            None => self.short_since = Some(since),
-        }
-        Ok(None)
+        let permit = self.cause(table, Side::Writes).pending_writes.admit_or_refuse(
+            len,
+            since,
+            &self.server.commits,
+        )?;
+        self.short_since = permit.is_none().then(|| since.unwrap_or_else(Instant::now));
+        Ok(permit)
     }
 
     /// Fails the writes that are held up, so that their clients know that they were not stored.
@@ -383,13 +374,5 @@ impl Drop for Jobs {
                 drop(writer);
             });
         }
-    }
-}
-
-struct CancelOnDrop(CancelToken);
-
-impl Drop for CancelOnDrop {
-    fn drop(&mut self) {
-        self.0.cancel();
     }
 }

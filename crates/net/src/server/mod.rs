@@ -12,7 +12,7 @@ pub(crate) mod listener;
 pub(crate) mod options;
 mod order;
 pub(crate) mod part;
-mod pending_writes;
+pub(crate) mod pending_writes;
 pub(crate) mod served_table;
 mod session;
 mod snapshots;

@@ -9,7 +9,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use keyfold_runtime::{Budget, Reservation, Share};
+use keyfold_runtime::{Budget, CancelToken, Reservation, Share};
+use keyfold_table::{Error, ErrorKind, Result};
 use parking_lot::Mutex;
 
 use super::health::{Health, Side};
@@ -20,6 +21,8 @@ const SMALL: usize = 256 << 10;
 const COPIES: usize = 2;
 /// A write that has not asked again for this long has lost its place in line.
 const PLACE_KEPT: Duration = Duration::from_millis(100);
+/// A write that finds no room for this long is refused.
+const LONGEST_SHORTAGE: Duration = Duration::from_secs(60);
 
 /// The share, as all of a server's tables use it.
 pub(crate) struct Commits {
@@ -78,9 +81,30 @@ impl PendingWrites {
         Self { small: Arc::default(), large: Arc::default(), first_in_line: Mutex::default(), health }
     }
 
+    /// As [`admit`](Self::admit), but it fails if waiting is of no use: the table is held up, or it has been too long.
+    #[inline]
+    pub(crate) fn admit_or_refuse(
+        &self,
+        len: usize,
+        waiting: Option<Instant>,
+        all: &Commits,
+    ) -> Result<Option<WritePermit>> {
+        if let Some(permit) = self.admit(len, waiting, all) {
+            return Ok(Some(permit));
+        }
+        let refusal = "nothing was written, since the memory budget has no room for more commits";
+        match self.health.wait(Side::Writes) {
+            Some((_, wait)) => Err(Error::new(ErrorKind::Limit, format!("{refusal}: {wait}"))),
+            None if waiting.is_some_and(|since| since.elapsed() >= LONGEST_SHORTAGE) => {
+                Err(Error::new(ErrorKind::Limit, refusal))
+            }
+            None => Ok(None),
+        }
+    }
+
     /// Room for `len` bytes of writes, if there is any now. They have been `waiting` for it since then.
     #[inline]
-    pub(crate) fn admit(&self, len: usize, waiting: Option<Instant>, all: &Commits) -> Option<WritePermit> {
+    fn admit(&self, len: usize, waiting: Option<Instant>, all: &Commits) -> Option<WritePermit> {
         if len > SMALL {
             return self.admit_large(len, waiting, all);
         }
@@ -153,6 +177,15 @@ impl WritePermit {
 impl Drop for WritePermit {
     fn drop(&mut self) {
         self.resize(0);
+    }
+}
+
+/// Gives up the writes that wait under its token.
+pub(crate) struct CancelOnDrop(pub(crate) CancelToken);
+
+impl Drop for CancelOnDrop {
+    fn drop(&mut self) {
+        self.0.cancel();
     }
 }
 

@@ -1,0 +1,264 @@
+//! GET, PUT and DELETE of one row. A write waits for its table's group commit, and holds no thread meanwhile.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use hyper::StatusCode;
+use hyper::header::ETAG;
+use keyfold_log::{Batch, MAX_VALUE_LEN, Write};
+use keyfold_runtime::CancelToken;
+use keyfold_store::codec::Encode;
+use keyfold_store::{Request, RequestKind, Writes, json};
+use keyfold_table::{Condition, Error, ErrorKind, Reads, Result, Snapshot};
+use tokio::sync::oneshot;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::body::{JSON, Response, empty, whole, with_header};
+use super::failure::Failure;
+use super::preconditions::{Preconditions, entity_tag};
+use super::visitor::{Call, Visitor};
+use crate::protocol::PART_LEN;
+use crate::server::attached::Attached;
+use crate::server::health::Side;
+use crate::server::part::Part;
+use crate::server::pending_writes::{CancelOnDrop, WritePermit};
+
+/// A write whose conditions hold gives up if other writers keep getting to its row first for this long.
+const LONGEST_CONTEST: Duration = Duration::from_secs(10);
+/// A write that is durable waits no longer than this to learn its ETag.
+const LONGEST_READ_BACK: Duration = Duration::from_secs(2);
+
+impl Visitor {
+    pub(super) async fn get_row(
+        &self,
+        table: &str,
+        key: Vec<u8>,
+        call: Call<'_>,
+    ) -> Result<Response, Failure> {
+        let Call { head, mut params, .. } = call;
+        let (with_meta, conditions) = (params.flag("meta")?, Preconditions::of(&head.headers)?);
+        params.finish()?;
+        let (at, budget) = (self.attach(table, RequestKind::Get)?, self.server.budget().clone());
+        // It gives nothing for a value that is longer than `longest`.
+        let show = move |rows: &Snapshot, longest: usize| {
+            let missing = || format!("there is no key {:?}", String::from_utf8_lossy(&key));
+            let row = rows.get(&key)?.ok_or_else(|| Error::new(ErrorKind::NotFound, missing()))?;
+            if row.value.len() > longest {
+                return Ok(None);
+            }
+            let mut line = Part::patient(&budget);
+            let out = line.room_for(row.value.len())?;
+            if with_meta {
+                json::row_with_meta(out, &key, row.lend().map(Some))
+            } else {
+                json::row(out, &key, &row.value)
+            }
+            out.push(b'\n');
+            Ok::<_, Error>(Some((line.finish(), entity_tag(rows, row.version))))
+        };
+        at.prepare_to_read().await?;
+        let shown = match at.latest().map(|rows| show(&rows, PART_LEN)) {
+            Some(Ok(Some(shown))) => Some(shown),
+            Some(Err(error)) if error.kind() == ErrorKind::NotFound => return Err(error.into()),
+            _ => at.run(RequestKind::Get, move |table| table.read(|rows| show(rows, usize::MAX))).await?,
+        };
+        let (line, tag) = shown.unwrap_or_default();
+        let is_unmodified = conditions.is_unmodified(&tag)?;
+        Ok(with_header(
+            if is_unmodified { empty(StatusCode::NOT_MODIFIED) } else { whole(JSON, line) },
+            ETAG,
+            tag,
+        ))
+    }
+
+    pub(super) async fn put_row(
+        &self,
+        table: &str,
+        key: Vec<u8>,
+        call: Call<'_>,
+    ) -> Result<Response, Failure> {
+        let (at, conditions) = self.prepare_write(table, &key, &call)?;
+        let mut upload = call.upload;
+        let mut permit = at.room_to_write(weight(&key, upload.begin(MAX_VALUE_LEN).await?)).await?;
+        let value = upload.finish(MAX_VALUE_LEN).await?;
+        permit.resize(weight(&key, value.len()));
+        let mut batch = Batch::new();
+        batch.put(&key, value);
+        let mut write = RowWrite::new(&at, &key, batch, permit);
+        let is_new = write.store(&conditions).await?;
+        let response = empty(if is_new { StatusCode::CREATED } else { StatusCode::NO_CONTENT });
+        Ok(match timeout(LONGEST_READ_BACK, write.read_back()).await {
+            Ok(Some(tag)) => with_header(response, ETAG, tag),
+            _ => response,
+        })
+    }
+
+    pub(super) async fn delete_row(
+        &self,
+        table: &str,
+        key: Vec<u8>,
+        call: Call<'_>,
+    ) -> Result<Response, Failure> {
+        let (at, conditions) = self.prepare_write(table, &key, &call)?;
+        // A write makes its table, which a misspelt name here must not.
+        if at.table.local.opened().is_none() {
+            at.prepare_to_read().await?;
+        }
+        let (permit, mut batch) = (at.room_to_write(weight(&key, 0)).await?, Batch::new());
+        batch.delete(&key);
+        RowWrite::new(&at, &key, batch, permit).store(&conditions).await?;
+        Ok(empty(StatusCode::NO_CONTENT))
+    }
+
+    fn prepare_write<'a>(
+        &self,
+        table: &str,
+        key: &[u8],
+        call: &Call<'a>,
+    ) -> Result<(Arc<Attached>, Preconditions<'a>)> {
+        let at = self.attach_with(call.access, table, RequestKind::Write)?;
+        call.params.finish()?;
+        Write { key, ..Write::default() }.check_limits().map_err(Error::invalid)?;
+        Ok((at, Preconditions::of(&call.head.headers)?))
+    }
+}
+
+/// What a write counts for. It keeps one copy more than a write of keyfold's protocol, to retry and to read back.
+fn weight(key: &[u8], value_len: usize) -> usize {
+    let len = key.len() + value_len;
+    len + WritePermit::len_for(len + (1 << 10))
+}
+
+struct RowWrite<'a> {
+    at: &'a Arc<Attached>,
+    key: &'a [u8],
+    part: keyfold_table::Part,
+    /// The commit shares it, since that may outlast a client that leaves.
+    permit: Arc<WritePermit>,
+}
+
+impl<'a> RowWrite<'a> {
+    fn new(at: &'a Arc<Attached>, key: &'a [u8], batch: Batch, permit: WritePermit) -> Self {
+        Self { at, key, part: keyfold_table::Part { reads: Reads::default(), batch }, permit: permit.into() }
+    }
+
+    /// Says whether the row is known to be new.
+    ///
+    /// The conditions are judged on the latest row. The commit then holds only if that row and its table are still
+    /// the same, and otherwise they are judged again.
+    async fn store(&mut self, conditions: &Preconditions<'_>) -> Result<bool, Failure> {
+        if conditions.is_empty() {
+            self.append().await?;
+            return Ok(false);
+        }
+        let start = Instant::now();
+        loop {
+            let (reads, tag) = self.look().await?;
+            conditions.check_write(tag.as_deref())?;
+            self.part.reads = reads;
+            match self.commit().await {
+                Ok(()) => return Ok(tag.is_none()),
+                Err(error)
+                    if error.kind() == ErrorKind::ConditionFailed && start.elapsed() < LONGEST_CONTEST => {}
+                Err(error) if error.kind() == ErrorKind::Unsupported => {
+                    return Err(error
+                        .followed_by(". A write with If-Match or If-None-Match is a transaction")
+                        .into());
+                }
+                Err(error) => return Err(error.into()),
+            }
+        }
+    }
+
+    /// What holds for as long as the row stays as it is now, and its tag if it exists.
+    async fn look(&self) -> Result<(Reads, Option<String>)> {
+        let reads = |key: &[u8], position, version| Reads {
+            position,
+            rows: vec![Condition { key: key.into(), version }],
+            scans: Vec::new(),
+        };
+        let key = self.key.to_vec();
+        let look = move |rows: &Snapshot| {
+            let version = rows.get(&key)?.map(|row| row.version);
+            let tag = version.map(|version| entity_tag(rows, version));
+            Ok((reads(&key, Some(rows.position().clone()), version), tag))
+        };
+        // Its client may have had the tag from another server.
+        let found = async {
+            self.at.table.catch_up().await?;
+            self.at.table.run(RequestKind::Get.cost(), move |table| table.read(&look)).await
+        };
+        match found.await {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok((reads(self.key, None, None), None)),
+            found => found,
+        }
+    }
+
+    async fn append(&self) -> Result<()> {
+        let submit = |caller, report: Report| {
+            let (mut arguments, mut writes) = (Vec::new(), Writes::default());
+            Request::Write(Cow::Borrowed(&[]), Cow::Borrowed(&self.part.batch)).encode(&mut arguments);
+            writes.push(&arguments);
+            let caller = self.at.table.health.token(Side::Writes, caller);
+            Arc::clone(&self.at.table.local).submit(writes, caller, |outcomes| {
+                report(outcomes.into_iter().try_for_each(|(_, outcome)| outcome.map(drop)));
+            });
+        };
+        self.outcome_of(submit).await
+    }
+
+    /// Only a transaction can be conditional on which table has the name.
+    async fn commit(&mut self) -> Result<()> {
+        let (table, mut arguments) = (&self.at.table, Vec::new());
+        let parts = BTreeMap::from([(table.name.to_string(), std::mem::take(&mut self.part))]);
+        parts.put(&mut arguments);
+        self.part = parts.into_values().next().unwrap_or_default();
+        let health = Arc::clone(&table.health);
+        let on_wait = move |_: &str, wait: &str| health.note_wait(Side::Writes, wait);
+        let submit = |caller, report: Report| {
+            self.at.server.store.submit(arguments, caller, on_wait, |outcome| report(outcome.map(drop)));
+        };
+        self.outcome_of(submit).await
+    }
+
+    /// Dropping the future gives the write up, unless it is past its point of no return.
+    async fn outcome_of(&self, submit: impl FnOnce(CancelToken, Report)) -> Result<()> {
+        let (caller, (sender, mut outcome)) = (CancelOnDrop(CancelToken::new()), oneshot::channel());
+        let (health, permit) = (Arc::clone(&self.at.table.health), Arc::clone(&self.permit));
+        let report = move |outcome: Result<()>| {
+            match &outcome {
+                Ok(()) => health.note_end(Side::Writes, None),
+                Err(error) => health.note_write_error(error),
+            }
+            drop((permit, sender.send(outcome)));
+        };
+        submit(caller.0.clone(), Box::new(report));
+        let outcome = tokio::select! {
+            biased;
+            outcome = &mut outcome => outcome,
+            // A server that stops fails a write that is held up, so that its client knows that it was not stored.
+            () = async {
+                self.at.server.stopped().await;
+                sleep(self.at.server.options.limits.drain / 10 * 8).await;
+            } => {
+                drop(caller);
+                outcome.await
+            }
+        };
+        outcome.unwrap_or_else(|_| {
+            Err(Error::new(ErrorKind::UnknownOutcome, "the write may or may not be stored"))
+        })
+    }
+
+    /// The row's tag, unless it has another value by now. A group commit does not tell each write its version.
+    async fn read_back(&self) -> Option<String> {
+        self.at.prepare_to_read().await.ok()?;
+        let (rows, written) = (self.at.latest()?, self.part.batch.iter().next()?.value?);
+        let row = rows.get(self.key).ok()?.filter(|row| *row.value == *written)?;
+        Some(entity_tag(&rows, row.version))
+    }
+}
+
+type Report = Box<dyn FnOnce(Result<()>) + Send>;
