@@ -11,7 +11,7 @@ use crate::harness::{PATIENCE, Scene, connect, writable};
 use crate::raw::Raw;
 
 pub(crate) const READ: &str = "the-token-for-reading";
-const WRITE: &str = "the-token-for-writing";
+pub(crate) const WRITE: &str = "the-token-for-writing";
 
 pub(crate) fn with_tokens() -> ServerOptions {
     ServerOptions { read_token: READ.parse().ok(), write_token: WRITE.parse().ok(), ..writable() }

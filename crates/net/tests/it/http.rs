@@ -1,15 +1,12 @@
-//! The HTTP face, through a plain socket.
-
-use std::io::{BufRead, BufReader, Read, Write};
-use std::net::TcpStream;
+//! Reads of tables over HTTP.
 
 use keyfold_log::{Batch, Settings};
-use keyfold_net::{Server, ServerOptions};
-use keyfold_store::{Schema, Store};
-use serde_json::{Value, json};
+use keyfold_net::ServerOptions;
+use keyfold_store::Schema;
+use serde_json::json;
 
-use crate::access::{READ, with_tokens};
-use crate::harness::{PATIENCE, Scene, eventually, writable};
+use crate::harness::{Scene, eventually, writable};
+use crate::http_client::{Answer, send};
 
 pub(crate) fn with_http(options: ServerOptions) -> Scene {
     let scene = Scene::with(ServerOptions { http: Some(options.listen), ..options });
@@ -20,57 +17,12 @@ pub(crate) fn with_http(options: ServerOptions) -> Scene {
     scene
 }
 
-struct Answer {
-    status: u16,
-    head: String,
-    body: BufReader<TcpStream>,
+pub(crate) fn request(scene: &Scene, method: &str, path: &str, headers: &[&str]) -> Answer {
+    send(&scene.server, &format!("{method} {path}"), headers, "")
 }
 
-/// Version 1.0 keeps the body free of chunk headers.
-fn request(scene: &Scene, method: &str, path: &str, headers: &[&str]) -> Answer {
-    let mut stream = TcpStream::connect(scene.server.http_address().unwrap()).unwrap();
-    stream.set_read_timeout(Some(PATIENCE)).unwrap();
-    let headers: String = headers.iter().map(|header| format!("{header}\r\n")).collect();
-    stream.write_all(format!("{method} {path} HTTP/1.0\r\n{headers}\r\n").as_bytes()).unwrap();
-    let (mut body, mut head) = (BufReader::new(stream), String::new());
-    while body.read_line(&mut head).unwrap() > 2 {}
-    Answer { status: head[9..12].parse().unwrap(), head, body }
-}
-
-fn get(scene: &Scene, path: &str) -> Answer {
+pub(crate) fn get(scene: &Scene, path: &str) -> Answer {
     request(scene, "GET", path, &[])
-}
-
-impl Answer {
-    fn text(mut self) -> String {
-        let mut text = String::new();
-        self.body.read_to_string(&mut text).unwrap();
-        text
-    }
-
-    fn lines(self) -> Vec<Value> {
-        self.text().lines().map(|line| serde_json::from_str(line).unwrap()).collect()
-    }
-
-    /// The events before the next one with a position, as words, and the last id up to there.
-    fn batch(&mut self) -> (Vec<String>, String) {
-        let (mut events, mut id) = (Vec::new(), String::new());
-        for line in (&mut self.body).lines().map(Result::unwrap) {
-            match line.split_once(": ") {
-                Some(("id", value)) => id = value.into(),
-                Some(("data", data)) => match serde_json::from_str::<Value>(data).unwrap() {
-                    event if event["position"] == id => break,
-                    event => events.push(format!("{} {}", event["event"], event["key"]).replace('"', "")),
-                },
-                _ => {}
-            }
-        }
-        (events, id)
-    }
-
-    fn changes(&mut self) -> Vec<String> {
-        (0..100).map(|_| self.batch().0).find(|events| !events.is_empty()).unwrap()
-    }
 }
 
 #[test]
@@ -140,7 +92,8 @@ fn a_wrong_request_gets_a_status_and_a_reason() {
         assert_eq!(answer.status, status, "{path}");
         assert!(answer.lines()[0]["error"].as_str().unwrap().contains(reason), "{path}");
     }
-    assert_eq!(request(&scene, "DELETE", "/tables/t/rows/a/1", &[]).status, 405);
+    let answer = request(&scene, "DELETE", "/tables/t/rows", &[]);
+    assert_eq!((answer.status, answer.header("allow")), (405, Some("GET, HEAD")));
 }
 
 #[test]
@@ -149,6 +102,7 @@ fn a_watch_resumes_by_the_last_event_id() {
     let watch =
         |id: &str| request(&scene, "GET", "/tables/t/watch?prefix=a/", &[&format!("Last-Event-ID: {id}")]);
     let mut first = get(&scene, "/tables/t/watch?prefix=a/");
+    assert_eq!(first.header("x-accel-buffering"), Some("no"));
     let (snapshot, id) = first.batch();
     assert_eq!(snapshot, ["insert a/1", "insert a/2"]);
     scene.table.delete("a/1").unwrap();
@@ -178,44 +132,6 @@ fn health_and_metrics_describe_the_tables() {
     let metrics = get(&scene, "/metrics").text();
     assert!(metrics.contains("# TYPE keyfold_requests_total counter\n"));
     assert!(metrics.contains("\nkeyfold_table_stopped{table=\"t\"} 0\n"), "{metrics}");
-}
-
-#[test]
-fn every_path_needs_the_token() {
-    let scene = with_http(with_tokens());
-    for path in ["/tables", "/tables/t/rows/a/1", "/tables/t/watch", "/metrics", "/healthz"] {
-        assert_eq!(get(&scene, path).status, 401);
-        assert_eq!(request(&scene, "GET", path, &["Authorization: Bearer wrong"]).status, 401);
-        let headers = [&format!("Authorization: Bearer {READ}"), "Host: keyfold.example.com"];
-        eventually(|| request(&scene, "GET", path, &headers).status == 200);
-    }
-}
-
-#[test]
-fn pages_of_other_origins_cannot_read() {
-    let scene =
-        with_http(ServerOptions { allowed_origins: vec!["https://app.example.com".into()], ..writable() });
-    let ask = |headers: &[&str]| request(&scene, "GET", "/tables", headers);
-    for own in ["Host: localhost:1", "Host: 127.0.0.1", "Host: [::1]:1", "Sec-Fetch-Site: none"] {
-        let answer = ask(&[own]);
-        assert!(answer.status == 200 && !answer.head.contains("access-control"), "{own}");
-    }
-    for foreign in [
-        "Host: rebound.example.com",
-        "Host: localhost.example.com",
-        "Host: 127.0.0.1.example.com",
-        "Origin: https://example.com",
-        "Origin: null",
-        "Sec-Fetch-Site: cross-site",
-    ] {
-        assert_eq!(ask(&[foreign]).status, 403, "{foreign}");
-    }
-    let allowed = ask(&["Origin: https://app.example.com", "Sec-Fetch-Site: cross-site"]);
-    assert!(allowed.head.contains("access-control-allow-origin: https://app.example.com\r\n"));
-    for wrong in ["*", "example.com", "https://example.com/"] {
-        let options = ServerOptions { allowed_origins: vec![wrong.into()], ..writable() };
-        assert!(Server::start(Store::in_memory(), options).is_err(), "{wrong}");
-    }
 }
 
 #[test]

@@ -3,7 +3,7 @@
 mod definitions;
 mod literals;
 mod live;
-mod served;
+pub(crate) mod served;
 mod transactions;
 mod writes;
 

@@ -20,7 +20,7 @@ fn numbers(store: &Store) {
 }
 
 /// Logs that admit to no more than Kafka's topics can do.
-struct Topics(MemoryStore);
+pub(crate) struct Topics(pub(crate) MemoryStore);
 
 impl LogStore for Topics {
     fn abilities(&self) -> Abilities {
