@@ -17,19 +17,22 @@ const INPUTS: [&str; 3] = ["docs/airlines.csv", "docs/flights-two-days.csv", "do
 
 /// Pages that need more than Rust.
 const KAFKA_PAGE: &str = "docs/kafka.md";
-const CURL_PAGE: &str = "docs/server.md";
+const CURL_PAGE: &str = "docs/http.md";
+const OPENSSL_PAGE: &str = "docs/server.md";
 
 #[test]
 fn every_command_prints_what_the_manual_says() {
     let docs = fs::read_dir(format!("{ROOT}/docs")).unwrap().map(|entry| entry.unwrap().file_name());
     let pages = docs.map(|name| format!("docs/{}", name.display())).chain(["README.md".into()]);
-    let pages = pages.filter(|page| page.ends_with(".md") && ![KAFKA_PAGE, CURL_PAGE].contains(&&page[..]));
+    let pages = pages
+        .filter(|page| page.ends_with(".md") && ![KAFKA_PAGE, CURL_PAGE, OPENSSL_PAGE].contains(&&page[..]));
     assert!(pages.map(|page| run_page(&page)).sum::<usize>() > 0);
 }
 
 #[test]
-#[ignore = "needs curl"]
-fn the_server_page_runs() {
+#[ignore = "needs curl and openssl"]
+fn the_server_pages_run() {
+    assert!(run_page(OPENSSL_PAGE) > 0);
     assert!(run_page(CURL_PAGE) > 0);
 }
 
