@@ -51,6 +51,7 @@ pub const TARGETS: &[Target] = &[
     catalogue::SCHEMA,
     network::FRAME,
     network::SERVER,
+    network::HTTP,
     json::JSON,
     files::CSV,
     files::JSON_FILE,

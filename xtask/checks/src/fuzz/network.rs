@@ -1,8 +1,8 @@
-//! The protocol: its frames alone, and its requests against a server.
+//! The protocol's frames alone, and its requests and HTTP's against a server.
 
 use std::collections::BTreeSet;
 use std::io::{Read, Write};
-use std::net::TcpStream;
+use std::net::{SocketAddr, TcpStream};
 use std::time::Duration;
 
 use keyfold::net::Limits;
@@ -123,16 +123,8 @@ fn receive(socket: &mut TcpStream) -> Vec<u8> {
 fn serve(input: &[u8]) {
     let mut reader = Reader::new(input);
     let writable = reader.byte().is_ok_and(|byte| byte % 2 == 1);
-    let store = Store::in_memory();
-    store.table("t").unwrap().put("a", r#"{"n":1}"#).unwrap();
-    let limits = Limits { drain: Duration::ZERO, ..Limits::default() };
-    let options =
-        ServerOptions { listen: "127.0.0.1:0".parse().unwrap(), writable, limits, ..Default::default() };
-    let server = Server::start(store.clone(), options).unwrap();
-    let mut socket = TcpStream::connect(server.address()).unwrap();
-    socket.set_nodelay(true).unwrap();
-    // Closed connections would otherwise linger until the machine had no ports left.
-    rustix::net::sockopt::set_socket_linger(&socket, Some(Duration::ZERO)).unwrap();
+    let (store, server) = start(writable);
+    let mut socket = connect(server.address());
 
     // A snapshot can be read only once it has been answered.
     socket.write_all(&[frame(0, HELLO), frame(1, SNAPSHOT_5)].concat()).unwrap();
@@ -159,8 +151,87 @@ fn serve(input: &[u8]) {
     }
     drop((socket, server));
     if !writable {
-        assert_eq!(store.table_names().unwrap(), ["t"]);
-        let rows: Vec<_> = store.table("t").unwrap().scan(Scan::all()).unwrap().collect();
-        assert_eq!(rows, [Ok(("a".into(), r#"{"n":1}"#.into()))]);
+        assert_unchanged(&store);
     }
+}
+
+/// The first byte says whether the server is writable. The rest is sent as it is.
+pub(super) const HTTP: Target = Target {
+    name: "http",
+    check: serve_http,
+    samples: || {
+        let request = |(line, header, body): (&str, &str, &str)| {
+            format!("{line} HTTP/1.1\r\n{header}\r\nContent-Length: {}\r\n\r\n{body}", body.len())
+        };
+        let samples = HTTP_REQUESTS.map(request).into_iter();
+        samples
+            .flat_map(|request| [0, 1].map(|writable| [&[writable], request.as_bytes()].concat()))
+            .collect()
+    },
+};
+
+/// Each is a method and a path, a header and a body.
+const HTTP_REQUESTS: [(&str, &str, &str); 15] = [
+    ("GET /tables", "Host: localhost", ""),
+    ("GET /tables/t/rows/a?meta", r#"If-None-Match: W/"1-0", "2""#, ""),
+    ("GET /tables/t/rows?where=n%3E0&order-by=n&limit=1&cursors", "Sec-Fetch-Site: none", ""),
+    ("GET /tables/t/groups?by=n&agg=sum:n", "Cookie: a=b; keyfold-0=9999999999.00", ""),
+    ("GET /tables/t/watch?prefix=a", "Last-Event-ID: snapshot", ""),
+    ("PUT /tables/t/rows/b%FF", "If-None-Match: *", r#"{"n":2}"#),
+    ("PUT /tables/u/rows/a", "Expect: 100-continue", "text"),
+    ("DELETE /tables/t/rows/a", r#"If-Match: "1-0""#, ""),
+    ("GET /sql?q=SELECT+n,$2+FROM+t+WHERE+n=$1&param=1&param=a", "Accept: */*", ""),
+    ("GET /sql?q=SELECT+count(*)+FROM+t&watch", "Accept: text/event-stream", ""),
+    ("GET /sql?q=DELETE+FROM+t", "Accept: */*", ""),
+    ("POST /sql?param=2", "Content-Type: application/sql", "UPDATE t SET n = $1; CREATE TABLE u (n int)"),
+    (
+        "POST /sql",
+        "Content-Type: application/json",
+        r#"[{"sql":"DELETE FROM t WHERE n = $1 RETURNING n","params":[1]}]"#,
+    ),
+    ("POST /ticket?seconds=5", "Authorization: Bearer a-token-for-reading", ""),
+    ("OPTIONS /sql", "Origin: https://example.com", ""),
+];
+
+/// No request is an error of the server's, and only a writable one is changed, by a method that may write.
+fn serve_http(input: &[u8]) {
+    let Some((first, sent)) = input.split_first() else { return };
+    let (store, server) = start(first % 2 == 1);
+    let mut socket = connect(server.http_address().unwrap());
+    // These end a head or a body that has been cut short, which the server would otherwise wait for.
+    let _ = socket.write_all(&[sent, &b"\r\n".repeat(128)].concat());
+    socket.set_read_timeout(Some(Duration::from_secs(1))).unwrap();
+    let mut status = [0; 12];
+    let _ = socket.read_exact(&mut status);
+    assert!(!status.ends_with(b" 500"));
+    drop((socket, server));
+    let may_write =
+        ["PUT ", "POST ", "DELETE "].iter().any(|method| String::from_utf8_lossy(sent).contains(method));
+    if first % 2 == 0 || !may_write {
+        assert_unchanged(&store);
+    }
+}
+
+/// A store with one row, and its server.
+fn start(writable: bool) -> (Store, Server) {
+    let store = Store::in_memory();
+    store.table("t").unwrap().put("a", r#"{"n":1}"#).unwrap();
+    let (listen, limits) =
+        ("127.0.0.1:0".parse().unwrap(), Limits { drain: Duration::ZERO, ..Limits::default() });
+    let options = ServerOptions { listen, http: Some(listen), writable, limits, ..Default::default() };
+    (store.clone(), Server::start(store, options).unwrap())
+}
+
+fn connect(address: SocketAddr) -> TcpStream {
+    let socket = TcpStream::connect(address).unwrap();
+    socket.set_nodelay(true).unwrap();
+    // Closed connections would otherwise linger until the machine had no ports left.
+    rustix::net::sockopt::set_socket_linger(&socket, Some(Duration::ZERO)).unwrap();
+    socket
+}
+
+fn assert_unchanged(store: &Store) {
+    assert_eq!(store.table_names().unwrap(), ["t"]);
+    let rows: Vec<_> = store.table("t").unwrap().scan(Scan::all()).unwrap().collect();
+    assert_eq!(rows, [Ok(("a".into(), r#"{"n":1}"#.into()))]);
 }
