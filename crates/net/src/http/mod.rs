@@ -1,5 +1,6 @@
 //! The HTTP face, as docs/http.md describes it. This file runs one connection, of HTTP/1 or HTTP/2.
 
+mod backlog;
 mod body;
 mod delivery;
 mod events;
@@ -13,6 +14,7 @@ mod routes;
 mod row;
 mod script;
 mod sql;
+mod stall;
 mod tables;
 mod ticket;
 mod transcript;
@@ -31,16 +33,17 @@ use hyper_util::server::conn::auto;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
-use delivery::{Delivery, StallGuard};
+use delivery::Delivery;
 pub(crate) use guard::check_origins;
+use stall::{StallGuard, WatchedSocket};
 use visitor::Visitor;
 
 use crate::peer::Peer;
 use crate::server::listener::{Newcomer, secure};
 use crate::server::state::ServerState;
 
-/// The longest request head.
-const HEAD_BYTES: u32 = 64 << 10;
+/// The longest request head, and about the most that hyper queues of one response.
+const BUFFER_BYTES: u32 = 64 << 10;
 /// The requests that one connection of HTTP/2 may have under way.
 const MOST_STREAMS: u32 = 256;
 /// How long an idle client has to acknowledge that its connection is ending.
@@ -56,18 +59,17 @@ pub(crate) async fn serve(server: Arc<ServerState>, stream: TcpStream, peer: Pee
     });
     let (guard, stall) = (StallGuard(Arc::clone(&server)), server.options.limits.stall);
     let mut builder = auto::Builder::new(guard.clone());
-    builder.http1().timer(TokioTimer::new()).header_read_timeout(stall).max_buf_size(HEAD_BYTES as usize);
+    builder.http1().timer(TokioTimer::new()).header_read_timeout(stall).max_buf_size(BUFFER_BYTES as usize);
     builder
         .http2()
-        .timer(TokioTimer::new())
-        .keep_alive_interval(stall)
-        .keep_alive_timeout(stall)
-        .max_header_list_size(HEAD_BYTES)
+        .max_send_buf_size(BUFFER_BYTES as usize)
+        .max_header_list_size(BUFFER_BYTES)
         .max_concurrent_streams(MOST_STREAMS)
         .initial_stream_window_size(upload::WINDOW)
         // Bodies that wait unread then cannot use up the window of the others.
         .initial_connection_window_size(upload::WINDOW * MOST_STREAMS);
-    let mut connection = std::pin::pin!(builder.serve_connection(TokioIo::new(socket), service));
+    let mut connection =
+        std::pin::pin!(builder.serve_connection(TokioIo::new(WatchedSocket(socket)), service));
     let run = async {
         tokio::select! {
             _ = &mut connection => return,

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use hyper::header::ALLOW;
 use hyper::http::request::Parts;
 use hyper::{Method, StatusCode};
-use keyfold_runtime::Share;
 use keyfold_table::{Error, ErrorKind};
 use percent_encoding::percent_decode_str;
 
@@ -23,9 +22,8 @@ impl Visitor {
         let method = if call.head.method == Method::HEAD { Method::GET } else { call.head.method.clone() };
         let decoded = |key: &str| percent_decode_str(key).collect();
         // Health and metrics must answer when memory is short, and never wait.
-        let len = if matches!(segments[..], ["healthz" | "metrics"]) { 0 } else { weight(call.head) };
-        let _memory =
-            self.server.budget().reserve(Share::Requests, len, "the request").map_err(Error::from)?;
+        let is_exempt = matches!(segments[..], ["healthz" | "metrics"]);
+        let _memory = (!is_exempt).then(|| self.admit_request(weight(call.head))).transpose()?;
         Ok(match (method, &segments[..]) {
             (Method::GET, ["healthz"]) => {
                 metrics::check_health(&self.server).map(|()| whole("text/plain", "ok\n"))?

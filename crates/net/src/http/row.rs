@@ -59,6 +59,7 @@ impl Visitor {
             Ok::<_, Error>(Some((line.finish(), entity_tag(rows, row.version))))
         };
         at.prepare_to_read().await?;
+        self.backlog.wait_for_room().await;
         let shown = match at.latest().map(|rows| show(&rows, PART_LEN)) {
             Some(Ok(Some(shown))) => Some(shown),
             Some(Err(error)) if error.kind() == ErrorKind::NotFound => return Err(error.into()),
@@ -67,7 +68,7 @@ impl Visitor {
         let (line, tag) = shown.unwrap_or_default();
         let is_unmodified = conditions.is_unmodified(&tag)?;
         Ok(with_header(
-            if is_unmodified { empty(StatusCode::NOT_MODIFIED) } else { whole(JSON, line) },
+            if is_unmodified { empty(StatusCode::NOT_MODIFIED) } else { whole(JSON, self.backlog.add(line)) },
             ETAG,
             tag,
         ))

@@ -78,7 +78,7 @@ impl Visitor {
         };
         // Only a panic fails the work itself, and that may have come after the commit.
         let reply = self.run_sql(run).await.map_err(|panic| Error::new(ErrorKind::UnknownOutcome, panic))?;
-        Ok(whole(JSON, reply?))
+        Ok(whole(JSON, self.backlog.add(reply?)))
     }
 
     /// Dropping the future cancels the work.

@@ -13,6 +13,7 @@ use keyfold_runtime::{Reservation, Share};
 use keyfold_table::{Error, ErrorKind, Result};
 use tokio::time::{Instant, timeout, timeout_at};
 
+use super::backlog::check_spare;
 use super::failure::Failure;
 use crate::server::state::ServerState;
 
@@ -103,12 +104,11 @@ impl Upload {
         }
     }
 
-    /// Long bodies leave a quarter of the share to the requests that have none.
     fn count(&mut self, len: usize) -> Result<()> {
-        let spared = if len > STEP_LEN { self.memory.budget().limit(Share::Requests) / 4 } else { 0 };
-        self.memory.try_resize(len + spared, "the request's body")?;
-        self.memory.resize(len);
-        Ok(())
+        if len > STEP_LEN.max(self.memory.bytes()) {
+            check_spare(self.memory.budget(), len - self.memory.bytes(), "this body")?;
+        }
+        Ok(self.memory.try_resize(len, "the request's body")?)
     }
 }
 

@@ -6,13 +6,14 @@ use std::time::Duration;
 use bytes::Bytes;
 use hyper::header::HeaderValue;
 use hyper::http::request::Parts;
-use keyfold_runtime::cores;
+use keyfold_runtime::{Reservation, Share, cores};
 use keyfold_store::RequestKind;
 use keyfold_table::{Result, Rows};
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit, mpsc};
 use tokio::time::{Instant, sleep};
 
+use super::backlog::{Backlog, check_spare};
 use super::body::{EVENT_STREAM, JSON_LINES, Response, continued, whole, with_header};
 use super::events::{EventStream, Start};
 use super::params::Params;
@@ -35,6 +36,9 @@ pub(super) struct Visitor {
     tables: Mutex<Attachments>,
     /// One connection may have half of the threads that run statements, so that its long queries hold up no other's.
     sql_turns: Semaphore,
+    /// Few parts of scans are made at once, so that each finds those before it in the backlog.
+    scan_turns: Semaphore,
+    pub(super) backlog: Backlog,
     /// When its last request ended. Each request that is under way has a handle.
     last_active: Arc<Mutex<Instant>>,
 }
@@ -66,11 +70,13 @@ impl Visitor {
     pub(super) fn new(server: Arc<ServerState>, peer: Peer, newcomer: Newcomer) -> Self {
         Self {
             tables: Attachments::new(Arc::clone(&server), Access::Write).into(),
+            backlog: Backlog::new(server.budget().clone()),
             server,
             peer,
             newcomer,
             permit: Mutex::default(),
             sql_turns: Semaphore::new(2 * cores()),
+            scan_turns: Semaphore::new(4 * cores()),
             last_active: Arc::new(Instant::now().into()),
         }
     }
@@ -84,6 +90,18 @@ impl Visitor {
         Ok(())
     }
 
+    /// Room for a request that takes `len` bytes until it is answered.
+    pub(super) fn admit_request(&self, len: usize) -> Result<Reservation> {
+        if self.requests_under_way() > 1 {
+            check_spare(self.server.budget(), len, "more requests on this connection")?;
+        }
+        Ok(self.server.budget().reserve(Share::Requests, len, "the request")?)
+    }
+
+    fn requests_under_way(&self) -> usize {
+        Arc::strong_count(&self.last_active) - 1
+    }
+
     pub(super) fn admit_stream(&self, call: &Call) -> Result<StreamPermit> {
         self.server.admit_stream(call.head.uri.query().map_or(0, str::len) * DECODED_GROWTH)
     }
@@ -94,11 +112,7 @@ impl Visitor {
 
     /// For how long it has had no request under way.
     pub(super) fn idle_time(&self) -> Duration {
-        if Arc::strong_count(&self.last_active) > 1 {
-            Duration::ZERO
-        } else {
-            self.last_active.lock().elapsed()
-        }
+        if self.requests_under_way() > 0 { Duration::ZERO } else { self.last_active.lock().elapsed() }
     }
 
     pub(super) async fn idle_for(&self, span: Duration) {
@@ -118,7 +132,13 @@ impl Visitor {
     }
 
     pub(super) async fn sql_turn(&self) -> Option<SemaphorePermit<'_>> {
-        self.sql_turns.acquire().await.ok()
+        self.turn(&self.sql_turns).await
+    }
+
+    async fn turn<'a>(&self, turns: &'a Semaphore) -> Option<SemaphorePermit<'a>> {
+        let turn = turns.acquire().await.ok();
+        self.backlog.wait_for_room().await;
+        turn
     }
 
     /// `rows` as JSON Lines. The first part is made before the status is sent, so most errors get a status of their own.
@@ -161,9 +181,9 @@ impl Visitor {
 
     /// A query does its work as its parts are made, so each takes a turn.
     async fn next_part(&self, cursor: &Cursor, is_sql: bool) -> Result<(Bytes, bool)> {
-        let _turn = if is_sql { self.sql_turn().await } else { None };
+        let _turn = self.turn(if is_sql { &self.sql_turns } else { &self.scan_turns }).await;
         let (part, more) = cursor.next_part().await?;
-        Ok((part, more?))
+        Ok((self.backlog.add(part), more?))
     }
 
     /// The events of `stream`, which is stale while any of `tables` is out of reach.
@@ -174,14 +194,15 @@ impl Visitor {
         start: Start,
         permit: StreamPermit,
     ) -> Response {
-        let (server, (sender, chunks)) = (Arc::clone(&self.server), mpsc::channel(1));
+        let (server, backlog) = (Arc::clone(&self.server), self.backlog.clone());
+        let (sender, chunks) = mpsc::channel(1);
         tokio::spawn(async move {
             let (_permit, mut stopped) = (permit, std::pin::pin!(server.stopped()));
             let mut heartbeat = tokio::time::interval_at(Instant::now() + HEARTBEAT, HEARTBEAT);
             heartbeat.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
             while !stream.has_ended {
                 let chunk = tokio::select! {
-                    chunk = stream.next_chunk(server.budget()) => chunk,
+                    chunk = backlog.make(stream.next_chunk(server.budget())) => chunk,
                     _ = heartbeat.tick() => stream.heartbeat(tables.iter().try_for_each(|it| it.check_reach())),
                     () = sender.closed() => break,
                     () = &mut stopped => break,

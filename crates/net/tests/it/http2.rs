@@ -8,7 +8,7 @@ use h2::{Reason, RecvStream};
 use hyper::{Request, Response};
 use keyfold_log::Batch;
 use keyfold_net::{Limits, Server, ServerOptions};
-use keyfold_runtime::{Budget, Share};
+use keyfold_runtime::{Budget, Share, cores};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -152,6 +152,61 @@ fn a_stream_that_stalls_is_reset_alone_and_gives_its_memory_back() {
     connection.read(&mut healthy, Some(r#""key":"later""#)).unwrap();
     let mut whole = connection.send(request("GET", "/tables/large/rows"), "");
     assert_eq!(connection.read(&mut whole, None).unwrap().lines().count(), 11);
+}
+
+/// A server of little memory, whose table `t` has rows of 100 kB.
+fn short_of_memory() -> (Server, Budget) {
+    let (budget, mut batch) = (Budget::new(32 << 20), Batch::new());
+    let (server, store) = within(&budget, Limits { stall: PATIENCE * 2, ..Limits::default() });
+    (0..10).for_each(|key| _ = batch.put(key.to_string(), vec![b'x'; 100_000]));
+    store.table("t").unwrap().write(&batch).unwrap();
+    (server, budget)
+}
+
+#[test]
+fn many_stalled_streams_stay_near_the_budget() {
+    for path in ["/tables/t/rows", "/tables/t/rows/0", "/tables/t/watch", "/sql?q=SELECT+_value+FROM+t"] {
+        let (server, budget) = short_of_memory();
+        let connection = Connection::to(&server);
+        let _stalled = Vec::from_iter((0..250).map(|_| connection.start(request("GET", path), "")));
+        let mut most = 0;
+        eventually(|| {
+            let used = budget.used(Share::Readers);
+            most = most.max(used);
+            most > budget.limit(Share::Readers) && used < most
+        });
+        // Each core may have been making some parts when the share ran out.
+        assert!(most < budget.limit(Share::Readers) + cores() * (4 << 20), "{path}: {most}");
+        assert_eq!(send(&server, "GET /tables/t/rows", &[], "").lines().len(), 10);
+    }
+}
+
+#[test]
+fn a_socket_that_takes_nothing_is_closed_when_memory_is_short() {
+    let (server, budget) = short_of_memory();
+    let (runtime, mut builder) =
+        (tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap(), Builder::new());
+    builder.initial_window_size(1 << 30).initial_connection_window_size(1 << 30);
+    // The connection is no longer driven once this returns.
+    let _streams = runtime.block_on(async {
+        let socket = TcpStream::connect(server.http_address().unwrap()).await.unwrap();
+        let (mut requests, driver) = builder.handshake::<_, Bytes>(socket).await.unwrap();
+        tokio::spawn(driver);
+        let scan =
+            |_| requests.send_request(request("GET", "/tables/t/rows").body(()).unwrap(), true).unwrap().0;
+        let mut streams = Vec::from_iter((0..200).map(scan));
+        (streams.remove(0).await.unwrap(), streams)
+    });
+    eventually(|| server.stats().connections == 0 && budget.used(Share::Readers) < 50_000);
+}
+
+#[test]
+fn one_connection_leaves_room_for_the_requests_of_others() {
+    let (server, _) = short_of_memory();
+    let (connection, path) = (Connection::to(&server), format!("/tables/t/watch?key={}", "k".repeat(2000)));
+    let watches = Vec::from_iter((0..60).map(|_| connection.send(request("GET", &path), "")));
+    assert_eq!([watches[0].status(), watches[59].status()], [200, 429]);
+    assert_eq!(send(&server, &format!("GET {path}"), &[], "").status, 200);
 }
 
 #[test]

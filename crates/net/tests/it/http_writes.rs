@@ -42,6 +42,7 @@ fn the_body_of_a_put_is_stored_as_it_is() {
         open(&scene.server, format!("PUT {ROW} HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n{chunks}"));
     assert_eq!(Answer::on(chunked).status, 204);
     assert_eq!(get(&scene, ROW).json().1["value"].as_str().unwrap().len(), (1 << 20) + 1);
+    assert_eq!(get(&scene, "/sql?q=SELECT+_key+FROM+t+WHERE+_key='k'").lines().len(), 1);
 
     assert_eq!([(); 2].map(|()| on_row(&scene.server, "DELETE", "", "").status), [204; 2]);
     assert_eq!(get(&scene, ROW).status, 404);
