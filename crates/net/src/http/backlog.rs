@@ -16,11 +16,10 @@ const MOST_CHUNKS: usize = 8;
 const PAUSE: Duration = Duration::from_millis(50);
 
 /// The chunks that have been made for one connection, and not yet sent.
-#[derive(Clone)]
 pub(super) struct Backlog {
     budget: Budget,
-    /// Each chunk has a handle to the inner count.
-    chunks: Arc<Arc<()>>,
+    /// Each chunk has a handle.
+    chunks: Arc<()>,
 }
 
 struct Counted {
@@ -40,11 +39,11 @@ impl Backlog {
     }
 
     pub(super) fn add(&self, chunk: Bytes) -> Bytes {
-        Bytes::from_owner(Counted { chunk, _handle: Arc::clone(&*self.chunks) })
+        Bytes::from_owner(Counted { chunk, _handle: Arc::clone(&self.chunks) })
     }
 
     fn is_full(&self) -> bool {
-        Arc::strong_count(&*self.chunks) > MOST_CHUNKS && self.budget.is_exceeded(Share::Readers)
+        Arc::strong_count(&self.chunks) > MOST_CHUNKS && self.budget.is_exceeded(Share::Readers)
     }
 
     pub(super) async fn wait_for_room(&self) {

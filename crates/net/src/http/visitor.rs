@@ -188,15 +188,15 @@ impl Visitor {
 
     /// The events of `stream`, which is stale while any of `tables` is out of reach.
     pub(super) fn events(
-        &self,
+        self: &Arc<Self>,
         tables: Vec<Arc<ServedTable>>,
         mut stream: EventStream,
         start: Start,
         permit: StreamPermit,
     ) -> Response {
-        let (server, backlog) = (Arc::clone(&self.server), self.backlog.clone());
-        let (sender, chunks) = mpsc::channel(1);
+        let (visitor, (sender, chunks)) = (Arc::clone(self), mpsc::channel(1));
         tokio::spawn(async move {
+            let Self { server, backlog, .. } = &*visitor;
             let (_permit, mut stopped) = (permit, std::pin::pin!(server.stopped()));
             let mut heartbeat = tokio::time::interval_at(Instant::now() + HEARTBEAT, HEARTBEAT);
             heartbeat.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);

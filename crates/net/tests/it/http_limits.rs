@@ -96,7 +96,7 @@ fn a_client_that_does_not_take_a_large_row_is_closed() {
 }
 
 #[test]
-fn writes_that_wait_for_a_stopped_process_hold_up_no_other_table_and_end_with_their_clients() {
+fn writes_that_wait_for_a_stopped_process_hold_up_no_other_table_and_end_with_client_or_server() {
     let folder = tempfile::tempdir().unwrap();
     let open = || Arc::new(DiskStore::open(folder.path().join("store")).unwrap());
     let log = open().create("a", &Settings::default()).unwrap();
@@ -116,6 +116,14 @@ fn writes_that_wait_for_a_stopped_process_hold_up_no_other_table_and_end_with_th
     drop(transaction);
     assert_eq!(Answer::on(put("a", "If-None-Match: *")).status, 201);
     served.expect_health(200, "ok");
+
+    let _transaction = writer.begin().unwrap();
+    let held_up = ["If-Match: *", "Accept: */*"].map(|condition| put("a", condition));
+    served.expect_health(503, "are waiting");
+    served.server.stop();
+    for (status, refusal) in held_up.map(|put| Answer::on(put).json()) {
+        assert_eq!((status, &refusal["committed"]), (503, &false.into()));
+    }
 }
 
 #[test]
