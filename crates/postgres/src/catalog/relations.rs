@@ -2,9 +2,10 @@
 
 use std::collections::{HashMap, HashSet};
 
+use keyfold_store::sql::{LocalSession, Parameters, Statement};
 use keyfold_store::{Column, ColumnDefault, Definition, LocalStore, Store};
 use keyfold_table::{ErrorKind, Result};
-use serde::de::IgnoredAny;
+
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::quote::{literal, quoted, shown};
@@ -202,9 +203,13 @@ impl Relations {
 }
 
 fn describe(store: &LocalStore, name: &str) -> Result<Vec<Attribute>> {
-    let rows: Vec<(String, String, IgnoredAny, IgnoredAny, IgnoredAny)> =
-        Store::new(store.clone()).query_as(&format!("DESCRIBE {}", quoted(name)), ())?;
-    Ok(rows.into_iter().map(|(name, ty, ..)| Attribute::loose(name, SizedType::named(&ty))).collect())
+    let text = format!("SELECT * FROM {}", quoted(name));
+    let statement = Statement { in_transaction: false, text, parameters: Parameters::new(())? };
+    let columns = LocalSession::new(store.clone()).describe(&statement)?.columns;
+    Ok(columns
+        .into_iter()
+        .map(|(name, ty)| Attribute::loose(name, SizedType::named(&ty.to_string())))
+        .collect())
 }
 
 /// One table in trouble must not hide the others. A query that is cancelled must still end.

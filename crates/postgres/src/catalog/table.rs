@@ -66,10 +66,7 @@ impl Facts<'_> {
             .flat_map(|relation| relation.numbered().map(move |(number, column)| (relation, number, column)))
     }
 
-    pub(super) fn settings(&self) -> impl Iterator<Item = (&str, &str)> {
-        ["server_version", "server_version_num"]
-            .into_iter()
-            .filter_map(|name| Some((name, self.settings.get(name)?)))
-            .chain([("max_index_keys", "32"), ("default_table_access_method", "heap")])
+    pub(super) fn settings(&self) -> impl Iterator<Item = (&'static str, &str)> {
+        self.settings.iter().chain([("default_table_access_method", "heap")])
     }
 }

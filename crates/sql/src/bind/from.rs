@@ -315,7 +315,10 @@ pub(super) fn single_name(name: &ast::ObjectName) -> Outcome<&Ident> {
         }
         _ => {
             let advice = "if the dots are a part of it, put it in double quotes, or a file's in single ones";
-            invalid(format!("the only schema is public, so {name} names nothing: {advice}"), start_of(name))
+            invalid(
+                format!("there are no schemas but public, so {name} names nothing: {advice}"),
+                start_of(name),
+            )
         }
     }
 }

@@ -35,7 +35,9 @@ pub(super) fn table_name(run: &Run<'_>, name: &ObjectName) -> Result<Ident> {
         [Some(only)] => Ok(only.clone()),
         [Some(schema), Some(table)] if is_named(schema, "public") => Ok(table.clone()),
         _ => Err(run.invalid(
-            format_args!("the only schema is public: if {name} is a table's name, put it in double quotes"),
+            format_args!(
+                "there are no schemas but public: if {name} is a table's name, put it in double quotes"
+            ),
             start_of(name),
         )),
     }
