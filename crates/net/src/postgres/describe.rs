@@ -8,6 +8,7 @@ use keyfold_store::Cost;
 use keyfold_store::sql::{Description, LocalSession, ParameterType, Parameters, Statement, Verb};
 
 use super::portal::{Parsed, PortalState};
+use super::query::through_catalog;
 use super::result::Columns;
 use super::session::Status;
 use super::state::Connection;
@@ -41,10 +42,11 @@ impl Connection {
     }
 
     pub(super) async fn describe_sql(&mut self, text: &str, parameters: Parameters) -> Outcome<Description> {
-        let statement = self.statement_of(text, parameters);
+        let (statement, settings) = (self.statement_of(text, parameters), Arc::clone(&self.session.settings));
         self.work(Cost::Whole, move |server, local| {
-            let _parsing = server.room_to_parse(statement.parsed_len())?;
-            Ok(local.describe(&statement)?)
+            through_catalog((server, &settings), local, (statement, false), |local, it| {
+                Ok(local.describe(&it)?)
+            })
         })
         .await
     }

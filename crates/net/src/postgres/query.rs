@@ -1,7 +1,9 @@
 //! Runs one of the store's statements on a thread that may block, and settles the types of its result.
 
 use bytes::{Buf, Bytes};
-use keyfold_postgres::{Framing, PgResult, RowEncoder, widen_to_fit};
+use keyfold_postgres::{
+    CatalogQuery, Framing, PgError, PgResult, RowEncoder, Settings, translate_with, widen_to_fit,
+};
 use keyfold_store::sql::{LocalSession, QueryProgress, SessionBackend, Statement};
 use keyfold_table::{Result, Rows};
 
@@ -53,6 +55,28 @@ impl Ahead {
     }
 }
 
+/// Gives `work` the `statement` and its session, or their stand-ins if it reads the system catalogs. Unless it `is_run`,
+/// those are left empty.
+pub(super) fn through_catalog<T>(
+    (server, settings): (&ServerState, &Settings),
+    local: &mut LocalSession,
+    (statement, is_run): (Statement, bool),
+    work: impl FnOnce(&mut LocalSession, Statement) -> PgResult<T>,
+) -> PgResult<T> {
+    let _parsing = server.room_to_parse(statement.parsed_len())?;
+    let values = is_run.then_some(&statement.parameters);
+    let Some(CatalogQuery { store, text }) =
+        translate_with(&server.store, settings, &statement.text, values)?
+    else {
+        return work(local, statement);
+    };
+    let mut catalog = LocalSession::new(store);
+    catalog.infer_types();
+    // An error's place would be in text that the client has never seen.
+    work(&mut catalog, Statement { in_transaction: false, text, ..statement })
+        .map_err(|error| PgError { position: None, ..error.placed_in("", "") })
+}
+
 /// The result of `statement` with its first part made, and its notes.
 ///
 /// The types of undeclared fields may be those of an earlier state, and a sum may outgrow its type. So unless the client
@@ -63,7 +87,6 @@ pub(super) fn run(
     statement: Statement,
     shape: Shape,
 ) -> PgResult<(ResultStream, Vec<String>)> {
-    let _parsing = server.room_to_parse(statement.parsed_len())?;
     let (head, rows) = local.run(statement.clone(), &QueryProgress::default())?.into_parts();
     // A client takes an error to mean that nothing was stored.
     let after_commit = |error: keyfold_table::Error| match head.changed.is_some() && !head.in_transaction {

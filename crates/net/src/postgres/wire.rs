@@ -103,7 +103,9 @@ impl Wire {
                 Ok(Some(message)) => return Ok(Ok(message)),
                 Ok(None) => self.flush().await?,
                 Err(cause) => {
-                    return Err(Failure::Fatal(PgError::protocol(format_args!("malformed message: {cause}"))));
+                    return Err(Failure::Fatal(PgError::protocol(format_args!(
+                        "malformed message: {cause}"
+                    ))));
                 }
             }
             tokio::select! {
