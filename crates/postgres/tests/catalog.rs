@@ -361,7 +361,7 @@ fn a_table_may_be_named_with_the_schema_public() {
     );
     for sql in ["SELECT * FROM other.t", "DROP TABLE other.t", "SELECT * FROM a.public.t"] {
         assert!(
-            store.execute(sql, ()).unwrap_err().to_string().contains("the only schema is public"),
+            store.execute(sql, ()).unwrap_err().to_string().contains("there are no schemas but public"),
             "{sql}"
         );
     }
