@@ -6,9 +6,9 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, ensure};
 use xshell::{Shell, cmd};
 
-const SUITES: [&str; 14] = [
+const SUITES: [&str; 15] = [
     "index", "log", "table", "storage", "notify", "group", "sql", "live", "watch", "nexmark", "roles",
-    "kafka", "join", "net",
+    "kafka", "join", "net", "postgres",
 ];
 
 /// The bundled SQLite would otherwise sync with `fsync`, and take a lock to count each allocation.

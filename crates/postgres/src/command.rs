@@ -37,6 +37,8 @@ pub enum Command {
     Show(Option<String>),
     /// `DEALLOCATE name`, or `DEALLOCATE ALL`
     Deallocate(Option<String>),
+    /// `UNLISTEN *`, by which pools reset a connection. It never listens, so there is nothing to do.
+    Unlisten,
     /// `DISCARD ALL`
     Discard,
     /// `DECLARE name CURSOR FOR query`
@@ -78,8 +80,12 @@ impl SqlKind {
             (Verb::Write, _) => changed(&first).or_else(|| words.by_ref().find_map(changed)).unwrap_or(first),
             (_, "TRUNCATE") => "TRUNCATE TABLE".into(),
             _ => {
-                let object = words.by_ref().take(4).find(|word| is_among(word, &["table", "index", "view"]));
-                [first].into_iter().chain(object.map(str::to_ascii_uppercase)).collect::<Vec<_>>().join(" ")
+                let is_object = |word: &&str| is_among(word, &["table", "index", "materialized", "view"]);
+                match words.by_ref().take(3).find(is_object).map(str::to_ascii_uppercase).as_deref() {
+                    Some("MATERIALIZED") => format!("{first} MATERIALIZED VIEW"),
+                    Some(object) => format!("{first} {object}"),
+                    None => first,
+                }
             }
         };
         let returns = verb == Verb::Write && words.any(|word| is_among(word, &["returning"]));
@@ -133,6 +139,7 @@ impl Command {
                 words.eat("prepare");
                 Self::Deallocate(name_or_all(words)?)
             }
+            "unlisten" => words.expect("*").map(|()| Self::Unlisten)?,
             "discard" => words.expect("all").map(|()| Self::Discard)?,
             "declare" => return declare(words),
             "fetch" => fetch(words)?,
@@ -269,7 +276,7 @@ mod tests {
         let cases = [
             ("with a as (select 1) insert into t select * from a returning id", "INSERT 0 2", true),
             ("UPDATE t SET a = 'returning'", "UPDATE 2", false),
-            ("CREATE OR REPLACE MATERIALIZED VIEW v AS SELECT 1", "CREATE VIEW", false),
+            ("CREATE OR REPLACE MATERIALIZED VIEW v AS SELECT 1", "CREATE MATERIALIZED VIEW", false),
             ("VALUES (1)", "SELECT 2", true),
             ("EXPLAIN DELETE FROM t", "EXPLAIN", true),
             ("end", "COMMIT", false),

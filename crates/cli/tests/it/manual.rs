@@ -19,21 +19,24 @@ const INPUTS: [&str; 3] = ["docs/airlines.csv", "docs/flights-two-days.csv", "do
 const KAFKA_PAGE: &str = "docs/kafka.md";
 const CURL_PAGE: &str = "docs/http.md";
 const OPENSSL_PAGE: &str = "docs/server.md";
+const PSQL_PAGE: &str = "docs/postgres.md";
 
 #[test]
 fn every_command_prints_what_the_manual_says() {
     let docs = fs::read_dir(format!("{ROOT}/docs")).unwrap().map(|entry| entry.unwrap().file_name());
     let pages = docs.map(|name| format!("docs/{}", name.display())).chain(["README.md".into()]);
-    let pages = pages
-        .filter(|page| page.ends_with(".md") && ![KAFKA_PAGE, CURL_PAGE, OPENSSL_PAGE].contains(&&page[..]));
+    let pages = pages.filter(|page| {
+        page.ends_with(".md") && ![KAFKA_PAGE, CURL_PAGE, OPENSSL_PAGE, PSQL_PAGE].contains(&&page[..])
+    });
     assert!(pages.map(|page| run_page(&page)).sum::<usize>() > 0);
 }
 
 #[test]
-#[ignore = "needs curl and openssl"]
+#[ignore = "needs curl, openssl and psql"]
 fn the_server_pages_run() {
     assert!(run_page(OPENSSL_PAGE) > 0);
     assert!(run_page(CURL_PAGE) > 0);
+    assert!(run_page(PSQL_PAGE) > 0);
 }
 
 #[test]

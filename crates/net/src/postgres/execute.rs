@@ -160,6 +160,7 @@ impl Connection {
                 self.statements.retain(|name, _| name.is_empty());
                 "DEALLOCATE ALL"
             }
+            Command::Unlisten => "UNLISTEN",
             Command::Discard => {
                 self.statements.retain(|name, _| name.is_empty());
                 self.portals.clear();

@@ -205,6 +205,11 @@ fn parse(text: &str) -> Option<ColumnType> {
         }
         ("real" | "float4", []) => Real,
         ("double precision" | "double" | "float" | "float8", []) => Double,
+        ("float", [bits]) => match bits.parse().ok()? {
+            1..=24_u8 => Real,
+            25..=53 => Double,
+            _ => return None,
+        },
         ("text" | "varchar" | "character varying", []) => Text(None),
         ("varchar" | "character varying", [most]) => Text(Some(most.parse().ok()?)),
         ("date", []) => Date,
