@@ -315,10 +315,9 @@ impl Folder {
         self.read_mark(&*self.head()?)
     }
 
-    /// The same if the log is still there, and no writer is in the middle of publishing.
+    /// The same, unless a writer is in the middle of publishing.
     pub(crate) fn mark_at_once(&self) -> Option<Mark> {
-        let head = self.head().ok()?;
-        self.check_path_of(&head).and_then(|()| Mark::read(&head, &self.head_path, self.identity.id)).ok()
+        Mark::read(&*self.head().ok()?, &self.head_path, self.identity.id).ok()
     }
 
     fn read_mark(&self, head: &File) -> Result<Mark> {

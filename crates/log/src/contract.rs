@@ -132,7 +132,8 @@ pub trait Log: Send + Sync {
         true
     }
 
-    /// True only if a catch-up from `position` would find nothing. It never waits, and false is always right.
+    /// True only if a catch-up from `position` would find no record. It never waits, and false is always right.
+    /// It need not notice that the log has been dropped.
     fn surely_ends_at(&self, _position: &Position) -> bool {
         false
     }

@@ -12,8 +12,7 @@ use keyfold_runtime::CancelToken;
 use keyfold_store::codec::Encode;
 use keyfold_store::{Request, RequestKind, Writes, json};
 use keyfold_table::{Condition, Error, ErrorKind, Reads, Result, Snapshot};
-use tokio::sync::oneshot;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, timeout};
 
 use super::body::{JSON, Response, empty, whole, with_header};
 use super::failure::Failure;
@@ -23,7 +22,8 @@ use crate::protocol::PART_LEN;
 use crate::server::attached::Attached;
 use crate::server::health::Side;
 use crate::server::part::Part;
-use crate::server::pending_writes::{CancelOnDrop, WritePermit};
+use crate::server::pending_writes::WritePermit;
+use crate::server::submit::{Report, Submitter};
 
 /// A write whose conditions hold gives up if other writers keep getting to its row first for this long.
 const LONGEST_CONTEST: Duration = Duration::from_secs(10);
@@ -207,7 +207,7 @@ impl<'a> RowWrite<'a> {
                 report(outcomes.into_iter().try_for_each(|(_, outcome)| outcome.map(drop)));
             });
         };
-        self.outcome_of(submit).await
+        self.submitter().outcome_of(submit).await
     }
 
     /// Only a transaction can be conditional on which table has the name.
@@ -216,41 +216,12 @@ impl<'a> RowWrite<'a> {
         let parts = BTreeMap::from([(table.name.to_string(), std::mem::take(&mut self.part))]);
         parts.put(&mut arguments);
         self.part = parts.into_values().next().unwrap_or_default();
-        let health = Arc::clone(&table.health);
-        let on_wait = move |_: &str, wait: &str| health.note_wait(Side::Writes, wait);
-        let submit = |caller, report: Report| {
-            self.at.server.store.submit(arguments, caller, on_wait, |outcome| report(outcome.map(drop)));
-        };
-        self.outcome_of(submit).await
+        self.submitter().commit(arguments).await
     }
 
-    /// Dropping the future gives the write up, unless it is past its point of no return.
-    async fn outcome_of(&self, submit: impl FnOnce(CancelToken, Report)) -> Result<()> {
-        let (caller, (sender, mut outcome)) = (CancelOnDrop(CancelToken::new()), oneshot::channel());
-        let (health, permit) = (Arc::clone(&self.at.table.health), Arc::clone(&self.permit));
-        let report = move |outcome: Result<()>| {
-            match &outcome {
-                Ok(()) => health.note_end(Side::Writes, None),
-                Err(error) => health.note_write_error(error),
-            }
-            drop((permit, sender.send(outcome)));
-        };
-        submit(caller.0.clone(), Box::new(report));
-        let outcome = tokio::select! {
-            biased;
-            outcome = &mut outcome => outcome,
-            // A server that stops fails a write that is held up, so that its client knows that it was not stored.
-            () = async {
-                self.at.server.stopped().await;
-                sleep(self.at.server.options.limits.drain / 10 * 8).await;
-            } => {
-                drop(caller);
-                outcome.await
-            }
-        };
-        outcome.unwrap_or_else(|_| {
-            Err(Error::new(ErrorKind::UnknownOutcome, "the write may or may not be stored"))
-        })
+    fn submitter(&self) -> Submitter<'a, Arc<WritePermit>> {
+        let Attached { server, table, .. } = &**self.at;
+        Submitter { server, table, caller: CancelToken::new(), held: Arc::clone(&self.permit) }
     }
 
     /// The row's tag, unless it has another value by now. A group commit does not tell each write its version.
@@ -261,5 +232,3 @@ impl<'a> RowWrite<'a> {
         Some(entity_tag(&rows, row.version))
     }
 }
-
-type Report = Box<dyn FnOnce(Result<()>) + Send>;

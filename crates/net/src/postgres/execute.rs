@@ -96,13 +96,10 @@ impl Connection {
     }
 
     async fn start(&mut self, portal: &mut Portal, is_last: bool) -> Outcome<Reply> {
-        if matches!(portal.parsed.command, Command::Sql(SqlKind { verb: Verb::Read, .. }))
-            && let Some(found) = self.look_up(portal).await?
-        {
-            return Ok(Reply::Rows(found));
-        }
-        let (Parsed { text, command, .. }, parameters) = (&*portal.parsed, portal.parameters.clone());
-        let shape = Shape {
+        let parsed = Arc::clone(&portal.parsed);
+        let (Parsed { text, command, .. }, parameters) =
+            (&*parsed, |portal: &Portal| portal.parameters.clone());
+        let shape = |portal: &Portal| Shape {
             columns: portal.columns.clone(),
             formats: portal.formats.clone(),
             framing: Framing::DataRow,
@@ -116,19 +113,25 @@ impl Connection {
                 if kind.writes_rows() && !is_last {
                     self.begin_implicit()?;
                 }
-                let stream = self.query(text, parameters, shape).await?;
+                let stream = match self.take_shortcut(portal).await? {
+                    Some(stream) => stream,
+                    None => self.query(text, parameters(portal), shape(portal)).await?,
+                };
                 let tag = || Reply::Tag(kind.tag_with(stream.changed.unwrap_or(0)));
                 return Ok(if kind.gives_rows { Reply::Rows(stream) } else { tag() });
             }
             Command::Subscribe(query) => {
-                return self.subscribe(query, parameters, shape).await.map(Reply::Rows);
+                return self.subscribe(query, parameters(portal), shape(portal)).await.map(Reply::Rows);
             }
-            Command::Show(name) => return self.show(name.as_deref(), shape).map(Reply::Rows),
+            Command::Show(name) => return self.show(name.as_deref(), shape(portal)).map(Reply::Rows),
             Command::Copy(Copy::In { table, columns, options }) => {
                 return Ok(Reply::Tag(format!("COPY {}", self.copy_in(table, columns, options).await?)));
             }
             Command::Copy(Copy::Out { query, options }) => {
-                return Ok(Reply::Tag(format!("COPY {}", self.copy_out(query, parameters, options).await?)));
+                return Ok(Reply::Tag(format!(
+                    "COPY {}",
+                    self.copy_out(query, parameters(portal), options).await?
+                )));
             }
             Command::Savepoint(_) | Command::Release(_) | Command::RollbackTo(_) | Command::Declare(..)
                 if matches!(self.session.status, Status::Idle | Status::Implicit) =>
@@ -167,9 +170,10 @@ impl Connection {
                 self.session.change_settings().set("all", None, false).map(|()| "DISCARD ALL")?
             }
             Command::Declare(name, query) => {
-                let mut cursor = Portal::new(Parsed::only(query)?, parameters.clone());
+                let mut cursor = Portal::new(Parsed::only(query)?, parameters(portal));
                 let shape = Shape { columns: None, formats: Vec::new(), framing: Framing::DataRow };
-                cursor.state = PortalState::Open(self.open(&cursor.parsed, parameters, shape).await?.into());
+                cursor.state =
+                    PortalState::Open(self.open(&cursor.parsed, parameters(portal), shape).await?.into());
                 self.keep_portal(name.clone(), cursor).map(|()| "DECLARE CURSOR")?
             }
             Command::Close(Some(name)) => self.take_portal(name).map(|_| "CLOSE CURSOR")?,

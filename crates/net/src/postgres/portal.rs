@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use keyfold_postgres::{Columns, Command, ParameterTypes, PgError, PgResult};
 use keyfold_runtime::Reservation;
-use keyfold_store::sql::{KeyLookup, Parameters, split_script};
+use keyfold_store::sql::{Parameters, Shortcut, split_script};
 use parking_lot::Mutex;
 use tokio::sync::OwnedSemaphorePermit;
 
@@ -17,17 +17,17 @@ pub(super) struct Parsed {
     pub(super) command: Command,
     /// What came before it in its message, unless that is long.
     before: Option<String>,
-    pub(super) shortcut: Mutex<Shortcut>,
+    pub(super) route: Mutex<Route>,
 }
 
 /// Whether a statement has a quicker way to its result than a plan.
 #[derive(Clone)]
-pub(super) enum Shortcut {
+pub(super) enum Route {
     /// Most statements that run once never run again.
     NotRun,
     NotSought,
-    None,
-    Lookup(Arc<KeyLookup>),
+    Planned,
+    Short(Arc<(Shortcut, Kept)>),
 }
 
 impl Parsed {
@@ -41,7 +41,7 @@ impl Parsed {
             text: text.into(),
             command: Command::parse(text)?,
             before,
-            shortcut: Shortcut::NotRun.into(),
+            route: Route::NotRun.into(),
         }))
     }
 

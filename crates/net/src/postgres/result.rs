@@ -31,6 +31,11 @@ impl ResultStream {
         Self { columns, changed: None, unsent: first, source }
     }
 
+    /// That of a write with no RETURNING.
+    pub(super) fn of_write(changed: u64) -> Self {
+        Self { changed: Some(changed), ..Self::new(Columns::default(), Bytes::new(), Source::Ended) }
+    }
+
     pub(super) fn is_live(&self) -> bool {
         matches!(self.source, Source::Live(_))
     }

@@ -20,6 +20,7 @@ use crate::server::state::ServerState;
 const KEPT_UNIT: usize = 512;
 /// Each open one holds a part of its result, which only closing the connection would take back.
 const MOST_PORTALS: usize = 256;
+const CANCELLED: &str = "57014";
 
 pub(super) struct Connection {
     pub(super) wire: Wire,
@@ -107,15 +108,14 @@ impl Connection {
     }
 
     /// Ready once the client has cancelled its statement, or its time is up.
-    pub(super) async fn cancelled(cancel: &mut CancelKey, deadline: Option<Instant>) -> Failure {
-        let cause = tokio::select! {
+    async fn cancelled(cancel: &mut CancelKey, deadline: Option<Instant>) -> Failure {
+        tokio::select! {
             biased;
-            _ = cancel.requests.changed() => "at its client's request",
+            _ = cancel.requests.changed() => cancellation(false),
             () = async { sleep_until(deadline.unwrap_or_else(Instant::now)).await }, if deadline.is_some() => {
-                "since it ran past statement_timeout"
+                cancellation(true)
             }
-        };
-        PgError::new("57014", format_args!("the statement was cancelled {cause}")).into()
+        }
     }
 
     /// Awaits `work`, unless the client cancels or leaves first.
@@ -128,7 +128,29 @@ impl Connection {
         }
     }
 
-    /// Runs `work` on a thread that may block. Once it is cancelled its end is still awaited, since it may have committed.
+    /// Awaits `work`, which `token` cancels. Once it is cancelled its end is still awaited, since it may have committed.
+    pub(super) async fn until_ended<T>(
+        &mut self,
+        work: impl Future<Output = T>,
+        token: &CancelToken,
+    ) -> Outcome<T> {
+        let mut work = std::pin::pin!(work);
+        match self.unless_given_up(&mut work).await {
+            Err(Failure::Error(_)) => token.cancel(),
+            ended => return ended,
+        }
+        // This work may be only a step of the statement, so the others must learn of it too.
+        if !self.is_late() {
+            self.cancel.requests.mark_changed();
+        }
+        Ok(work.await)
+    }
+
+    fn is_late(&self) -> bool {
+        self.deadline.is_some_and(|deadline| deadline <= Instant::now())
+    }
+
+    /// Runs `work` on a thread that may block.
     pub(super) async fn work<T: Send + 'static>(
         &mut self,
         cost: Cost,
@@ -136,25 +158,15 @@ impl Connection {
     ) -> Outcome<T> {
         let (server, mut local, token) =
             (Arc::clone(&self.session.server), self.session.take()?, CancelToken::new());
-        let mut running = self.session.server.sql_workers.run(cost, token.clone(), move || {
+        let running = self.session.server.sql_workers.run(cost, token.clone(), move || {
             let outcome = work(&server, &mut local);
             Ok((local, outcome))
         });
-        let (ended, cancellation) = match self.unless_given_up(&mut running).await {
-            Ok(ended) => (ended, None),
-            Err(Failure::Error(cancellation)) => {
-                token.cancel();
-                (running.await, Some(cancellation))
-            }
-            Err(failure) => return Err(failure),
-        };
-        let (local, outcome) = ended?;
+        let (local, outcome) = self.until_ended(running, &token).await??;
         self.session.put_back(local);
-        if cancellation.is_some() {
-            // This work may have been only a step of the statement.
-            self.cancel.requests.mark_changed();
-        }
-        Ok(outcome.map_err(|error| cancellation.filter(|it| it.code == error.code).unwrap_or(error))?)
+        outcome.map_err(
+            |error| if error.code == CANCELLED { cancellation(self.is_late()) } else { error.into() },
+        )
     }
 
     /// Makes the statements from here to the next Sync one transaction, unless they are in one.
@@ -201,6 +213,11 @@ impl Connection {
         }
         Ok(())
     }
+}
+
+fn cancellation(is_late: bool) -> Failure {
+    let cause = if is_late { "since it ran past statement_timeout" } else { "at its client's request" };
+    PgError::new(CANCELLED, format_args!("the statement was cancelled {cause}")).into()
 }
 
 fn no_portal(name: &str) -> Failure {

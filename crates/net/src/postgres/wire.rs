@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::{Buf, BytesMut};
 use keyfold_postgres::PgError;
@@ -68,6 +68,8 @@ pub(super) struct Wire {
     input: BytesMut,
     output: BytesMut,
     peeked: Option<Incoming>,
+    /// All the messages that it has, came before this.
+    pub(super) last_read: Instant,
     /// Whether the connection keeps rows for its client, so that it must not stay idle while memory is short.
     pub(super) holds_rows: bool,
     /// For the largest message since it last waited for one.
@@ -88,6 +90,7 @@ impl Wire {
             input: input.into(),
             output: BytesMut::new(),
             peeked: None,
+            last_read: Instant::now(),
             holds_rows: false,
             memory,
         }
@@ -114,7 +117,7 @@ impl Wire {
             self.shrink();
             tokio::select! {
                 biased;
-                read = read_more(&mut self.socket, &mut self.input) => read?,
+                read = read_more(&mut self.socket, &mut self.input, &mut self.last_read) => read?,
                 () = self.server.short_of_memory(), if self.holds_rows => {
                     let message = "the server ran out of its memory budget, and this connection had left rows unread";
                     return Err(Failure::Fatal(PgError::new("53200", message)));
@@ -150,7 +153,7 @@ impl Wire {
                 if refusal.is_some() {
                     left -= self.input.split().len();
                 }
-                timeout(LONGEST_GAP, read_more(&mut self.socket, &mut self.input))
+                timeout(LONGEST_GAP, read_more(&mut self.socket, &mut self.input, &mut self.last_read))
                     .await
                     .map_err(io::Error::from)??;
             }
@@ -169,7 +172,7 @@ impl Wire {
     /// Is ready once the client has left. What it sends meanwhile is kept.
     pub(super) async fn closed(&mut self) {
         while self.input.len() < BUFFER_LEN {
-            if read_more(&mut self.socket, &mut self.input).await.is_err() {
+            if read_more(&mut self.socket, &mut self.input, &mut self.last_read).await.is_err() {
                 return;
             }
         }
@@ -246,11 +249,13 @@ pub(super) fn stopping() -> Failure {
     Failure::Fatal(PgError::new("57P01", "the server is stopping"))
 }
 
-async fn read_more(socket: &mut Socket, input: &mut BytesMut) -> io::Result<()> {
+async fn read_more(socket: &mut Socket, input: &mut BytesMut, time: &mut Instant) -> io::Result<()> {
     if input.capacity() - input.len() < BUFFER_LEN / 16 {
         input.reserve(BUFFER_LEN / 4);
     }
-    match socket.read_buf(input).await? {
+    let len = socket.read_buf(input).await?;
+    *time = Instant::now();
+    match len {
         0 => Err(io::ErrorKind::UnexpectedEof.into()),
         _ => Ok(()),
     }

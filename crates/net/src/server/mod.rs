@@ -20,6 +20,7 @@ pub(crate) mod sql;
 pub(crate) mod state;
 mod statements;
 mod streams;
+pub(crate) mod submit;
 pub(crate) mod unsent;
 mod upkeep;
 mod upload;

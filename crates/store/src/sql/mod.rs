@@ -25,7 +25,7 @@ mod watch;
 
 pub use backend::{QueryProgress, SessionBackend};
 pub use keyfold_sql::ParameterType;
-pub use local::{CopiedRows, Description, KeyLookup, LocalSession, Looked};
+pub use local::{CopiedRows, Description, Inserted, KeyLookup, LocalSession, Missed, RowInsert, Shortcut};
 pub(crate) use local::{start_view, watch};
 pub use result::{AbortHandle, FileNotes, QueryRows, ResultColumn, ResultHead};
 pub use row_decoder::decode_row;

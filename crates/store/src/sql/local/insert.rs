@@ -104,6 +104,19 @@ impl Insert {
         Ok(Self { with, alias, columns, rows, arbiter, on_conflict })
     }
 
+    /// Whether its rows take next to no work, and a key that is taken is an error.
+    pub(super) fn is_plain(&self) -> bool {
+        let is_plain = |node: &Expr| match node {
+            Expr::Cast { expr, .. } | Expr::UnaryOp { expr, .. } => matches!(**expr, Expr::Value(_)),
+            Expr::Function(call) => {
+                ["now()", "current_timestamp"].contains(&&*call.to_string().to_lowercase())
+            }
+            _ => matches!(node, Expr::Value(_)) || is_default(node),
+        };
+        matches!((&self.rows, &self.on_conflict, &self.with), (NewRows::Values(rows), Resolution::Fail, None)
+            if rows.iter().flatten().all(is_plain))
+    }
+
     /// Whether its rows get new keys, which no other writer can have used.
     pub(super) fn generates_keys(&self, table: &PinnedTable) -> bool {
         table.schema.as_ref().is_some_and(|schema| schema.key().len() == 0)

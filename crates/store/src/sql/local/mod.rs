@@ -11,7 +11,6 @@ mod columns;
 mod define;
 mod files;
 mod insert;
-mod key_lookup;
 mod lineage;
 mod literals;
 mod live;
@@ -21,6 +20,7 @@ mod pinned;
 mod relations;
 mod run;
 mod savepoints;
+mod shortcut;
 mod show;
 mod survey;
 mod syntax;
@@ -31,7 +31,7 @@ mod update;
 mod views;
 mod write;
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use keyfold_formats::ReadOptions;
 use keyfold_rows::sql::ast::{self, TransactionAccessMode, TransactionIsolationLevel, TransactionMode};
@@ -41,12 +41,12 @@ use keyfold_table::{Error, ErrorKind, Result, Snapshot};
 
 use self::define::ConfirmDrop;
 use self::files::OpenFiles;
-pub use self::key_lookup::{KeyLookup, Looked};
 pub(crate) use self::live::watch;
 pub(crate) use self::materialized::start_view;
 use self::relations::Relations;
 pub use self::run::CopiedRows;
 use self::run::{Run, noted, plan_lines};
+pub use self::shortcut::{Inserted, KeyLookup, Missed, RowInsert, Shortcut};
 use self::survey::Survey;
 use self::transaction::Transaction;
 pub use self::typing::Description;
@@ -54,7 +54,7 @@ use self::typing::{Occasion, Typing};
 use self::write::{Purpose, Write};
 use super::backend::{QueryProgress, SessionBackend};
 use super::result::QueryRows;
-use super::statement::Statement;
+use super::statement::{Parameters, Statement};
 use crate::LocalStore;
 
 /// The statements of one session on a [`LocalStore`], for code that carries them to it, as a server does.
@@ -122,19 +122,30 @@ impl LocalSession {
         Ok(Description { parameters: typing.parameters.into_inner(), columns: rows.head.typed_columns() })
     }
 
-    /// A quicker way to run `statement` with other parameters, if it is a query for one row by its key.
-    pub fn key_lookup(&self, statement: &Statement) -> Option<KeyLookup> {
+    /// A quicker way for this session to run `statement` with other parameters, if there is one.
+    pub fn shortcut(&self, statement: &Statement) -> Option<Shortcut> {
         let (typing, progress) = (Typing::new(Occasion::Running), QueryProgress::default());
         let parameters = statement.parameters.values().ok()?;
         let run =
             Run { typing: Some(&typing), ..Run::new(&self.store, &statement.text, &parameters, &progress) };
-        let planned = parse(run.text, |parsed| match &parsed[..] {
-            [only @ ast::Statement::Query(query)] if Survey::of(only).only_reads => {
-                KeyLookup::plan(&run, query).ok()?
-            }
-            _ => None,
-        });
-        planned.ok()?
+        let plan = |[only]: [_; 1]| Shortcut::plan(&run, only, self.write_refusal.is_none()).ok()?;
+        parse(run.text, |parsed| plan(parsed.try_into().ok()?)).ok()?
+    }
+
+    /// The row that the query of `lookup` would have given if it had begun at `asked`, as a JSON object whose fields have
+    /// no names. It never blocks.
+    pub fn look_up(
+        &self,
+        lookup: &KeyLookup,
+        parameters: &Parameters,
+        asked: Instant,
+    ) -> Result<Option<Vec<u8>>, Missed> {
+        lookup.run(parameters, self.transaction.as_ref(), asked)
+    }
+
+    /// Makes the rows of `insert`, and adds them to its transaction if it has one. It never blocks.
+    pub fn insert(&mut self, insert: &RowInsert, parameters: &Parameters) -> Result<Inserted, Missed> {
+        insert.run(&self.store, parameters, self.transaction.as_mut())
     }
 
     /// Runs `statement`, an INSERT, with `rows` in place of its own. Gives how many it wrote.

@@ -159,19 +159,26 @@ pub(super) fn commit(
     tables: impl IntoIterator<Item = PinnedTable>,
     need_conditions: bool,
 ) -> Result<()> {
-    let mut commit = Commit::new();
-    for table in tables.into_iter().filter(|table| !table.writes.is_empty()) {
-        let (rows, batch) = (if need_conditions { table.conditions()? } else { Vec::new() }, table.batch());
-        let reads = Reads { position: Some(table.position), rows, scans: Vec::new() };
-        commit.parts.insert(table.name, Part { reads, batch });
-    }
-    commit.check_limits()?;
+    let commit = commit_of(tables, need_conditions)?;
     if store.takes_conditions() && !commit.parts.is_empty() {
         return store.call(Request::Commit(Cow::Owned(commit))).map(drop);
     }
     commit.parts.into_iter().try_for_each(|(name, Part { reads, batch })| {
         store.table(&name)?.call(Request::Write(reads.rows.into(), Cow::Owned(batch))).map(drop)
     })
+}
+
+pub(super) fn commit_of(
+    tables: impl IntoIterator<Item = PinnedTable>,
+    need_conditions: bool,
+) -> Result<Commit> {
+    let mut commit = Commit::new();
+    for table in tables.into_iter().filter(|table| !table.writes.is_empty()) {
+        let (rows, batch) = (if need_conditions { table.conditions()? } else { Vec::new() }, table.batch());
+        let reads = Reads { position: Some(table.position), rows, scans: Vec::new() };
+        commit.parts.insert(table.name, Part { reads, batch });
+    }
+    commit.check_limits().map(|()| commit)
 }
 
 /// Stores the pending writes of `table`, whose other writers `lock` has shut out since before its snapshot.

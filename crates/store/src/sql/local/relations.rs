@@ -64,7 +64,13 @@ impl<'a> Relations<'a> {
             }
             None => pin_with_views(run, &tables, &stored)?,
         };
-        Ok(Self { run: *run, tables, views, stored, assumes_statistics: false, known: BTreeMap::new() })
+        Ok(Self { tables, views, stored, ..Self::none(run) })
+    }
+
+    /// For a statement that reads no table.
+    pub(super) fn none(run: &Run<'a>) -> Self {
+        let (tables, views, stored, known) = Default::default();
+        Self { run: *run, tables, views, stored, assumes_statistics: false, known }
     }
 
     /// Adds to the `binding` of `query` what it needs when the materialized views are computed from their queries.

@@ -178,6 +178,16 @@ impl Transaction {
         Ok(())
     }
 
+    /// The table `name`, if a statement has named it already.
+    pub(super) fn in_use(&self, name: &str) -> Option<&PinnedTable> {
+        self.tables.get(name).filter(|_| self.used.contains(name))
+    }
+
+    /// The same if it may be written.
+    pub(super) fn writable(&self, name: &str) -> Option<&PinnedTable> {
+        self.in_use(name).filter(|_| !self.is_read_only)
+    }
+
     pub(super) fn pending(&self, table: &str) -> Option<&PendingWrites> {
         self.tables.get(table).map(|table| &*table.writes)
     }

@@ -233,6 +233,16 @@ impl Write {
         Ok(Self { table, selection, change: Change::Delete, returning })
     }
 
+    /// Its table and its rows, if it only inserts [plain values](Insert::is_plain).
+    pub(super) fn into_plain_insert(self) -> Option<(Ident, Box<Insert>)> {
+        match self.change {
+            Change::Insert(insert) if insert.is_plain() && self.returning.is_none() => {
+                Some((self.table, insert))
+            }
+            _ => None,
+        }
+    }
+
     /// `names` are the tables and views that it reads.
     pub(super) fn run(
         &self,

@@ -1,34 +1,38 @@
-//! A query for one row by its key, planned once and then answered with no plan and no waiting.
+//! A query for one row by its key.
 //!
 //! The planner still decides what the query's columns are. Only its condition is read from the syntax, since a plan has the
 //! values of the parameters in it and not their places.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use keyfold_formats::push_key_part;
 use keyfold_rows::sql::ast::{self, BinaryOperator, Expr, Ident, SetExpr};
 use keyfold_rows::sql::{Tokens, is_named, parameter_number, unbracketed};
-use keyfold_rows::{DeclaredFields, Filter, SqlType};
-use keyfold_table::{Result, RowParser, ScanColumn};
+use keyfold_rows::{Filter, SqlType};
+use keyfold_table::{Result, RowParser, ScanColumn, Snapshot};
 use keyfold_view::{Node, Plan};
+use parking_lot::Mutex;
 
-use super::names::pick;
-use super::pinned::PinnedTable;
-use super::relations::Relations;
-use super::run::Run;
-use super::syntax::written_table;
-use crate::sql::statement::Parameters;
-use crate::{ColumnType, LocalTable};
+use super::planned_table::{Missed, PlannedTable};
+use crate::ColumnType;
+use crate::sql::Parameters;
+use crate::sql::local::names::pick;
+use crate::sql::local::pinned::PinnedTable;
+use crate::sql::local::relations::Relations;
+use crate::sql::local::run::Run;
+use crate::sql::local::syntax::written_table;
+use crate::sql::local::transaction::Transaction;
 
 /// A longer value is left to a thread that may take its time, and is counted against the budget there.
 const LONGEST_VALUE: usize = 8 << 10;
 
 /// A query such as `SELECT a, b FROM t WHERE id = $1`, whose parameters give a whole key.
+#[derive(Debug)]
 pub struct KeyLookup {
-    table: Arc<LocalTable>,
-    /// The declaration that it was planned with.
-    declared: Arc<DeclaredFields>,
-    generation: u64,
+    table: PlannedTable,
+    /// When the table was last found to have all that had been committed.
+    current_at: Mutex<Option<Instant>>,
     key: Vec<KeyPart>,
     parser: RowParser,
     /// For each column, its place among those that `parser` reads.
@@ -36,22 +40,10 @@ pub struct KeyLookup {
     columns: Arc<[(String, SqlType)]>,
 }
 
+#[derive(Debug)]
 struct KeyPart {
     parameter: usize,
     is_integer: bool,
-}
-
-/// What a [`KeyLookup`] has come to.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Looked {
-    /// The row, as a JSON object whose fields are the columns, though without their names.
-    Found(Vec<u8>),
-    /// There is no such row.
-    Absent,
-    /// This time the query must be run, as when the table has yet to take in a commit.
-    Undecided,
-    /// The table has changed its columns, or is another one by now.
-    Outdated,
 }
 
 impl KeyLookup {
@@ -59,14 +51,7 @@ impl KeyLookup {
         let (SetExpr::Select(select), None) = (&*query.body, &query.with) else { return Ok(None) };
         let ([from], Some(condition)) = (&select.from[..], &select.selection) else { return Ok(None) };
         let (name, alias) = written_table(run, from.clone())?;
-        let local = run.store.table(&name.value)?;
-        // On Kafka only a broker knows whether the table is current.
-        let Some(live) = local.live_if_any()?.filter(|_| !run.store.logs().abilities().shared_logs) else {
-            return Ok(None);
-        };
-        // From here on, the table takes up changes to its declaration unasked.
-        live.follow()?;
-        let (generation, declared) = (live.generation(), live.snapshot()?.declared());
+        let Some(planned_table) = PlannedTable::find(run, &name)? else { return Ok(None) };
         let mut relations = Relations::load(run, std::slice::from_ref(&name), None)?;
         let (table, planned) = (relations.table(&name)?, relations.plan(query)?);
         let columns = run.typing.map(|typing| typing.columns(&planned)).unwrap_or_default();
@@ -84,7 +69,7 @@ impl KeyLookup {
             return Ok(None);
         }
         let parser = RowParser::new(&read, &Filter::all());
-        Ok(Some(Self { table: local, declared, generation, key, parser, places, columns }))
+        Ok(Some(Self { table: planned_table, current_at: None.into(), key, parser, places, columns }))
     }
 
     /// The columns of the query.
@@ -92,35 +77,52 @@ impl KeyLookup {
         &self.columns
     }
 
-    /// What the query would give for these `parameters`, outside a transaction. It never blocks.
-    pub fn get(&self, parameters: &Parameters) -> Looked {
-        let Some((live, rows)) =
-            self.table.opened().and_then(|live| live.snapshot().ok().map(|rows| (live, rows)))
-        else {
-            return Looked::Outdated;
-        };
-        if live.generation() != self.generation || !Arc::ptr_eq(&rows.declared(), &self.declared) {
-            return Looked::Outdated;
-        }
-        let Some(key) = self.key_for(parameters).filter(|_| live.log().surely_ends_at(rows.position()))
-        else {
-            return Looked::Undecided;
-        };
-        match rows.get(&key) {
-            Ok(None) => Looked::Absent,
-            Ok(Some(row)) if row.value.len() <= LONGEST_VALUE => {
-                let (mut cells, mut json) =
-                    (Vec::with_capacity(self.places.len()), Vec::with_capacity(row.value.len()));
-                self.parser.parse(&key, row.lend(), &mut cells);
-                for &place in &self.places {
-                    json.extend_from_slice(if json.is_empty() { br#"{"":"# } else { br#","":"# });
-                    cells[place].write_json(&mut json);
-                }
-                json.push(b'}');
-                Looked::Found(json)
+    /// The row, if there is one, as a JSON object whose fields are the columns, though without their names.
+    pub(in crate::sql::local) fn run(
+        &self,
+        parameters: &Parameters,
+        transaction: Option<&Transaction>,
+        asked: Instant,
+    ) -> Result<Option<Vec<u8>>, Missed> {
+        let key = self.key_for(parameters).ok_or(Missed::Once)?;
+        let rows = match transaction {
+            None => self.rows_as_of(asked)?,
+            Some(transaction) => {
+                self.table.latest()?;
+                let table =
+                    transaction.in_use(&self.table.name).filter(|table| !table.writes.contains_key(&key[..]));
+                table
+                    .and_then(|table| table.rows.clone())
+                    .filter(|rows| self.table.declares(rows))
+                    .ok_or(Missed::Once)?
             }
-            _ => Looked::Undecided,
+        };
+        let row = match rows.get(&key) {
+            Ok(None) => return Ok(None),
+            Ok(Some(row)) if row.value.len() <= LONGEST_VALUE => row,
+            _ => return Err(Missed::Once),
+        };
+        let (mut cells, mut json) =
+            (Vec::with_capacity(self.places.len()), Vec::with_capacity(row.value.len()));
+        self.parser.parse(&key, row.lend(), &mut cells);
+        for &place in &self.places {
+            json.extend_from_slice(if json.is_empty() { br#"{"":"# } else { br#","":"# });
+            cells[place].write_json(&mut json);
         }
+        json.push(b'}');
+        Ok(Some(json))
+    }
+
+    /// Rows that hold all that was committed before `asked`. Queries that came together share one look at the log.
+    fn rows_as_of(&self, asked: Instant) -> Result<Snapshot, Missed> {
+        let mut current_at = self.current_at.lock();
+        let (live, rows) = self.table.latest()?;
+        if current_at.is_none_or(|current_at| current_at <= asked) {
+            let began = Instant::now();
+            *current_at =
+                Some(live.log().surely_ends_at(rows.position()).then_some(began).ok_or(Missed::Once)?);
+        }
+        Ok(rows)
     }
 
     /// `None` unless each value is plainly one of its column's.
@@ -198,10 +200,4 @@ fn columns_of(plan: &Plan, table: &str) -> Option<(Vec<ScanColumn>, Vec<usize>)>
     };
     let (read, places) = columns_of(plan.inputs.first()?, table).filter(|_| !picked.is_empty())?;
     Some((read, picked.into_iter().map(|place| places.get(place).copied()).collect::<Option<_>>()?))
-}
-
-impl std::fmt::Debug for KeyLookup {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("KeyLookup").field("columns", &self.columns).finish_non_exhaustive()
-    }
 }
