@@ -149,7 +149,7 @@ public class JdbcTest {
         execute(db, "CREATE INDEX java_by_qty ON java_stock (qty, sku)");
         var about = db.getMetaData();
         equal(db.getSchema(), "public");
-        equal(about.getMaxTableNameLength(), 63);
+        equal(about.getMaxTableNameLength() >= 63, true);
         equal(rows(about.getSchemas(), "TABLE_SCHEM"), "information_schema, pg_catalog, public");
         equal(rows(about.getCatalogs(), "TABLE_CAT").contains(db.getCatalog()), true);
         var tables = about.getTables(null, "public", "java\\_st%", new String[] {"TABLE", "VIEW"});

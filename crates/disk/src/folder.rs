@@ -315,6 +315,11 @@ impl Folder {
         self.read_mark(&*self.head()?)
     }
 
+    /// The same, unless a writer is in the middle of publishing.
+    pub(crate) fn mark_at_once(&self) -> Option<Mark> {
+        Mark::read(&*self.head().ok()?, &self.head_path, self.identity.id).ok()
+    }
+
     fn read_mark(&self, head: &File) -> Result<Mark> {
         let read = || Mark::read(head, &self.head_path, self.identity.id);
         let describe = || format!("a whole reading of {}", self.head_path.display());

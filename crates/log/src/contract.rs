@@ -132,6 +132,12 @@ pub trait Log: Send + Sync {
         true
     }
 
+    /// True only if a catch-up from `position` would find no record. It never waits, and false is always right.
+    /// It need not notice that the log has been dropped.
+    fn surely_ends_at(&self, _position: &Position) -> bool {
+        false
+    }
+
     /// A writer that no role fences.
     fn writer(&self) -> Result<Arc<dyn Writer>>;
 

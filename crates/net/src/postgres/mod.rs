@@ -14,6 +14,7 @@ mod portal;
 mod query;
 mod result;
 mod session;
+mod shortcut;
 mod startup;
 mod state;
 mod wire;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use keyfold_postgres::{PgError, PgResult, SqlKind};
+use keyfold_postgres::{PgError, PgResult, Settings, SqlKind};
 use keyfold_runtime::{CancelToken, Share};
 use keyfold_store::Cost;
 use keyfold_store::sql::{LocalSession, Parameters, QueryProgress, SessionBackend, Statement};
@@ -11,7 +11,7 @@ use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep_until};
 
 use super::cancel::CancelKey;
-use super::portal::{Kept, Portal, Prepared};
+use super::portal::{Kept, Portal, Prepared, Recent};
 use super::session::{Session, Status};
 use super::wire::{Failure, Outcome, Wire};
 use crate::server::state::ServerState;
@@ -20,6 +20,7 @@ use crate::server::state::ServerState;
 const KEPT_UNIT: usize = 512;
 /// Each open one holds a part of its result, which only closing the connection would take back.
 const MOST_PORTALS: usize = 256;
+const CANCELLED: &str = "57014";
 
 pub(super) struct Connection {
     pub(super) wire: Wire,
@@ -27,6 +28,9 @@ pub(super) struct Connection {
     pub(super) cancel: CancelKey,
     pub(super) statements: foldhash::HashMap<String, Prepared>,
     pub(super) portals: foldhash::HashMap<String, Portal>,
+    pub(super) recent: Recent,
+    /// The settings that the client was last told of.
+    pub(super) reported: Arc<Settings>,
     /// How much more its statements and portals may take.
     room: Arc<Semaphore>,
     /// Of the statement that is running.
@@ -36,14 +40,16 @@ pub(super) struct Connection {
 impl Connection {
     pub(super) fn new(wire: Wire, session: Session, cancel: CancelKey) -> Self {
         let room =
-            Semaphore::new((session.server.budget().limit(Share::Requests) / 2 / KEPT_UNIT).min(1 << 30))
+            Semaphore::new((session.server.budget().limit(Share::Requests) / 4 / KEPT_UNIT).min(1 << 30))
                 .into();
         Self {
             wire,
+            reported: Arc::clone(&session.settings),
             session,
             cancel,
             statements: Default::default(),
             portals: Default::default(),
+            recent: Recent::default(),
             room,
             deadline: None,
         }
@@ -90,21 +96,26 @@ impl Connection {
         Statement { in_transaction: self.session.in_transaction(), text: text.into(), parameters }
     }
 
+    /// A message begins some work. A request to cancel that came before it was meant for other work.
+    pub(super) fn start_afresh(&mut self) {
+        self.cancel.requests.mark_unchanged();
+        self.start_clock();
+    }
+
     /// A statement begins.
     pub(super) fn start_clock(&mut self) {
         self.deadline = self.session.settings.statement_timeout().map(|timeout| Instant::now() + timeout);
     }
 
     /// Ready once the client has cancelled its statement, or its time is up.
-    pub(super) async fn cancelled(cancel: &mut CancelKey, deadline: Option<Instant>) -> Failure {
-        let cause = tokio::select! {
+    async fn cancelled(cancel: &mut CancelKey, deadline: Option<Instant>) -> Failure {
+        tokio::select! {
             biased;
-            _ = cancel.requests.changed() => "at its client's request",
+            _ = cancel.requests.changed() => cancellation(false),
             () = async { sleep_until(deadline.unwrap_or_else(Instant::now)).await }, if deadline.is_some() => {
-                "since it ran past statement_timeout"
+                cancellation(true)
             }
-        };
-        PgError::new("57014", format_args!("the statement was cancelled {cause}")).into()
+        }
     }
 
     /// Awaits `work`, unless the client cancels or leaves first.
@@ -117,7 +128,29 @@ impl Connection {
         }
     }
 
-    /// Runs `work` on a thread that may block. Once it is cancelled its end is still awaited, since it may have committed.
+    /// Awaits `work`, which `token` cancels. Once it is cancelled its end is still awaited, since it may have committed.
+    pub(super) async fn until_ended<T>(
+        &mut self,
+        work: impl Future<Output = T>,
+        token: &CancelToken,
+    ) -> Outcome<T> {
+        let mut work = std::pin::pin!(work);
+        match self.unless_given_up(&mut work).await {
+            Err(Failure::Error(_)) => token.cancel(),
+            ended => return ended,
+        }
+        // This work may be only a step of the statement, so the others must learn of it too.
+        if !self.is_late() {
+            self.cancel.requests.mark_changed();
+        }
+        Ok(work.await)
+    }
+
+    fn is_late(&self) -> bool {
+        self.deadline.is_some_and(|deadline| deadline <= Instant::now())
+    }
+
+    /// Runs `work` on a thread that may block.
     pub(super) async fn work<T: Send + 'static>(
         &mut self,
         cost: Cost,
@@ -125,21 +158,15 @@ impl Connection {
     ) -> Outcome<T> {
         let (server, mut local, token) =
             (Arc::clone(&self.session.server), self.session.take()?, CancelToken::new());
-        let mut running = self.session.server.sql_workers.run(cost, token.clone(), move || {
+        let running = self.session.server.sql_workers.run(cost, token.clone(), move || {
             let outcome = work(&server, &mut local);
             Ok((local, outcome))
         });
-        let (ended, cancellation) = match self.unless_given_up(&mut running).await {
-            Ok(ended) => (ended, None),
-            Err(Failure::Error(cancellation)) => {
-                token.cancel();
-                (running.await, Some(cancellation))
-            }
-            Err(failure) => return Err(failure),
-        };
-        let (local, outcome) = ended?;
+        let (local, outcome) = self.until_ended(running, &token).await??;
         self.session.put_back(local);
-        Ok(outcome.map_err(|error| cancellation.filter(|it| it.code == error.code).unwrap_or(error))?)
+        outcome.map_err(
+            |error| if error.code == CANCELLED { cancellation(self.is_late()) } else { error.into() },
+        )
     }
 
     /// Makes the statements from here to the next Sync one transaction, unless they are in one.
@@ -159,22 +186,23 @@ impl Connection {
     /// The transaction ends whether this succeeds or not.
     pub(super) async fn commit(&mut self) -> Outcome<()> {
         let commit = self.statement_of("COMMIT", Parameters::new(())?);
-        let outcome = match self.session.with(|local| Ok(local.pending_bytes())) {
-            Ok(0) => Ok(()),
-            Ok(_) => {
-                self.work(Cost::Brief, |_, local| {
-                    Ok(local.run(commit, &QueryProgress::default()).map(drop)?)
-                })
-                .await
-            }
-            Err(taken_back) => Err(taken_back.into()),
-        };
-        self.end_transaction();
+        let outcome =
+            match self.session.with(|local| Ok(local.transaction_age().map(|_| local.pending_bytes()))) {
+                Ok(Some(0)) => Ok(()),
+                Ok(_) => {
+                    self.work(Cost::Brief, |_, local| {
+                        Ok(local.run(commit, &QueryProgress::default()).map(drop)?)
+                    })
+                    .await
+                }
+                Err(taken_back) => Err(taken_back.into()),
+            };
+        self.end_transaction(outcome.is_ok());
         outcome
     }
 
-    pub(super) fn end_transaction(&mut self) {
-        self.session.end_transaction();
+    pub(super) fn end_transaction(&mut self, is_committed: bool) {
+        self.session.end_transaction(is_committed);
         self.portals.clear();
     }
 
@@ -185,6 +213,11 @@ impl Connection {
         }
         Ok(())
     }
+}
+
+fn cancellation(is_late: bool) -> Failure {
+    let cause = if is_late { "since it ran past statement_timeout" } else { "at its client's request" };
+    PgError::new(CANCELLED, format_args!("the statement was cancelled {cause}")).into()
 }
 
 fn no_portal(name: &str) -> Failure {

@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::{Buf, BytesMut};
 use keyfold_postgres::PgError;
@@ -68,7 +68,11 @@ pub(super) struct Wire {
     input: BytesMut,
     output: BytesMut,
     peeked: Option<Incoming>,
-    /// For the largest message since the connection was last ready.
+    /// All the messages that it has, came before this.
+    pub(super) last_read: Instant,
+    /// Whether the connection keeps rows for its client, so that it must not stay idle while memory is short.
+    pub(super) holds_rows: bool,
+    /// For the largest message since it last waited for one.
     memory: Reservation,
 }
 
@@ -86,6 +90,8 @@ impl Wire {
             input: input.into(),
             output: BytesMut::new(),
             peeked: None,
+            last_read: Instant::now(),
+            holds_rows: false,
             memory,
         }
     }
@@ -108,9 +114,14 @@ impl Wire {
                     ))));
                 }
             }
+            self.shrink();
             tokio::select! {
                 biased;
-                read = read_more(&mut self.socket, &mut self.input) => read?,
+                read = read_more(&mut self.socket, &mut self.input, &mut self.last_read) => read?,
+                () = self.server.short_of_memory(), if self.holds_rows => {
+                    let message = "the server ran out of its memory budget, and this connection had left rows unread";
+                    return Err(Failure::Fatal(PgError::new("53200", message)));
+                }
                 () = self.server.stopped() => return Err(stopping()),
             }
         }
@@ -134,7 +145,7 @@ impl Wire {
             let needed = self.memory.bytes().max(COPIES * len);
             refusal = match len > LONGEST_MESSAGE {
                 true => Some(PgError::new("54000", "a message may have at most 128 MiB")),
-                false => self.memory.try_resize(needed, "the message").err().map(|it| Error::from(it).into()),
+                false => reserve(&mut self.memory, needed, "the message").err(),
             };
             self.input.reserve(if refusal.is_some() { 0 } else { len.saturating_sub(self.input.len()) });
             let mut left = len;
@@ -142,7 +153,7 @@ impl Wire {
                 if refusal.is_some() {
                     left -= self.input.split().len();
                 }
-                timeout(LONGEST_GAP, read_more(&mut self.socket, &mut self.input))
+                timeout(LONGEST_GAP, read_more(&mut self.socket, &mut self.input, &mut self.last_read))
                     .await
                     .map_err(io::Error::from)??;
             }
@@ -161,7 +172,7 @@ impl Wire {
     /// Is ready once the client has left. What it sends meanwhile is kept.
     pub(super) async fn closed(&mut self) {
         while self.input.len() < BUFFER_LEN {
-            if read_more(&mut self.socket, &mut self.input).await.is_err() {
+            if read_more(&mut self.socket, &mut self.input, &mut self.last_read).await.is_err() {
                 return;
             }
         }
@@ -204,7 +215,7 @@ impl Wire {
     }
 
     /// Gives back the memory that large messages took.
-    pub(super) fn shrink(&mut self) {
+    fn shrink(&mut self) {
         if self.memory.bytes() > 0 && self.input.len() <= BUFFER_LEN {
             self.input = self.input[..].into();
             self.memory.resize(0);
@@ -223,15 +234,28 @@ impl Wire {
     }
 }
 
+/// Makes `memory` so many `bytes`. One connection may not take the whole share for that.
+pub(super) fn reserve(memory: &mut Reservation, bytes: usize, what: &'static str) -> Result<(), PgError> {
+    if bytes > memory.budget().limit(Share::Requests) / 3 {
+        return Err(PgError::new(
+            "53200",
+            format_args!("{what} is too large for the server's memory budget"),
+        ));
+    }
+    Ok(memory.try_resize(bytes, what).map_err(Error::from)?)
+}
+
 pub(super) fn stopping() -> Failure {
     Failure::Fatal(PgError::new("57P01", "the server is stopping"))
 }
 
-async fn read_more(socket: &mut Socket, input: &mut BytesMut) -> io::Result<()> {
+async fn read_more(socket: &mut Socket, input: &mut BytesMut, time: &mut Instant) -> io::Result<()> {
     if input.capacity() - input.len() < BUFFER_LEN / 16 {
         input.reserve(BUFFER_LEN / 4);
     }
-    match socket.read_buf(input).await? {
+    let len = socket.read_buf(input).await?;
+    *time = Instant::now();
+    match len {
         0 => Err(io::ErrorKind::UnexpectedEof.into()),
         _ => Ok(()),
     }

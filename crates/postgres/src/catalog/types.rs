@@ -27,7 +27,7 @@ const JSON: PgType = of([114, 199], "json", "json", -1, 'U');
 /// Those of columns and parameters, and those that drivers look up.
 pub(super) const TYPES: [PgType; 17] = [
     of([16, 1000], "bool", "boolean", 1, 'B'),
-    of([19, 1003], "name", "name", 64, 'S'),
+    of([19, 1003], "name", "name", 256, 'S'),
     of([20, 1016], "int8", "bigint", 8, 'N'),
     of([21, 1005], "int2", "smallint", 2, 'N'),
     of([23, 1007], "int4", "integer", 4, 'N'),

@@ -20,6 +20,7 @@ mod pinned;
 mod relations;
 mod run;
 mod savepoints;
+mod shortcut;
 mod show;
 mod survey;
 mod syntax;
@@ -44,7 +45,8 @@ pub(crate) use self::live::watch;
 pub(crate) use self::materialized::start_view;
 use self::relations::Relations;
 pub use self::run::CopiedRows;
-use self::run::{Run, noted, plan_lines, present};
+use self::run::{Run, noted, plan_lines};
+pub use self::shortcut::{Inserted, KeyLookup, Missed, RowInsert, Shortcut};
 use self::survey::Survey;
 use self::transaction::Transaction;
 pub use self::typing::Description;
@@ -52,7 +54,7 @@ use self::typing::{Occasion, Typing};
 use self::write::{Purpose, Write};
 use super::backend::{QueryProgress, SessionBackend};
 use super::result::QueryRows;
-use super::statement::Statement;
+use super::statement::{Parameters, Statement};
 use crate::LocalStore;
 
 /// The statements of one session on a [`LocalStore`], for code that carries them to it, as a server does.
@@ -120,6 +122,32 @@ impl LocalSession {
         Ok(Description { parameters: typing.parameters.into_inner(), columns: rows.head.typed_columns() })
     }
 
+    /// A quicker way for this session to run `statement` with other parameters, if there is one.
+    pub fn shortcut(&self, statement: &Statement) -> Option<Shortcut> {
+        let (typing, progress) = (Typing::new(Occasion::Running), QueryProgress::default());
+        let parameters = statement.parameters.values().ok()?;
+        let run =
+            Run { typing: Some(&typing), ..Run::new(&self.store, &statement.text, &parameters, &progress) };
+        let plan = |[only]: [_; 1]| Shortcut::plan(&run, only, self.write_refusal.is_none()).ok()?;
+        parse(run.text, |parsed| plan(parsed.try_into().ok()?)).ok()?
+    }
+
+    /// The row that the query of `lookup` would have given if it had begun at `asked`, as a JSON object whose fields have
+    /// no names. It never blocks.
+    pub fn look_up(
+        &self,
+        lookup: &KeyLookup,
+        parameters: &Parameters,
+        asked: Instant,
+    ) -> Result<Option<Vec<u8>>, Missed> {
+        lookup.run(parameters, self.transaction.as_ref(), asked)
+    }
+
+    /// Makes the rows of `insert`, and adds them to its transaction if it has one. It never blocks.
+    pub fn insert(&mut self, insert: &RowInsert, parameters: &Parameters) -> Result<Inserted, Missed> {
+        insert.run(&self.store, parameters, self.transaction.as_mut())
+    }
+
     /// Runs `statement`, an INSERT, with `rows` in place of its own. Gives how many it wrote.
     pub fn insert_copied(&mut self, statement: &Statement, rows: CopiedRows<'_>) -> Result<u64> {
         self.execute(statement, &QueryProgress::default(), None, Some(rows))?.finish()
@@ -173,17 +201,9 @@ impl LocalSession {
             return Err(ended());
         }
         let outcome = statement.parameters.values().and_then(|parameters| {
-            let run = Run {
-                store: &self.store,
-                text: &statement.text,
-                parameters: &parameters,
-                now: transaction.as_ref().map_or_else(present, |transaction| transaction.began),
-                asked: Instant::now(),
-                files: self.files.as_ref(),
-                progress,
-                typing,
-                copied,
-            };
+            let mut run = Run::new(&self.store, &statement.text, &parameters, progress);
+            (run.files, run.typing, run.copied) = (self.files.as_ref(), typing, copied);
+            run.now = transaction.as_ref().map_or(run.now, |transaction| transaction.began);
             let outcome = parse(run.text, |mut parsed| match (parsed.pop(), parsed.is_empty()) {
                 (Some(only), true) => self.dispatch(&run, only, &mut transaction),
                 (None, _) => Err(Error::invalid("there is no statement to run")),
