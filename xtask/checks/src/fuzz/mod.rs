@@ -10,6 +10,7 @@ mod json;
 mod model;
 mod mutation;
 mod network;
+mod postgres;
 mod runs;
 mod scans;
 mod statements;
@@ -51,6 +52,7 @@ pub const TARGETS: &[Target] = &[
     catalogue::SCHEMA,
     network::FRAME,
     network::SERVER,
+    postgres::POSTGRES,
     network::HTTP,
     json::JSON,
     files::CSV,

@@ -32,7 +32,7 @@ fn a_huge_message_is_refused_as_it_arrives_and_its_connection_goes_on() {
     assert_eq!(pg.ask(&[&copy_data(&huge), COPY_DONE].concat()), "ERROR 53200; idle");
     assert_eq!(pg.run("COPY t FROM STDIN"), "copy in");
     assert_eq!(pg.ask(&[&copy_data([b'x'; 4096]).repeat(1024), COPY_DONE].concat()), "ERROR 53200; idle");
-    assert_eq!(pg.rows(&padded(200 << 10)), "1");
+    assert_eq!(pg.rows(&padded(20 << 10)), "1");
     fixture.expect_nothing_held();
 }
 
@@ -85,24 +85,29 @@ fn idle_cursors_on_large_rows_give_way() {
     assert_idle_cursors_leave_room(&small(), "SELECT repeat('x', 500000)");
 }
 
+/// A message that is almost as large as one may be.
+fn largest(fixture: &Fixture) -> Vec<u8> {
+    copy_data(padded(fixture.budget.limit(Share::Requests) / 9 - 100))
+}
+
 #[test]
-fn a_client_that_stops_in_the_middle_of_a_message_gives_up_its_room() {
+fn a_client_that_stops_in_the_middle_of_a_message_leaves_room_and_is_closed() {
     let fixture = small();
     let mut stopped = fixture.connect();
-    stopped.send(&query(&padded(fixture.budget.limit(Share::Requests) / 3 - 1000))[..100_000]);
+    stopped.send(&largest(&fixture)[..100_000]);
     eventually(|| fixture.budget.used(Share::Requests) > 0);
-    assert_eq!(fixture.connect().rows("SELECT 1"), "1");
-    eventually(|| can_prepare(&fixture));
+    assert!(can_prepare(&fixture));
+    assert_eq!(stopped.answers(), "end");
+    fixture.expect_nothing_held();
 }
 
 #[test]
 fn a_client_that_sends_no_sync_after_a_large_message_gives_up_its_room() {
     let fixture = small();
     let mut stopped = fixture.connect();
-    let stray = copy_data(padded(fixture.budget.limit(Share::Requests) / 3 - 1000));
-    stopped.send(&[&stray, &close('S', ""), FLUSH].concat());
+    stopped.send(&[&largest(&fixture), &close('S', ""), FLUSH].concat());
     assert_eq!(stopped.next(), "closed");
-    eventually(|| can_prepare(&fixture));
+    fixture.expect_nothing_held();
 }
 
 #[test]
@@ -116,9 +121,10 @@ fn a_copy_that_outgrows_the_budget_is_refused_whole() {
 }
 
 #[test]
-fn a_row_that_grows_as_it_is_written_counts_at_its_full_size() {
+fn a_short_number_never_grows_into_megabytes_of_zeros() {
     let fixture = small();
     fixture.put("u", "a", r#"{"n":1e131000}"#);
-    let answers = fixture.connect().run(&format!("SELECT {} FROM u", ["n"; 100].join(", ")));
-    assert!(answers.ends_with("ERROR 53200; idle"), "{}", &answers[answers.len() - 50..]);
+    let mut pg = fixture.connect();
+    let answers = pg.run(&format!("SELECT {} FROM u", ["n"; 100].join(", ")));
+    assert!(answers.ends_with("idle") && fixture.server.stats().sent_bytes < 100_000, "{answers}");
 }

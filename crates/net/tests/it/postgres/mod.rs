@@ -11,6 +11,7 @@ mod memory;
 mod messages;
 mod queries;
 mod savepoints;
+mod shortcuts;
 mod subscribe;
 mod transactions;
 mod types;

@@ -21,12 +21,13 @@ fn a_simple_query_answers_each_statement_up_to_the_first_error() {
         ("DELETE FROM t WHERE false RETURNING id", "(id int4); DELETE 0; idle"),
         (
             "CREATE TABLE u (n integer); TRUNCATE u; DROP TABLE u",
-            "CREATE TABLE; TRUNCATE TABLE; DROP TABLE; idle",
+            "CREATE TABLE; TRUNCATE TABLE; NOTICE; DROP TABLE; idle",
         ),
         ("SELECT 'open", "ERROR 42601; idle"),
         ("SELECT $1", "ERROR 42P02; idle"),
-        ("SET application_name = 'x'", "application_name=x; SET; idle"),
+        ("SET application_name = 'x'", "SET; application_name=x; idle"),
         ("SHOW application_name", "(application_name text); x; SHOW; idle"),
+        ("BEGIN; SET application_name = 'y'; ROLLBACK", "BEGIN; SET; ROLLBACK; idle"),
         ("SET no_such = 1", "ERROR 42704; idle"),
     ]);
 }

@@ -56,7 +56,7 @@ fn the_snapshot_comes_first_and_then_each_commit() {
 #[test]
 fn a_long_snapshot_is_whole() {
     let fixture = Fixture::new().with_many();
-    let mut pg = subscribed(&fixture, "SUBSCRIBE many", "n int8, pad text");
+    let mut pg = subscribed(&fixture, "SUBSCRIBE many", "n numeric, pad text");
     assert_eq!(batch(&mut pg).len(), MANY + 1);
 }
 
@@ -108,7 +108,7 @@ fn a_cell_that_cannot_be_evaluated_is_null_with_a_warning() {
 fn a_value_of_a_new_type_ends_it_by_name() {
     let fixture = Fixture::new();
     fixture.put("u", "a", r#"{"n":1}"#);
-    let mut pg = subscribed(&fixture, "SUBSCRIBE SELECT n FROM u", "n int8");
+    let mut pg = subscribed(&fixture, "SUBSCRIBE SELECT n FROM u", "n numeric");
     assert_eq!(batch(&mut pg), ["insert 1", "ready"]);
     fixture.put("u", "b", r#"{"n":"x"}"#);
     assert_eq!(pg.answers(), "ERROR 0A000; idle");
@@ -119,7 +119,7 @@ fn it_ends_with_a_cancel_its_table_or_its_server() {
     let fixture = Fixture::new();
     fixture.put("u", "a", r#"{"id":1}"#);
     let [mut cancelled, mut dropped, mut stopped] =
-        [("t", "int4"), ("u", "int8"), ("t", "int4")].map(|(table, ty)| {
+        [("t", "int4"), ("u", "numeric"), ("t", "int4")].map(|(table, ty)| {
             let mut pg =
                 subscribed(&fixture, &format!("SUBSCRIBE SELECT id FROM {table}"), &format!("id {ty}"));
             batch(&mut pg);
