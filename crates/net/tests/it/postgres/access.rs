@@ -122,6 +122,7 @@ fn nothing_is_served_before_the_password() {
     assert_eq!(fixture.server.stats().requests, 0);
 }
 
+#[allow(deprecated, reason = "the server uses ring too")]
 fn secured(socket: TcpStream, authority: &Path) -> Pg<StreamOwned<ClientConnection, TcpStream>> {
     let mut roots = RootCertStore::empty();
     roots.add(CertificateDer::from_pem_file(authority).unwrap()).unwrap();

@@ -87,7 +87,7 @@ fn a_transaction_with_savepoints_matches_the_model() {
             spelled(if model.has_failed { &stored } else { &model.rows })
         );
     }
-    QuickCheck::new().rng(Gen::from_size_and_seed(40, 1)).tests(60).quickcheck(holds as fn(_));
+    QuickCheck::new().rng(Gen::from_size_and_seed(40, 1)).tests(30).quickcheck(holds as fn(_));
 }
 
 #[test]

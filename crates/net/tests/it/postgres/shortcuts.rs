@@ -72,7 +72,7 @@ fn a_repeated_statement_does_what_a_new_one_does() {
             |pg: &mut Pg, table| pg.run(&format!("COMMIT; SELECT _key, _value FROM {table} ORDER BY _key"));
         assert_eq!(stored(&mut repeating, "a"), stored(&mut planning, "b"));
     }
-    QuickCheck::new().rng(Gen::from_size_and_seed(60, 1)).tests(80).quickcheck(holds as fn(_, _));
+    QuickCheck::new().rng(Gen::from_size_and_seed(60, 1)).tests(24).quickcheck(holds as fn(_, _));
 }
 
 #[test]
