@@ -75,13 +75,18 @@ fn writes_to_a_stuck_table_hold_up_no_other_and_can_be_cancelled() {
     let waiting =
         crowd(&fixture, &["INSERT INTO stuck VALUES (1)", "BEGIN; INSERT INTO stuck VALUES (2); COMMIT"]);
     use_t(&fixture);
+    // As on the other faces, a write that has joined a group commit is left in doubt. Only those may be stored.
+    let mut in_doubt = 0;
     for mut pg in waiting {
         pg.cancel();
         let answers = pg.answers();
-        assert!(answers.contains("ERROR 57014"), "{answers}: {}", pg.complaint(b'M'));
+        in_doubt += usize::from(answers.contains("ERROR 40003"));
+        assert!(answers.contains("ERROR 57014") || answers.contains("ERROR 40003"), "{answers}");
     }
     drop(transaction);
-    assert_eq!(fixture.connect().rows("SELECT count(*) FROM stuck"), "0");
+    let mut pg = fixture.connect();
+    pg.must("INSERT INTO stuck VALUES (3)");
+    assert!(pg.rows("SELECT count(*) FROM stuck WHERE n < 3").parse::<usize>().unwrap() <= in_doubt);
 }
 
 #[test]
