@@ -4,7 +4,10 @@ CREATE TABLE psql_stock (
 );
 CREATE INDEX psql_by_price ON psql_stock (price, qty);
 CREATE VIEW psql_low AS SELECT qty FROM psql_stock WHERE qty < 5;
+-- PostgreSQL answers this one with a count of rows.
+\set QUIET on
 CREATE MATERIALIZED VIEW psql_totals AS SELECT qty, count(*) AS skus FROM psql_stock GROUP BY qty;
+\set QUIET off
 INSERT INTO psql_stock VALUES ('figs', 9, 1.25, '2024-03-01 10:00:00+02'), ('limes', DEFAULT, NULL, NULL);
 \set sku figs
 SELECT * FROM psql_stock WHERE sku = :'sku';

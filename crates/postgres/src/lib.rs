@@ -25,7 +25,7 @@ mod sqlstate;
 mod values;
 mod words;
 
-pub use catalog::{CatalogQuery, may_read_catalog, translate, translate_with};
+pub use catalog::{CatalogQuery, may_read_catalog, translate_with};
 pub use command::{Command, SqlKind};
 pub use copy::{Copy, CopyFormat, CopyOptions, CopyReader};
 pub use error::{PgError, PgResult};

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 
 use keyfold_log::{Abilities, CATALOGUE_LOG, Clock, Fence, Log, LogStore, MemoryStore};
-use keyfold_postgres::{Settings, may_read_catalog, translate, translate_with};
+use keyfold_postgres::{Settings, may_read_catalog, translate_with};
 use keyfold_store::sql::Parameters;
 use keyfold_store::{LocalStore, Store};
 use keyfold_table::{ErrorKind, Result, TableOptions};
@@ -216,7 +216,7 @@ fn a_session_is_described_under_the_names_that_postgresql_gives() {
     let shop = Shop::new();
     let sql = "SELECT CURRENT_USER, current_database(), current_schema, pg_catalog.version() LIKE 'PostgreSQL 15.%' AS Is_15";
     shop.gives(sql, "o'hara|market|public|true");
-    let query = translate(&shop.reader(), &shop.settings, sql).unwrap().unwrap();
+    let query = translate_with(&shop.reader(), &shop.settings, sql, None).unwrap().unwrap();
     let rows = Store::new(query.store).query(&query.text, ()).unwrap();
     let names = Vec::from_iter(rows.columns().iter().map(|column| &*column.name));
     assert_eq!(names, ["current_user", "current_database", "current_schema", "is_15"]);
@@ -234,6 +234,10 @@ fn what_keyfold_never_has_gives_no_rows_whatever_is_asked_of_it() {
     );
     shop.gives("SELECT odd(confkey) FROM pg_constraint, odder(1) WHERE contype = 'f'", "");
     shop.gives("SELECT count(*) FROM pg_trigger", "0");
+    shop.gives(
+        "SELECT name FROM pg_am LEFT JOIN (SELECT tgrelid, odd() AS name FROM pg_trigger) t ON oid = tgrelid",
+        "null; null",
+    );
     shop.gives(
         "SELECT relname, inhparent FROM pg_class LEFT JOIN pg_inherits ON inhrelid = oid WHERE relkind = 'v'",
         "cheap|null",
@@ -282,7 +286,7 @@ fn a_users_own_names_are_left_alone() {
         "SELECT 1 AS Pg_Up",
     ];
     for sql in own {
-        assert!(translate(&shop.reader(), &shop.settings, sql).unwrap().is_none(), "{sql}");
+        assert!(translate_with(&shop.reader(), &shop.settings, sql, None).unwrap().is_none(), "{sql}");
     }
     shop.gives("SELECT oid FROM pg_catalog.pg_type WHERE typname = 'int8'", "20");
     shop.gives(

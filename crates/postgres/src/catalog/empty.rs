@@ -6,11 +6,12 @@
 use std::ops::ControlFlow;
 
 use keyfold_rows::sql::ast::{
-    self, BinaryOperator, Expr, FunctionArguments, GroupByExpr, JoinOperator, Query, Select, SelectItem,
-    SetExpr, TableFactor, TableWithJoins, Visit, VisitMut, Visitor, VisitorMut,
+    self, BinaryOperator, Expr, FunctionArguments, GroupByExpr, Ident, JoinOperator, Query, Select,
+    SelectItem, SetExpr, TableFactor, TableWithJoins, Visit, VisitMut, Visitor, VisitorMut,
 };
 
 use super::arrays::is_null_array;
+use super::lookups::NOTHING;
 use super::schemas;
 use super::tree::{self, last_part};
 
@@ -36,15 +37,17 @@ impl VisitorMut for Pruner {
 
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<()> {
         if selects_nothing(select) {
+            let nothing = Ident::with_quote('"', NOTHING.name);
             for item in &mut select.projection {
                 tree::keep_name(item);
                 if let SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. } = item {
-                    *expr = Expr::value(ast::Value::Null);
+                    // Unlike a null, a field of an empty table can be compared with any type.
+                    *expr = tree::verbatim(format!("{nothing}._field"));
                 }
             }
-            (select.from, select.distinct, select.having) = (Vec::new(), None, None);
+            select.from = vec![tree::table(vec![nothing].into(), None)];
+            (select.selection, select.distinct, select.having) = (None, None, None);
             select.group_by = GroupByExpr::Expressions(Vec::new(), Vec::new());
-            select.selection = Some(Expr::value(ast::Value::Boolean(false)));
         }
         ControlFlow::Continue(())
     }

@@ -11,7 +11,11 @@ use super::types::TYPES;
 
 const COLUMNS: &str = "_of text, _text text, _oid bigint";
 
+/// What a SELECT reads once it has been [cut out](super::empty).
+pub(super) const NOTHING: Table = Table::empty("lookup.nothing");
+
 pub(super) const TABLES: &[Table] = &[
+    NOTHING,
     Table {
         name: "lookup.regclass",
         columns: COLUMNS,

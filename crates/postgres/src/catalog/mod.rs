@@ -33,7 +33,7 @@ use keyfold_table::{Error, ErrorKind, Result};
 
 use self::narrowing::Narrowing;
 use self::rewrite::Rewriter;
-use self::snapshot::{Snapshot, Values};
+use self::snapshot::Snapshot;
 use crate::settings::Settings;
 
 /// What to run in place of a query of the catalog.
@@ -61,26 +61,14 @@ pub fn may_read_catalog(text: &str) -> bool {
 }
 
 /// The query to run in place of `text`, if that reads the catalog of `store`. This may block.
-pub fn translate(store: &LocalStore, settings: &Settings, text: &str) -> Result<Option<CatalogQuery>> {
-    translate_given(store, settings, text, Values::Unknown)
-}
-
-/// The same for a prepared statement. Its `parameters` may name a table, and then the rows of no other are read. With
-/// `None` it is only being described, so the catalog's tables are left empty.
+///
+/// The `parameters` may name a table, and then the rows of no other are read. With `None` the statement is only being
+/// described, so the catalog's tables are left empty.
 pub fn translate_with(
     store: &LocalStore,
     settings: &Settings,
     text: &str,
     parameters: Option<&Parameters>,
-) -> Result<Option<CatalogQuery>> {
-    translate_given(store, settings, text, parameters.map_or(Values::NotRun, Values::Known))
-}
-
-fn translate_given(
-    store: &LocalStore,
-    settings: &Settings,
-    text: &str,
-    values: Values<'_>,
 ) -> Result<Option<CatalogQuery>> {
     if !may_read_catalog(text) {
         return Ok(None);
@@ -98,12 +86,12 @@ fn translate_given(
         };
         empty::prune(query);
         let mut rewriter = Rewriter::new(settings);
-        let narrowing = Narrowing::of(query, matches!(values, Values::Known(_)), &mut rewriter)?;
+        let narrowing = Narrowing::of(query, &mut rewriter)?;
         let text = rewriter.text_of(query)?;
         if named.catalog_table.is_none() && !rewriter.has_replaced() {
             return Ok(None);
         }
-        let snapshot = Snapshot::new(store, settings, values);
+        let snapshot = Snapshot::new(store, settings, parameters);
         Ok(Some(CatalogQuery { store: snapshot.fill(&text, &narrowing, &rewriter.names)?, text }))
     });
     // Whoever runs the statement reports its syntax errors.

@@ -25,9 +25,8 @@ pub(super) struct Narrowing {
 }
 
 impl Narrowing {
-    /// Conditions with parameters are left out unless it `has_values` for them.
-    pub(super) fn of(query: &Query, has_values: bool, rewriter: &mut Rewriter<'_>) -> Result<Self> {
-        let mut finder = Finder { has_values, kinds: Vec::new(), columns: Vec::new(), mentions: 0 };
+    pub(super) fn of(query: &Query, rewriter: &mut Rewriter<'_>) -> Result<Self> {
+        let mut finder = Finder { kinds: Vec::new(), columns: Vec::new(), mentions: 0 };
         let _ = query.visit(&mut finder);
         if finder.mentions > finder.kinds.len() + finder.columns.len() {
             return Ok(Self { kinds: "true".into(), columns: "true".into() });
@@ -48,7 +47,6 @@ impl Narrowing {
 
 /// The conditions on each mention of a table.
 struct Finder {
-    has_values: bool,
     kinds: Vec<Vec<Expr>>,
     columns: Vec<Vec<Expr>>,
     /// How many mentions there are, with those in joins that are not understood.
@@ -74,9 +72,7 @@ impl Visitor for Finder {
             let conditions = Vec::from_iter(
                 scope.conditions.iter().copied().chain(own_condition).flat_map(tree::conjuncts),
             );
-            let on = |places: &[Place<'_>], column| {
-                scope.restrictions(&conditions, places, column, self.has_values)
-            };
+            let on = |places: &[Place<'_>], column| scope.restrictions(&conditions, places, column);
             if table.name == PG_CLASS.name {
                 // A star has `relhasindex`, which needs the indexes too.
                 self.kinds.push(if tree::has_star(select) {
@@ -162,18 +158,12 @@ impl<'a> Scope<'a> {
     }
 
     /// Those of `conditions` that compare one of `places` with constants, as conditions on `column`.
-    fn restrictions(
-        &self,
-        conditions: &[&'a Expr],
-        places: &[Place<'_>],
-        column: &str,
-        has_values: bool,
-    ) -> Vec<Expr> {
+    fn restrictions(&self, conditions: &[&'a Expr], places: &[Place<'_>], column: &str) -> Vec<Expr> {
         let restriction = |condition: &&'a Expr| {
             let mut copy = (*condition).clone();
             let subject = subject_of(&mut copy)?;
             let original = tree::take(subject);
-            if !places.contains(&self.place(&original)?) || !is_constant(&copy, has_values) {
+            if !places.contains(&self.place(&original)?) || !is_constant(&copy) {
                 return None;
             }
             *subject_of(&mut copy)? = tree::verbatim(column);
@@ -200,20 +190,19 @@ fn subject_of(condition: &mut Expr) -> Option<&mut Expr> {
     }
 }
 
-fn is_constant(expr: &Expr, has_values: bool) -> bool {
+fn is_constant(expr: &Expr) -> bool {
+    use Expr::*;
     let found = ast::visit_expressions(expr, |part| match part {
-        Expr::Value(value) if has_values || !matches!(value.value, ast::Value::Placeholder(_)) => {
-            ControlFlow::Continue(())
-        }
-        Expr::Nested(_) | Expr::Cast { .. } | Expr::Array(_) | Expr::BinaryOp { .. } | Expr::AnyOp { .. } => {
-            ControlFlow::Continue(())
-        }
-        Expr::In { target: InTarget::List(_), .. } | Expr::Like { .. } | Expr::ILike { .. } => {
-            ControlFlow::Continue(())
-        }
-        Expr::Function(call) if matches!(call.args, ast::FunctionArguments::List(_)) => {
-            ControlFlow::Continue(())
-        }
+        Value(_)
+        | Nested(_)
+        | Cast { .. }
+        | Array(_)
+        | BinaryOp { .. }
+        | AnyOp { .. }
+        | Like { .. }
+        | ILike { .. }
+        | In { target: InTarget::List(_), .. } => ControlFlow::Continue(()),
+        Function(call) if matches!(call.args, ast::FunctionArguments::List(_)) => ControlFlow::Continue(()),
         _ => ControlFlow::Break(()),
     });
     found.is_continue()

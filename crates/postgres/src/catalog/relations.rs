@@ -134,8 +134,13 @@ impl Relations {
     /// Adds the declared columns, the primary keys and the indexes. This reads no rows.
     pub(super) fn read_definitions(&mut self) -> Result<()> {
         let store = Store::new(self.store.clone());
+        // Asking for a table's definition opens its log, which on Kafka takes two requests.
+        let defined = HashSet::<String>::from_iter(self.store.defined_names()?);
         for at in 0..self.all.len() {
             let Relation { name, kind: 'r' | 'm', .. } = &self.all[at] else { continue };
+            if !defined.contains(name) {
+                continue;
+            }
             let Some(Definition { schema, indexes, .. }) =
                 if_readable(store.table(name).and_then(|table| table.definition()))?
             else {

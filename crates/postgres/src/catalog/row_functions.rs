@@ -3,8 +3,7 @@
 use std::ops::RangeInclusive;
 
 use keyfold_rows::sql::ast::{
-    BinaryOperator, Expr, Ident, ObjectName, Select, SelectItem, TableAlias, TableAliasColumnDef,
-    TableFactor, TableWithJoins,
+    BinaryOperator, Expr, Ident, ObjectName, Select, SelectItem, TableAlias, TableAliasColumnDef, TableFactor,
 };
 
 use super::arrays::{MAX_LEN, constant, first_subscript, is_array_column, item, len};
@@ -78,20 +77,7 @@ pub(super) fn expand_rows(select: &mut Select) {
         return;
     }
 
-    let relation = TableFactor::Table {
-        name: values(1..=MAX_LEN),
-        alias: Some(table_alias("_places".into(), "_place".into())),
-        args: None,
-        with_hints: Vec::new(),
-        version: None,
-        with_ordinality: false,
-        partitions: Vec::new(),
-        json_path: None,
-        sample: None,
-        index_directives: Vec::new(),
-        inheritance: None,
-    };
-    select.from.push(TableWithJoins { relation, joins: Vec::new() });
+    select.from.push(tree::table(values(1..=MAX_LEN), Some(table_alias("_places".into(), "_place".into()))));
     let has_item = verbatim(format!("_place <= greatest({})", lens.join(", ")));
     select.selection = Some(match select.selection.take() {
         Some(own) => Expr::BinaryOp {

@@ -20,30 +20,26 @@ use super::table::{Detail, Facts, Table};
 use super::{functions, schemas};
 use crate::settings::Settings;
 
-/// What is known of a query's parameters.
-#[derive(Clone, Copy)]
-pub(super) enum Values<'a> {
-    Unknown,
-    Known(&'a Parameters),
-    /// The query is only being described.
-    NotRun,
-}
-
 pub(super) struct Snapshot<'a> {
     memory: LocalStore,
-    values: Values<'a>,
+    /// `None` if the query is only being described.
+    parameters: Option<&'a Parameters>,
     facts: Facts<'a>,
     filled: HashSet<&'static str>,
 }
 
 impl<'a> Snapshot<'a> {
-    pub(super) fn new(store: &LocalStore, settings: &'a Settings, values: Values<'a>) -> Self {
+    pub(super) fn new(
+        store: &LocalStore,
+        settings: &'a Settings,
+        parameters: Option<&'a Parameters>,
+    ) -> Self {
         let options =
             TableOptions { budget: store.budget().clone(), follow: false, ..TableOptions::default() };
         let facts = Facts { settings, relations: Relations::new(store), wanted: HashSet::new() };
         Self {
             memory: LocalStore::new(Arc::new(MemoryStore::new()), options),
-            values,
+            parameters,
             facts,
             filled: HashSet::new(),
         }
@@ -56,10 +52,15 @@ impl<'a> Snapshot<'a> {
         narrowing: &Narrowing,
         names: &[(&str, String)],
     ) -> Result<LocalStore> {
-        if matches!(self.values, Values::NotRun) {
-            schemas::named_in(sql).try_for_each(|table| self.add(table))?;
-            return Ok(self.memory);
+        if self.parameters.is_some() {
+            self.read(sql, narrowing, names)?;
         }
+        schemas::named_in(sql).try_for_each(|table| self.add(table))?;
+        Ok(self.memory)
+    }
+
+    /// Reads as much of the served store as the query needs.
+    fn read(&mut self, sql: &str, narrowing: &Narrowing, names: &[(&str, String)]) -> Result<()> {
         let detail = self.detail_for(sql, narrowing)?;
         if detail >= Detail::Names {
             self.facts.relations.read_names()?;
@@ -80,8 +81,7 @@ impl<'a> Snapshot<'a> {
             self.facts.wanted = self.query(&wanted)?.into_iter().collect();
             self.facts.relations.read_columns(&self.facts.wanted)?;
         }
-        schemas::named_in(sql).try_for_each(|table| self.add(table))?;
-        Ok(self.memory)
+        Ok(())
     }
 
     /// A listing of tables and views needs only their names, although `pg_class` also has the indexes.
@@ -101,10 +101,7 @@ impl<'a> Snapshot<'a> {
 
     fn query<T: DeserializeOwned>(&mut self, sql: &str) -> Result<Vec<T>> {
         schemas::named_in(sql).try_for_each(|table| self.add(table))?;
-        let parameters = match self.values {
-            Values::Known(parameters) => parameters.clone(),
-            _ => Parameters::new(())?,
-        };
+        let parameters = self.parameters.cloned().map_or_else(|| Parameters::new(()), Ok)?;
         let statement = Statement { in_transaction: false, text: sql.into(), parameters };
         LocalSession::new(self.memory.clone()).run(statement, &QueryProgress::default())?.typed().collect()
     }

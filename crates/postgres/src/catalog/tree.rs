@@ -2,7 +2,7 @@
 
 use keyfold_rows::sql::ast::{
     self, BinaryOperator, DataType, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, ObjectName,
-    Select, SelectItem,
+    Select, SelectItem, TableAlias, TableFactor, TableWithJoins,
 };
 use keyfold_rows::sql::unbracketed;
 
@@ -14,6 +14,23 @@ pub(super) fn verbatim(sql: impl Into<String>) -> Expr {
 /// Takes `expr` out of the tree, to be put back inside another.
 pub(super) fn take(expr: &mut Expr) -> Expr {
     std::mem::replace(expr, Expr::value(ast::Value::Null))
+}
+
+pub(super) fn table(name: ObjectName, alias: Option<TableAlias>) -> TableWithJoins {
+    let relation = TableFactor::Table {
+        name,
+        alias,
+        args: None,
+        with_hints: Vec::new(),
+        version: None,
+        with_ordinality: false,
+        partitions: Vec::new(),
+        json_path: None,
+        sample: None,
+        index_directives: Vec::new(),
+        inheritance: None,
+    };
+    TableWithJoins { relation, joins: Vec::new() }
 }
 
 pub(super) fn last_part(name: &ObjectName) -> &str {
