@@ -234,6 +234,7 @@ fn what_keyfold_never_has_gives_no_rows_whatever_is_asked_of_it() {
     );
     shop.gives("SELECT odd(confkey) FROM pg_constraint, odder(1) WHERE contype = 'f'", "");
     shop.gives("SELECT count(*) FROM pg_trigger", "0");
+    shop.gives("SELECT 1, odd() FROM pg_trigger UNION SELECT 2, 'b' ORDER BY 1", "2|b");
     shop.gives(
         "SELECT name FROM pg_am LEFT JOIN (SELECT tgrelid, odd() AS name FROM pg_trigger) t ON oid = tgrelid",
         "null; null",
@@ -251,6 +252,7 @@ fn what_cannot_be_answered_is_refused_by_name() {
     shop.fails("SELECT * FROM pg_catalog.pg_locks", ErrorKind::Unsupported, "pg_catalog.pg_locks");
     shop.fails("SELECT relfrozenxid FROM pg_class", ErrorKind::Invalid, "relfrozenxid");
     shop.fails("SELECT * FROM pg_class, stock", ErrorKind::Unsupported, "the table stock");
+    shop.fails("SELECT * FROM pg_catalog.pg_get_keywords()", ErrorKind::Unsupported, "a function in FROM");
     shop.fails("DELETE FROM pg_class", ErrorKind::Unsupported, "pg_class");
     shop.fails("WITH gone AS (DELETE FROM pg_am RETURNING 1) SELECT 1", ErrorKind::Unsupported, "pg_am");
     shop.fails("SELECT array_agg(relname ORDER BY oid) FROM pg_class", ErrorKind::Invalid, "array_agg needs");

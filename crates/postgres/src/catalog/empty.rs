@@ -42,7 +42,8 @@ impl VisitorMut for Pruner {
                 tree::keep_name(item);
                 if let SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. } = item {
                     // Unlike a null, a field of an empty table can be compared with any type.
-                    *expr = tree::verbatim(format!("{nothing}._field"));
+                    *expr =
+                        Expr::CompoundIdentifier(vec![nothing.clone(), Ident::with_quote('"', "?column?")]);
                 }
             }
             select.from = vec![tree::table(vec![nothing].into(), None)];

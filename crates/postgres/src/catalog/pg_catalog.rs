@@ -150,10 +150,22 @@ pub(super) const TABLES: &[Table] = &[
         rows: |_| vec![json!([HEAP_OID, "heap", 't']), json!([BTREE_OID, "btree", 'i'])],
     },
     Table {
+        name: "pg_catalog.pg_opclass",
+        columns: "oid bigint, opcname text, opcmethod bigint, opcdefault boolean",
+        detail: Detail::Nothing,
+        rows: |_| vec![json!([0, "default_ops", BTREE_OID, true])],
+    },
+    Table {
+        name: "pg_catalog.pg_tablespace",
+        columns: "oid bigint, spcname text, spcowner bigint default 10, spcacl text, spcoptions text",
+        detail: Detail::Nothing,
+        rows: |_| vec![json!([1663, "pg_default"])],
+    },
+    Table {
         name: "pg_catalog.pg_database",
         columns: "datname text, oid bigint default 5, datdba bigint default 10, encoding integer default 6, \
             datlocprovider text default 'c', datistemplate boolean default false, \
-            datallowconn boolean default true, datconnlimit integer default -1, dattablespace bigint default 0, \
+            datallowconn boolean default true, datconnlimit integer default -1, dattablespace bigint default 1663, \
             datcollate text default 'C', datctype text default 'C', daticulocale text, datacl text",
         detail: Detail::Nothing,
         rows: |facts| vec![json!([facts.settings.database()])],
@@ -230,13 +242,11 @@ pub(super) const TABLES: &[Table] = &[
     },
     Table::empty("pg_catalog.pg_auth_members"),
     Table::empty("pg_catalog.pg_collation"),
-    Table::empty("pg_catalog.pg_depend"),
     Table::empty("pg_catalog.pg_enum"),
     Table::empty("pg_catalog.pg_extension"),
     Table::empty("pg_catalog.pg_foreign_server"),
     Table::empty("pg_catalog.pg_foreign_table"),
     Table::empty("pg_catalog.pg_inherits"),
-    Table::empty("pg_catalog.pg_opclass"),
     Table::empty("pg_catalog.pg_partitioned_table"),
     Table::empty("pg_catalog.pg_policy"),
     Table::empty("pg_catalog.pg_proc"),
@@ -249,7 +259,6 @@ pub(super) const TABLES: &[Table] = &[
     Table::empty("pg_catalog.pg_sequences"),
     Table::empty("pg_catalog.pg_shdescription"),
     Table::empty("pg_catalog.pg_statistic_ext"),
-    Table::empty("pg_catalog.pg_tablespace"),
     Table::empty("pg_catalog.pg_trigger"),
 ];
 

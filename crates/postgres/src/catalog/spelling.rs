@@ -111,8 +111,12 @@ impl VisitorMut for Speller<'_> {
             TableFactor::Table { name, alias, args: None, .. } => {
                 self.resolve(name, alias).map_or_else(ControlFlow::Break, ControlFlow::Continue)
             }
-            TableFactor::Table { name, .. } => {
-                name.0.retain(|part| part.as_ident().is_none_or(|part| !schemas::is_system(&part.value)));
+            TableFactor::Table { name, .. }
+                if name.0.len() == 2
+                    && name.0[0].as_ident().is_some_and(|schema| schemas::is_system(&schema.value)) =>
+            {
+                self.named.catalog_table.get_or_insert("a function of the catalog");
+                name.0.remove(0);
                 ControlFlow::Continue(())
             }
             _ => ControlFlow::Continue(()),
