@@ -260,6 +260,16 @@ fn what_cannot_be_answered_is_refused_by_name() {
 }
 
 #[test]
+fn a_huge_query_is_refused_and_overflows_no_stack() {
+    let shop = Shop::new();
+    let start = "SELECT 1 FROM pg_attribute";
+    shop.fails(&format!("{start} WHERE attrelid = 1{}", " + 1".repeat(15_000)), ErrorKind::Limit, "");
+    shop.fails(&format!("SELECT 1{} FROM pg_am", "::oid".repeat(7_000)), ErrorKind::Limit, "too many");
+    shop.fails(&format!("{start}{}", ", pg_attribute".repeat(5_000)), ErrorKind::Limit, "64");
+    shop.fails(&format!("{start} WHERE attname = '{}'", "a".repeat(1 << 20)), ErrorKind::Limit, "1 MiB");
+}
+
+#[test]
 fn quotes_in_text_and_names_stay_text() {
     let shop = Shop::new();
     shop.gives(

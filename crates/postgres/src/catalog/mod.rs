@@ -36,6 +36,9 @@ use self::rewrite::Rewriter;
 use self::snapshot::Snapshot;
 use crate::settings::Settings;
 
+/// Narrowing copies a query's conditions many times.
+const MAX_TEXT_BYTES: usize = 1 << 20;
+
 /// What to run in place of a query of the catalog.
 #[derive(Clone, Debug)]
 pub struct CatalogQuery {
@@ -84,6 +87,9 @@ pub fn translate_with(
             }
             (_, Some(table), _) => return Err(unsupported(format!("{table} anywhere but in a plain query"))),
         };
+        if named.catalog_table.is_some() && text.len() > MAX_TEXT_BYTES {
+            return Err(Error::new(ErrorKind::Limit, "a query of the catalog may have at most 1 MiB"));
+        }
         empty::prune(query);
         let mut rewriter = Rewriter::new(settings);
         let narrowing = Narrowing::of(query, &mut rewriter)?;

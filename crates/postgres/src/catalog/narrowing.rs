@@ -16,6 +16,9 @@ use super::rewrite::Rewriter;
 use super::table::{Detail, Table};
 use super::{schemas, tree};
 
+/// The most tables, and conditions, of one SELECT that are compared with each other.
+const MAX_PARTS: usize = 64;
+
 /// Conditions in keyfold's SQL. Each is true for at least what the query needs.
 pub(super) struct Narrowing {
     /// On `relkind`: the rows of `pg_class` that it can see.
@@ -70,7 +73,13 @@ impl Visitor for Finder {
         let Some(scope) = Scope::of(select) else { return ControlFlow::Continue(()) };
         for &(table, alias, own_condition) in &scope.tables {
             let conditions = Vec::from_iter(
-                scope.conditions.iter().copied().chain(own_condition).flat_map(tree::conjuncts),
+                scope
+                    .conditions
+                    .iter()
+                    .copied()
+                    .chain(own_condition)
+                    .flat_map(tree::conjuncts)
+                    .take(MAX_PARTS),
             );
             let on = |places: &[Place<'_>], column| scope.restrictions(&conditions, places, column);
             if table.name == PG_CLASS.name {
@@ -104,7 +113,7 @@ struct Scope<'a> {
 }
 
 impl<'a> Scope<'a> {
-    /// `None` if it has other joins than inner and left ones, or renames columns.
+    /// `None` if it has other joins than inner and left ones, renames columns, or has too many tables.
     fn of(select: &'a Select) -> Option<Self> {
         let mut scope = Self { tables: Vec::new(), conditions: select.selection.iter().collect() };
         let on = |constraint: &'a JoinConstraint| match constraint {
@@ -124,7 +133,7 @@ impl<'a> Scope<'a> {
                 }
             }
         }
-        Some(scope)
+        (scope.tables.len() <= MAX_PARTS).then_some(scope)
     }
 
     fn add(&mut self, factor: &'a TableFactor, condition: Option<&'a Expr>) -> Option<()> {

@@ -1,5 +1,6 @@
 //! Gives each thing in a statement one spelling, and finds out which tables it names.
 
+use std::collections::HashSet;
 use std::ops::ControlFlow;
 
 use keyfold_rows::sql::ast::{
@@ -25,7 +26,7 @@ pub(super) struct Named {
 /// that it has in memory: `pg_class` becomes `"pg_catalog.pg_class" AS pg_class`.
 pub(super) fn normalize(statement: &mut ast::Statement, store: &LocalStore) -> Result<Named> {
     let mut speller =
-        Speller { store, own_names: None, entries: Vec::new(), statements: 0, named: Named::default() };
+        Speller { store, own_names: None, entries: HashSet::new(), statements: 0, named: Named::default() };
     match statement.visit(&mut speller) {
         ControlFlow::Break(error) => Err(error),
         ControlFlow::Continue(()) => Ok(Named { has_write: speller.statements > 1, ..speller.named }),
@@ -36,8 +37,8 @@ struct Speller<'a> {
     store: &'a LocalStore,
     /// Listed at the first need.
     own_names: Option<Vec<(String, String)>>,
-    /// The names that WITH has given.
-    entries: Vec<Ident>,
+    /// The names that WITH has given, in lower case.
+    entries: HashSet<String>,
     statements: usize,
     named: Named,
 }
@@ -52,7 +53,7 @@ impl Speller<'_> {
 
     fn resolve(&mut self, name: &mut ObjectName, alias: &mut Option<TableAlias>) -> Result<()> {
         let table = match Vec::from_iter(name.0.iter().filter_map(|part| part.as_ident()))[..] {
-            [only] if self.entries.iter().any(|entry| is_named(entry, &only.value)) => {
+            [only] if self.entries.contains(&only.value.to_ascii_lowercase()) => {
                 // In `WITH t AS (SELECT * FROM t)`, one of the two is a table.
                 if self.named.own_table.is_some() || !self.is_own(only)? {
                     return Ok(());
@@ -94,7 +95,11 @@ impl VisitorMut for Speller<'_> {
 
     fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
         self.entries.extend(
-            query.with.iter().flat_map(|with| &with.cte_tables).map(|entry| entry.alias.name.clone()),
+            query
+                .with
+                .iter()
+                .flat_map(|with| &with.cte_tables)
+                .map(|entry| entry.alias.name.value.to_ascii_lowercase()),
         );
         ControlFlow::Continue(())
     }
