@@ -128,13 +128,15 @@ fn columns_have_their_types_and_defaults() {
     let shop = Shop::new();
     shop.gives(
         "SELECT attname, format_type(atttypid, atttypmod), attnotnull, pg_get_expr(adbin, adrelid) FROM pg_attribute \
-         LEFT JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum) WHERE attrelid = 'stock'::regclass ORDER BY attnum",
+         LEFT JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum) \
+         WHERE attrelid = 'stock'::regclass ORDER BY attnum",
         "shop|text|true|null; sku|character varying(8)|true|null; price|numeric(6,2)|false|1.5; \
          it's \"new\"|boolean|false|null; note|text|true|'it''s'::text; seen|timestamp with time zone|false|now()",
     );
     shop.gives(
         "SELECT table_name, column_name, udt_name, character_maximum_length, numeric_scale \
-         FROM information_schema.columns WHERE column_name IN ('name', 'is_open', 'price') ORDER BY 1, ordinal_position",
+         FROM information_schema.columns WHERE column_name IN ('name', 'is_open', 'price') \
+         ORDER BY 1, ordinal_position",
         "Farms|name|text|null|null; Farms|is_open|bool|null|null; stock|price|numeric|null|2",
     );
     shop.gives(
@@ -158,7 +160,11 @@ fn keys_and_indexes_keep_the_order_of_their_columns() {
         "SELECT indexdef FROM pg_indexes WHERE indexname = 'by_price'",
         "CREATE INDEX by_price ON public.stock USING btree (price, shop)",
     );
-    shop.gives("SELECT array_to_string(conkey, '+'), cardinality(conkey), conkey[1] & 2, conkey[2] & 2 FROM pg_constraint", "2+1|2|2|0");
+    shop.gives(
+        "SELECT array_to_string(conkey, '+'), cardinality(conkey), conkey[1] & 2, \
+         conkey[2] & 2 FROM pg_constraint",
+        "2+1|2|2|0",
+    );
     shop.gives(
         "SELECT column_name FROM information_schema.key_column_usage ORDER BY ordinal_position",
         "sku; shop",
@@ -169,12 +175,14 @@ fn keys_and_indexes_keep_the_order_of_their_columns() {
         "price; shop",
     );
     shop.gives(
-        "SELECT (pair).n, (pair).x FROM (SELECT information_schema._pg_expandarray(conkey) AS pair FROM pg_constraint) k ORDER BY 1",
+        "SELECT (pair).n, (pair).x FROM (SELECT information_schema._pg_expandarray(conkey) AS pair \
+         FROM pg_constraint) k ORDER BY 1",
         "1|2; 2|1",
     );
     shop.gives(
         "SELECT array_agg(attname ORDER BY place) FROM pg_attribute JOIN (SELECT indrelid, unnest(indkey) AS number, \
-         generate_subscripts(indkey, 1) AS place FROM pg_index WHERE indisprimary) k ON attrelid = indrelid AND attnum = number",
+         generate_subscripts(indkey, 1) AS place FROM pg_index WHERE indisprimary) k \
+         ON attrelid = indrelid AND attnum = number",
         r#"["sku","shop"]"#,
     );
 }
@@ -182,7 +190,13 @@ fn keys_and_indexes_keep_the_order_of_their_columns() {
 #[test]
 fn an_oid_stays_the_same_when_other_tables_come_and_go() {
     let shop = Shop::new();
-    let oid = shop.run("SELECT oid FROM pg_class WHERE relname OPERATOR(pg_catalog.~) '^sto.k$' COLLATE pg_catalog.default", &[]).unwrap();
+    let oid = shop
+        .run(
+            "SELECT oid FROM pg_class \
+         WHERE relname OPERATOR(pg_catalog.~) '^sto.k$' COLLATE pg_catalog.default",
+            &[],
+        )
+        .unwrap();
     shop.writer.execute(r#"CREATE TABLE a (id integer PRIMARY KEY); DROP TABLE "Farms""#, ()).unwrap();
     shop.gives(
         &format!("SELECT relname, '{oid}'::regclass FROM pg_class WHERE oid = '{oid}'"),
@@ -214,14 +228,23 @@ fn names_are_cast_to_oids_and_back() {
 #[test]
 fn a_session_is_described_under_the_names_that_postgresql_gives() {
     let shop = Shop::new();
-    let sql = "SELECT CURRENT_USER, current_database(), current_schema, pg_catalog.version() LIKE 'PostgreSQL 15.%' AS Is_15";
+    let sql = "SELECT CURRENT_USER, current_database(), current_schema, \
+         pg_catalog.version() LIKE 'PostgreSQL 15.%' AS Is_15";
     shop.gives(sql, "o'hara|market|public|true");
     let query = translate_with(&shop.reader(), &shop.settings, sql, None).unwrap().unwrap();
     let rows = Store::new(query.store).query(&query.text, ()).unwrap();
     let names = Vec::from_iter(rows.columns().iter().map(|column| &*column.name));
     assert_eq!(names, ["current_user", "current_database", "current_schema", "is_15"]);
-    shop.gives("SELECT current_setting('Server_Version_Num'), current_setting('none', true), (current_schemas(false))[1]", "150000|null|public");
-    shop.gives("SELECT n, (current_schemas(true))[n] FROM generate_series(1, array_upper(current_schemas(true), 1)) n ORDER BY n", "1|pg_catalog; 2|public");
+    shop.gives(
+        "SELECT current_setting('Server_Version_Num'), current_setting('none', true), \
+         (current_schemas(false))[1]",
+        "150000|null|public",
+    );
+    shop.gives(
+        "SELECT n, (current_schemas(true))[n] \
+         FROM generate_series(1, array_upper(current_schemas(true), 1)) n ORDER BY n",
+        "1|pg_catalog; 2|public",
+    );
     shop.fails("SELECT current_setting('none')", ErrorKind::Invalid, "there is no setting none");
 }
 

@@ -140,7 +140,7 @@ fn look_up(table: &str, column: &str, key: &str) -> String {
     format!("(SELECT {column} FROM \"lookup.{table}\" WHERE _of = {key}::text)")
 }
 
-/// Fails with `message` if it is evaluated, unless `name` is null. SQL has no other way to raise an error than a bad cast.
+/// Fails with `message` if it is evaluated, unless `name` is null. A bad cast is SQL's only way to fail.
 pub(super) fn failure(message: &str, name: &str) -> String {
     format!("('{message} ' || {name}::text)::bigint")
 }

@@ -87,8 +87,8 @@ pub(super) const TABLES: &[Table] = &[
     },
 ];
 
-/// A row for each way to write each of `objects`, which are an oid, a name, and how that is shown. If two may be written
-/// alike, the one with just that name wins, and then the earlier.
+/// A row for each way to write each of `objects`, which are an oid, a name, and how that is shown. If two may be
+/// written alike, the one with just that name wins, and then the earlier.
 fn spellings(objects: impl Iterator<Item = (u32, String, String)>) -> Vec<Value> {
     let objects = Vec::from_iter(objects);
     let exact = objects

@@ -2,11 +2,11 @@
 //!
 //! No query has an answer of its own here. One that reads the catalog goes through these steps:
 //!
-//! 1. [`spelling`] folds its names and takes away what only PostgreSQL's syntax needs, such as `OPERATOR(pg_catalog.=)`.
+//! 1. [`spelling`] folds its names and removes syntax that adds nothing, such as `OPERATOR(pg_catalog.=)`.
 //! 2. [`empty`] cuts out each SELECT that reads what keyfold never has, such as triggers.
 //! 3. [`narrowing`] finds the conditions that say which tables it is about.
 //! 4. [`rewrite`] replaces catalog functions, casts and arrays with keyfold's SQL.
-//! 5. [`snapshot`] fills a store in memory with the catalog tables that are still named. The caller runs the query there.
+//! 5. [`snapshot`] fills a store in memory with the tables that are still named. The caller runs the query there.
 
 mod arrays;
 mod empty;
