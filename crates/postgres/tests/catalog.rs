@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 
 use keyfold_log::{Abilities, CATALOGUE_LOG, Clock, Fence, Log, LogStore, MemoryStore};
-use keyfold_postgres::{Settings, may_read_catalog, translate, translate_with};
+use keyfold_postgres::{Settings, may_read_catalog, translate_with};
 use keyfold_store::sql::Parameters;
 use keyfold_store::{LocalStore, Store};
 use keyfold_table::{ErrorKind, Result, TableOptions};
@@ -128,13 +128,15 @@ fn columns_have_their_types_and_defaults() {
     let shop = Shop::new();
     shop.gives(
         "SELECT attname, format_type(atttypid, atttypmod), attnotnull, pg_get_expr(adbin, adrelid) FROM pg_attribute \
-         LEFT JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum) WHERE attrelid = 'stock'::regclass ORDER BY attnum",
+         LEFT JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum) \
+         WHERE attrelid = 'stock'::regclass ORDER BY attnum",
         "shop|text|true|null; sku|character varying(8)|true|null; price|numeric(6,2)|false|1.5; \
          it's \"new\"|boolean|false|null; note|text|true|'it''s'::text; seen|timestamp with time zone|false|now()",
     );
     shop.gives(
         "SELECT table_name, column_name, udt_name, character_maximum_length, numeric_scale \
-         FROM information_schema.columns WHERE column_name IN ('name', 'is_open', 'price') ORDER BY 1, ordinal_position",
+         FROM information_schema.columns WHERE column_name IN ('name', 'is_open', 'price') \
+         ORDER BY 1, ordinal_position",
         "Farms|name|text|null|null; Farms|is_open|bool|null|null; stock|price|numeric|null|2",
     );
     shop.gives(
@@ -158,7 +160,11 @@ fn keys_and_indexes_keep_the_order_of_their_columns() {
         "SELECT indexdef FROM pg_indexes WHERE indexname = 'by_price'",
         "CREATE INDEX by_price ON public.stock USING btree (price, shop)",
     );
-    shop.gives("SELECT array_to_string(conkey, '+'), cardinality(conkey), conkey[1] & 2, conkey[2] & 2 FROM pg_constraint", "2+1|2|2|0");
+    shop.gives(
+        "SELECT array_to_string(conkey, '+'), cardinality(conkey), conkey[1] & 2, \
+         conkey[2] & 2 FROM pg_constraint",
+        "2+1|2|2|0",
+    );
     shop.gives(
         "SELECT column_name FROM information_schema.key_column_usage ORDER BY ordinal_position",
         "sku; shop",
@@ -169,12 +175,14 @@ fn keys_and_indexes_keep_the_order_of_their_columns() {
         "price; shop",
     );
     shop.gives(
-        "SELECT (pair).n, (pair).x FROM (SELECT information_schema._pg_expandarray(conkey) AS pair FROM pg_constraint) k ORDER BY 1",
+        "SELECT (pair).n, (pair).x FROM (SELECT information_schema._pg_expandarray(conkey) AS pair \
+         FROM pg_constraint) k ORDER BY 1",
         "1|2; 2|1",
     );
     shop.gives(
         "SELECT array_agg(attname ORDER BY place) FROM pg_attribute JOIN (SELECT indrelid, unnest(indkey) AS number, \
-         generate_subscripts(indkey, 1) AS place FROM pg_index WHERE indisprimary) k ON attrelid = indrelid AND attnum = number",
+         generate_subscripts(indkey, 1) AS place FROM pg_index WHERE indisprimary) k \
+         ON attrelid = indrelid AND attnum = number",
         r#"["sku","shop"]"#,
     );
 }
@@ -182,7 +190,13 @@ fn keys_and_indexes_keep_the_order_of_their_columns() {
 #[test]
 fn an_oid_stays_the_same_when_other_tables_come_and_go() {
     let shop = Shop::new();
-    let oid = shop.run("SELECT oid FROM pg_class WHERE relname OPERATOR(pg_catalog.~) '^sto.k$' COLLATE pg_catalog.default", &[]).unwrap();
+    let oid = shop
+        .run(
+            "SELECT oid FROM pg_class \
+         WHERE relname OPERATOR(pg_catalog.~) '^sto.k$' COLLATE pg_catalog.default",
+            &[],
+        )
+        .unwrap();
     shop.writer.execute(r#"CREATE TABLE a (id integer PRIMARY KEY); DROP TABLE "Farms""#, ()).unwrap();
     shop.gives(
         &format!("SELECT relname, '{oid}'::regclass FROM pg_class WHERE oid = '{oid}'"),
@@ -214,14 +228,23 @@ fn names_are_cast_to_oids_and_back() {
 #[test]
 fn a_session_is_described_under_the_names_that_postgresql_gives() {
     let shop = Shop::new();
-    let sql = "SELECT CURRENT_USER, current_database(), current_schema, pg_catalog.version() LIKE 'PostgreSQL 15.%' AS Is_15";
+    let sql = "SELECT CURRENT_USER, current_database(), current_schema, \
+         pg_catalog.version() LIKE 'PostgreSQL 15.%' AS Is_15";
     shop.gives(sql, "o'hara|market|public|true");
-    let query = translate(&shop.reader(), &shop.settings, sql).unwrap().unwrap();
+    let query = translate_with(&shop.reader(), &shop.settings, sql, None).unwrap().unwrap();
     let rows = Store::new(query.store).query(&query.text, ()).unwrap();
     let names = Vec::from_iter(rows.columns().iter().map(|column| &*column.name));
     assert_eq!(names, ["current_user", "current_database", "current_schema", "is_15"]);
-    shop.gives("SELECT current_setting('Server_Version_Num'), current_setting('none', true), (current_schemas(false))[1]", "150000|null|public");
-    shop.gives("SELECT n, (current_schemas(true))[n] FROM generate_series(1, array_upper(current_schemas(true), 1)) n ORDER BY n", "1|pg_catalog; 2|public");
+    shop.gives(
+        "SELECT current_setting('Server_Version_Num'), current_setting('none', true), \
+         (current_schemas(false))[1]",
+        "150000|null|public",
+    );
+    shop.gives(
+        "SELECT n, (current_schemas(true))[n] \
+         FROM generate_series(1, array_upper(current_schemas(true), 1)) n ORDER BY n",
+        "1|pg_catalog; 2|public",
+    );
     shop.fails("SELECT current_setting('none')", ErrorKind::Invalid, "there is no setting none");
 }
 
@@ -234,6 +257,11 @@ fn what_keyfold_never_has_gives_no_rows_whatever_is_asked_of_it() {
     );
     shop.gives("SELECT odd(confkey) FROM pg_constraint, odder(1) WHERE contype = 'f'", "");
     shop.gives("SELECT count(*) FROM pg_trigger", "0");
+    shop.gives("SELECT 1, odd() FROM pg_trigger UNION SELECT 2, 'b' ORDER BY 1", "2|b");
+    shop.gives(
+        "SELECT name FROM pg_am LEFT JOIN (SELECT tgrelid, odd() AS name FROM pg_trigger) t ON oid = tgrelid",
+        "null; null",
+    );
     shop.gives(
         "SELECT relname, inhparent FROM pg_class LEFT JOIN pg_inherits ON inhrelid = oid WHERE relkind = 'v'",
         "cheap|null",
@@ -247,10 +275,21 @@ fn what_cannot_be_answered_is_refused_by_name() {
     shop.fails("SELECT * FROM pg_catalog.pg_locks", ErrorKind::Unsupported, "pg_catalog.pg_locks");
     shop.fails("SELECT relfrozenxid FROM pg_class", ErrorKind::Invalid, "relfrozenxid");
     shop.fails("SELECT * FROM pg_class, stock", ErrorKind::Unsupported, "the table stock");
+    shop.fails("SELECT * FROM pg_catalog.pg_get_keywords()", ErrorKind::Unsupported, "a function in FROM");
     shop.fails("DELETE FROM pg_class", ErrorKind::Unsupported, "pg_class");
     shop.fails("WITH gone AS (DELETE FROM pg_am RETURNING 1) SELECT 1", ErrorKind::Unsupported, "pg_am");
     shop.fails("SELECT array_agg(relname ORDER BY oid) FROM pg_class", ErrorKind::Invalid, "array_agg needs");
     shop.fails(&format!("SELECT 1{}", "::regclass::text".repeat(20)), ErrorKind::Limit, "too many");
+}
+
+#[test]
+fn a_huge_query_is_refused_and_overflows_no_stack() {
+    let shop = Shop::new();
+    let start = "SELECT 1 FROM pg_attribute";
+    shop.fails(&format!("{start} WHERE attrelid = 1{}", " + 1".repeat(15_000)), ErrorKind::Limit, "");
+    shop.fails(&format!("SELECT 1{} FROM pg_am", "::oid".repeat(7_000)), ErrorKind::Limit, "too many");
+    shop.fails(&format!("{start}{}", ", pg_attribute".repeat(5_000)), ErrorKind::Limit, "64");
+    shop.fails(&format!("{start} WHERE attname = '{}'", "a".repeat(1 << 20)), ErrorKind::Limit, "1 MiB");
 }
 
 #[test]
@@ -282,7 +321,7 @@ fn a_users_own_names_are_left_alone() {
         "SELECT 1 AS Pg_Up",
     ];
     for sql in own {
-        assert!(translate(&shop.reader(), &shop.settings, sql).unwrap().is_none(), "{sql}");
+        assert!(translate_with(&shop.reader(), &shop.settings, sql, None).unwrap().is_none(), "{sql}");
     }
     shop.gives("SELECT oid FROM pg_catalog.pg_type WHERE typname = 'int8'", "20");
     shop.gives(

@@ -11,7 +11,11 @@ use super::types::TYPES;
 
 const COLUMNS: &str = "_of text, _text text, _oid bigint";
 
+/// What a SELECT reads once it has been [cut out](super::empty).
+pub(super) const NOTHING: Table = Table::empty("lookup.nothing");
+
 pub(super) const TABLES: &[Table] = &[
+    NOTHING,
     Table {
         name: "lookup.regclass",
         columns: COLUMNS,
@@ -83,8 +87,8 @@ pub(super) const TABLES: &[Table] = &[
     },
 ];
 
-/// A row for each way to write each of `objects`, which are an oid, a name, and how that is shown. If two may be written
-/// alike, the one with just that name wins, and then the earlier.
+/// A row for each way to write each of `objects`, which are an oid, a name, and how that is shown. If two may be
+/// written alike, the one with just that name wins, and then the earlier.
 fn spellings(objects: impl Iterator<Item = (u32, String, String)>) -> Vec<Value> {
     let objects = Vec::from_iter(objects);
     let exact = objects

@@ -2,11 +2,11 @@
 //!
 //! No query has an answer of its own here. One that reads the catalog goes through these steps:
 //!
-//! 1. [`spelling`] folds its names and takes away what only PostgreSQL's syntax needs, such as `OPERATOR(pg_catalog.=)`.
+//! 1. [`spelling`] folds its names and removes syntax that adds nothing, such as `OPERATOR(pg_catalog.=)`.
 //! 2. [`empty`] cuts out each SELECT that reads what keyfold never has, such as triggers.
 //! 3. [`narrowing`] finds the conditions that say which tables it is about.
 //! 4. [`rewrite`] replaces catalog functions, casts and arrays with keyfold's SQL.
-//! 5. [`snapshot`] fills a store in memory with the catalog tables that are still named. The caller runs the query there.
+//! 5. [`snapshot`] fills a store in memory with the tables that are still named. The caller runs the query there.
 
 mod arrays;
 mod empty;
@@ -33,8 +33,11 @@ use keyfold_table::{Error, ErrorKind, Result};
 
 use self::narrowing::Narrowing;
 use self::rewrite::Rewriter;
-use self::snapshot::{Snapshot, Values};
+use self::snapshot::Snapshot;
 use crate::settings::Settings;
+
+/// Narrowing copies a query's conditions many times.
+const MAX_TEXT_BYTES: usize = 1 << 20;
 
 /// What to run in place of a query of the catalog.
 #[derive(Clone, Debug)]
@@ -61,26 +64,14 @@ pub fn may_read_catalog(text: &str) -> bool {
 }
 
 /// The query to run in place of `text`, if that reads the catalog of `store`. This may block.
-pub fn translate(store: &LocalStore, settings: &Settings, text: &str) -> Result<Option<CatalogQuery>> {
-    translate_given(store, settings, text, Values::Unknown)
-}
-
-/// The same for a prepared statement. Its `parameters` may name a table, and then the rows of no other are read. With
-/// `None` it is only being described, so the catalog's tables are left empty.
+///
+/// The `parameters` may name a table, and then the rows of no other are read. With `None` the statement is only being
+/// described, so the catalog's tables are left empty.
 pub fn translate_with(
     store: &LocalStore,
     settings: &Settings,
     text: &str,
     parameters: Option<&Parameters>,
-) -> Result<Option<CatalogQuery>> {
-    translate_given(store, settings, text, parameters.map_or(Values::NotRun, Values::Known))
-}
-
-fn translate_given(
-    store: &LocalStore,
-    settings: &Settings,
-    text: &str,
-    values: Values<'_>,
 ) -> Result<Option<CatalogQuery>> {
     if !may_read_catalog(text) {
         return Ok(None);
@@ -96,14 +87,17 @@ fn translate_given(
             }
             (_, Some(table), _) => return Err(unsupported(format!("{table} anywhere but in a plain query"))),
         };
+        if named.catalog_table.is_some() && text.len() > MAX_TEXT_BYTES {
+            return Err(Error::new(ErrorKind::Limit, "a query of the catalog may have at most 1 MiB"));
+        }
         empty::prune(query);
         let mut rewriter = Rewriter::new(settings);
-        let narrowing = Narrowing::of(query, matches!(values, Values::Known(_)), &mut rewriter)?;
+        let narrowing = Narrowing::of(query, &mut rewriter)?;
         let text = rewriter.text_of(query)?;
         if named.catalog_table.is_none() && !rewriter.has_replaced() {
             return Ok(None);
         }
-        let snapshot = Snapshot::new(store, settings, values);
+        let snapshot = Snapshot::new(store, settings, parameters);
         Ok(Some(CatalogQuery { store: snapshot.fill(&text, &narrowing, &rewriter.names)?, text }))
     });
     // Whoever runs the statement reports its syntax errors.
