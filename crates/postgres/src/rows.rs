@@ -144,15 +144,10 @@ pub(crate) fn cells_of(row: &[u8]) -> Result<Cells<'_>> {
 /// Widens the types of `columns` until they hold `row`.
 pub fn widen_to_fit(columns: &mut [(String, SqlType)], row: &[u8]) -> Result<()> {
     for ((_, ty), cell) in columns.iter_mut().zip(cells_of(row)?) {
-        if let Some(own) =
-            SqlType::of(&cell.value()).filter(|_| values::put(&mut Vec::new(), cell, *ty, true).is_none())
-        {
-            *ty = if ty.is_number() && own.is_number() {
-                ty.widened(own).min(SqlType::Numeric)
-            } else {
-                SqlType::Json
-            };
-        }
+        let holds = |ty: &SqlType| cell.is_null() || values::put(&mut Vec::new(), cell, *ty, true).is_some();
+        let wider =
+            [SqlType::Integer, SqlType::BigInt, SqlType::Numeric].into_iter().filter(|_| ty.is_integer());
+        *ty = [*ty].into_iter().chain(wider).find(holds).unwrap_or(SqlType::Json);
     }
     Ok(())
 }

@@ -106,6 +106,12 @@ impl Pool {
         &POOL
     }
 
+    /// For a server's SQL statements.
+    pub fn statements() -> &'static Self {
+        static POOL: Pool = Pool::new("keyfold-sql", 8);
+        &POOL
+    }
+
     /// For live SQL queries, of which one step may read whole tables.
     pub fn dataflows() -> &'static Self {
         static POOL: Pool = Pool::new("keyfold-flow", 4).spinning();

@@ -14,9 +14,11 @@ use parking_lot::Mutex;
 /// It starts again once it holds this many.
 const MOST_KEPT: usize = 1 << 14;
 
-/// By the id of a table's log, and a field's name.
+/// The id of a table's log, and a field's name.
+type FieldId = (u128, String);
+
 #[derive(Default)]
-pub(crate) struct FieldTypes(Mutex<HashMap<(u128, String), (Position, Option<SqlType>)>>);
+pub(crate) struct FieldTypes(Mutex<HashMap<FieldId, (Position, Option<SqlType>)>>);
 
 impl FieldTypes {
     /// What is known of `field` in the table that is at `position`, and whether that is of just this state.

@@ -22,7 +22,7 @@ const LONGEST_CONTEST: Duration = Duration::from_secs(10);
 
 /// Statements that share their parameters.
 pub(super) struct Source {
-    sql: String,
+    pub(super) sql: String,
     parameters: Parameters,
 }
 

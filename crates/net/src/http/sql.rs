@@ -16,10 +16,13 @@ use super::script::{Script, Source, refuse_control};
 use super::visitor::{Call, Visitor};
 use crate::protocol::Access;
 use crate::server::cursors::Holds;
+use crate::server::sql_queues::Tables;
 use crate::server::state::StreamPermit;
 
 /// As long as a statement's text may be.
 const LONGEST_BODY: usize = 16 << 20;
+/// So many of a request's texts choose its queue.
+const MOST_LOOKED_AT: usize = 16;
 
 impl Visitor {
     pub(super) async fn get_sql(self: &Arc<Self>, mut call: Call<'_>) -> Result<Response> {
@@ -37,11 +40,12 @@ impl Visitor {
         let statement = Statement { in_transaction: false, text, parameters: Parameters::new(values)? };
         let (server, mut session) = (Arc::clone(&self.server), self.server.sql_session(Access::Read));
         session.refuse_writes(Error::new(ErrorKind::Denied, "a GET only reads: send this statement by POST"));
+        let tables = Tables::named_in(&statement.text);
         let start = move || {
             let _parsing = server.room_to_parse(statement.parsed_len())?;
             session.run(statement, &QueryProgress::default())
         };
-        let (head, rows) = self.run_sql(start).await?.into_parts();
+        let (head, rows) = self.run_sql(tables, start).await?.into_parts();
         let write = |out: &mut Vec<u8>, _: &[u8], row: &[u8]| out.extend_from_slice(row);
         Ok(with_notes(
             self.lines(&self.server.sql_workers, Holds::Query, rows, write, permit).await?,
@@ -71,22 +75,26 @@ impl Visitor {
             session.refuse_writes(refusal);
         }
         let (body, memory) = call.upload.read_counted(LONGEST_BODY).await?;
+        let sources = self.run_sql(Tables::default(), move || Source::parse(body, &values)).await?;
+        let tables =
+            sources.iter().take(MOST_LOOKED_AT).map(|source| Tables::named_in(&source.sql)).collect();
         let run = move || {
             let _memory = memory;
-            let sources = Source::parse(body, &values).map_err(Failure::from);
-            Ok(sources.and_then(|sources| Script::run(&server, session, &sources)))
+            Ok(Script::run(&server, session, &sources))
         };
         // Only a panic fails the work itself, and that may have come after the commit.
-        let reply = self.run_sql(run).await.map_err(|panic| Error::new(ErrorKind::UnknownOutcome, panic))?;
+        let reply =
+            self.run_sql(tables, run).await.map_err(|panic| Error::new(ErrorKind::UnknownOutcome, panic))?;
         Ok(whole(JSON, self.backlog.add(reply?)))
     }
 
     /// Dropping the future cancels the work.
     async fn run_sql<T: Send + 'static>(
         &self,
+        tables: Tables,
         work: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let _turn = self.sql_turn().await;
-        self.server.sql_workers.run(Cost::Whole, CancelToken::new(), work).await
+        self.server.sql_queues.run(tables, Cost::Whole, CancelToken::new(), work).await
     }
 }

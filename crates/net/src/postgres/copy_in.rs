@@ -2,7 +2,6 @@
 
 use keyfold_postgres::{CopyFormat, CopyOptions, CopyReader, ParameterTypes, PgError, SqlKind, SqlType};
 use keyfold_runtime::Share;
-use keyfold_store::Cost;
 use keyfold_store::sql::{CopiedRows, LocalSession, Parameters};
 use pgwire::messages::PgWireFrontendMessage as Frontend;
 use pgwire::messages::copy::CopyInResponse;
@@ -68,7 +67,7 @@ impl Connection {
                 reserve(&mut memory, 2 * data.len(), "a row of the COPY")?;
             }
             let statement = self.statement_of(&insert, Parameters::new(())?);
-            let insert_batch = move |_: &_, local: &mut LocalSession| {
+            let insert_batch = move |_: &_, local: &mut LocalSession, statement| {
                 let (mut rest, mut count) = (&data[..], 0);
                 while let cells @ [_, ..] = &reader.read(&mut rest, is_last)?[..] {
                     count += local.insert_copied(&statement, CopiedRows { types: reader.types(), cells })?;
@@ -76,7 +75,7 @@ impl Connection {
                 Ok((rest.to_vec(), reader, count))
             };
             let inserted;
-            (data, reader, inserted) = self.work(Cost::Whole, insert_batch).await?;
+            (data, reader, inserted) = self.work(statement, insert_batch).await?;
             count += inserted;
             if is_last {
                 return Ok(count);

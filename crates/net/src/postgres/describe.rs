@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use keyfold_postgres::{Columns, Command, EventEncoder, PgError, SqlType};
-use keyfold_store::Cost;
 use keyfold_store::sql::{Description, LocalSession, ParameterType, Parameters, Statement, Verb};
 
 use super::portal::{Parsed, PortalState};
@@ -41,7 +40,7 @@ impl Connection {
 
     pub(super) async fn describe_sql(&mut self, text: &str, parameters: Parameters) -> Outcome<Description> {
         let (statement, settings) = (self.statement_of(text, parameters), Arc::clone(&self.session.settings));
-        self.work(Cost::Whole, move |server, local| {
+        self.work(statement, move |server, local, statement| {
             through_catalog((server, &settings), local, (statement, false), |local, it| {
                 Ok(local.describe(&it)?)
             })
@@ -56,7 +55,7 @@ impl Connection {
         parameters: Parameters,
     ) -> Outcome<Description> {
         let statement = Statement { in_transaction: false, text: query.into(), parameters };
-        self.work(Cost::Whole, move |server, _| {
+        self.work(statement, |server, _, statement| {
             let _parsing = server.room_to_parse(statement.parsed_len())?;
             let mut found = LocalSession::new(server.store.clone()).describe_live(&statement)?;
             found.columns = EventEncoder::columns_for(&found.columns);

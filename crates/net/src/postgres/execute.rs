@@ -6,7 +6,6 @@ use bytes::Bytes;
 use keyfold_postgres::{
     Command, Copy, CopyFormat, CopyOptions, EventEncoder, Framing, PgError, RowEncoder, SqlKind, is_binary,
 };
-use keyfold_store::Cost;
 use keyfold_store::sql::{LiveStatement, Parameters, QueryProgress, SessionBackend, Verb};
 use pgwire::messages::copy::{CopyData, CopyDone, CopyOutResponse};
 use pgwire::messages::data::NoData;
@@ -143,11 +142,14 @@ impl Connection {
                 .into());
             }
             Command::Savepoint(name) => {
-                self.session.with(|local| local.savepoint(name)).map(|()| "SAVEPOINT")?
+                self.session.last_savepoint = self.session.with(|local| local.savepoint(name))?;
+                "SAVEPOINT"
             }
             Command::Release(name) => self.session.with(|local| local.release(name)).map(|()| "RELEASE")?,
             Command::RollbackTo(name) => {
-                self.session.with(|local| local.roll_back_to(name))?;
+                let number = self.session.with(|local| local.roll_back_to(name))?;
+                // A later cursor may hold rows that are now undone.
+                self.portals.retain(|_, portal| portal.last_savepoint < number);
                 self.session.status = Status::Open;
                 "ROLLBACK"
             }
@@ -217,7 +219,7 @@ impl Connection {
 
     async fn query(&mut self, text: &str, parameters: Parameters, shape: Shape) -> Outcome<ResultStream> {
         let (statement, settings) = (self.statement_of(text, parameters), Arc::clone(&self.session.settings));
-        let running = self.work(Cost::Whole, move |server, local| {
+        let running = self.work(statement, move |server, local, statement| {
             let run = |local: &mut _, statement| query::run(server, local, statement, shape);
             query::through_catalog((server, &settings), local, (statement, true), run)
         });

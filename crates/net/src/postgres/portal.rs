@@ -125,6 +125,8 @@ pub(super) struct Portal {
     /// Those that its client has been told of.
     pub(super) columns: Option<Columns>,
     pub(super) state: PortalState,
+    /// That of its session when it was made.
+    pub(super) last_savepoint: u64,
     pub(super) _memory: Option<Kept>,
 }
 
@@ -145,6 +147,7 @@ impl Portal {
             formats: Vec::new(),
             columns: None,
             state: PortalState::Bound,
+            last_savepoint: 0,
             _memory: None,
         }
     }

@@ -35,6 +35,8 @@ pub(super) struct Session {
     /// What a rollback goes back to, if the transaction has changed them.
     settings_before: Option<Arc<Settings>>,
     pub(super) status: Status,
+    /// The number of the last savepoint that the transaction made, or 0.
+    pub(super) last_savepoint: u64,
     /// When its transaction was last used.
     pub(super) idle: IdleClock,
     access: Access,
@@ -48,6 +50,7 @@ impl Session {
             server,
             settings,
             settings_before: None,
+            last_savepoint: 0,
             status: Status::Idle,
             idle,
             access,
@@ -100,7 +103,7 @@ impl Session {
         if let Some(before) = self.settings_before.take().filter(|_| !is_committed) {
             self.settings = before;
         }
-        self.status = Status::Idle;
+        (self.status, self.last_savepoint) = (Status::Idle, 0);
         if self.settings.has_local_values() {
             Arc::make_mut(&mut self.settings).end_transaction();
         }

@@ -5,14 +5,13 @@ use std::sync::Arc;
 
 use keyfold_postgres::{Framing, RowEncoder, may_read_catalog};
 use keyfold_runtime::CancelToken;
-use keyfold_store::Cost;
 use keyfold_store::sql::{Inserted, KeyLookup, Missed, Shortcut};
 use keyfold_table::ErrorKind;
 
 use super::portal::{Kept, Portal, Route};
 use super::result::{ResultStream, Source};
 use super::state::Connection;
-use super::wire::Outcome;
+use super::wire::{Failure, Outcome};
 use crate::server::submit::Submitter;
 
 /// A longer statement is not worth planning twice to find out.
@@ -37,7 +36,8 @@ impl Connection {
             }
             Route::NotSought => {
                 let statement = self.statement_of(&parsed.text, portal.parameters.clone());
-                let found = self.work(Cost::Whole, move |_, local| Ok(local.shortcut(&statement))).await?;
+                let found =
+                    self.work(statement, |_, local, statement| Ok(local.shortcut(&statement))).await?;
                 match found.and_then(|shortcut| {
                     Some((shortcut, self.room_to_keep(GROWTH * parsed.text.len()).ok()?))
                 }) {
@@ -79,7 +79,12 @@ impl Connection {
         let table = server.table(table)?;
         let committing =
             Submitter { server: &server, table: &table, caller: caller.clone(), held: () }.commit(commit);
-        match self.until_ended(committing, &caller).await? {
+        let mut committing = std::pin::pin!(committing);
+        let outcome = match self.unless_given_up(&mut committing).await {
+            Err(Failure::Error(_)) => self.end_of_cancelled(committing, &caller).await,
+            outcome => outcome?,
+        };
+        match outcome {
             // A key has been taken, or the table has changed. Nothing was written.
             Err(error)
                 if matches!(

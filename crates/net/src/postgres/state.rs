@@ -7,6 +7,7 @@ use keyfold_runtime::{CancelToken, Share};
 use keyfold_store::Cost;
 use keyfold_store::sql::{LocalSession, Parameters, QueryProgress, SessionBackend, Statement};
 use keyfold_table::Error;
+use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep_until};
 
@@ -14,6 +15,7 @@ use super::cancel::CancelKey;
 use super::portal::{Kept, Portal, Prepared, Recent};
 use super::session::{Session, Status};
 use super::wire::{Failure, Outcome, Wire};
+use crate::server::sql_queues::Tables;
 use crate::server::state::ServerState;
 
 /// What a statement or a portal takes beside its text, and the unit in which a connection's are counted.
@@ -87,7 +89,8 @@ impl Connection {
             + portal.parsed.text.len()
             + portal.parameters.written_len()
             + 2 * portal.formats.len();
-        portal._memory = Some(self.room_to_keep(len)?);
+        (portal._memory, portal.last_savepoint) =
+            (Some(self.room_to_keep(len)?), self.session.last_savepoint);
         self.portals.insert(name, portal);
         Ok(())
     }
@@ -128,41 +131,53 @@ impl Connection {
         }
     }
 
-    /// Awaits `work`, which `token` cancels. Once it is cancelled its end is still awaited, since it may have committed.
-    pub(super) async fn until_ended<T>(
+    /// Cancels `work` through its `token`, and still awaits its end, since it may have committed.
+    pub(super) async fn end_of_cancelled<T>(
         &mut self,
         work: impl Future<Output = T>,
         token: &CancelToken,
-    ) -> Outcome<T> {
-        let mut work = std::pin::pin!(work);
-        match self.unless_given_up(&mut work).await {
-            Err(Failure::Error(_)) => token.cancel(),
-            ended => return ended,
-        }
+    ) -> T {
+        token.cancel();
         // This work may be only a step of the statement, so the others must learn of it too.
         if !self.is_late() {
             self.cancel.requests.mark_changed();
         }
-        Ok(work.await)
+        work.await
     }
 
     fn is_late(&self) -> bool {
         self.deadline.is_some_and(|deadline| deadline <= Instant::now())
     }
 
-    /// Runs `work` on a thread that may block.
+    /// Gives `work` the `statement`, on a thread that may block.
     pub(super) async fn work<T: Send + 'static>(
         &mut self,
-        cost: Cost,
-        work: impl FnOnce(&ServerState, &mut LocalSession) -> PgResult<T> + Send + 'static,
+        statement: Statement,
+        work: impl FnOnce(&ServerState, &mut LocalSession, Statement) -> PgResult<T> + Send + 'static,
     ) -> Outcome<T> {
-        let (server, mut local, token) =
+        let (server, local, token) =
             (Arc::clone(&self.session.server), self.session.take()?, CancelToken::new());
-        let running = self.session.server.sql_workers.run(cost, token.clone(), move || {
-            let outcome = work(&server, &mut local);
-            Ok((local, outcome))
-        });
-        let (local, outcome) = self.until_ended(running, &token).await??;
+        let cost = if statement.is_brief() { Cost::Brief } else { Cost::Whole };
+        let (tables, waiting) = (Tables::used_by(&statement.text, &local), Arc::new(Mutex::new(Some(local))));
+        let taken = Arc::clone(&waiting);
+        let job = move || {
+            let local = taken.lock().take();
+            Ok(local.map(|mut local| (work(&server, &mut local, statement), local)))
+        };
+        let server = Arc::clone(&self.session.server);
+        let mut running =
+            std::pin::pin!(async { server.sql_queues.run(tables, cost, token.clone(), job).await });
+        // Work that is given up before it has begun never begins, so there is no end to wait for.
+        let withdraw = || waiting.lock().take();
+        let ended = match self.unless_given_up(&mut running).await {
+            Err(failure) if let Some(local) = withdraw() => {
+                self.session.put_back(local);
+                return Err(failure);
+            }
+            Err(Failure::Error(_)) => self.end_of_cancelled(running, &token).await,
+            ended => ended?,
+        };
+        let (outcome, local) = ended?.ok_or(Failure::Closed)?;
         self.session.put_back(local);
         outcome.map_err(
             |error| if error.code == CANCELLED { cancellation(self.is_late()) } else { error.into() },
@@ -190,7 +205,7 @@ impl Connection {
             match self.session.with(|local| Ok(local.transaction_age().map(|_| local.pending_bytes()))) {
                 Ok(Some(0)) => Ok(()),
                 Ok(_) => {
-                    self.work(Cost::Brief, |_, local| {
+                    self.work(commit, |_, local, commit| {
                         Ok(local.run(commit, &QueryProgress::default()).map(drop)?)
                     })
                     .await

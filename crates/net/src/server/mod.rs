@@ -17,6 +17,7 @@ pub(crate) mod served_table;
 mod session;
 mod snapshots;
 pub(crate) mod sql;
+pub(crate) mod sql_queues;
 pub(crate) mod state;
 mod statements;
 mod streams;

@@ -8,6 +8,7 @@ use keyfold_store::{Cost, DescribedWatch, Permission, Request, StoreBackend};
 use keyfold_table::{Error, ErrorKind, Result};
 
 use super::cursors::{Cursor, Holds, IdleClock};
+use super::sql_queues::Tables;
 use super::state::ServerState;
 use super::workers::Running;
 use crate::protocol::Access;
@@ -44,7 +45,7 @@ impl ServerState {
     /// Starts a live query. Dropping the future cancels that.
     pub(crate) fn watch_sql(self: &Arc<Self>, statement: LiveStatement) -> Running<DescribedWatch> {
         let server = Arc::clone(self);
-        self.sql_workers.run(Cost::Whole, CancelToken::new(), move || {
+        self.sql_queues.run(Tables::named_in(statement.text()), Cost::Whole, CancelToken::new(), move || {
             let _parsing = server.room_to_parse(statement.parsed_len())?;
             server.store.call(Request::WatchSql(statement))?.try_into()
         })

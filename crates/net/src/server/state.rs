@@ -18,6 +18,7 @@ use super::health::{Health, Side};
 use super::options::ServerOptions;
 use super::pending_writes::Commits;
 use super::served_table::ServedTable;
+use super::sql_queues::SqlQueues;
 use super::workers::{Running, Workers};
 
 /// So many sockets are kept for connections that have not been admitted, if only to be told why not.
@@ -43,6 +44,8 @@ pub(crate) struct ServerState {
     /// Of the store as a whole.
     pub(crate) health: Arc<Health>,
     pub(crate) workers: Workers,
+    pub(crate) sql_queues: SqlQueues,
+    /// For the work of SQL that waits for no table, such as making the next part of a result.
     pub(crate) sql_workers: Workers,
     connections: Quota,
     streams: Quota,
@@ -124,7 +127,8 @@ impl ServerState {
             commits: Commits::new(store.budget().clone()),
             health: Health::new("the store".into(), options.on_notice.clone()),
             workers: Workers::new(),
-            sql_workers: Workers::wide(),
+            sql_queues: SqlQueues::default(),
+            sql_workers: Workers::for_sql(),
             connections: Quota::new(connections),
             streams: Quota::new(options.limits.streams),
             tables: Mutex::default(),

@@ -17,6 +17,7 @@ use super::cursors::{Cursor, Fill, Holds, IdleClock};
 use super::events::{Event, Events, Opened, StreamKey, StreamSource};
 use super::part::Part;
 use super::sql::transaction_taken_back;
+use super::sql_queues::Tables;
 use super::state::{ServerState, StreamPermit};
 use super::unsent::Unsent;
 use crate::protocol::{Access, rows};
@@ -58,8 +59,9 @@ impl Transactions {
             let ((session, home), shared, gauge) = (prepared?, Arc::clone(&server), progress.clone());
             let cost = if statement.is_brief() { Cost::Brief } else { Cost::Whole };
             let _turn = if cost == Cost::Brief { None } else { turns.acquire().await.ok() };
+            let tables = Tables::used_by(&statement.text, &session);
             let work = move || run(&shared, session, home, statement, &gauge);
-            let mut running = server.sql_workers.run(cost, CancelToken::new(), work);
+            let mut running = server.sql_queues.run(tables, cost, CancelToken::new(), work);
             loop {
                 match tokio::time::timeout(PROGRESS_INTERVAL, &mut running).await {
                     Ok(opened) => return opened,

@@ -17,9 +17,9 @@ impl Workers {
         Self([Queue::narrow(Pool::calls(), 2 * cores()), reading(), reading()])
     }
 
-    /// For the work of many tables. Each queue may take half of its pool, which leaves the rest to other requests.
-    pub(crate) fn wide() -> Self {
-        let reading = Queue::new(Pool::scans());
+    /// For SQL. Each queue may take half of its pool, which leaves the rest to the statements on other tables.
+    pub(crate) fn for_sql() -> Self {
+        let reading = Queue::new(Pool::statements());
         Self([Queue::new(Pool::calls()), reading.clone(), reading])
     }
 

@@ -165,13 +165,8 @@ impl CopyReader {
                 }
                 _ => return Some((len, is_plain)),
             }
-            while format == CopyFormat::Csv {
-                len += memchr::memchr2(quote, escape, &data[len..])?;
-                match data[len..] {
-                    [first, next, ..] if first == escape && (next == quote || next == escape) => len += 2,
-                    [first, ..] if first == quote => break,
-                    _ => len += 1,
-                }
+            if format == CopyFormat::Csv {
+                len += quoted_len(&data[len..], quote, escape)?;
             }
             // The closing quote, or what the backslash escapes.
             data.get(len)?;
@@ -202,6 +197,19 @@ impl CopyReader {
             }
         }
         text
+    }
+}
+
+/// The bytes before the `quote` that closes `data`.
+fn quoted_len(data: &[u8], quote: u8, escape: u8) -> Option<usize> {
+    let mut len = 0;
+    loop {
+        len += memchr::memchr2(quote, escape, &data[len..])?;
+        match data[len..] {
+            [first, next, ..] if first == escape && (next == quote || next == escape) => len += 2,
+            [first, ..] if first == quote => return Some(len),
+            _ => len += 1,
+        }
     }
 }
 

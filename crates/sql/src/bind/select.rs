@@ -136,6 +136,7 @@ impl Binder<'_> {
     pub(super) fn restrict(&mut self, mut rel: Rel, condition: &ast::Expr) -> Outcome<Rel> {
         let (mut unvisited, mut conditions, mut joins) = (vec![condition], Vec::new(), Vec::new());
         while let Some(conjunct) = unvisited.pop() {
+            self.expect(conjunct, keyfold_rows::SqlType::Boolean);
             match conjunct {
                 ast::Expr::Nested(inner) => unvisited.push(inner),
                 ast::Expr::BinaryOp { left, op: ast::BinaryOperator::And, right } => {

@@ -38,6 +38,11 @@ impl LiveStatement {
         self.binding = Some(head.binding);
     }
 
+    /// Its query.
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
     /// The bytes of its text and parameters.
     pub fn written_len(&self) -> usize {
         self.text.len() + self.parameters.written_len()

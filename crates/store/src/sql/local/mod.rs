@@ -154,8 +154,8 @@ impl LocalSession {
     }
 
     /// Marks the writes of its transaction so far. While it has such a mark, only a conflict ends the transaction. After any
-    /// other error, the caller must [roll back to one](Self::roll_back_to) or altogether.
-    pub fn savepoint(&mut self, name: &str) -> Result<()> {
+    /// other error, the caller must [roll back to one](Self::roll_back_to) or altogether. Gives the mark's number, which rises.
+    pub fn savepoint(&mut self, name: &str) -> Result<u64> {
         self.transaction.as_mut().ok_or_else(ended)?.savepoints.add(name)
     }
 
@@ -164,8 +164,8 @@ impl LocalSession {
         self.transaction.as_mut().ok_or_else(ended)?.savepoints.release(name)
     }
 
-    /// Forgets what has been written since the savepoint `name`, which stays.
-    pub fn roll_back_to(&mut self, name: &str) -> Result<()> {
+    /// Forgets what has been written since the savepoint `name`, which stays. Gives its number.
+    pub fn roll_back_to(&mut self, name: &str) -> Result<u64> {
         self.transaction.as_mut().ok_or_else(ended)?.roll_back_to(name)
     }
 
@@ -182,6 +182,11 @@ impl LocalSession {
     /// The snapshots that its transaction keeps.
     pub fn snapshots(&self) -> impl Iterator<Item = &Snapshot> {
         self.transaction.iter().flat_map(Transaction::snapshots)
+    }
+
+    /// The tables that its transaction has written.
+    pub fn written_tables(&self) -> impl Iterator<Item = &str> {
+        self.transaction.iter().flat_map(Transaction::written_tables)
     }
 
     /// The bytes of the budget that its transaction's writes take.

@@ -19,8 +19,9 @@ pub(super) struct Undo {
 
 #[derive(Default)]
 pub(super) struct Savepoints {
-    /// Each with the length that `undo` had.
-    marks: Vec<(String, usize)>,
+    /// Each with its number, and the length that `undo` had.
+    marks: Vec<(String, u64, usize)>,
+    made: u64,
     undo: Vec<Undo>,
 }
 
@@ -29,15 +30,16 @@ impl Savepoints {
         self.marks.is_empty()
     }
 
-    pub(super) fn add(&mut self, name: &str) -> Result<()> {
+    pub(super) fn add(&mut self, name: &str) -> Result<u64> {
         if self.marks.len() == MOST_SAVEPOINTS || name.len() > LONGEST_NAME {
             let message = format!(
                 "a transaction may have {MOST_SAVEPOINTS} savepoints, with names of {LONGEST_NAME} bytes"
             );
             return Err(Error::new(ErrorKind::Limit, message));
         }
-        self.marks.push((name.into(), self.undo.len()));
-        Ok(())
+        self.made += 1;
+        self.marks.push((name.into(), self.made, self.undo.len()));
+        Ok(self.made)
     }
 
     /// Where a statement that writes `table` must list what it replaces. `None` if nothing could undo it.
@@ -55,15 +57,16 @@ impl Savepoints {
         Ok(())
     }
 
-    /// Ends the savepoints after `name`, and gives what to undo, the latest first.
-    pub(super) fn unwind(&mut self, name: &str) -> Result<impl Iterator<Item = Undo> + use<>> {
+    /// Ends the savepoints after `name`, and gives its number and what to undo, the latest first.
+    pub(super) fn unwind(&mut self, name: &str) -> Result<(u64, impl Iterator<Item = Undo> + use<>)> {
         let place = self.find(name)?;
         self.marks.truncate(place + 1);
-        Ok(self.undo.split_off(self.marks[place].1).into_iter().rev())
+        let (_, number, len) = self.marks[place];
+        Ok((number, self.undo.split_off(len).into_iter().rev()))
     }
 
     fn find(&self, name: &str) -> Result<usize> {
-        let place = self.marks.iter().rposition(|(known, _)| known == name);
+        let place = self.marks.iter().rposition(|(known, ..)| known == name);
         place.ok_or_else(|| Error::invalid(format!("there is no savepoint {}", quoted(name))))
     }
 }

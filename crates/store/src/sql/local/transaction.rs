@@ -56,6 +56,10 @@ impl Transaction {
         self.tables.values().filter_map(|table| table.rows.as_ref())
     }
 
+    pub(super) fn written_tables(&self) -> impl Iterator<Item = &str> {
+        self.tables.values().filter(|table| !table.writes.is_empty()).map(|table| &*table.name)
+    }
+
     pub(super) fn pending_bytes(&self) -> usize {
         self.memory.bytes()
     }
@@ -157,9 +161,10 @@ impl Transaction {
         self.memory.resize((self.memory.bytes() + bytes).saturating_sub(freed));
     }
 
-    /// Forgets the writes since the savepoint `name`.
-    pub(super) fn roll_back_to(&mut self, name: &str) -> Result<()> {
-        for Undo { table, log_id, replaced } in self.savepoints.unwind(name)? {
+    /// Forgets the writes since the savepoint `name`, and gives its number.
+    pub(super) fn roll_back_to(&mut self, name: &str) -> Result<u64> {
+        let (number, undos) = self.savepoints.unwind(name)?;
+        for Undo { table, log_id, replaced } in undos {
             // A table that has been dropped since took its pending writes with it.
             let Some(table) = self.tables.get_mut(&table).filter(|it| it.position.log_id == log_id) else {
                 continue;
@@ -175,7 +180,7 @@ impl Transaction {
             }
             self.memory.resize(self.memory.bytes().saturating_sub(freed));
         }
-        Ok(())
+        Ok(number)
     }
 
     /// The table `name`, if a statement has named it already.

@@ -20,7 +20,7 @@ use super::survey::Survey;
 #[derive(Debug)]
 pub enum Shortcut {
     /// For a query by key.
-    Lookup(KeyLookup),
+    Lookup(Box<KeyLookup>),
     /// For an INSERT of plain values.
     Insert(RowInsert),
 }
@@ -29,7 +29,7 @@ impl Shortcut {
     pub(super) fn plan(run: &Run<'_>, statement: ast::Statement, may_write: bool) -> Result<Option<Self>> {
         Ok(match statement {
             ast::Statement::Query(ref query) if Survey::of(&statement).only_reads => {
-                KeyLookup::plan(run, query)?.map(Self::Lookup)
+                KeyLookup::plan(run, query)?.map(|lookup| Self::Lookup(lookup.into()))
             }
             ast::Statement::Insert(_) if may_write => RowInsert::plan(run, statement)?.map(Self::Insert),
             _ => None,
