@@ -108,7 +108,7 @@ impl Pool {
 
     /// For a server's SQL statements.
     pub fn statements() -> &'static Self {
-        static POOL: Pool = Pool::new("keyfold-sql", 8);
+        static POOL: Pool = Pool::new("keyfold-sql", 8).spinning();
         &POOL
     }
 

@@ -19,15 +19,11 @@ pub struct Spin {
 impl Spin {
     /// What `poll` gives within a tenth of a millisecond. After `None`, which may come with no poll, the caller blocks.
     pub fn until<T>(&mut self, mut poll: impl FnMut() -> Option<T>) -> Option<T> {
-        if self.skips > 0 {
-            self.skips -= 1;
-            return None;
-        }
-        let start = Instant::now();
-        while start.elapsed() < LONGEST {
+        let deadline = self.begin()?;
+        while Instant::now() < deadline {
             for _ in 0..POLLS_BETWEEN_CLOCKS {
                 if let Some(found) = poll() {
-                    self.penalty /= 2;
+                    self.end(true);
                     return Some(found);
                 }
                 std::hint::spin_loop();
@@ -35,8 +31,23 @@ impl Spin {
             // The awaited thread may be on this core. While both can run, the system moves one to an idle core.
             std::thread::yield_now();
         }
-        (self.skips, self.penalty) = (self.penalty, (2 * self.penalty + 1).min(MOST_SKIPS));
+        self.end(false);
         None
+    }
+
+    /// For a caller with a loop of its own: until when to poll, unless this wait is to be sat out.
+    pub fn begin(&mut self) -> Option<Instant> {
+        let is_sat_out = self.skips > 0;
+        self.skips = self.skips.saturating_sub(1);
+        (!is_sat_out).then(|| Instant::now() + LONGEST)
+    }
+
+    /// Notes whether the polling that was [begun](Self::begin) has paid.
+    pub fn end(&mut self, has_paid: bool) {
+        match has_paid {
+            true => self.penalty /= 2,
+            false => (self.skips, self.penalty) = (self.penalty, (2 * self.penalty + 1).min(MOST_SKIPS)),
+        }
     }
 }
 

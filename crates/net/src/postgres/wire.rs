@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use bytes::{Buf, BytesMut};
 use keyfold_postgres::PgError;
-use keyfold_runtime::{Reservation, Share};
+use keyfold_runtime::{Reservation, Share, Spin};
 use keyfold_table::Error;
 use pgwire::messages::{DecodeContext, Message, PgWireFrontendMessage as Frontend, ProtocolVersion};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -68,6 +68,9 @@ pub(super) struct Wire {
     input: BytesMut,
     output: BytesMut,
     peeked: Option<Incoming>,
+    spin: Spin,
+    /// The server's count when this last waited.
+    requests_seen: u64,
     /// All the messages that it has, came before this.
     pub(super) last_read: Instant,
     /// Whether the connection keeps rows for its client, so that it must not stay idle while memory is short.
@@ -90,6 +93,8 @@ impl Wire {
             input: input.into(),
             output: BytesMut::new(),
             peeked: None,
+            spin: Spin::default(),
+            requests_seen: 0,
             last_read: Instant::now(),
             holds_rows: false,
             memory,
@@ -115,6 +120,9 @@ impl Wire {
                 }
             }
             self.shrink();
+            if self.spin_for_more().await? {
+                continue;
+            }
             tokio::select! {
                 biased;
                 read = read_more(&mut self.socket, &mut self.input, &mut self.last_read) => read?,
@@ -127,7 +135,28 @@ impl Wire {
         }
     }
 
-    /// The same, though it stays to be received.
+    /// Polls for a moment, since a client that is alone may send its next statement sooner than this thread could be woken.
+    /// Says whether more has come.
+    async fn spin_for_more(&mut self) -> io::Result<bool> {
+        let requests = self.server.requests.load(Relaxed);
+        let is_alone = requests - std::mem::replace(&mut self.requests_seen, requests) == 1;
+        let Some(deadline) = is_alone.then(|| self.spin.begin()).flatten() else { return Ok(false) };
+        let mut has_more = false;
+        while !has_more && Instant::now() < deadline {
+            // The first lets a client on this core run. The second has the runtime look at its sockets, and run other tasks.
+            std::thread::yield_now();
+            tokio::task::yield_now().await;
+            tokio::select! {
+                biased;
+                read = read_more(&mut self.socket, &mut self.input, &mut self.last_read) => has_more = read.map(|()| true)?,
+                () = std::future::ready(()) => {}
+            }
+        }
+        self.spin.end(has_more);
+        Ok(has_more)
+    }
+
+    /// The same as `receive`, though it stays to be received.
     pub(super) async fn peek(&mut self) -> Outcome<Option<&Frontend>> {
         let next = self.receive().await?;
         Ok(self.peeked.insert(next).as_ref().ok())

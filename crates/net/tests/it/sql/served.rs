@@ -67,9 +67,16 @@ fn topics_take_no_write_that_needs_a_condition_and_are_not_dropped_unasked() {
         &store,
         "CREATE TABLE a (n int); INSERT INTO a VALUES (1); CREATE VIEW v AS SELECT n FROM a JOIN raw USING (n)",
     );
-    for sql in ["UPDATE a SET n = 2", "TRUNCATE a", "INSERT INTO raw (_key) VALUES ('j')", "BEGIN; COMMIT"] {
+    for sql in [
+        "UPDATE a SET n = 2",
+        "TRUNCATE a",
+        "INSERT INTO raw (_key) VALUES ('j')",
+        "BEGIN; INSERT INTO a VALUES (2); COMMIT",
+    ] {
         fails(store.execute(sql, ()), Unsupported, "role");
     }
+    // Drivers open a transaction around every query.
+    run(&store, "BEGIN; SELECT * FROM a; COMMIT");
     fails(store.execute("DROP TABLE a CASCADE", ()), Denied, "Kafka topic");
     assert_eq!(rows(&store, "SELECT * FROM v"), "[1]");
 }

@@ -3,6 +3,7 @@
 use std::time::SystemTime;
 
 use keyfold_formats::quoted;
+use keyfold_rows::parse::is_date;
 use keyfold_rows::sql::ast::{self, CastKind, DataType, ExactNumberInfo, Ident};
 use keyfold_rows::sql::{Scope, Span, SqlError, Typed, bind, cast_to, instant, presented};
 use keyfold_rows::{Expr, Kinds, Number, Raw, Type, Value};
@@ -83,6 +84,7 @@ pub(super) fn assign((value, ty): Given<'_>, column: &Column, out: &mut Vec<u8>)
             number.write_json(out);
             return Ok(());
         }
+        (Value::Text(text), Type::Text, Type::Date) if is_date(text.as_bytes()) => None,
         (Value::Text(_), Type::Text, _) => Some(Type::Unknown),
         (Value::Text(_), _, Type::Date | Type::Timestamp | Type::TimestampTz) => match ty {
             Type::Date | Type::Timestamp | Type::TimestampTz => (ty != to).then_some(ty),
