@@ -9,11 +9,13 @@ import pandas
 import pytest
 import sqlalchemy
 from sqlalchemy import Engine, text
+from sqlalchemy.dialects.postgresql.base import PGInspector
 
 
-@pytest.fixture
-def engine() -> Iterator[Engine]:
-    engine = sqlalchemy.create_engine("postgresql+psycopg://")
+# psycopg sends parameters apart from the query, and psycopg2 writes them into its text.
+@pytest.fixture(params=["psycopg", "psycopg2"])
+def engine(request: pytest.FixtureRequest) -> Iterator[Engine]:
+    engine = sqlalchemy.create_engine(f"postgresql+{request.param}://")
     with engine.begin() as db:
         db.execute(
             text(
@@ -53,7 +55,7 @@ def test_an_error_rolls_back(engine: Engine) -> None:
     with pytest.raises(sqlalchemy.exc.IntegrityError) as error, engine.begin() as db:
         db.execute(text("DELETE FROM pd_sales WHERE id = 2"))
         db.execute(text("INSERT INTO pd_sales (shop, id) VALUES ('hill', 1)"))
-    assert getattr(error.value.orig, "sqlstate", None) == "23505"
+    assert type(error.value.orig).__name__ == "UniqueViolation"
     assert len(pandas.read_sql("SELECT id FROM pd_sales", engine)) == 2
 
 
@@ -72,3 +74,26 @@ def test_reflection(engine: Engine) -> None:
     assert [(index.name, index.columns.keys()) for index in table.indexes] == [("pd_by_total", ["total", "sold"])]
     with engine.connect() as db:
         assert db.scalars(sqlalchemy.select(table.c.shop).where(table.c.id == 2)).all() == ["vale"]
+
+
+def test_reflection_of_every_table_and_view(engine: Engine) -> None:
+    with engine.begin() as db:
+        db.execute(text("CREATE VIEW pd_big AS SELECT id, total FROM pd_sales WHERE total > 2"))
+    try:
+        metadata = sqlalchemy.MetaData()
+        metadata.reflect(engine, views=True)
+        assert metadata.tables["pd_sales"].primary_key.columns.keys() == ["id", "shop"]
+        assert metadata.tables["pd_big"].columns.keys() == ["id", "total"]
+        assert "total > 2" in sqlalchemy.inspect(engine).get_view_definition("pd_big")
+        assert pandas.read_sql_table("pd_big", engine).to_dict("list") == {"id": [1], "total": [2.5]}
+    finally:
+        with engine.begin() as db:
+            db.execute(text("DROP VIEW pd_big"))
+
+
+def test_there_are_no_domains_or_enums(engine: Engine) -> None:
+    # SQLAlchemy 2.0 asks for both whenever it reflects columns.
+    inspector = sqlalchemy.inspect(engine)
+    assert isinstance(inspector, PGInspector)
+    assert inspector.get_domains(schema="*") == []
+    assert inspector.get_enums(schema="*") == []

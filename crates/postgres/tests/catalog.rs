@@ -188,6 +188,21 @@ fn keys_and_indexes_keep_the_order_of_their_columns() {
 }
 
 #[test]
+fn array_agg_needs_no_order_for_a_group_of_one_row_or_none() {
+    let shop = Shop::new();
+    let rules = "SELECT typname, rules FROM pg_type t LEFT JOIN (SELECT contypid AS owner, \
+        array_agg(pg_get_constraintdef(oid, true)) AS rules FROM pg_constraint WHERE contypid <> $1::integer \
+        GROUP BY 1) r ON owner = t.oid WHERE typname = 'date'";
+    assert_eq!(shop.run(rules, &["0"]).unwrap(), "date|null");
+    shop.gives(
+        "SELECT array_agg(pg_get_constraintdef(oid)), array_agg(conbin) FROM pg_constraint GROUP BY conrelid",
+        r#"["PRIMARY KEY (sku, shop)"]|[null]"#,
+    );
+    shop.gives("SELECT array_agg(amname) FROM pg_am WHERE oid = 0", "null");
+    shop.fails("SELECT array_agg(amname) FROM pg_am", ErrorKind::Invalid, "ORDER BY for a group of size 2");
+}
+
+#[test]
 fn an_oid_stays_the_same_when_other_tables_come_and_go() {
     let shop = Shop::new();
     let oid = shop

@@ -98,27 +98,39 @@ pub(super) fn rewritten(expr: &Expr) -> Option<Expr> {
     Some(verbatim(format!("({sql})")))
 }
 
-/// `array_agg(value ORDER BY place)` as a JSON array, which drivers also give as a list. Clients use it to gather the
-/// columns of a key, so it has a slot for each place that those can have, and fails on any other.
+/// `array_agg` as a JSON array, which drivers also give as a list. The engine has no aggregate that keeps every value,
+/// so this has a fixed number of slots, and fails on a group that does not fit them.
 fn aggregate(call: &ast::Function) -> Option<String> {
     let ast::Function { args: FunctionArguments::List(list), filter: None, over: None, .. } = call else {
         return None;
     };
-    let ([value], [FunctionArgumentClause::OrderBy(order)], None) =
-        (&list.args[..], &list.clauses[..], list.duplicate_treatment)
-    else {
-        return None;
-    };
-    let [ast::OrderByExpr { expr: place, options, .. }] = &order[..] else { return None };
+    let ([value], None) = (&list.args[..], list.duplicate_treatment) else { return None };
     let json = format!("coalesce(coalesce({}, NULL::json)::text, 'null')", tree::argument(value)?);
-    let slots =
-        Vec::from_iter((0..=MAX_LEN).map(|slot| format!("min({json}) FILTER (WHERE ({place}) = {slot})")));
-    let array = format!("('[' || concat_ws(',', {}) || ']')::json", slots.join(", "));
-    let refusal = failure("array_agg needs an ORDER BY of distinct numbers from 0 to", &MAX_LEN.to_string());
-    let sql = format!(
-        "CASE WHEN json_array_length({array}) <> count(*) THEN {refusal}::json WHEN count(*) > 0 THEN {array} END"
-    );
-    (*options == ast::OrderByOptions::default()).then_some(sql)
+    let (items, misfit, refusal) = match &list.clauses[..] {
+        // Clients gather the constraints of domains this way, and there are none.
+        [] => (
+            format!("min({json})"),
+            "count(*) > 1".into(),
+            failure("array_agg needs an ORDER BY for a group of size", "count(*)"),
+        ),
+        // They gather the columns of a key this way, so there is a slot for each place that those can have.
+        [FunctionArgumentClause::OrderBy(order)]
+            if let [ast::OrderByExpr { expr: place, options, .. }] = &order[..]
+                && *options == ast::OrderByOptions::default() =>
+        {
+            let slots = (0..=MAX_LEN).map(|slot| format!("min({json}) FILTER (WHERE ({place}) = {slot})"));
+            let items = format!("concat_ws(',', {})", Vec::from_iter(slots).join(", "));
+            let misfit = format!("json_array_length({}) <> count(*)", json_array(&items));
+            let limit = MAX_LEN.to_string();
+            (items, misfit, failure("array_agg needs an ORDER BY of distinct numbers from 0 to", &limit))
+        }
+        _ => return None,
+    };
+    Some(format!("CASE WHEN {misfit} THEN {refusal}::json WHEN count(*) > 0 THEN {} END", json_array(&items)))
+}
+
+fn json_array(items: &str) -> String {
+    format!("('[' || {items} || ']')::json")
 }
 
 pub(super) fn constant(expr: &Expr) -> Option<usize> {
