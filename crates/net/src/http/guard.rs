@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HOST, HeaderValue, ORIGIN, WWW_AUTHENTICATE};
 use hyper::http::request::Parts;
 use hyper::http::uri::{Authority, Uri};
-use hyper::{HeaderMap, StatusCode};
+use hyper::{HeaderMap, Method, StatusCode};
 use keyfold_table::{Error, ErrorKind, Result};
 
 use super::failure::Failure;
@@ -32,7 +32,11 @@ pub(super) fn check_source<'a>(head: &'a Parts, options: &ServerOptions) -> Resu
     if options.read_token.is_none() && !hosts.all(names_loopback) {
         return Err(denied("a server with no token answers only to localhost and to loopback addresses"));
     }
-    let is_foreign = match headers.get("sec-fetch-site").map(HeaderValue::as_bytes) {
+    let site = headers.get("sec-fetch-site").map(HeaderValue::as_bytes);
+    // A page that may send GETs may also ask for a ticket. That writes nothing, and takes the token.
+    let is_own_ticket =
+        matches!(site, Some(b"same-origin")) && head.method == Method::POST && head.uri.path() == "/ticket";
+    let is_foreign = match site {
         None | Some(b"none") => false,
         // A page's writes come with its origin, so something has removed that.
         Some(_) if !head.method.is_safe() => true,
@@ -43,6 +47,7 @@ pub(super) fn check_source<'a>(head: &'a Parts, options: &ServerOptions) -> Resu
     match headers.get(ORIGIN) {
         Some(origin) if options.allowed_origins.iter().any(|allowed| origin == allowed) => Ok(Some(origin)),
         None if !is_foreign => Ok(None),
+        _ if is_own_ticket => Ok(None),
         _ => Err(denied(
             "pages from this origin may not use this server: its owner can start it with this one as an allowed origin",
         )),

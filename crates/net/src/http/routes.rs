@@ -10,6 +10,7 @@ use percent_encoding::percent_decode_str;
 
 use super::body::{Response, whole};
 use super::failure::Failure;
+use super::params::Params;
 use super::visitor::{Call, Visitor};
 use super::{guard, metrics, ticket};
 
@@ -18,7 +19,7 @@ const REQUEST_BYTES: usize = 4 << 10;
 
 impl Visitor {
     pub(super) async fn route(self: &Arc<Self>, call: Call<'_>) -> Result<Response, Failure> {
-        let segments: Vec<_> = call.head.uri.path().splitn(5, '/').skip(1).collect();
+        let segments = segments(call.head);
         let method = if call.head.method == Method::HEAD { Method::GET } else { call.head.method.clone() };
         let decoded = |key: &str| percent_decode_str(key).collect();
         // Health and metrics must answer when memory is short, and never wait.
@@ -53,6 +54,23 @@ impl Visitor {
         guard::check_token(token, &self.peer, &self.server.options)?;
         Ok(ticket::issue(token, seconds, &self.server.options)?)
     }
+}
+
+/// The parts of a request's path. The last is a key, which may have slashes.
+fn segments(head: &Parts) -> Vec<&str> {
+    head.uri.path().splitn(5, '/').skip(1).collect()
+}
+
+/// Whether a request would be answered with events.
+pub(super) fn is_watch(head: &Parts) -> bool {
+    head.method == Method::GET
+        && match segments(head)[..] {
+            ["tables", _, "watch"] => true,
+            ["sql"] | ["tables", _, "groups"] => {
+                Params::new(head.uri.query().unwrap_or_default()).flag("watch") == Ok(true)
+            }
+            _ => false,
+        }
 }
 
 fn weight(head: &Parts) -> usize {

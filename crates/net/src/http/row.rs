@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hyper::StatusCode;
-use hyper::header::ETAG;
-use keyfold_log::{Batch, MAX_VALUE_LEN, Write};
+use hyper::header::{CONTENT_RANGE, ETAG};
+use keyfold_log::{Batch, MAX_VALUE_LEN, Position, Write, partition_of};
 use keyfold_runtime::CancelToken;
 use keyfold_store::codec::Encode;
 use keyfold_store::{Request, RequestKind, Writes, json};
@@ -81,16 +81,20 @@ impl Visitor {
         call: Call<'_>,
     ) -> Result<Response, Failure> {
         let (at, conditions) = self.prepare_write(table, &key, &call)?;
-        let mut upload = call.upload;
-        let mut permit = at.room_to_write(weight(&key, upload.begin(MAX_VALUE_LEN).await?)).await?;
-        let value = upload.finish(MAX_VALUE_LEN).await?;
-        permit.resize(weight(&key, value.len()));
-        let mut batch = Batch::new();
+        if call.head.headers.contains_key(CONTENT_RANGE) {
+            return Err(
+                Error::invalid("a PUT stores a whole value: send all of it, with no Content-Range").into()
+            );
+        }
+        // Room among the commits is taken only now, since a slow client would keep it from the other writers.
+        let (value, room) = call.upload.read(MAX_VALUE_LEN).await?;
+        let (permit, mut batch) = (at.room_to_write(weight(&key, value.len())).await?, Batch::new());
         batch.put(&key, value);
+        drop(room);
         let mut write = RowWrite::new(&at, &key, batch, permit);
-        let is_new = write.store(&conditions).await?;
+        let Stored { end, is_new } = write.store(&conditions).await?;
         let response = empty(if is_new { StatusCode::CREATED } else { StatusCode::NO_CONTENT });
-        Ok(match timeout(LONGEST_READ_BACK, write.read_back()).await {
+        Ok(match timeout(LONGEST_READ_BACK, write.read_back(end)).await {
             Ok(Some(tag)) => with_header(response, ETAG, tag),
             _ => response,
         })
@@ -132,6 +136,13 @@ fn weight(key: &[u8], value_len: usize) -> usize {
     len + WritePermit::len_for(len + (1 << 10))
 }
 
+struct Stored {
+    /// The end of the group commit that it was in.
+    end: Position,
+    /// Whether the row is known to be new.
+    is_new: bool,
+}
+
 struct RowWrite<'a> {
     at: &'a Arc<Attached>,
     key: &'a [u8],
@@ -145,14 +156,11 @@ impl<'a> RowWrite<'a> {
         Self { at, key, part: keyfold_table::Part { reads: Reads::default(), batch }, permit: permit.into() }
     }
 
-    /// Says whether the row is known to be new.
-    ///
     /// The conditions are judged on the latest row. The commit then holds only if that row and its table are still
     /// the same, and otherwise they are judged again.
-    async fn store(&mut self, conditions: &Preconditions<'_>) -> Result<bool, Failure> {
+    async fn store(&mut self, conditions: &Preconditions<'_>) -> Result<Stored, Failure> {
         if conditions.is_empty() {
-            self.append().await?;
-            return Ok(false);
+            return Ok(Stored { end: self.append().await?, is_new: false });
         }
         let start = Instant::now();
         loop {
@@ -160,7 +168,7 @@ impl<'a> RowWrite<'a> {
             conditions.check_write(tag.as_deref())?;
             self.part.reads = reads;
             match self.commit().await {
-                Ok(()) => return Ok(tag.is_none()),
+                Ok(end) => return Ok(Stored { end, is_new: tag.is_none() }),
                 Err(error)
                     if error.kind() == ErrorKind::ConditionFailed && start.elapsed() < LONGEST_CONTEST => {}
                 Err(error) if error.kind() == ErrorKind::Unsupported => {
@@ -197,26 +205,26 @@ impl<'a> RowWrite<'a> {
         }
     }
 
-    async fn append(&self) -> Result<()> {
-        let submit = |caller, report: Report| {
+    async fn append(&self) -> Result<Position> {
+        let submit = |caller, report: Report<Position>| {
             let (mut arguments, mut writes) = (Vec::new(), Writes::default());
             Request::Write(Cow::Borrowed(&[]), Cow::Borrowed(&self.part.batch)).encode(&mut arguments);
             writes.push(&arguments);
             let caller = self.at.table.health.token(Side::Writes, caller);
             Arc::clone(&self.at.table.local).submit(writes, caller, |outcomes| {
-                report(outcomes.into_iter().try_for_each(|(_, outcome)| outcome.map(drop)));
+                report(outcomes.into_iter().try_fold(Position::default(), |_, (_, outcome)| outcome));
             });
         };
         self.submitter().outcome_of(submit).await
     }
 
     /// Only a transaction can be conditional on which table has the name.
-    async fn commit(&mut self) -> Result<()> {
+    async fn commit(&mut self) -> Result<Position> {
         let (table, mut arguments) = (&self.at.table, Vec::new());
         let parts = BTreeMap::from([(table.name.to_string(), std::mem::take(&mut self.part))]);
         parts.put(&mut arguments);
         self.part = parts.into_values().next().unwrap_or_default();
-        self.submitter().commit(arguments).await
+        Ok(self.submitter().commit_for_ends(arguments).await?.into_values().next().unwrap_or_default())
     }
 
     fn submitter(&self) -> Submitter<'a, Arc<WritePermit>> {
@@ -224,11 +232,22 @@ impl<'a> RowWrite<'a> {
         Submitter { server, table, caller: CancelToken::new(), held: Arc::clone(&self.permit) }
     }
 
-    /// The row's tag, unless it has another value by now. A group commit does not tell each write its version.
-    async fn read_back(&self) -> Option<String> {
-        self.at.prepare_to_read().await.ok()?;
-        let (rows, written) = (self.at.latest()?, self.part.batch.iter().next()?.value?);
-        let row = rows.get(self.key).ok()?.filter(|row| *row.value == *written)?;
-        Some(entity_tag(&rows, row.version))
+    /// The row's tag, unless it has been written since the commit that has this `end`.
+    async fn read_back(self, end: Position) -> Option<String> {
+        let Self { at, part, permit, .. } = self;
+        at.prepare_to_read().await.ok()?;
+        let (rows, live) =
+            (at.latest().filter(|rows| rows.position().covers(&end))?, at.table.local.opened()?);
+        let is_large = part.batch.as_bytes().len() > PART_LEN;
+        let find = move || {
+            let (_permit, Write { key, value, .. }) = (permit, part.batch.iter().next()?);
+            // On disk, where there is one partition, asking for the settings would read a file.
+            let partitions = if end.offsets.len() > 1 { live.log().settings().partitions } else { None };
+            let end = end.offset(partition_of(key, partitions.unwrap_or(1)));
+            // A group commit does not tell each write its version, so only the bytes tell its writes of one row apart.
+            let row = rows.get(key).ok()?.filter(|row| row.version < end && Some(&*row.value) == value)?;
+            Some(entity_tag(&rows, row.version))
+        };
+        if is_large { at.table.run(RequestKind::Get.cost(), |_| Ok(find())).await.ok()? } else { find() }
     }
 }

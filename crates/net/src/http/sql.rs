@@ -18,9 +18,12 @@ use crate::protocol::Access;
 use crate::server::cursors::Holds;
 use crate::server::sql_queues::Tables;
 use crate::server::state::StreamPermit;
+use crate::server::workers::Workers;
 
 /// As long as a statement's text may be.
 const LONGEST_BODY: usize = 16 << 20;
+/// A body of up to this length takes less time to parse than to hand to another thread.
+const SHORT_BODY: usize = 8 << 10;
 /// So many of a request's texts choose its queue.
 const MOST_LOOKED_AT: usize = 16;
 
@@ -40,17 +43,14 @@ impl Visitor {
         let statement = Statement { in_transaction: false, text, parameters: Parameters::new(values)? };
         let (server, mut session) = (Arc::clone(&self.server), self.server.sql_session(Access::Read));
         session.refuse_writes(Error::new(ErrorKind::Denied, "a GET only reads: send this statement by POST"));
-        let tables = Tables::named_in(&statement.text);
+        let queue = self.server.sql_queues.of(Tables::named_in(&statement.text));
         let start = move || {
             let _parsing = server.room_to_parse(statement.parsed_len())?;
             session.run(statement, &QueryProgress::default())
         };
-        let (head, rows) = self.run_sql(tables, start).await?.into_parts();
+        let (head, rows) = self.run_sql(&queue, start).await?.into_parts();
         let write = |out: &mut Vec<u8>, _: &[u8], row: &[u8]| out.extend_from_slice(row);
-        Ok(with_notes(
-            self.lines(&self.server.sql_workers, Holds::Query, rows, write, permit).await?,
-            &head.notes,
-        ))
+        Ok(with_notes(self.lines(&queue, Holds::Query, rows, write, permit).await?, &head.notes))
     }
 
     async fn watch_sql(
@@ -74,27 +74,34 @@ impl Visitor {
         {
             session.refuse_writes(refusal);
         }
-        let (body, memory) = call.upload.read_counted(LONGEST_BODY).await?;
-        let sources = self.run_sql(Tables::default(), move || Source::parse(body, &values)).await?;
+        let (body, room) = call.upload.read(LONGEST_BODY).await?;
+        let (sources, room) = if body.len() <= SHORT_BODY {
+            (Source::parse(body, &values)?, room)
+        } else {
+            // No statement runs on the store's own queues, so none can hold this up.
+            let parse = move || Ok((Source::parse(body, &values)?, room));
+            self.server.workers.run(Cost::Brief, CancelToken::new(), parse).await?
+        };
         let tables =
             sources.iter().take(MOST_LOOKED_AT).map(|source| Tables::named_in(&source.sql)).collect();
+        let queue = self.server.sql_queues.of(tables);
         let run = move || {
-            let _memory = memory;
+            let _room = room;
             Ok(Script::run(&server, session, &sources))
         };
         // Only a panic fails the work itself, and that may have come after the commit.
         let reply =
-            self.run_sql(tables, run).await.map_err(|panic| Error::new(ErrorKind::UnknownOutcome, panic))?;
+            self.run_sql(&queue, run).await.map_err(|panic| Error::new(ErrorKind::UnknownOutcome, panic))?;
         Ok(whole(JSON, self.backlog.add(reply?)))
     }
 
     /// Dropping the future cancels the work.
     async fn run_sql<T: Send + 'static>(
         &self,
-        tables: Tables,
+        queue: &Workers,
         work: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let _turn = self.sql_turn().await;
-        self.server.sql_queues.run(tables, Cost::Whole, CancelToken::new(), work).await
+        queue.run(Cost::Whole, CancelToken::new(), work).await
     }
 }

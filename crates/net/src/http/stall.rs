@@ -9,17 +9,13 @@ use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
-use std::time::Duration;
 
 use keyfold_runtime::Share;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::{Instant, sleep};
 
-use crate::server::state::ServerState;
+use crate::server::state::{SHORT_STALL, ServerState};
 use crate::socket::Socket;
-
-/// A client that takes nothing for this long is ended if memory is short.
-const SHORT_STALL: Duration = Duration::from_secs(2);
 
 tokio::task_local! {
     static WAITING_SINCE: Cell<Option<Instant>>;

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use keyfold_runtime::Budget;
 use keyfold_store::QueryRows;
-use keyfold_table::{Error, ErrorKind, Result};
+use keyfold_table::{Error, Result};
 use serde_json::Value;
 
 use crate::protocol::PART_LEN;
@@ -68,7 +68,8 @@ impl Transcript {
             let advice = ". Read a large result with GET /sql, which streams it";
             if len > LONGEST_REPLY {
                 let message = format!("the reply is longer than the limit of {LONGEST_REPLY} bytes");
-                return Err(Error::new(ErrorKind::Limit, message).followed_by(advice));
+                // As a `Limit` it would get 429, which clients retry.
+                return Err(Error::invalid(message).followed_by(advice));
             }
             if len > capacity {
                 self.part

@@ -2,6 +2,9 @@
 
 use std::future::poll_fn;
 use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -15,7 +18,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 
 use super::backlog::check_spare;
 use super::failure::Failure;
-use crate::server::state::ServerState;
+use super::visitor::Visitor;
 
 /// With HTTP/2, a client may send this much of a body before the server reads it.
 pub(super) const WINDOW: u32 = 256 << 10;
@@ -29,64 +32,73 @@ pub(super) struct Upload {
     /// `None` once it has ended.
     body: Option<Incoming>,
     bytes: Vec<u8>,
-    memory: Reservation,
+    room: BodyRoom,
     longest_step: Duration,
     /// Whether its client sends the body unasked, on a connection that is closed unless the body is read.
     lingers: bool,
 }
 
+/// The memory of one body, until this is dropped.
+pub(super) struct BodyRoom {
+    memory: Reservation,
+    /// The bytes of all of its connection's bodies.
+    of_connection: Arc<AtomicUsize>,
+}
+
+impl BodyRoom {
+    /// What the bodies of one connection may take together, so that a slow client leaves room for the others.
+    fn most(&self) -> usize {
+        self.memory.budget().limit(Share::Requests) / 2
+    }
+
+    fn grow(&mut self, len: usize) -> Result<()> {
+        let more = len.saturating_sub(self.memory.bytes());
+        if self.of_connection.load(Relaxed) + more > self.most() {
+            let message = "the memory budget has no room for this body: this connection's other bodies have half of \
+                           its share for requests";
+            return Err(Error::new(ErrorKind::Limit, message));
+        }
+        if len > STEP_LEN {
+            check_spare(self.memory.budget(), more, "this body")?;
+        }
+        self.memory.try_resize(self.memory.bytes() + more, "the request's body")?;
+        self.of_connection.fetch_add(more, Relaxed);
+        Ok(())
+    }
+
+    fn take(&mut self) -> Self {
+        let none = self.memory.budget().reservation(Share::Requests);
+        Self {
+            memory: std::mem::replace(&mut self.memory, none),
+            of_connection: Arc::clone(&self.of_connection),
+        }
+    }
+}
+
+impl Drop for BodyRoom {
+    fn drop(&mut self) {
+        self.of_connection.fetch_sub(self.memory.bytes(), Relaxed);
+    }
+}
+
 impl Upload {
-    pub(super) fn new(head: &Parts, body: Option<Incoming>, server: &ServerState) -> Self {
+    pub(super) fn new(head: &Parts, body: Option<Incoming>, visitor: &Visitor) -> Self {
+        let Visitor { server, body_bytes, .. } = visitor;
+        let memory = server.budget().reservation(Share::Requests);
         Self {
             body,
             bytes: Vec::new(),
-            memory: server.budget().reservation(Share::Requests),
+            room: BodyRoom { memory, of_connection: Arc::clone(body_bytes) },
             longest_step: LONGEST_STEP.min(server.options.limits.stall),
             lingers: head.version < Version::HTTP_2 && !head.headers.contains_key(EXPECT),
         }
     }
 
-    /// All of a body of at most `limit` bytes, and the room that it takes.
-    pub(super) async fn read_counted(mut self, limit: usize) -> Result<(Vec<u8>, Reservation), Failure> {
-        self.receive(limit, usize::MAX, true).await?;
-        let none = self.memory.budget().reservation(Share::Requests);
-        Ok((std::mem::take(&mut self.bytes), std::mem::replace(&mut self.memory, none)))
-    }
-
-    /// Reads a short body whole, so that a client which stalls in one holds no room but that of its bytes. Gives the
-    /// most that the body can come to.
-    pub(super) async fn begin(&mut self, limit: usize) -> Result<usize, Failure> {
-        self.receive(limit, WINDOW as usize, true).await?;
-        if self.body.is_some() {
-            self.count(self.bytes.capacity() + WINDOW as usize)?;
-        }
-        Ok(self.known_len().unwrap_or(limit))
-    }
-
-    /// The whole body, for a caller that has found room for what [`begin`](Self::begin) gave.
-    pub(super) async fn finish(mut self, limit: usize) -> Result<Vec<u8>, Failure> {
-        self.bytes.reserve_exact(self.known_len().map_or(0, |len| len - self.bytes.len()));
-        self.receive(limit, usize::MAX, false).await?;
-        Ok(std::mem::take(&mut self.bytes))
-    }
-
-    fn known_len(&self) -> Option<usize> {
-        let rest = self.body.as_ref().map_or(Some(0), |body| body.size_hint().exact())?;
-        Some(usize::try_from(rest).unwrap_or(usize::MAX).saturating_add(self.bytes.len()))
-    }
-
-    /// Reads until the body ends or has come to more than `enough`.
-    async fn receive(&mut self, limit: usize, enough: usize, counts: bool) -> Result<(), Failure> {
+    /// All of a body of at most `limit` bytes, and the room that it takes. What has yet to arrive takes none.
+    pub(super) async fn read(mut self, limit: usize) -> Result<(Vec<u8>, BodyRoom), Failure> {
         let (mut due, mut deadline) = (0, Instant::now());
-        loop {
-            if self.known_len().unwrap_or(self.bytes.len()) > limit {
-                let message = format!("the body is longer than the limit of {limit} bytes");
-                return Err(Failure::new(
-                    StatusCode::PAYLOAD_TOO_LARGE,
-                    Error::new(ErrorKind::Limit, message),
-                ));
-            }
-            let Some(body) = self.body.as_mut().filter(|_| self.bytes.len() <= enough) else { return Ok(()) };
+        self.check_len(self.known_len().unwrap_or(0), limit)?;
+        while let Some(body) = &mut self.body {
             if self.bytes.len() >= due {
                 (due, deadline) = (self.bytes.len() + STEP_LEN, Instant::now() + self.longest_step);
             }
@@ -95,20 +107,45 @@ impl Upload {
                 return Err(Failure::new(StatusCode::REQUEST_TIMEOUT, stalled));
             };
             match data? {
-                Some(data) => self.bytes.extend_from_slice(&data),
+                Some(data) => self.append(&data, limit)?,
                 None => self.body = None,
             }
-            if counts {
-                self.count(self.bytes.capacity())?;
-            }
         }
+        Ok((std::mem::take(&mut self.bytes), self.room.take()))
     }
 
-    fn count(&mut self, len: usize) -> Result<()> {
-        if len > STEP_LEN.max(self.memory.bytes()) {
-            check_spare(self.memory.budget(), len - self.memory.bytes(), "this body")?;
+    fn append(&mut self, data: &[u8], limit: usize) -> Result<(), Failure> {
+        let (len, capacity) = (self.bytes.len() + data.len(), self.bytes.capacity());
+        self.check_len(len, limit)?;
+        if len > capacity {
+            let most = self.known_len().map_or(limit.min(self.room.most()), |known| known + data.len());
+            let wanted = (capacity + capacity / 4).min(most).max(len);
+            self.room.grow(wanted)?;
+            self.bytes.reserve_exact(wanted - self.bytes.len());
         }
-        Ok(self.memory.try_resize(len, "the request's body")?)
+        self.bytes.extend_from_slice(data);
+        Ok(())
+    }
+
+    /// Refuses a body that no retry would get through.
+    fn check_len(&self, len: usize, limit: usize) -> Result<(), Failure> {
+        let most = self.room.most();
+        let message = if len > limit {
+            format!("the body is longer than the limit of {limit} bytes")
+        } else if len > most {
+            format!(
+                "the body is longer than {most} bytes, a twentieth of the memory budget: send less at once, or \
+                 give the server a larger budget"
+            )
+        } else {
+            return Ok(());
+        };
+        Err(Failure::new(StatusCode::PAYLOAD_TOO_LARGE, Error::new(ErrorKind::Limit, message)))
+    }
+
+    fn known_len(&self) -> Option<usize> {
+        let rest = self.body.as_ref().map_or(Some(0), |body| body.size_hint().exact())?;
+        Some(usize::try_from(rest).unwrap_or(usize::MAX).saturating_add(self.bytes.len()))
     }
 }
 

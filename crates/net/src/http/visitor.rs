@@ -1,6 +1,7 @@
 //! One HTTP connection, and the bodies that are made while its client reads them.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -39,6 +40,8 @@ pub(super) struct Visitor {
     /// Few parts of scans are made at once, so that each finds those before it in the backlog.
     scan_turns: Semaphore,
     pub(super) backlog: Backlog,
+    /// The memory that the bodies of its requests take.
+    pub(super) body_bytes: Arc<AtomicUsize>,
     /// When its last request ended. Each request that is under way has a handle.
     last_active: Arc<Mutex<Instant>>,
 }
@@ -71,6 +74,7 @@ impl Visitor {
         Self {
             tables: Attachments::new(Arc::clone(&server), Access::Write).into(),
             backlog: Backlog::new(server.budget().clone()),
+            body_bytes: Arc::default(),
             server,
             peer,
             newcomer,

@@ -10,6 +10,7 @@ use keyfold_table::{Result, Rows};
 use super::result::{ResultStream, Source};
 use crate::server::cursors::Holds;
 use crate::server::part::Part;
+use crate::server::sql_queues::Tables;
 use crate::server::state::ServerState;
 
 /// How a result is to be sent.
@@ -122,7 +123,8 @@ pub(super) fn run(
                 Ok(_) => {
                     let permit = server.admit_stream(0).map_err(after_commit)?;
                     let fill = Box::new(move |part: &mut Part| ahead.fill(part, &encoder));
-                    Source::Cursor(server.cursors.add(&server.sql_workers, Holds::Query, fill), permit)
+                    let queue = server.sql_queues.of(Tables::named_in(&statement.text));
+                    Source::Cursor(server.cursors.add(&queue, Holds::Query, fill), permit)
                 }
             };
             let mut stream = ResultStream::new(columns, part.finish(), source);

@@ -4,7 +4,6 @@
 //! such statements would stop every other.
 
 use std::collections::{BTreeSet, HashMap};
-use std::sync::{Arc, Weak};
 
 use keyfold_rows::sql::Tokens;
 use keyfold_runtime::CancelToken;
@@ -13,7 +12,7 @@ use keyfold_store::sql::{LocalSession, Verb};
 use keyfold_table::Result;
 use parking_lot::Mutex;
 
-use super::workers::{Running, Workers};
+use super::workers::{Running, WeakWorkers, Workers};
 
 /// Tables are looked for in so many bytes of a statement.
 const LOOKED_AT: usize = 4 << 10;
@@ -52,9 +51,9 @@ impl FromIterator<Self> for Tables {
     }
 }
 
-/// A queue lasts for as long as it has work.
+/// A queue lasts for as long as it has work or a cursor.
 #[derive(Default)]
-pub(crate) struct SqlQueues(Mutex<HashMap<Tables, Weak<Workers>>>);
+pub(crate) struct SqlQueues(Mutex<HashMap<Tables, WeakWorkers>>);
 
 impl SqlQueues {
     /// As [`Workers::run`], behind only the statements on the same `tables`.
@@ -65,22 +64,19 @@ impl SqlQueues {
         token: CancelToken,
         work: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Running<T> {
-        let workers = self.of(tables);
-        Workers::clone(&workers).run(cost, token, move || {
-            let _in_use = workers;
-            work()
-        })
+        self.of(tables).run(cost, token, work)
     }
 
-    fn of(&self, tables: Tables) -> Arc<Workers> {
+    /// The queue of `tables`. A query does much of its work as its result is read, so its cursor belongs there too.
+    pub(crate) fn of(&self, tables: Tables) -> Workers {
         let mut all = self.0.lock();
         if all.len() == all.capacity() {
-            all.retain(|_, workers| workers.strong_count() > 0);
+            all.retain(|_, workers| workers.upgrade().is_some());
         }
         let known = all.entry(tables).or_default();
         known.upgrade().unwrap_or_else(|| {
-            let workers = Arc::new(Workers::for_sql());
-            *known = Arc::downgrade(&workers);
+            let workers = Workers::for_sql();
+            *known = workers.downgrade();
             workers
         })
     }

@@ -26,7 +26,7 @@ const SPARE_SOCKETS: usize = 32;
 /// What the server keeps for a stream, beside its request.
 const STREAM_BYTES: usize = 1 << 10;
 /// A client that takes nothing for this long is ended if memory is short.
-const SHORT_STALL: Duration = Duration::from_secs(2);
+pub(crate) const SHORT_STALL: Duration = Duration::from_secs(2);
 /// A filter takes up to this many times its encoded length, once it is decoded and indexed.
 pub(crate) const DECODED_GROWTH: usize = 32;
 

@@ -20,6 +20,7 @@ use super::sql::transaction_taken_back;
 use super::sql_queues::Tables;
 use super::state::{ServerState, StreamPermit};
 use super::unsent::Unsent;
+use super::workers::Workers;
 use crate::protocol::{Access, rows};
 
 /// How often a client hears how far its statement has come, until the first rows are ready.
@@ -59,9 +60,10 @@ impl Transactions {
             let ((session, home), shared, gauge) = (prepared?, Arc::clone(&server), progress.clone());
             let cost = if statement.is_brief() { Cost::Brief } else { Cost::Whole };
             let _turn = if cost == Cost::Brief { None } else { turns.acquire().await.ok() };
-            let tables = Tables::used_by(&statement.text, &session);
-            let work = move || run(&shared, session, home, statement, &gauge);
-            let mut running = server.sql_queues.run(tables, cost, CancelToken::new(), work);
+            let queue = server.sql_queues.of(Tables::used_by(&statement.text, &session));
+            let for_cursor = queue.clone();
+            let work = move || run(&shared, &for_cursor, session, home, statement, &gauge);
+            let mut running = queue.run(cost, CancelToken::new(), work);
             loop {
                 match tokio::time::timeout(PROGRESS_INTERVAL, &mut running).await {
                     Ok(opened) => return opened,
@@ -124,6 +126,7 @@ impl Transactions {
 /// It blocks.
 fn run(
     server: &ServerState,
+    queue: &Workers,
     mut session: Box<LocalSession>,
     home: Option<(Slot, StreamPermit)>,
     statement: Statement,
@@ -132,7 +135,7 @@ fn run(
     let (idle, parsing) = (IdleClock::start(), server.room_to_parse(statement.parsed_len())?);
     let result = session.run(statement, progress)?;
     drop(parsing);
-    let opened = open(server, result, idle.clone())?;
+    let opened = open(server, queue, result, idle.clone())?;
     if let Some((slot, permit)) = home.filter(|_| session.transaction_age().is_some()) {
         *slot.lock() = Some((server.keep_transaction(session, idle), permit));
     }
@@ -140,7 +143,7 @@ fn run(
 }
 
 /// Makes the first part at once. Most results have no other, and most queries have done their work by then.
-fn open(server: &ServerState, result: QueryRows, idle: IdleClock) -> Result<Opened> {
+fn open(server: &ServerState, queue: &Workers, result: QueryRows, idle: IdleClock) -> Result<Opened> {
     let ((head, mut rest), mut first) = (result.into_parts(), Part::patient(server.budget()));
     let mut first = match first.fill(&mut rest, rows::put) {
         Ok(false) => return Ok(Opened::with(StreamSource::Ready(first.finish()), &head)),
@@ -155,5 +158,5 @@ fn open(server: &ServerState, result: QueryRows, idle: IdleClock) -> Result<Open
         *part = made;
         more
     });
-    Ok(Opened::with(StreamSource::Cursor(server.cursors.add(&server.sql_workers, Holds::Query, fill)), &head))
+    Ok(Opened::with(StreamSource::Cursor(server.cursors.add(queue, Holds::Query, fill)), &head))
 }

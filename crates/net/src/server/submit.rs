@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use keyfold_runtime::CancelToken;
+use keyfold_store::Positions;
 use keyfold_table::{Error, ErrorKind, Result};
 use tokio::sync::oneshot;
 use tokio::time::sleep;
@@ -12,7 +13,7 @@ use super::pending_writes::CancelOnDrop;
 use super::served_table::ServedTable;
 use super::state::ServerState;
 
-pub(crate) type Report = Box<dyn FnOnce(Result<()>) + Send>;
+pub(crate) type Report<T> = Box<dyn FnOnce(Result<T>) + Send>;
 
 /// Whoever waits for a write to `table`.
 pub(crate) struct Submitter<'a, H> {
@@ -27,21 +28,26 @@ pub(crate) struct Submitter<'a, H> {
 impl<H: Send + 'static> Submitter<'_, H> {
     /// Commits the encoded `arguments` of a transaction on the table.
     pub(crate) async fn commit(self, arguments: Vec<u8>) -> Result<()> {
-        let (store, health) = (&self.server.store, Arc::clone(&self.table.health));
-        let on_wait = move |_: &str, wait: &str| health.note_wait(Side::Writes, wait);
-        self.outcome_of(|caller, report| {
-            store.submit(arguments, caller, on_wait, |outcome| report(outcome.map(drop)))
-        })
-        .await
+        self.commit_for_ends(arguments).await.map(drop)
     }
 
-    pub(crate) async fn outcome_of(self, submit: impl FnOnce(CancelToken, Report)) -> Result<()> {
+    /// The same, and gives the end of the commit in each table.
+    pub(crate) async fn commit_for_ends(self, arguments: Vec<u8>) -> Result<Positions> {
+        let (store, health) = (&self.server.store, Arc::clone(&self.table.health));
+        let on_wait = move |_: &str, wait: &str| health.note_wait(Side::Writes, wait);
+        self.outcome_of(|caller, report| store.submit(arguments, caller, on_wait, report)).await
+    }
+
+    pub(crate) async fn outcome_of<T: Send + 'static>(
+        self,
+        submit: impl FnOnce(CancelToken, Report<T>),
+    ) -> Result<T> {
         let Self { server, table, caller, held } = self;
         let (caller, (sender, mut outcome), health) =
             (CancelOnDrop(caller), oneshot::channel(), Arc::clone(&table.health));
-        let report = move |outcome: Result<()>| {
+        let report = move |outcome: Result<T>| {
             match &outcome {
-                Ok(()) => health.note_end(Side::Writes, None),
+                Ok(_) => health.note_end(Side::Writes, None),
                 Err(error) => health.note_write_error(error),
             }
             drop((held, sender.send(outcome)));

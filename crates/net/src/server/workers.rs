@@ -1,6 +1,7 @@
 //! Hands blocking work from tokio's workers to keyfold's pools.
 
 use std::pin::Pin;
+use std::sync::{Arc, Weak};
 use std::task::{Context, Poll};
 
 use keyfold_runtime::{CancelToken, Job, Pool, Queue, cores};
@@ -9,18 +10,32 @@ use keyfold_table::{Result, catch_panic};
 
 /// One table's queues, or the store's. Work waits only behind that of its own table and cost.
 #[derive(Clone)]
-pub(crate) struct Workers([Queue; 3]);
+pub(crate) struct Workers(Arc<[Queue; 3]>);
+
+/// A handle that does not keep its [`Workers`].
+#[derive(Default)]
+pub(super) struct WeakWorkers(Weak<[Queue; 3]>);
+
+impl WeakWorkers {
+    pub(super) fn upgrade(&self) -> Option<Workers> {
+        self.0.upgrade().map(Workers)
+    }
+}
 
 impl Workers {
     pub(crate) fn new() -> Self {
         let reading = || Queue::narrow(Pool::scans(), 2 * cores());
-        Self([Queue::narrow(Pool::calls(), 2 * cores()), reading(), reading()])
+        Self([Queue::narrow(Pool::calls(), 2 * cores()), reading(), reading()].into())
     }
 
     /// For SQL. Each queue may take half of its pool, which leaves the rest to the statements on other tables.
     pub(crate) fn for_sql() -> Self {
         let reading = Queue::new(Pool::statements());
-        Self([Queue::new(Pool::calls()), reading.clone(), reading])
+        Self([Queue::new(Pool::calls()), reading.clone(), reading].into())
+    }
+
+    pub(super) fn downgrade(&self) -> WeakWorkers {
+        WeakWorkers(Arc::downgrade(&self.0))
     }
 
     /// Runs `work` on a thread that may block. Dropping the future cancels it.
@@ -29,8 +44,11 @@ impl Workers {
         T: Send + 'static,
         W: FnOnce() -> Result<T> + Send + 'static,
     {
-        let inside = token.clone();
-        let job = self.0[cost as usize].spawn(move || inside.run(|| catch_panic("the server", work)));
+        let (inside, in_use) = (token.clone(), self.clone());
+        let job = self.0[cost as usize].spawn(move || {
+            let _in_use = in_use;
+            inside.run(|| catch_panic("the server", work))
+        });
         Running { job: Some(job), token }
     }
 

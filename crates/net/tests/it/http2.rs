@@ -210,6 +210,23 @@ fn one_connection_leaves_room_for_the_requests_of_others() {
 }
 
 #[test]
+fn the_bodies_of_one_connection_leave_room_for_those_of_others() {
+    let budget = Budget::new(80 << 20);
+    let (server, _) = within(&budget, Limits::default());
+    let (connection, put) = (Connection::to(&server), || request("PUT", "/tables/t/rows/k"));
+    let (slow, mut upload) =
+        connection.requests.clone().send_request(put().body(()).unwrap(), false).unwrap();
+    upload.send_data(vec![b'x'; 3 << 20].into(), false).unwrap();
+    eventually(|| budget.used(Share::Requests) > 3 << 20);
+    let value = "v".repeat(3 << 19);
+    assert_eq!(connection.send(put(), &value).status(), 429);
+    assert_eq!(send(&server, "PUT /tables/t/rows/k", &[], &value).status, 204);
+    upload.send_data(Bytes::new(), true).unwrap();
+    assert_eq!(connection.wait(slow).unwrap().status(), 204);
+    assert_eq!(connection.send(put(), &value).status(), 204);
+}
+
+#[test]
 fn a_connection_is_closed_once_it_is_idle_and_not_while_a_watch_is_quiet() {
     let scene = with_http(ServerOptions { limits: impatient(), ..writable() });
     let [watching, idle] = [(); 2].map(|()| Connection::to(&scene.server));

@@ -176,3 +176,19 @@ fn a_page_that_asks_for_a_ticket_works_on_a_server_with_no_token() {
     assert_eq!((status, &issued["ticket"]), (200, &"".into()));
     assert_eq!(get(&scene, "/tables?ticket=").status, 200);
 }
+
+#[test]
+fn a_page_on_the_servers_own_origin_gets_a_ticket_for_its_token_and_still_cannot_write() {
+    let (scene, token) = (with_http(with_tokens()), bearer(WRITE));
+    let (origin, own) = ("Origin: https://keyfold.example.com", "Sec-Fetch-Site: same-origin");
+    let ask = |headers: &[&str]| request(&scene, "POST", "/ticket", headers);
+    let issued = ask(&[origin, own, &token]);
+    assert!(issued.header("set-cookie").is_some() && !issued.head.contains("access-control"));
+    assert_eq!(ask(&[origin, own]).status, 401);
+    assert_eq!(ask(&[origin, &token]).status, 403);
+    assert_eq!(ask(&[origin, "Sec-Fetch-Site: same-site", &token]).status, 403);
+    assert_eq!(try_writes(&scene, "", &[origin, own, &token]), [403; 3]);
+
+    let rebound = ["Host: rebound.example.com", "Origin: http://rebound.example.com", own];
+    assert_eq!(request(&with_http(writable()), "POST", "/ticket", &rebound).status, 403);
+}

@@ -63,6 +63,38 @@ fn a_body_that_stalls_or_breaks_off_writes_nothing_and_gives_its_room_back() {
 }
 
 #[test]
+fn a_slow_put_holds_up_no_other_large_write() {
+    let budget = Budget::new(256 << 20);
+    let (server, _) = within(&budget, Limits::default());
+    let (line, sent) = ("PUT /tables/t/rows/slow", "x".repeat(1 << 20));
+    let chunked = format!("{line} HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n100000\r\n{sent}\r\n");
+    let slow = [(chunked, "0\r\n\r\n".into()), (head(line, 8 << 20) + &sent, sent.repeat(7))];
+    let slow = slow.map(|(first, rest)| (open(&server, first), rest));
+    eventually(|| budget.used(Share::Requests) > 2 << 20);
+    assert!(budget.used(Share::Commits) == 0 && budget.used(Share::Requests) < 3 << 20);
+    for line in ["PUT /tables/t/rows/k", "PUT /tables/u/rows/k"] {
+        assert_eq!(send(&server, line, &[], &sent[..400_000]).status, 204);
+    }
+    for (mut stream, rest) in slow {
+        stream.write_all(rest.as_bytes()).unwrap();
+        assert_eq!(Answer::on(stream).status, 204);
+    }
+}
+
+#[test]
+fn a_body_may_take_half_of_the_share_for_requests() {
+    let (server, _) = within(&Budget::new(40 << 20), Limits::default());
+    let line = "PUT /tables/t/rows/k";
+    for (len, status) in [(2 << 20, 204), ((2 << 20) + 1, 413)] {
+        let value = "x".repeat(len);
+        let chunked =
+            format!("{line} HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n{len:x}\r\n{value}\r\n0\r\n\r\n");
+        assert_eq!(Answer::on(open(&server, chunked)).status, status);
+        assert_eq!(send(&server, line, &[], value).status, status);
+    }
+}
+
+#[test]
 fn a_body_that_trickles_is_ended() {
     let (server, _) = within(&Budget::new(256 << 20), impatient());
     let mut stream = open(&server, head("PUT /tables/t/rows/k", 64 << 20));
@@ -77,7 +109,7 @@ fn bodies_that_do_not_fit_the_budget_are_refused_and_leave_room_for_reads() {
     let budget = Budget::new(40 << 20);
     let (server, _) = within(&budget, Limits::default());
     let (status, refusal) = send(&server, "POST /sql", &[SQL], " ".repeat(5 << 20)).json();
-    assert!(status == 429 && refusal["error"].as_str().unwrap().contains("budget"), "{refusal}");
+    assert!(status == 413 && refusal["error"].as_str().unwrap().contains("budget"), "{refusal}");
 
     let _unfinished = [(); 40].map(|()| open(&server, head("POST /sql", 1 << 20) + &" ".repeat(100_000)));
     eventually(|| budget.used(Share::Requests) > budget.limit(Share::Requests) / 2);
@@ -136,6 +168,20 @@ fn an_event_source_is_told_to_come_back_after_an_outage() {
         let answer = watch(path, EVENT_SOURCE);
         assert_eq!((answer.status, answer.header("content-type")), (200, Some("text/event-stream")));
         assert!(answer.text().starts_with("retry: 2000\ndata: {\"event\":\"error\","));
+    }
+    for (accept, status) in
+        [("Accept: application/json, Text/Event-Stream;q=0.9", 200), ("Accept: text/event-stream; q=0", 503)]
+    {
+        assert_eq!(watch(paths[0], accept).status, status, "{accept}");
+    }
+    for once in [
+        "/healthz",
+        "/tables/a/rows/watch",
+        "/tables/a/rows",
+        "/tables/a/groups?watch=0",
+        "/sql?q=SELECT+n+FROM+a",
+    ] {
+        assert_eq!(watch(once, EVENT_SOURCE).status, 503, "{once}");
     }
     troubles.is_down.store(false, SeqCst);
     paths.into_iter().for_each(|path| assert_eq!(watch(path, EVENT_SOURCE).batch().0.len(), 1));

@@ -1,17 +1,21 @@
 //! `/sql`, by GET and by POST.
 
+use std::process::Command;
 use std::sync::Arc;
-use std::thread;
+use std::{env, thread};
 
 use keyfold_log::{Batch, MemoryStore};
+use keyfold_runtime::cores;
 use keyfold_table::TableOptions;
 use serde_json::{Value, json};
 
-use crate::harness::{Scene, eventually, writable};
+use crate::harness::{Scene, connect, eventually, writable};
 use crate::http::{get, request, with_http};
-use crate::http_client::{SQL, send, sql_path};
+use crate::http_client::{SQL, send, sql_path, start};
 use crate::served::Served;
 use crate::sql::served::Topics;
+
+const ENDLESS: &str = include_str!("../../../../clients/drivers/endless.sql");
 
 fn with_stock() -> Scene {
     let scene = with_http(writable());
@@ -188,13 +192,65 @@ fn a_large_result_streams_by_get_and_is_bounded_by_post() {
     assert_eq!(get(&scene, &sql_path(&format!("SELECT {large} FROM many"))).text().lines().count(), 70);
 
     let (status, reply) = post(&scene, format!("DELETE FROM t WHERE qty > 0; SELECT {large} FROM many"));
-    assert!(status == 429 && reply["error"].as_str().unwrap().contains("GET /sql"), "{reply}");
+    assert!(status == 400 && reply["error"].as_str().unwrap().contains("GET /sql"), "{reply}");
     assert_eq!(get(&scene, "/tables/t/rows?count").lines(), [3]);
 
     let (status, reply) = post(&scene, format!("DELETE FROM many RETURNING {large}"));
     let result = &reply["results"][0];
     assert!(status == 200 && result["changed"] == 70 && result["error"].is_string(), "{reply}");
     assert_eq!(get(&scene, "/tables/many/rows?count").lines(), [0]);
+}
+
+/// Runs the calling test in a process of its own, and is true only there. Two tests that each took half of the threads
+/// for statements would wait for each other.
+fn has_own_process() -> bool {
+    const MARK: &str = "KEYFOLD_TEST_ALONE";
+    if env::var_os(MARK).is_some() {
+        return true;
+    }
+    let mut child = Command::new(env::current_exe().unwrap());
+    let output = child.args(["--exact", thread::current().name().unwrap()]).env(MARK, "1").output().unwrap();
+    let said = String::from_utf8_lossy(&output.stdout);
+    assert!(output.status.success() && said.contains("1 passed"), "{said}");
+    false
+}
+
+#[test]
+fn endless_statements_hold_up_none_on_another_table() {
+    if !has_own_process() {
+        return;
+    }
+    // A POST's queue is chosen by its first 4 KiB, and this one names no table there.
+    let padding = " ".repeat(20_000);
+    for (line, body) in [
+        ("POST /sql".into(), format!("{padding}{ENDLESS}")),
+        (format!("GET {}", sql_path(ENDLESS)), String::new()),
+    ] {
+        let (scene, count) = (with_stock(), 8 * cores());
+        let before = scene.server.stats().requests;
+        let _running = Vec::from_iter((0..count).map(|_| start(&scene.server, &line, &[SQL], &body)));
+        eventually(|| scene.server.stats().requests == before + count as u64);
+        for padding in ["", &padding].repeat(3) {
+            assert_eq!(get(&scene, &sql_path("SELECT * FROM stock")).lines().len(), 1);
+            assert_eq!(post(&scene, format!("SELECT * FROM stock{padding}")).0, 200);
+        }
+    }
+}
+
+#[test]
+fn endless_results_of_the_native_protocol_hold_up_none_on_another_table() {
+    if !has_own_process() {
+        return;
+    }
+    let (scene, long) = (with_stock(), "repeat('x', 200000)");
+    let store = || connect(&scene.server.url()).store();
+    let query = format!("SELECT {long} UNION ALL SELECT n::text FROM ({ENDLESS}) AS endless (n)");
+    let stores = Vec::from_iter((0..4 * cores()).map(|_| store()));
+    let _running = Vec::from_iter(stores.iter().map(|store| store.query(&query, ()).unwrap()));
+    let several_parts = format!("SELECT {long} FROM stock, (VALUES (1), (2), (3)) AS three");
+    for _ in 0..3 {
+        assert_eq!(store().query_as::<String>(&several_parts, ()).unwrap().len(), 3);
+    }
 }
 
 #[test]

@@ -7,14 +7,15 @@ use std::time::Duration;
 use std::{io, thread};
 
 use keyfold_disk::{DiskStore, Options};
-use keyfold_log::{Files, Interceptor, Operation};
+use keyfold_log::{Files, Interceptor, Operation, Settings};
 use keyfold_net::Server;
 use keyfold_table::TableOptions;
 use serde_json::json;
 
-use crate::harness::writable;
+use crate::harness::{eventually, writable};
 use crate::http::{get, with_http};
 use crate::http_client::{Answer, open, send, start};
+use crate::isolation::troubled;
 use crate::served::Served;
 
 const ROW: &str = "/tables/t/rows/k";
@@ -57,6 +58,7 @@ fn a_write_that_is_refused_says_so_and_makes_nothing() {
         ("PUT /tables/u/rows/k?meta", "Accept: */*", 400),
         ("PUT /tables/u/rows/k", "If-Match: *", 412),
         ("PUT /tables/u/rows/k", "If-Match: unquoted", 400),
+        ("PUT /tables/u/rows/k", "Content-Range: bytes 4-7/8", 400),
         ("DELETE /tables/u/rows/k", "Accept: */*", 404),
     ] {
         let (found, refusal) = send(&scene.server, line, &[condition], "text").json();
@@ -113,6 +115,33 @@ fn a_tag_does_not_match_in_a_table_that_was_made_again() {
     let second = get(&scene, &format!("{ROW}?meta"));
     assert_ne!(tag_of(&first), tag_of(&second));
     assert_eq!(first.json().1["version"], second.json().1["version"]);
+}
+
+#[test]
+fn a_put_is_not_given_the_tag_of_a_later_write_of_the_same_bytes() {
+    let (served, troubles, store) = troubled(false, |_| {});
+    let (line, table) = ("PUT /tables/a/rows/k", store.table("a").unwrap());
+    for value in ["short".into(), "x".repeat(1 << 20)] {
+        assert!(send(&served.server, line, &[], "before").header("etag").is_some());
+        troubles.held.lock().insert("a".into());
+        let put = start(&served.server, line, &[], &value);
+        eventually(|| table.catch_up().is_ok() && table.get("k").unwrap().unwrap() == value);
+        table.put("k", &value).unwrap();
+        troubles.held.lock().clear();
+        let put = Answer::on(put);
+        assert_eq!((put.status, put.header("etag")), (204, None));
+    }
+}
+
+#[test]
+fn a_put_is_given_its_tag_in_any_partition() {
+    let scene = with_http(writable());
+    scene.store.create("p", &Settings { partitions: Some(5), ..Settings::default() }).unwrap();
+    for key in 0..20 {
+        let path = format!("/tables/p/rows/{key}");
+        let put = send(&scene.server, &format!("PUT {path}"), &[], "v");
+        assert_eq!(tag_of(&put), tag_of(&get(&scene, &path)));
+    }
 }
 
 #[test]
