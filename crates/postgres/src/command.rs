@@ -1,7 +1,7 @@
 //! What a statement asks for. Most are keyfold's SQL; the others concern only a connection.
 
 use keyfold_rows::sql::Tokens;
-use keyfold_store::sql::Verb;
+use keyfold_store::sql::{Verb, from_main_word};
 
 use crate::copy::Copy;
 use crate::error::{PgError, PgResult};
@@ -77,7 +77,7 @@ impl SqlKind {
             (Verb::Rollback, _) => "ROLLBACK".into(),
             (_, "EXPLAIN" | "SET") => first,
             (Verb::Read, _) => "SELECT".into(),
-            (Verb::Write, _) => changed(&first).or_else(|| words.by_ref().find_map(changed)).unwrap_or(first),
+            (Verb::Write, _) => from_main_word(text).next().and_then(changed).unwrap_or(first),
             (_, "TRUNCATE") => "TRUNCATE TABLE".into(),
             _ => {
                 let is_object = |word: &&str| is_among(word, &["table", "index", "materialized", "view"]);

@@ -1,11 +1,12 @@
 //! The rows of a SUBSCRIBE: each has an event, a key and a position, and then the query's columns.
 
 use keyfold_rows::{Raw, SqlType};
+use keyfold_store::sql::ResultColumn;
 use keyfold_table::{Change, ChangeKind, Result, Token};
 use keyfold_wire::write_json_string;
 
 use crate::error::PgResult;
-use crate::rows::{Cells, Framing, RowEncoder, cells_of};
+use crate::rows::{Cells, Framing, RowEncoder, cells_of, has_fields};
 
 const LEADING: [&str; 3] = ["event", "key", "position"];
 
@@ -31,16 +32,16 @@ impl EventEncoder {
         columns
     }
 
-    /// For a client that was told of `columns`, and a query that now has those named `own`.
+    /// For a client that was told of `columns`, and a query that now has those in `own`.
     pub fn new(
         columns: &[(String, SqlType)],
-        own: &[String],
+        own: &[ResultColumn],
         formats: &[i16],
         framing: Framing,
     ) -> PgResult<Self> {
-        let given = Self::columns_for(&Vec::from_iter(own.iter().map(|name| (name.clone(), SqlType::Json))));
-        let rows =
-            RowEncoder::new(columns.into(), formats, framing)?.reading(given.iter().map(|(name, _)| &**name));
+        let given = Self::columns_for(&Vec::from_iter(own.iter().map(|it| (it.name.clone(), SqlType::Json))));
+        let rows = RowEncoder::new(columns.into(), formats, framing)?
+            .reading(given.iter().map(|(name, _)| &**name), has_fields(own));
         let typed =
             |(name, ty): (String, _)| columns.iter().find(|it| it.0 == name).cloned().unwrap_or((name, ty));
         Ok(Self { rows, columns: given.into_iter().map(typed).collect(), failed: None })

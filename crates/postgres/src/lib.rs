@@ -32,6 +32,6 @@ pub use error::{PgError, PgResult};
 pub use events::EventEncoder;
 pub use keyfold_rows::SqlType;
 pub use parameters::ParameterTypes;
-pub use rows::{Columns, Framing, RowEncoder, is_binary, widen_to_fit};
+pub use rows::{Columns, Framing, RowEncoder, has_fields, is_binary, widen_to_fit};
 pub use settings::Settings;
 pub use values::{oid_of, size_of_type};

@@ -23,6 +23,11 @@ pub struct ParameterTypes {
     casts: Vec<Option<SqlType>>,
 }
 
+/// Text is left open, since drivers also send other types under that name.
+fn casts_for<C: FromIterator<Option<SqlType>>>(oids: &[u32]) -> C {
+    oids.iter().map(|&oid| type_of(oid).filter(|&ty| ty != SqlType::Text)).collect()
+}
+
 impl ParameterTypes {
     /// For the statement `text`, whose client has declared the types `oids` for the first of them.
     pub fn new(text: &str, mut oids: Vec<u32>) -> PgResult<Self> {
@@ -36,8 +41,7 @@ impl ParameterTypes {
             ));
         }
         oids.resize(count, 0);
-        let casts = oids.iter().map(|&oid| type_of(oid).filter(|&ty| ty != SqlType::Text)).collect();
-        Ok(Self { oids, casts })
+        Ok(Self { casts: casts_for(&oids), oids })
     }
 
     /// The type of each, or 0 while that is open.
@@ -70,7 +74,8 @@ impl ParameterTypes {
 
     /// A null for each, with which to describe the statement.
     pub fn nulls(&self) -> Parameters {
-        Parameters::typed(format!("[{}]", vec!["null"; self.oids.len()].join(",")).into(), self.casts.clone())
+        let nulls = format!("[{}]", vec!["null"; self.oids.len()].join(","));
+        Parameters::typed(nulls.into(), casts_for(&self.oids))
     }
 
     /// The `values` of a Bind message.

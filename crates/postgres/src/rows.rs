@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use keyfold_rows::parse::each_member;
-use keyfold_rows::{Raw, SqlType, Value};
+use keyfold_rows::{Raw, SqlType, Type, Value};
+use keyfold_store::sql::ResultColumn;
 use keyfold_table::{Error, ErrorKind, Result};
 use smallvec::SmallVec;
 
@@ -38,12 +39,19 @@ struct Output {
     field: usize,
 }
 
+/// Whether a result with these `columns` may come from the `*` of an undeclared table, whose fields come and go.
+pub fn has_fields(columns: &[ResultColumn]) -> bool {
+    columns.is_empty() || columns.iter().any(|column| column.ty == Type::Any)
+}
+
 /// Writes rows with the columns and types that their client was told of.
 #[derive(Clone, Debug)]
 pub struct RowEncoder {
     columns: Columns,
     outputs: Vec<Output>,
     framing: Framing,
+    /// Whether the rows have other columns, which cannot be matched to these.
+    is_outdated: bool,
 }
 
 impl RowEncoder {
@@ -59,14 +67,17 @@ impl RowEncoder {
             Framing::Copy(options) => options.format == CopyFormat::Binary,
         };
         let output = |(field, &(_, ty)): (usize, &(_, _))| Output { ty, is_binary: is_binary(field), field };
-        Ok(Self { outputs: columns.iter().enumerate().map(output).collect(), columns, framing })
+        let outputs = columns.iter().enumerate().map(output).collect();
+        Ok(Self { outputs, columns, framing, is_outdated: false })
     }
 
-    /// The same for rows that have the fields `names`, since `*` may have changed after a statement was described. A
-    /// column that they lack is null.
+    /// The same for rows that have the columns `names`, since `*` may have changed after a statement was described. If
+    /// it `has_fields` of an undeclared table, one that has gone is null. After any other change, each row is refused.
     #[must_use]
-    pub fn reading<'a>(mut self, names: impl Iterator<Item = &'a str> + Clone) -> Self {
-        if !names.clone().eq(self.columns.iter().map(|(name, _)| &**name)) {
+    pub fn reading<'a>(mut self, names: impl Iterator<Item = &'a str> + Clone, has_fields: bool) -> Self {
+        let told = self.columns.iter().map(|(name, _)| &**name);
+        if !names.clone().eq(told.clone()) {
+            self.is_outdated = !has_fields || has_twins(names.clone()) || has_twins(told);
             for (output, (wanted, _)) in self.outputs.iter_mut().zip(&*self.columns) {
                 output.field = names.clone().position(|name| name == wanted).unwrap_or(usize::MAX);
             }
@@ -88,6 +99,11 @@ impl RowEncoder {
 
     /// The same for the `cells` of a row. Any that are missing at the end are null.
     pub(crate) fn put_cells(&self, out: &mut Vec<u8>, cells: &[Raw<'_>]) -> Result<()> {
+        if self.is_outdated {
+            return Err(changed_result(
+                "its columns are not those that were announced. Prepare the statement again",
+            ));
+        }
         let start = out.len();
         out.extend_from_slice(if matches!(self.framing, Framing::DataRow) {
             b"D\0\0\0\0"
@@ -127,6 +143,14 @@ impl RowEncoder {
     }
 }
 
+/// Whether two columns had one name, so that the second was numbered. Which is which then depends on the others.
+fn has_twins<'a>(names: impl Iterator<Item = &'a str> + Clone) -> bool {
+    let numbered = names.clone().filter_map(|name| name.rsplit_once('_'));
+    numbered
+        .filter(|(_, number)| number.parse::<u16>().is_ok())
+        .any(|(stem, _)| names.clone().any(|name| name == stem))
+}
+
 /// Writes at `place` how many bytes there are from `start` on.
 fn put_len(out: &mut [u8], place: usize, start: usize) {
     let len = (out.len() - start) as u32;
@@ -156,10 +180,12 @@ pub fn widen_to_fit(columns: &mut [(String, SqlType)], row: &[u8]) -> Result<()>
 fn misfit((name, ty): &(String, SqlType), cell: Raw<'_>) -> Error {
     let shown = String::from_iter(String::from_utf8_lossy(cell.as_bytes()).chars().take(40));
     let found = format!("the column {name:?} was announced as {ty}, and a row has {shown} there");
-    // Drivers prepare a statement again when they meet this code and these first words.
     let advice = "Prepare or run the statement again, or cast the column to numeric, text or json";
-    Error::new(
-        ErrorKind::Unsupported,
-        format_args!("cached plan must not change result type: {found}. {advice}"),
-    )
+    changed_result(&format!("{found}. {advice}"))
+}
+
+/// Drivers prepare a statement again when they meet this code and these first words.
+#[cold]
+fn changed_result(how: &str) -> Error {
+    Error::new(ErrorKind::Unsupported, format_args!("cached plan must not change result type: {how}"))
 }

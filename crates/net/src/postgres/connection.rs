@@ -4,8 +4,8 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use keyfold_postgres::{Columns, ParameterTypes, PgError};
-use keyfold_store::sql::split_script;
+use keyfold_postgres::{Columns, Command, ParameterTypes, PgError};
+use keyfold_store::sql::{LocalSession, Statement, Verb, split_script};
 use pgwire::messages::PgWireFrontendMessage as Frontend;
 use pgwire::messages::data::{NoData, ParameterDescription};
 use pgwire::messages::extendedquery::{
@@ -123,9 +123,15 @@ impl Connection {
         if statements.peek().is_none() {
             return self.wire.put(EmptyQueryResponse::new());
         }
+        let mut is_checked = false;
         while let Some(statement) = statements.next() {
             let mut portal =
                 Portal::new(Parsed::new(statement.text, script)?, ParameterTypes::default().nulls());
+            // A DROP cannot be rolled back, so a mistake further on must be found first.
+            let is_lasting = matches!(&portal.parsed.command, Command::Sql(kind) if kind.verb == Verb::Other);
+            if is_lasting && statements.peek().is_some() && !std::mem::replace(&mut is_checked, true) {
+                self.check_syntax(script).await?;
+            }
             let request =
                 Request { describe: Describe::Rows, most_rows: None, is_last: statements.peek().is_none() };
             self.run_portal(&mut portal, request).await?;
@@ -133,6 +139,21 @@ impl Connection {
             tokio::task::coop::consume_budget().await;
         }
         self.commit_implicit().await
+    }
+
+    async fn check_syntax(&mut self, script: &str) -> Outcome<()> {
+        let script = self.statement_of(script, ParameterTypes::default().nulls());
+        self.work(script, |server, _, Statement { text: script, parameters, .. }| {
+            split_script(&script).try_for_each(|statement| {
+                let parsed = Parsed::new(statement.text, &script)?;
+                let Command::Sql(_) = parsed.command else { return Ok(()) };
+                let (text, parameters) = (parsed.text.clone(), parameters.clone());
+                let _parsing = server
+                    .room_to_parse(Statement { in_transaction: false, text, parameters }.parsed_len())?;
+                LocalSession::check_syntax(&parsed.text).map_err(|error| parsed.place(error.into()))
+            })
+        })
+        .await
     }
 
     fn parse(&mut self, Parse { name, query, type_oids, .. }: Parse) -> Outcome<()> {
@@ -186,7 +207,14 @@ impl Connection {
     }
 
     async fn describe_statement(&mut self, name: &str) -> Outcome<()> {
-        let found = self.settle(name).await?;
+        let open = self.statement(name)?.types.nulls();
+        let mut found = self.settle(name).await?;
+        let Prepared { parsed, types, .. } = self.statement(name)?;
+        if found.is_some() && types.nulls() != open {
+            // The result's types may depend on those that the parameters have just been given.
+            let (parsed, nulls) = (Arc::clone(parsed), types.nulls());
+            found = self.describe(&parsed, nulls).await?.1;
+        }
         // A client may go on using what it was told before.
         if let (Some(columns), false) = (found, self.statement(name)?.is_described) {
             let told = Some((Arc::clone(&columns), self.room_for_columns(&columns)?));

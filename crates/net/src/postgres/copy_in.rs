@@ -49,7 +49,7 @@ impl Connection {
             // A row that is longer than a batch is read again only once there is twice as much of it.
             let (wanted, mut is_last) = (batch_len.max(2 * data.len()), false);
             while data.len() < wanted && !is_last {
-                match self.wire.receive().await? {
+                match self.receive_unless_given_up(data.len() > batch_len).await? {
                     Ok(Frontend::CopyData(more)) => data.extend_from_slice(&more.data),
                     Ok(Frontend::CopyDone(_)) => is_last = true,
                     Ok(Frontend::CopyFail(cause)) => {
@@ -70,7 +70,8 @@ impl Connection {
             let insert_batch = move |_: &_, local: &mut LocalSession, statement| {
                 let (mut rest, mut count) = (&data[..], 0);
                 while let cells @ [_, ..] = &reader.read(&mut rest, is_last)?[..] {
-                    count += local.insert_copied(&statement, CopiedRows { types: reader.types(), cells })?;
+                    let rows = CopiedRows { types: reader.types(), cells, numbers: reader.numbers() };
+                    count += local.insert_copied(&statement, rows)?;
                 }
                 Ok((rest.to_vec(), reader, count))
             };

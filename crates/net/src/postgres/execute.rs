@@ -243,8 +243,7 @@ impl Connection {
             Some(columns) => columns,
             None => self.describe_subscription(query, parameters).await?.columns.into(),
         };
-        let names = Vec::from_iter(watch.head.columns.iter().map(|column| column.name.clone()));
-        let encoder = EventEncoder::new(&columns, &names, &shape.formats, shape.framing)?;
+        let encoder = EventEncoder::new(&columns, &watch.head.columns, &shape.formats, shape.framing)?;
         Ok(ResultStream::new(
             columns,
             Bytes::new(),

@@ -45,6 +45,14 @@ impl Parsed {
         }))
     }
 
+    /// `error`, with its place in the message that brought this, if the store was given just this text.
+    pub(super) fn place(&self, error: PgError) -> PgError {
+        match (&self.command, &self.before) {
+            (Command::Sql(_), Some(before)) => error.placed_in(&self.text, before),
+            _ => error,
+        }
+    }
+
     /// The only statement of `message`.
     pub(super) fn only(message: &str) -> PgResult<Arc<Self>> {
         let mut statements = split_script(message);
@@ -82,13 +90,10 @@ impl Recent {
 }
 
 impl Failure {
-    /// The same, with an error's place in the message that brought `parsed`, if the store was given just that text.
     pub(super) fn placed_in(self, parsed: &Parsed) -> Self {
-        match (self, &parsed.command, &parsed.before) {
-            (Self::Error(error), Command::Sql(_), Some(before)) => {
-                error.placed_in(&parsed.text, before).into()
-            }
-            (other, ..) => other,
+        match self {
+            Self::Error(error) => parsed.place(error).into(),
+            other => other,
         }
     }
 }
@@ -97,6 +102,7 @@ impl Failure {
 pub(super) struct Kept {
     pub(super) _budget: Reservation,
     pub(super) _own: OwnedSemaphorePermit,
+    pub(super) _common: Option<OwnedSemaphorePermit>,
 }
 
 pub(super) struct Prepared {

@@ -1,11 +1,16 @@
 //! Runs one of the store's statements on a thread that may block, and settles the types of its result.
 
+use std::cell::Cell;
+use std::rc::Rc;
+use std::sync::Arc;
+
 use bytes::{Buf, Bytes};
 use keyfold_postgres::{
-    CatalogQuery, Columns, Framing, PgError, PgResult, RowEncoder, Settings, translate_with, widen_to_fit,
+    CatalogQuery, Columns, Framing, PgError, PgResult, RowEncoder, Settings, has_fields, translate_with,
+    widen_to_fit,
 };
-use keyfold_store::sql::{LocalSession, QueryProgress, SessionBackend, Statement};
-use keyfold_table::{Result, Rows};
+use keyfold_store::sql::{LocalSession, ResultHead, Statement};
+use keyfold_table::{Error, Result, Rows};
 
 use super::result::{ResultStream, Source};
 use crate::server::cursors::Holds;
@@ -19,6 +24,33 @@ pub(super) struct Shape {
     pub(super) columns: Option<Columns>,
     pub(super) formats: Vec<i16>,
     pub(super) framing: Framing,
+}
+
+impl Shape {
+    fn encoder(&self, columns: &Columns, head: &ResultHead) -> PgResult<RowEncoder> {
+        let names = head.columns.iter().map(|column| &*column.name);
+        let encoder = RowEncoder::new(Arc::clone(columns), &self.formats, self.framing.clone())?;
+        Ok(encoder.reading(names, has_fields(&head.columns)))
+    }
+
+    /// The columns with which all the `rows` of a write can be sent. An error after its commit would have it run twice.
+    fn fit(&self, head: &ResultHead, rows: &[Bytes]) -> Result<Columns> {
+        let columns = match &self.columns {
+            Some(told) => Arc::clone(told),
+            None => {
+                let mut columns = head.typed_columns();
+                rows.iter().try_for_each(|row| widen_to_fit(&mut columns, row))?;
+                columns.into()
+            }
+        };
+        let encoder = self.encoder(&columns, head).map_err(|error| Error::invalid(error.message))?;
+        let mut message = Vec::new();
+        for row in rows {
+            encoder.put(&mut message, row)?;
+            message.clear();
+        }
+        Ok(columns)
+    }
 }
 
 /// A result's first rows, each after its length, and then the others.
@@ -88,19 +120,24 @@ pub(super) fn run(
     statement: Statement,
     shape: Shape,
 ) -> PgResult<(ResultStream, Vec<String>)> {
-    let (head, rows) = local.run(statement.clone(), &QueryProgress::default())?.into_parts();
+    let (shape, checked) = (Rc::new(shape), Rc::new(Cell::new(None)));
+    let check = {
+        let (shape, checked) = (Rc::clone(&shape), Rc::clone(&checked));
+        move |head: &ResultHead, rows: &[Bytes]| shape.fit(head, rows).map(|fit| checked.set(Some(fit)))
+    };
+    let (head, rows) = local.run_checked(&statement, Box::new(check))?.into_parts();
     // A client takes an error to mean that nothing was stored.
-    let after_commit = |error: keyfold_table::Error| match head.changed.is_some() && !head.in_transaction {
+    let after_commit = |error: Error| match head.changed.is_some() && !head.in_transaction {
         true => error.followed_by(". The write itself has been stored"),
         false => error,
     };
     let mut ahead = Ahead::read(server, rows).map_err(after_commit)?;
-    let (mut is_settled, mut is_stale) = (shape.columns.is_some(), head.has_stale_types);
-    let mut columns = shape.columns.unwrap_or_else(|| head.typed_columns().into());
+    let settled = checked.take().or_else(|| shape.columns.clone());
+    let (mut is_settled, mut is_stale) = (settled.is_some(), head.has_stale_types);
+    let mut columns = settled.unwrap_or_else(|| head.typed_columns().into());
     loop {
-        let names = head.columns.iter().map(|column| &*column.name);
-        let encoder =
-            RowEncoder::new(columns.clone(), &shape.formats, shape.framing.clone())?.reading(names.clone());
+        let (names, encoder) =
+            (head.columns.iter().map(|column| &*column.name), shape.encoder(&columns, &head)?);
         let (mut part, first) = (Part::patient(server.budget()), ahead.first.clone());
         // Only the first rows can be read again.
         let rest = ahead.rest.take();

@@ -91,9 +91,7 @@ impl Session {
     }
 
     pub(super) fn change_settings(&mut self) -> &mut Settings {
-        if self.in_transaction() {
-            self.settings_before.get_or_insert_with(|| Arc::clone(&self.settings));
-        }
+        self.settings_before.get_or_insert_with(|| Arc::clone(&self.settings));
         Arc::make_mut(&mut self.settings)
     }
 

@@ -104,7 +104,7 @@ fn result(lookup: &KeyLookup, portal: &Portal, row: Option<Vec<u8>>) -> Option<R
     let columns = portal.columns.as_ref().unwrap_or(lookup.columns());
     let encoder = RowEncoder::new(Arc::clone(columns), &portal.formats, Framing::DataRow).ok()?;
     let (encoder, mut message) =
-        (encoder.reading(lookup.columns().iter().map(|(name, _)| &**name)), Vec::new());
+        (encoder.reading(lookup.columns().iter().map(|(name, _)| &**name), false), Vec::new());
     if let Some(row) = row {
         message.reserve(row.len() + 16);
         encoder.put(&mut message, &row).ok()?;

@@ -9,17 +9,19 @@ use keyfold_store::sql::{LocalSession, Parameters, QueryProgress, SessionBackend
 use keyfold_table::Error;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::cancel::CancelKey;
 use super::portal::{Kept, Portal, Prepared, Recent};
 use super::session::{Session, Status};
-use super::wire::{Failure, Outcome, Wire};
+use super::wire::{Failure, Incoming, LONGEST_GAP, Outcome, Wire, stopping};
 use crate::server::sql_queues::Tables;
 use crate::server::state::ServerState;
 
 /// What a statement or a portal takes beside its text, and the unit in which a connection's are counted.
 const KEPT_UNIT: usize = 512;
+/// So much a connection may keep, however much the others do.
+const ALLOWANCE: usize = 32 << 10;
 /// Each open one holds a part of its result, which only closing the connection would take back.
 const MOST_PORTALS: usize = 256;
 const CANCELLED: &str = "57014";
@@ -41,9 +43,7 @@ pub(super) struct Connection {
 
 impl Connection {
     pub(super) fn new(wire: Wire, session: Session, cancel: CancelKey) -> Self {
-        let room =
-            Semaphore::new((session.server.budget().limit(Share::Requests) / 4 / KEPT_UNIT).min(1 << 30))
-                .into();
+        let room = Semaphore::new(own_units(&session.server)).into();
         Self {
             wire,
             reported: Arc::clone(&session.settings),
@@ -59,13 +59,17 @@ impl Connection {
 
     pub(super) fn room_to_keep(&self, bytes: usize) -> Outcome<Kept> {
         let units = 1 + bytes / KEPT_UNIT;
-        let own = Arc::clone(&self.room).try_acquire_many_owned(units.try_into().unwrap_or(u32::MAX)).map_err(|_| {
-            let message = "this connection's prepared statements and portals have used up their part of the memory budget";
-            PgError::new("53200", format_args!("{message}: close some"))
-        })?;
-        let budget =
-            self.session.server.budget().reserve(Share::Requests, units * KEPT_UNIT, "the statement");
-        Ok(Kept { _budget: budget.map_err(Error::from)?, _own: own })
+        let take = |room: &Arc<Semaphore>, whose: &str| {
+            Arc::clone(room).try_acquire_many_owned(units.try_into().unwrap_or(u32::MAX)).map_err(|_| {
+                let message = "prepared statements and portals have used up their part of the memory budget";
+                PgError::new("53200", format_args!("{whose} {message}: close some"))
+            })
+        };
+        let (server, own) = (&self.session.server, take(&self.room, "this connection's")?);
+        let is_past_allowance = own_units(server) - self.room.available_permits() > ALLOWANCE / KEPT_UNIT;
+        let common = is_past_allowance.then(|| take(common_room(server), "all connections'")).transpose()?;
+        let budget = server.budget().reserve(Share::Requests, units * KEPT_UNIT, "the statement");
+        Ok(Kept { _budget: budget.map_err(Error::from)?, _own: own, _common: common })
     }
 
     pub(super) fn portal(&mut self, name: &str) -> Outcome<&mut Portal> {
@@ -129,6 +133,19 @@ impl Connection {
             done = work => Ok(done),
             () = self.wire.closed() => Err(Failure::Closed),
         }
+    }
+
+    /// The client's next message, unless it cancels first. One that `holds_much` memory may not pause for long.
+    pub(super) async fn receive_unless_given_up(&mut self, holds_much: bool) -> Outcome<Incoming> {
+        self.wire.flush().await?;
+        tokio::select! {
+            biased;
+            failure = Self::cancelled(&mut self.cancel, self.deadline) => return Err(failure),
+            arrived = self.wire.arrival() => arrived?,
+            () = async { sleep(LONGEST_GAP).await }, if holds_much => return Err(Failure::Closed),
+            () = self.session.server.stopped() => return Err(stopping()),
+        }
+        self.wire.receive().await
     }
 
     /// Cancels `work` through its `token`, and still awaits its end, since it may have committed.
@@ -228,6 +245,16 @@ impl Connection {
         }
         Ok(())
     }
+}
+
+/// How much one connection may keep.
+fn own_units(server: &ServerState) -> usize {
+    (server.budget().limit(Share::Requests) / 4 / KEPT_UNIT).min(1 << 29)
+}
+
+/// Nothing takes back what idle connections keep, so together they must leave room for requests.
+fn common_room(server: &ServerState) -> &Arc<Semaphore> {
+    server.room_for_prepared.get_or_init(|| Semaphore::new(2 * own_units(server)).into())
 }
 
 fn cancellation(is_late: bool) -> Failure {

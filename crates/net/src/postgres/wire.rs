@@ -24,7 +24,7 @@ const LONGEST_MESSAGE: usize = 128 << 20;
 /// A message is held as it came, as it is decoded, and as its statement has it.
 const COPIES: usize = 3;
 /// A client that stops for this long in the middle of a large message is closed, since others may need its memory.
-const LONGEST_GAP: Duration = Duration::from_secs(10);
+pub(super) const LONGEST_GAP: Duration = Duration::from_secs(10);
 /// How long a closing connection waits for its last message to be taken.
 const LINGER: Duration = Duration::from_secs(1);
 
@@ -154,6 +154,16 @@ impl Wire {
         }
         self.spin.end(has_more);
         Ok(has_more)
+    }
+
+    /// Is ready once a small message has come, or the start of a large one. Unlike `receive`, it may be given up.
+    pub(super) async fn arrival(&mut self) -> io::Result<()> {
+        let is_partial =
+            |input: &[u8]| messages::message_len(input).is_none_or(|len| input.len() < len.min(BUFFER_LEN));
+        while self.peeked.is_none() && is_partial(&self.input) {
+            read_more(&mut self.socket, &mut self.input, &mut self.last_read).await?;
+        }
+        Ok(())
     }
 
     /// The same as `receive`, though it stays to be received.

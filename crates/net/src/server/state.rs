@@ -1,9 +1,9 @@
 //! What all of a server's connections share: its tables, its limits and its counts.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use keyfold_runtime::{Budget, CancelToken, Reservation, Share};
@@ -47,6 +47,8 @@ pub(crate) struct ServerState {
     pub(crate) sql_queues: SqlQueues,
     /// For the work of SQL that waits for no table, such as making the next part of a result.
     pub(crate) sql_workers: Workers,
+    /// How much more the prepared statements of all connections may take.
+    pub(crate) room_for_prepared: OnceLock<Arc<Semaphore>>,
     connections: Quota,
     streams: Quota,
     tables: Mutex<HashMap<Arc<str>, Arc<ServedTable>>>,
@@ -129,6 +131,7 @@ impl ServerState {
             workers: Workers::new(),
             sql_queues: SqlQueues::default(),
             sql_workers: Workers::for_sql(),
+            room_for_prepared: OnceLock::new(),
             connections: Quota::new(connections),
             streams: Quota::new(options.limits.streams),
             tables: Mutex::default(),

@@ -24,6 +24,8 @@ pub struct CopyReader {
     types: Vec<SqlType>,
     /// How many rows have been read, a header included.
     lines: u64,
+    /// Those of the rows that were last given.
+    numbers: Vec<u64>,
     has_begun: bool,
     has_ended: bool,
 }
@@ -31,7 +33,7 @@ pub struct CopyReader {
 impl CopyReader {
     /// For rows of columns with these `names` and `types`.
     pub fn new(options: CopyOptions, names: Vec<String>, types: Vec<SqlType>) -> Self {
-        Self { options, names, types, lines: 0, has_begun: false, has_ended: false }
+        Self { options, names, types, lines: 0, numbers: Vec::new(), has_begun: false, has_ended: false }
     }
 
     /// The types of its columns.
@@ -39,10 +41,16 @@ impl CopyReader {
         &self.types
     }
 
+    /// The place in the data of each row that it has last given, from 1.
+    pub fn numbers(&self) -> &[u64] {
+        &self.numbers
+    }
+
     /// Takes some whole rows from the front of `data`, and gives their cells as text, one row after another. Once it gives
     /// none, what is left must be given again with more, unless it `is_last`.
     pub fn read<'a>(&mut self, data: &mut &'a [u8], is_last: bool) -> PgResult<Cells<'a>> {
         let mut cells = Cells::new();
+        self.numbers.clear();
         while !data.is_empty() && !self.has_ended && cells.len() < MOST_CELLS {
             let (mut rest, start) = (*data, cells.len());
             let outcome = match self.options.format {
@@ -50,7 +58,10 @@ impl CopyReader {
                 _ => self.line(&mut rest, is_last, &mut cells),
             };
             match outcome.map_err(|error| self.in_line(error))? {
-                Some(()) => (*data, self.has_begun) = (rest, true),
+                Some(()) => {
+                    (*data, self.has_begun) = (rest, true);
+                    self.numbers.extend((cells.len() > start).then_some(self.lines));
+                }
                 None if is_last => {
                     return Err(self.in_line(malformed("the data ends inside a row or inside quotes")));
                 }

@@ -75,7 +75,7 @@ pub struct Literal {
     pub(crate) is_also_text: bool,
     /// It was written without quotes: text in a short filter, or a parameter that [may yet be text](crate::sql::Typed::parameter).
     pub(crate) is_bare: Note<bool>,
-    /// The type of number that it was cast to.
+    /// The type of number that it was cast to, or that the expression had whose value it is.
     pub(crate) cast_to: Note<Option<SqlType>>,
 }
 

@@ -21,6 +21,7 @@ mod narrow;
 mod op;
 mod row;
 mod selection;
+mod sql_type;
 mod texts;
 mod value_ranges;
 mod value_set;

@@ -1,8 +1,9 @@
 //! Converts between types, chooses overloads, and computes constants.
 
+use std::convert::Infallible;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use keyfold_scalar::{Function, Type};
+use keyfold_scalar::{Function, SqlType, Type};
 use keyfold_wire::{Number, Value};
 use sqlparser::tokenizer::Span;
 
@@ -31,9 +32,20 @@ pub(super) fn folded(node: Expr) -> Expr {
         return node;
     }
     match node.compute(&[], 1).map(|vector| vector.value(0).into_owned()) {
-        Ok(value) if text_len(&value) <= given + MAX_GROWTH => Expr::literal(value),
+        Ok(value) if text_len(&value) <= given + MAX_GROWTH => in_place_of(&node, value),
         _ => node,
     }
+}
+
+/// A constant that keeps the type of `node`, since other parameters would give that another `value`.
+fn in_place_of(node: &Expr, value: Value<'static>) -> Expr {
+    let Ok(ty) = node.sql_type::<Infallible>(|operand| operand.sql_type(|_| Ok(None)));
+    let ty = ty.into_iter().chain(SqlType::of(&value)).max().filter(|ty| ty.is_number());
+    let mut constant = Expr::literal(value);
+    if let Expr::Literal(literal) = &mut constant {
+        literal.cast_to.0 = ty;
+    }
+    constant
 }
 
 pub(crate) fn text_len(value: &Value<'_>) -> usize {

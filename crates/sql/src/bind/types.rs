@@ -37,8 +37,9 @@ struct Tracer<'b, 'a, 'r> {
 impl Binder<'_> {
     /// The types of the `outputs` of `rel`, and of the parameters whose uses were noted.
     pub(crate) fn types_of(&mut self, rel: &Rel, outputs: &[(String, ColumnId)]) -> Outcome<QueryTypes> {
+        let definitions = self.definitions(rel);
         let uses = self.parameter_uses.take().unwrap_or_default();
-        let mut tracer = Tracer { definitions: self.definitions(rel), binder: self };
+        let mut tracer = Tracer { definitions, binder: self };
         let columns = outputs.iter().map(|&(_, id)| tracer.column(id)).collect::<Outcome<_>>()?;
         let mut parameters = BTreeMap::new();
         for used in uses {
@@ -61,6 +62,7 @@ impl Binder<'_> {
     fn definitions<'r>(&self, rel: &'r Rel) -> HashMap<ColumnId, Definition<'r>> {
         use Definition::*;
         let (mut all, count) = (HashMap::new(), || Known(Some(SqlType::BigInt)));
+        let is_described = self.parameter_uses.is_some();
         for table in &self.tables {
             let declared = table.declared.iter().flatten().filter_map(|it| Some((&*it.name, it.sql_type?)));
             let declared = HashMap::<_, _>::from_iter(declared);
@@ -76,12 +78,11 @@ impl Binder<'_> {
             match op {
                 Op::Map(values) => all.extend(values.iter().map(|(id, value)| (*id, Value(value)))),
                 Op::Values { columns, rows } => all.extend(columns.iter().enumerate().map(|(place, &id)| {
-                    (
-                        id,
-                        Known(
-                            rows.iter().filter_map(|row| SqlType::of(&row[place])).reduce(SqlType::widened),
-                        ),
-                    )
+                    // In a statement that is only described, a null may stand for a parameter.
+                    let null = (is_described && self.columns.typed(id).ty == Type::Number)
+                        .then_some(SqlType::Numeric);
+                    let types = rows.iter().filter_map(|row| SqlType::of(&row[place]).or(null));
+                    (id, Known(types.reduce(SqlType::widened)))
                 })),
                 Op::Union { columns, sources } => {
                     all.extend((columns.iter().enumerate()).map(|(place, &id)| {
@@ -123,7 +124,8 @@ impl Tracer<'_, '_, '_> {
             },
             Some(Definition::Value(value)) => self.value(value, ty),
             Some(Definition::AnyOf(ids)) => {
-                self.widest(&Vec::from_iter(ids.into_iter().map(Expr::Column)), ty)
+                let types = ids.into_iter().map(|id| self.column(id)).collect::<Outcome<Vec<_>>>()?;
+                Ok(types.into_iter().flatten().reduce(SqlType::widened))
             }
             Some(Definition::Sum(read)) => Ok(Some(match self.column(read)? {
                 Some(SqlType::SmallInt | SqlType::Integer) => SqlType::BigInt,
@@ -136,47 +138,12 @@ impl Tracer<'_, '_, '_> {
         Ok(found)
     }
 
-    fn widest<'e>(&mut self, values: impl IntoIterator<Item = &'e Expr>, ty: Type) -> Found {
-        let types = values.into_iter().map(|value| self.value(value, ty)).collect::<Outcome<Vec<_>>>()?;
-        Ok(types.into_iter().flatten().reduce(SqlType::widened))
-    }
-
     /// The type of `value`, which was bound as a `ty`.
     fn value(&mut self, value: &Expr, ty: Type) -> Found {
         match value {
             _ if !matches!(ty, Type::Number | Type::Any) => Ok(Some(ty.into())),
             Expr::Column(id) => self.column(*id),
-            Expr::Literal(literal) => Ok(literal.sql_type()),
-            Expr::Case(operands) => self.widest(operands.chunks(2).flat_map(<[Expr]>::last), ty),
-            Expr::Coalesce(operands) => self.widest(operands, ty),
-            Expr::Call(function, operands) if matches!(function.name(), "greatest" | "least") => {
-                self.widest(operands, ty)
-            }
-            Expr::Call(function, operands) if function.result() == Type::Number => {
-                self.number(*function, operands).map(Some)
-            }
-            Expr::Call(function, _) => Ok(Some(function.result().into())),
-            _ => Ok(Some(SqlType::Boolean)),
-        }
-    }
-
-    fn number(&mut self, function: keyfold_rows::Function, operands: &[Expr]) -> Outcome<SqlType> {
-        use SqlType::*;
-        let mut widest = |least: SqlType| {
-            let found = self.widest(operands, Type::Any)?;
-            Outcome::Ok(found.filter(|ty| ty.is_number()).map_or(Numeric, |ty| ty.widened(least)))
-        };
-        match function.name() {
-            "-" if function.parameter(0) == Type::Date => Ok(Integer),
-            "+" | "-" | "%" | "mod" | "div" | "abs" | "sign" | "as_numeric" => widest(Integer),
-            // Arithmetic here never overflows, and a product of two integers often would.
-            "*" => widest(BigInt),
-            "round" | "trunc" | "ceil" | "ceiling" | "floor" if operands.len() == 1 => widest(Integer),
-            "length" | "char_length" | "character_length" | "octet_length" | "strpos" | "ascii"
-            | "width_bucket" | "json_array_length" | "jsonb_array_length" => Ok(Integer),
-            "/" | "sqrt" | "cbrt" | "exp" | "ln" | "log" | "log10" | "sin" | "cos" | "tan" | "asin"
-            | "acos" | "atan" | "atan2" | "degrees" | "radians" => Ok(Double),
-            name => Ok(SqlType::made_by(name).unwrap_or(Numeric)),
+            other => other.sql_type(|operand| self.value(operand, ty)),
         }
     }
 }

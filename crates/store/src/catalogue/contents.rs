@@ -145,6 +145,12 @@ impl Contents {
         entry
     }
 
+    /// The names with records that differ from `name` only in letter case.
+    pub(super) fn namesakes(&self, name: &str) -> Vec<String> {
+        let others = self.by_name.keys().filter_map(|other| str::from_utf8(other).ok());
+        others.filter(|other| *other != name && other.eq_ignore_ascii_case(name)).map(String::from).collect()
+    }
+
     /// The key for a table's next entry, and the deletes that go with it. The table must be known to have outlived
     /// this reading, since the entries of others with its name are among them.
     pub(super) fn propose(&self, name: &str, log_id: u128) -> (Vec<u8>, Batch) {

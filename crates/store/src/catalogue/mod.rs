@@ -252,6 +252,23 @@ impl Catalogue {
         contents.entry(name, None).check_writable(name)
     }
 
+    /// Fails if a table called `name` would take the place of a declared table or a view in SQL, where a name without
+    /// quotes matches in any letter case.
+    pub(crate) fn check_hides_none(&self, name: &str) -> Result<()> {
+        let asked = Instant::now();
+        let namesakes = self.for_writer(name, asked)?.replica.contents.namesakes(name);
+        let is_declared =
+            |log: Arc<dyn Log>| self.entry(&*log).is_ok_and(|it| it.definition.schema.is_some());
+        for other in namesakes {
+            if self.has_view(&other, asked)? || self.logs.open(&other).is_ok_and(is_declared) {
+                return Err(Error::invalid(format!(
+                    "there is no table {name:?}, and a write makes none beside {other:?}: use that letter case"
+                )));
+            }
+        }
+        Ok(())
+    }
+
     /// Makes its log, unless that is there. Other processes then hear of changes at once.
     pub(crate) fn create_log(&self) -> Result<()> {
         let settings = Settings { partitions: Some(1), keep_history: Some(HISTORY), ..Settings::default() };

@@ -273,6 +273,7 @@ impl LocalTable {
         if !conditions.is_empty() && !takes_conditions {
             return Err(keyfold_log::Error::NeedsFence.into());
         }
+        self.catalogue.check_hides_none(&self.name)?;
         conditions.iter().try_for_each(|condition| condition.check(None))
     }
 

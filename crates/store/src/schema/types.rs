@@ -177,6 +177,10 @@ impl FromStr for ColumnType {
 
     fn from_str(text: &str) -> Result<Self> {
         let parsed = parse(&text.to_ascii_lowercase()).ok_or_else(|| {
+            if text.trim().to_ascii_lowercase().ends_with("serial") {
+                let advice = "choose ids in your program, or declare no primary key and have each row's _key generated";
+                return Error::invalid(format!("{} is not a type, since there are no sequences: {advice}", quoted(text.trim())));
+            }
             Error::invalid(format!(
                 "{} is not a type: use boolean, smallint, integer, bigint, numeric, numeric(P,S), real, double, \
                  text, varchar(N), date, timestamp, timestamptz or json",

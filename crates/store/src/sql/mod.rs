@@ -25,11 +25,13 @@ mod watch;
 
 pub use backend::{QueryProgress, SessionBackend};
 pub use keyfold_sql::ParameterType;
-pub use local::{CopiedRows, Description, Inserted, KeyLookup, LocalSession, Missed, RowInsert, Shortcut};
+pub use local::{
+    CheckReturned, CopiedRows, Description, Inserted, KeyLookup, LocalSession, Missed, RowInsert, Shortcut,
+};
 pub(crate) use local::{start_view, watch};
 pub use result::{AbortHandle, FileNotes, QueryRows, ResultColumn, ResultHead};
 pub use row_decoder::decode_row;
-pub use script::{ScriptStatement, Verb, split_script};
+pub use script::{ScriptStatement, Verb, from_main_word, split_script};
 pub use session::Session;
 pub use statement::{Parameters, Statement};
 pub use status::{TransactionStatus, check_closed};

@@ -82,15 +82,17 @@ impl Verb {
     pub fn of(statement: &str) -> Self {
         let mut tokens = Tokens::of(statement).map(|(_, token)| token).filter(|token| *token != ";");
         let is_write = |word: &str| is_one_of(word, &["insert", "update", "delete"]);
-        let is_filler = |word: &str| is_one_of(word, &["work", "transaction", "and", "no", "chain"]);
+        let is_filler = |word: &str| is_one_of(word, &["work", "transaction", "tran", "and", "no", "chain"]);
         match tokens.next().unwrap_or_default() {
             word if is_one_of(word, &["begin", "start"]) => Self::Begin,
             word if is_one_of(word, &["select", "values", "show", "describe", "set"]) => Self::Read,
             word if is_write(word) => Self::Write,
-            word if is_one_of(word, &["with", "explain", "("]) => match tokens.any(is_write) {
-                true => Self::Write,
-                false => Self::Read,
-            },
+            word if is_one_of(word, &["with", "explain", "("]) => {
+                match from_main_word(statement).next().is_some_and(is_write) {
+                    true => Self::Write,
+                    false => Self::Read,
+                }
+            }
             word if is_one_of(word, &["commit", "end", "rollback", "abort"]) => {
                 let rest = Vec::from_iter(tokens.take(5));
                 let chains = rest.iter().any(|word| is_one_of(word, &["and"]))
@@ -104,6 +106,19 @@ impl Verb {
             _ => Self::Other,
         }
     }
+}
+
+/// The tokens of `statement` from its SELECT, INSERT or the like on, which may follow EXPLAIN or WITH.
+pub fn from_main_word(statement: &str) -> impl Iterator<Item = &str> {
+    let (mut depth, mut last) = (0_isize, "");
+    Tokens::of(statement).map(|(_, token)| token).skip_while(move |&token| {
+        let before = std::mem::replace(&mut last, token);
+        depth += isize::from(token == "(" && !before.is_empty()) - isize::from(token == ")");
+        // A column or a subquery may have one of these as its name.
+        let is_write = is_one_of(token, &["insert", "update", "delete"])
+            && is_one_of(before, &["", ";", "(", ")", "explain", "analyze", "verbose"]);
+        depth > 0 || !(is_write || is_one_of(token, &["select"]))
+    })
 }
 
 fn is_one_of(word: &str, words: &[&str]) -> bool {
@@ -177,5 +192,16 @@ mod tests {
         let verbs =
             ["commit;", "END WORK AND NO CHAIN", "abort", "COMMIT AND CHAIN", "ROLLBACK TO a"].map(Verb::of);
         assert_eq!(verbs, [Verb::Commit, Verb::Commit, Verb::Rollback, Verb::Other, Verb::Other]);
+        assert_eq!(Verb::of("COMMIT TRAN"), Verb::Commit);
+        for read in ["WITH x AS (SELECT 1) SELECT max(a) update FROM x", "(SELECT 1 AS delete)"] {
+            assert_eq!(Verb::of(read), Verb::Read, "{read}");
+        }
+        for write in [
+            "WITH x (a) AS (SELECT 1) DELETE FROM t",
+            "EXPLAIN (ANALYZE) UPDATE t SET a = 1",
+            "(DELETE FROM t)",
+        ] {
+            assert_eq!(Verb::of(write), Verb::Write, "{write}");
+        }
     }
 }

@@ -36,6 +36,17 @@ fn a_failed_condition_or_replacement_leaves_the_name_free() {
 }
 
 #[test]
+fn a_write_in_another_letter_case_hides_no_declared_table_or_view() {
+    let store = Store::in_memory();
+    store.execute("CREATE TABLE Stands (id int); CREATE VIEW Free AS SELECT * FROM stands", ()).unwrap();
+    let put = |name| store.table(name).unwrap().put("k", "{}").map(drop).map_err(|error| error.kind());
+    assert_eq!(["stands", "FREE"].map(put), [Err(ErrorKind::Invalid); 2]);
+    assert_eq!(store.table_names().unwrap(), ["Stands"]);
+    store.execute("DROP TABLE stands CASCADE", ()).unwrap();
+    assert_eq!(["stands", "STANDS", "FREE"].map(put), [Ok(()); 3]);
+}
+
+#[test]
 fn a_condition_that_holds_for_an_empty_table_makes_one() {
     let table = Store::in_memory().table("t").unwrap();
     table.write_if(Batch::new().put("a", "1"), &[Condition::absent("a")]).unwrap();

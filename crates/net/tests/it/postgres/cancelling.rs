@@ -83,7 +83,8 @@ fn statement_timeout_ends_a_statement() {
         ("SET statement_timeout = 'soon'", "ERROR 22023; idle"),
         ("SET statement_timeout = 20", "SET; idle"),
         (ENDLESS, "ERROR 57014; idle"),
-        ("RESET statement_timeout; BEGIN; SET LOCAL statement_timeout = '20ms'", "SET; BEGIN; SET; open"),
+        ("RESET statement_timeout", "SET; idle"),
+        ("BEGIN; SET LOCAL statement_timeout = '20ms'", "BEGIN; SET; open"),
         (ENDLESS, "ERROR 57014; failed"),
         ("ROLLBACK; SHOW statement_timeout", "ROLLBACK; (statement_timeout text); 0; SHOW; idle"),
     ]);

@@ -151,3 +151,12 @@ fn rows_are_written_in_each_format() {
         pg.run("COPY (SELECT pad, 1 / (n - 5999) FROM many) TO STDOUT").ends_with(r"\n; ERROR 22012; idle")
     );
 }
+
+#[test]
+fn a_value_that_does_not_fit_is_placed_in_the_data() {
+    let fixture = Fixture::new();
+    let mut pg = fixture.connect();
+    assert_eq!(pg.run("COPY t FROM STDIN (FORMAT csv, HEADER)"), "copy in");
+    assert_eq!(pg.ask(&[&copy_data("id,name\n3,c\n\nNA,d\n"), COPY_DONE].concat()), "ERROR 22P02; idle");
+    assert!(pg.complaint(b'M').ends_with(", in row 4 of the data"));
+}

@@ -37,13 +37,15 @@ fn a_huge_message_is_refused_as_it_arrives_and_its_connection_goes_on() {
 }
 
 #[test]
-fn one_clients_statements_leave_room_for_anothers() {
+fn the_statements_of_idle_clients_leave_room_for_anothers() {
     let fixture = small();
-    let mut pg = fixture.connect();
-    let answers = pg.sync(&Vec::from_iter((0..1000).map(|n| parse(&format!("s{n}"), &padded(2000)))));
-    assert!(answers.starts_with("parsed") && answers.ends_with("ERROR 53200; idle"));
+    let mut clients = [(); 5].map(|()| fixture.connect());
+    for pg in &mut clients {
+        let answers = pg.sync(&Vec::from_iter((0..1000).map(|n| parse(&format!("s{n}"), &padded(2000)))));
+        assert!(answers.starts_with("parsed") && answers.ends_with("ERROR 53200; idle"));
+    }
     assert!(can_prepare(&fixture));
-    assert_eq!(pg.run("DEALLOCATE ALL"), "DEALLOCATE ALL; idle");
+    clients.iter_mut().for_each(|pg| pg.must("DEALLOCATE ALL"));
     fixture.expect_nothing_held();
 }
 

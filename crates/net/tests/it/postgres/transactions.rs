@@ -11,10 +11,17 @@ use crate::harness::{eventually, writable};
 
 #[test]
 fn the_statements_of_one_query_are_all_or_nothing() {
-    let cases: [(_, _, &[i32]); 9] = [
+    let cases: [(_, _, &[i32]); 12] = [
+        ("DROP TABLE t; SELEC", "ERROR 42601; idle", &[1, 2]),
+        ("DELETE FROM t; COMMIT TRAN", "DELETE 2; COMMIT; idle", &[]),
+        (
+            "WITH x AS (SELECT 1 AS update) SELECT x.update FROM x",
+            "(update int4); 1; SELECT 1; idle",
+            &[1, 2],
+        ),
         ("INSERT INTO t VALUES (3); INSERT INTO t VALUES (4)", "INSERT 0 1; INSERT 0 1; idle", &[1, 2, 3, 4]),
         ("INSERT INTO t VALUES (3); INSERT INTO t VALUES (3)", "INSERT 0 1; ERROR 23505; idle", &[1, 2]),
-        ("TRUNCATE t; SELEC", "TRUNCATE TABLE; ERROR 42601; idle", &[1, 2]),
+        ("TRUNCATE t; SELECT 1 / 0", "TRUNCATE TABLE; ERROR 22012; idle", &[1, 2]),
         ("DELETE FROM t; SELECT count(*) FROM t", "DELETE 2; (count int8); 0; SELECT 1; idle", &[]),
         ("DELETE FROM t; SET no_such = 1", "DELETE 2; ERROR 42704; idle", &[1, 2]),
         ("DELETE FROM t; BEGIN; ROLLBACK", "DELETE 2; BEGIN; ROLLBACK; idle", &[1, 2]),
@@ -30,6 +37,24 @@ fn the_statements_of_one_query_are_all_or_nothing() {
         let fixture = Fixture::new();
         assert_eq!((&*fixture.connect().run(sql), &*fixture.ids()), (answers, ids), "{sql}");
     }
+}
+
+#[test]
+fn an_error_undoes_the_settings_that_came_with_it() {
+    let fixture = Fixture::new();
+    let mut pg = fixture.connect();
+    assert_eq!(pg.run("SET statement_timeout = 9000; SELECT 1 / 0"), "SET; ERROR 22012; idle");
+    assert_eq!(pg.run("SHOW statement_timeout"), "(statement_timeout text); 0; SHOW; idle");
+}
+
+#[test]
+fn a_copy_that_waits_for_data_runs_out_of_time() {
+    let fixture = Fixture::new();
+    let mut pg = fixture.connect();
+    pg.must("SET statement_timeout = 1000");
+    assert_eq!(pg.run("COPY t FROM STDIN"), "copy in");
+    assert_eq!(pg.ask(&copy_data("3\tc\n")), "ERROR 57014; idle");
+    assert_eq!(fixture.ids(), [1, 2]);
 }
 
 #[test]

@@ -61,6 +61,76 @@ fn declared_columns_give_their_types_to_results_and_parameters() {
 }
 
 #[test]
+fn a_described_result_holds_what_any_parameter_gives() {
+    let cases = [
+        ("SELECT coalesce($1::numeric, 0) AS x", "numeric); (x numeric", "1.5", "1.5"),
+        ("SELECT greatest($1::bigint, 0) AS x", "int8); (x int8", "3000000000", "3000000000"),
+        (
+            "SELECT id * CASE WHEN $1 THEN 0.9 ELSE 1 END AS x FROM t WHERE id = 1",
+            "bool); (x numeric",
+            "t",
+            "0.9",
+        ),
+        ("SELECT id + $1 AS x FROM t WHERE id = 1", "numeric); (x numeric", "0.5", "1.5"),
+        ("SELECT coalesce($1, id) AS x FROM t WHERE id = 1", "int4); (x int4", "7", "7"),
+        ("SELECT max(x) AS x FROM (VALUES ($1::numeric), (0)) v (x)", "numeric); (x numeric", "0.5", "0.5"),
+    ];
+    let fixture = Fixture::new();
+    let mut pg = fixture.connect();
+    for (sql, types, parameter, value) in cases {
+        let answers =
+            pg.sync(&[parse("", sql), describe('S', ""), bind("", "", &[parameter]), execute("", 0)]);
+        assert_eq!(answers, format!("parsed; takes({types}); bound; {value}; SELECT 1; idle"), "{sql}");
+    }
+    let constants = "SELECT 1::bigint + 1 AS a, 7 / 2 AS b, 2147483647 + 1 AS c, -1 AS d";
+    assert_described(&mut pg, &[(constants, "takes(); (a int8, b float8, c int8, d int4)")]);
+}
+
+#[test]
+fn a_write_whose_rows_do_not_fit_their_announced_types_is_not_stored() {
+    let fixture = Fixture::new();
+    fixture.put("u", "a", r#"{"n":1}"#);
+    let (mut pg, sql) = (fixture.connect(), "UPDATE u SET n = n + 0.5 RETURNING n");
+    let answers = pg.sync(&[parse("", sql), describe('S', ""), bind("", "", &[]), execute("", 0)]);
+    assert_eq!(answers, "parsed; takes(); (n int8); bound; ERROR 0A000; idle");
+    assert_eq!(pg.run(sql), "(n numeric); 1.5; UPDATE 1; idle");
+}
+
+#[test]
+fn returning_is_described_with_the_fields_that_its_write_adds() {
+    let fixture = Fixture::new();
+    fixture.put("u", "a", r#"{"n":1}"#);
+    let mut pg = fixture.connect();
+    for (sql, answers) in [
+        (
+            "INSERT INTO u (_key, z) VALUES ('b', 5) RETURNING *",
+            "(n int8, z json); bound; NOTICE; -|5; INSERT 0 1",
+        ),
+        ("UPDATE u SET y = 2 WHERE n = 1 RETURNING y", "(y json); bound; NOTICE; 2; UPDATE 1"),
+    ] {
+        let sent = [parse("", sql), describe('S', ""), bind("", "", &[]), execute("", 0)];
+        assert_eq!(pg.sync(&sent), format!("parsed; takes(); {answers}; idle"));
+    }
+}
+
+#[test]
+fn a_star_is_refused_once_its_columns_cannot_be_matched() {
+    let fixture = Fixture::new();
+    fixture.put("p", "a", r#"{"x":1}"#);
+    fixture.put("r", "a", r#"{"y":2}"#);
+    let mut pg = fixture.connect();
+    for (sql, change) in [
+        ("SELECT * FROM p, r", "UPDATE p SET y = 99"),
+        ("SELECT * FROM t", "ALTER TABLE t ADD COLUMN more integer"),
+    ] {
+        assert!(pg.sync(&[parse("s", sql), describe('S', "s")]).ends_with("); idle"));
+        pg.must(change);
+        assert_eq!(pg.sync(&[bind("", "s", &[]), execute("", 0)]), "bound; ERROR 0A000; idle");
+        pg.must("DEALLOCATE s");
+    }
+}
+
+#[test]
 fn undeclared_fields_get_their_types_from_the_rows() {
     let fixture = Fixture::new();
     fixture.put("u", "a", r#"{"i":1,"f":1,"s":"x","b":true,"o":{"k":1},"m":1,"z":null}"#);
@@ -200,6 +270,7 @@ fn any_and_all_take_an_array_in_text_or_in_binary() {
     let cases = [
         ("id = ANY($1)", "{3,1,9}", "1; 3; SELECT 2"),
         ("id = ANY($1::integer[])", "{2}", "2; SELECT 1"),
+        ("id = ANY(ARRAY[$1, 3]::integer[])", "2", "2; 3; SELECT 2"),
         ("id = ANY($1)", "{}", "SELECT 0"),
         ("id = ANY($1)", "{1,NULL}", "1; SELECT 1"),
         ("id <> ALL($1)", "{1,2}", "3; 4; SELECT 2"),

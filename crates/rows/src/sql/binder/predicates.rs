@@ -181,7 +181,9 @@ impl<S: Scope> Binder<'_, S> {
         let array = match unbracketed(array) {
             ast::Expr::Array(ast::Array { elem, named: true }) => return self.in_list(operand, elem),
             // The items take the type of the operand in any case.
-            ast::Expr::Cast { expr, data_type: ast::DataType::Array(_), .. } => self.bind(expr)?,
+            ast::Expr::Cast { expr, data_type: ast::DataType::Array(_), .. } => {
+                return self.in_array(operand, expr);
+            }
             array => self.bind(array)?,
         };
         match array.expr.as_literal() {

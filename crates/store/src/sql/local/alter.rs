@@ -44,7 +44,12 @@ pub(super) fn run(
                 check_cancelled()?
             }
             outcome => {
-                let (notes, changes_columns) = outcome?;
+                let has_written =
+                    transaction.as_ref().and_then(|it| it.pending(&name)).is_some_and(|it| !it.is_empty());
+                let (notes, changes_columns) = outcome.map_err(|error| match has_written {
+                    true => error.followed_by(". ALTER checks the rows both with and without this transaction's writes, so commit those first"),
+                    false => error,
+                })?;
                 if let Some(transaction) = transaction.take().filter(|_| changes_columns) {
                     transaction.redeclare(run, &name)?;
                 }

@@ -39,7 +39,7 @@ pub(super) struct Insert {
     with: Option<With>,
     alias: Ident,
     /// Empty if none are named.
-    columns: Vec<Ident>,
+    pub(super) columns: Vec<Ident>,
     rows: NewRows,
     /// The columns after ON CONFLICT.
     arbiter: Option<Vec<Ident>>,
@@ -137,13 +137,17 @@ impl Insert {
         let mut excluded = PendingWrites::new();
         let mut literals = Literals::new(run.parameters, &table);
         let maker = match &self.rows {
-            _ if let Some(CopiedRows { types, cells }) = run.copied => {
+            _ if let Some(CopiedRows { types, cells, numbers }) = run.copied => {
                 let mut maker = self.row_maker(&run, &table, types.len(), changes)?;
-                for row in cells.chunks(types.len().max(1)) {
-                    for (place, (cell, &ty)) in row.iter().zip(types).enumerate() {
-                        maker.set(place, Some(copied_value(cell.as_deref(), ty, &maker.slots[place])?))?;
-                    }
-                    self.add(&mut maker, changes, &mut excluded)?;
+                for (row, number) in cells.chunks(types.len().max(1)).zip(numbers) {
+                    let mut add = || {
+                        for (place, (cell, &ty)) in row.iter().zip(types).enumerate() {
+                            maker
+                                .set(place, Some(copied_value(cell.as_deref(), ty, &maker.slots[place])?))?;
+                        }
+                        self.add(&mut maker, changes, &mut excluded)
+                    };
+                    add().map_err(|error| error.followed_by(format!(", in row {number} of the data")))?;
                 }
                 maker
             }
@@ -343,6 +347,9 @@ impl Insert {
                 global: false,
             }),
         };
+        if among_keys.is_some() {
+            relations.assume_statistics_of(&changes.table);
+        }
         let conditions = among_keys.into_iter().chain(condition.clone().map(Expr::Nested));
         let same_key = syntax::binary(own_key, BinaryOperator::Eq, syntax::key_of(&alias));
         let condition = conditions.fold(same_key, |all, next| syntax::binary(all, BinaryOperator::And, next));

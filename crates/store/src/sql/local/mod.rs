@@ -49,7 +49,7 @@ use self::run::{Run, noted, plan_lines};
 pub use self::shortcut::{Inserted, KeyLookup, Missed, RowInsert, Shortcut};
 use self::survey::Survey;
 use self::transaction::Transaction;
-pub use self::typing::Description;
+pub use self::typing::{CheckReturned, Description};
 use self::typing::{Occasion, Typing};
 use self::write::{Purpose, Write};
 use super::backend::{QueryProgress, SessionBackend};
@@ -104,6 +104,17 @@ impl LocalSession {
     /// Has each result come with [narrow types](super::ResultHead::typed_columns).
     pub fn infer_types(&mut self) {
         self.infers_types = true;
+    }
+
+    /// Runs `statement`, and infers its types. If it is a write, nothing is written unless its rows pass the `check`.
+    pub fn run_checked(&mut self, statement: &Statement, check: CheckReturned) -> Result<QueryRows> {
+        let typing = Typing { check_returned: Some(check), ..Typing::new(Occasion::Running) };
+        self.execute(statement, &QueryProgress::default(), Some(&typing), None)
+    }
+
+    /// Refuses the statement `text` if it cannot be parsed.
+    pub fn check_syntax(text: &str) -> Result<()> {
+        parse(text, drop).map_err(|error| sql_error(&error, text))
     }
 
     /// The types of `statement`, which is planned and not run. Its parameters may be nulls.

@@ -43,6 +43,8 @@ pub struct CopiedRows<'a> {
     pub types: &'a [SqlType],
     /// One row after another. `None` is null.
     pub cells: &'a [Option<Cow<'a, str>>],
+    /// The place of each row in all the data, for errors.
+    pub numbers: &'a [u64],
 }
 
 /// The time in whole milliseconds, so that `now()` equals what a column's `DEFAULT now()` gives.

@@ -3,8 +3,12 @@
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 
+use bytes::Bytes;
 use keyfold_rows::{SqlType, Type};
 use keyfold_sql::{ParameterType, Planned};
+use keyfold_table::Result;
+
+use crate::sql::result::ResultHead;
 
 /// The types of a statement's parameters and result, as they are known before it runs.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -31,11 +35,15 @@ pub(super) struct Typing {
     pub(super) parameters: RefCell<BTreeMap<usize, ParameterType>>,
     /// Whether a type was that of an earlier state.
     pub(super) is_stale: Cell<bool>,
+    pub(super) check_returned: Option<CheckReturned>,
 }
+
+/// Is shown the result of a write's RETURNING before anything is written, and may refuse it.
+pub type CheckReturned = Box<dyn Fn(&ResultHead, &[Bytes]) -> Result<()>>;
 
 impl Typing {
     pub(super) fn new(occasion: Occasion) -> Self {
-        Self { occasion, parameters: RefCell::default(), is_stale: Cell::new(false) }
+        Self { occasion, parameters: RefCell::default(), is_stale: Cell::new(false), check_returned: None }
     }
 
     /// The first use of a parameter decides its type.

@@ -52,7 +52,7 @@ impl Selection {
 
 /// One column of a SET.
 pub(super) struct Assigned {
-    column: Ident,
+    pub(super) column: Ident,
     /// `None` for DEFAULT.
     pub(super) value: Option<Expr>,
 }

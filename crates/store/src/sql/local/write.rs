@@ -17,6 +17,7 @@ use super::pinned::{self, PinnedTable};
 use super::relations::Relations;
 use super::run::{Run, noted, plan_lines};
 use super::syntax::{self, column_name, table_name, written_table};
+use super::target::{HIDDEN_COLUMNS, find_field, open_field};
 use super::transaction::Transaction;
 use super::update::{self, Assigned, Selection, parse_assignments};
 use crate::sql::result::{QueryRows, ResultHead};
@@ -312,6 +313,9 @@ impl Write {
         if run.describing().is_some() {
             return Ok(Some(plan.map_or_else(|| QueryRows::of(head), plan_lines)));
         }
+        if let Some(check) = run.typing.and_then(|it| it.check_returned.as_ref()).filter(|_| plan.is_none()) {
+            check(&head, &returned)?;
+        }
         // While they share the transaction's writes, adding to those would copy them.
         drop(relations);
         let Changes { mut table, writes, count, notes, pending_bytes, mut memory, .. } = changes;
@@ -375,8 +379,7 @@ impl Write {
         let name = format!("{} (written)", changes.table.name);
         let rows = affected.into_iter().map(|(key, value)| (key, Some(value))).collect();
         let rows = match relations.run.describing() {
-            // Only an undeclared table's rows tell its fields and their types.
-            Some(_) => changes.table.relation(relations.run.store),
+            Some(_) => self.with_new_fields(&changes.table, &name)?.relation(relations.run.store),
             None => changes.table.relation_of(&name, rows),
         };
         let from = vec![syntax::aliased(relations.add(&name, rows), &self.selection.alias)];
@@ -386,6 +389,32 @@ impl Write {
         let keep =
             |row: Result<(Bytes, Bytes)>| row.and_then(|(_, row)| changes.keep(row.len()).map(|()| row));
         Ok((head, rows.map(keep).collect::<Result<_>>()?))
+    }
+
+    /// Only an undeclared table's rows tell its fields and their types. So to describe RETURNING, a copy called `name`
+    /// gets a row that has JSON in each field that this would add.
+    fn with_new_fields(&self, table: &PinnedTable, name: &str) -> Result<PinnedTable> {
+        let written = match &self.change {
+            _ if table.schema.is_some() => Vec::new(),
+            Change::Insert(insert) => Vec::from_iter(&insert.columns),
+            Change::Update(assigned) => assigned.iter().map(|it| &it.column).collect(),
+            Change::Delete => Vec::new(),
+        };
+        let (mut table, mut row) = (table.clone(), b"{".to_vec());
+        for column in written {
+            if names::pick(column, HIDDEN_COLUMNS.into_iter())?.is_none()
+                && find_field(&table.source(), column)?.is_none()
+            {
+                open_field(&mut row, &column.value);
+                row.extend(b"{}");
+            }
+        }
+        if row.len() > 1 {
+            row.push(b'}');
+            Arc::make_mut(&mut table.writes).insert(Bytes::from_static(b"\xff"), Some(row.into()));
+            table.name = name.into();
+        }
+        Ok(table)
     }
 }
 
