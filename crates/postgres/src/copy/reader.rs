@@ -142,9 +142,11 @@ impl CopyReader {
         let is_blank = width == 1 && self.types.len() > 1 && matches!(line, [] | [b'\r' | b'\n', ..]);
         let header = if self.has_begun { Header::None } else { self.options.header };
         if header == Header::Match && (width != self.names.len() || !self.is_header(&cells[start..])) {
+            let found = String::from_utf8_lossy(&line[..(line.len() - data.len()).min(200)]);
+            let (names, delimiter) = (self.names.join(", "), char::from(self.options.delimiter));
             return Err(malformed(&format!(
-                "the header does not name the columns {}",
-                self.names.join(", ")
+                "the header is {:?}, not the columns {names} in that order with {delimiter:?} between them",
+                found.trim_end()
             )));
         } else if self.has_ended || is_blank || header != Header::None {
             cells.truncate(start);
@@ -312,7 +314,7 @@ mod tests {
             ("csv", b"1,\"2\n", "inside quotes, in row 1"),
             ("csv", b"1,\xff\n", "not UTF-8"),
             ("csv", b"1,2\n\\.\n3,4\n", "after the mark"),
-            ("(format csv, header match)", b"b,a\n", "does not name the columns a, b"),
+            ("(format csv, header match)", b"b,a\n", "is \"b,a\", not the columns a, b"),
             ("binary", b"1,2\n3,4\n5,6\n7,8\n", "binary format"),
         ];
         for (style, data, cause) in cases {

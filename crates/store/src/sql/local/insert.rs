@@ -347,9 +347,7 @@ impl Insert {
                 global: false,
             }),
         };
-        if among_keys.is_some() {
-            relations.assume_statistics_of(&changes.table);
-        }
+        let is_by_key = among_keys.is_some();
         let conditions = among_keys.into_iter().chain(condition.clone().map(Expr::Nested));
         let same_key = syntax::binary(own_key, BinaryOperator::Eq, syntax::key_of(&alias));
         let condition = conditions.fold(same_key, |all, next| syntax::binary(all, BinaryOperator::And, next));
@@ -368,6 +366,7 @@ impl Insert {
             alias: self.alias.clone(),
             others,
             condition: Some(condition),
+            is_by_key,
         };
         update(relations, &selection, assigned, changes)
     }

@@ -146,16 +146,6 @@ impl<'a> Relations<'a> {
         self.plan_with(query, Some(&binding))
     }
 
-    /// Spares the sampling of `table`, which would cost far more than the few rows that are read by their keys.
-    pub(super) fn assume_statistics_of(&mut self, table: &PinnedTable) {
-        if let Relation::Table { source, declared } = table.relation(self.run.store) {
-            self.known.insert(
-                table.name.clone(),
-                Relation::Table { source: source.assuming_statistics(), declared },
-            );
-        }
-    }
-
     fn plan_with(&mut self, query: &Query, binding: Option<&Binding>) -> Result<Planned> {
         let Run { text, parameters, now, files, .. } = self.run;
         let planned = keyfold_sql::plan(query, self, Context { text, parameters, now: Some(now), binding })?;

@@ -9,6 +9,7 @@ use keyfold_rows::sql::ast::{
 };
 use keyfold_rows::sql::place_of;
 use keyfold_rows::{Type, Value};
+use keyfold_sql::Relation;
 use keyfold_table::{Error, ErrorKind, Result};
 
 use super::assign::{Given, assign_default};
@@ -30,6 +31,8 @@ pub(super) struct Selection {
     /// The tables of FROM or USING.
     pub(super) others: Vec<TableWithJoins>,
     pub(super) condition: Option<Expr>,
+    /// Whether they are a few that are looked up. Sampling the table for a plan would then cost far more than they do.
+    pub(super) is_by_key: bool,
 }
 
 impl Selection {
@@ -40,8 +43,11 @@ impl Selection {
         table: &PinnedTable,
         values: &[Assigned],
     ) -> Query {
+        let mut relation = table.relation(relations.run.store);
+        if let (Relation::Table { source, .. }, true) = (&mut relation, self.is_by_key) {
+            *source = source.clone().assuming_statistics();
+        }
         // A WITH query may have the table's own name.
-        let relation = table.relation(relations.run.store);
         let name = relations.add(&format!("{} (target)", table.name), relation);
         let from = [syntax::aliased(name, &self.alias)].into_iter().chain(self.others.iter().cloned());
         let values = values.iter().filter_map(|assigned| assigned.value.clone());

@@ -167,7 +167,7 @@ impl Write {
             Change::Insert(Insert::parse(run, with.clone(), alias.clone(), columns, source, on)?.into());
         Ok(Self {
             table,
-            selection: Selection { with, alias, others: Vec::new(), condition: None },
+            selection: Selection { with, alias, others: Vec::new(), condition: None, is_by_key: false },
             change,
             returning,
         })
@@ -202,7 +202,12 @@ impl Write {
             None => Vec::new(),
         };
         let change = Change::Update(parse_assignments(run, assignments)?);
-        Ok(Self { table, selection: Selection { with, alias, others, condition }, change, returning })
+        Ok(Self {
+            table,
+            selection: Selection { with, alias, others, condition, is_by_key: false },
+            change,
+            returning,
+        })
     }
 
     fn delete(run: &Run<'_>, with: Option<With>, delete: ast::Delete) -> Result<Self> {
@@ -230,7 +235,8 @@ impl Write {
             return Err(run.unsupported("a DELETE from several tables", Span::empty()));
         };
         let (table, alias) = written_table(run, only)?;
-        let selection = Selection { with, alias, others: using.unwrap_or_default(), condition };
+        let selection =
+            Selection { with, alias, others: using.unwrap_or_default(), condition, is_by_key: false };
         Ok(Self { table, selection, change: Change::Delete, returning })
     }
 
@@ -445,7 +451,13 @@ pub(super) fn truncate(
     };
     let table = table_name(run, name)?;
     if transaction.is_some() || !run.store.logs().abilities().atomic_batches {
-        let selection = Selection { with: None, alias: table.clone(), others: Vec::new(), condition: None };
+        let selection = Selection {
+            with: None,
+            alias: table.clone(),
+            others: Vec::new(),
+            condition: None,
+            is_by_key: false,
+        };
         let delete = Write { table, selection, change: Change::Delete, returning: None };
         delete.run(run, Vec::new(), Purpose::Run, transaction)?;
     } else if let Some(name) = names::table(run, &table, false)? {
