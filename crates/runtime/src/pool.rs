@@ -106,9 +106,9 @@ impl Pool {
         &POOL
     }
 
-    /// For a server's SQL statements.
+    /// For a server's SQL statements. It is large, since a query may keep its thread busy for hours.
     pub fn statements() -> &'static Self {
-        static POOL: Pool = Pool::new("keyfold-sql", 8).spinning();
+        static POOL: Pool = Pool::new("keyfold-sql", 32).spinning();
         &POOL
     }
 

@@ -45,7 +45,7 @@ pub(crate) struct ServerState {
     pub(crate) health: Arc<Health>,
     pub(crate) workers: Workers,
     pub(crate) sql_queues: SqlQueues,
-    /// For the work of SQL that waits for no table, such as making the next part of a result.
+    /// For dropping the transactions and subscriptions of SQL.
     pub(crate) sql_workers: Workers,
     /// How much more the prepared statements of all connections may take.
     pub(crate) room_for_prepared: OnceLock<Arc<Semaphore>>,

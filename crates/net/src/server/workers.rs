@@ -28,9 +28,9 @@ impl Workers {
         Self([Queue::narrow(Pool::calls(), 2 * cores()), reading(), reading()].into())
     }
 
-    /// For SQL. Each queue may take half of its pool, which leaves the rest to the statements on other tables.
+    /// For SQL. Long queries may take an eighth of their pool, which leaves the rest to those on other tables.
     pub(crate) fn for_sql() -> Self {
-        let reading = Queue::new(Pool::statements());
+        let reading = Queue::narrow(Pool::statements(), 4 * cores());
         Self([Queue::new(Pool::calls()), reading.clone(), reading].into())
     }
 

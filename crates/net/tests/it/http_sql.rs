@@ -244,9 +244,14 @@ fn endless_results_of_the_native_protocol_hold_up_none_on_another_table() {
     }
     let (scene, long) = (with_stock(), "repeat('x', 200000)");
     let store = || connect(&scene.server.url()).store();
-    let query = format!("SELECT {long} UNION ALL SELECT n::text FROM ({ENDLESS}) AS endless (n)");
-    let stores = Vec::from_iter((0..4 * cores()).map(|_| store()));
-    let _running = Vec::from_iter(stores.iter().map(|store| store.query(&query, ()).unwrap()));
+    // Each name has a queue of its own.
+    let queries = ["one", "other"].map(|name| {
+        format!("WITH {name} (n) AS ({ENDLESS}) SELECT {long} UNION ALL SELECT n::text FROM {name}")
+    });
+    let stores = Vec::from_iter((0..8 * cores()).map(|_| store()));
+    let started =
+        stores.iter().zip(queries.iter().cycle()).map(|(store, query)| store.query(query, ()).unwrap());
+    let _running = Vec::from_iter(started);
     let several_parts = format!("SELECT {long} FROM stock, (VALUES (1), (2), (3)) AS three");
     for _ in 0..3 {
         assert_eq!(store().query_as::<String>(&several_parts, ()).unwrap().len(), 3);
