@@ -30,7 +30,7 @@ impl Visitor {
         let (head, body) = request.into_parts();
         // Any other body is dropped now, so that none of it is kept while the request waits.
         let takes_body = matches!(head.method, Method::PUT | Method::POST);
-        let upload = Upload::new(&head, Some(body).filter(|_| takes_body), &self);
+        let upload = Upload::new(&head, Some(body).filter(|_| takes_body), &self.server, &self.body_bytes);
         let origin = guard::check_source(&head, &self.server.options);
         let outcome = match (&origin, &head.method) {
             (Err(refusal), _) => Err(refusal.clone().into()),

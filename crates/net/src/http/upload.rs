@@ -18,7 +18,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 
 use super::backlog::check_spare;
 use super::failure::Failure;
-use super::visitor::Visitor;
+use crate::server::state::ServerState;
 
 /// With HTTP/2, a client may send this much of a body before the server reads it.
 pub(super) const WINDOW: u32 = 256 << 10;
@@ -82,8 +82,12 @@ impl Drop for BodyRoom {
 }
 
 impl Upload {
-    pub(super) fn new(head: &Parts, body: Option<Incoming>, visitor: &Visitor) -> Self {
-        let Visitor { server, body_bytes, .. } = visitor;
+    pub(super) fn new(
+        head: &Parts,
+        body: Option<Incoming>,
+        server: &ServerState,
+        body_bytes: &Arc<AtomicUsize>,
+    ) -> Self {
         let memory = server.budget().reservation(Share::Requests);
         Self {
             body,

@@ -35,7 +35,7 @@ pub(super) struct Visitor {
     newcomer: Newcomer,
     permit: Mutex<Option<OwnedSemaphorePermit>>,
     tables: Mutex<Attachments>,
-    /// One connection may have half of the threads that run statements, so that its long queries hold up no other's.
+    /// One connection may have half of the threads that run a table's statements, so that its long queries hold up no other's.
     sql_turns: Semaphore,
     /// Few parts of scans are made at once, so that each finds those before it in the backlog.
     scan_turns: Semaphore,

@@ -139,15 +139,20 @@ fn members_stay_right_through_gaps_in_their_journals() {
     shop(&store);
     let sql = "SELECT count(*), sum(total) FROM orders JOIN customers c ON customer = c.id WHERE total % 4 = 0 AND customer = $1";
     let watch = |customer: i32| store.watch(sql, (customer,)).unwrap();
-    let all = [0, 1, 2].map(watch);
-    for round in 0..30 {
+    let mut all = [0, 1, 2].map(watch).map(|events| Watcher {
+        store: &store,
+        events,
+        rows: BTreeMap::new(),
+        errors: 0,
+    });
+    for round in 1..=32 {
         let rows = Vec::from_iter((0..200).map(|at| format!("({}, {}, 4)", round * 200 + at, 1 + at % 2)));
         run(&store, &format!("INSERT INTO orders VALUES {}", rows.join(",")));
-    }
-    for events in all.into_iter().skip(1) {
-        let mut watcher = Watcher { store: &store, events, rows: BTreeMap::new(), errors: 0 };
-        while watcher.rows.values().ne(["[3000,12000]"]) {
-            watcher.read(false);
+        // A query is ended if it meets a gap at each of six attempts to load, as it could with more batches in a row.
+        for watcher in all.iter_mut().skip(1).filter(|_| round % 4 == 0) {
+            while watcher.rows.values().ne([&format!("[{},{}]", 100 * round, 400 * round)]) {
+                watcher.read(false);
+            }
         }
     }
 }
