@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{bail, ensure};
+use keyfold::store::sql::parameter_from_text;
 use keyfold::{Budget, DeriveOptions, Error, split_script};
-use serde_json::value::{RawValue, to_raw_value};
+use serde_json::value::RawValue;
 
 use super::outcome::Outcome;
 use crate::context::Context;
@@ -36,7 +37,7 @@ pub(crate) struct Args {
     #[arg(long, short, value_name = "FILE", conflicts_with = "statements")]
     file: Option<PathBuf>,
     /// The value of $1, then of $2 and so on. It takes the type of the column beside it, and with none it is JSON if it parses
-    #[arg(long, value_name = "VALUE", allow_hyphen_values = true, value_parser = parameter)]
+    #[arg(long, value_name = "VALUE", allow_hyphen_values = true, value_parser = parameter_from_text)]
     param: Vec<Box<RawValue>>,
     /// The memory for queries and recent writes, such as 4GiB. Past it a query spills to temporary files [default: half
     /// of the machine's or the cgroup's memory, or a third of an rlimit]
@@ -117,12 +118,4 @@ fn statements(text: &str) -> Result<String, &'static str> {
         return Err("it is neither an option nor a statement");
     }
     Ok(text.into())
-}
-
-/// JSON is passed on as it is written, since a column of text takes it so. Spaces around it would be lost.
-fn parameter(text: &str) -> serde_json::Result<Box<RawValue>> {
-    match serde_json::from_str::<Box<RawValue>>(text) {
-        Ok(json) if json.get() == text => Ok(json),
-        _ => to_raw_value(text),
-    }
 }

@@ -3,10 +3,11 @@
 use std::str::FromStr;
 
 use keyfold_rows::{Filter, FilterError};
+use keyfold_store::sql::parameter_from_text;
 use keyfold_table::{Error, Result, Scan, WatchOptions};
 use keyfold_view::Query;
 use percent_encoding::percent_decode_str;
-use serde_json::value::{RawValue, to_raw_value};
+use serde_json::value::RawValue;
 
 /// The parameters that have not been used yet. Values are bytes, as keys are.
 pub(super) struct Params {
@@ -70,11 +71,7 @@ impl Params {
 
     /// The values of `$1`, `$2` and so on. Each is JSON as it is written, or else text.
     pub(super) fn sql_values(&mut self) -> Result<Vec<Box<RawValue>>> {
-        let value = |text: String| match serde_json::from_str::<Box<RawValue>>(&text) {
-            Ok(json) if json.get() == text => Ok(json),
-            _ => to_raw_value(&text).map_err(Error::invalid),
-        };
-        self.texts("param")?.into_iter().map(value).collect()
+        self.texts("param")?.iter().map(|text| parameter_from_text(text)).collect()
     }
 
     fn filter(&mut self) -> Result<Filter> {

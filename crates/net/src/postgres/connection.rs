@@ -175,7 +175,7 @@ impl Connection {
         self.wire.put(ParseComplete::new())
     }
 
-    fn statement(&mut self, name: &str) -> Outcome<&mut Prepared> {
+    pub(super) fn statement(&mut self, name: &str) -> Outcome<&mut Prepared> {
         let missing =
             || PgError::new("26000", format_args!("there is no prepared statement {name:?}")).into();
         self.statements.get_mut(name).ok_or_else(missing)

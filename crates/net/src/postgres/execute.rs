@@ -157,9 +157,9 @@ impl Connection {
                 self.session.change_settings().set(name, value.as_deref(), *is_local).map(|()| "SET")?
             }
             Command::Deallocate(Some(name)) => {
-                let missing =
-                    || PgError::new("26000", format_args!("there is no prepared statement {name:?}"));
-                self.statements.remove(name).map(|_| "DEALLOCATE").ok_or_else(missing)?
+                self.statement(name)?;
+                self.statements.remove(name);
+                "DEALLOCATE"
             }
             Command::Deallocate(None) => {
                 self.statements.retain(|name, _| name.is_empty());

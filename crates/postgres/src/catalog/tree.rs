@@ -2,9 +2,9 @@
 
 use keyfold_rows::sql::ast::{
     self, BinaryOperator, DataType, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, ObjectName,
-    Select, SelectItem, TableAlias, TableFactor, TableWithJoins,
+    Select, SelectItem, TableAlias, TableWithJoins,
 };
-use keyfold_rows::sql::unbracketed;
+use keyfold_rows::sql::{table_factor, unbracketed};
 
 /// A node that prints as `sql`. The tree is only printed afterwards, so there is no need to parse that.
 pub(super) fn verbatim(sql: impl Into<String>) -> Expr {
@@ -17,20 +17,7 @@ pub(super) fn take(expr: &mut Expr) -> Expr {
 }
 
 pub(super) fn table(name: ObjectName, alias: Option<TableAlias>) -> TableWithJoins {
-    let relation = TableFactor::Table {
-        name,
-        alias,
-        args: None,
-        with_hints: Vec::new(),
-        version: None,
-        with_ordinality: false,
-        partitions: Vec::new(),
-        json_path: None,
-        sample: None,
-        index_directives: Vec::new(),
-        inheritance: None,
-    };
-    TableWithJoins { relation, joins: Vec::new() }
+    TableWithJoins { relation: table_factor(name, alias), joins: Vec::new() }
 }
 
 pub(super) fn last_part(name: &ObjectName) -> &str {

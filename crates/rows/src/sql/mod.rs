@@ -32,7 +32,7 @@ pub use self::parameter::parameter_number;
 pub use self::parser::{parse, parse_expr};
 pub use self::place::{place_of, place_of_query};
 pub use self::scope::{Scope, Typed};
-pub use self::syntax::{function_name, row_items, unbracketed};
+pub use self::syntax::{function_name, row_items, table_factor, unbracketed};
 pub use self::tokens::Tokens;
 pub(crate) use self::typing::text_len;
 pub use self::typing::{call, coerce, instant, interval_of, interval_parts, live_now, presented};

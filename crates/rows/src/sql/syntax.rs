@@ -1,4 +1,4 @@
-//! Takes sqlparser's nodes apart, and refuses by name what a scalar cannot have.
+//! Makes sqlparser's nodes or takes them apart, and refuses by name what a scalar cannot have.
 
 use sqlparser::ast::{self, BinaryOperator, FunctionArg, FunctionArgExpr, FunctionArguments};
 use sqlparser::tokenizer::Span;
@@ -7,6 +7,23 @@ use super::error::{SqlError, brief};
 use super::place::place_of;
 use super::typing::{is_function, no_such_function};
 use crate::Op;
+
+/// A plain mention of a table, with none of the options of other dialects.
+pub fn table_factor(name: ast::ObjectName, alias: Option<ast::TableAlias>) -> ast::TableFactor {
+    ast::TableFactor::Table {
+        name,
+        alias,
+        args: None,
+        with_hints: Vec::new(),
+        version: None,
+        with_ordinality: false,
+        partitions: Vec::new(),
+        json_path: None,
+        sample: None,
+        index_directives: Vec::new(),
+        inheritance: None,
+    }
+}
 
 /// The comparison that `operator` is, if it is one.
 pub(super) fn comparison(operator: &BinaryOperator) -> Option<Op> {

@@ -33,6 +33,6 @@ pub use result::{AbortHandle, FileNotes, QueryRows, ResultColumn, ResultHead};
 pub use row_decoder::decode_row;
 pub use script::{ScriptStatement, Verb, from_main_word, split_script};
 pub use session::Session;
-pub use statement::{Parameters, Statement};
+pub use statement::{Parameters, Statement, parameter_from_text};
 pub use status::{TransactionStatus, check_closed};
 pub use watch::{DescribedWatch, LiveStatement, WatchHead};

@@ -6,11 +6,20 @@ use keyfold_rows::{Literal, SqlType};
 use keyfold_table::{Error, Result};
 use keyfold_wire::{DecodeError, Reader};
 use serde::Serialize;
-use serde_json::value::RawValue;
+use serde_json::value::{RawValue, to_raw_value};
 
 use super::script::{Verb, parsed_len};
 use crate::codec::{Decode, Encode};
 use crate::finite;
+
+/// A parameter from a command line or a URL: JSON if `text` is that, and else text. JSON is passed on as it is written,
+/// since a column of text takes it so. Spaces around it would be lost.
+pub fn parameter_from_text(text: &str) -> Result<Box<RawValue>> {
+    match serde_json::from_str::<Box<RawValue>>(text) {
+        Ok(json) if json.get() == text => Ok(json),
+        _ => to_raw_value(text).map_err(Error::invalid),
+    }
+}
 
 /// The values of `$1`, `$2` and so on, as a JSON array.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -7,7 +7,7 @@ use keyfold_rows::sql::ast::{
     self, BinaryOperator, Expr, GroupByExpr, Ident, ObjectName, Query, Select, SelectFlavor, SelectItem,
     SetExpr, TableAlias, TableFactor, TableWithJoins, Visit, With,
 };
-use keyfold_rows::sql::{Span, is_named};
+use keyfold_rows::sql::{Span, is_named, table_factor};
 use keyfold_table::Result;
 
 use super::run::Run;
@@ -77,22 +77,6 @@ pub(super) fn each_path(node: &impl Visit, mut take: impl FnMut(&[Ident])) {
 
 pub(super) fn is_default(value: &Expr) -> bool {
     matches!(value, Expr::Identifier(word) if word.quote_style.is_none() && word.value.eq_ignore_ascii_case("default"))
-}
-
-fn table_factor(name: ObjectName, alias: Option<TableAlias>) -> TableFactor {
-    TableFactor::Table {
-        name,
-        alias,
-        args: None,
-        with_hints: Vec::new(),
-        version: None,
-        with_ordinality: false,
-        partitions: Vec::new(),
-        json_path: None,
-        sample: None,
-        index_directives: Vec::new(),
-        inheritance: None,
-    }
 }
 
 /// `name AS alias`
