@@ -38,12 +38,18 @@ export async function eventually(what, holds) {
   }
 }
 
+// These lie below the ports that the system hands out, so none goes to another socket before its program listens.
+let lastPort = 20000 + (process.pid % 10000);
+
 export async function freePort() {
-  const server = createServer().listen(0, "127.0.0.1");
-  await once(server, "listening");
-  const { port } = /** @type {import("node:net").AddressInfo} */ (server.address());
-  await once(server.close(), "close");
-  return port;
+  for (;;) {
+    const port = ++lastPort;
+    const server = createServer().listen(port, "127.0.0.1");
+    if (await once(server, "listening").then(() => true, () => false)) {
+      await once(server.close(), "close");
+      return port;
+    }
+  }
 }
 
 /** @param {number} port */
